@@ -1,0 +1,20 @@
+"""palmtop: a compiler, runtime and profiler for neural networks on phones, boards and browsers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from palmtop.errors import InputError, ModelError, PalmtopError, SettingsError, UnsupportedError
+
+if TYPE_CHECKING:
+    from palmtop.backends import Model, compile
+
+__all__ = ["InputError", "Model", "ModelError", "PalmtopError", "SettingsError", "UnsupportedError", "compile"]
+
+# Imported on first use, so that `--help` and a cached model start quickly.
+_HOMES = {"compile": "palmtop.backends", "Model": "palmtop.backends"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'palmtop' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

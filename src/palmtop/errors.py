@@ -1,0 +1,21 @@
+"""Errors that a user can act on. Each message names the cause and the remedy."""
+
+
+class PalmtopError(Exception):
+    """The base of every error that palmtop raises on purpose."""
+
+
+class ModelError(PalmtopError):
+    """A model cannot be found or read."""
+
+
+class UnsupportedError(PalmtopError):
+    """A model, backend or precision is valid but cannot run here."""
+
+
+class InputError(PalmtopError):
+    """The inputs do not fit the model."""
+
+
+class SettingsError(PalmtopError):
+    """An option has an impossible value."""

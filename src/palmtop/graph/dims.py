@@ -1,0 +1,212 @@
+"""Symbolic dimensions: integer polynomials over named sizes.
+
+Expressions are kept in one canonical form, so `==` tells whether two are known to be equal.
+An expression that simplifies to a number is a plain `int`.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A size given at run time. A model refuses values outside `least..most`."""
+
+    name: str
+    least: int = 1
+    most: int | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function of two dimensions that a polynomial cannot express; `function` is a key of `FUNCTIONS`."""
+
+    function: str
+    left: Dim
+    right: Dim
+
+    def __str__(self) -> str:
+        return f"{self.function}({self.left}, {self.right})"
+
+
+Monomial: TypeAlias = tuple[Symbol | Call, ...]
+FUNCTIONS: Mapping[str, Callable[[Any, Any], Any]] = {"floordiv": operator.floordiv, "min": min, "max": max}
+
+
+@dataclass(frozen=True, repr=False)
+class Expr:
+    """A sum of monomials, each with a non-zero coefficient. Build one with `symbol` and arithmetic."""
+
+    terms: tuple[tuple[Monomial, int], ...]
+
+    def __add__(self, other: Dim) -> Dim:
+        return _polynomial([*self.terms, *_terms(other)])
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _polynomial((a + b, m * n) for a, m in self.terms for b, n in _terms(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+    def __repr__(self) -> str:
+        products = ("*".join(map(str, atoms if n == 1 and atoms else (n, *atoms))) for atoms, n in self.terms)
+        return " + ".join(products).replace("+ -", "- ")
+
+
+Dim: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Dim, ...]
+Sizes: TypeAlias = Mapping[str, int]
+
+
+def symbol(name: str, least: int = 1, most: int | None = None) -> Expr:
+    return _atom(Symbol(name, least, most))
+
+
+def as_symbol(dim: Dim) -> Symbol | None:
+    """The symbol that `dim` is, if it is nothing more."""
+    match _terms(dim):
+        case (((Symbol() as alone,), 1),):
+            return alone
+    return None
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    total: Dim = 1
+    for dim in dims:
+        total = total * dim
+    return total
+
+
+def ceil_div(dim: Dim, divisor: Dim) -> Dim:
+    return (dim + divisor - 1) // divisor
+
+
+def round_up(dim: Dim, multiple: int) -> Dim:
+    return ceil_div(dim, multiple) * multiple
+
+
+def minimum(left: Dim, right: Dim) -> Dim:
+    if at_most(left, right):
+        return left
+    return right if at_most(right, left) else _atom(Call("min", *sorted((left, right), key=str)))
+
+
+def maximum(left: Dim, right: Dim) -> Dim:
+    if at_most(left, right):
+        return right
+    return left if at_most(right, left) else _atom(Call("max", *sorted((left, right), key=str)))
+
+
+def at_most(left: Dim, right: Dim) -> bool:
+    """Whether `left <= right` is certain for every allowed size."""
+    return bounds(right - left)[0] >= 0
+
+
+def bounds(dim: Dim) -> tuple[float, float]:
+    """An interval that holds every value of `dim`. Its ends may be infinite."""
+    low: float = 0
+    high: float = 0
+    for atoms, coefficient in _terms(dim):
+        ends: list[float] = [coefficient]
+        for atom in atoms:
+            ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in _atom_bounds(atom)]
+        low, high = low + min(ends), high + max(ends)
+    return low, high
+
+
+def evaluate(dim: Dim, sizes: Mapping[str, Any], functions: Mapping[str, Callable[[Any, Any], Any]] = FUNCTIONS) -> Any:
+    """The value of `dim`. Sizes may be anything with `+` and `*`, such as a code generator's integers."""
+    total = 0
+    for atoms, term in _terms(dim):
+        for atom in atoms:
+            if isinstance(atom, Symbol):
+                term = sizes[atom.name] * term
+            else:
+                operands = (evaluate(side, sizes, functions) for side in (atom.left, atom.right))
+                term = functions[atom.function](*operands) * term
+        total = term + total
+    return total
+
+
+def concrete(shape: Shape, sizes: Sizes) -> tuple[int, ...]:
+    return tuple(evaluate(dim, sizes) for dim in shape)
+
+
+def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
+    if isinstance(dim, Expr):
+        return dim.terms
+    return (((), operator.index(dim)),) if dim else ()
+
+
+def _atom(atom: Symbol | Call) -> Expr:
+    return Expr((((atom,), 1),))
+
+
+def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    total: Counter[Monomial] = Counter()
+    for atoms, coefficient in terms:
+        total[tuple(sorted(atoms, key=str))] += coefficient
+    kept = sorted(((atoms, n) for atoms, n in total.items() if n), key=lambda term: (-len(term[0]), str(term[0])))
+    return Expr(tuple(kept)) if any(atoms for atoms, _ in kept) else total[()]
+
+
+def _floordiv(dividend: Dim, divisor: Dim) -> Dim:
+    """Terms that the divisor divides exactly come out of the division, which is what a reshape's -1 needs."""
+    if dividend == divisor:
+        return 1
+    if len(_terms(divisor)) != 1:
+        return _atom(Call("floordiv", dividend, divisor))
+    ((divisor_atoms, factor),) = _terms(divisor)
+    whole, left_over = [], []
+    for atoms, coefficient in _terms(dividend):
+        if coefficient % factor == 0 and Counter(divisor_atoms) <= Counter(atoms):
+            whole.append((tuple((Counter(atoms) - Counter(divisor_atoms)).elements()), coefficient // factor))
+        else:
+            left_over.append((atoms, coefficient))
+    rest = _polynomial(left_over)
+    if isinstance(rest, int) and isinstance(divisor, int):
+        return _polynomial(whole) + rest // divisor
+    return _polynomial(whole) + (_atom(Call("floordiv", rest, divisor)) if rest else 0)
+
+
+def _atom_bounds(atom: Symbol | Call) -> tuple[float, float]:
+    if isinstance(atom, Symbol):
+        return atom.least, math.inf if atom.most is None else atom.most
+    left, right = bounds(atom.left), bounds(atom.right)
+    if atom.function != "floordiv":
+        choose = FUNCTIONS[atom.function]
+        return choose(left[0], right[0]), choose(left[1], right[1])
+    if isinstance(atom.right, int) and atom.right > 0:
+        low, high = (end if math.isinf(end) else end // atom.right for end in left)
+        return low, high
+    return (0, left[1]) if left[0] >= 0 and right[0] >= 0 else (-math.inf, math.inf)

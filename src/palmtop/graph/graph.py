@@ -1,0 +1,98 @@
+"""A model as a graph of nodes, and the one way to change it: `rewrite`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from palmtop.graph.node import Node, Op
+
+Rule: TypeAlias = Callable[[Node], Node | None]
+"""Returns a node with the same value as its argument, or None to decline."""
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """`inputs` are `Input` nodes whose dimensions are numbers or plain symbols. Outputs keep the model's order."""
+
+    inputs: tuple[Node, ...]
+    outputs: Mapping[str, Node]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """Every node that an output depends on, each after its operands."""
+        return ancestors(self.outputs.values())
+
+    @cached_property
+    def users(self) -> Mapping[Node, list[Node]]:
+        """The nodes that read each node, each listed once."""
+        users: dict[Node, list[Node]] = {node: [] for node in (*self.inputs, *self.nodes)}
+        for node in self.nodes:
+            for operand in dict.fromkeys(node.inputs):
+                users[operand].append(node)
+        return users
+
+    def only_user(self, node: Node) -> Node | None:
+        """The one node that reads `node`, unless others do too or it is an output."""
+        users = self.users[node]
+        return users[0] if len(users) == 1 and node not in self.outputs.values() else None
+
+    def __str__(self) -> str:
+        numbers = {node: number for number, node in enumerate(self.nodes)}
+        return "\n".join(
+            f"%{number} = {node!r}({', '.join(f'%{numbers[operand]}' for operand in node.inputs)})"
+            for node, number in numbers.items()
+        )
+
+
+def ancestors(roots: Iterable[Node]) -> tuple[Node, ...]:
+    """The roots and all they depend on, in an order that can be run. Iterative: models outgrow Python's stack."""
+    done: dict[Node, None] = {}
+    pending = list(roots)[::-1]
+    while pending:
+        waiting = [operand for operand in pending[-1].inputs if operand not in done]
+        if waiting:
+            pending += reversed(waiting)
+        else:
+            done[pending.pop()] = None
+    return tuple(done)
+
+
+def substitute(graph: Graph, build: Callable[[Node, Mapping[Node, Node]], Node | None]) -> Graph:
+    """Rebuild the graph once, in order.
+
+    `build` gets each old node and the new node of every earlier one. It returns the replacement, or None to keep
+    the op on its new operands. Equal ops on the same operands are merged.
+    """
+    new: dict[Node, Node] = {}
+    merged: dict[tuple[Op, tuple[Node, ...]], Node] = {}
+    for old in graph.nodes:
+        node = build(old, new) or with_operands(old, new)
+        assert (node.dtype, node.shape) == (old.dtype, old.shape), f"{old} was replaced by {node}"
+        if old.name and not node.name and node.inputs:
+            node = replace(node, name=old.name)
+        new[old] = merged.setdefault((node.op, node.inputs), node)
+    return Graph(graph.inputs, {name: new[node] for name, node in graph.outputs.items()})
+
+
+def with_operands(node: Node, new: Mapping[Node, Node]) -> Node:
+    operands = tuple(new[operand] for operand in node.inputs)
+    return node if operands == node.inputs else replace(node, inputs=operands)
+
+
+def rewrite(graph: Graph, *rules: Rule) -> Graph:
+    """Apply the rules everywhere until none fires.
+
+    Nodes are immutable, so a rule may look through operands freely: one that is used elsewhere simply stays.
+    """
+
+    def apply_first(old: Node, new: Mapping[Node, Node]) -> Node:
+        node = with_operands(old, new)
+        return next((result for rule in rules if (result := rule(node)) is not None), node)
+
+    while True:
+        before, graph = graph, substitute(graph, apply_first)
+        if graph.outputs == before.outputs:
+            return graph

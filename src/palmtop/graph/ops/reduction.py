@@ -1,0 +1,116 @@
+"""Ops that combine elements along axes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from palmtop.graph.dims import Dim, Shape, Sizes, product
+from palmtop.graph.node import Array, DType, Node, Op, require, require_equal
+from palmtop.graph.ops.movement import Size, require_axis
+from palmtop.graph.ops.pointwise import Cast, Elementwise, add, div, exp, maximum, minimum, mul, sqrt, sub
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Folds `axes` with `add`, `mul`, `maximum` or `minimum`, in any order. They stay in the shape, as 1."""
+
+    combine: Elementwise
+    axes: tuple[int, ...]
+
+    def identity(self, dtype: DType) -> float:
+        """The result over no elements."""
+        lowest, highest = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return {add: 0, mul: 1, maximum: lowest, minimum: highest}[self.combine]
+
+    def infer(self, *inputs: Node) -> tuple[DType, Shape]:
+        (x,) = inputs
+        require(x.dtype.kind in self.combine.takes, f"cannot reduce {x.dtype} with {self.combine.name}")
+        for axis in self.axes:
+            require_axis(axis, x)
+        return x.dtype, tuple(1 if axis in self.axes else dim for axis, dim in enumerate(x.shape))
+
+    def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
+        (x,) = inputs
+        assert isinstance(self.combine.meaning, np.ufunc)
+        return self.combine.meaning.reduce(x, self.axes, x.dtype, keepdims=True, initial=self.identity(x.dtype))
+
+    def cost(self, node: Node) -> Dim:
+        return node.inputs[0].size
+
+
+def mean(x: Node, axes: tuple[int, ...]) -> Node:
+    count = product(x.shape[axis] for axis in axes)
+    return div(Reduce(add, axes)(x), count if isinstance(count, int) else Cast(x.dtype)(Size(count)()))
+
+
+@dataclass(frozen=True)
+class CumSum(Op):
+    """The running total along an axis, each element included in its own."""
+
+    axis: int
+
+    def infer(self, *inputs: Node) -> tuple[DType, Shape]:
+        (x,) = inputs
+        require_axis(self.axis, x)
+        require(x.dtype.kind in add.takes, f"cannot add up {x.dtype}")
+        return x.dtype, x.shape
+
+    def evaluate(self, sizes: Sizes, *inputs: Array) -> Array:
+        return np.cumsum(inputs[0], self.axis, inputs[0].dtype)
+
+    def cost(self, node: Node) -> Dim:
+        return node.size
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    axis: int
+
+    def infer(self, *inputs: Node) -> tuple[DType, Shape]:
+        (x,) = inputs
+        require_axis(self.axis, x)
+        require(x.dtype.kind == "f", f"softmax does not take {x.dtype}")
+        return x.dtype, x.shape
+
+    def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
+        weights = np.exp(inputs[0] - inputs[0].max(self.axis, keepdims=True, initial=-np.inf))
+        return weights / weights.sum(self.axis, keepdims=True)
+
+    def cost(self, node: Node) -> Dim:
+        return 5 * node.size
+
+    def decompose(self, *inputs: Node) -> Node:
+        (x,) = inputs
+        weights = exp(sub(x, Reduce(maximum, (self.axis,))(x)))
+        return div(weights, Reduce(add, (self.axis,))(weights))
+
+
+@dataclass(frozen=True)
+class LayerNorm(Op):
+    """Normalises the last axis. Operands: x, then a gain and a shift as long as that axis."""
+
+    epsilon: float
+
+    def infer(self, *inputs: Node) -> tuple[DType, Shape]:
+        x, *vectors = inputs
+        require(x.dtype.kind == "f" and x.rank, f"cannot normalise {x.dtype}{list(x.shape)}")
+        for vector in vectors:
+            require((vector.dtype, vector.rank) == (x.dtype, 1), f"gain and shift must be vectors of {x.dtype}")
+            require_equal(vector.shape[0], x.shape[-1])
+        return x.dtype, x.shape
+
+    def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
+        x, gain, shift = (array.astype(np.float64) for array in inputs)
+        centred = x - x.mean(-1, keepdims=True)
+        return centred / np.sqrt(np.square(centred).mean(-1, keepdims=True) + self.epsilon) * gain + shift
+
+    def cost(self, node: Node) -> Dim:
+        return 7 * node.size
+
+    def decompose(self, *inputs: Node) -> Node:
+        x, gain, shift = inputs
+        last = (x.rank - 1,)
+        centred = sub(x, mean(x, last))
+        deviation = sqrt(add(mean(mul(centred, centred), last), self.epsilon))
+        return add(mul(div(centred, deviation), gain), shift)
