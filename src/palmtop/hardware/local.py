@@ -1,0 +1,58 @@
+"""The machine that this process runs on, and its share of it."""
+
+import os
+import sys
+from collections.abc import Collection
+from functools import cache
+
+from palmtop.hardware import linux, macos
+from palmtop.hardware.processor import Cluster, Processor
+from palmtop.hardware.quota import cpu_quota
+
+
+@cache
+def host() -> Processor:
+    """On a system other than Linux and macOS: one cluster of every CPU, with small caches."""
+    architecture = _architecture()
+    if sys.platform == "darwin":
+        import subprocess
+
+        output = subprocess.run(macos.COMMAND, capture_output=True, text=True, check=False).stdout
+        found = macos.describe(output, architecture)
+    else:
+        found = linux.describe(read_file, architecture)
+    return found or Processor(architecture, architecture, (Cluster(architecture, tuple(range(os.cpu_count() or 1))),))
+
+
+def default_threads() -> int:
+    """How many fast cores this process may use."""
+    allowed = _allowed_cpus()
+    # Some containers renumber the CPUs in /proc, so that none of the allowed ones is described.
+    return _within_quota(len(host().fast_cpus(allowed) or allowed))
+
+
+def usable_cpus() -> int:
+    """How many CPUs this process may use, slow cores and second hardware threads included."""
+    return _within_quota(len(_allowed_cpus()))
+
+
+def read_file(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def _allowed_cpus() -> Collection[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else host().cpus
+
+
+def _within_quota(cpus: int) -> int:
+    """Rounds down: threads that overspend a quota are all stopped until its next period."""
+    return max(1, int(min(cpus, cpu_quota(read_file))))
+
+
+def _architecture() -> str:
+    machine = os.uname().machine if hasattr(os, "uname") else os.environ.get("PROCESSOR_ARCHITECTURE", "").lower()
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)

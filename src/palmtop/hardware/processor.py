@@ -1,0 +1,69 @@
+"""What a processor is made of, whichever system described it."""
+
+from collections.abc import Collection
+from enum import IntEnum
+from typing import NamedTuple
+
+KIB = 1024
+
+
+class Tier(IntEnum):
+    """The kind of a core, which says more about its speed than its clock does."""
+
+    EFFICIENCY = 0
+    PERFORMANCE = 1
+    PRIME = 2
+
+
+class Caches(NamedTuple):
+    """The data caches that one core sees, in bytes. `l3` is 0 if there is none or its size is unknown.
+
+    The defaults are small, since tiles cut for too small a cache lose less than tiles that overflow it.
+    """
+
+    l1: int = 32 * KIB
+    l2: int = 256 * KIB
+    l3: int = 0
+    line: int = 64
+    l1_ways: int = 4
+
+
+class Cluster(NamedTuple):
+    """CPUs of one design and one top frequency, which is 0 if unknown. Offline CPUs are included."""
+
+    name: str
+    cpus: tuple[int, ...]
+    caches: Caches = Caches()
+    tier: Tier = Tier.PERFORMANCE
+    max_khz: int = 0
+
+
+class Processor(NamedTuple):
+    """`clusters` come fastest first. Each of `siblings` lists CPUs that are hardware threads of one core."""
+
+    name: str
+    architecture: str
+    clusters: tuple[Cluster, ...]
+    siblings: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def caches(self) -> Caches:
+        return self.clusters[0].caches
+
+    @property
+    def cpus(self) -> tuple[int, ...]:
+        return tuple(sorted(cpu for cluster in self.clusters for cpu in cluster.cpus))
+
+    def fast_cpus(self, allowed: Collection[int]) -> tuple[int, ...]:
+        """One of the allowed CPUs for each fast core, fastest first.
+
+        Every core above the efficiency tier is fast. Without any, the fastest cluster is. A core's second hardware
+        thread is left out, because it shares the arithmetic units that the first already fills.
+        """
+        usable = [cluster for cluster in self.clusters if any(cpu in allowed for cpu in cluster.cpus)]
+        fast = [cluster for cluster in usable if cluster.tier > Tier.EFFICIENCY] or usable[:1]
+        core_of = {cpu: threads[0] for threads in self.siblings for cpu in threads}
+        chosen: dict[int, int] = {}
+        for cpu in (cpu for cluster in fast for cpu in cluster.cpus if cpu in allowed):
+            chosen.setdefault(core_of.get(cpu, cpu), cpu)
+        return tuple(chosen.values())

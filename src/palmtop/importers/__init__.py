@@ -1,0 +1,58 @@
+"""Turns what a user names into a graph: a hub name or alias, a folder, an `.onnx` file or an `onnx.ModelProto`.
+
+A cached model starts with `identity` alone, so everything heavy is imported where it is used.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from palmtop.importers.names import locate
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from tokenizers import Tokenizer
+
+    from palmtop.graph import Graph
+
+__all__ = ["Imported", "ModelSource", "identity", "load", "load_tokenizer"]
+
+ModelSource: TypeAlias = "str | os.PathLike[str] | ModelProto"
+
+# Together these decide which copy of a hub model a name stands for.
+_HUB_VARIABLES = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME", "HOME")
+
+
+class Imported(NamedTuple):
+    """A graph, and every file whose change would change it."""
+
+    graph: Graph
+    files: tuple[Path, ...]
+
+
+def identity(model: ModelSource) -> str | None:
+    """Which model this is, without reading it or using the network. None for one that is only in memory."""
+    if not isinstance(model, str | os.PathLike):
+        return None
+    place = locate(model)
+    if isinstance(place, Path):
+        return str(place)
+    return " ".join([place, *(f"{name}={os.environ[name]}" for name in _HUB_VARIABLES if name in os.environ)])
+
+
+def load(model: ModelSource) -> Imported:
+    """Reads the model's structure, downloading it if need be. Weights stay on disk until they are asked for."""
+    from palmtop.importers import formats
+
+    if isinstance(model, str | os.PathLike):
+        return Imported(*formats.read_model(locate(model)))
+    return Imported(*formats.read_proto(model))
+
+
+def load_tokenizer(model: ModelSource) -> Tokenizer | None:
+    """The model's own `tokenizer.json`, with padding and truncation off, or None if there is none to be had."""
+    from palmtop.importers.tokenizer import read_tokenizer
+
+    return read_tokenizer(locate(model)) if isinstance(model, str | os.PathLike) else None

@@ -1,0 +1,80 @@
+"""BERT, and the models that keep its layout, such as MiniLM and E5."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from palmtop.graph import Node, ops
+from palmtop.importers.config import Config
+from palmtop.importers.families.encoder import TextEncoder
+from palmtop.importers.families.layers import (
+    ACTIVATIONS,
+    embedding,
+    layer_norm,
+    linear,
+    padding_mask,
+    self_attention,
+    take,
+)
+from palmtop.importers.weights import Weights
+
+
+class Bert(TextEncoder):
+    prefix = "bert"
+    inputs: ClassVar = {"input_ids": None, "attention_mask": 1, "token_type_ids": 0}
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        config.choice("position_embedding_type", ["absolute"], "absolute")
+        self.vocab_size = config.integer("vocab_size", 30522)
+        self.type_vocab_size = config.integer("type_vocab_size", 2)
+        self.max_position_embeddings = self.longest = config.integer("max_position_embeddings", 512)
+        self.hidden_size = config.integer("hidden_size", 768)
+        self.intermediate_size = config.integer("intermediate_size", 3072)
+        self.num_hidden_layers = config.integer("num_hidden_layers", 12, least=0)
+        self.num_attention_heads = config.integer("num_attention_heads", 12)
+        self.layer_norm_eps = config.number("layer_norm_eps", 1e-12)
+        self.hidden_act = ACTIVATIONS[config.choice("hidden_act", ACTIVATIONS, "gelu")]
+        if self.hidden_size % self.num_attention_heads:
+            raise config.invalid("num_attention_heads", f"a divisor of hidden_size ({self.hidden_size})")
+
+    def position_ids(self, input_ids: Node) -> Node:
+        return ops.Iota(input_ids.shape[1])()
+
+    def embeddings(self, module: Weights, input_ids: Node, token_type_ids: Node) -> Node:
+        width, position_ids = self.hidden_size, self.position_ids(input_ids)
+        words = embedding(module / "word_embeddings", input_ids, self.vocab_size, width)
+        types = embedding(module / "token_type_embeddings", token_type_ids, self.type_vocab_size, width)
+        positions = embedding(module / "position_embeddings", position_ids, self.max_position_embeddings, width)
+        total = ops.add(ops.add(words, types), positions, name=module.name)
+        return layer_norm(module / "LayerNorm", total, self.layer_norm_eps)
+
+    def output(self, module: Weights, x: Node, residual: Node) -> Node:
+        total = ops.add(linear(module / "dense", x, self.hidden_size), residual, name=module.name)
+        return layer_norm(module / "LayerNorm", total, self.layer_norm_eps)
+
+    def layer(self, module: Weights, x: Node, mask: Node) -> Node:
+        projections = ("query", "key", "value")
+        attended = self_attention(module / "attention.self", projections, x, mask, self.num_attention_heads)
+        x = self.output(module / "attention.output", attended, x)
+        intermediate = module / "intermediate"
+        wide = self.hidden_act(linear(intermediate / "dense", x, self.intermediate_size), name=intermediate.name)
+        return self.output(module / "output", wide, x)
+
+    def encode(self, encoder: Weights, inputs: Mapping[str, Node]) -> Node:
+        x = self.embeddings(encoder / "embeddings", inputs["input_ids"], inputs["token_type_ids"])
+        mask = padding_mask(inputs["attention_mask"])
+        for number in range(self.num_hidden_layers):
+            x = self.layer(encoder / f"encoder.layer.{number}", x, mask)
+        return x
+
+    def pool(self, module: Weights, hidden: Node) -> Node:
+        return ops.tanh(linear(module / "dense", take(hidden, 1, 0), self.hidden_size), name=module.name)
+
+    def bare_outputs(self, encoder: Weights, hidden: Node) -> dict[str, Node]:
+        outputs = super().bare_outputs(encoder, hidden)
+        if "pooler" in encoder:
+            outputs["pooler_output"] = self.pool(encoder / "pooler", hidden)
+        return outputs
+
+    def classify(self, checkpoint: Weights, encoder: Weights, hidden: Node) -> Node:
+        return linear(checkpoint / "classifier", self.pool(encoder / "pooler", hidden))

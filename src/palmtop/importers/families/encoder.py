@@ -1,0 +1,58 @@
+"""What text encoders have in common: their inputs, their heads and the names of their outputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
+
+from palmtop.graph import INT64, Graph, Input, Node, symbol
+from palmtop.importers.config import Config
+from palmtop.importers.families.layers import linear, take
+from palmtop.importers.weights import Weights
+
+# How the class names in `architectures` end. A language-model head is left off, which leaves the bare encoder.
+_HEADS = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering")
+_BARE = ("Model", "ForMaskedLM", "ForPreTraining")
+
+
+class TextEncoder(ABC):
+    """A family reads its configuration when it is made, and its weights in `build`."""
+
+    prefix: ClassVar[str]
+    """The module that holds the encoder in a checkpoint with a head."""
+    inputs: ClassVar[Mapping[str, int | None]]
+    """Names in transformers' order, each with the value that fills it when it is left out."""
+    longest: int
+    """The most tokens that the position table has room for."""
+
+    def __init__(self, config: Config) -> None:
+        config.refuse("is_decoder", "is_causal", "add_cross_attention", "pruned_heads")
+        self.architecture = next(iter(config.strings("architectures")), "Model")
+        if not self.architecture.endswith(_HEADS + _BARE):
+            raise config.unsupported("architectures", f"It supports classes ending in {', '.join(_BARE + _HEADS)}.")
+
+    @abstractmethod
+    def encode(self, encoder: Weights, inputs: Mapping[str, Node]) -> Node:
+        """The last hidden state, of shape [batch, sequence, width]."""
+
+    @abstractmethod
+    def classify(self, checkpoint: Weights, encoder: Weights, hidden: Node) -> Node:
+        """The logits of each whole sequence."""
+
+    def bare_outputs(self, encoder: Weights, hidden: Node) -> dict[str, Node]:
+        return {"last_hidden_state": hidden}
+
+    def build(self, checkpoint: Weights) -> Graph:
+        shape = (symbol("batch", least=0), symbol("sequence", most=self.longest))
+        inputs = {name: Input(name, INT64, shape, default)(name=name) for name, default in self.inputs.items()}
+        encoder = checkpoint / self.prefix if self.prefix in checkpoint else checkpoint
+        return Graph(tuple(inputs.values()), self._outputs(checkpoint, encoder, self.encode(encoder, inputs)))
+
+    def _outputs(self, checkpoint: Weights, encoder: Weights, hidden: Node) -> dict[str, Node]:
+        if self.architecture.endswith("ForSequenceClassification"):
+            return {"logits": self.classify(checkpoint, encoder, hidden)}
+        if self.architecture.endswith("ForTokenClassification"):
+            return {"logits": linear(checkpoint / "classifier", hidden)}
+        if self.architecture.endswith("ForQuestionAnswering"):
+            logits = linear(checkpoint / "qa_outputs", hidden, 2)
+            return {"start_logits": take(logits, 2, 0), "end_logits": take(logits, 2, 1)}
+        return self.bare_outputs(encoder, hidden)

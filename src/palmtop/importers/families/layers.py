@@ -1,0 +1,66 @@
+"""The layers that families share. Each takes the checkpoint's module of the same kind, and is named after it."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from palmtop.graph import FLOAT32, Node, constant, ops
+from palmtop.importers.weights import Weights
+
+
+def relu(x: Node, name: str = "") -> Node:
+    return ops.maximum(x, 0, name=name)
+
+
+def silu(x: Node, name: str = "") -> Node:
+    return ops.div(x, ops.add(ops.exp(ops.neg(x)), 1), name=name)
+
+
+ACTIVATIONS: Mapping[str, Callable[..., Node]] = {
+    "gelu": ops.Gelu(),
+    "gelu_fast": ops.Gelu(approximate=True),
+    "gelu_new": ops.Gelu(approximate=True),
+    "gelu_pytorch_tanh": ops.Gelu(approximate=True),
+    "relu": relu,
+    "silu": silu,
+    "swish": silu,
+}
+
+
+def embedding(module: Weights, ids: Node, rows: int, width: int) -> Node:
+    return ops.Gather()(module.tensor("weight", rows, width), ids, name=module.name)
+
+
+def linear(module: Weights, x: Node, columns: int | None = None) -> Node:
+    """Without `columns`, the checkpoint decides how many there are."""
+    weight = module.tensor("weight", columns, x.shape[-1])
+    bias = module.tensor("bias", weight.shape[0])
+    return ops.Linear()(x, weight, bias, name=module.name)
+
+
+def layer_norm(module: Weights, x: Node, epsilon: float) -> Node:
+    gain, shift = (module.tensor(name, x.shape[-1]) for name in ("weight", "bias"))
+    return ops.LayerNorm(epsilon)(x, gain, shift, name=module.name)
+
+
+def padding_mask(attention_mask: Node) -> Node:
+    """What attention adds to its scores: 0 for a real token and the lowest float for padding."""
+    batch, tokens = attention_mask.shape
+    lowest, zero = constant(np.finfo(FLOAT32).min), constant(0, FLOAT32)
+    mask = ops.where(ops.equal(attention_mask, 0), lowest, zero, name="attention_mask")
+    return ops.Reshape((batch, 1, 1, tokens))(mask)
+
+
+def self_attention(module: Weights, projections: tuple[str, str, str], x: Node, mask: Node, heads: int) -> Node:
+    """`projections` names the module's query, key and value layers."""
+    batch, tokens, width = x.shape
+    assert isinstance(width, int)
+    split, swap = ops.Reshape((batch, tokens, heads, width // heads)), ops.Transpose((0, 2, 1, 3))
+    query, key, value = (swap(split(linear(module / name, x, width))) for name in projections)
+    attended = ops.Attention(scale=(width // heads) ** -0.5)(query, key, value, mask, name=module.name)
+    return ops.Reshape(x.shape)(swap(attended))
+
+
+def take(x: Node, axis: int, index: int) -> Node:
+    """One position along an axis, without that axis."""
+    return ops.Reshape((*x.shape[:axis], *x.shape[axis + 1 :]))(ops.Slice(axis, index, 1)(x))

@@ -1,0 +1,45 @@
+"""Opening a model's files, with errors that say what a wrong file really is."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from palmtop.errors import ModelError
+
+_PICKLE = (
+    "a pickled PyTorch checkpoint, which palmtop does not open because that can run its code. "
+    "Save the model as safetensors with transformers' save_pretrained, or export it to ONNX."
+)
+OTHER_FORMATS = {
+    **dict.fromkeys((".bin", ".pt", ".pth", ".ckpt"), _PICKLE),
+    ".gguf": "a GGUF file, which palmtop does not read. Use the safetensors or ONNX model that it was made from.",
+    ".tflite": "a LiteRT file, which palmtop does not read. Use the safetensors or ONNX model that it was made from.",
+}
+
+
+def check_file(path: Path) -> None:
+    """Refuses a file that cannot be read, or that is not the content its name promises."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}.") from None
+    if not start:
+        raise ModelError(f"{path} is empty. Download or save it again.")
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.")
+    if start.startswith(b"GGUF"):
+        raise ModelError(f"{path} is {OTHER_FORMATS['.gguf']}")
+    if start[4:8] == b"TFL3":
+        raise ModelError(f"{path} is {OTHER_FORMATS['.tflite']}")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    check_file(path)
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ModelError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(content, dict):
+        raise ModelError(f"{path} must hold a JSON object.")
+    return content

@@ -1,0 +1,86 @@
+"""Finds out what kind of model a file or repository holds, and hands it to that kind's importer."""
+
+import os
+from pathlib import Path, PurePosixPath
+from typing import TypeAlias
+
+from palmtop.errors import ModelError
+from palmtop.graph import Graph
+from palmtop.importers.config import Config
+from palmtop.importers.families import find_family
+from palmtop.importers.files import OTHER_FORMATS, check_file
+from palmtop.importers.repository import CONFIG, USUAL_ONNX, WEIGHTS, WEIGHTS_INDEX, Repository, open_repository
+from palmtop.importers.weights import Weights
+
+GraphAndFiles: TypeAlias = tuple[Graph, tuple[Path, ...]]
+
+_WHAT_WORKS = "Give a Hugging Face name, a model folder or an .onnx file."
+
+
+def read_model(place: Path | str) -> GraphAndFiles:
+    if isinstance(place, Path) and not os.path.isdir(place):  # noqa: PTH112 (Path's raises without permission)
+        return _read_file(place)
+    repository = open_repository(place)
+    is_checkpoint = WEIGHTS in repository.names or WEIGHTS_INDEX in repository.names
+    graph, files = _read_checkpoint(repository) if is_checkpoint else _read_only_onnx(repository)
+    return graph, (*files, *repository.version_files)
+
+
+def read_proto(model: object) -> GraphAndFiles:
+    from onnx import ModelProto
+
+    if not isinstance(model, ModelProto):
+        raise ModelError(f"A model must be a name, a path or an onnx.ModelProto, not a {type(model).__name__}.")
+    from palmtop.importers import onnx
+
+    return onnx.load(model)
+
+
+def _read_file(path: Path) -> GraphAndFiles:
+    if not os.path.lexists(path):
+        raise ModelError(f"There is no file or folder {path}. {_WHAT_WORKS}")
+    check_file(path)
+    suffix = path.suffix.lower()
+    if suffix in OTHER_FORMATS:
+        raise ModelError(f"{path} is {OTHER_FORMATS[suffix]}")
+    if suffix in (".safetensors", ".json"):
+        raise ModelError(f"{path} is only one part of a model. Give the folder that holds {CONFIG} and {WEIGHTS}.")
+    if suffix != ".onnx":
+        raise ModelError(f"{path} is not a kind of model that palmtop reads. {_WHAT_WORKS}")
+    from palmtop.importers import onnx
+
+    return onnx.load(path)
+
+
+def _read_checkpoint(repository: Repository) -> GraphAndFiles:
+    if CONFIG not in repository.names:
+        raise ModelError(f"{repository} has weights but no {CONFIG}. Save the model with save_pretrained.")
+    config = Config(repository.fetch(CONFIG))
+    # Whatever the configuration rules out is refused before the weights are downloaded.
+    model = find_family(config)(config)
+    weights = Weights.open(repository)
+    return model.build(weights), (config.path, *weights.files)
+
+
+def _read_only_onnx(repository: Repository) -> GraphAndFiles:
+    names = sorted(repository.names)
+    models = [name for name in USUAL_ONNX if name in names][:1] or [n for n in names if n.lower().endswith(".onnx")]
+    if not models:
+        raise _no_model(repository)
+    if len(models) > 1:
+        raise ModelError(f"{repository} holds several ONNX models: {', '.join(models)}. Give the path of one.")
+    for name in names:
+        if name.startswith(models[0]):  # external weights too: model.onnx_data, model.onnx.data
+            repository.fetch(name)
+    return _read_file(repository.fetch(models[0]))
+
+
+def _no_model(repository: Repository) -> ModelError:
+    # A Trainer leaves training_args.bin beside weights of any format.
+    names = sorted(set(repository.names) - {"training_args.bin"})
+    if strays := [name for name in names if name.endswith(".safetensors")]:
+        return ModelError(f"{repository} has {strays[0]}, but a checkpoint needs {WEIGHTS} or {WEIGHTS_INDEX}.")
+    for name in names:
+        if description := OTHER_FORMATS.get(PurePosixPath(name).suffix.lower()):
+            return ModelError(f"{repository} has no safetensors or ONNX model. Its {name} is {description}")
+    return ModelError(f"{repository} holds no model: it has neither {WEIGHTS} nor an .onnx file.")

@@ -1,0 +1,97 @@
+"""A model on the Hugging Face hub. The network is used only for what the hub's cache lacks."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import constants, errors
+from huggingface_hub.file_download import repo_folder_name
+
+from palmtop.errors import ModelError
+from palmtop.importers.repository import CONFIG, TOKENIZER, USUAL_ONNX, WEIGHTS, WEIGHTS_INDEX, Folder
+
+
+class HubRepository:
+    """The commit that the cache has for the main branch or, the first time, the newest."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        with self._explaining_failure():
+            self._cache = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=name, repo_type="model")).absolute()
+        self._main = self._cache / "refs" / "main"
+        self.version_files = (self._main,)
+        self._connected = False
+
+    def __str__(self) -> str:
+        return self.name
+
+    @cached_property
+    def names(self) -> Collection[str]:
+        if listed := self._listing():
+            return listed
+        # Other programs fill the cache without keeping a list, and what they left may be enough.
+        if (snapshot := self._snapshot()) and snapshot.is_dir():
+            cached = set(Folder(snapshot).names)
+            if cached & {WEIGHTS, WEIGHTS_INDEX, *USUAL_ONNX}:
+                return cached | {name for name in (CONFIG, TOKENIZER) if not self._known_missing(name)}
+        self._connect()
+        return self._listing()
+
+    def fetch(self, name: str) -> Path:
+        if (snapshot := self._snapshot()) and (snapshot / name).is_file():
+            return snapshot / name
+        self._connect()
+        if name not in self._listing():
+            raise ModelError(f"{self.name} has no {name}.")
+        with self._explaining_failure():
+            return Path(huggingface_hub.hf_hub_download(self.name, name, revision=self._commit()))
+
+    def _commit(self) -> str | None:
+        return self._main.read_text().strip() if self._main.is_file() else None
+
+    def _snapshot(self) -> Path | None:
+        return self._cache / "snapshots" / commit if (commit := self._commit()) else None
+
+    def _listing(self) -> set[str]:
+        try:
+            return {file.path for file in huggingface_hub.get_cached_repo_tree(self.name)}
+        except errors.CachedRepoTreeNotFoundError:
+            return set()
+
+    def _known_missing(self, name: str) -> bool:
+        """The cache answers with a path, with None if it does not know, or with a marker for a missing file."""
+        return not isinstance(huggingface_hub.try_to_load_from_cache(self.name, name), str | None)
+
+    def _connect(self) -> None:
+        """Caches the list of files and the small ones, so that later starts need no network."""
+        if self._connected:
+            return
+        with self._explaining_failure():
+            # A download retries for minutes when the hub is out of reach. This call gives up at once.
+            huggingface_hub.model_info(self.name, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+            huggingface_hub.snapshot_download(self.name, revision=self._commit(), allow_patterns=[CONFIG, TOKENIZER])
+        self._connected = True
+
+    @contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except errors.OfflineModeIsEnabled:
+            raise ModelError(
+                f"'{self.name}' is not a file or folder, nor wholly in the Hugging Face cache, and the hub is in "
+                "offline mode. Check the name, or unset HF_HUB_OFFLINE to download it."
+            ) from None
+        except Exception as error:  # the hub's client lets through the errors of its HTTP and transfer libraries
+            refused = isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404)
+            if refused or isinstance(error, errors.HFValidationError):
+                raise ModelError(
+                    f"'{self.name}' is not a file or folder, nor a model that the Hugging Face hub will give you. "
+                    "Check the spelling; for a private or gated model, get access and run `hf auth login`."
+                ) from None
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise ModelError(
+                f"'{self.name}' is not a file or folder, and downloading it from the Hugging Face hub failed "
+                f"({cause}). Check the name, the connection and the space in {constants.HF_HUB_CACHE}."
+            ) from error

@@ -1,0 +1,24 @@
+"""Tells a path from a hub name."""
+
+import os
+import re
+from pathlib import Path
+
+from palmtop.errors import ModelError
+
+ALIASES = {"bert-base": "google-bert/bert-base-uncased"}
+
+_HUB_NAME = r"(\w[\w.-]*/)?\w[\w.-]*"
+_FILE_SUFFIXES = (".onnx", ".safetensors", ".json", ".bin", ".pt", ".pth", ".gguf", ".tflite")
+
+
+def locate(model: str | os.PathLike[str]) -> Path | str:
+    """An absolute path, which may not exist, or a hub name. What exists on disk wins."""
+    text = os.fspath(model)
+    if not text.strip():
+        raise ModelError("The model's name is empty. Give a Hugging Face name, a model folder or an .onnx file.")
+    could_be_name = isinstance(model, str) and re.fullmatch(_HUB_NAME, text, re.ASCII)
+    if could_be_name and not text.lower().endswith(_FILE_SUFFIXES) and not os.path.lexists(text):
+        return ALIASES.get(text, text)
+    # Links are kept: a file in the hub's cache links to a blob that has neither its name nor its neighbours.
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)

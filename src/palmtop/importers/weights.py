@@ -1,0 +1,122 @@
+"""The tensors of a safetensors checkpoint, as constants that stay on disk until they are read."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from palmtop.errors import ModelError, UnsupportedError
+from palmtop.graph import FLOAT32, Array, Constant, Dim, Node
+from palmtop.importers.files import check_file, read_json
+from palmtop.importers.repository import WEIGHTS, WEIGHTS_INDEX, Repository
+
+_FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+
+# A mapping holds a file descriptor, which is not worth spending on a small tensor.
+_LEAST_MAPPED_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    path: Path
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+    def read(self) -> Array:
+        """In float32. Each tensor is mapped by itself, so its pages leave the process with the array."""
+        dtype, count = np.dtype(_FLOATS[self.dtype]), math.prod(self.shape)
+        try:
+            # Older writers did not pad the header, which leaves every tensor unaligned.
+            if count * dtype.itemsize >= _LEAST_MAPPED_BYTES and self.offset % dtype.itemsize == 0:
+                stored = np.asarray(np.memmap(self.path, dtype, "r", self.offset, count))
+            else:
+                stored = np.fromfile(self.path, dtype, count, offset=self.offset)
+            return stored.reshape(self.shape).astype(FLOAT32, copy=False)
+        except (OSError, ValueError) as error:
+            raise ModelError(f"{self.path} changed while it was being read ({error}). Try again.") from None
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The tensors under one module of a checkpoint. `weights / "encoder"` is those of a module inside it."""
+
+    source: str
+    files: tuple[Path, ...]
+    tensors: Mapping[str, StoredTensor]
+    name: str = ""
+
+    @classmethod
+    def open(cls, repository: Repository) -> Weights:
+        indexes = () if WEIGHTS in repository.names else (repository.fetch(WEIGHTS_INDEX),)
+        shards = [repository.fetch(name) for name in (_shard_names(indexes[0]) if indexes else [WEIGHTS])]
+        tensors = {_modern_name(name): tensor for shard in shards for name, tensor in _read_header(shard).items()}
+        return cls(str(repository), (*indexes, *shards), tensors)
+
+    def __truediv__(self, module: str) -> Weights:
+        return replace(self, name=self._full_name(module))
+
+    def __contains__(self, module: str) -> bool:
+        return any(name.startswith(f"{self._full_name(module)}.") for name in self.tensors)
+
+    def tensor(self, name: str, *shape: Dim | None) -> Node:
+        """A constant that must have this shape, in which None stands for any size."""
+        name = self._full_name(name)
+        stored = self.tensors.get(name)
+        if stored is None:
+            raise ModelError(f"{self.source} has no tensor {name}, which the model in its config.json needs.")
+        if stored.dtype not in _FLOATS:
+            raise UnsupportedError(
+                f"{name} in {stored.path} is {stored.dtype}. Use a checkpoint that is not quantised."
+            )
+        sizes = zip(shape, stored.shape, strict=False)
+        if len(shape) != len(stored.shape) or any(wanted not in (None, size) for wanted, size in sizes):
+            expected = ", ".join("any" if size is None else str(size) for size in shape)
+            raise ModelError(
+                f"{name} in {stored.path} has shape {list(stored.shape)}, but config.json implies [{expected}]. "
+                "Check that the two files belong to the same model."
+            )
+        return Constant(stored.read, FLOAT32, stored.shape)(name=name)
+
+    def _full_name(self, name: str) -> str:
+        return f"{self.name}.{name}" if self.name else name
+
+
+def _shard_names(index: Path) -> list[str]:
+    shard_of = read_json(index).get("weight_map")
+    if not isinstance(shard_of, dict):
+        raise ModelError(f"{index} has no weight_map. Download or save the model again.")
+    for name in shard_of.values():
+        if not isinstance(name, str) or Path(name).name != name:
+            raise ModelError(f"{index} names the shard {name}, but shards must be files in the model's own folder.")
+    return sorted(set(shard_of.values()))
+
+
+def _read_header(path: Path) -> dict[str, StoredTensor]:
+    """safetensors checks the header against the file. It does not tell offsets, so they are then read here."""
+    check_file(path)
+    try:
+        with safe_open(path, "numpy") as checked:
+            names = checked.keys()
+    except (SafetensorError, OSError) as error:
+        raise ModelError(f"{path} is cut short or damaged ({error}). Download or save it again.") from None
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start = file.tell()
+    entries = ((name, header[name]) for name in names)
+    return {
+        name: StoredTensor(path, start + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
+        for name, entry in entries
+    }
+
+
+def _modern_name(name: str) -> str:
+    """Checkpoints converted from TensorFlow keep its names for LayerNorm's parameters."""
+    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
