@@ -1,0 +1,16 @@
+"""One module for each engine, found by name."""
+
+from importlib import import_module
+from typing import cast
+
+from benchmarks.engine import Engine, Setting
+
+NAMES = ("palmtop", "onnxruntime", "openvino", "litert")
+
+
+def engine_named(name: str) -> Engine:
+    return cast(Engine, import_module(f"{__name__}.{name}"))
+
+
+def all_settings() -> list[Setting]:
+    return [setting for name in NAMES for setting in engine_named(name).SETTINGS]

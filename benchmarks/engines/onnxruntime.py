@@ -1,0 +1,77 @@
+"""ONNX Runtime on its CPU provider, with its own transformer optimiser and quantisers."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchmarks.engine import Job, Loaded, Setting
+
+if TYPE_CHECKING:
+    from benchmarks.cache import Cache
+    from benchmarks.models import Case, TextEncoder
+
+PACKAGES = ("onnxruntime",)
+REFERENCE = Setting("onnxruntime", "fp32", "fp32", "plain")
+SETTINGS = (
+    REFERENCE,
+    Setting("onnxruntime", "fp32-fused", "fp32", "fused"),
+    Setting("onnxruntime", "int8-dynamic", "int8", "dynamic"),
+    Setting("onnxruntime", "int8-nbits", "int8", "nbits"),
+)
+
+
+def convert(conversion: str, case: Case, cache: Cache) -> Path:
+    plain = case.model.onnx_file(cache)
+    if conversion == "plain":
+        return plain
+    write = {"fused": write_fused, "dynamic": write_dynamic, "nbits": write_nbits}[conversion]
+    return cache.converted(f"{conversion}.onnx", PACKAGES, write, plain, case.model)
+
+
+def write_fused(target: Path, plain: Path, model: TextEncoder, *, separate_projections: bool = False) -> None:
+    from onnxruntime.transformers.fusion_options import FusionOptions
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    options = FusionOptions("bert")
+    options.use_multi_head_attention = separate_projections
+    fused = optimize_model(str(plain), "bert", model.heads, model.width, options, opt_level=0)
+    fused.save_model_to_file(str(target))
+
+
+def write_dynamic(target: Path, plain: Path, model: TextEncoder) -> None:
+    from onnx import TensorProto
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    write_fused(target, plain, model)
+    quantize_dynamic(
+        target,
+        target,
+        op_types_to_quantize=["MatMul", "Attention"],
+        per_channel=True,
+        weight_type=QuantType.QInt8,
+        extra_options={"DefaultTensorType": TensorProto.FLOAT, "MatMulConstBOnly": True},
+    )
+
+
+def write_nbits(target: Path, plain: Path, model: TextEncoder) -> None:
+    from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
+
+    # This quantiser takes only MatMul nodes, so Q, K and V must stay outside the attention op.
+    write_fused(target, plain, model, separate_projections=True)
+    int8_products = 4
+    config = DefaultWeightOnlyQuantConfig(bits=8, block_size=128, is_symmetric=True, accuracy_level=int8_products)
+    quantizer = MatMulNBitsQuantizer(str(target), bits=8, algo_config=config)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(target))
+
+
+def load(job: Job) -> Loaded:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = job.threads
+    for symbol, size in job.sizes.items():
+        options.add_free_dimension_override_by_name(symbol, size)
+    session = onnxruntime.InferenceSession(job.source, options, providers=["CPUExecutionProvider"])
+    return Loaded(lambda inputs: session.run(None, inputs)[0])

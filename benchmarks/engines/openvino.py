@@ -1,0 +1,87 @@
+"""OpenVINO on its CPU plugin, set for latency, with NNCF's weight compression and static quantisation."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchmarks.engine import Array, Inputs, Job, Loaded, Setting, UnavailableError
+
+if TYPE_CHECKING:
+    from benchmarks.cache import Cache
+    from benchmarks.models import Case
+
+PACKAGES = ("openvino", "nncf")
+SETTINGS = (
+    Setting("openvino", "fp32", "fp32", "plain"),
+    Setting("openvino", "bf16", "bf16", "plain"),
+    *(
+        Setting("openvino", f"int8-group{size}", "int8", "weights", {"DYNAMIC_QUANTIZATION_GROUP_SIZE": size})
+        for size in (32, 64, 128)
+    ),
+    Setting("openvino", "int8-static", "int8", "static"),
+)
+
+
+def convert(conversion: str, case: Case, cache: Cache) -> Path:
+    """The files keep their free axes, so that one serves every case. `load` fixes them before compiling."""
+    onnx_file = case.model.onnx_file(cache)
+    if conversion == "static":
+        return cache.converted("static.xml", PACKAGES, write_static, onnx_file, case.model.calibration_inputs())
+    write = {"plain": write_plain, "weights": write_weights}[conversion]
+    return cache.converted(f"{conversion}.xml", PACKAGES, write, onnx_file)
+
+
+def write_plain(target: Path, onnx_file: Path) -> None:
+    import openvino
+
+    openvino.save_model(openvino.Core().read_model(onnx_file), target, compress_to_fp16=False)
+
+
+def write_weights(target: Path, onnx_file: Path) -> None:
+    import nncf
+    import openvino
+
+    model = nncf.compress_weights(openvino.Core().read_model(onnx_file), mode=nncf.CompressWeightsMode.INT8_ASYM)
+    openvino.save_model(model, target, compress_to_fp16=False)
+
+
+def write_static(target: Path, onnx_file: Path, calibration: list[Inputs]) -> None:
+    import nncf
+    import openvino
+
+    model = nncf.quantize(
+        openvino.Core().read_model(onnx_file),
+        nncf.Dataset(calibration),
+        subset_size=len(calibration),
+        model_type=nncf.ModelType.TRANSFORMER,
+        advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.DISABLE),
+    )
+    openvino.save_model(model, target, compress_to_fp16=False)
+
+
+def load(job: Job) -> Loaded:
+    import openvino
+
+    core = openvino.Core()
+    has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    if job.setting.precision == "bf16" and not has_bf16:
+        raise UnavailableError("this processor has no bf16")
+    use_bf16 = has_bf16 and job.setting.precision != "fp32"
+
+    model = core.read_model(job.source)
+    model.reshape({name: list(array.shape) for name, array in job.inputs.items()})
+    config = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "NUM_STREAMS": 1,
+        "INFERENCE_NUM_THREADS": job.threads,
+        "INFERENCE_PRECISION_HINT": "bf16" if use_bf16 else "f32",
+        **job.setting.options,
+    }
+    request = core.compile_model(model, "CPU", config).create_infer_request()
+
+    def run(inputs: Inputs) -> Array:
+        output: Array = request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+        return output
+
+    return Loaded(run, "bf16" if use_bf16 else "fp32")

@@ -1,0 +1,148 @@
+"""What was measured, and the comparisons that follow from it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks.cache import StepError
+from benchmarks.engine import Setting, UnavailableError
+from benchmarks.models import Case
+
+
+@dataclass(frozen=True)
+class Score:
+    """Agreement with ONNX Runtime's fp32."""
+
+    mean: float
+    worst: float
+    passes_gate: bool
+    per_input: list[float]
+
+
+@dataclass
+class Timing:
+    """One setting at one thread count. `rounds` holds the seconds of every run; `floor` is its time at the limit."""
+
+    floor: float
+    rounds: list[list[float]] = field(default_factory=list)
+    dropped: bool = False
+    peak_bytes: int = 0
+
+    @property
+    def medians(self) -> list[float]:
+        return [median(samples) for samples in self.rounds]
+
+    @property
+    def latency(self) -> float:
+        return median(self.medians)
+
+    @property
+    def spread(self) -> float:
+        """Half the range of the rounds' medians, as a share of the latency."""
+        return (max(self.medians) - min(self.medians)) / 2 / self.latency
+
+    @property
+    def share_of_limit(self) -> float:
+        return self.floor / self.latency
+
+
+@dataclass
+class Row:
+    """One setting in one case. `timings` is by thread count, and `startups` were taken with the most threads."""
+
+    setting: Setting
+    source: str = ""
+    score: Score | None = None
+    timings: dict[int, Timing] = field(default_factory=dict)
+    startups: list[float] = field(default_factory=list)
+    first_compilation: float | None = None
+    unavailable: str | None = None
+    failure: str | None = None
+
+    @property
+    def runs(self) -> bool:
+        return self.unavailable is None and self.failure is None
+
+    @property
+    def passes_gate(self) -> bool:
+        return self.score is not None and self.score.passes_gate
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Record why this setting cannot go on, so that the others can."""
+        try:
+            yield
+        except UnavailableError as error:
+            self.unavailable = str(error)
+        except StepError as error:
+            self.failure = str(error)
+
+
+@dataclass
+class CaseResult:
+    """`limits` are the operations per second of one core, by type."""
+
+    case: Case
+    threads: list[int]
+    limits: Mapping[str, float]
+    rows: list[Row]
+
+
+class Contest(NamedTuple):
+    """Which peers compete, and which of palmtop's settings may answer them."""
+
+    name: str
+    admits_peer: Callable[[Row], bool]
+    admits_palmtop: Callable[[Row], bool]
+
+
+def is_fp32(row: Row) -> bool:
+    return row.setting.precision == "fp32" and row.passes_gate
+
+
+# palmtop has to pass the gate even where the peers need not.
+CONTESTS = (
+    Contest("passes the gate", lambda row: row.passes_gate, lambda row: row.passes_gate),
+    Contest("any accuracy", lambda row: True, lambda row: row.passes_gate),
+    Contest("fp32", is_fp32, is_fp32),
+)
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """How many times faster palmtop is: overall, in its worst and best round, and if it ran at the limit."""
+
+    threads: int
+    contest: str
+    peer: str
+    palmtop: str
+    speedup: float
+    lowest: float
+    highest: float
+    at_limit: float
+    share_of_limit: float
+
+
+def ratios(result: CaseResult) -> Iterator[Ratio]:
+    for threads in result.threads:
+        timed = [row for row in result.rows if row.runs and not row.timings[threads].dropped]
+        timed.sort(key=lambda row: row.timings[threads].latency)
+        for contest in CONTESTS:
+            peer = next((row for row in timed if row.setting.is_peer and contest.admits_peer(row)), None)
+            own = next((row for row in timed if not row.setting.is_peer and contest.admits_palmtop(row)), None)
+            if peer and own:
+                theirs, ours = peer.timings[threads], own.timings[threads]
+                by_round = [a / b for a, b in zip(theirs.medians, ours.medians, strict=True)]
+                yield Ratio(
+                    threads,
+                    contest.name,
+                    peer.setting.name,
+                    own.setting.name,
+                    speedup=theirs.latency / ours.latency,
+                    lowest=min(by_round),
+                    highest=max(by_round),
+                    at_limit=theirs.latency / ours.floor,
+                    share_of_limit=ours.share_of_limit,
+                )

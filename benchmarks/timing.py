@@ -1,0 +1,87 @@
+"""Time the settings of one case in interleaved rounds, so that a change in the machine's speed reaches them all."""
+
+import random
+import tempfile
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+from benchmarks.engine import Job
+from benchmarks.models import Case
+from benchmarks.process import Worker
+from benchmarks.results import CONTESTS, CaseResult, Row, Timing
+from palmtop.hardware import usable_cpus
+
+DROP_FACTOR = 1.5
+
+
+def job_for(row: Row, case: Case, threads: int) -> Job:
+    return Job(row.setting, row.source, threads, case.sizes, case.timed_inputs())
+
+
+def start_warm(job: Job) -> Worker:
+    """A worker that found its engine's cache filled, so that compiling counts toward neither time nor memory."""
+    worker = Worker(job)
+    if worker.ready.filled_cache:
+        worker.close()
+        return Worker(job)
+    return worker
+
+
+def floor_seconds(case: Case, limits: Mapping[str, float], products: str, attention: str) -> float:
+    """The time that one core needs for the matrix products alone. A type with no instructions runs as fp32."""
+    work = ((case.linear_operations, products), (case.attention_operations, attention))
+    return sum(operations / limits.get(kind, limits["fp32"]) for operations, kind in work)
+
+
+def time_rounds(result: CaseResult, threads: int, rounds: int, drop_slow: bool) -> None:
+    with ExitStack() as stack:
+        workers: dict[str, Worker] = {}
+
+        def start(row: Row, job: Job) -> None:
+            with row.attempt():
+                worker = workers[row.setting.name] = stack.enter_context(start_warm(job))
+                floor = floor_seconds(result.case, result.limits, row.setting.precision, worker.ready.attention)
+                row.timings[threads] = Timing(floor / threads)
+
+        rows = [row for row in result.rows if row.runs]
+        with ThreadPoolExecutor(usable_cpus()) as pool:
+            list(pool.map(start, rows, [job_for(row, result.case, threads) for row in rows]))
+
+        order = random.Random(0)
+        for number in range(rounds):
+            rows = [row for row in rows if row.runs and not row.timings[threads].dropped]
+            for row in order.sample(rows, len(rows)):
+                worker, timing = workers[row.setting.name], row.timings[threads]
+                with row.attempt():
+                    timing.rounds.append(worker.call("turn"))
+                    timing.peak_bytes = worker.call("peak_bytes")
+            if drop_slow and number == 0:
+                for row in hopeless(rows, threads):
+                    row.timings[threads].dropped = True
+
+
+def hopeless(rows: list[Row], threads: int) -> list[Row]:
+    """The peers whose best run is far behind the leading peer's typical one, in every contest that admits them."""
+    peers = [row for row in rows if row.runs and row.setting.is_peer]
+
+    def could_win(row: Row, rivals: list[Row]) -> bool:
+        leader = min(rival.timings[threads].latency for rival in rivals)
+        return min(row.timings[threads].rounds[0]) <= DROP_FACTOR * leader
+
+    fields = [[row for row in peers if contest.admits_peer(row)] for contest in CONTESTS]
+    return [row for row in peers if not any(could_win(row, field) for field in fields if row in field)]
+
+
+def time_startups(result: CaseResult, starts: int) -> None:
+    """One process at a time, with warm files. palmtop also starts once with an empty cache."""
+    jobs = [(row, job_for(row, result.case, max(result.threads))) for row in result.rows]
+    for _ in range(starts):
+        for row, job in jobs:
+            if row.runs:
+                with row.attempt(), start_warm(job) as worker:
+                    row.startups.append(worker.startup)
+    for row, job in jobs:
+        if row.runs and not row.setting.is_peer:
+            with row.attempt(), tempfile.TemporaryDirectory() as empty, Worker(job, PALMTOP_CACHE_DIR=empty) as worker:
+                row.first_compilation = worker.startup
