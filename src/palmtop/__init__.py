@@ -7,11 +7,21 @@ from palmtop.errors import InputError, ModelError, PalmtopError, SettingsError, 
 
 if TYPE_CHECKING:
     from palmtop.backends import Model, compile
+    from palmtop.commands import profile
+    from palmtop.profiling.report import Report
 
-__all__ = ["InputError", "Model", "ModelError", "PalmtopError", "SettingsError", "UnsupportedError", "compile"]
+__all__ = [
+    "InputError", "Model", "ModelError", "PalmtopError", "Report", "SettingsError", "UnsupportedError",
+    "compile", "profile",
+]  # fmt: skip
 
 # Imported on first use, so that `--help` and a cached model start quickly.
-_HOMES = {"compile": "palmtop.backends", "Model": "palmtop.backends"}
+_HOMES = {
+    "compile": "palmtop.backends",
+    "Model": "palmtop.backends",
+    "profile": "palmtop.commands",
+    "Report": "palmtop.profiling.report",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,3 @@
+from palmtop.cli import main
+
+main(prog_name="palmtop")

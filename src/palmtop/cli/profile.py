@@ -1,0 +1,76 @@
+"""`palmtop profile`. The heavy imports wait until the flags have been read, so that `--help` is quick."""
+
+from typing import Any
+
+import click
+
+from palmtop.errors import SettingsError
+from palmtop.profiling.options import (
+    DEFAULT_BATCH_SIZE,
+    DEFAULT_SEQ_LENGTH,
+    MEMORY_BUDGETS_MB,
+    MODES,
+    Options,
+    parse_shapes,
+)
+from palmtop.reports.files import FORMATS
+
+# Every name that has a meaning. One that cannot run is not a typing mistake, and is refused later with the reason.
+_BACKENDS = (
+    "cpu", "gpu", "metal", "vulkan", "opencl", "nnapi", "coreml", "wasm", "webgpu", "webnn",
+    "onnxruntime", "openvino", "litert", "auto",
+)  # fmt: skip
+_PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4", "auto")
+_POSITIVE = click.IntRange(min=1)
+
+
+def _shapes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
+    try:
+        return parse_shapes(texts)
+    except SettingsError as error:
+        raise click.UsageError(str(error)) from None
+
+
+@click.command()
+@click.option("-m", "--model", default="bert-base", help="A Hugging Face name, a model folder or an .onnx file.")
+@click.option(
+    "-p",
+    "--platform",
+    type=click.Choice(list(MEMORY_BUDGETS_MB)),
+    default=Options.platform,
+    help=f"Sets the memory budget: {', '.join(map(str, MEMORY_BUDGETS_MB.values()))} MB.",
+)
+@click.option("-b", "--backend", type=click.Choice(_BACKENDS), metavar="NAME", default="cpu", help="What runs it.")
+@click.option("--device", metavar="NAME", default=Options.device, help="Where it runs.")
+@click.option(
+    "--precision",
+    type=click.Choice(_PRECISIONS),
+    metavar="[fp32|bf16|int8]",
+    default="fp32",
+    help="Below fp32, agreement with fp32 is measured too.",
+)
+@click.option("--threads", type=_POSITIVE, metavar="N", show_default="the fast cores", help="Threads to run on.")
+@click.option("--batch-size", type=_POSITIVE, metavar="N", show_default=str(DEFAULT_BATCH_SIZE), help="Rows a run.")
+@click.option("--seq-length", type=_POSITIVE, metavar="N", show_default=str(DEFAULT_SEQ_LENGTH), help="Tokens a row.")
+@click.option("--shape", multiple=True, callback=_shapes, metavar="NAME=1x3x224x224", help="One input's shape.")
+@click.option("--inputs", metavar="PATH", help="Your own inputs: a text file with one text a line, or an .npz.")
+@click.option("-i", "--iterations", type=_POSITIVE, metavar="N", default=Options.iterations, help="Timed runs.")
+@click.option("--warmup", type=click.IntRange(min=0), metavar="N", default=Options.warmup, help="Untimed runs first.")
+@click.option("--mode", type=click.Choice(MODES), metavar="NAME", default=Options.mode, help="What to measure.")
+@click.option("-o", "--output", metavar="PATH", default="profiling_report.json", help="Where to save the report.")
+@click.option("-f", "--format", type=click.Choice(FORMATS), metavar="[json]", help="By default, the output's suffix.")
+@click.option("--no-fuse", is_flag=True, help="Keep pointwise operations apart.")
+@click.option("--no-optimize", is_flag=True, help="Run the graph as it was imported.")
+def profile(**options: Any) -> None:
+    """Measure a model's latency, memory and accuracy."""
+    from rich.console import Console
+
+    from palmtop import commands
+    from palmtop.reports.terminal import summary
+
+    def note(message: str) -> None:
+        click.secho(message, err=True, dim=True)
+
+    report = commands.profile(**options, progress=note)
+    Console(soft_wrap=True).print(summary(report))
+    note(f"Saved the report to {options['output']}")

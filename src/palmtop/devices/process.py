@@ -1,0 +1,89 @@
+"""Call a function in a fresh Python process on this machine.
+
+Its memory and start-up time then owe nothing to the caller. Unlike `multiprocessing`, this never imports the
+caller's `__main__`, so a script needs no guard.
+"""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeAlias, TypeVar
+
+from palmtop.errors import PalmtopError
+
+Progress: TypeAlias = Callable[[str], None]
+Result = TypeVar("Result")
+
+
+def call_in_fresh_process(function: Callable[[Progress], Result], progress: Progress) -> Result:
+    """Return `function(progress)`, or raise its error. The function and its result must be picklable."""
+    import subprocess  # Not at the top: the child imports this module too, and its size is being measured.
+
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+        start_new_session=True,  # Ctrl-C reaches only the caller, which then ends the child.
+    ) as child:
+        assert child.stdin and child.stdout
+        try:
+            pickle.dump(function, child.stdin, pickle.HIGHEST_PROTOCOL)
+            child.stdin.flush()
+            while (reply := pickle.load(child.stdout))[0] == "progress":
+                progress(reply[1])
+            child.wait()
+        except BaseException as error:
+            child.kill()
+            child.wait()
+            with suppress(BrokenPipeError):
+                child.stdin.close()
+            if isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):
+                raise PalmtopError(_obituary(child.returncode)) from None
+            raise
+    if reply[0] == "error":
+        raise reply[1]
+    result: Result = reply[1]
+    return result
+
+
+def _obituary(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "The process that ran the model was killed, most likely for lack of memory. Try smaller inputs."
+    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    return f"The process that ran the model ended early ({cause}). Please report this, with the model and options."
+
+
+def _serve() -> None:
+    """The child's side: one request on standard input, and replies on what was standard output."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Whatever a library prints must not mix with the replies.
+
+    def reply(kind: str, value: Any) -> None:
+        replies.write(pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL))
+        replies.flush()
+
+    def end_with_caller() -> None:
+        os.read(0, 1)  # Returns when the pipe closes, however the caller died.
+        os._exit(1)
+
+    try:
+        function = pickle.load(sys.stdin.buffer)
+        threading.Thread(target=end_with_caller, daemon=True).start()
+        reply("result", function(lambda message: reply("progress", message)))
+    except PalmtopError as error:
+        reply("error", error)
+    except MemoryError:
+        reply("error", PalmtopError("There is not enough memory to run the model. Try smaller inputs."))
+    except Exception:
+        import traceback
+
+        reply("error", RuntimeError(f"in the process that ran the model:\n{traceback.format_exc()}"))
+
+
+if __name__ == "__main__":
+    _serve()

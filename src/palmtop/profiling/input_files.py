@@ -1,0 +1,71 @@
+"""Read `--inputs`: texts, or arrays by input name."""
+
+import os
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.lib.npyio import NpzFile
+from numpy.typing import ArrayLike
+
+from palmtop.errors import InputError
+from palmtop.profiling.measure import Feed
+
+InputSource: TypeAlias = str | os.PathLike[str] | Sequence[Mapping[str, ArrayLike]]
+
+
+@dataclass(frozen=True)
+class GivenInputs:
+    """Either `texts` or `feeds` is filled."""
+
+    origin: str
+    texts: list[str] = field(default_factory=list)
+    feeds: list[Feed] = field(default_factory=list)
+
+
+def read_inputs(source: InputSource) -> GivenInputs:
+    if not isinstance(source, str | os.PathLike):
+        return GivenInputs("given arrays", feeds=_as_feeds(source))
+    path = Path(source).expanduser()
+    try:
+        if path.suffix.lower() == ".npz":
+            return GivenInputs(str(source), feeds=[_read_arrays(path)])
+        return GivenInputs(str(source), texts=_read_texts(path))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. --inputs takes a text file or an .npz.") from None
+
+
+def _read_texts(path: Path) -> list[str]:
+    not_text = InputError(f"{path} is not UTF-8 text. Save it as UTF-8 with one text a line, or give an .npz.")
+    try:
+        content = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise not_text from None
+    if "\0" in content:
+        raise not_text
+    if texts := [text for line in content.split("\n") if (text := line.strip())]:
+        return texts
+    raise InputError(f"{path} is empty. Give one text a line.")
+
+
+def _read_arrays(path: Path) -> Feed:
+    try:
+        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
+            return {name: np.asarray(array) for name, array in archive.items()}
+    except (BadZipFile, EOFError, ValueError, zlib.error) as error:
+        raise InputError(
+            f"{path} is not an .npz of numbers ({error}). Write it with numpy.savez(path, input_name=array)."
+        ) from None
+
+
+def _as_feeds(source: object) -> list[Feed]:
+    if not isinstance(source, Sequence) or not source or not all(isinstance(feed, Mapping) for feed in source):
+        raise InputError("inputs takes a path, or a list of one or more dicts of arrays by input name.")
+    try:
+        return [{name: np.asarray(value) for name, value in feed.items()} for feed in source]
+    except ValueError as error:
+        raise InputError(f"Every value in inputs must be an array: {error}") from None

@@ -1,0 +1,83 @@
+"""Turn texts into a text model's inputs, with the model's own tokenizer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from palmtop.errors import InputError
+from palmtop.profiling.agreement import MASK
+
+if TYPE_CHECKING:
+    from tokenizers import Encoding, Tokenizer
+
+    from palmtop.profiling.measure import Feed
+    from palmtop.profiling.sizes import Signature
+
+IDS = "input_ids"
+_TEXT_INPUTS = {IDS, MASK, "token_type_ids", "position_ids"}
+
+
+def takes_text(signature: Signature) -> bool:
+    names = {spec.name for spec in signature.inputs}
+    return IDS in names and names <= _TEXT_INPUTS and all(len(spec.shape) == 2 for spec in signature.inputs)
+
+
+class TextFeeds:
+    """Makes feeds from texts, for a model that `takes_text`."""
+
+    def __init__(self, signature: Signature, tokenizer: Tokenizer, texts: Sequence[str]) -> None:
+        self._dtypes = {spec.name: spec.dtype for spec in signature.inputs}
+        self._tokenizer = tokenizer
+        self._texts = list(texts)
+        batch, length = next(spec.shape for spec in signature.inputs if spec.name == IDS)
+        self._fewest_rows = max(1, signature.bounds(batch)[0])
+        self._shortest, self._longest = signature.bounds(length)
+
+    def filled(self, batch_size: int, length: int) -> Feed:
+        """One batch without padding. Each row starts at another text and runs on through the following ones."""
+        rows = [self._run_on(start, length) for start in range(min(batch_size, len(self._texts)))]
+        return self._feed([rows[row % len(rows)] for row in range(batch_size)])
+
+    def batches(self, batch_size: int) -> list[Feed]:
+        """The texts at their own lengths. The last batch is completed with the first texts."""
+        rows = self._rows()
+        starts = range(0, len(rows), batch_size)
+        return [self._feed([rows[(start + row) % len(rows)] for row in range(batch_size)]) for start in starts]
+
+    def each_once(self) -> list[Feed]:
+        """Every text once, in the smallest batches that the model takes. Spare rows are all padding."""
+        rows, size = self._rows(), self._fewest_rows
+        return [self._feed((rows[start : start + size] + [[]] * size)[:size]) for start in range(0, len(rows), size)]
+
+    def _rows(self) -> list[list[int]]:
+        return [_truncate(self._tokenizer.encode(text), self._longest) for text in self._texts]
+
+    def _run_on(self, start: int, length: int) -> list[int]:
+        text = " ".join(self._texts[start:] + self._texts[:start])
+        encoding = self._tokenizer.encode(text)
+        while len(encoding) < length:
+            text = f"{text} {text}"
+            shorter, encoding = encoding, self._tokenizer.encode(text)
+            if len(encoding) <= len(shorter):
+                raise InputError(f"The model's tokenizer finds too few tokens in the texts to fill {length}.")
+        return _truncate(encoding, length)
+
+    def _feed(self, rows: Sequence[Sequence[int]]) -> Feed:
+        ids = np.zeros((len(rows), max(1, self._shortest, *map(len, rows))), np.int64)
+        mask = np.zeros_like(ids)
+        for index, row in enumerate(rows):
+            ids[index, : len(row)] = row
+            mask[index, : len(row)] = 1
+        arrays = {IDS: ids, MASK: mask, "token_type_ids": np.zeros_like(ids), "position_ids": np.indices(ids.shape)[1]}
+        return {name: arrays[name].astype(dtype) for name, dtype in self._dtypes.items()}
+
+
+def _truncate(encoding: Encoding, length: int | None) -> list[int]:
+    """Cut to the length, keeping a closing special token such as [SEP]."""
+    ids: list[int] = encoding.ids
+    if length is None or len(ids) <= length:
+        return ids
+    return [*ids[: length - 1], ids[-1]] if length > 1 and encoding.special_tokens_mask[-1] else ids[:length]

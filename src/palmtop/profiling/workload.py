@@ -1,0 +1,120 @@
+"""Choose the inputs on which a model is timed, and those on which its agreement is measured."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from palmtop.devices.memory import MB
+from palmtop.errors import InputError
+from palmtop.profiling.input_files import GivenInputs
+from palmtop.profiling.measure import Feed
+from palmtop.profiling.options import AskedSizes
+from palmtop.profiling.samples import sample_texts
+from palmtop.profiling.sizes import BATCH, Signature
+from palmtop.profiling.texts import IDS, TextFeeds, takes_text
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+    from palmtop.backends import InputSpec
+
+Item = TypeVar("Item")
+
+MOST_INPUTS = 256
+"""A larger set is sampled evenly."""
+
+_MOST_TIMED_BYTES = 4 * MB  # The timed process holds its inputs, so they count towards its peak memory.
+_GENERATED_CHECKS = 4  # Few, since they cannot pass the gate anyway.
+
+
+@dataclass(frozen=True)
+class Workload:
+    origin: str
+    real: bool
+    timed: list[Feed]
+    checked: list[Feed]
+
+
+def make_workload(
+    signature: Signature, asked: AskedSizes, given: GivenInputs | None, load_tokenizer: Callable[[], Tokenizer | None]
+) -> Workload:
+    if given and given.feeds:
+        workload = _from_arrays(signature, given)
+    elif takes_text(signature) and (tokenizer := load_tokenizer()):
+        workload = _from_texts(signature, asked, given, tokenizer)
+    elif given:
+        cause = "has no tokenizer" if takes_text(signature) else "does not take text"
+        raise InputError(f"{given.origin} holds texts, but the model {cause}. Give an .npz with {signature}.")
+    else:
+        workload = _generated(signature, asked)
+    signature.check_obeyed(asked, workload.timed)
+    return workload
+
+
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    """At most `count` items, evenly spaced."""
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+def _from_texts(signature: Signature, asked: AskedSizes, given: GivenInputs | None, tokenizer: Tokenizer) -> Workload:
+    shapes = signature.shapes(asked)
+    # The built-in texts start with the longest, so that a filled row is prose.
+    feeds = TextFeeds(signature, tokenizer, spread(given.texts, MOST_INPUTS) if given else sample_texts()[::-1])
+    own_lengths = given and asked.seq_length is None and not asked.shapes
+    timed = feeds.batches(shapes[IDS][0]) if own_lengths else [feeds.filled(*shapes[IDS])]
+    return Workload(given.origin if given else "built-in texts", True, timed, feeds.each_once())
+
+
+def _from_arrays(signature: Signature, given: GivenInputs) -> Workload:
+    ranks = {spec.name: len(spec.shape) for spec in signature.inputs}
+    feeds: list[Feed] = []
+    for feed in given.feeds:
+        is_stack = all(array.ndim - 1 == ranks.get(name) for name, array in feed.items())
+        feeds += [{name: array[0] for name, array in row.items()} for row in _rows(feed)] if is_stack else [feed]
+    if not feeds:
+        raise InputError(f"{given.origin} holds no inputs. The model takes {signature}.")
+    largest = max(sum(array.nbytes for array in feed.values()) for feed in feeds)
+    timed = spread(feeds, max(1, _MOST_TIMED_BYTES // max(1, largest)))
+    checked = [row for feed in feeds for row in _rows(feed) or [feed]] if _takes_single_rows(signature) else feeds
+    return Workload(given.origin, True, timed, spread(checked, MOST_INPUTS))
+
+
+def _takes_single_rows(signature: Signature) -> bool:
+    firsts = [spec.shape[0] if len(spec.shape) > 1 else 0 for spec in signature.inputs]
+    return all(
+        isinstance(dim, str) and signature.flags[dim] == BATCH and signature.bounds(dim)[0] <= 1 for dim in firsts
+    )
+
+
+def _rows(feed: Feed) -> list[Feed]:
+    """Split along the first axis, which stays, with size 1. Nothing unless all the arrays share that axis."""
+    firsts = {array.shape[:1] for array in feed.values()}
+    count = sum(firsts.pop()) if len(firsts) == 1 else 0
+    return [{name: array[row : row + 1] for name, array in feed.items()} for row in range(count)]
+
+
+def _generated(signature: Signature, asked: AskedSizes) -> Workload:
+    shapes = signature.shapes(asked)
+    random = np.random.default_rng(0)
+    feeds = [
+        {spec.name: _generate(spec, shapes[spec.name], random) for spec in signature.inputs}
+        for _ in range(_GENERATED_CHECKS)
+    ]
+    return Workload("generated", False, feeds[:1], feeds)
+
+
+def _generate(spec: InputSpec, shape: tuple[int, ...], random: np.random.Generator) -> NDArray[Any]:
+    if spec.default is not None:
+        return np.full(shape, spec.default, spec.dtype)
+    if "mask" not in spec.name.lower():
+        if spec.table_rows is not None:
+            return random.integers(spec.table_rows, size=shape).astype(spec.dtype)
+        if spec.dtype.kind == "f":
+            return random.standard_normal(shape, np.float32).astype(spec.dtype, copy=False)
+    return np.ones(shape, spec.dtype)  # A mask that hides nothing, and an integer that is safe to count or divide by.

@@ -1,0 +1,1 @@
+"""Render a report for the terminal or a file."""
