@@ -1,0 +1,162 @@
+"""`palmtop profile` and `palmtop.profile` from end to end, on tiny models."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import psutil
+import pytest
+from checkpoints import save_checkpoint
+from click.testing import CliRunner
+from profiling_fakes import linear_model
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+import palmtop
+from palmtop import hardware
+from palmtop.cli import main
+from palmtop.profiling.samples import sample_texts
+
+COMMAND = [sys.executable, "-m", "palmtop"]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "[red] linear.onnx"
+    onnx.save(linear_model(), path)
+    return str(path)
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, ["profile", *arguments], catch_exceptions=False)
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "palmtop", "profile", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "--seq-length" in result.stdout and "click" in imported
+    assert not imported & {"numpy", "pydantic", "rich", "onnx", "llvmlite", "huggingface_hub"}
+
+
+def test_the_command_prints_a_summary_and_saves_a_report(model, tmp_path):
+    result = run("-m", model, "-p", "ios", "-i", "7", "--warmup", "2", "--batch-size", "3", "--threads", "1")
+    first = result.stdout.splitlines()[0]
+    assert result.exit_code == 0 and "Timing 7 runs" in result.stderr and "Timing" not in result.stdout
+    assert first.startswith(model) and f"on this machine ({hardware.host().name})" in first and "iOS" in first
+
+    report = json.loads((tmp_path / "profiling_report.json").read_text())
+    expected = {
+        "model_name": model,
+        "platform": "ios",
+        "backend": "cpu",
+        "precision": "fp32",
+        "threads": 1,
+        "batch_size": 3,
+        "sequence_length": None,
+        "num_iterations": 7,
+        "warmup_iterations": 2,
+        "profiling_mode": "performance",
+    }
+    assert {name: report["config"][name] for name in expected} == expected
+    assert (report["schema_version"], report["total_operations"], len(report["latencies_ms"])) == (1, 7, 7)
+    assert 0 < report["min_latency_ms"] <= report["p95_latency_ms"] <= report["max_latency_ms"]
+    assert report["throughput_ops_per_sec"] == pytest.approx(1000 / report["avg_latency_ms"])
+    assert 0 < report["peak_memory_mb"] < report["memory"]["budget_mb"] == 1024
+    assert report["startup"]["from_cache"] and report["cpu_usage_percent"] > 0
+    assert (report["agreement"], report["recommendations"]) == (None, [])
+
+
+def test_a_proto_with_generated_inputs_passes_nothing_and_writes_nothing(tmp_path):
+    report = palmtop.profile(linear_model(), precision="int8", iterations=2)
+    assert (report.config.model_name, report.config.precision, report.config.inputs) == ("linear", "int8", "generated")
+    assert 0.99 < report.agreement.worst < 1 and not report.agreement.passes_gate
+    assert not list(tmp_path.iterdir())
+
+
+def test_agreement_on_given_inputs_is_that_of_the_compiled_model(model):
+    inputs = [{"x": row} for row in np.random.default_rng(1).normal(size=(30, 1, 64)).astype(np.float32)]
+    agreement = palmtop.profile(model, precision="int8", inputs=inputs, iterations=2).agreement
+    weight = onnx.numpy_helper.to_array(linear_model().graph.initializer[0])
+    with palmtop.compile(model, precision="int8") as compiled:
+        pairs = [(compiled.run(feed)["y"], feed["x"] @ weight) for feed in inputs]
+    expected = [1 - np.mean((y - exact) ** 2) / (2 * exact.var()) for y, exact in pairs]
+    assert agreement.outputs["y"].per_input == pytest.approx(expected, abs=1e-6)
+    assert agreement.passes_gate
+
+
+@pytest.mark.models
+def test_a_checkpoint_is_timed_and_checked_on_text(tmp_path):
+    save_checkpoint(tmp_path, "bert", "ForSequenceClassification")
+    letters = {letter: index for index, letter in enumerate("?abcdefghijklmnopqrstuvwxyz")}
+    tokenizer = Tokenizer(models.BPE(letters, [], unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+
+    report = palmtop.profile(tmp_path, precision="int8", iterations=2)
+    assert (report.config.inputs, report.config.sequence_length) == ("built-in texts", 40)
+    assert report.agreement.real_inputs and report.agreement.num_inputs == len(sample_texts())
+    assert report.agreement.outputs["logits"].top_class_changes is not None
+
+    (tmp_path / "texts.txt").write_text("one\nthree\n")
+    config = palmtop.profile(tmp_path, inputs="texts.txt", iterations=2).config
+    assert [shapes["input_ids"] for shapes in config.input_shapes] == [(1, 3), (1, 5)]
+    with pytest.raises(palmtop.SettingsError, match="at most 40"):
+        palmtop.profile(tmp_path, seq_length=41)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("-m missing.onnx", 1, "missing.onnx"),
+        ("-b nnapi", 1, "cpu"),
+        ("--precision int4", 1, "int8"),
+        ("--mode energy", 1, "Use performance"),
+        ("--device adb:1234", 1, "Use --device local"),
+        ("-f html", 1, "Use json"),
+        ("--seq-length 8", 1, "cannot apply"),
+        ("--inputs missing.txt", 1, "Cannot read missing.txt"),
+        ("-i 0", 2, "--iterations"),
+        ("-p windows", 2, "generic"),
+        ("--shape 1x64", 2, "image=1x3x224x224"),
+    ],
+)
+def test_errors_are_short_and_leave_no_report(model, tmp_path, arguments, status, message):
+    result = run("-m", model, *arguments.split())
+    assert (result.exit_code, result.stdout) == (status, "")
+    assert message in result.stderr.partition("Error: ")[2]
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_unwritable_output_is_refused_before_the_model_is_looked_at():
+    result = run("-m", "missing.onnx", "-o", "missing/report.json")
+    assert result.exit_code == 1 and result.stderr.startswith("Error: Cannot write the report")
+
+
+def test_wrong_inputs_are_named(model):
+    with pytest.raises(palmtop.InputError, match="x"):
+        palmtop.profile(model, inputs=[{"wrong": np.zeros((1, 64))}])
+
+
+def test_ctrl_c_is_quiet_and_leaves_no_process(model, tmp_path):
+    with subprocess.Popen(
+        [*COMMAND, "profile", "-m", model, "-i", "1000000000", "--threads", "1"],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits "ignore".
+    ) as process:
+        next(line for line in process.stderr if line.startswith("Timed "))
+        (child,) = psutil.Process(process.pid).children()
+        os.killpg(process.pid, signal.SIGINT)
+        assert [line for line in process.stderr if not line.startswith("Timed ")] == []
+    assert process.returncode == 130 and not child.is_running()
+    assert not list(tmp_path.iterdir())
