@@ -1,0 +1,20 @@
+"""ONNX models as graphs.
+
+To support another op, write a converter in the file of its family under `converters`; `registry` says how.
+"""
+
+from pathlib import Path
+
+import onnx
+
+from palmtop.graph import Graph
+from palmtop.importers.onnx.reading import read_model
+from palmtop.importers.onnx.tensors import Weights
+from palmtop.importers.onnx.translation import translate
+
+
+def load(model: Path | onnx.ModelProto) -> tuple[Graph, tuple[Path, ...]]:
+    """The graph, and every file that it was read from or will read weights from."""
+    weights = Weights(model.absolute() if isinstance(model, Path) else None)
+    graph = translate(read_model(model), weights)
+    return graph, tuple(weights.files)

@@ -1,0 +1,112 @@
+"""Ops that select elements."""
+
+import itertools
+from collections.abc import Sequence
+
+from palmtop.errors import UnsupportedError
+from palmtop.graph import INT64, Dim, Node, constant, dims, ops
+from palmtop.graph.node import require, require_equal
+from palmtop.importers.onnx.registry import Context, Integers, as_axis, converts
+
+ENDLESS = 2**31 - 1  # exporters write the largest int32 or int64 for "to the end"
+
+
+@converts("Slice")
+def slice_(
+    context: Context, x: Node, starts: Node, ends: Node, axes: Node | None = None, steps: Node | None = None
+) -> Node:
+    firsts, lasts = context.dims(starts), context.dims(ends)
+    strides = context.numbers(steps or [1] * len(firsts))
+    for bounds in zip(context.axes(axes or range(len(firsts)), x.rank), firsts, lasts, strides, strict=True):
+        x = _clamped_slice(x, *bounds)
+    return x
+
+
+def _clamped_slice(x: Node, axis: int, start: Dim, end: Dim, step: int) -> Node:
+    """ONNX's slice of one axis. The clamps are symbolic, so it stays inside the axis at every size."""
+    require(step, "a step is zero")
+    size = x.shape[axis]
+    if step > 0:
+        start, end = _position(start, size, 0, size), _position(end, size, 0, size)
+    else:
+        start, end = _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
+    length = dims.ceil_div(end - start if step > 0 else start - end, abs(step))
+    return ops.Slice(axis, start, dims.maximum(length, 0), step)(x)
+
+
+def _position(index: Dim, size: Dim, lowest: int, highest: Dim) -> Dim:
+    """`index`, counted from the end if it is negative, and clamped. For an empty axis `highest` wins."""
+    if not isinstance(size, int) and isinstance(index, int) and abs(index) >= ENDLESS:
+        index = size if index > 0 else -size - 1
+    if dims.at_most(0, index):
+        return dims.minimum(index, highest)
+    if dims.at_most(index, -1):
+        return dims.minimum(dims.maximum(index + size, lowest), highest)
+    raise UnsupportedError(f"bound {index} counts from the start at some sizes and from the end at others")
+
+
+@converts("Split")
+def split(
+    context: Context, x: Node, split: Integers | None = None, *, axis: int = 0, num_outputs: int | None = None
+) -> Sequence[Node]:
+    axis, count = as_axis(axis, x.rank), context.output_count
+    if num_outputs is not None:
+        length = dims.ceil_div(x.shape[axis], count)
+        return [_clamped_slice(x, axis, part * length, (part + 1) * length, 1) for part in range(count)]
+    lengths = (x.shape[axis] // count,) * count if split is None else context.shape(split)
+    require(len(lengths) == count, f"it has {count} outputs for {len(lengths)} parts")
+    require_equal(sum(lengths), x.shape[axis])
+    starts = itertools.accumulate((0, *lengths))
+    return [ops.Slice(axis, start, length)(x) for start, length in zip(starts, lengths, strict=False)]
+
+
+@converts("Gather")
+def gather(context: Context, table: Node, indices: Node, *, axis: int = 0) -> Node:
+    return ops.Gather(as_axis(axis, table.rank), wraps=True)(table, _as_indices(indices))
+
+
+@converts("GatherElements")
+def gather_elements(context: Context, table: Node, indices: Node, *, axis: int = 0) -> Node:
+    require(table.rank == indices.rank, "the table and the indices differ in rank")
+    coordinates = [_positions(indices.shape, other) for other in range(table.rank)]
+    coordinates[as_axis(axis, table.rank)] = _as_indices(indices)
+    return _gather_at(table, coordinates)
+
+
+@converts("GatherND")
+def gather_nd(context: Context, table: Node, indices: Node, *, batch_dims: int = 0) -> Node:
+    shape, depth = indices.shape[:-1], indices.shape[-1]
+    if not isinstance(depth, int):
+        raise UnsupportedError("the rank of its result depends on the sizes of the inputs")
+    require(0 < depth <= table.rank - batch_dims, f"cannot index {list(table.shape)} with {list(indices.shape)}")
+    columns = [ops.Reshape(shape)(ops.Slice(len(shape), column, 1)(_as_indices(indices))) for column in range(depth)]
+    return _gather_at(table, [*(_positions(shape, axis) for axis in range(batch_dims)), *columns])
+
+
+def _gather_at(table: Node, coordinates: Sequence[Node]) -> Node:
+    """`table[coordinates]`, as one lookup in the table with its leading axes merged."""
+    row = constant(0, INT64)
+    for size, coordinate in zip(table.shape, coordinates, strict=False):
+        # A coordinate beyond its own axis could still fall inside the merged one. This lookup checks and wraps it.
+        checked = ops.Gather(wraps=True)(ops.Iota(size)(), coordinate)
+        row = ops.add(ops.mul(row, ops.Size(size)()), checked)
+    depth = len(coordinates)
+    return ops.Gather()(ops.Reshape((dims.product(table.shape[:depth]), *table.shape[depth:]))(table), row)
+
+
+def _positions(shape: Sequence[Dim], axis: int) -> Node:
+    """Each element's position along `axis`, ready to broadcast to `shape`."""
+    return ops.Reshape((shape[axis], *[1] * (len(shape) - axis - 1)))(ops.Iota(shape[axis])())
+
+
+def _as_indices(indices: Node) -> Node:
+    require(indices.dtype.kind in "iu", f"indices must be integers, not {indices.dtype}")
+    return indices if indices.dtype == INT64 else ops.Cast(INT64)(indices)
+
+
+@converts("Trilu")
+def trilu(context: Context, x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
+    diagonal = ops.sub(_positions(x.shape, x.rank - 1), _positions(x.shape, x.rank - 2))
+    limit = ops.Reshape(())(k or constant(0, INT64))
+    kept = ops.less_equal(limit, diagonal) if upper else ops.less_equal(diagonal, limit)
+    return ops.where(kept, x, constant(0, x.dtype))

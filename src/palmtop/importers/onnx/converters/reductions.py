@@ -1,0 +1,72 @@
+"""Ops that combine elements along axes."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from palmtop.graph import BOOL, Node, constant, ops
+from palmtop.graph.ops.movement import with_axis
+from palmtop.importers.onnx.converters.shapes import merge_axes_from, without_axes
+from palmtop.importers.onnx.registry import Context, Integers, as_axis, converts
+
+Axes = tuple[int, ...]
+
+
+def _sum(x: Node, axes: Axes) -> Node:
+    return ops.Reduce(ops.add, axes)(x)
+
+
+def _extreme(combine: ops.Elementwise, x: Node, axes: Axes) -> Node:
+    if x.dtype == BOOL:
+        return ops.Cast(BOOL)(_extreme(combine, ops.Cast(np.dtype(np.uint8))(x), axes))
+    return ops.Reduce(combine, axes)(x)
+
+
+REDUCTIONS: Mapping[str, Callable[[Node, Axes], Node]] = {
+    "ReduceL1": lambda x, axes: _sum(ops.absolute(x), axes),
+    "ReduceL2": lambda x, axes: ops.sqrt(_sum(ops.mul(x, x), axes)),
+    "ReduceLogSum": lambda x, axes: ops.log(_sum(x, axes)),
+    "ReduceMax": lambda x, axes: _extreme(ops.maximum, x, axes),
+    "ReduceMean": ops.mean,
+    "ReduceMin": lambda x, axes: _extreme(ops.minimum, x, axes),
+    "ReduceProd": lambda x, axes: ops.Reduce(ops.mul, axes)(x),
+    "ReduceSum": _sum,
+    "ReduceSumSquare": lambda x, axes: _sum(ops.mul(x, x), axes),
+}
+
+
+@converts(*REDUCTIONS)
+def reduce(
+    context: Context, x: Node, axes: Integers | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Node:
+    chosen = sorted(context.axes(axes or (), x.rank)) or ([] if noop_with_empty_axes else range(x.rank))
+    result = REDUCTIONS[context.op_type](x, tuple(chosen))
+    return result if keepdims else without_axes(result, chosen)
+
+
+@converts("CumSum")
+def cumulative_sum(context: Context, x: Node, axis: Node, *, exclusive: int = 0, reverse: int = 0) -> Node:
+    (along,) = context.axes(axis, x.rank)
+    length = x.shape[along]
+    flip = ops.Slice(along, length - 1, length, -1)
+    x = flip(x) if reverse else x
+    if exclusive:
+        zeros = ops.Broadcast(with_axis(x.shape, along, 1))(constant(0, x.dtype))
+        x = ops.Slice(along, 0, length)(ops.Concat(along)(zeros, x))
+    totals = ops.CumSum(along)(x)
+    return flip(totals) if reverse else totals
+
+
+def _log_softmax(x: Node, axis: int) -> Node:
+    shifted = ops.sub(x, ops.Reduce(ops.maximum, (axis,))(x))
+    return ops.sub(shifted, ops.log(_sum(ops.exp(shifted), (axis,))))
+
+
+@converts("Softmax", "LogSoftmax")
+def softmax(context: Context, x: Node, *, axis: int | None = None) -> Node:
+    """Before opset 13, `axis` and all that follow it count as one."""
+    merges_axes = context.opset < 13
+    axis = as_axis((1 if merges_axes else -1) if axis is None else axis, x.rank)
+    rows = merge_axes_from(x, axis) if merges_axes else x
+    result = ops.Softmax(axis)(rows) if context.op_type == "Softmax" else _log_softmax(rows, axis)
+    return ops.Reshape(x.shape)(result) if merges_axes else result

@@ -1,0 +1,132 @@
+"""From a file or a proto to a model that is ready to translate: flat, sorted and without dead nodes."""
+
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
+
+from palmtop.errors import ModelError, UnsupportedError
+
+OLDEST_OPSET = 11
+LARGEST_PARSED_TENSOR = 1024  # bytes
+
+# Protobuf's wire types
+VARINT, DELIMITED = 0, 2
+FIXED_BYTES = {1: 8, 5: 4}
+
+
+def read_model(source: Path | onnx.ModelProto) -> ir.Model:
+    title = str(source) if isinstance(source, Path) else "the ONNX model"
+    proto = _read_file(source) if isinstance(source, Path) else source
+    if not proto.graph.output or not proto.opset_import:
+        raise ModelError(f"{title} lacks outputs or an opset, so it is cut short or not a model. Export it again.")
+    try:
+        model = ir.from_proto(proto)
+        InlinePass()(model)
+        model.graph.sort()
+        RemoveUnusedNodesPass()(model)
+    except (ValueError, RuntimeError) as error:
+        raise ModelError(f"{title} is not a valid model: {_first_cause(error)}") from error
+    newest = onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= opset_of(model) <= newest:
+        raise UnsupportedError(
+            f"{title} uses ONNX opset {opset_of(model)}, and palmtop reads {OLDEST_OPSET} to {newest}. "
+            "Export it with one of those, or convert it with onnx.version_converter."
+        )
+    return model
+
+
+def opset_of(model: ir.Model) -> int:
+    return model.opset_imports.get("", model.opset_imports.get("ai.onnx", OLDEST_OPSET))
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__cause__) if error.__cause__ else error
+
+
+def _read_file(path: Path) -> onnx.ModelProto:
+    try:
+        if not path.stat().st_size:
+            raise ModelError(f"{path} is empty. Download or export it again.")
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return _parse_without_weights(data, path.name)
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from error
+    except DecodeError as error:
+        raise ModelError(f"{path} is cut short or is not an ONNX file. Download or export it again.") from error
+
+
+class _Field(NamedTuple):
+    """One field of a protobuf message, as offsets into the file. `body` leaves out its tag and length."""
+
+    number: int
+    whole: slice
+    body: slice
+
+
+def _parse_without_weights(data: mmap.mmap, file_name: str) -> onnx.ModelProto:
+    """Parse a model, with each large initializer turned into external data that lies in the model's own file.
+
+    Protobuf's parser alone would hold all the weights twice while parsing, and once from then on.
+    """
+    model = onnx.ModelProto()
+    for field in _fields(data, slice(0, len(data))):
+        if field.number != model.GRAPH_FIELD_NUMBER:
+            model.MergeFromString(data[field.whole])
+            continue
+        for part in _fields(data, field.body):
+            if part.number == model.graph.INITIALIZER_FIELD_NUMBER:
+                _parse_tensor(model.graph.initializer.add(), data, part.body, file_name)
+            else:
+                model.graph.MergeFromString(data[part.whole])
+    return model
+
+
+def _parse_tensor(tensor: onnx.TensorProto, data: mmap.mmap, message: slice, file_name: str) -> None:
+    kept, place = [], {}
+    for field in _fields(data, message):
+        length = field.body.stop - field.body.start
+        if field.number == tensor.RAW_DATA_FIELD_NUMBER and length > LARGEST_PARSED_TENSOR:
+            place = {"location": file_name, "offset": field.body.start, "length": length}
+        else:
+            kept.append(data[field.whole])
+    tensor.MergeFromString(b"".join(kept))
+    if place:
+        tensor.data_location = tensor.EXTERNAL
+        for key, value in place.items():
+            tensor.external_data.add(key=key, value=str(value))
+
+
+def _fields(data: mmap.mmap, message: slice) -> Iterator[_Field]:
+    start = message.start
+    while start < message.stop:
+        tag, body = _varint(data, start)
+        number, wire_type = divmod(tag, 8)
+        if wire_type == VARINT:
+            _, end = _varint(data, body)
+        elif wire_type == DELIMITED:
+            length, body = _varint(data, body)
+            end = body + length
+        elif wire_type in FIXED_BYTES:
+            end = body + FIXED_BYTES[wire_type]
+        else:
+            raise DecodeError(f"unknown wire type {wire_type}")
+        if end > message.stop:
+            raise DecodeError("a field runs past the end of its message")
+        yield _Field(number, slice(start, end), slice(body, end))
+        start = end
+
+
+def _varint(data: mmap.mmap, start: int) -> tuple[int, int]:
+    """The number at `start`, and the offset after it."""
+    value = 0
+    for count, byte in enumerate(data[start : start + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, start + count + 1
+    raise DecodeError("a number has no end")

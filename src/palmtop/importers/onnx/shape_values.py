@@ -1,0 +1,126 @@
+"""Shape arithmetic, worked out at import.
+
+The value of a small tensor is known if it follows from constants and the sizes of the inputs. It is then a plain
+array or, if it involves symbols, an object array of dimensions. Converters need not care: they build ordinary nodes.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from palmtop.errors import InputError
+from palmtop.graph import INT64, Array, Dim, DType, GraphError, Input, Node, Op, constant, dims, ops
+from palmtop.graph.interpreter import evaluate_node
+
+LARGEST = 64  # elements: more than any shape, list of axes or list of pads has
+
+
+class _UndecidedError(Exception):
+    """The result depends on the sizes in a way that a dimension cannot express."""
+
+
+class ShapeValues:
+    def __init__(self) -> None:
+        self._known: dict[Node, Array | None] = {}
+
+    def of(self, node: Node) -> Array | None:
+        if node not in self._known:
+            self._known[node] = self._work_out(node)
+        return self._known[node]
+
+    def settle(self, node: Node) -> Node:
+        """`node`, or its value if that is known, so that no shape arithmetic is left for run time."""
+        if not node.inputs or (value := self.of(node)) is None:
+            return node
+        settled = tensor_of(value, node.dtype)
+        self._known[settled] = value
+        return settled
+
+    def _work_out(self, node: Node) -> Array | None:
+        is_small = all(isinstance(dim, int) for dim in node.shape) and dims.at_most(node.size, LARGEST)
+        if not is_small or isinstance(node.op, Input):
+            return None
+        if isinstance(node.op, ops.Size):
+            return _narrowed(np.array(node.op.dim, object), INT64)
+        if isinstance(node.op, ops.Slice) and not isinstance(node.op.start, int):
+            return None
+        operands = [value for operand in node.inputs if (value := self.of(operand)) is not None]
+        if len(operands) < len(node.inputs):
+            return None
+        try:
+            if all(operand.dtype != object for operand in operands):
+                return evaluate_node(node, {}, *operands).copy()
+            return _narrowed(np.asarray(_symbolic(node, operands), object), node.dtype)
+        except _UndecidedError:
+            return None
+        except InputError as error:
+            raise GraphError(str(error)) from None
+
+
+def tensor_of(value: Array, dtype: DType = INT64) -> Node:
+    """A node that holds an array of numbers or dimensions."""
+    if value.dtype != object:
+        return constant(value, dtype)
+    if value.ndim:
+        elements = [ops.Reshape((1,))(ops.Size(dim)()) for dim in value.flat]
+        node = ops.Reshape(value.shape)(ops.Concat(0)(*elements)) if elements else constant(value, INT64)
+    else:
+        node = ops.Size(value.item())()
+    return node if dtype == INT64 else ops.Cast(dtype)(node)
+
+
+def _narrowed(value: Array, dtype: DType) -> Array:
+    return value if any(isinstance(dim, dims.Expr) for dim in value.flat) else value.astype(dtype)
+
+
+def _symbolic(node: Node, operands: list[Array]) -> Any:
+    first = operands[0].astype(object)
+    match node.op:
+        case ops.Reshape() | ops.Transpose() | ops.Broadcast() | ops.Slice() | ops.Concat() | ops.Where():
+            return node.op.evaluate({}, *(operand.astype(object) for operand in operands))
+        case ops.Gather() if operands[1].dtype != object:
+            return node.op.evaluate({}, first, operands[1])
+        case ops.Cast(dtype) if dtype in (np.int32, np.int64):
+            return first
+        case ops.Reduce(combine, axes) if len(axes) == first.ndim:
+            return np.full((1,) * first.ndim, functools.reduce(_ARITHMETIC[combine], first.flat), object)
+        case op if op in _ARITHMETIC:
+            return np.frompyfunc(_ARITHMETIC[op], len(operands), 1)(*(operand.astype(object) for operand in operands))
+    raise _UndecidedError
+
+
+def _less_equal(left: Dim, right: Dim) -> bool:
+    if not dims.at_most(left, right) and not dims.at_most(right + 1, left):
+        raise _UndecidedError
+    return dims.at_most(left, right)
+
+
+def _equal(left: Dim, right: Dim) -> bool:
+    if left != right and not dims.at_most(left + 1, right) and not dims.at_most(right + 1, left):
+        raise _UndecidedError
+    return left == right
+
+
+def _divide(left: Dim, right: Dim) -> Dim:
+    """Rounding toward zero is rounding down only if the division is exact or has no negative side."""
+    if right != 0 and ((dims.at_most(0, left) and dims.at_most(1, right)) or left // right * right == left):
+        return left // right
+    raise _UndecidedError
+
+
+_ARITHMETIC: Mapping[Op, Callable[..., Any]] = {
+    ops.add: operator.add,
+    ops.sub: operator.sub,
+    ops.mul: operator.mul,
+    ops.div: _divide,
+    ops.neg: operator.neg,
+    ops.absolute: lambda dim: dims.maximum(dim, -dim),
+    ops.minimum: dims.minimum,
+    ops.maximum: dims.maximum,
+    ops.equal: _equal,
+    ops.less: lambda left, right: _less_equal(left + 1, right),
+    ops.less_equal: _less_equal,
+}

@@ -1,0 +1,153 @@
+"""The sizes of a model's inputs, and what its ops reveal about them.
+
+A file rarely says that two inputs are equally long, or that a table limits their length. That shows only when an op
+needs two sizes to be equal. Every fact learnt narrows the inputs that the model accepts, and inputs are checked on
+each run, so a fact can lead to a refusal but never to a wrong answer.
+"""
+
+import itertools
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+from palmtop.errors import ModelError, UnsupportedError
+from palmtop.graph import Dim, Input, Node, dims
+from palmtop.graph.dims import Call, Expr, Symbol
+from palmtop.importers.onnx.tensors import element_type
+
+DEFAULTS = {"attention_mask": 1, "token_type_ids": 0}
+PLACEHOLDER_NAMES = (None, "", "?", "None")
+
+Fact: TypeAlias = Mapping[str, Dim]
+"""What some symbols, given by name, turn out to be."""
+
+
+class InputSizes:
+    def __init__(self, inputs: Sequence[ir.Value]) -> None:
+        self._inputs = inputs
+        self._declared = [_declared_shape(value) for value in inputs]
+        named = [(dim, axis) for shape in self._declared for axis, dim in enumerate(shape) if isinstance(dim, str)]
+        inner = {name for name, axis in named if axis}
+        self._sizes: dict[str, Dim] = {name: dims.symbol(name, least=int(name in inner)) for name, _ in named}
+
+    def inputs(self) -> list[Node]:
+        """The model's inputs, under all that is known so far."""
+        shapes = [tuple(self._sizes[dim] if isinstance(dim, str) else dim for dim in shape) for shape in self._declared]
+        pairs = list(zip(self._inputs, shapes, strict=True))
+        always_given = {dim for value, shape in pairs if value.name not in DEFAULTS for dim in shape}
+        nodes = []
+        for value, shape in pairs:
+            name = value.name or ""
+            can_be_filled = all(isinstance(dim, int) or dim in always_given for dim in shape)
+            default = DEFAULTS.get(name) if can_be_filled else None
+            try:
+                nodes.append(Input(name, element_type(value.dtype or 0), shape, default)(name=name))
+            except UnsupportedError as error:
+                raise UnsupportedError(f"input {name!r}: {error}") from None
+        return nodes
+
+    def learn(self, left: Dim, right: Dim) -> bool:
+        """Narrow the sizes so that `left` equals `right`. False if no simple fact does that."""
+        for fact in self._candidates(left - right):
+            if _given(left - right, fact) == 0 or _makes_one(left, fact) or _makes_one(right, fact):
+                self._sizes = {name: _given(dim, fact) for name, dim in self._sizes.items()}
+                return True
+        return False
+
+    def _candidates(self, difference: Dim) -> Iterator[Fact]:
+        """Facts worth trying, those that rule out least first."""
+        order = list(self._sizes)
+        symbols = sorted(_symbols(difference), key=lambda symbol: order.index(symbol.name))
+        merges = [fact for pair in itertools.combinations(symbols, 2) if (fact := _merged(*pair))]
+        yield from _limits(difference)
+        yield from merges
+        for merge in merges:
+            for limit in _limits(_given(difference, merge)):
+                yield {**limit, **{name: _given(dim, limit) for name, dim in merge.items()}}
+        yield from _fixed_values(difference)
+
+
+def _declared_shape(value: ir.Value) -> list[int | str]:
+    if not isinstance(value.type, ir.TensorType):
+        raise UnsupportedError(f"input {value.name!r} is not a tensor, and palmtop takes only tensors")
+    if value.shape is None:
+        raise ModelError(f"input {value.name!r} has no shape. Export the model with one; its sizes may be dynamic.")
+    sizes = (dim if isinstance(dim, int) else dim.value for dim in value.shape)
+    return [
+        f"{value.name}_{axis}" if size is None or size in PLACEHOLDER_NAMES or str(size).startswith("-") else size
+        for axis, size in enumerate(sizes)
+    ]
+
+
+def _merged(kept: Symbol, other: Symbol) -> Fact:
+    most = min((symbol.most for symbol in (kept, other) if symbol.most is not None), default=None)
+    both = _as_dim(Symbol(kept.name, max(kept.least, other.least), most))
+    return {} if both is None else {kept.name: both, other.name: both}
+
+
+def _limits(difference: Dim) -> Iterator[Fact]:
+    """For each `min` or `max` that switches sides at one value of one symbol: the symbol kept to either side."""
+    for call in _atoms(difference):
+        if not isinstance(call, Call) or call.function == "floordiv":
+            continue
+        gap = call.left - call.right
+        for symbol in _symbols(gap):
+            dim = dims.symbol(symbol.name, symbol.least, symbol.most)
+            for turn in (dim - gap, dim + gap):
+                if isinstance(turn, int):
+                    for narrowed in (replace(symbol, least=turn), replace(symbol, most=turn)):
+                        if _is_narrower(narrowed, symbol) and (size := _as_dim(narrowed)):
+                            yield {symbol.name: size}
+
+
+def _fixed_values(difference: Dim) -> Iterator[Fact]:
+    """For a difference such as `32*batch*length - 224*batch`: each symbol as 7."""
+    if not isinstance(difference, Expr) or len(difference.terms) != 2:
+        return
+    if not any(isinstance(atom, Call) for atom in _atoms(difference)):
+        (_, factor), (_, rest) = difference.terms
+        for symbol in _symbols(difference):
+            value = -rest // factor
+            if value > 0 and _is_narrower(Symbol(symbol.name, value, value), symbol):
+                yield {symbol.name: value}
+
+
+def _makes_one(dim: Dim, fact: Fact) -> bool:
+    """Whether a lower limit shows `dim` to be 1, which broadcasts: `x[:1]` of a batch that is not empty."""
+    only_limits = all(isinstance(size, Expr) for size in fact.values())
+    return dim != 1 and only_limits and _given(dim, fact) == 1
+
+
+def _is_narrower(new: Symbol, old: Symbol) -> bool:
+    within_most = old.most is None or (new.most is not None and new.most <= old.most)
+    return new != old and new.least >= old.least and within_most
+
+
+def _as_dim(symbol: Symbol) -> Dim | None:
+    """None if the symbol has no value left."""
+    if symbol.most is not None and symbol.most <= symbol.least:
+        return symbol.most if symbol.most == symbol.least else None
+    return dims.symbol(symbol.name, symbol.least, symbol.most)
+
+
+def _given(dim: Dim, fact: Fact) -> Dim:
+    unchanged = {symbol.name: dims.symbol(symbol.name, symbol.least, symbol.most) for symbol in _symbols(dim)}
+    functions = {"floordiv": operator.floordiv, "min": dims.minimum, "max": dims.maximum}
+    result: Dim = dims.evaluate(dim, {**unchanged, **fact}, functions)
+    return result
+
+
+def _symbols(dim: Dim) -> list[Symbol]:
+    return list(dict.fromkeys(atom for atom in _atoms(dim) if isinstance(atom, Symbol)))
+
+
+def _atoms(dim: Dim) -> Iterator[Symbol | Call]:
+    for atoms, _ in dim.terms if isinstance(dim, Expr) else ():
+        for atom in atoms:
+            yield atom
+            if isinstance(atom, Call):
+                yield from _atoms(atom.left)
+                yield from _atoms(atom.right)

@@ -1,0 +1,147 @@
+"""Walks an ONNX graph, calls the converter of each node, and gathers all that cannot be converted."""
+
+import ast
+import functools
+import inspect
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import onnx_ir as ir
+
+import palmtop.importers.onnx.converters  # noqa: F401 (fills the registry)
+from palmtop.errors import ModelError, UnsupportedError
+from palmtop.graph import Graph, GraphError, Node
+from palmtop.graph.node import DimMismatchError, require
+from palmtop.importers.onnx.reading import opset_of
+from palmtop.importers.onnx.registry import CONVERTERS, Context, Converter
+from palmtop.importers.onnx.shape_values import ShapeValues
+from palmtop.importers.onnx.symbols import InputSizes
+from palmtop.importers.onnx.tensors import Weights
+
+DATA_DEPENDENT_OPS = ("Compress", "Loop", "NonMaxSuppression", "NonZero", "Unique")
+
+_signature = functools.cache(inspect.signature)
+
+
+class _SizesNarrowedError(Exception):
+    """Something was learnt about the inputs' sizes, so the nodes built until now are out of date."""
+
+
+def translate(model: ir.Model, weights: Weights) -> Graph:
+    # An input that has an initializer is a weight: old exporters list them all among the inputs.
+    inputs = [value for value in model.graph.inputs if value.const_value is None]
+    sizes = InputSizes(inputs)
+    while True:
+        try:
+            return _Translation(opset_of(model), weights, sizes).run(model.graph, inputs)
+        except _SizesNarrowedError:
+            continue
+
+
+class _Translation:
+    def __init__(self, opset: int, weights: Weights, sizes: InputSizes) -> None:
+        self._opset, self._weights, self._sizes = opset, weights, sizes
+        self._values = ShapeValues()
+        self._nodes: dict[ir.Value, Node] = {}
+        self._lost: set[ir.Value] = set()  # results of refused nodes, and all that depends on them
+        self._refused: dict[tuple[str, str], list[str]] = defaultdict(list)
+
+    def run(self, graph: ir.Graph, inputs: Sequence[ir.Value]) -> Graph:
+        input_nodes = self._sizes.inputs()
+        self._nodes.update(zip(inputs, input_nodes, strict=True))
+        self._convert_all(graph)
+        if self._refused:
+            lines = [f"  {op} at {', '.join(names)}: {reason}" for (op, reason), names in self._refused.items()]
+            raise UnsupportedError("\n".join(["palmtop cannot run these nodes of the ONNX model:", *lines]))
+        return Graph(tuple(input_nodes), {value.name or "": self._node(value) for value in graph.outputs})
+
+    def _convert_all(self, graph: ir.Graph) -> None:
+        for source in graph:
+            try:
+                results = self._convert(source)
+            except UnsupportedError as error:
+                self._refused[_op_name(source), str(error)].append(_label(source))
+                results = []
+            except (GraphError, TypeError, ValueError, AttributeError, IndexError) as error:
+                # Python's own errors are how an attribute of the wrong type or length shows.
+                raise ModelError(f"{_op_name(source)} node {_label(source)} is not valid: {error}") from error
+            self._nodes.update(zip(source.outputs, results, strict=False))
+            self._lost.update(source.outputs[len(results) :])
+
+    def _convert(self, source: ir.Node) -> list[Node]:
+        """The node's outputs, or none if it reads the result of a refused node."""
+        converter = _converter(source)
+        if not self._lost.isdisjoint(source.inputs):
+            return []
+        context = Context(source.op_type, self._opset, len(source.outputs), self._subgraph, self._values)
+        operands = [self._node(value) if value is not None and value.name else None for value in source.inputs]
+        attributes = {name: self._attribute(attribute) for name, attribute in source.attributes.items()}
+        parameters = _signature(converter).parameters
+        if unknown := [name for name in attributes if name not in parameters]:
+            raise UnsupportedError(f"attribute {unknown[0]} is not supported")
+        _signature(converter).bind(context, *operands, **attributes)
+        try:
+            result = converter(context, *operands, **attributes)
+        except DimMismatchError as error:
+            if self._sizes.learn(error.left, error.right):
+                raise _SizesNarrowedError from None
+            if isinstance(error.left - error.right, int):
+                raise
+            raise UnsupportedError(
+                f"it needs sizes {error.left} and {error.right} to be equal; export the model with fixed sizes"
+            ) from None
+        results = [result] if isinstance(result, Node) else list(result)
+        if any(value.name for value in source.outputs[len(results) :]):
+            raise UnsupportedError(f"output {len(results) + 1} is not supported")
+        name = _layer_name(source)
+        named = (replace(node, name=name) if node.inputs and not node.name else node for node in results)
+        return [self._values.settle(node) for node in named]
+
+    def _subgraph(self, graph: ir.Graph) -> list[Node]:
+        require(not graph.inputs, "a branch takes no inputs")
+        self._convert_all(graph)
+        if not self._lost.isdisjoint(graph.outputs):
+            raise UnsupportedError("its branch depends on a refused node")
+        return [self._node(value) for value in graph.outputs]
+
+    def _node(self, value: ir.Value) -> Node:
+        if value not in self._nodes:
+            if value.const_value is None:
+                raise ModelError(f"the ONNX model reads {value.name!r}, which nothing produces. Export it again.")
+            self._nodes[value] = self._weights.constant(value.const_value)
+        return self._nodes[value]
+
+    def _attribute(self, attribute: ir.Attr) -> Any:
+        is_tensor = attribute.type == ir.AttributeType.TENSOR
+        return self._weights.constant(attribute.as_tensor()) if is_tensor else attribute.value
+
+
+def _converter(source: ir.Node) -> Converter:
+    name = _op_name(source)
+    if name in DATA_DEPENDENT_OPS:
+        raise UnsupportedError("the shape of its result depends on values computed at run time")
+    if name not in CONVERTERS:
+        raise UnsupportedError("this op is not supported")
+    return CONVERTERS[name]
+
+
+def _op_name(source: ir.Node) -> str:
+    return f"{source.domain}.{source.op_type}" if source.domain else source.op_type
+
+
+def _label(source: ir.Node) -> str:
+    """How messages point at a node. Its name is optional; those of its outputs are not."""
+    return repr(source.name or next((value.name for value in source.outputs if value.name), ""))
+
+
+def _layer_name(source: ir.Node) -> str:
+    """The module that a torch exporter says the node came from, such as `encoder.layer.0.output.dense`."""
+    name = source.name or source.outputs[0].name or ""
+    try:
+        # The dynamo exporter lists the enclosing modules, outermost first, and then the op.
+        return str(ast.literal_eval(source.metadata_props["pkg.torch.onnx.name_scopes"])[-2]) or name
+    except (LookupError, TypeError, ValueError, SyntaxError):
+        # The TorchScript exporter names a node like /encoder/layer.0/output/dense/MatMul.
+        return (".".join(name.split("/")[1:-1]) if name.startswith("/") else "") or name

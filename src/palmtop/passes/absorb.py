@@ -1,0 +1,49 @@
+"""Moves a bias into the Linear before it, and a gain or shift into the LayerNorm before it.
+
+A layer takes in only its one reader. With two, it would be computed twice.
+"""
+
+from collections.abc import Mapping
+
+from palmtop.graph import Graph, Node, ops, substitute
+from palmtop.passes.fold import folded
+
+
+def absorb_into_layers(graph: Graph) -> Graph:
+    def absorb(old: Node, new: Mapping[Node, Node]) -> Node | None:
+        for place, operand in enumerate(old.inputs):
+            layer = new[operand]
+            if not isinstance(layer.op, ops.Linear | ops.LayerNorm) or graph.only_user(operand) is not old:
+                continue
+            if isinstance(layer.op, ops.Linear) and layer.op.epilogue.terms:
+                continue
+            if isinstance(old.op, ops.Reshape):
+                return _absorb_reshape(layer, old)
+            if old.op in (ops.add, ops.mul) and old.shape == layer.shape:
+                return _absorb_vector(layer, old, new[old.inputs[1 - place]])
+        return None
+
+    return substitute(graph, absorb)
+
+
+def _absorb_vector(layer: Node, reader: Node, vector: Node) -> Node | None:
+    """`layer + vector` or `layer * vector`, for a constant that varies only along the last axis."""
+    x, factor, addend = layer.inputs
+    if not all(node.is_constant for node in (vector, factor, addend)) or any(dim != 1 for dim in vector.shape[:-1]):
+        return None
+    vector = folded(ops.Reshape((vector.size,))(vector))
+    if reader.op == ops.add:
+        return layer.op(x, factor, folded(ops.add(addend, vector)), name=layer.name)
+    if isinstance(layer.op, ops.LayerNorm):
+        return layer.op(x, folded(ops.mul(factor, vector)), folded(ops.mul(addend, vector)), name=layer.name)
+    return None
+
+
+def _absorb_reshape(layer: Node, reshape: Node) -> Node | None:
+    """A Linear between a reshape to a matrix and one back needs only the first, to the final leading axes."""
+    x, *parameters = layer.inputs
+    if not isinstance(layer.op, ops.Linear) or not isinstance(x.op, ops.Reshape):
+        return None
+    if reshape.shape[-1:] != layer.shape[-1:]:
+        return None
+    return layer.op(ops.Reshape((*reshape.shape[:-1], x.shape[-1]))(x), *parameters, name=layer.name)

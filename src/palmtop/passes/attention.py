@@ -1,0 +1,110 @@
+"""Finds attention where a model spells it out, and moves its scales and broadcasts into the op."""
+
+import math
+from dataclasses import replace
+
+from palmtop.graph import Node, constant, ops
+from palmtop.passes.matching import as_scaled, either_order, reshaped, unbroadcast, uniform, with_rank
+
+# Replacing a score by a value is the same as adding that value only if the value swallows the score in rounding.
+# With a milder one, such as -10000, a row that is wholly masked would come out differently.
+SWALLOWS_SCORES = -1e30
+MOST_STEPS = 4  # masks and scales looked through between the product and the softmax
+
+
+def recognise_attention(node: Node) -> Node | None:
+    """`softmax(query @ key.T, scaled and masked) @ value`, with the softmax over the keys."""
+    if node.op != ops.matmul or node.rank > 4:
+        return None
+    guarded, value = node.inputs
+    weights = _without_nan_guard(guarded)
+    if weights.op != ops.Softmax(weights.rank - 1) or not (found := _as_scores(weights.inputs[0], MOST_STEPS)):
+        return None
+    product, scale, mask = found
+    if product.shape != guarded.shape or any(x.shape[:-2] != node.shape[:-2] for x in (*product.inputs, value)):
+        return None
+    query, turned_key, value, *masks = (with_rank(x, 4) for x in (*product.inputs, value, mask) if x)
+    attention = ops.Attention(scale, zero_nan=weights is not guarded)
+    return reshaped(
+        attention(query, ops.Transpose((0, 1, 3, 2))(turned_key), value, *masks, name=node.name), node.shape
+    )
+
+
+def _without_nan_guard(node: Node) -> Node:
+    """`x` for `where(x == x, x, 0)`, and any other node as it is."""
+    if node.op == ops.where:
+        condition, x, other = node.inputs
+        if (condition.op, condition.inputs) == (ops.equal, (x, x)) and uniform(other) == 0:
+            return x
+    return node
+
+
+def _as_scores(node: Node, steps: int) -> tuple[Node, float, Node | None] | None:
+    """`(product, scale, mask)` if `node` is `product * scale + mask`."""
+    if node.op == ops.matmul:
+        return node, 1.0, None
+    if not steps:
+        return None
+    if (scaled := _as_positively_scaled(node)) and (found := _as_scores(scaled[0], steps - 1)):
+        product, scale, mask = found
+        return product, scale * scaled[1], mask and ops.mul(mask, scaled[1])
+    for scores, added in _as_sums(node):
+        if scores.shape == node.shape and (found := _as_scores(scores, steps - 1)):
+            product, scale, mask = found
+            if mask is None or node.op == ops.add:  # an earlier mask may be too large for a fill to swallow
+                return product, scale, ops.add(mask, added) if mask else added
+    return None
+
+
+def _as_sums(node: Node) -> list[tuple[Node, Node]]:
+    """The ways to read `node` as scores plus a mask."""
+    if node.op != ops.where:
+        return list(either_order(node, ops.add))
+    condition, chosen, other = node.inputs
+    zero = constant(0, node.dtype)
+    if _hides(other):
+        return [(chosen, ops.where(condition, zero, other))]
+    return [(other, ops.where(condition, chosen, zero))] if _hides(chosen) else []
+
+
+def _hides(fill: Node) -> bool:
+    value = uniform(fill)
+    return value is not None and value <= SWALLOWS_SCORES
+
+
+def _as_positively_scaled(node: Node) -> tuple[Node, float] | None:
+    scaled = as_scaled(node)
+    return scaled if scaled and 0 < scaled[1] < math.inf else None
+
+
+def absorb_scale(node: Node) -> Node | None:
+    """A factor on the queries or the keys is a factor on the scores."""
+    if not isinstance(node.op, ops.Attention):
+        return None
+    (query, query_factor), (key, key_factor) = (_unscaled(x, MOST_STEPS) for x in node.inputs[:2])
+    if (query, key) == node.inputs[:2]:
+        return None
+    attention = replace(node.op, scale=node.op.scale * query_factor * key_factor)
+    return attention(query, key, *node.inputs[2:], name=node.name)
+
+
+def _unscaled(node: Node, steps: int) -> tuple[Node, float]:
+    if steps and isinstance(node.op, ops.Reshape | ops.Transpose):
+        x, factor = _unscaled(node.inputs[0], steps - 1)
+        return node if x is node.inputs[0] else node.op(x), factor
+    return _as_positively_scaled(node) or (node, 1.0)
+
+
+def shrink_mask(node: Node) -> Node | None:
+    """Attention broadcasts its mask by itself, and needs none that is all zeros."""
+    if not isinstance(node.op, ops.Attention) or len(node.inputs) < 4:
+        return None
+    *operands, mask = node.inputs
+    if uniform(mask) == 0:
+        return node.op(*operands, name=node.name)
+    if isinstance(mask.op, ops.Broadcast):
+        return node.op(*operands, with_rank(unbroadcast(mask), 4), name=node.name)
+    return None
+
+
+RULES = (recognise_attention, absorb_scale, shrink_mask)

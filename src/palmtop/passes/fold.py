@@ -1,0 +1,78 @@
+"""Computes at compile time whatever depends only on constants.
+
+A small result is computed at once. A large one, such as a transposed weight, is computed each time it is read, so
+that the graph never holds its weights. Nothing is folded into a constant larger than its operands, unless it is small.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from palmtop.graph import Array, Constant, Graph, Input, Node, Rule, constant, dims, interpret, ops
+from palmtop.passes.matching import is_small
+
+
+def folding_rules() -> tuple[Rule, ...]:
+    """The rules remember the constants they have seen, so make a new set for each graph."""
+    seen: dict[object, Node] = {}
+
+    def merge_equal_constants(node: Node) -> Node | None:
+        """Equal small constants become one node, which lets equal expressions on them merge in turn."""
+        if not node.is_constant or not is_small(node):
+            return None
+        value = node.load()
+        key = (node.dtype, node.shape, value.tobytes())
+        if key not in seen:
+            seen[key] = constant(np.array(value), name=node.name)  # a copy: a mapped array keeps its file open
+        return None if seen[key] is node else seen[key]
+
+    def fold_constants(node: Node) -> Node | None:
+        if not _is_worth_folding(node):
+            return None
+        key = (node.op, node.inputs)
+        if key not in seen:
+            result = folded(node)
+            seen[key] = merge_equal_constants(result) or result
+        return seen[key]
+
+    return merge_equal_constants, fold_constants
+
+
+def folded(node: Node) -> Node:
+    """The constant that `node` computes. It must depend only on constants."""
+    recipe = _Recipe(replace(node, inputs=tuple(map(_unfolded, node.inputs))))
+    name = next((operand.name for operand in node.inputs if operand.name), node.name)
+    if is_small(node):
+        return constant(np.array(recipe()), name=name)
+    return Constant(recipe, node.dtype, dims.concrete(node.shape, {}))(name=name)
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """Reads a constant by running the nodes that it came from."""
+
+    source: Node
+
+    def __call__(self) -> Array:
+        return interpret(Graph((), {"value": self.source}), {})["value"]
+
+
+def _unfolded(node: Node) -> Node:
+    """Recipes join into one graph rather than call each other, so a long chain of them needs no deep stack."""
+    return node.op.read.source if isinstance(node.op, Constant) and isinstance(node.op.read, _Recipe) else node
+
+
+def _is_worth_folding(node: Node) -> bool:
+    if not all(operand.is_constant for operand in node.inputs):
+        return False
+    match node.op:
+        case Input() | Constant() | ops.Broadcast() | ops.Size(dims.Expr()) | ops.Slice(start=dims.Expr()):
+            return False
+        case ops.Gather(axis, wraps):
+            # An index outside its table stays in the graph, to be reported when the model runs.
+            indices, (rows,) = node.inputs[1].load(), dims.concrete(node.inputs[0].shape[axis : axis + 1], {})
+            if ((indices >= rows) | (indices < (-rows if wraps else 0))).any():
+                return False
+    if not all(isinstance(dim, int) for dim in node.shape):
+        return False
+    return is_small(node) or dims.at_most(node.size, sum(operand.size for operand in node.inputs))

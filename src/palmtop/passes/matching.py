@@ -1,0 +1,65 @@
+"""Questions that rules ask about nodes."""
+
+from collections.abc import Iterator
+
+from palmtop.graph import BOOL, Node, Op, Shape, ops
+
+SMALL = 4096  # elements of a constant that is cheap to read and to keep: a bias, but not a weight matrix
+
+
+def is_small(node: Node) -> bool:
+    size = node.size
+    return isinstance(size, int) and size <= SMALL
+
+
+def uniform(node: Node) -> float | None:
+    """The value of every element, if `node` is a constant that holds only one."""
+    node = unbroadcast(node)
+    if not node.is_constant or node.size == 0 or not (is_small(node) or node.dtype == BOOL):
+        return None
+    values = node.load()
+    first: float = values.flat[0].item()
+    return first if values.size == 1 or (values == first).all() else None
+
+
+def unbroadcast(node: Node) -> Node:
+    return node.inputs[0] if isinstance(node.op, ops.Broadcast) else node
+
+
+def either_order(node: Node, op: Op) -> Iterator[tuple[Node, Node]]:
+    """The two operands both ways round, if `node` applies the commutative `op`."""
+    if node.op == op:
+        left, right = node.inputs
+        yield left, right
+        yield right, left
+
+
+def as_scaled(node: Node) -> tuple[Node, float] | None:
+    """`(x, factor)` if `node` is `x` multiplied or divided by a number."""
+    if node.op == ops.div and node.inputs[0].shape == node.shape and (divisor := uniform(node.inputs[1])):
+        return node.inputs[0], 1 / divisor
+    for x, other in either_order(node, ops.mul):
+        if x.shape == node.shape and (factor := uniform(other)) is not None:
+            return x, factor
+    return None
+
+
+def reshaped(node: Node, shape: Shape) -> Node:
+    return node if node.shape == shape else ops.Reshape(shape)(node)
+
+
+def broadcast_to(node: Node, shape: Shape) -> Node:
+    return node if node.shape == shape else ops.Broadcast(shape)(node)
+
+
+def with_rank(node: Node, rank: int) -> Node:
+    """`node` with leading axes of 1."""
+    return reshaped(node, (*[1] * (rank - node.rank), *node.shape))
+
+
+def matching_axes(old: Shape, new: Shape) -> dict[int, int] | None:
+    """For a reshape that only adds or drops axes of 1: the old axis behind each new one that is not 1."""
+    old_axes, new_axes = ([axis for axis, dim in enumerate(shape) if dim != 1] for shape in (old, new))
+    if [old[axis] for axis in old_axes] != [new[axis] for axis in new_axes]:
+        return None
+    return dict(zip(new_axes, old_axes, strict=True))

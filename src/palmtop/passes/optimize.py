@@ -1,0 +1,16 @@
+"""The passes that every backend wants, in order."""
+
+from palmtop.graph import Graph, rewrite
+from palmtop.passes import attention, indexing, recognise, simplify
+from palmtop.passes.absorb import absorb_into_layers
+from palmtop.passes.fold import folding_rules
+from palmtop.passes.siblings import merge_sibling_linears
+
+
+def optimize(graph: Graph) -> Graph:
+    """Fold and simplify, recognise the fused ops, and merge linear layers that share an input."""
+    tidy = (*folding_rules(), *simplify.RULES, *indexing.RULES)
+    graph = rewrite(graph, *tidy)  # first on its own, so that patterns meet each expression in one spelling
+    graph = rewrite(graph, *tidy, *recognise.RULES, *attention.RULES)
+    graph = rewrite(absorb_into_layers(graph), *tidy)
+    return rewrite(merge_sibling_linears(graph), *tidy)

@@ -1,0 +1,46 @@
+"""Merges the Linears that read one tensor, such as attention's query, key and value, into one wider Linear.
+
+The input is then prepared once, and the threads meet once instead of three times.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from palmtop.graph import Dim, Graph, Node, Op, ops, substitute
+from palmtop.passes.fold import folded
+
+
+def merge_sibling_linears(graph: Graph) -> Graph:
+    families: dict[tuple[Op, Node], list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Linear) and not node.op.epilogue.terms:
+            families[node.op, node.inputs[0]].append(node)
+    parts: dict[Node, Node] = {}
+
+    def take_part(old: Node, new: Mapping[Node, Node]) -> Node | None:
+        if isinstance(old.op, ops.Linear) and old not in parts:
+            siblings = families.get((old.op, old.inputs[0]), [])
+            if len(siblings) > 1:
+                parts.update(_merged(siblings, new[old.inputs[0]]))
+        return parts.get(old)
+
+    return substitute(graph, take_part)
+
+
+def _merged(siblings: Sequence[Node], x: Node) -> dict[Node, Node]:
+    """For each sibling, its slice of one Linear on `x`."""
+    weight, bias = (folded(ops.Concat(0)(*(node.inputs[place] for node in siblings))) for place in (1, 2))
+    whole = siblings[0].op(x, weight, bias, name=_joint_name([node.name for node in siblings]))
+    parts = {}
+    start: Dim = 0
+    for node in siblings:
+        parts[node] = ops.Slice(whole.rank - 1, start, node.shape[-1])(whole)
+        start += node.shape[-1]
+    return parts
+
+
+def _joint_name(names: Sequence[str]) -> str:
+    """`self.query` and `self.key` give `self.query+key`."""
+    shared = os.path.commonprefix(names).rfind(".") + 1  # noqa: RUF071 (characters are what is wanted)
+    return names[0][:shared] + "+".join(dict.fromkeys(name[shared:] for name in names if name))

@@ -1,0 +1,153 @@
+"""Removes ops that do nothing, shortens chains of movement, and keeps broadcast values small for as long as it can."""
+
+from palmtop.graph import BOOL, Dim, Node, Op, Shape, dims, ops
+from palmtop.passes.matching import (
+    broadcast_to,
+    either_order,
+    matching_axes,
+    reshaped,
+    unbroadcast,
+    uniform,
+    with_rank,
+)
+
+
+def drop_identity(node: Node) -> Node | None:
+    match node.op:
+        case ops.Reshape() | ops.Broadcast() | ops.Slice(start=0, step=1):
+            does_nothing = node.inputs[0].shape == node.shape
+        case ops.Reduce(_, axes):
+            does_nothing = not axes
+        case ops.Transpose(order):
+            does_nothing = order == tuple(range(node.rank))
+        case ops.Concat():
+            does_nothing = len(node.inputs) == 1
+        case ops.Cast(dtype):
+            does_nothing = node.inputs[0].dtype == dtype
+        case _:
+            return None
+    return node.inputs[0] if does_nothing else None
+
+
+def drop_neutral_operand(node: Node) -> Node | None:
+    """`x + 0`, `x * 1`, `x & True` and the like. Only the sign of a zero can change."""
+    right_neutral: dict[Op, int] = {ops.sub: 0, ops.div: 1, ops.power: 1}
+    neutral: dict[Op, int] = {ops.add: 0, ops.mul: 1, ops.bit_or: 0, ops.bit_and: 1 if node.dtype == BOOL else -1}
+    if node.op in right_neutral and uniform(node.inputs[1]) == right_neutral[node.op]:
+        return broadcast_to(node.inputs[0], node.shape)
+    if node.op in neutral:
+        for x, other in either_order(node, node.op):
+            if uniform(other) == neutral[node.op]:
+                return broadcast_to(x, node.shape)
+    return None
+
+
+def simplify_choice(node: Node) -> Node | None:
+    """A `where` whose condition is fixed or negated."""
+    if node.op != ops.where:
+        return None
+    condition, chosen, other = node.inputs
+    if (holds := uniform(condition)) is not None:
+        return broadcast_to(chosen if holds else other, node.shape)
+    return ops.where(condition.inputs[0], other, chosen) if condition.op == ops.bit_not else None
+
+
+def multiply_out_power(node: Node) -> Node | None:
+    if node.op != ops.power or (exponent := uniform(node.inputs[1])) not in (2, 3):
+        return None
+    x = node.inputs[0]
+    square = ops.mul(x, x)
+    return broadcast_to(square if exponent == 2 else ops.mul(square, x), node.shape)
+
+
+def join_repeated_movement(node: Node) -> Node | None:
+    """Two reshapes, broadcasts, transposes or slices of one axis in a row are one."""
+    if len(node.inputs) != 1:
+        return None
+    (inner,) = node.inputs
+    match node.op, inner.op:
+        case ops.Reshape(), ops.Reshape():
+            return reshaped(inner.inputs[0], node.shape)
+        case ops.Broadcast(), ops.Broadcast():
+            return broadcast_to(inner.inputs[0], node.shape)
+        case ops.Transpose(second), ops.Transpose(first):
+            joined = ops.Transpose(tuple(first[axis] for axis in second))(*inner.inputs)
+            return drop_identity(joined) or joined
+        case ops.Slice(axis, start, length, step), ops.Slice() as first if first.axis == axis:
+            return ops.Slice(axis, first.start + start * first.step, length, step * first.step)(*inner.inputs)
+    return None
+
+
+def transpose_without_merging(node: Node) -> Node | None:
+    """Merging axes, transposing and splitting them again, as exporters do to attention's keys, is one transpose."""
+    if not isinstance(node.op, ops.Reshape) or not isinstance(transpose := node.inputs[0].op, ops.Transpose):
+        return None
+    (merged,) = node.inputs[0].inputs
+    if not isinstance(merged.op, ops.Reshape):
+        return None
+    (x,) = merged.inputs
+    if (groups := _merged_axes(x.shape, merged.shape)) is None:
+        return None
+    return reshaped(ops.Transpose(tuple(axis for place in transpose.order for axis in groups[place]))(x), node.shape)
+
+
+def _merged_axes(old: Shape, new: Shape) -> list[range] | None:
+    """The old axes that make up each new one, if the reshape does nothing but merge neighbours."""
+    groups, start = [], 0
+    for dim in new:
+        ends = [end for end in range(start, len(old) + 1) if dims.product(old[start:end]) == dim]
+        if not ends:
+            return None
+        groups.append(range(start, ends[-1]))
+        start = ends[-1]
+    return groups if start == len(old) else None
+
+
+def slice_from_concat(node: Node) -> Node | None:
+    """A slice that lies within one of the joined tensors is a slice of that one."""
+    if not isinstance(node.op, ops.Slice) or node.op.step != 1 or node.inputs[0].op != ops.Concat(node.op.axis):
+        return None
+    axis, length = node.op.axis, node.op.length
+    start: Dim = node.op.start
+    for part in node.inputs[0].inputs:
+        if dims.at_most(0, start) and dims.at_most(start + length, part.shape[axis]):
+            return ops.Slice(axis, start, length)(part)
+        start -= part.shape[axis]
+    return None
+
+
+def broadcast_after_pointwise(node: Node) -> Node | None:
+    """Pointwise ops broadcast by themselves, so a mask need not be expanded to be inverted, cast or added."""
+    if not isinstance(node.op, ops.Pointwise) or not any(isinstance(x.op, ops.Broadcast) for x in node.inputs):
+        return None
+    return broadcast_to(node.op(*map(unbroadcast, node.inputs), name=node.name), node.shape)
+
+
+def broadcast_after_movement(node: Node) -> Node | None:
+    """The same for a transpose, a slice along a repeated axis, and a reshape that only adds or drops axes of 1."""
+    if len(node.inputs) != 1 or not isinstance(node.inputs[0].op, ops.Broadcast):
+        return None
+    (wide,) = node.inputs
+    narrow = with_rank(wide.inputs[0], wide.rank)
+    match node.op:
+        case ops.Transpose():
+            return broadcast_to(node.op(narrow), node.shape)
+        case ops.Slice(axis) if narrow.shape[axis] == 1:
+            return broadcast_to(narrow, node.shape)
+        case ops.Reshape(shape) if (sources := matching_axes(wide.shape, shape)) is not None:
+            kept = tuple(narrow.shape[sources[axis]] if axis in sources else 1 for axis in range(node.rank))
+            return broadcast_to(reshaped(narrow, kept), shape)
+    return None
+
+
+RULES = (
+    drop_identity,
+    drop_neutral_operand,
+    simplify_choice,
+    multiply_out_power,
+    join_repeated_movement,
+    transpose_without_merging,
+    slice_from_concat,
+    broadcast_after_pointwise,
+    broadcast_after_movement,
+)
