@@ -68,7 +68,7 @@ def _read_only_onnx(repository: Repository) -> GraphAndFiles:
     if not models:
         raise _no_model(repository)
     if len(models) > 1:
-        raise ModelError(f"{repository} holds several ONNX models: {', '.join(models)}. Give the path of one.")
+        raise ModelError(f"{repository} holds several ONNX models: {', '.join(models)}. Give the local path of one.")
     for name in names:
         if name.startswith(models[0]):  # external weights too: model.onnx_data, model.onnx.data
             repository.fetch(name)
