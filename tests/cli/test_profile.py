@@ -75,6 +75,11 @@ def test_the_command_prints_a_summary_and_saves_a_report(model, tmp_path):
     assert (report["agreement"], report["recommendations"]) == (None, [])
 
 
+def test_an_ascii_terminal_gets_its_summary(model):
+    result = CliRunner(charset="ascii").invoke(main, ["profile", "-m", model, "-i", "2"], catch_exceptions=False)
+    assert result.exit_code == 0 and "median" in result.stdout
+
+
 def test_a_proto_with_generated_inputs_passes_nothing_and_writes_nothing(tmp_path):
     report = palmtop.profile(linear_model(), precision="int8", iterations=2)
     assert (report.config.model_name, report.config.precision, report.config.inputs) == ("linear", "int8", "generated")

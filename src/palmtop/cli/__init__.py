@@ -1,5 +1,7 @@
 """The `palmtop` command: flags to calls, and errors to messages."""
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -29,3 +31,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="palmtop")
 def main() -> None:
     """Compile a neural network and measure how it runs."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A terminal without "±" or "µ" still gets its summary.
