@@ -24,6 +24,7 @@ Converter: TypeAlias = Callable[..., Node | Sequence[Node]]
 AnyConverter = TypeVar("AnyConverter", bound=Converter)
 
 CONVERTERS: dict[str, Converter] = {}
+DATA_DEPENDENT = "the shape of its result depends on values computed at run time"
 
 
 def converts(*op_types: str) -> Callable[[AnyConverter], AnyConverter]:
@@ -48,7 +49,7 @@ class Context:
         """An operand that decides a shape, and so has to follow from constants and the sizes of the inputs."""
         value = operand.load() if operand.is_constant else self._values.of(operand)
         if value is None:
-            raise UnsupportedError("the shape of its result depends on values computed at run time")
+            raise UnsupportedError(DATA_DEPENDENT)
         return value
 
     def dims(self, operand: Integers) -> list[Dim]:

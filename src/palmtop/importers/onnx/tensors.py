@@ -72,10 +72,13 @@ class Weights:
 
 
 def _belongs_to(path: Path, model_path: Path) -> bool:
-    """Whether `path` is in the model's folder. A link may also lead into the store that the model's own link does."""
+    """Whether `path` is in the model's folder. A link may also lead to where the model's own file is kept."""
     if not Path(os.path.normpath(path)).is_relative_to(os.path.normpath(model_path.parent)):
         return False
-    folders = (model_path.parent.resolve(), model_path.resolve().parent)
+    folders = [model_path.parent.resolve(), model_path.resolve().parent]
+    # The hub's cache links REPOSITORY/snapshots/COMMIT/... into REPOSITORY/blobs, and on into a store that all share.
+    for repository in (folder.parent for folder in folders[0].parents if folder.name == "snapshots"):
+        folders += [repository / "blobs", repository.parent / "blobs"]
     return any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders)
 
 

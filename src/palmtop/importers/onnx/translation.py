@@ -15,7 +15,7 @@ from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph import Graph, GraphError, Node
 from palmtop.graph.node import DimMismatchError, require
 from palmtop.importers.onnx.reading import opset_of
-from palmtop.importers.onnx.registry import CONVERTERS, Context, Converter
+from palmtop.importers.onnx.registry import CONVERTERS, DATA_DEPENDENT, Context, Converter
 from palmtop.importers.onnx.shape_values import ShapeValues
 from palmtop.importers.onnx.symbols import InputSizes
 from palmtop.importers.onnx.tensors import Weights
@@ -40,6 +40,10 @@ def translate(model: ir.Model, weights: Weights) -> Graph:
             continue
 
 
+class _LostOperandError(Exception):
+    """A node reads the result of a refused one. That one is named; this one cannot be judged."""
+
+
 class _Translation:
     def __init__(self, opset: int, weights: Weights, sizes: InputSizes) -> None:
         self._opset, self._weights, self._sizes = opset, weights, sizes
@@ -59,11 +63,13 @@ class _Translation:
 
     def _convert_all(self, graph: ir.Graph) -> None:
         for source in graph:
+            results = []
             try:
                 results = self._convert(source)
+            except _LostOperandError:
+                pass
             except UnsupportedError as error:
                 self._refused[_op_name(source), str(error)].append(_label(source))
-                results = []
             except (GraphError, TypeError, ValueError, AttributeError, IndexError) as error:
                 # Python's own errors are how an attribute of the wrong type or length shows.
                 raise ModelError(f"{_op_name(source)} node {_label(source)} is not valid: {error}") from error
@@ -71,10 +77,7 @@ class _Translation:
             self._lost.update(source.outputs[len(results) :])
 
     def _convert(self, source: ir.Node) -> list[Node]:
-        """The node's outputs, or none if it reads the result of a refused node."""
         converter = _converter(source)
-        if not self._lost.isdisjoint(source.inputs):
-            return []
         context = Context(source.op_type, self._opset, len(source.outputs), self._subgraph, self._values)
         operands = [self._node(value) if value is not None and value.name else None for value in source.inputs]
         attributes = {name: self._attribute(attribute) for name, attribute in source.attributes.items()}
@@ -102,11 +105,11 @@ class _Translation:
     def _subgraph(self, graph: ir.Graph) -> list[Node]:
         require(not graph.inputs, "a branch takes no inputs")
         self._convert_all(graph)
-        if not self._lost.isdisjoint(graph.outputs):
-            raise UnsupportedError("its branch depends on a refused node")
         return [self._node(value) for value in graph.outputs]
 
     def _node(self, value: ir.Value) -> Node:
+        if value in self._lost:
+            raise _LostOperandError
         if value not in self._nodes:
             if value.const_value is None:
                 raise ModelError(f"the ONNX model reads {value.name!r}, which nothing produces. Export it again.")
@@ -121,7 +124,7 @@ class _Translation:
 def _converter(source: ir.Node) -> Converter:
     name = _op_name(source)
     if name in DATA_DEPENDENT_OPS:
-        raise UnsupportedError("the shape of its result depends on values computed at run time")
+        raise UnsupportedError(DATA_DEPENDENT)
     if name not in CONVERTERS:
         raise UnsupportedError("this op is not supported")
     return CONVERTERS[name]
