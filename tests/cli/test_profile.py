@@ -130,6 +130,7 @@ def test_a_checkpoint_is_timed_and_checked_on_text(tmp_path):
         ("--seq-length 8", 1, "cannot apply"),
         ("--inputs missing.txt", 1, "Cannot read missing.txt"),
         ("-i 0", 2, "--iterations"),
+        ("--precision int7", 2, "int8"),
         ("-p windows", 2, "generic"),
         ("--shape 1x64", 2, "image=1x3x224x224"),
     ],

@@ -7,12 +7,12 @@ from palmtop import InputError, SettingsError
 from palmtop.profiling.input_files import GivenInputs, read_inputs
 from palmtop.profiling.options import AskedSizes, parse_shapes
 from palmtop.profiling.samples import sample_texts
-from palmtop.profiling.sizes import BATCH, LENGTH, Signature
+from palmtop.profiling.sizes import BATCH, LENGTH, Interface
 from palmtop.profiling.workload import make_workload
 
 CLS, SEP, UNKNOWN, RED, GREEN = range(1, 6)
-IMAGE = Signature([spec("image", ("n", 3, "height", "width"), "float32")], {})
-ROWS = Signature([spec("x", ("batch", 4), "float32")], {})
+IMAGE = Interface([spec("image", ("n", 3, "height", "width"), "float32")], {})
+ROWS = Interface([spec("x", ("batch", 4), "float32")], {})
 
 
 def tokenizer():
@@ -29,11 +29,11 @@ def encoder(shape=("batch", "sequence"), longest=512):
         spec("attention_mask", shape, "int32"),
         spec("token_type_ids", shape, table_rows=2),
     ]
-    return Signature(inputs, {"sequence": (1, longest)})
+    return Interface(inputs, {"sequence": (1, longest)})
 
 
-def workload(signature, given=None, load_tokenizer=tokenizer, batch_size=None, seq_length=None, shape=None):
-    return make_workload(signature, AskedSizes(batch_size, seq_length, parse_shapes(shape)), given, load_tokenizer)
+def workload(interface, given=None, load_tokenizer=tokenizer, batch_size=None, seq_length=None, shape=None):
+    return make_workload(interface, AskedSizes(batch_size, seq_length, parse_shapes(shape)), given, load_tokenizer)
 
 
 def test_the_built_in_texts_are_distinct_and_run_from_one_word_to_over_512():
@@ -82,8 +82,8 @@ def test_generated_ids_stay_inside_their_tables_and_masks_are_ones():
 
 
 def test_a_symbols_name_outranks_its_place():
-    signature = Signature([spec("x", ("seq_len", "batch", 8), "float32")], {})
-    assert workload(signature, batch_size=2).timed[0]["x"].shape == (128, 2, 8)
+    interface = Interface([spec("x", ("seq_len", "batch", 8), "float32")], {})
+    assert workload(interface, batch_size=2).timed[0]["x"].shape == (128, 2, 8)
 
 
 def test_one_shape_sets_the_symbols_of_other_inputs():
@@ -92,7 +92,7 @@ def test_one_shape_sets_the_symbols_of_other_inputs():
 
 
 @pytest.mark.parametrize(
-    ("signature", "flags", "message"),
+    ("interface", "flags", "message"),
     [
         (encoder(), {"seq_length": 513}, "at most 512"),
         (encoder(), {"shape": "input_ids=1x513"}, "at most 512"),
@@ -109,9 +109,9 @@ def test_one_shape_sets_the_symbols_of_other_inputs():
         (IMAGE, {}, "--shape image=1x3x<height>x<width>"),
     ],
 )
-def test_a_flag_that_cannot_apply_is_refused(signature, flags, message):
+def test_a_flag_that_cannot_apply_is_refused(interface, flags, message):
     with pytest.raises(SettingsError, match=message):
-        workload(signature, **flags)
+        workload(interface, **flags)
 
 
 def test_texts_need_a_text_model_with_a_tokenizer():

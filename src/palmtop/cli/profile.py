@@ -15,13 +15,14 @@ from palmtop.profiling.options import (
 )
 from palmtop.reports.files import FORMATS
 
-# Every name that has a meaning. One that cannot run is not a typing mistake, and is refused later with the reason.
-_BACKENDS = (
-    "cpu", "gpu", "metal", "vulkan", "opencl", "nnapi", "coreml", "wasm", "webgpu", "webnn",
-    "onnxruntime", "openvino", "litert", "auto",
-)  # fmt: skip
-_PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4", "auto")
 _POSITIVE = click.IntRange(min=1)
+
+
+def _known_name(context: click.Context, option: click.Parameter, name: str) -> str:
+    """Refuse a mistyped backend or precision. A real one that cannot run is refused later, with the reason."""
+    from palmtop.backends.settings import BACKENDS, PRECISIONS
+
+    return click.Choice(BACKENDS if option.name == "backend" else PRECISIONS).convert(name, option, context)
 
 
 def _shapes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
@@ -40,11 +41,11 @@ def _shapes(context: click.Context, option: click.Parameter, texts: tuple[str, .
     default=Options.platform,
     help=f"Sets the memory budget: {', '.join(map(str, MEMORY_BUDGETS_MB.values()))} MB.",
 )
-@click.option("-b", "--backend", type=click.Choice(_BACKENDS), metavar="NAME", default="cpu", help="What runs it.")
+@click.option("-b", "--backend", callback=_known_name, metavar="NAME", default="cpu", help="What runs it.")
 @click.option("--device", metavar="NAME", default=Options.device, help="Where it runs.")
 @click.option(
     "--precision",
-    type=click.Choice(_PRECISIONS),
+    callback=_known_name,
     metavar="[fp32|bf16|int8]",
     default="fp32",
     help="Below fp32, agreement with fp32 is measured too.",

@@ -20,7 +20,7 @@ from palmtop.profiling.agreement import Agreement, measure_agreement
 from palmtop.profiling.input_files import GivenInputs
 from palmtop.profiling.options import AskedSizes, Options
 from palmtop.profiling.report import Report
-from palmtop.profiling.sizes import Signature
+from palmtop.profiling.sizes import Interface
 from palmtop.profiling.summary import summarize
 from palmtop.profiling.workload import Workload, make_workload, spread
 
@@ -44,9 +44,9 @@ def profile_performance(
         progress(f"Loading {name}")
         compiled = call_in_fresh_process(partial(measure.prepare, load), progress)
 
-        signature = Signature(compiled.inputs, compiled.limits)
+        interface = Interface(compiled.inputs, compiled.limits)
         try:
-            workload = make_workload(signature, asked, given, partial(importers.load_tokenizer, source))
+            workload = make_workload(interface, asked, given, partial(importers.load_tokenizer, source))
         except MemoryError:
             raise SettingsError("Inputs of that size do not fit in memory. Ask for smaller ones.") from None
         workload = replace(workload, timed=spread(workload.timed, options.iterations))

@@ -20,7 +20,7 @@ _WORDS = {BATCH: ("batch",), LENGTH: ("seq", "len", "token")}
 
 
 @dataclass(frozen=True)
-class Signature:
+class Interface:
     """A model's inputs, and the least and most that each of their symbols may be."""
 
     inputs: Sequence[InputSpec]

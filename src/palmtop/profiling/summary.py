@@ -12,7 +12,7 @@ from palmtop.profiling.agreement import Agreement
 from palmtop.profiling.measure import Compiled, Timings
 from palmtop.profiling.options import MEMORY_BUDGETS_MB, Options
 from palmtop.profiling.report import Config, Machine, Memory, Report, Startup
-from palmtop.profiling.sizes import BATCH, LENGTH, Signature
+from palmtop.profiling.sizes import BATCH, LENGTH, Interface
 from palmtop.profiling.workload import Workload
 
 _NO_PEAK = "this system does not report a process's peak memory"
@@ -27,7 +27,7 @@ def summarize(
     peak, budget = max(peaks, default=None), MEMORY_BUDGETS_MB[options.platform]
     report = Report(
         created_at=datetime.now(UTC),
-        config=_config(name, options, Signature(compiled.inputs, compiled.limits), workload, timings),
+        config=_config(name, options, Interface(compiled.inputs, compiled.limits), workload, timings),
         measured_on=_machine(options),
         backend_details=dict(timings.details),
         avg_latency_ms=statistics.fmean(latencies),
@@ -62,7 +62,7 @@ def summarize(
     return report.model_copy(update={"recommendations": _advice(report), "not_measured": _reasons_for_nulls(report)})
 
 
-def _config(name: str, options: Options, signature: Signature, workload: Workload, timings: Timings) -> Config:
+def _config(name: str, options: Options, interface: Interface, workload: Workload, timings: Timings) -> Config:
     shapes = [{name: array.shape for name, array in feed.items()} for feed in workload.timed]
     return Config(
         model_name=name,
@@ -73,8 +73,8 @@ def _config(name: str, options: Options, signature: Signature, workload: Workloa
         threads=timings.settings.threads,
         no_fuse=timings.settings.no_fuse,
         no_optimize=timings.settings.no_optimize,
-        batch_size=signature.size_in(workload.timed, BATCH),
-        sequence_length=signature.size_in(workload.timed, LENGTH),
+        batch_size=interface.size_in(workload.timed, BATCH),
+        sequence_length=interface.size_in(workload.timed, LENGTH),
         input_shapes=list({tuple(shape.items()): shape for shape in shapes}.values()),
         inputs=workload.origin,
         num_timed_inputs=len(workload.timed),

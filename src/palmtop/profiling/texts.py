@@ -14,27 +14,27 @@ if TYPE_CHECKING:
     from tokenizers import Encoding, Tokenizer
 
     from palmtop.profiling.measure import Feed
-    from palmtop.profiling.sizes import Signature
+    from palmtop.profiling.sizes import Interface
 
 IDS = "input_ids"
 _TEXT_INPUTS = {IDS, MASK, "token_type_ids", "position_ids"}
 
 
-def takes_text(signature: Signature) -> bool:
-    names = {spec.name for spec in signature.inputs}
-    return IDS in names and names <= _TEXT_INPUTS and all(len(spec.shape) == 2 for spec in signature.inputs)
+def takes_text(interface: Interface) -> bool:
+    names = {spec.name for spec in interface.inputs}
+    return IDS in names and names <= _TEXT_INPUTS and all(len(spec.shape) == 2 for spec in interface.inputs)
 
 
 class TextFeeds:
     """Makes feeds from texts, for a model that `takes_text`."""
 
-    def __init__(self, signature: Signature, tokenizer: Tokenizer, texts: Sequence[str]) -> None:
-        self._dtypes = {spec.name: spec.dtype for spec in signature.inputs}
+    def __init__(self, interface: Interface, tokenizer: Tokenizer, texts: Sequence[str]) -> None:
+        self._dtypes = {spec.name: spec.dtype for spec in interface.inputs}
         self._tokenizer = tokenizer
         self._texts = list(texts)
-        batch, length = next(spec.shape for spec in signature.inputs if spec.name == IDS)
-        self._fewest_rows = max(1, signature.bounds(batch)[0])
-        self._shortest, self._longest = signature.bounds(length)
+        batch, length = next(spec.shape for spec in interface.inputs if spec.name == IDS)
+        self._fewest_rows = max(1, interface.bounds(batch)[0])
+        self._shortest, self._longest = interface.bounds(length)
 
     def filled(self, batch_size: int, length: int) -> Feed:
         """One batch without padding. Each row starts at another text and runs on through the following ones."""

@@ -15,7 +15,7 @@ from palmtop.profiling.input_files import GivenInputs
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.options import AskedSizes
 from palmtop.profiling.samples import sample_texts
-from palmtop.profiling.sizes import BATCH, Signature
+from palmtop.profiling.sizes import BATCH, Interface
 from palmtop.profiling.texts import IDS, TextFeeds, takes_text
 
 if TYPE_CHECKING:
@@ -41,18 +41,18 @@ class Workload:
 
 
 def make_workload(
-    signature: Signature, asked: AskedSizes, given: GivenInputs | None, load_tokenizer: Callable[[], Tokenizer | None]
+    interface: Interface, asked: AskedSizes, given: GivenInputs | None, load_tokenizer: Callable[[], Tokenizer | None]
 ) -> Workload:
     if given and given.feeds:
-        workload = _from_arrays(signature, given)
-    elif takes_text(signature) and (tokenizer := load_tokenizer()):
-        workload = _from_texts(signature, asked, given, tokenizer)
+        workload = _from_arrays(interface, given)
+    elif takes_text(interface) and (tokenizer := load_tokenizer()):
+        workload = _from_texts(interface, asked, given, tokenizer)
     elif given:
-        cause = "has no tokenizer" if takes_text(signature) else "does not take text"
-        raise InputError(f"{given.origin} holds texts, but the model {cause}. Give an .npz with {signature}.")
+        cause = "has no tokenizer" if takes_text(interface) else "does not take text"
+        raise InputError(f"{given.origin} holds texts, but the model {cause}. Give an .npz with {interface}.")
     else:
-        workload = _generated(signature, asked)
-    signature.check_obeyed(asked, workload.timed)
+        workload = _generated(interface, asked)
+    interface.check_obeyed(asked, workload.timed)
     return workload
 
 
@@ -62,33 +62,33 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
     return [items[index * len(items) // count] for index in range(count)]
 
 
-def _from_texts(signature: Signature, asked: AskedSizes, given: GivenInputs | None, tokenizer: Tokenizer) -> Workload:
-    shapes = signature.shapes(asked)
+def _from_texts(interface: Interface, asked: AskedSizes, given: GivenInputs | None, tokenizer: Tokenizer) -> Workload:
+    shapes = interface.shapes(asked)
     # The built-in texts start with the longest, so that a filled row is prose.
-    feeds = TextFeeds(signature, tokenizer, spread(given.texts, MOST_INPUTS) if given else sample_texts()[::-1])
+    feeds = TextFeeds(interface, tokenizer, spread(given.texts, MOST_INPUTS) if given else sample_texts()[::-1])
     own_lengths = given and asked.seq_length is None and not asked.shapes
     timed = feeds.batches(shapes[IDS][0]) if own_lengths else [feeds.filled(*shapes[IDS])]
     return Workload(given.origin if given else "built-in texts", True, timed, feeds.each_once())
 
 
-def _from_arrays(signature: Signature, given: GivenInputs) -> Workload:
-    ranks = {spec.name: len(spec.shape) for spec in signature.inputs}
+def _from_arrays(interface: Interface, given: GivenInputs) -> Workload:
+    ranks = {spec.name: len(spec.shape) for spec in interface.inputs}
     feeds: list[Feed] = []
     for feed in given.feeds:
         is_stack = all(array.ndim - 1 == ranks.get(name) for name, array in feed.items())
         feeds += [{name: array[0] for name, array in row.items()} for row in _rows(feed)] if is_stack else [feed]
     if not feeds:
-        raise InputError(f"{given.origin} holds no inputs. The model takes {signature}.")
+        raise InputError(f"{given.origin} holds no inputs. The model takes {interface}.")
     largest = max(sum(array.nbytes for array in feed.values()) for feed in feeds)
     timed = spread(feeds, max(1, _MOST_TIMED_BYTES // max(1, largest)))
-    checked = [row for feed in feeds for row in _rows(feed) or [feed]] if _takes_single_rows(signature) else feeds
+    checked = [row for feed in feeds for row in _rows(feed) or [feed]] if _takes_single_rows(interface) else feeds
     return Workload(given.origin, True, timed, spread(checked, MOST_INPUTS))
 
 
-def _takes_single_rows(signature: Signature) -> bool:
-    firsts = [spec.shape[0] if len(spec.shape) > 1 else 0 for spec in signature.inputs]
+def _takes_single_rows(interface: Interface) -> bool:
+    firsts = [spec.shape[0] if len(spec.shape) > 1 else 0 for spec in interface.inputs]
     return all(
-        isinstance(dim, str) and signature.flags[dim] == BATCH and signature.bounds(dim)[0] <= 1 for dim in firsts
+        isinstance(dim, str) and interface.flags[dim] == BATCH and interface.bounds(dim)[0] <= 1 for dim in firsts
     )
 
 
@@ -99,11 +99,11 @@ def _rows(feed: Feed) -> list[Feed]:
     return [{name: array[row : row + 1] for name, array in feed.items()} for row in range(count)]
 
 
-def _generated(signature: Signature, asked: AskedSizes) -> Workload:
-    shapes = signature.shapes(asked)
+def _generated(interface: Interface, asked: AskedSizes) -> Workload:
+    shapes = interface.shapes(asked)
     random = np.random.default_rng(0)
     feeds = [
-        {spec.name: _generate(spec, shapes[spec.name], random) for spec in signature.inputs}
+        {spec.name: _generate(spec, shapes[spec.name], random) for spec in interface.inputs}
         for _ in range(_GENERATED_CHECKS)
     ]
     return Workload("generated", False, feeds[:1], feeds)
