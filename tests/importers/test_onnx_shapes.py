@@ -105,8 +105,8 @@ def test_fixed_sizes_that_differ_are_an_invalid_model():
 
 
 def test_a_default_needs_sizes_that_other_inputs_give():
-    inputs = "int64[a, b] input_ids, int64[a, b] token_type_ids, int64[a, c] attention_mask"
-    graph, _ = load(parse_model(inputs, "y = Concat<axis=1>(input_ids, token_type_ids, attention_mask)"))
+    inputs = "int64[a, b] input_ids, int64[?, b] token_type_ids, int64[a, c] attention_mask"
+    graph, _ = load(parse_model(inputs, "y = Identity(input_ids)"))
     assert [node.op.default for node in graph.inputs] == [None, 0, None]
 
 

@@ -32,6 +32,14 @@ class InputSizes:
         named = [(dim, axis) for shape in self._declared for axis, dim in enumerate(shape) if isinstance(dim, str)]
         inner = {name for name, axis in named if axis}
         self._sizes: dict[str, Dim] = {name: dims.symbol(name, least=int(name in inner)) for name, _ in named}
+        self._share_batch()
+
+    def _share_batch(self) -> None:
+        """A mask has a row for each row of ids. No op says so, because transformers reads the mask with a gather."""
+        for name in DEFAULTS:
+            batches = [node.shape[0] for node in self.inputs() if node.name in ("input_ids", name) and node.rank == 2]
+            if len(batches) == 2:
+                self.learn(*batches)
 
     def inputs(self) -> list[Node]:
         """The model's inputs, under all that is known so far."""
