@@ -17,6 +17,8 @@ from benchmarks.results import CaseResult, Row, Timing, ratios
 from benchmarks.timing import DROP_FACTOR
 from palmtop.hardware import host, usable_cpus
 
+QUIET_LOAD = 0.1  # In cores. Steady load skews the times without widening their spread.
+
 
 def table_of(title: str, left: Sequence[str], right: Sequence[str]) -> Table:
     columns = [*map(Column, left), *(Column(header, justify="right") for header in right)]
@@ -40,6 +42,9 @@ def print_case(console: Console, result: CaseResult) -> None:
     console.print(f"Limit of one core, in billions of operations a second: {limits}")
     if any(timing.dropped for row in rows for timing in row.timings.values()):
         console.print(f"* One round only: over {DROP_FACTOR}x slower than the best peer of its class")
+    for count, load in result.other_load.items():
+        if load > QUIET_LOAD:
+            console.print(f"Other programs kept {load:.1f} cores busy (threads: {count}). Stop them and run again.")
     print_problems(console, result.rows)
     console.print()
 

@@ -82,12 +82,16 @@ class Row:
 
 @dataclass
 class CaseResult:
-    """`limits` are the operations per second of one core, by type."""
+    """`limits` are the operations per second of one core, by type.
+
+    `other_load` is how many cores other programs kept busy during the rounds, by thread count.
+    """
 
     case: Case
     threads: list[int]
     limits: Mapping[str, float]
     rows: list[Row]
+    other_load: dict[int, float] = field(default_factory=dict)
 
 
 class Contest(NamedTuple):
@@ -96,6 +100,11 @@ class Contest(NamedTuple):
     name: str
     admits_peer: Callable[[Row], bool]
     admits_palmtop: Callable[[Row], bool]
+
+
+def is_own(row: Row) -> bool:
+    """Only one of palmtop's routes competes: the better of two equal ones would gain from noise."""
+    return not row.setting.is_peer and row.setting.conversion != "onnx"
 
 
 def is_fp32(row: Row) -> bool:
@@ -131,7 +140,7 @@ def ratios(result: CaseResult) -> Iterator[Ratio]:
         timed.sort(key=lambda row: row.timings[threads].latency)
         for contest in CONTESTS:
             peer = next((row for row in timed if row.setting.is_peer and contest.admits_peer(row)), None)
-            own = next((row for row in timed if not row.setting.is_peer and contest.admits_palmtop(row)), None)
+            own = next((row for row in timed if is_own(row) and contest.admits_palmtop(row)), None)
             if peer and own:
                 theirs, ours = peer.timings[threads], own.timings[threads]
                 by_round = [a / b for a, b in zip(theirs.medians, ours.medians, strict=True)]

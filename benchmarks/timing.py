@@ -5,6 +5,9 @@ import tempfile
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from time import perf_counter
+
+import psutil
 
 from benchmarks.engine import Job
 from benchmarks.models import Case
@@ -49,6 +52,7 @@ def time_rounds(result: CaseResult, threads: int, rounds: int, drop_slow: bool) 
             list(pool.map(start, rows, [job_for(row, result.case, threads) for row in rows]))
 
         order = random.Random(0)
+        began, others_before = perf_counter(), others_cpu_seconds()
         for number in range(rounds):
             rows = [row for row in rows if row.runs and not row.timings[threads].dropped]
             for row in order.sample(rows, len(rows)):
@@ -59,6 +63,15 @@ def time_rounds(result: CaseResult, threads: int, rounds: int, drop_slow: bool) 
             if drop_slow and number == 0:
                 for row in hopeless(rows, threads):
                     row.timings[threads].dropped = True
+        result.other_load[threads] = (others_cpu_seconds() - others_before) / (perf_counter() - began)
+
+
+def others_cpu_seconds() -> float:
+    """The machine's busy time, less that of the benchmark and its workers. Only differences mean anything."""
+    machine, benchmark = psutil.cpu_times(), psutil.Process()
+    ours = [process.cpu_times() for process in (benchmark, *benchmark.children())]
+    busy = machine.user + machine.nice + machine.system + machine.steal
+    return float(busy - sum(times.user + times.system for times in ours))
 
 
 def hopeless(rows: list[Row], threads: int) -> list[Row]:
