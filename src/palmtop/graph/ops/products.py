@@ -11,8 +11,10 @@ import numpy as np
 from palmtop.graph.dims import Dim, Shape, Sizes, product
 from palmtop.graph.node import Array, DType, Node, Op, broadcast_shapes, constant, require, require_equal
 from palmtop.graph.ops.movement import Reshape, Transpose
-from palmtop.graph.ops.pointwise import Formula, add, equal, mul, where
+from palmtop.graph.ops.pointwise import Cast, Formula, add, equal, mul, where
 from palmtop.graph.ops.reduction import Softmax
+
+QUANTISED = (np.dtype(np.uint8), np.dtype(np.int8), np.dtype(np.int32))
 
 
 @dataclass(frozen=True)
@@ -37,38 +39,69 @@ matmul = MatMul()
 
 
 @dataclass(frozen=True)
-class Linear(Op):
-    """`epilogue(x @ weight.T + bias, *extras)`, with a constant weight of shape [columns, depth] and a constant bias.
+class Layer(Op):
+    """`epilogue(x times weight + bias, *extras)`: what linear and convolution layers share.
 
-    Operands: x, weight, bias, then the epilogue's other inputs, which broadcast to the result.
+    Operands: x, weight, bias, then the epilogue's other inputs, which broadcast to the result. The first three are
+    floats of one type or, for a quantised layer, uint8, int8 and int32, and then the product is exact in int32.
     """
 
     epilogue: Formula = Formula()
     precision: str = "fp32"
 
+    def product_shape(self, x: Node, weight: Node) -> Shape:
+        raise NotImplementedError
+
+    def multiply(self, sizes: Sizes, x: Array, weight: Array) -> Any:
+        raise NotImplementedError
+
+    def spell_out(self, x: Node, weight: Node) -> Node:
+        """`multiply`, from simpler ops."""
+        raise NotImplementedError
+
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         x, weight, bias, *extras = inputs
-        require(weight.is_constant and bias.is_constant, "a linear layer's weight and bias must be constants")
-        require(x.rank and (weight.rank, bias.rank) == (2, 1), "a linear layer takes a matrix and a vector")
-        require(x.dtype == weight.dtype == bias.dtype, f"cannot multiply {x.dtype} by {weight.dtype}")
-        require_equal(x.shape[-1], weight.shape[1])
-        require_equal(bias.shape[0], weight.shape[0])
-        shape = (*x.shape[:-1], weight.shape[0])
+        types = (x.dtype, weight.dtype, bias.dtype)
+        fits = types == QUANTISED or (x.dtype.kind == "f" and len(set(types)) == 1)
+        require(fits, f"cannot multiply {x.dtype} by {weight.dtype} and add {bias.dtype}")
+        require(weight.rank and bias.shape == weight.shape[:1], "a layer needs one bias for each channel of its result")
+        shape = self.product_shape(x, weight)
         require(broadcast_shapes(shape, *(extra.shape for extra in extras)) == shape, "an epilogue cannot add axes")
-        return self.epilogue.terms[-1].dtype if self.epilogue.terms else x.dtype, shape
+        return self.epilogue.terms[-1].dtype if self.epilogue.terms else bias.dtype, shape
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Array:
         x, weight, bias, *extras = inputs
-        return self.epilogue.evaluate(sizes, x @ weight.T + bias, *extras)
+        x, weight = (operand.astype(bias.dtype, copy=False) for operand in (x, weight))
+        return self.epilogue.evaluate(sizes, self.multiply(sizes, x, weight) + bias, *extras)
 
     def cost(self, node: Node) -> Dim:
-        return 2 * node.size * node.inputs[0].shape[-1]
+        return 2 * node.size * product(node.inputs[1].shape[1:])
 
     def decompose(self, *inputs: Node) -> Node:
         x, weight, bias, *extras = inputs
+        x, weight = (operand if operand.dtype == bias.dtype else Cast(bias.dtype)(operand) for operand in (x, weight))
+        return self.epilogue.decompose(add(self.spell_out(x, weight), bias), *extras)
+
+
+@dataclass(frozen=True)
+class Linear(Layer):
+    """A layer with a constant weight of shape [columns, depth] and a constant bias."""
+
+    def infer(self, *inputs: Node) -> tuple[DType, Shape]:
+        require(all(x.is_constant for x in inputs[1:3]), "a linear layer's weight and bias must be constants")
+        return super().infer(*inputs)
+
+    def product_shape(self, x: Node, weight: Node) -> Shape:
+        require(x.rank and weight.rank == 2, "a linear layer takes rows and a matrix")
+        require_equal(x.shape[-1], weight.shape[1])
+        return *x.shape[:-1], weight.shape[0]
+
+    def multiply(self, sizes: Sizes, x: Array, weight: Array) -> Any:
+        return x @ weight.T
+
+    def spell_out(self, x: Node, weight: Node) -> Node:
         rows = Reshape((product(x.shape[:-1]), x.shape[-1]))(x)
-        result = Reshape((*x.shape[:-1], weight.shape[0]))(matmul(rows, Transpose((1, 0))(weight)))
-        return self.epilogue.decompose(add(result, bias), *extras)
+        return Reshape(self.product_shape(x, weight))(matmul(rows, Transpose((1, 0))(weight)))
 
 
 @dataclass(frozen=True)

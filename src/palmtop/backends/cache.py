@@ -1,0 +1,160 @@
+"""Compiled models on disk. The cache is disposable: whatever is wrong with it, the model is compiled again.
+
+An entry is one file, written under another name and then renamed:
+
+    length of the header (8 bytes) | header (JSON) | each section, page-aligned | hash of all that (16 bytes)
+"""
+
+import json
+import mmap
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
+
+import platformdirs
+import xxhash
+
+MOST_BYTES = 8 << 30
+_PAGE = 16 << 10  # the largest in use
+_HASH_BYTES = 16
+_ABANDONED_SECONDS = 3600
+
+Write: TypeAlias = Callable[[memoryview], object]
+Stamps: TypeAlias = dict[str, list[int]]
+
+
+class Section(NamedTuple):
+    """Bytes that are produced piece by piece, so that they are never all in memory."""
+
+    size: int
+    produce: Callable[[Write], object]
+
+
+class Build(NamedTuple):
+    manifest: dict[str, Any]
+    sections: Mapping[str, Section]
+
+
+class Artifact(NamedTuple):
+    """A build with its sections mapped into memory."""
+
+    manifest: dict[str, Any]
+    sections: Mapping[str, memoryview]
+
+
+def entry_path(*key: object) -> Path:
+    folder = Path(os.environ.get("PALMTOP_CACHE_DIR") or platformdirs.user_cache_dir("palmtop")).expanduser()
+    return folder / f"{xxhash.xxh3_128_hexdigest(ascii((key, _compiler_stamps())).encode())}.palmtop"
+
+
+def stamp(files: Iterable[str | Path]) -> Stamps:
+    """Unlike the modification time, the change time cannot be set back."""
+    return {str(file): [(stat := Path(file).stat()).st_size, stat.st_ino, stat.st_ctime_ns] for file in files}
+
+
+def fetch(path: Path) -> Artifact | None:
+    """The entry, if it is whole and the files that it was built from are as they were."""
+    try:
+        with path.open("rb") as file:
+            memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            header = _header(memory)
+            if stamp(header["sources"]) != header["sources"] or _hash(file, len(memory)) != memory[-_HASH_BYTES:]:
+                return None
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    with suppress(OSError):
+        os.utime(path)  # marks it as recently used
+    return _artifact(memory)
+
+
+def store(path: Path | None, build: Build, sources: Stamps) -> Artifact:
+    """Map the build from a new entry, or hold it in memory if there is no path or it cannot be written."""
+    sizes = {name: section.size for name, section in build.sections.items()}
+    header = json.dumps({"manifest": build.manifest, "sources": sources, "sections": sizes}).encode()
+    header = len(header).to_bytes(8, "little") + header
+    parts = [Section(len(header), lambda write: write(memoryview(header))), *build.sections.values()]
+    size = sum(_paged(part.size) for part in parts) + _HASH_BYTES
+    if path is not None:
+        with suppress(OSError):
+            return _artifact(_write_entry(path, parts, size))
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    _write_parts(parts, memory.write)
+    return _artifact(memory)
+
+
+def _write_entry(path: Path, parts: list[Section], size: int) -> mmap.mmap:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _make_room(path.parent, size)
+    draft = path.with_name(f"{path.stem}.{os.urandom(8).hex()}.palmtop-draft")
+    try:
+        with open(draft, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            _write_parts(parts, file.write)
+            file.flush()
+            memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    return memory
+
+
+def _write_parts(parts: list[Section], write: Write) -> None:
+    digest = xxhash.xxh3_128()
+
+    def hash_and_write(data: memoryview) -> None:
+        digest.update(data)
+        write(data)
+
+    for part in parts:
+        part.produce(hash_and_write)
+        hash_and_write(memoryview(bytes(-part.size % _PAGE)))
+    write(memoryview(digest.digest()))
+
+
+def _hash(file: BinaryIO, size: int) -> bytes:
+    """Reads the file rather than its mapping, so that rows of a table that no run touches never count as memory."""
+    digest, chunk = xxhash.xxh3_128(), memoryview(bytearray(256 << 10))
+    for start in range(0, size - _HASH_BYTES, len(chunk)):
+        digest.update(chunk[: os.readv(file.fileno(), [chunk[: size - _HASH_BYTES - start]])])
+    return digest.digest()
+
+
+def _header(memory: mmap.mmap) -> Any:
+    return json.loads(memory[8 : 8 + _header_bytes(memory)])
+
+
+def _header_bytes(memory: mmap.mmap) -> int:
+    return int.from_bytes(memory[:8], "little")
+
+
+def _artifact(memory: mmap.mmap) -> Artifact:
+    header, start, sections = _header(memory), _paged(8 + _header_bytes(memory)), {}
+    for name, size in header["sections"].items():
+        sections[name] = memoryview(memory)[start : start + size]
+        start += _paged(size)
+    return Artifact(header["manifest"], sections)
+
+
+def _paged(size: int) -> int:
+    return size + -size % _PAGE
+
+
+def _make_room(folder: Path, size: int) -> None:
+    """Remove the least recently used entries, and drafts that a killed process left. Nothing else is touched."""
+    entries = []
+    for path in folder.glob("[0-9a-f]" * 32 + "*.palmtop*"):
+        with suppress(FileNotFoundError):  # another process may be doing the same
+            entries.append((path.stat().st_mtime, path.stat().st_size, path))
+    for used, entry_size, path in sorted(entries, reverse=True):
+        if path.suffix == ".palmtop":
+            size += entry_size
+        if size > MOST_BYTES if path.suffix == ".palmtop" else time.time() - used > _ABANDONED_SECONDS:
+            path.unlink(missing_ok=True)
+
+
+@cache
+def _compiler_stamps() -> Stamps:
+    return stamp(sorted(Path(__file__).parent.parent.rglob("*.py")))

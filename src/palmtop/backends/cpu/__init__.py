@@ -1,0 +1,42 @@
+"""The CPU backend: a whole model as one generated function over its weights and an arena."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from palmtop import hardware
+from palmtop.backends.cpu.machine import host_features
+from palmtop.backends.cpu.runtime import CpuExecutable
+
+if TYPE_CHECKING:
+    from palmtop.backends.cache import Artifact, Build
+    from palmtop.backends.cpu.isa import Isa
+    from palmtop.backends.settings import Settings
+    from palmtop.graph import Graph
+
+
+def host_isa() -> Isa:
+    from palmtop.backends.cpu.isa import best_isa
+
+    return best_isa(hardware.host().architecture, host_features(), _isa_cap())
+
+
+def fingerprint() -> object:
+    import llvmlite
+
+    return llvmlite.__version__, sorted(host_features()), _isa_cap(), hardware.host().caches
+
+
+def build(graph: Graph, settings: Settings) -> Build:
+    from palmtop.backends.cpu.compiler import compile_graph
+
+    return compile_graph(graph, settings, host_isa(), hardware.host().caches)
+
+
+def load(artifact: Artifact, settings: Settings) -> CpuExecutable:
+    return CpuExecutable(artifact, settings.threads)
+
+
+def _isa_cap() -> str:
+    return os.environ.get("PALMTOP_ISA", "").strip().lower()

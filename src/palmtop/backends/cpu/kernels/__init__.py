@@ -1,0 +1,1 @@
+"""Kernel generators, one family to a file."""

@@ -1,0 +1,228 @@
+"""Attention in one pass over a head, with the scores of a few queries at a time and never the whole matrix.
+
+Scores are held transposed, a query to a lane, so the softmax needs no work across lanes.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from palmtop.backends.cpu import vector_math
+from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel, share
+from palmtop.backends.cpu.kernels.tile import Tile, accumulate
+from palmtop.backends.cpu.lang import (
+    FLOAT32,
+    INT32,
+    Index,
+    Pointer,
+    Value,
+    Var,
+    const,
+    fma,
+    join,
+    larger,
+    loop,
+    select,
+    smaller,
+    switch,
+    transpose,
+    tree,
+    vectors,
+    when,
+)
+from palmtop.backends.cpu.layout import Layout
+from palmtop.graph import Dim, DType, ops
+from palmtop.graph.dims import ceil_div, maximum, minimum, product, round_up
+
+
+@dataclass(frozen=True)
+class Attention(Kernel):
+    """Operands: result, query, key, value and, if there is one, the mask. All have dense rows of a fixed width."""
+
+    op: ops.Attention
+    tile: Tile
+    result: Layout
+    query: Layout
+    key: Layout
+    value: Layout
+    mask: Layout | None
+
+    @property
+    def query_blocks(self) -> Dim:
+        return ceil_div(self.query.shape[2], self.tile.columns)
+
+    @property
+    def grid(self) -> tuple[Dim, Dim, Dim]:
+        """Each part of a head packs its keys and values again, so heads are split only to feed idle threads."""
+        batch, heads = self.query.shape[:2]
+        return batch, heads, minimum(ceil_div(3 * THREADS - 2, maximum(batch * heads, 1)), self.query_blocks)
+
+    @property
+    def tasks(self) -> Dim:
+        return product(self.grid)
+
+    @property
+    def padded_keys(self) -> Dim:
+        return round_up(self.key.shape[2], max(self.tile.rows, self.tile.isa.lanes))
+
+    @property
+    def key_words(self) -> Dim:
+        return round_up(ceil_div(self.key.shape[3], self.tile.dot.depth), self.tile.isa.lanes)
+
+    @property
+    def value_words(self) -> Dim:
+        return round_up(self.value.shape[3], self.tile.columns)
+
+    @property
+    def scratch(self) -> Sequence[tuple[DType, Dim]]:
+        return [
+            (INT32, self.padded_keys * self.key_words),  # keys: [key][word]
+            (INT32, self.padded_keys // self.tile.dot.depth * self.value_words),  # values: [word of keys][column]
+            (FLOAT32, self.padded_keys),  # what the mask adds to each key
+            (INT32, self.key_words * self.tile.columns),  # queries: [word][query]
+            (FLOAT32, self.padded_keys * self.tile.columns),  # scores: [key][query], and then weights in their place
+            (FLOAT32, self.tile.columns),  # one over each query's total weight
+        ]
+
+    def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
+        *place, part = frame.unravel(task, self.grid)
+        head = _Head(self, frame, place, operands)
+        head.pack_keys_and_values()
+        lanes, columns = frame.isa.lanes, self.tile.columns
+        for block in loop(*share(frame.size(self.query_blocks), frame.size(self.grid[2]), part)):
+            first = block * columns
+            count = smaller(head.query_count - first, columns)
+            for width in switch((count + (lanes - 1)) // lanes, range(1, self.tile.vectors + 1)):
+                head.pack_queries(first, width)
+                head.exponentiate(head.score(width))
+            head.blend_values(first, count)
+
+
+class _Head:
+    """The stages of one head. Rows past the last query or key repeat it, so no load needs a guard."""
+
+    def __init__(self, kernel: Attention, frame: Frame, place: Sequence[Index], operands: Sequence[Pointer]) -> None:
+        self.kernel, self.frame, self.place = kernel, frame, place
+        self.tile, self.dot, self.lanes = kernel.tile, kernel.tile.dot, frame.isa.lanes
+        self.result, self.query, self.key, self.value, *self.mask = operands
+        self.keys, self.values, self.key_biases, self.queries, self.scores, self.inverses = frame.carve(kernel.scratch)
+        self.query_count, self.key_count = frame.size(kernel.query.shape[2]), frame.size(kernel.key.shape[2])
+        self.used_keys = frame.size(round_up(kernel.key.shape[2], self.tile.rows))
+        self.key_words, self.value_words = frame.size(kernel.key_words), frame.size(kernel.value_words)
+        self.masks_each_query = kernel.mask is not None and kernel.mask.strides[2] != 0
+
+    def pack_keys_and_values(self) -> None:
+        kernel, lanes, depth = self.kernel, self.lanes, self.dot.depth
+        for key in loop(0, self.used_keys):
+            for word in range(0, self.key_words, lanes):
+                (self.keys + key * self.key_words + word).store(self._words(self.key, kernel.key, key, word))
+            bias = const(0, FLOAT32)
+            if kernel.mask is not None and not self.masks_each_query:
+                bias = self.frame.at(
+                    self.mask[0], kernel.mask, [*self.place, 0, smaller(key, self.key_count - 1)]
+                ).load()
+            self.key_biases[key] = select(key < self.key_count, bias, -math.inf)
+        for word in loop(0, self.used_keys // depth):
+            rows = [self._row(self.value, kernel.value, word * depth + k) for k in range(depth)]
+            for column in range(0, self.value_words, lanes):
+                count = self.frame.size(kernel.value.shape[3]) - column
+                packed = self._interleave([(row + column).load(lanes, count) for row in rows])
+                (self.values + word * self.value_words + column).store(packed)
+
+    def pack_queries(self, first: Value, width: int) -> None:
+        """Transposes `width` vectors of queries, and their rows of the mask if each has its own."""
+        kernel, lanes, columns = self.kernel, self.lanes, self.tile.columns
+        for offset in loop(0, width * lanes, lanes):
+            queries = [first + offset + i for i in range(lanes)]
+            for word in range(0, self.key_words, lanes):
+                square = [self._words(self.query, kernel.query, query, word) for query in queries]
+                for i, vector in enumerate(transpose(square)):
+                    (self.queries + (word + i) * columns + offset).store(vector)
+            if kernel.mask is not None and self.masks_each_query:
+                stride = self.frame.size(kernel.mask.strides[3])
+                for key, count in vectors(self.key_count, lanes):
+                    rows = [self._row(self.mask[0], kernel.mask, query) + key * stride for query in queries]
+                    for i, vector in enumerate(transpose([row.load(lanes, count, stride) for row in rows])):
+                        (self.scores + (key + i) * columns + offset).store(vector)
+
+    def score(self, width: int) -> list[Value]:
+        """Writes the masked scores, and returns each query's highest."""
+        lanes, rows, columns = self.lanes, self.tile.rows, self.tile.columns
+        highest = [Var(const(-math.inf, FLOAT32, lanes)) for _ in range(width)]
+        for key in loop(0, self.used_keys, rows):
+            keys = self.keys + key * self.key_words
+            products = accumulate(
+                self.dot,
+                [[const(0, FLOAT32, lanes)] * width] * rows,
+                self.frame.size(ceil_div(self.kernel.key.shape[3], self.dot.depth)),
+                lambda i, step, keys=keys: keys + i * self.key_words + step,  # type: ignore[misc]
+                lambda step, j: self.queries + step * columns + j * lanes,
+            )
+            for j, top in enumerate(highest):
+                scores = []
+                for i in range(rows):
+                    place, bias = self.scores + (key + i) * columns + j * lanes, self.key_biases[key + i]
+                    if self.masks_each_query:
+                        bias = select(key + i < self.key_count, place.load(lanes), bias)
+                    scores.append(fma(products[i][j], self.kernel.op.scale, bias))
+                    place.store(scores[-1])
+                top.value = larger(top.value, tree(larger, scores))
+        return [top.value for top in highest]
+
+    def exponentiate(self, highest: Sequence[Value]) -> None:
+        """Turns scores into weights, packed along the keys. They are divided by their total only after blending."""
+        lanes, depth, columns = self.lanes, self.dot.depth, self.tile.columns
+        tolerance = vector_math.FINE if self.dot.left == FLOAT32 else vector_math.COARSE
+        totals = [Var(const(0, FLOAT32, lanes)) for _ in highest]
+        for word in loop(0, self.used_keys // depth):
+            for j, (top, total) in enumerate(zip(highest, totals, strict=True)):
+                scores = [(self.scores + (word * depth + k) * columns + j * lanes).load(lanes) for k in range(depth)]
+                weights = [vector_math.exp_of_negative(score - top, tolerance) for score in scores]
+                total.value += tree(Value.__add__, weights)
+                (self.scores.cast(INT32) + word * columns + j * lanes).store(self._interleave(weights))
+        for j, total in enumerate(totals):
+            (self.inverses + j * lanes).store(1 / total.value)
+
+    def blend_values(self, first: Value, count: Value) -> None:
+        kernel, lanes, rows, columns = self.kernel, self.lanes, self.tile.rows, self.tile.columns
+        for column, left_over in vectors(self.frame.size(kernel.value.shape[3]), columns):
+            width = columns if left_over is None else left_over
+            assert isinstance(width, int)
+            for query in loop(0, count, rows):
+                weights, values = self.scores + query, self.values + column
+                sums = accumulate(
+                    self.dot,
+                    [[const(0, FLOAT32, lanes)] * -(-width // lanes)] * rows,
+                    self.used_keys // self.dot.depth,
+                    lambda i, step, weights=weights: weights + step * columns + i,  # type: ignore[misc]
+                    lambda step, j, values=values: values + step * self.value_words + j * lanes,  # type: ignore[misc]
+                )
+                for i, row in enumerate(sums):
+                    with when(query + i < count):
+                        inverse = self.inverses[query + i]
+                        result = self.frame.at(self.result, kernel.result, [*self.place, first + query + i, column])
+                        for j, total in enumerate(row):
+                            blended = (
+                                select(inverse.equals(inverse), total * inverse, 0)
+                                if kernel.op.zero_nan
+                                else total * inverse
+                            )
+                            (result + j * lanes).store(blended, width - j * lanes)
+
+    def _row(self, tensor: Pointer, layout: Layout, token: Index) -> Pointer:
+        return self.frame.at(tensor, layout, [*self.place, smaller(token, self.frame.size(layout.shape[2] - 1))])
+
+    def _words(self, tensor: Pointer, layout: Layout, token: Index, word: int) -> Value:
+        """A vector of a row's words in the product's type, zero past its end."""
+        start = word * self.dot.depth
+        values = (self._row(tensor, layout, token) + start).load(
+            self.lanes * self.dot.depth, self.frame.size(layout.shape[3]) - start
+        )
+        return values.to(self.dot.left).bits(INT32)
+
+    def _interleave(self, rows: Sequence[Value]) -> Value:
+        """One word for each column, holding its value in each of the rows."""
+        order = [row * self.lanes + lane for lane in range(self.lanes) for row in range(len(rows))]
+        return join(rows).to(self.dot.left).bits(np.dtype(f"i{self.dot.left.itemsize}")).shuffle(order).bits(INT32)

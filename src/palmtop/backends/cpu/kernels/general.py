@@ -1,0 +1,214 @@
+"""Kernels for any shape, type and strides: what runs where no faster pattern was found."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from palmtop.backends.cpu.kernels.base import Frame, Kernel
+from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE, compute
+from palmtop.backends.cpu.lang import (
+    INT64,
+    Index,
+    Pointer,
+    Value,
+    Var,
+    const,
+    fold_lanes,
+    iota,
+    leave,
+    loop,
+    select,
+    smaller,
+    vectors,
+    when,
+)
+from palmtop.backends.cpu.layout import Layout
+from palmtop.graph import Dim, ops
+from palmtop.graph.dims import ceil_div, maximum, product
+
+GRAIN = 8192
+"""Elements in a task: enough that handing it to another core, about half a microsecond, is worth it."""
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place in a tensor, and the way along its last axis."""
+
+    pointer: Pointer
+    stride: Index
+
+    def after(self, elements: Index) -> "Cursor":
+        return Cursor(self.pointer + elements * self.stride, self.stride)
+
+    def load(self, lanes: int, count: Index | None) -> Value:
+        return self.pointer.load(lanes, count, self.stride)
+
+    def store(self, value: Value, count: Index | None) -> None:
+        self.pointer.store(value, count, self.stride)
+
+
+@dataclass(frozen=True)
+class Sweep(Kernel):
+    """Visits tensors of one shape together. A task is several short rows, or a stretch of a long one."""
+
+    layouts: tuple[Layout, ...]
+
+    @property
+    def work_per_element(self) -> Dim:
+        return 1
+
+    @property
+    def stretch(self) -> Dim:
+        return maximum(GRAIN // 16 // self.work_per_element, 1) * 16
+
+    @property
+    def grid(self) -> tuple[Dim, Dim, Dim]:
+        """Rows in a task, then tasks down and across."""
+        rows, width = self.layouts[0].rows, self.layouts[0].shape[-1]
+        together = maximum(GRAIN // maximum(width * self.work_per_element, 1), 1)
+        return together, ceil_div(rows, together), ceil_div(width, self.stretch)
+
+    @property
+    def tasks(self) -> Dim:
+        return product(self.grid[1:])
+
+    def rows(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> Iterator[tuple[list[Cursor], Index]]:
+        """For each row of the task, a cursor into each tensor and the number of elements to visit."""
+        shape, (together, *grid) = self.layouts[0].shape, self.grid
+        down, across = frame.unravel(task, grid)
+        first, start, length = down * frame.size(together), 0, frame.size(shape[-1])
+        if grid[1] != 1:
+            start = across * frame.size(self.stretch)
+            length = smaller(length - start, frame.size(self.stretch))
+        for row in loop(first, smaller(first + frame.size(together), frame.size(self.layouts[0].rows))):
+            place = [*frame.unravel(row, shape[:-1]), start]
+            pairs = zip(operands, self.layouts, strict=True)
+            yield [Cursor(frame.at(x, layout, place), frame.size(layout.strides[-1])) for x, layout in pairs], length
+
+    def vectors(
+        self, frame: Frame, task: Value, operands: Sequence[Pointer]
+    ) -> Iterator[tuple[list[Cursor], Index | None]]:
+        for cursors, length in self.rows(frame, task, operands):
+            for position, count in vectors(length, frame.isa.lanes):
+                yield [cursor.after(position) for cursor in cursors], count
+
+
+@dataclass(frozen=True)
+class Map(Sweep):
+    """result = formula(inputs). With an empty formula it copies."""
+
+    formula: ops.Formula
+
+    def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
+        for (result, *inputs), count in self.vectors(frame, task, operands):
+            result.store(compute(self.formula, [x.load(frame.isa.lanes, count) for x in inputs], frame.isa), count)
+
+
+@dataclass(frozen=True)
+class Gather(Sweep):
+    """result = table[indices]. The table's layout has no stride along the axes that the indices supply."""
+
+    table_rows: Dim
+    row_stride: Dim
+    wraps: bool
+    fault_number: int
+
+    def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
+        lanes, row_stride = frame.isa.lanes, frame.size(self.row_stride)
+        for cursors, length in self.rows(frame, task, operands):
+            whole_rows = self.layouts[2].strides[-1] == 0
+            if whole_rows:
+                offset = self._checked(frame, cursors[2].pointer.load(), None) * row_stride
+            for position, count in vectors(length, lanes):
+                result, table, indices = (cursor.after(position) for cursor in cursors)
+                if whole_rows:
+                    result.store((table.pointer + offset).load(lanes, count, table.stride), count)
+                else:
+                    offsets = self._checked(frame, indices.load(lanes, count), count) * row_stride
+                    result.store(table.pointer.gather(offsets + iota(lanes, INT64) * table.stride, count), count)
+
+    def _checked(self, frame: Frame, indices: Value, count: Index | None) -> Value:
+        """Records the model's first index outside its table, and abandons the task before it is used."""
+        rows = frame.size(self.table_rows)
+        places = select(indices < 0, indices + rows, indices) if self.wraps else indices
+        outside = (places < 0) | (places >= rows)
+        if count is not None:
+            outside &= iota(indices.lanes, INT64) < count
+        with when(fold_lanes(Value.__or__, outside)):
+            with when(frame.fault.swap_if(0, self.fault_number)):
+                largest = fold_lanes(ON_ANY_TYPE[ops.maximum], select(outside, indices, -(2**63)))
+                frame.fault[1], frame.fault[2] = largest, rows
+            leave()
+        return places
+
+
+@dataclass(frozen=True)
+class Reduce(Sweep):
+    """Each element of the result folds the source over `folded`, the layout of the reduced axes."""
+
+    op: ops.Reduce
+    folded: Layout
+
+    @property
+    def work_per_element(self) -> Dim:
+        return maximum(product(self.folded.shape), 1)
+
+    def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
+        lanes, folded, combine = frame.isa.lanes, self.folded, ON_ANY_TYPE[self.op.combine]
+        identity = const(self.op.identity(folded.dtype), folded.dtype, lanes)
+        if folded.strides[-1] == 1 and self.layouts[1].strides[-1] != 0:  # lanes along the reduced axis
+            for (result, source), length in self.rows(frame, task, operands):
+                for element in loop(0, length):
+                    total = Var(identity)
+                    for row in loop(0, frame.size(folded.rows)):
+                        start = frame.row(source.after(element).pointer, folded, row)
+                        for position, count in vectors(frame.size(folded.shape[-1]), lanes):
+                            x = (start + position).load(lanes, count)
+                            x = x if count is None else select(iota(lanes, INT64) < count, x, identity)
+                            total.value = combine(total.value, x)
+                    result.after(element).pointer.store(fold_lanes(combine, total.value))
+        else:  # lanes along the result
+            for (result, source), count in self.vectors(frame, task, operands):
+                total = Var(identity)
+                for position in loop(0, frame.size(product(folded.shape))):
+                    place = frame.at(source.pointer, folded, frame.unravel(position, folded.shape))
+                    total.value = combine(total.value, place.load(lanes, count, source.stride))
+                result.store(total.value, count)
+
+
+@dataclass(frozen=True)
+class RunningSum(Sweep):
+    """Along the last axis: within a vector by doubling shifts, and between vectors by a carry."""
+
+    @property
+    def stretch(self) -> Dim:
+        return maximum(self.layouts[0].shape[-1], 1)
+
+    def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
+        lanes = frame.isa.lanes
+        zeros = const(0, self.layouts[0].dtype, lanes)
+        for (result, source), length in self.rows(frame, task, operands):
+            carry = Var(zeros)
+            for position, count in vectors(length, lanes):
+                sums = source.after(position).load(lanes, count)
+                for shift in (1 << bit for bit in range(lanes.bit_length() - 1)):
+                    sums += zeros.shuffle(range(lanes - shift, 2 * lanes - shift), sums)
+                sums += carry.value
+                result.after(position).store(sums, count)
+                carry.value = sums.shuffle([lanes - 1] * lanes)
+
+
+@dataclass(frozen=True)
+class Count(Kernel):
+    """start, start + 1, ... in int64."""
+
+    start: Dim
+    length: Dim
+
+    @property
+    def tasks(self) -> Dim:
+        return 1
+
+    def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
+        for position, count in vectors(frame.size(self.length), frame.isa.lanes):
+            numbers = iota(frame.isa.lanes, INT64) + (frame.size(self.start) + position)
+            (operands[0].cast(INT64) + position).store(numbers, count)

@@ -1,0 +1,65 @@
+"""Generated code for each pointwise op."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from palmtop.backends.cpu import vector_math
+from palmtop.backends.cpu.isa import Isa
+from palmtop.backends.cpu.lang import Value, const, larger, select, smaller, unary
+from palmtop.graph import Op, ops
+
+
+def _divide(x: Value, y: Value) -> Value:
+    if x.dtype.kind == "f":
+        return x / y
+    negates = y.equals(-1) & (y < 0)  # dividing by zero, or the lowest integer by -1, would trap
+    return select(y.equals(0), 0, select(negates, -x, x // select(y.equals(0) | negates, 1, y)))
+
+
+def _keeping_nan(choose: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    return lambda x, y: select(y.equals(y), choose(x, y), y)
+
+
+ON_ANY_TYPE: Mapping[Op, Callable[..., Value]] = {
+    ops.add: operator.add,
+    ops.sub: operator.sub,
+    ops.mul: operator.mul,
+    ops.div: _divide,
+    ops.maximum: _keeping_nan(larger),
+    ops.minimum: _keeping_nan(smaller),
+    ops.neg: operator.neg,
+    ops.absolute: abs,
+    ops.floor: partial(unary, "floor"),
+    ops.rint: partial(unary, "roundeven"),
+    ops.sqrt: partial(unary, "sqrt"),
+    ops.equal: Value.equals,
+    ops.less: operator.lt,
+    ops.less_equal: operator.le,
+    ops.bit_and: operator.and_,
+    ops.bit_or: operator.or_,
+    ops.bit_xor: operator.xor,
+    ops.bit_not: operator.invert,
+    ops.where: select,
+}
+ON_FLOAT32: Mapping[Op, Callable[..., Value]] = {
+    ops.power: vector_math.power,
+    ops.exp: vector_math.exp,
+    ops.log: vector_math.log,
+    ops.tanh: vector_math.tanh,
+    ops.erf: vector_math.erf,
+}
+
+
+def compute(formula: ops.Formula, inputs: Sequence[Value], isa: Isa, tolerance: float = vector_math.FINE) -> Value:
+    def term_value(term: ops.Term, operands: list[Value]) -> Value:
+        match term.op:
+            case ops.Literal() as literal:
+                return const(literal.value, term.dtype, isa.lanes)
+            case ops.Cast(dtype):
+                return operands[0].to(dtype)
+            case ops.Gelu() as op:
+                return vector_math.gelu(op, operands[0], isa, tolerance)
+        return (ON_ANY_TYPE.get(term.op) or ON_FLOAT32[term.op])(*operands)
+
+    return formula.apply(inputs, term_value)

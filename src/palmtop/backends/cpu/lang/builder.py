@@ -1,0 +1,62 @@
+"""Where instructions are being written, and the LLVM type of each NumPy type."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import ml_dtypes
+import numpy as np
+from llvmlite import ir
+
+from palmtop.graph import BOOL, FLOAT32, INT64, DType
+
+INT8: DType = np.dtype(np.int8)
+UINT8: DType = np.dtype(np.uint8)
+INT16: DType = np.dtype(np.int16)
+INT32: DType = np.dtype(np.int32)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+POINTER = ir.PointerType()
+
+__all__ = ["BOOL", "FLOAT32", "INT64"]
+
+_current: ContextVar[ir.IRBuilder] = ContextVar("builder")  # per thread, so two models can compile at once
+builder = _current.get
+
+
+@contextmanager
+def writing(block: ir.Block) -> Iterator[None]:
+    token = _current.set(ir.IRBuilder(block))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+class _BFloatType(ir.Type):  # type: ignore[misc]
+    """LLVM has this type; llvmlite has no class for it."""
+
+    intrinsic_name = "bf16"
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_FLOATS = {FLOAT32: ir.FloatType(), np.dtype(np.float64): ir.DoubleType(), BFLOAT16: _BFloatType()}
+
+
+def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
+    """One lane is a scalar. Booleans are bits in registers and bytes in memory."""
+    element = _FLOATS.get(dtype) or ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
+    return element if lanes == 1 else ir.VectorType(element, lanes)
+
+
+def type_suffix(dtype: DType, lanes: int) -> str:
+    """How the name of an overloaded intrinsic spells a type."""
+    return (f"v{lanes}" if lanes > 1 else "") + str(llvm_type(dtype).intrinsic_name)
+
+
+def call_intrinsic(name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
+    module = builder().module
+    if name not in module.globals:
+        ir.Function(module, ir.FunctionType(returns, [argument.type for argument in arguments]), name)
+    return builder().call(module.globals[name], arguments)

@@ -1,0 +1,118 @@
+"""Typed pointers. Offsets count elements, and no access assumes more than an element's alignment."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from palmtop.backends.cpu.lang.builder import (
+    BFLOAT16,
+    BOOL,
+    INT16,
+    INT32,
+    INT64,
+    POINTER,
+    UINT8,
+    builder,
+    call_intrinsic,
+    llvm_type,
+    type_suffix,
+)
+from palmtop.backends.cpu.lang.values import Index, Value, const, index, iota
+from palmtop.graph import DType
+
+
+class Pointer:
+    """A vector access may take a `count`: only that many leading lanes touch memory, and the rest load as zero."""
+
+    def __init__(self, raw: ir.Value, dtype: DType) -> None:
+        self.raw, self.dtype = raw, dtype
+        self._stored = {BOOL: UINT8, BFLOAT16: INT16}.get(dtype, dtype)
+
+    @staticmethod
+    def at(address: Value, dtype: DType = UINT8) -> Pointer:
+        return Pointer(builder().inttoptr(address.raw, POINTER), dtype)
+
+    @property
+    def address(self) -> Value:
+        return Value(builder().ptrtoint(self.raw, llvm_type(INT64)), INT64)
+
+    def cast(self, dtype: DType) -> Pointer:
+        return Pointer(self.raw, dtype)
+
+    def __add__(self, elements: Index) -> Pointer:
+        return Pointer(builder().gep(self.raw, [index(elements).raw], source_etype=llvm_type(self._stored)), self.dtype)
+
+    def __getitem__(self, position: Index) -> Value:
+        return (self + position).load()
+
+    def __setitem__(self, position: Index, value: Value | float) -> None:
+        (self + position).store(value if isinstance(value, Value) else const(value, self.dtype))
+
+    def load(self, lanes: int = 1, count: Index | None = None, stride: Index = 1) -> Value:
+        if isinstance(stride, Value) or stride not in (0, 1):
+            return self.gather(iota(lanes, INT64) * stride, count)
+        if stride == 0:
+            return self.load().splat(lanes)
+        vector, mask = llvm_type(self._stored, lanes), _mask(lanes, count)
+        if mask is None:
+            return self._from_stored(builder().load(self.raw, typ=vector, align=self.dtype.itemsize))
+        name = f"llvm.masked.load.{type_suffix(self._stored, lanes)}.p0"
+        return self._from_stored(call_intrinsic(name, vector, self.raw, mask, vector(None)))
+
+    def store(self, value: Value, count: Index | None = None, stride: Index = 1) -> None:
+        """Converts `value` to the pointer's type."""
+        value = value.to(self.dtype)
+        stored = (value.to(UINT8) if self.dtype == BOOL else value.bits(self._stored)).raw
+        suffix, lanes = type_suffix(self._stored, value.lanes), value.lanes
+        if isinstance(stride, Value) or stride != 1:
+            places, name = self._places(iota(lanes, INT64) * stride), f"llvm.masked.scatter.{suffix}.v{lanes}p0"
+            call_intrinsic(name, ir.VoidType(), stored, places, _mask(lanes, count) or const(True, BOOL, lanes).raw)
+        elif mask := _mask(lanes, count):
+            call_intrinsic(f"llvm.masked.store.{suffix}.p0", ir.VoidType(), stored, self.raw, mask)
+        else:
+            builder().store(stored, self.raw, align=self.dtype.itemsize)
+
+    def gather(self, offsets: Value, count: Index | None = None) -> Value:
+        lanes = offsets.lanes
+        vector, mask = llvm_type(self._stored, lanes), _mask(lanes, count) or const(True, BOOL, lanes).raw
+        name = f"llvm.masked.gather.{type_suffix(self._stored, lanes)}.v{lanes}p0"
+        return self._from_stored(call_intrinsic(name, vector, self._places(offsets), mask, vector(None)))
+
+    def prefetch(self, level: int) -> None:
+        """Start bringing this line into cache `level`. Any address is safe."""
+        read, locality, data = (const(number, INT32).raw for number in (0, 4 - level, 1))
+        call_intrinsic("llvm.prefetch.p0", ir.VoidType(), self.raw, read, locality, data)
+
+    def acquire(self) -> Value:
+        """Load, and see all that was written before the matching `release`."""
+        return Value(builder().load_atomic(self.raw, "acquire", 8, typ=llvm_type(INT64)), INT64)
+
+    def release(self, value: Index) -> None:
+        builder().store_atomic(index(value).raw, self._typed(), "release", 8)
+
+    def atomic_add(self, amount: Index) -> None:
+        builder().atomic_rmw("add", self._typed(), index(amount).raw, "acq_rel")
+
+    def swap_if(self, expected: Index, value: Index) -> Value:
+        """Compare and swap. True if `expected` was there."""
+        outcome = builder().cmpxchg(self._typed(), index(expected).raw, index(value).raw, "acq_rel", "acquire")
+        return Value(builder().extract_value(outcome, 1), BOOL)
+
+    def _typed(self) -> ir.Value:
+        """llvmlite's atomics ask what a pointer points to."""
+        return builder().inttoptr(self.address.raw, llvm_type(self.dtype).as_pointer())
+
+    def _places(self, offsets: Value) -> ir.Value:
+        places = (self + offsets).raw
+        places.type = ir.VectorType(POINTER, offsets.lanes)  # llvmlite assumes that an address is a scalar
+        return places
+
+    def _from_stored(self, raw: ir.Value) -> Value:
+        value = Value(raw, self._stored)
+        return value.to(BOOL) if self.dtype == BOOL else value.bits(self.dtype)
+
+
+def _mask(lanes: int, count: Index | None) -> ir.Value | None:
+    if count is None or (isinstance(count, int) and count >= lanes):
+        return None
+    return (iota(lanes) < (count.to(INT32) if isinstance(count, Value) else count)).raw

@@ -1,0 +1,223 @@
+"""Scalars and vectors with Python's operators. A number or a scalar beside a vector is repeated across its lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from llvmlite import ir
+
+from palmtop.backends.cpu.lang.builder import (
+    BFLOAT16,
+    BOOL,
+    FLOAT32,
+    INT16,
+    INT32,
+    INT64,
+    builder,
+    call_intrinsic,
+    llvm_type,
+    type_suffix,
+)
+from palmtop.graph import DType
+
+T = TypeVar("T")
+
+
+def _arithmetic(
+    signed: str, unsigned: str, floating: str = "", *, flip: bool = False
+) -> Callable[[Value, Operand], Value]:
+    def apply(self: Value, other: Operand) -> Value:
+        left, right = unify(other, self) if flip else unify(self, other)
+        instruction = {"i": signed, "f": floating}.get(left.dtype.kind, unsigned)
+        return Value(getattr(builder(), instruction)(left.raw, right.raw), left.dtype)
+
+    return apply
+
+
+def _comparison(relation: str) -> Callable[[Value, Operand], Value]:
+    def apply(self: Value, other: Operand) -> Value:
+        left, right = unify(self, other)
+        compare = {"i": builder().icmp_signed, "f": builder().fcmp_ordered}.get(
+            left.dtype.kind, builder().icmp_unsigned
+        )
+        return Value(compare(relation, left.raw, right.raw), BOOL)
+
+    return apply
+
+
+class Value:
+    """A number or a vector of numbers in the generated code. `//` and `%` round toward zero, as hardware does."""
+
+    def __init__(self, raw: ir.Value, dtype: DType) -> None:
+        self.raw, self.dtype = raw, dtype
+        self.lanes: int = raw.type.count if isinstance(raw.type, ir.VectorType) else 1
+
+    __add__ = __radd__ = _arithmetic("add", "add", "fadd")
+    __mul__ = __rmul__ = _arithmetic("mul", "mul", "fmul")
+    __sub__ = _arithmetic("sub", "sub", "fsub")
+    __rsub__ = _arithmetic("sub", "sub", "fsub", flip=True)
+    __truediv__ = _arithmetic("", "", "fdiv")
+    __rtruediv__ = _arithmetic("", "", "fdiv", flip=True)
+    __floordiv__ = _arithmetic("sdiv", "udiv")
+    __rfloordiv__ = _arithmetic("sdiv", "udiv", flip=True)
+    __mod__ = _arithmetic("srem", "urem")
+    __and__ = _arithmetic("and_", "and_")
+    __or__ = _arithmetic("or_", "or_")
+    __xor__ = _arithmetic("xor", "xor")
+    __lshift__ = _arithmetic("shl", "shl")
+    __rshift__ = _arithmetic("ashr", "lshr")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
+    equals = _comparison("==")
+
+    def __neg__(self) -> Value:
+        return Value(builder().fneg(self.raw), self.dtype) if self.dtype.kind == "f" else 0 - self
+
+    def __invert__(self) -> Value:
+        return self ^ const(np.invert(np.zeros((), self.dtype)), self.dtype)
+
+    def __abs__(self) -> Value:
+        return unary("fabs", self) if self.dtype.kind == "f" else select(self < 0, -self, self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a generated value is not known while generating: use `when` or `select`")
+
+    def to(self, dtype: DType) -> Value:
+        """The same number in another type."""
+        if dtype == self.dtype:
+            return self
+        if dtype == BOOL:
+            return ~self.equals(0)
+        if self.dtype == BFLOAT16:
+            return (self.bits(INT16).to(INT32) << 16).bits(FLOAT32).to(dtype)
+        target, grows = llvm_type(dtype, self.lanes), self.dtype == BOOL or dtype.itemsize > self.dtype.itemsize
+        signed = self.dtype.kind == "i"
+        if self.dtype.kind == "f" and dtype.kind in "iu":
+            name = "llvm.fptosi.sat" if dtype.kind == "i" else "llvm.fptoui.sat"  # a plain cast may give poison
+            suffixes = f"{type_suffix(dtype, self.lanes)}.{type_suffix(self.dtype, self.lanes)}"
+            return Value(call_intrinsic(f"{name}.{suffixes}", target, self.raw), dtype)
+        if self.dtype.kind == "f":
+            instruction = "fpext" if grows else "fptrunc"
+        elif dtype.kind == "f":
+            instruction = "sitofp" if signed else "uitofp"
+        else:
+            instruction = ("sext" if signed else "zext") if grows else "trunc"
+        return Value(getattr(builder(), instruction)(self.raw, target), dtype)
+
+    def bits(self, dtype: DType) -> Value:
+        """The same bits read as another type, in as many lanes as they fill."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return Value(builder().bitcast(self.raw, llvm_type(dtype, lanes)), dtype)
+
+    def splat(self, lanes: int) -> Value:
+        if self.lanes == lanes:
+            return self
+        assert self.lanes == 1, f"cannot spread {self.lanes} lanes over {lanes}"
+        one = builder().insert_element(ir.VectorType(self.raw.type, 1)(ir.Undefined), self.raw, const(0, INT32).raw)
+        return Value(one, self.dtype).shuffle([0] * lanes)
+
+    def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
+        """The lanes that `order` numbers, where `other`'s follow this vector's."""
+        second = self if other is None else other
+        return Value(builder().shuffle_vector(self.raw, second.raw, const(order, INT32).raw), self.dtype)
+
+    def lane(self, number: int) -> Value:
+        return Value(builder().extract_element(self.raw, const(number, INT32).raw), self.dtype)
+
+
+Operand: TypeAlias = Value | float
+Index: TypeAlias = Value | int
+"""A count or position, which may already be known while generating."""
+
+
+def const(number: Any, dtype: DType, lanes: int = 1) -> Value:
+    """A number, repeated over `lanes`, or a sequence with one number for each lane."""
+    array = np.asarray(number).astype(dtype)
+    numbers = array.astype(np.uint8 if dtype == BOOL else dtype).ravel().tolist() * lanes
+    return Value(llvm_type(dtype, len(numbers))(numbers if len(numbers) > 1 else numbers[0]), dtype)
+
+
+def index(position: Index) -> Value:
+    return position if isinstance(position, Value) else const(position, INT64)
+
+
+def iota(lanes: int, dtype: DType = INT32) -> Value:
+    return const(range(lanes), dtype)
+
+
+def unify(*operands: Operand) -> list[Value]:
+    """The operands in one type and width. With only numbers, the type is int64 or float32."""
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    dtype = values[0].dtype if values else INT64 if isinstance(operands[0], int) else FLOAT32
+    assert all(value.dtype == dtype for value in values), f"mixed types: {[value.dtype for value in values]}"
+    lanes = max((value.lanes for value in values), default=1)
+    return [x.splat(lanes) if isinstance(x, Value) else const(x, dtype, lanes) for x in operands]
+
+
+def select(condition: Value, chosen: Operand, other: Operand) -> Value:
+    left, right = unify(chosen, other)
+    lanes = max(condition.lanes, left.lanes)
+    return Value(builder().select(condition.raw, left.splat(lanes).raw, right.splat(lanes).raw), left.dtype)
+
+
+def larger(x: Operand, limit: Operand) -> Value:
+    """One instruction. If either is NaN the result is `x`."""
+    x, limit = unify(x, limit)
+    return select(limit > x, limit, x)
+
+
+def smaller(x: Operand, limit: Operand) -> Value:
+    """One instruction. If either is NaN the result is `x`."""
+    x, limit = unify(x, limit)
+    return select(limit < x, limit, x)
+
+
+def intrinsic(name: str, dtype: DType, lanes: int, *arguments: Value) -> Value:
+    return Value(call_intrinsic(name, llvm_type(dtype, lanes), *(argument.raw for argument in arguments)), dtype)
+
+
+def unary(name: str, x: Value) -> Value:
+    """One of LLVM's functions that every target does in line, such as `sqrt` or `floor`."""
+    return intrinsic(f"llvm.{name}.{type_suffix(x.dtype, x.lanes)}", x.dtype, x.lanes, x)
+
+
+def fma(x: Operand, y: Operand, addend: Operand) -> Value:
+    """x * y + addend, rounded once where the processor can."""
+    first, *others = unify(x, y, addend)
+    return intrinsic(f"llvm.fmuladd.{type_suffix(first.dtype, first.lanes)}", first.dtype, first.lanes, first, *others)
+
+
+def tree(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
+    """Combine in pairs, so that no result waits on a long chain."""
+    half = len(items) // 2
+    return combine(tree(combine, items[:half]), tree(combine, items[half:])) if half else items[0]
+
+
+def fold_lanes(combine: Callable[[Value, Value], Value], vector: Value) -> Value:
+    """Combine a vector's lanes into a scalar."""
+    while vector.lanes > 2:
+        half = vector.lanes // 2
+        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+    return combine(vector.lane(0), vector.lane(1)) if vector.lanes == 2 else vector
+
+
+def join(parts: Sequence[Value]) -> Value:
+    """One long vector from a power of two of equal ones."""
+    return tree(lambda left, right: left.shuffle(range(2 * left.lanes), right), parts)
+
+
+def transpose(rows: Sequence[Value]) -> list[Value]:
+    """A square of vectors, transposed by swapping ever larger blocks across its diagonal."""
+    rows, lanes = list(rows), len(rows)
+    for step in (1 << bit for bit in range(lanes.bit_length() - 1)):
+        upper = [lanes + lane - step if lane & step else lane for lane in range(lanes)]
+        lower = [lane + step for lane in upper]
+        rows = [
+            rows[i - step].shuffle(lower, rows[i]) if i & step else rows[i].shuffle(upper, rows[i + step])
+            for i in range(lanes)
+        ]
+    return rows

@@ -1,0 +1,58 @@
+"""LLVM's side of the work: from a module to object code, and from object code to callable functions."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Iterable
+from functools import cache
+
+import llvmlite.binding as llvm
+
+_lock = threading.Lock()  # LLVM's global context is not safe to share
+
+
+@cache
+def host_features() -> frozenset[str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+
+
+def emit_object(assembly: str, features: Iterable[str], triple: str | None = None) -> bytes:
+    """Position-independent code that uses these features and no others, for this machine or for `triple`."""
+    with _lock:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        machine = _target_machine(triple, features)
+        with llvm.create_context() as context, llvm.parse_assembly(assembly, context) as module:
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+            module.verify()
+            passes = llvm.create_new_module_pass_manager()  # the loops are already shaped: -O3 only costs time
+            passes.add_sroa_pass()
+            passes.add_sccp_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_loop_rotate_pass()
+            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+            return bytes(machine.emit_object(module))
+
+
+class LoadedCode:
+    """Object code mapped into this process, until the last of its functions is dropped."""
+
+    def __init__(self, code: bytes) -> None:
+        host_features()
+        with _lock:
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(None, ()), use_lmm=True)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+
+    def function(self, name: str, arguments: int) -> Callable[..., None]:
+        """Takes addresses and integers, and releases the interpreter's lock while it runs."""
+        function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(self._engine.get_function_address(name))
+        function.code = self  # type: ignore[attr-defined]
+        return function
+
+
+def _target_machine(triple: str | None, features: Iterable[str]) -> llvm.TargetMachine:
+    return llvm.Target.from_triple(triple or llvm.get_process_triple()).create_target_machine(
+        features=",".join(f"+{name}" for name in sorted(features)), opt=3, reloc="pic", codemodel="small"
+    )

@@ -1,0 +1,75 @@
+"""A model as a list of kernel calls over buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from palmtop.backends.cpu.kernels.base import Kernel
+from palmtop.backends.cpu.layout import ALIGNMENT, Layout
+from palmtop.graph import Array, Dim
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """`place` is an offset in the weights, or the number of an input or output. The arena places its own."""
+
+    region: Literal["weights", "input", "output", "arena"]
+    size: Dim = 0
+    place: int = 0
+
+
+@dataclass(frozen=True)
+class View:
+    buffer: Buffer
+    layout: Layout
+    offset: Dim = 0  # bytes
+
+    def seen_as(self, layout: Layout) -> View:
+        return replace(self, layout=layout)
+
+    def sliced(self, axis: int, start: Dim, length: Dim, step: int = 1) -> View:
+        shape, strides = list(self.layout.shape), list(self.layout.strides)
+        offset = self.offset + start * strides[axis] * self.layout.dtype.itemsize
+        shape[axis], strides[axis] = length, strides[axis] * step
+        return View(self.buffer, Layout(self.layout.dtype, tuple(shape), tuple(strides)), offset)
+
+
+@dataclass(frozen=True)
+class Step:
+    """`overwritable` are operands that the kernel reads only at the place where it then writes its first result."""
+
+    kernel: Kernel
+    operands: tuple[View, ...]
+    overwritable: tuple[View, ...] = ()
+
+
+@dataclass
+class Weights:
+    """Constants in the order that the model reads them. Each is made only when it is written out."""
+
+    makers: list[tuple[Buffer, Callable[[], Sequence[Array]]]] = field(default_factory=list)
+    size: int = 0
+
+    def add(self, size: int, make: Callable[[], Sequence[Array]]) -> Buffer:
+        buffer = Buffer("weights", size, self.size)
+        self.makers.append((buffer, make))
+        self.size += size + -size % ALIGNMENT
+        return buffer
+
+    def write(self, write: Callable[[memoryview], object]) -> None:
+        for buffer, make in self.makers:
+            written = 0
+            for array in make():
+                write(array.ravel().view("u1").data)
+                written += array.nbytes
+            assert written == buffer.size
+            write(memoryview(bytes(-written % ALIGNMENT)))
+
+
+@dataclass
+class Plan:
+    steps: list[Step] = field(default_factory=list)
+    weights: Weights = field(default_factory=Weights)
+    lookups: list[tuple[str, str]] = field(default_factory=list)  # by fault number from 1: the indices, the table

@@ -1,0 +1,53 @@
+"""The threads that help a model run. They spin in generated code between calls, and sleep here when calls stop."""
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Callable
+
+from palmtop.backends.cpu import abi
+
+_SCHED_YIELD = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+
+
+class Pool:
+    def __init__(self, work: Callable[..., None], threads: int) -> None:
+        words = (ctypes.c_int64 * (abi.POOL_QUEUES + (threads + 1) * abi.LINE))()
+        start = -ctypes.addressof(words) // 8 % abi.LINE
+        words[start + abi.POOL_THREADS], words[start + abi.POOL_YIELD] = threads, _SCHED_YIELD
+        self.address = address = ctypes.addressof(words) + 8 * start
+        self.process = os.getpid()
+        self._words = words
+        self._alarms = [threading.Lock() for _ in range(1, threads)]
+        closing = threading.Event()
+
+        def serve(thread: int, alarm: "threading.Lock", keep_alive: object = words) -> None:
+            while alarm.acquire() and not closing.is_set():
+                work(address, thread)
+
+        workers = [
+            threading.Thread(target=serve, args=(thread, alarm), name=f"palmtop-{thread}", daemon=True)
+            for thread, alarm in enumerate(self._alarms, 1)
+        ]
+        self.close = weakref.finalize(self, _stop, closing, self._alarms, workers)
+        for worker in workers:
+            worker.start()
+
+    def wake(self) -> None:
+        _ring(self._alarms)
+
+
+def _ring(alarms: "list[threading.Lock]") -> None:
+    """An alarm stays rung until its worker next tries to sleep, so none sleeps through a run."""
+    for alarm in alarms:
+        if alarm.locked():
+            alarm.release()
+
+
+def _stop(closing: threading.Event, alarms: "list[threading.Lock]", workers: list[threading.Thread]) -> None:
+    closing.set()
+    _ring(alarms)
+    for worker in workers:
+        if worker.is_alive() and worker is not threading.current_thread():
+            worker.join()

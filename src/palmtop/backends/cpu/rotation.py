@@ -1,0 +1,72 @@
+"""The change of basis that makes int8 accurate.
+
+A transformer's activations have a few huge channels, and one scale for a row would round the others away.
+Multiplying activations and weights by the same Hadamard matrix leaves their product unchanged and spreads each
+large value over a whole block.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from palmtop.backends.cpu.lang import FLOAT32, Value, const, fma
+from palmtop.graph import Array
+
+BLOCK = 128
+SMALLEST_BLOCK = 16
+LEVELS = 127
+SMALLEST_RANGE = 1e-30
+"""Stands in for the largest value of a row of zeros."""
+
+
+def padded(width: int) -> int:
+    """A row's length after rotation: whole blocks, then the smallest power of two that holds the rest."""
+    whole, rest = divmod(width, BLOCK)
+    return whole * BLOCK + (max(1 << (rest - 1).bit_length(), SMALLEST_BLOCK) if rest else 0)
+
+
+def choose_balance(weight: Array, gain: Array | None) -> Array:
+    """What each channel of the activations is multiplied by, and of the weights divided by, before rotation.
+
+    Rounding errors on either side are magnified by the other, so the sum is least when both sides have the same
+    spread. `weight` already includes `gain`, if the activations are normalised. Signs are scrambled so that an
+    offset common to all channels does not pile up in one.
+    """
+    width = weight.shape[1]
+    spread = np.sqrt(np.einsum("nk,nk->k", weight, weight))
+    magnitude = np.sqrt(np.clip(spread / max(spread.mean(), SMALLEST_RANGE), 1e-4, None))
+    signs = np.where(np.random.RandomState(0).rand(padded(width)) < 0.5, -1, 1)
+    return (
+        np.pad(magnitude, (0, len(signs) - width), constant_values=1) * signs / np.sqrt(_block_sizes(len(signs)))
+    ).astype(np.float32)
+
+
+def rotate_weight(weight: Array, balance: Array) -> Array:
+    """The weight whose product with balanced, rotated activations is that of `weight` with the plain ones."""
+    length = len(balance)
+    scaled = np.zeros((len(weight), length), np.float32)
+    np.divide(weight, (balance * _block_sizes(length))[: weight.shape[1]], out=scaled[:, : weight.shape[1]])
+    for start in range(0, length, BLOCK):
+        block = scaled[:, start : start + BLOCK]
+        block[...] = block @ _hadamard(block.shape[1])
+    return scaled
+
+
+def emit_hadamard(block: Sequence[Value]) -> list[Value]:
+    """The unnormalised transform of a block: butterflies inside each vector, then between vectors."""
+    vectors, lanes = list(block), block[0].lanes
+    for step in (1 << bit for bit in range(lanes.bit_length() - 1)):
+        signs = const([-1 if lane & step else 1 for lane in range(lanes)], FLOAT32)
+        vectors = [fma(x, signs, x.shuffle([lane ^ step for lane in range(lanes)])) for x in vectors]
+    for step in (1 << bit for bit in range(len(vectors).bit_length() - 1)):
+        vectors = [vectors[i ^ step] - x if i & step else x + vectors[i ^ step] for i, x in enumerate(vectors)]
+    return vectors
+
+
+def _hadamard(size: int) -> Array:
+    return reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * (size.bit_length() - 1))
+
+
+def _block_sizes(length: int) -> Array:
+    return np.where(np.arange(length) < length // BLOCK * BLOCK, BLOCK, length % BLOCK).astype(np.float32)

@@ -1,0 +1,90 @@
+"""Runs compiled code in this process. It imports none of the compiler, so a cached model starts quickly."""
+
+import ctypes
+import mmap
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+from numpy import empty
+
+from palmtop.backends.cache import Artifact
+from palmtop.backends.cpu import abi
+from palmtop.backends.cpu.machine import LoadedCode
+from palmtop.backends.cpu.pool import Pool
+from palmtop.backends.signature import index_error
+from palmtop.errors import InputError
+
+HUGE_PAGE = 2 << 20
+
+
+class CpuExecutable:
+    def __init__(self, artifact: Artifact, threads: int) -> None:
+        code = LoadedCode(bytes(artifact.sections["code"]))
+        self._measure, self._run, self._work = (code.function(name, 2) for name in (abi.MEASURE, abi.RUN, abi.WORK))
+        self._weights, self._threads = artifact.sections["weights"], threads
+        self._outputs = [(np.dtype(dtype), rank) for dtype, rank in artifact.manifest["outputs"]]
+        self._lookups = artifact.manifest["lookups"]
+        self._words = abi.Context(*artifact.manifest["context"])
+        self._context = (ctypes.c_int64 * self._words.length)()
+        self._context[abi.THREADS], self._context[abi.WEIGHTS] = (
+            threads,
+            _address(np.frombuffer(self._weights, np.uint8)),
+        )
+        self._arena = np.empty(0, np.uint8)
+        self._start_threads()
+
+    def run(self, inputs: Sequence[npt.NDArray[Any]], sizes: Sequence[int]) -> list[npt.NDArray[Any]]:
+        if self._pool.process != os.getpid():  # a fork keeps no threads, and may keep a lock that one held
+            self._start_threads()
+        with self._lock:
+            self._pool.wake()
+            context = self._context
+            try:
+                if sizes != self._sizes:
+                    self._resize(sizes)
+                outputs = [empty(shape, dtype) for shape, dtype in self._results]
+            except (MemoryError, OSError, OverflowError, ValueError):
+                raise InputError("There is not enough memory for inputs this large. Use a smaller batch.") from None
+            context[self._words.inputs : self._words.slots] = [_address(array) for array in (*inputs, *outputs)]
+            self._run(ctypes.addressof(context), self._pool.address)
+            if context[abi.FAULT]:
+                lookup, value, rows = context[abi.FAULT : abi.FAULT + 3]
+                raise index_error(*self._lookups[lookup - 1], value=value, rows=rows)
+        return outputs
+
+    def close(self) -> None:
+        with self._lock:
+            self._pool.close()
+
+    def _start_threads(self) -> None:
+        self._sizes: Sequence[int] | None = None
+        self._lock, self._pool = threading.Lock(), Pool(self._work, self._threads)
+
+    def _resize(self, sizes: Sequence[int]) -> None:
+        self._sizes = None
+        self._context[abi.SIZES : self._words.inputs] = sizes
+        measured = (ctypes.c_int64 * (sum(rank for _, rank in self._outputs) + 1))()
+        self._measure(ctypes.addressof(self._context), ctypes.addressof(measured))
+        dims = iter(measured)
+        self._results = [(tuple(next(dims) for _ in range(rank)), dtype) for dtype, rank in self._outputs]
+        if (arena_bytes := next(dims)) > len(self._arena):
+            self._arena = _allocate(arena_bytes)
+            self._context[abi.ARENA] = _address(self._arena)
+        self._sizes = sizes
+
+
+def _allocate(size: int) -> npt.NDArray[np.uint8]:
+    """Whole huge pages, which also keep a large buffer spread evenly over the cache's sets."""
+    memory = mmap.mmap(-1, size + -size % HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # only Linux has them, and not every kernel
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
+
+
+def _address(array: npt.NDArray[Any]) -> int:
+    return array.ctypes.data

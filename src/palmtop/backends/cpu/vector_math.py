@@ -1,0 +1,126 @@
+"""Transcendental functions on float32 vectors, with no library calls. Polynomials are fitted while generating."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from palmtop.backends.cpu.isa import Isa
+from palmtop.backends.cpu.lang import FLOAT32, INT32, Value, const, fma, larger, select, smaller, unary
+from palmtop.graph import Array, ops
+
+FINE = 2e-7
+"""An error that float32 barely shows."""
+COARSE = 1.5e-4
+"""An error far below the rounding of bf16 or int8, for results on their way into either."""
+
+ROUNDER = 1.5 * 2**23
+"""Adding this to a small float rounds it to an integer, and leaves that integer in the low bits."""
+
+_LOG2_E = math.log2(math.e)
+_erf = np.vectorize(math.erf)
+
+
+def fit(function: Callable[[Any], Any], low: float, high: float, tolerance: float) -> Array:
+    """Coefficients, constant first, of the shortest Chebyshev interpolant that is within `tolerance`."""
+    points = np.linspace(low, high, 201)
+    candidates = (Chebyshev.interpolate(function, degree, (low, high)) for degree in range(1, 30))
+    best = next(curve for curve in candidates if np.abs(curve(points) - function(points)).max() <= tolerance)
+    return np.asarray(best.convert(kind=Polynomial).coef)
+
+
+def polynomial(x: Value, coefficients: Sequence[Value] | Array) -> Value:
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = fma(x, total, coefficient)
+    assert isinstance(total, Value)
+    return total
+
+
+def exp(x: Value) -> Value:
+    x = smaller(larger(x, -104), 89)
+    rounded = fma(x, _LOG2_E, ROUNDER)
+    whole = rounded - ROUNDER
+    rest = fma(whole, 0.693359375 - math.log(2), fma(whole, -0.693359375, x))  # ln 2 in two parts, the first exact
+    exponent = rounded.bits(INT32) - const(ROUNDER, FLOAT32).bits(INT32)
+    half = exponent >> 1  # in two factors, since 2**128 alone is not a float
+    return polynomial(rest, fit(np.exp, -0.35, 0.35, FINE / 4)) * _power_of_two(half) * _power_of_two(exponent - half)
+
+
+def exp_of_negative(x: Value, tolerance: float) -> Value:
+    """A shorter `exp` for x <= 0, as in a softmax. It is exactly zero below -88."""
+    x = larger(x, -88)
+    rounded = fma(x, _LOG2_E, ROUNDER + 127)
+    rest = fma(x, _LOG2_E, (ROUNDER + 127) - rounded)
+    return polynomial(rest, fit(np.exp2, -0.5, 0.5, tolerance)) * (rounded.bits(INT32) << 23).bits(FLOAT32)
+
+
+def log(x: Value) -> Value:
+    """Splits x into 2**exponent * m with m near 1, where log m = 2 atanh((m - 1) / (m + 1))."""
+    exponent = (x.bits(INT32) - const(math.sqrt(0.5), FLOAT32).bits(INT32)) >> 23
+    mantissa = (x.bits(INT32) - (exponent << 23)).bits(FLOAT32)
+    near_zero = _odd((mantissa - 1) / (mantissa + 1), lambda s: 2 * np.arctanh(s), 0.172)
+    finite = fma(exponent.to(FLOAT32), math.log(2), near_zero)
+    return select(x > 0, select(x < math.inf, finite, x), select(x.equals(0), -math.inf, math.nan))
+
+
+def power(x: Value, y: Value) -> Value:
+    magnitude = select(y.equals(0) | abs(x).equals(1), 1, exp(y * log(abs(x))))
+    whole, even = (unary("floor", v).equals(v) for v in (y, y * 0.5))
+    signed = select((x.bits(INT32) < 0) & whole & ~even, -magnitude, magnitude)
+    return select((x < 0) & (x > -math.inf) & ~whole, math.nan, signed)
+
+
+def tanh(x: Value) -> Value:
+    far = 1 - 2 / (exp(2 * abs(x)) + 1)
+    return select(abs(x) < 0.6, _odd(x, np.tanh, 0.6), select(x < 0, -far, far))
+
+
+def erf(x: Value) -> Value:
+    log_of_rest = fit(np.vectorize(lambda u: math.log(math.erfc(u + 2.5))), -1.5, 1.5, 2 * FINE)
+    far = 1 - exp(polynomial(smaller(abs(x), 4) - 2.5, log_of_rest))
+    return select(abs(x) < 1, _odd(x, _erf, 1), select(x < 0, -far, far))
+
+
+def gelu(op: ops.Gelu, x: Value, isa: Isa, tolerance: float) -> Value:
+    """max(x, 0) - |x| * tail(|x|), where the tail of the distribution is a polynomial on each of a few pieces.
+
+    Registers hold the pieces' coefficients, and shuffles, which do not compete with multiplications, pick them.
+    """
+    pieces = isa.lanes if isa.lookup else 1
+    reach, coefficients = _gelu_tail(op, pieces, tolerance)
+    distance = smaller(abs(x), reach)
+    if isa.lookup:
+        piece = fma(distance, (pieces - 1) / reach, ROUNDER).bits(INT32)
+        tail = polynomial(distance, [isa.lookup(const(row, FLOAT32), piece) for row in coefficients])
+    else:
+        tail = polynomial(distance - reach / 2, coefficients[:, 0])
+    return fma(-distance, tail, larger(x, 0))
+
+
+@cache
+def _gelu_tail(op: ops.Gelu, pieces: int, tolerance: float) -> tuple[float, Array]:
+    """How far the tail matters, and its coefficients as [power, piece]. A lone piece is centred, for accuracy."""
+
+    def tail(x: Array) -> Any:
+        x = np.where(x, x, 1e-9)
+        return op.evaluate({}, -x) / -x
+
+    reach = next(float(x) for x in np.arange(2, 8, 0.125) if x * tail(x) < tolerance)
+    if pieces == 1:
+        return reach, fit(lambda u: tail(u + reach / 2), -reach / 2, reach / 2, tolerance)[:, None]
+    width = reach / (pieces - 1)
+    fits = [fit(tail, max(i - 0.5, 0) * width, (i + 0.5) * width, tolerance / max(i * width, 1)) for i in range(pieces)]
+    return reach, np.stack([np.pad(piece, (0, max(map(len, fits)) - len(piece))) for piece in fits], axis=1)
+
+
+def _odd(x: Value, function: Callable[[Any], Any], reach: float) -> Value:
+    """An odd function near zero, as x times a polynomial in x squared, which keeps small results accurate."""
+    return x * polynomial(x * x, fit(lambda s: function(np.sqrt(s)) / np.sqrt(s), 1e-12, reach**2, FINE / 2))
+
+
+def _power_of_two(exponent: Value) -> Value:
+    return ((exponent + 127) << 23).bits(FLOAT32)

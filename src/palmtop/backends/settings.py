@@ -1,0 +1,38 @@
+"""The choices that decide how a model runs."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import NamedTuple
+
+from palmtop import hardware
+from palmtop.errors import SettingsError
+
+BACKENDS = (
+    "cpu", "gpu", "metal", "vulkan", "opencl", "nnapi", "coreml", "wasm", "webgpu", "webnn",
+    "onnxruntime", "openvino", "litert", "auto",
+)  # fmt: skip
+PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4", "auto")
+MOST_THREADS = 256
+
+
+class Settings(NamedTuple):
+    backend: str = "cpu"
+    precision: str = "fp32"
+    threads: int = 1
+    no_fuse: bool = False
+    no_optimize: bool = False
+
+
+def check_settings(backend: str, precision: str, threads: int | None, no_fuse: bool, no_optimize: bool) -> Settings:
+    _require_one_of("backend", backend, BACKENDS)
+    _require_one_of("precision", precision, PRECISIONS)
+    if threads is None:
+        threads = min(hardware.default_threads(), MOST_THREADS)
+    if isinstance(threads, bool) or not isinstance(threads, Integral) or not 1 <= threads <= MOST_THREADS:
+        raise SettingsError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}.")
+    return Settings(backend, precision, int(threads), bool(no_fuse), bool(no_optimize))
+
+
+def _require_one_of(option: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise SettingsError(f"There is no {option} called {value!r}. Use one of: {', '.join(choices)}.")

@@ -1,0 +1,129 @@
+"""What a model takes and gives, and the checks that stand between a caller's arrays and generated code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from palmtop.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
+
+    from palmtop.graph import Array, DType, Graph, Node
+
+
+class InputSpec(NamedTuple):
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...]  # a string is a symbol
+    default: int | None  # fills the input when it is left out
+    table_rows: int | None  # of the smallest table that it indexes
+
+    def describe(self) -> str:
+        return f"{self.name} ({self.dtype}, [{', '.join(map(str, self.shape))}])"
+
+
+class Signature(NamedTuple):
+    inputs: tuple[InputSpec, ...]
+    limits: Mapping[str, tuple[int, int | None]]  # the least and the most that each symbol may be
+    output_names: tuple[str, ...]
+
+    @staticmethod
+    def of(graph: Graph) -> Signature:
+        from palmtop.graph import Input, dims
+
+        specs, limits = [], {}
+        for node in graph.inputs:
+            assert isinstance(node.op, Input)
+            limits |= {x.name: (x.least, x.most) for x in map(dims.as_symbol, node.shape) if x}
+            shape = tuple(dim if isinstance(dim, int) else str(dim) for dim in node.shape)
+            specs.append(InputSpec(node.op.name, node.dtype, shape, node.op.default, _table_rows(graph, node)))
+        return Signature(tuple(specs), limits, tuple(graph.outputs))
+
+    def to_json(self) -> Any:
+        return [[[spec.name, spec.dtype.name, *spec[2:]] for spec in self.inputs], self.limits, self.output_names]
+
+    @staticmethod
+    def from_json(stored: Any) -> Signature:
+        inputs, limits, output_names = stored
+        specs = tuple(InputSpec(name, np.dtype(dtype), tuple(shape), *rest) for name, dtype, shape, *rest in inputs)
+        return Signature(specs, {name: (least, most) for name, (least, most) in limits.items()}, tuple(output_names))
+
+    def bind(self, given: Mapping[str, npt.ArrayLike]) -> tuple[list[Array], list[int]]:
+        """Dense arrays of the declared types, in order, and the value of each symbol."""
+        if not isinstance(given, Mapping):
+            raise InputError(f"Give the inputs as a dict of arrays by name. {self._expected()}")
+        arrays: dict[str, Array] = {}
+        sizes: dict[str, int] = {}
+        for spec in self.inputs:
+            if spec.name in given:
+                arrays[spec.name] = _converted(spec, given[spec.name])
+                self._match_shape(spec, arrays[spec.name].shape, sizes)
+        if len(arrays) < len(given):
+            unknown = next(name for name in given if name not in arrays)
+            raise InputError(f"The model has no input called {unknown!r}. {self._expected()}")
+        ordered = [arrays[spec.name] if spec.name in arrays else self._default(spec, sizes) for spec in self.inputs]
+        return ordered, [sizes[name] for name in self.limits]
+
+    def _match_shape(self, spec: InputSpec, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
+        fits = len(shape) == len(spec.shape)
+        for dim, size in zip(spec.shape, shape if fits else (), strict=False):
+            if isinstance(dim, int):
+                fits &= dim == size
+            elif sizes.setdefault(dim, size) != size:
+                raise InputError(
+                    f"{spec.name} has shape {list(shape)}, but an earlier size made {dim} {sizes[dim]}. Make them equal."
+                )
+            elif not self.limits[dim][0] <= size <= (self.limits[dim][1] or size):
+                least, most = self.limits[dim]
+                remedy = f"at least {least}" if size < least else f"at most {most}. Truncate or split the input"
+                raise InputError(f"{spec.name} has a {dim} of {size}, but the model takes {remedy}.")
+        if not fits:
+            raise InputError(f"{spec.name} has shape {list(shape)}, but the model takes {spec.describe()}.")
+
+    def _default(self, spec: InputSpec, sizes: Mapping[str, int]) -> Array:
+        if spec.default is None or any(isinstance(dim, str) and dim not in sizes for dim in spec.shape):
+            raise InputError(f"The input {spec.name} is missing. {self._expected()}")
+        return np.full([sizes[dim] if isinstance(dim, str) else dim for dim in spec.shape], spec.default, spec.dtype)
+
+    def _expected(self) -> str:
+        return f"The model takes: {', '.join(spec.describe() for spec in self.inputs) or 'no inputs'}."
+
+
+def index_error(indices: str, table: str, *, value: int, rows: int) -> InputError:
+    where = f"{indices} holds" if indices else "The inputs lead to the index"
+    return InputError(
+        f"{where} {value}, but the table{f' {table}' if table else ''} has rows 0 to {rows - 1}. "
+        "Check that the inputs were made for this model, with its own tokenizer."
+    )
+
+
+def _converted(spec: InputSpec, given: npt.ArrayLike) -> Array:
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{spec.name} is not an array with rows of one length: {error}") from None
+    if array.dtype != spec.dtype:
+        if array.size and array.dtype.kind not in ("biuf" if spec.dtype.kind == "f" else "biu"):
+            raise InputError(f"{spec.name} holds {array.dtype} values, but the model takes {spec.dtype}. Convert it.")
+        original, array = array, array.astype(spec.dtype)
+        if spec.dtype.kind != "f" and (changed := original[original != array]).size:
+            raise InputError(f"{spec.name} holds {changed[0]}, which does not fit the model's {spec.dtype}.")
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+def _table_rows(graph: Graph, source: Node) -> int | None:
+    from palmtop.graph import ops
+
+    rows, pending = [], [source]
+    while pending:
+        node = pending.pop()
+        for user in graph.users[node]:
+            if isinstance(user.op, ops.Gather) and user.inputs[1] is node:
+                rows.append(user.inputs[0].shape[user.op.axis])
+            elif isinstance(user.op, ops.Reshape | ops.Transpose | ops.Slice | ops.Broadcast | ops.Cast):
+                pending.append(user)
+    return min((count for count in rows if isinstance(count, int)), default=None)

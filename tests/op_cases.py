@@ -1,0 +1,213 @@
+"""One list of small graphs that every backend and instruction set runs against the NumPy meaning."""
+
+import itertools
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from palmtop.graph import BOOL, FLOAT32, INT64, Graph, Input, constant, ops, symbol
+from palmtop.graph.dims import concrete
+
+BATCH, LENGTH, OTHER = symbol("batch", least=0), symbol("length"), symbol("other")
+SIZES = [(1, 1, 1), (2, 19, 5), (3, 70, 33), (0, 3, 2), (1, 131, 64)]
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-6, -1e-20, 20.0, -87.0, 88.5, 200.0, -3e38, np.inf, -np.inf, np.nan]
+INTEGERS = [np.dtype(name) for name in ("int8", "uint8", "int16", "int32", "uint32", "int64")]
+LOWEST = np.finfo(np.float32).min
+
+
+@dataclass
+class Case:
+    """A builder: the functions below make inputs and weights with it, and return the outputs."""
+
+    rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    fills: dict = field(default_factory=dict)
+
+    def input(self, *shape, dtype=FLOAT32, fill=None):
+        node = Input(f"x{len(self.fills)}", np.dtype(dtype), shape)()
+        self.fills[node] = fill or (
+            lambda shape: self.rng.standard_normal(shape) * (1 if node.dtype.kind == "f" else 9)
+        )
+        return node
+
+    def choice(self, values, *shape, dtype=FLOAT32):
+        return self.input(*shape, dtype=dtype, fill=lambda shape: self.rng.choice(np.array(values, dtype), shape))
+
+    def weight(self, *shape, scale=1.0):
+        return constant(self.rng.standard_normal(shape) * scale, FLOAT32)
+
+    def linear(self, x, columns):
+        return ops.Linear()(x, self.weight(columns, x.shape[-1], scale=x.shape[-1] ** -0.5), self.weight(columns))
+
+    def norm(self, x):
+        return ops.LayerNorm(1e-5)(x, self.weight(x.shape[-1]), self.weight(x.shape[-1]))
+
+    def graph(self, build):
+        outputs = build(self)
+        return Graph(tuple(self.fills), {f"y{i}": node for i, node in enumerate(outputs)})
+
+    def inputs(self, sizes):
+        sizes = dict(zip(("batch", "length", "other"), sizes, strict=True))
+        arrays = {node: np.asarray(fill(concrete(node.shape, sizes))) for node, fill in self.fills.items()}
+        whole = {node: x.astype(int) if node.dtype.kind == "u" else x for node, x in arrays.items()}
+        return {node.op.name: x.astype(node.dtype) for node, x in whole.items()}
+
+
+def elementwise(kind):
+    return [op for op in vars(ops).values() if isinstance(op, ops.Elementwise) and kind in op.takes]
+
+
+def float_functions(case):
+    x, y = case.input(BATCH, LENGTH, fill=lambda shape: case.rng.uniform(-7, 7, shape)), case.input(LENGTH)
+    return [op(*(x, y)[: op.arity]) for op in elementwise("f")] + [ops.Gelu()(x), ops.Gelu(approximate=True)(x)]
+
+
+def float_functions_of_special_values(case):
+    x, y = (case.choice(SPECIAL, BATCH, LENGTH, 9) for _ in range(2))
+    finite = ops.maximum(x, -1e30)
+    return [op(*(x, y)[: op.arity]) for op in elementwise("f")] + [ops.Gelu()(finite)]
+
+
+def integer_functions(case):
+    outputs = []
+    for dtype in INTEGERS:
+        values = [np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 1, 2, 7, 100, *([-1, -7] * (dtype.kind == "i"))]
+        x, y = (case.choice(values, LENGTH, 3, dtype=dtype) for _ in range(2))
+        outputs += [op(*(x, y)[: op.arity]) for op in elementwise(dtype.kind)]
+    return outputs
+
+
+def logic_and_casts(case):
+    p, q = (case.choice([False, True], BATCH, LENGTH, dtype=BOOL) for _ in range(2))
+    types = [BOOL, FLOAT32, np.dtype(np.float64), np.dtype(np.uint8), np.dtype(np.int32), INT64]
+    sources = [case.choice([0, 1, 2.7, 100], LENGTH, dtype=dtype) for dtype in types]
+    casts = [ops.Cast(dtype)(x) for x, dtype in itertools.product(sources, types)]
+    return [
+        *(op(*(p, q)[: op.arity]) for op in elementwise("b")),
+        ops.where(p, sources[1], case.input(BATCH, 1)),
+        *casts,
+    ]
+
+
+def chains_with_shared_values(case):
+    x, scale = case.input(BATCH, LENGTH, 21), case.input(21)
+    shared = ops.tanh(ops.mul(x, ops.exp(scale)))
+    long = shared
+    for i in range(40):
+        long = ops.add(ops.mul(long, 0.9), x if i % 3 else 0.25)
+    return [ops.sub(long, shared), shared, x, shared, constant([1.0, 2.0], FLOAT32)]
+
+
+def movement(case):
+    x = case.input(BATCH, LENGTH, 12)
+    turned = ops.Transpose((2, 0, 1))(x)
+    return [
+        turned,
+        ops.Reshape((BATCH * 3, 4 * LENGTH))(turned),
+        ops.Reshape((BATCH * LENGTH, 3, 4))(x),
+        ops.Reshape((BATCH, LENGTH, 2, 2))(ops.Slice(2, 1, 4, 3)(x)),
+        ops.Slice(1, LENGTH - 1, LENGTH, -1)(x),
+        ops.Slice(1, 0, (LENGTH + 1) // 2, 2)(x),
+        ops.Broadcast((2, BATCH, LENGTH, 12))(ops.Slice(2, 5, 1)(x)),
+        ops.Concat(1)(x, ops.neg(x), ops.Slice(1, 0, 1)(x)),
+        ops.Concat(2)(x, case.input(BATCH, LENGTH, OTHER)),
+        ops.add(ops.Iota(LENGTH * 2 + 1)(), ops.Size(BATCH * LENGTH)()),
+    ]
+
+
+def long_rows(case):
+    x = case.input(BATCH, 20011)
+    return [ops.add(x, case.input(BATCH, 1)), ops.Reduce(ops.maximum, (0,))(x), ops.CumSum(1)(ops.rint(x))]
+
+
+def gathers(case):
+    ids, signed = case.choice(range(7), BATCH, LENGTH, dtype=INT64), case.choice(range(-7, 7), LENGTH, dtype=INT64)
+    table = case.input(OTHER, 7, 19)
+    return [
+        ops.Gather(0)(case.weight(7, 35), ids),
+        ops.Gather(0)(case.weight(7), ids),
+        ops.Gather(1, wraps=True)(table, signed),
+        ops.Gather(2, wraps=True)(ops.Transpose((0, 2, 1))(table), signed),
+        ops.Gather(1)(table, constant(3, INT64)),
+    ]
+
+
+def reductions(case):
+    x, whole = case.input(BATCH, LENGTH, 21), case.input(BATCH, LENGTH, 5, dtype=INT64)
+    combos = itertools.product((ops.add, ops.maximum), [(0,), (1,), (2,), (0, 2), (0, 1, 2)], (x, whole))
+    return [
+        *(ops.Reduce(combine, axes)(source) for combine, axes, source in combos),
+        ops.Reduce(ops.minimum, (1,))(case.choice([1, 2, 3, 4, 5, 6, np.nan], BATCH, 6)),
+        ops.Reduce(ops.mul, (2,))(whole),
+        ops.mean(x, (1,)),
+        *(ops.CumSum(axis)(source) for axis in (1, 2) for source in (x, whole)),
+        ops.Softmax(1)(x),
+        ops.Softmax(2)(x),
+    ]
+
+
+def layer_norms(case):
+    outputs = [case.norm(case.input(BATCH, LENGTH, width)) for width in (1, 7, 128, 200, 400)]
+    loud = case.input(LENGTH, 96, fill=lambda shape: case.rng.choice([-800, 800], shape) + case.rng.random(shape))
+    varying = ops.LayerNorm(1e-3)(case.input(LENGTH, OTHER), case.input(OTHER), case.input(OTHER))
+    return [*outputs, case.norm(loud), case.norm(ops.Transpose((1, 0))(case.input(40, LENGTH))), varying]
+
+
+def matrix_products(case):
+    left, right = case.input(BATCH, 2, LENGTH, OTHER), case.input(2, OTHER, LENGTH)
+    return [
+        ops.matmul(left, right),
+        ops.matmul(right, ops.Transpose((0, 2, 1))(right)),
+        ops.matmul(ops.Transpose((0, 2, 1))(right), case.input(OTHER, 50)),
+        ops.matmul(case.input(LENGTH, 3000), case.weight(3000, 49, scale=0.02)),
+        ops.matmul(case.input(LENGTH, 3, dtype=INT64), case.input(BATCH, 3, 4, dtype=INT64)),
+        ops.matmul(case.input(LENGTH, BATCH), case.input(BATCH, 5)),
+    ]
+
+
+def linear_layers(case):
+    shapes = [(1, 9), (3, 2), (33, 47), (128, 96), (312, 130), (7000, 64)]
+    outputs = [case.linear(case.input(BATCH, LENGTH, depth), columns) for depth, columns in shapes]
+    return [*outputs, case.linear(case.input(70), 20), case.linear(ops.Transpose((1, 0))(case.input(40, LENGTH)), 8)]
+
+
+def linear_epilogues(case):
+    x = case.input(BATCH, LENGTH, 75)
+    normal = case.norm(x)
+    hidden = ops.Gelu()(case.linear(normal, 150))
+    gated = ops.mul(case.linear(normal, 75), ops.tanh(case.linear(normal, 75)))
+    residual = ops.add(case.linear(hidden, 75), normal)
+    turned = ops.Transpose((1, 0))(case.input(75, LENGTH))
+    scaled = ops.add(ops.mul(case.linear(gated, 75), case.input(BATCH, 1, 1)), turned)
+    doubled = ops.neg(x)
+    return [case.linear(case.norm(residual), 5), scaled, ops.neg(case.norm(ops.add(doubled, case.linear(doubled, 75))))]
+
+
+def attention(case):
+    outputs = []
+    for heads, width, value_width in (3, 32, 32), (1, 26, 7), (2, 64, 80):
+        query, key = case.input(BATCH, heads, LENGTH, width), case.input(BATCH, heads, OTHER, width)
+        outputs.append(
+            ops.Attention(width**-0.5)(query, key, case.linear(case.input(BATCH, heads, OTHER, 9), value_width))
+        )
+    return outputs
+
+
+def masked_attention(case):
+    merged = ops.Reshape((BATCH, LENGTH, 6, 16))(case.linear(case.input(BATCH, LENGTH, 40), 96))
+    parts = [ops.Transpose((0, 2, 1, 3))(ops.Slice(2, start, 2)(merged)) for start in (0, 2, 4)]
+    masks = [
+        case.choice([0, LOWEST], BATCH, 1, 1, LENGTH),
+        case.input(1, 2, LENGTH, LENGTH),
+        case.input(BATCH, 1, LENGTH, 1),
+        ops.Transpose((0, 1, 3, 2))(case.choice([0, 0, -1e4], 1, 1, LENGTH, LENGTH)),
+    ]
+    guarded = ops.Attention(0.3, zero_nan=True)(*parts, case.choice([0, -np.inf], BATCH, 1, LENGTH, LENGTH))
+    return [*(ops.Attention(0.25)(*parts, mask) for mask in masks), guarded]
+
+
+PRODUCT_CASES = [linear_layers, linear_epilogues, attention, masked_attention]
+"""These also run in lower precisions."""
+CASES = [
+    float_functions, float_functions_of_special_values, integer_functions, logic_and_casts, chains_with_shared_values,
+    movement, long_rows, gathers, reductions, layer_norms, matrix_products, *PRODUCT_CASES,
+]  # fmt: skip
