@@ -1,6 +1,7 @@
 """What generated code and its host agree on. Every block is an array of 64-bit words.
 
     void palmtop_measure(context, dims)   from the sizes, writes each output's dimensions and then the arena's bytes
+    void palmtop_prepare(context)         after the sizes or the arena have changed
     void palmtop_run(context, pool)       runs the model, as thread 0
     void palmtop_work(pool, thread)       helps with runs, and returns once none has come for a while
 
@@ -9,14 +10,14 @@ The code holds no address and calls no library: all it needs comes through these
 
 from typing import NamedTuple
 
-MEASURE, RUN, WORK = "palmtop_measure", "palmtop_run", "palmtop_work"
+MEASURE, PREPARE, RUN, WORK = "palmtop_measure", "palmtop_prepare", "palmtop_run", "palmtop_work"
 
 # The context starts with these words.
 FAULT = 0  # 0, or the number of the lookup that failed; then its index, and the rows of its table
 THREADS = 3
 WEIGHTS = 4
 ARENA = 5
-SCRATCH = 6  # where thread 0's starts; set by `palmtop_run`, like the next
+SCRATCH = 6  # where thread 0's starts; set by `palmtop_prepare`, like the next
 SCRATCH_BYTES = 7
 SIZES = 8
 
@@ -26,18 +27,17 @@ class Context(NamedTuple):
 
     inputs: int
     outputs: int
-    slots: int  # the address of each slot of the arena, set by `palmtop_run`
+    private: int  # the generated code's own
     length: int
-
-    @staticmethod
-    def of(sizes: int, inputs: int, outputs: int, slots: int) -> "Context":
-        return Context(SIZES + sizes, *(SIZES + sizes + inputs + extra for extra in (0, outputs, outputs + slots)))
 
 
 # The pool starts zeroed. Words that different threads write are a `LINE` apart.
 LINE = 16
 POOL_THREADS = 0
 POOL_YIELD = 1  # the address of a function that gives the core to another thread
-POOL_RUNNING = 2
-POOL_PENDING = LINE
-POOL_QUEUES = 2 * LINE  # one line for each thread
+POOL_CONTEXT = 2
+POOL_TABLE = 3
+POOL_RUN_START = 4  # the number of the current run's first task
+POOL_RUN_END = 5
+POOL_FINISHED = LINE  # tasks, over all runs
+POOL_QUEUES = 2 * LINE  # for each thread, the number after that of the last of its tasks to be claimed

@@ -12,7 +12,7 @@ _SCHED_YIELD = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
 
 
 class Pool:
-    def __init__(self, work: Callable[..., None], threads: int) -> None:
+    def __init__(self, work: Callable[..., None], threads: int, context: object) -> None:
         words = (ctypes.c_int64 * (abi.POOL_QUEUES + (threads + 1) * abi.LINE))()
         start = -ctypes.addressof(words) // 8 % abi.LINE
         words[start + abi.POOL_THREADS], words[start + abi.POOL_YIELD] = threads, _SCHED_YIELD
@@ -22,7 +22,7 @@ class Pool:
         self._alarms = [threading.Lock() for _ in range(1, threads)]
         closing = threading.Event()
 
-        def serve(thread: int, alarm: "threading.Lock", keep_alive: object = words) -> None:
+        def serve(thread: int, alarm: "threading.Lock", keep_alive: object = (words, context)) -> None:
             while alarm.acquire() and not closing.is_set():
                 work(address, thread)
 

@@ -1,7 +1,9 @@
 """Writes a whole plan as one LLVM module with the entry points of `abi`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
+from itertools import accumulate
+from typing import TypeVar
 
 from llvmlite import ir
 
@@ -9,13 +11,14 @@ from palmtop.backends.cpu import abi
 from palmtop.backends.cpu.arena import plan_arena
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel
-from palmtop.backends.cpu.lang import INT64, Function, Index, Pointer, Value, function, index, larger, local_array
+from palmtop.backends.cpu.lang import Function, Index, Pointer, Value, function, index, larger, when
 from palmtop.backends.cpu.layout import ALIGNMENT
 from palmtop.backends.cpu.plan import Plan, Step, View
-from palmtop.backends.cpu.scheduler import write_scheduler
+from palmtop.backends.cpu.scheduler import END_TASK, FIRST_TASK, KERNEL, OPERANDS, STEP_WORDS, write_scheduler
 from palmtop.graph import Dim, Graph
 
-STEPS_PER_FUNCTION = 32
+T = TypeVar("T")
+ITEMS_PER_FUNCTION = 64
 """LLVM's time grows faster than a function's length."""
 
 
@@ -23,15 +26,23 @@ class Program:
     def __init__(self, graph: Graph, plan: Plan, isa: Isa, symbols: Sequence[str]) -> None:
         self.graph, self.plan, self.isa, self.symbols = graph, plan, isa, symbols
         self.arena = plan_arena(plan.steps)
-        self.words = abi.Context.of(len(symbols), len(graph.inputs), len(graph.outputs), len(self.arena.slots))
+        # After the host's words come the address of each slot, the table of steps, and every step's operands.
+        operands = [view for step in plan.steps for view in step.operands]
+        counts = len(symbols), len(graph.inputs), len(graph.outputs), len(self.arena.slots), STEP_WORDS * len(plan.steps)
+        _, inputs, outputs, self.slots, self.table, first_operand = accumulate(counts, initial=abi.SIZES)
+        self.operands = list(enumerate(operands, first_operand))
+        self.operands_of = list(accumulate((len(step.operands) for step in plan.steps), initial=first_operand))
+        self.words = abi.Context(inputs, outputs, self.slots, self.operands_of[-1])
+
         self.module = ir.Module()
-        self.dispatch = write_scheduler(self.module, isa)
+        self.lead = write_scheduler(self.module, isa, len(plan.steps))
         self.kernels: dict[Kernel, Function] = {}
         for step in plan.steps:
             if step.kernel not in self.kernels:
                 name, body = f"{type(step.kernel).__name__}_{len(self.kernels)}", partial(self._kernel, step)
                 self.kernels[step.kernel] = function(self.module, name, body, pointers=2, integers=2)
         function(self.module, abi.MEASURE, self._measure, pointers=2, exported=True)
+        function(self.module, abi.PREPARE, self._prepare, pointers=1, exported=True)
         function(self.module, abi.RUN, self._run, pointers=2, exported=True)
 
     def _kernel(self, step: Step, context: Pointer, operands: Pointer, task: Value, thread: Value) -> None:
@@ -45,38 +56,55 @@ class Program:
         for i, size in enumerate([*sizes, arena_bytes]):
             dims[i] = size
 
-    def _run(self, context: Pointer, pool: Pointer) -> None:
+    def _prepare(self, context: Pointer) -> None:
         frame = self._frame(context)
         *slots, scratch = (context[abi.ARENA] + offset for offset in self._slot_offsets(frame))
         for i, address in enumerate(slots):
-            context[self.words.slots + i] = address
-        context[abi.SCRATCH], context[abi.SCRATCH_BYTES], context[abi.FAULT] = scratch, self._scratch_bytes(frame), 0
-        (pool + abi.POOL_RUNNING).release(1)
+            context[self.slots + i] = address
+        context[abi.SCRATCH], context[abi.SCRATCH_BYTES] = scratch, self._scratch_bytes(frame)
+        self._in_pieces(context, "steps", self._write_steps, list(enumerate(self.plan.steps)))
+        self._in_pieces(context, "operands", self._write_operands, self._operands_in("weights", "arena"))
+
+    def _run(self, context: Pointer, pool: Pointer) -> None:
+        self._in_pieces(context, "arguments", self._write_operands, self._operands_in("input", "output"))
+        with when(context[abi.FAULT] > 0):
+            context[abi.FAULT] = 0
         with self.isa.architecture.without_denormals():
-            for start in range(0, len(self.plan.steps), STEPS_PER_FUNCTION):
-                body = partial(self._steps, self.plan.steps[start : start + STEPS_PER_FUNCTION])
-                function(self.module, f"steps_{start}", body, pointers=2)(context, pool)
-        (pool + abi.POOL_RUNNING).release(0)
+            self.lead(pool, context, context + self.table)
 
-    def _steps(self, steps: Sequence[Step], context: Pointer, pool: Pointer) -> None:
-        frame, operands = self._frame(context), local_array(INT64, max(len(step.operands) for step in steps))
-        tasks = {kernel: frame.size(kernel.tasks) for kernel in dict.fromkeys(step.kernel for step in steps)}
-        for step in steps:
-            for i, view in enumerate(step.operands):
-                operands[i] = self._address(context, view) + frame.size(view.offset)
-            self.dispatch(pool, context, operands, self.kernels[step.kernel].address, tasks[step.kernel])
+    def _in_pieces(self, context: Pointer, name: str, write: Callable[[list[T], Pointer], None], items: list[T]) -> None:
+        for start in range(0, len(items), ITEMS_PER_FUNCTION):
+            body = partial(write, items[start : start + ITEMS_PER_FUNCTION])
+            function(self.module, f"write_{name}_{start}", body, pointers=1)(context)
 
-    def _address(self, context: Pointer, view: View) -> Value:
-        buffer = view.buffer
-        match buffer.region:
-            case "weights":
-                return context[abi.WEIGHTS] + buffer.place
-            case "input":
-                return context[self.words.inputs + buffer.place]
-            case "output":
-                return context[self.words.outputs + buffer.place]
-            case "arena":
-                return context[self.words.slots + self.arena.slot_of[buffer]]
+    def _write_steps(self, steps: list[tuple[int, Step]], context: Pointer) -> None:
+        frame = self._frame(context)
+        tasks = {kernel: frame.size(kernel.tasks) for kernel in dict.fromkeys(step.kernel for _, step in steps)}
+        end = context[self.table + (steps[0][0] - 1) * STEP_WORDS + END_TASK] if steps[0][0] else index(0)
+        for number, step in steps:
+            row = self.table + number * STEP_WORDS
+            context[row + KERNEL] = self.kernels[step.kernel].address
+            context[row + OPERANDS] = (context + self.operands_of[number]).address
+            context[row + FIRST_TASK] = end
+            context[row + END_TASK] = end = end + tasks[step.kernel]
+
+    def _operands_in(self, *regions: str) -> list[tuple[int, View]]:
+        return [(word, view) for word, view in self.operands if view.buffer.region in regions]
+
+    def _write_operands(self, operands: list[tuple[int, View]], context: Pointer) -> None:
+        frame = self._frame(context)
+        for word, view in operands:
+            buffer = view.buffer
+            match buffer.region:
+                case "weights":
+                    start = context[abi.WEIGHTS] + buffer.place
+                case "input":
+                    start = context[self.words.inputs + buffer.place]
+                case "output":
+                    start = context[self.words.outputs + buffer.place]
+                case "arena":
+                    start = context[self.slots + self.arena.slot_of[buffer]]
+            context[word] = start + frame.size(view.offset)
 
     def _frame(self, context: Pointer, thread: Index = 0) -> Frame:
         sizes = {name: context[abi.SIZES + i] for i, name in enumerate(self.symbols)}

@@ -26,6 +26,7 @@ class CpuExecutable:
     def __init__(self, artifact: Artifact, threads: int) -> None:
         code = LoadedCode(bytes(artifact.sections["code"]))
         self._measure, self._run, self._work = (code.function(name, 2) for name in (abi.MEASURE, abi.RUN, abi.WORK))
+        self._prepare = code.function(abi.PREPARE, 1)
         self._weights, self._threads = artifact.sections["weights"], threads
         self._outputs = [(np.dtype(dtype), rank) for dtype, rank in artifact.manifest["outputs"]]
         self._lookups = artifact.manifest["lookups"]
@@ -50,7 +51,7 @@ class CpuExecutable:
                 outputs = [empty(shape, dtype) for shape, dtype in self._results]
             except (MemoryError, OSError, OverflowError, ValueError):
                 raise InputError("There is not enough memory for inputs this large. Use a smaller batch.") from None
-            context[self._words.inputs : self._words.slots] = [_address(array) for array in (*inputs, *outputs)]
+            context[self._words.inputs : self._words.private] = [_address(array) for array in (*inputs, *outputs)]
             self._run(ctypes.addressof(context), self._pool.address)
             if context[abi.FAULT]:
                 lookup, value, rows = context[abi.FAULT : abi.FAULT + 3]
@@ -63,7 +64,7 @@ class CpuExecutable:
 
     def _start_threads(self) -> None:
         self._sizes: Sequence[int] | None = None
-        self._lock, self._pool = threading.Lock(), Pool(self._work, self._threads)
+        self._lock, self._pool = threading.Lock(), Pool(self._work, self._threads, self._context)
 
     def _resize(self, sizes: Sequence[int]) -> None:
         self._sizes = None
@@ -75,6 +76,7 @@ class CpuExecutable:
         if (arena_bytes := next(dims)) > len(self._arena):
             self._arena = _allocate(arena_bytes)
             self._context[abi.ARENA] = _address(self._arena)
+        self._prepare(ctypes.addressof(self._context))
         self._sizes = sizes
 
 

@@ -1,17 +1,15 @@
-"""Generated code that shares a step's tasks between threads.
+"""Generated code that shares a run's tasks between threads.
 
-Each thread is dealt a range of tasks, the same share of every step, so its data tends to stay in its own cache.
-It works from the front of its range, then takes from the back of the others'. A step ends when its tasks are done,
-not when every thread has arrived, so a slow, sleeping or descheduled worker holds nobody up.
+Every thread walks the table of steps by itself, and tasks are numbered through all steps and runs. A thread is dealt
+the same share of every step, so its data tends to stay in its own cache. A step ends when the count of finished
+tasks reaches its last, not when every thread has arrived: that costs one exchange of a cache line, and the tasks of
+a slow, sleeping or descheduled worker are simply taken by the others.
 """
-
-from collections.abc import Callable
 
 from llvmlite import ir
 
 from palmtop.backends.cpu import abi
 from palmtop.backends.cpu.isa import Isa
-from palmtop.backends.cpu.kernels.base import share
 from palmtop.backends.cpu.lang import (
     Function,
     Index,
@@ -20,6 +18,7 @@ from palmtop.backends.cpu.lang import (
     Var,
     call_through,
     function,
+    larger,
     leave,
     loop,
     select,
@@ -27,18 +26,22 @@ from palmtop.backends.cpu.lang import (
     while_,
 )
 
-# The words of a thread's queue. The range holds its next task in the low half and its end in the high half.
-_RANGE, _KERNEL, _CONTEXT, _OPERANDS = range(4)
-_HALF = 32
+STEP_WORDS = 4
+KERNEL, OPERANDS, FIRST_TASK, END_TASK = range(STEP_WORDS)
+"""A row of the table. Its tasks are numbered from the start of the run."""
 
+# A poll takes 15 to 40 ns.
+POLLS_PER_LOOK = 64
+"""Looking at another thread's queue takes its line away, so a thread first waits for the step to end by itself."""
+POLLS_BEFORE_LAST_TASK = 1024
+"""A thread that is running does its own last task sooner than one that must first fetch the data."""
 POLLS_PER_YIELD = 256
 IDLE_POLLS = 1 << 16
-"""About a millisecond on a core whose pause takes 65 cycles: long enough to bridge calls made in a loop."""
+"""Long enough to bridge calls made in a loop."""
 
 
-def write_scheduler(module: ir.Module, isa: Isa) -> Function:
-    """Writes the workers' entry point. Returns `dispatch(pool, context, operands, kernel, tasks)`."""
-    drain = function(module, "drain", _drain, pointers=1, integers=1)
+def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
+    """Writes the workers' entry point. Returns `lead(pool, context, table)`, which makes one run as thread 0."""
 
     def wait(pool: Pointer, polls: Var) -> None:
         isa.architecture.pause()
@@ -46,60 +49,80 @@ def write_scheduler(module: ir.Module, isa: Isa) -> Function:
         with when((polls.value % POLLS_PER_YIELD).equals(0)):  # there may be more threads than cores
             call_through(pool[abi.POOL_YIELD])
 
+    def share_step(pool: Pointer, step: Pointer, first: Value, end: Value, thread: Value) -> None:
+        threads, finished, polls = pool[abi.POOL_THREADS], pool + abi.POOL_FINISHED, Var(0)
+        with while_(lambda: finished.acquire() < first):
+            wait(pool, polls)
+        take_tasks(pool, step, first, end, thread, thread, 0)
+        polls = Var(0)
+        with while_(lambda: finished.acquire() < end):
+            wait(pool, polls)
+            with when((polls.value % POLLS_PER_LOOK).equals(0)):
+                spared = select(polls.value < POLLS_BEFORE_LAST_TASK, 1, 0)
+                for distance in loop(1, threads):
+                    take_tasks(pool, step, first, end, thread, (thread + distance) % threads, spared)
+
+    def lead(pool: Pointer, context: Pointer, table: Pointer) -> None:
+        """A step of one task is never shared, and the workers hear of it only before the next shared one."""
+        finished, alone = pool + abi.POOL_FINISHED, pool[abi.POOL_THREADS] <= 1
+        base = finished.acquire()
+        run_end = base + (table[(steps - 1) * STEP_WORDS + END_TASK] if steps else 0)
+        pool[abi.POOL_CONTEXT], pool[abi.POOL_TABLE], pool[abi.POOL_RUN_START] = context.address, table.address, base
+        (pool + abi.POOL_RUN_END).release(run_end)
+        for number in loop(0, steps):
+            step = table + number * STEP_WORDS
+            first, end = base + step[FIRST_TASK], base + step[END_TASK]
+            private = alone | (end - first <= 1)
+            with when(private):
+                for task in loop(0, end - first):
+                    call_through(step[KERNEL], context, step[OPERANDS], task, 0)
+            with when(~private):
+                with when(finished.acquire() < first):
+                    finished.release(first)
+                shared(pool, step, first, end, 0)
+        finished.release(run_end)
+
+    def follow(pool: Pointer, run_end: Value, thread: Value) -> None:
+        """The table is rewritten between runs, so what was read of it counts only if this run is then still going."""
+        base, table = (pool + abi.POOL_RUN_START).acquire(), Pointer.at(pool[abi.POOL_TABLE], pool.dtype)
+        for number in loop(0, steps):
+            step = table + number * STEP_WORDS
+            first, end = (base + (step + word).acquire() for word in (FIRST_TASK, END_TASK))
+            with when((pool + abi.POOL_FINISHED).acquire() >= run_end):
+                leave()
+            with when(end - first > 1):
+                shared(pool, step, first, end, thread)
+
     def work(pool: Pointer, thread: Value) -> None:
         with isa.architecture.without_denormals():
-            polls = Var(0)
-            with while_(lambda: (polls.value < IDLE_POLLS) | ((pool + abi.POOL_RUNNING).acquire() > 0)):
+            polls, joined = Var(0), Var(0)
+            with while_(lambda: polls.value < IDLE_POLLS):
                 wait(pool, polls)
-                with when(_has_tasks((_queue(pool, thread) + _RANGE).acquire())):
-                    drain(pool, thread)
+                run_end = (pool + abi.POOL_RUN_END).acquire()
+                with when(run_end > joined.value):
+                    function(module, "follow", follow, pointers=1, integers=2)(pool, run_end, thread)
+                    joined.value = run_end
                     polls.value *= 0
 
-    def dispatch(pool: Pointer, context: Pointer, operands: Pointer, kernel: Value, tasks: Value) -> None:
-        threads = pool[abi.POOL_THREADS]
-        with when((threads <= 1) | (tasks <= 1)):
-            for task in loop(0, tasks):
-                call_through(kernel, context, operands, task, 0)
-            leave()
-        (pool + abi.POOL_PENDING).release(tasks)
-        for thread in loop(0, threads):
-            queue, (first, end) = _queue(pool, thread), share(tasks, threads, thread)
-            queue[_KERNEL], queue[_CONTEXT], queue[_OPERANDS] = kernel, context.address, operands.address
-            (queue + _RANGE).release(first | end << _HALF)
-        drain(pool, 0)
-        polls = Var(0)
-        with while_(lambda: (pool + abi.POOL_PENDING).acquire() > 0):
-            wait(pool, polls)
-
+    take_tasks = function(module, "take_tasks", _take_tasks, pointers=2, integers=5)
+    shared = function(module, "share_step", share_step, pointers=2, integers=3)
     function(module, abi.WORK, work, pointers=1, integers=1, exported=True)
-    return function(module, "dispatch", dispatch, pointers=3, integers=2)
+    return function(module, "lead", lead, pointers=3)
 
 
-def _drain(pool: Pointer, thread: Value) -> None:
-    """A claimed task keeps its step from ending, so the rest of the queue is safe to read after the claim."""
-    threads, finished = pool[abi.POOL_THREADS], Var(0)
-    for distance in loop(0, threads):
-        queue, own = _queue(pool, (thread + distance) % threads), distance.equals(0)
-        seen = Var((queue + _RANGE).acquire())
-        with while_(lambda seen=seen: _has_tasks(seen.value)):  # type: ignore[misc]
-            with when((queue + _RANGE).swap_if(seen.value, seen.value + select(own, 1, -(1 << _HALF)))):
-                first, end = _ends(seen.value)
-                context, operands = Pointer.at(queue[_CONTEXT]), Pointer.at(queue[_OPERANDS])
-                call_through(queue[_KERNEL], context, operands, select(own, first, end - 1), thread)
-                finished.value += 1
-            seen.value = (queue + _RANGE).acquire()
-    with when(finished.value > 0):
-        (pool + abi.POOL_PENDING).atomic_add(-finished.value)
+def _take_tasks(pool: Pointer, step: Pointer, first: Value, end: Value, thread: Value, owner: Value, spared: Value) -> None:
+    """Run the owner's tasks until only `spared` are left. A claimed task keeps the run, and so the table, alive."""
+    threads, claimed = pool[abi.POOL_THREADS], pool + abi.POOL_QUEUES + owner * abi.LINE
 
+    def boundary(part: Index) -> Value:
+        return first + ((end - first) * part + threads - 1) // threads
 
-def _queue(pool: Pointer, thread: Index) -> Pointer:
-    return pool + abi.POOL_QUEUES + thread * abi.LINE
-
-
-def _ends(tasks: Value) -> tuple[Value, Value]:
-    return tasks & (1 << _HALF) - 1, tasks >> _HALF
-
-
-def _has_tasks(tasks: Value) -> Value:
-    first, end = _ends(tasks)
-    return first < end
+    start, stop, seen, done = boundary(owner), boundary(owner + 1) - spared, Var(claimed.acquire()), Var(0)
+    with while_(lambda: larger(seen.value, start) < stop):
+        task = larger(seen.value, start)
+        with when(claimed.swap_if(seen.value, task + 1)):
+            call_through(step[KERNEL], pool[abi.POOL_CONTEXT], step[OPERANDS], task - first, thread)
+            done.value += 1
+        seen.value = claimed.acquire()
+    with when(done.value > 0):
+        (pool + abi.POOL_FINISHED).atomic_add(done.value)

@@ -32,7 +32,7 @@ from palmtop.backends.cpu.lang import (
     vectors,
     when,
 )
-from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.cpu.layout import ALIGNMENT, Layout
 from palmtop.graph import Dim, DType, ops
 from palmtop.graph.dims import ceil_div, maximum, minimum, product, round_up
 
@@ -96,7 +96,7 @@ class Attention(Kernel):
             count = smaller(head.query_count - first, columns)
             for width in switch((count + (lanes - 1)) // lanes, range(1, self.tile.vectors + 1)):
                 head.pack_queries(first, width)
-                head.exponentiate(head.score(width))
+                head.exponentiate(head.score(block, width))
             head.blend_values(first, count)
 
 
@@ -147,11 +147,12 @@ class _Head:
                     for i, vector in enumerate(transpose([row.load(lanes, count, stride) for row in rows])):
                         (self.scores + (key + i) * columns + offset).store(vector)
 
-    def score(self, width: int) -> list[Value]:
+    def score(self, block: Value, width: int) -> list[Value]:
         """Writes the masked scores, and returns each query's highest."""
         lanes, rows, columns = self.lanes, self.tile.rows, self.tile.columns
         highest = [Var(const(-math.inf, FLOAT32, lanes)) for _ in range(width)]
         for key in loop(0, self.used_keys, rows):
+            self._prefetch_next_head(block, key)
             keys = self.keys + key * self.key_words
             products = accumulate(
                 self.dot,
@@ -210,6 +211,17 @@ class _Head:
                                 else total * inverse
                             )
                             (result + j * lanes).store(blended, width - j * lanes)
+
+    def _prefetch_next_head(self, block: Value, key: Value) -> None:
+        """Each tile of scores fetches a few tokens. Another core may have written them, far from this one's cache."""
+        kernel, rows = self.kernel, self.tile.rows
+        together = self.frame.size(ceil_div(rows, kernel.query_blocks))
+        first = (block * self.used_keys + key) // rows * together
+        for token in loop(first, smaller(first + together, self.key_count)):
+            for tensor, layout in (self.query, kernel.query), (self.key, kernel.key), (self.value, kernel.value):
+                row = self.frame.at(tensor, layout, [self.place[0], self.place[1] + 1, token])
+                for column in range(0, self.frame.size(layout.shape[3]), ALIGNMENT // layout.dtype.itemsize):
+                    (row + column).prefetch(level=2)
 
     def _row(self, tensor: Pointer, layout: Layout, token: Index) -> Pointer:
         return self.frame.at(tensor, layout, [*self.place, smaller(token, self.frame.size(layout.shape[2] - 1))])

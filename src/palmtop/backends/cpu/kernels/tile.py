@@ -11,7 +11,6 @@ from functools import partial
 from palmtop.backends.cpu.isa import Dot, Isa
 from palmtop.backends.cpu.lang import INT32, Index, Pointer, Value, Var, builder, function, loop, switch
 
-UNROLL = 2
 PREFETCHES_PER_STEP = 2
 
 
@@ -61,22 +60,14 @@ def accumulate(
     """`start` plus the product. `left(row, step)` points to a word, and `right(step, vector)` to a vector of them."""
     sums = [[Var(value) for value in row] for row in start]
     lanes = start[0][0].lanes
-
-    def advance(step: Value) -> None:
+    # Not unrolled: LLVM would gather the loads of several steps at the top, and spill the sums to make room.
+    for step in loop(0, steps):
         each_step(step)
         columns = [right(step, j).cast(dot.right).load(lanes * dot.depth) for j in range(len(sums[0]))]
         for i, row in enumerate(sums):
             word = left(i, step).cast(INT32).load().splat(lanes).bits(dot.left)
             for total, column in zip(row, columns, strict=True):
                 total.value = dot.emit(total.value, word, column)
-
-    unrolled = steps // UNROLL * UNROLL
-    for step in loop(0, unrolled, UNROLL):
-        for offset in range(UNROLL):
-            advance(step + offset)
-    if isinstance(steps, Value) or steps % UNROLL:
-        for step in loop(unrolled, steps):
-            advance(step)
     return [[total.value for total in row] for row in sums]
 
 
