@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from palmtop.graph import INT64, Graph, Input, Node, symbol
 from palmtop.importers.config import Config
+from palmtop.importers.families.heads import read_architecture
 from palmtop.importers.families.layers import linear, take
 from palmtop.importers.weights import Weights
 
@@ -15,8 +16,6 @@ _BARE = ("Model", "ForMaskedLM", "ForPreTraining")
 
 
 class TextEncoder(ABC):
-    """A family reads its configuration when it is made, and its weights in `build`."""
-
     prefix: ClassVar[str]
     """The module that holds the encoder in a checkpoint with a head."""
     inputs: ClassVar[Mapping[str, int | None]]
@@ -26,9 +25,7 @@ class TextEncoder(ABC):
 
     def __init__(self, config: Config) -> None:
         config.refuse("is_decoder", "is_causal", "add_cross_attention", "pruned_heads")
-        self.architecture = next(iter(config.strings("architectures")), "Model")
-        if not self.architecture.endswith(_HEADS + _BARE):
-            raise config.unsupported("architectures", f"It supports classes ending in {', '.join(_BARE + _HEADS)}.")
+        self.architecture = read_architecture(config, _BARE + _HEADS)
 
     @abstractmethod
     def encode(self, encoder: Weights, inputs: Mapping[str, Node]) -> Node:

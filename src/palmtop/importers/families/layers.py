@@ -16,6 +16,14 @@ def silu(x: Node, name: str = "") -> Node:
     return ops.div(x, ops.add(ops.exp(ops.neg(x)), 1), name=name)
 
 
+def hard_sigmoid(x: Node, name: str = "") -> Node:
+    return ops.minimum(relu(ops.add(ops.mul(x, 1 / 6), 0.5)), 1, name=name)
+
+
+def hard_swish(x: Node, name: str = "") -> Node:
+    return ops.mul(x, hard_sigmoid(x), name=name)
+
+
 ACTIVATIONS: Mapping[str, Callable[..., Node]] = {
     "gelu": ops.Gelu(),
     "gelu_fast": ops.Gelu(approximate=True),
@@ -51,13 +59,14 @@ def padding_mask(attention_mask: Node) -> Node:
     return ops.Reshape((batch, 1, 1, tokens))(mask)
 
 
-def self_attention(module: Weights, projections: tuple[str, str, str], x: Node, mask: Node, heads: int) -> Node:
+def self_attention(module: Weights, projections: tuple[str, str, str], x: Node, mask: Node | None, heads: int) -> Node:
     """`projections` names the module's query, key and value layers."""
     batch, tokens, width = x.shape
     assert isinstance(width, int)
     split, swap = ops.Reshape((batch, tokens, heads, width // heads)), ops.Transpose((0, 2, 1, 3))
     query, key, value = (swap(split(linear(module / name, x, width))) for name in projections)
-    attended = ops.Attention(scale=(width // heads) ** -0.5)(query, key, value, mask, name=module.name)
+    masks = () if mask is None else (mask,)
+    attended = ops.Attention(scale=(width // heads) ** -0.5)(query, key, value, *masks, name=module.name)
     return ops.Reshape(x.shape)(swap(attended))
 
 

@@ -1,0 +1,80 @@
+"""MobileNetV3, as timm saves it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from palmtop.graph import Node, ops
+from palmtop.importers.families.image_layers import average, batch_norm, conv
+from palmtop.importers.families.layers import hard_sigmoid, hard_swish, relu
+from palmtop.importers.families.timm import TimmClassifier
+from palmtop.importers.weights import Weights
+
+
+class Stage(NamedTuple):
+    """`stride` is that of the first block."""
+
+    blocks: int
+    taps: int
+    stride: int
+    activation: Callable[[Node], Node]
+    excites: bool = False
+
+
+SMALL = (
+    Stage(1, 3, 2, relu, excites=True),
+    Stage(2, 3, 2, relu),
+    Stage(3, 5, 2, hard_swish, excites=True),
+    Stage(2, 5, 1, hard_swish, excites=True),
+    Stage(3, 5, 2, hard_swish, excites=True),
+)
+LARGE = (
+    Stage(1, 3, 1, relu),
+    Stage(2, 3, 2, relu),
+    Stage(3, 5, 2, relu, excites=True),
+    Stage(4, 3, 2, hard_swish),
+    Stage(2, 3, 1, hard_swish, excites=True),
+    Stage(3, 5, 2, hard_swish, excites=True),
+)
+STAGES = {
+    **{f"mobilenetv3_small_{width}": SMALL for width in ("050", "075", "100")},
+    **{f"mobilenetv3_large_{width}": LARGE for width in ("075", "100")},
+}
+
+
+def squeeze_excite(module: Weights, x: Node) -> Node:
+    narrow = relu(conv(module / "conv_reduce", average(x), bias=True))
+    return ops.mul(x, hard_sigmoid(conv(module / "conv_expand", narrow, x.shape[3], bias=True)), name=module.name)
+
+
+def depthwise(module: Weights, norm: str, x: Node, stage: Stage, stride: int) -> Node:
+    channels = x.shape[3]
+    assert isinstance(channels, int)
+    x = conv(module / "conv_dw", x, channels, taps=stage.taps, stride=stride, groups=channels)
+    x = stage.activation(batch_norm(module / norm, x))
+    return squeeze_excite(module / "se", x) if stage.excites else x
+
+
+def separable(module: Weights, x: Node, stage: Stage, stride: int) -> Node:
+    return batch_norm(module / "bn2", conv(module / "conv_pw", depthwise(module, "bn1", x, stage, stride)))
+
+
+def inverted_bottleneck(module: Weights, x: Node, stage: Stage, stride: int) -> Node:
+    wide = stage.activation(batch_norm(module / "bn1", conv(module / "conv_pw", x)))
+    return batch_norm(module / "bn3", conv(module / "conv_pwl", depthwise(module, "bn2", wide, stage, stride)))
+
+
+class MobileNetV3(TimmClassifier):
+    classifier = "classifier"
+
+    def features(self, checkpoint: Weights, image: Node) -> Node:
+        stages = STAGES[self.architecture]
+        x = hard_swish(batch_norm(checkpoint / "bn1", conv(checkpoint / "conv_stem", image, taps=3, stride=2)))
+        for index, stage in enumerate(stages):
+            block = inverted_bottleneck if index else separable
+            for number in range(stage.blocks):
+                module = checkpoint / f"blocks.{index}.{number}"
+                branch = block(module, x, stage, 1 if number else stage.stride)
+                x = ops.add(branch, x, name=module.name) if branch.shape == x.shape else branch
+        last = checkpoint / f"blocks.{len(stages)}.0"
+        x = hard_swish(batch_norm(last / "bn1", conv(last / "conv", x)))
+        return hard_swish(conv(checkpoint / "conv_head", average(x), bias=True))
