@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -129,7 +129,7 @@ def maximum(left: Dim, right: Dim) -> Dim:
 
 def at_most(left: Dim, right: Dim) -> bool:
     """Whether `left <= right` is certain for every allowed size."""
-    return bounds(right - left)[0] >= 0
+    return _is_never_negative(right - left)
 
 
 def bounds(dim: Dim) -> tuple[float, float]:
@@ -185,7 +185,8 @@ def _floordiv(dividend: Dim, divisor: Dim) -> Dim:
     if dividend == divisor:
         return 1
     if len(_terms(divisor)) != 1:
-        return _atom(Call("floordiv", dividend, divisor))
+        exact = _exact_quotient(dividend, divisor) if divisor else None
+        return _atom(Call("floordiv", dividend, divisor)) if exact is None else exact
     ((divisor_atoms, factor),) = _terms(divisor)
     whole, left_over = [], []
     for atoms, coefficient in _terms(dividend):
@@ -196,7 +197,58 @@ def _floordiv(dividend: Dim, divisor: Dim) -> Dim:
     rest = _polynomial(left_over)
     if isinstance(rest, int) and isinstance(divisor, int):
         return _polynomial(whole) + rest // divisor
+    if isinstance(rest, Expr) and isinstance(divisor, int) and divisor > 0:
+        return _polynomial(whole) + _divided_by_number(rest, divisor)
     return _polynomial(whole) + (_atom(Call("floordiv", rest, divisor)) if rest else 0)
+
+
+def _divided_by_number(dividend: Expr, divisor: int) -> Dim:
+    """One spelling for each quotient, so that two paths through strided layers arrive at the same size."""
+    if dividend.terms[0][1] < 0:
+        return -ceil_div(-dividend, divisor)
+    if (common := math.gcd(divisor, *(n for atoms, n in dividend.terms if atoms))) > 1:
+        return _polynomial((atoms, n // common) for atoms, n in dividend.terms) // (divisor // common)
+    for quotient, inner, inner_divisor, coefficient in _quotients(dividend):
+        if coefficient == 1:
+            return (inner + (dividend - quotient) * inner_divisor) // (inner_divisor * divisor)
+    carried = dict(dividend.terms).get((), 0) // divisor
+    return _atom(Call("floordiv", dividend - carried * divisor, divisor)) + carried
+
+
+def _exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
+    """Long division. None if it leaves a remainder."""
+
+    def leading(dim: Dim) -> tuple[Counter[Symbol | Call], int]:
+        atoms, coefficient = max(_terms(dim), key=lambda term: (len(term[0]), list(map(str, term[0]))))
+        return Counter(atoms), coefficient
+
+    quotient: Dim = 0
+    divisor_atoms, factor = leading(divisor)
+    while dividend:
+        atoms, coefficient = leading(dividend)
+        if coefficient % factor or not divisor_atoms <= atoms:
+            return None
+        part = _polynomial([(tuple((atoms - divisor_atoms).elements()), coefficient // factor)])
+        quotient, dividend = quotient + part, dividend - part * divisor
+    return quotient
+
+
+def _quotients(dim: Dim) -> Iterator[tuple[Expr, Dim, int, int]]:
+    """Each term that is a multiple of `dividend // number`: that quotient, its two sides, and the multiple."""
+    for atoms, coefficient in _terms(dim):
+        match atoms:
+            case (Call("floordiv", dividend, int(divisor)) as call,) if divisor > 0:
+                yield _atom(call), dividend, divisor, coefficient
+
+
+def _is_never_negative(dim: Dim) -> bool:
+    """Intervals alone cannot show `n - 2 * (n // 2) >= 0`, so a quotient is also tried with its worst remainder."""
+    if bounds(dim)[0] >= 0:
+        return True
+    for quotient, dividend, divisor, coefficient in _quotients(dim):
+        worst = dividend - (divisor - 1 if coefficient > 0 else 0)
+        return _is_never_negative((dim - quotient * coefficient) * divisor + worst * coefficient + divisor - 1)
+    return False
 
 
 def _atom_bounds(atom: Symbol | Call) -> tuple[float, float]:
