@@ -33,7 +33,7 @@ def test_comparisons(comparison, is_settled):
         (FLAT, ops.add(ops.mul(ROWS, ops.Size(LENGTH)()), COLUMNS), {}),
         (weights(8, 2), ops.Slice(0, 0, LENGTH)(constant(np.arange(8))), {"Slice": 1}),
         (weights(10, 2), ops.add(COLUMNS, 2), {"Slice": 1}),
-        (ops.Transpose((1, 0))(X), constant(-1), {"Transpose": 1, "Slice": 1, "Reshape": 1}),
+        (ops.Transpose((1, 0))(X), constant(-1), {"Slice": 1, "Reshape": 1}),
         (weights(8), ops.Broadcast(X.shape)(COLUMNS), {"Slice": 1, "Reshape": 1, "Broadcast": 1}),
     ],
 )

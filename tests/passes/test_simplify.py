@@ -18,7 +18,7 @@ swap = ops.Transpose((0, 2, 1))
         (ops.add(X, constant(np.zeros((2, 1, 1, 1), np.float32))), {"Broadcast": 1}),
         (ops.bit_and(MASK, True), {}),
         (ops.bit_and(given("i", BATCH, dtype=INT64), 1), {"bit_and": 1}),
-        (ops.where(ops.bit_not(MASK), swap(X), constant(0, FLOAT32)), {"Where": 1, "Transpose": 1}),
+        (ops.where(ops.bit_not(MASK), given("z", *swap(X).shape), constant(0, FLOAT32)), {"Where": 1}),
         (ops.power(X, 3), {"mul": 2}),
         (swap(swap(X)), {}),
         (ops.Transpose((1, 0, 2))(swap(X)), {"Transpose": 1}),

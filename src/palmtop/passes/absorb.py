@@ -1,9 +1,11 @@
-"""Moves a bias into the Linear before it, and a gain or shift into the LayerNorm before it.
+"""Moves a scale or shift for each channel, such as a bias or a batch norm, into the layer before it.
 
 A layer takes in only its one reader. With two, it would be computed twice.
 """
 
 from collections.abc import Mapping
+
+import numpy as np
 
 from palmtop.graph import Graph, Node, ops, substitute
 from palmtop.passes.fold import folded
@@ -13,13 +15,14 @@ def absorb_into_layers(graph: Graph) -> Graph:
     def absorb(old: Node, new: Mapping[Node, Node]) -> Node | None:
         for place, operand in enumerate(old.inputs):
             layer = new[operand]
-            if not isinstance(layer.op, ops.Linear | ops.LayerNorm) or graph.only_user(operand) is not old:
+            if not isinstance(layer.op, ops.Layer | ops.LayerNorm) or graph.only_user(operand) is not old:
                 continue
-            if isinstance(layer.op, ops.Linear) and layer.op.epilogue.terms:
+            if isinstance(layer.op, ops.Layer) and layer.op.epilogue.terms:
                 continue
             if isinstance(old.op, ops.Reshape):
                 return _absorb_reshape(layer, old)
-            if old.op in (ops.add, ops.mul) and old.shape == layer.shape:
+            is_affine = old.op in (ops.add, ops.mul) or (old.op in (ops.sub, ops.div) and place == 0)
+            if is_affine and old.shape == layer.shape:
                 return _absorb_vector(layer, old, new[old.inputs[1 - place]])
         return None
 
@@ -27,16 +30,19 @@ def absorb_into_layers(graph: Graph) -> Graph:
 
 
 def _absorb_vector(layer: Node, reader: Node, vector: Node) -> Node | None:
-    """`layer + vector` or `layer * vector`, for a constant that varies only along the last axis."""
+    """`layer` plus, minus, times or over a constant that varies only along the last axis."""
     x, factor, addend = layer.inputs
     if not all(node.is_constant for node in (vector, factor, addend)) or any(dim != 1 for dim in vector.shape[:-1]):
         return None
     vector = folded(ops.Reshape((vector.size,))(vector))
-    if reader.op == ops.add:
-        return layer.op(x, factor, folded(ops.add(addend, vector)), name=layer.name)
-    if isinstance(layer.op, ops.LayerNorm):
-        return layer.op(x, folded(ops.mul(factor, vector)), folded(ops.mul(addend, vector)), name=layer.name)
-    return None
+    if reader.op in (ops.mul, ops.div):
+        # An infinite scale would give weights of both signs that add up to NaN.
+        values = vector.load()
+        if layer.dtype.kind != "f" or not np.isfinite(values).all() or (reader.op == ops.div and not values.all()):
+            return None
+        column = folded(ops.Reshape((vector.size, *[1] * (factor.rank - 1)))(vector))
+        factor = folded(reader.op(factor, column))
+    return layer.op(x, factor, folded(reader.op(addend, vector)), name=layer.name)
 
 
 def _absorb_reshape(layer: Node, reshape: Node) -> Node | None:

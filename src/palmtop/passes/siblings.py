@@ -1,6 +1,7 @@
 """Merges the Linears that read one tensor, such as attention's query, key and value, into one wider Linear.
 
-The input is then prepared once, and the threads meet once instead of three times.
+The input is then prepared once, and the threads meet once instead of three times. A Linear that feeds a pointwise op
+stays apart, since that op can become its epilogue.
 """
 
 import os
@@ -14,14 +15,15 @@ from palmtop.passes.fold import folded
 def merge_sibling_linears(graph: Graph) -> Graph:
     families: dict[tuple[Op, Node], list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        if isinstance(node.op, ops.Linear) and not node.op.epilogue.terms:
+        feeds_pointwise = any(isinstance(user.op, ops.Pointwise) for user in graph.users[node])
+        if isinstance(node.op, ops.Linear) and not node.op.epilogue.terms and not feeds_pointwise:
             families[node.op, node.inputs[0]].append(node)
     parts: dict[Node, Node] = {}
 
     def take_part(old: Node, new: Mapping[Node, Node]) -> Node | None:
         if isinstance(old.op, ops.Linear) and old not in parts:
             siblings = families.get((old.op, old.inputs[0]), [])
-            if len(siblings) > 1:
+            if len(siblings) > 1 and old in siblings:
                 parts.update(_merged(siblings, new[old.inputs[0]]))
         return parts.get(old)
 

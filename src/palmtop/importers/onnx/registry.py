@@ -40,6 +40,7 @@ class Context:
     """`subgraph` translates a graph attribute that has no inputs, and returns its outputs."""
 
     op_type: str
+    name: str  # for the node that does the work, where that is not the one returned
     opset: int
     output_count: int
     subgraph: Callable[[ir.Graph], Sequence[Node]]

@@ -7,6 +7,7 @@ each run, so a fact can lead to a refusal but never to a wrong answer.
 
 import itertools
 import operator
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -20,6 +21,7 @@ from palmtop.importers.onnx.tensors import element_type
 
 DEFAULTS = {"attention_mask": 1, "token_type_ids": 0}
 PLACEHOLDER_NAMES = (None, "", "?", "None")
+LARGEST_SIZE = 2**31
 
 Fact: TypeAlias = Mapping[str, Dim]
 """What some symbols, given by name, turn out to be."""
@@ -103,12 +105,23 @@ def _limits(difference: Dim) -> Iterator[Fact]:
             continue
         gap = call.left - call.right
         for symbol in _symbols(gap):
-            dim = dims.symbol(symbol.name, symbol.least, symbol.most)
-            for turn in (dim - gap, dim + gap):
-                if isinstance(turn, int):
-                    for narrowed in (replace(symbol, least=turn), replace(symbol, most=turn)):
-                        if _is_narrower(narrowed, symbol) and (size := _as_dim(narrowed)):
-                            yield {symbol.name: size}
+            for turn in _turns(gap, symbol):
+                for narrowed in (replace(symbol, least=turn), replace(symbol, most=turn)):
+                    if _is_narrower(narrowed, symbol) and (size := _as_dim(narrowed)):
+                        yield {symbol.name: size}
+
+
+def _turns(gap: Dim, symbol: Symbol) -> list[int]:
+    """The first and last value of `symbol` at which `gap` is zero, or those on either side of where it crosses zero."""
+    others = {other.name: max(other.least, 1) for other in _symbols(gap)}
+
+    def at(size: int) -> int:
+        value: int = dims.evaluate(gap, others | {symbol.name: size})
+        return value
+
+    sizes, sign = range(1, LARGEST_SIZE), 1 if at(LARGEST_SIZE) > at(1) else -1
+    first, beyond = (find(sizes, 0, key=lambda size: sign * at(size)) for find in (bisect_left, bisect_right))
+    return [turn for turn in (first + 1, beyond) if turn < LARGEST_SIZE - 1]
 
 
 def _fixed_values(difference: Dim) -> Iterator[Fact]:

@@ -78,7 +78,8 @@ class _Translation:
 
     def _convert(self, source: ir.Node) -> list[Node]:
         converter = _converter(source)
-        context = Context(source.op_type, self._opset, len(source.outputs), self._subgraph, self._values)
+        name = _layer_name(source)
+        context = Context(source.op_type, name, self._opset, len(source.outputs), self._subgraph, self._values)
         operands = [self._node(value) if value is not None and value.name else None for value in source.inputs]
         attributes = {name: self._attribute(attribute) for name, attribute in source.attributes.items()}
         parameters = _signature(converter).parameters
@@ -98,7 +99,6 @@ class _Translation:
         results = [result] if isinstance(result, Node) else list(result)
         if any(value.name for value in source.outputs[len(results) :]):
             raise UnsupportedError(f"output {len(results) + 1} is not supported")
-        name = _layer_name(source)
         named = (replace(node, name=name) if node.inputs and not node.name else node for node in results)
         return [self._values.settle(node) for node in named]
 

@@ -1,4 +1,4 @@
-"""Matrix products, normalisation and attention."""
+"""Matrix products and attention."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,7 @@ from palmtop.graph import BOOL, Dim, Node, constant, ops
 from palmtop.graph.node import require
 from palmtop.graph.ops.movement import with_axis
 from palmtop.importers.onnx.converters.shapes import merge_axes_from, without_axes
-from palmtop.importers.onnx.registry import Context, as_axis, converts
-from palmtop.importers.onnx.tensors import element_type
+from palmtop.importers.onnx.registry import Context, converts
 
 _swap_heads_and_tokens = ops.Transpose((0, 2, 1, 3))
 
@@ -47,35 +46,6 @@ def gemm(
     # Scaling the right side, which is usually a weight, leaves nothing to do at run time.
     result = matmul(context, left, right if alpha == 1 else ops.mul(right, alpha))
     return ops.add(result, ops.mul(addend, beta)) if addend and beta else result
-
-
-@converts("LayerNormalization")
-def layer_normalization(
-    context: Context,
-    x: Node,
-    gain: Node,
-    shift: Node | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
-) -> Sequence[Node]:
-    """The mean and the inverse deviation are further outputs, which cost nothing unless they are read."""
-    axis = as_axis(axis, x.rank)
-    axes, precise = tuple(range(axis, x.rank)), ops.Cast(element_type(stash_type))(x)
-    mean = ops.mean(precise, axes)
-    centred = ops.sub(precise, mean)
-    deviation = ops.sqrt(ops.add(ops.mean(ops.mul(centred, centred), axes), epsilon))
-    return _normalised(x, gain, shift, axis, epsilon), mean, ops.div(1, deviation)
-
-
-def _normalised(x: Node, gain: Node, shift: Node | None, axis: int, epsilon: float) -> Node:
-    rows = merge_axes_from(x, axis)
-    ones, zeros = (ops.Broadcast(rows.shape[-1:])(constant(value, x.dtype)) for value in (1, 0))
-    if axis == x.rank - 1 and all(vector.shape == ones.shape for vector in (gain, shift or zeros)):
-        return ops.LayerNorm(epsilon)(x, gain, shift or zeros)
-    scaled = ops.mul(ops.Reshape(x.shape)(ops.LayerNorm(epsilon)(rows, ones, zeros)), gain)
-    return ops.add(scaled, shift) if shift else scaled
 
 
 @converts("Attention")

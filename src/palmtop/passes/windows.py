@@ -1,0 +1,79 @@
+"""Moves explicit padding into the window that reads it, and turns a convolution of one tap into a Linear."""
+
+from dataclasses import replace
+
+from palmtop.graph import Dim, Node, constant, dims, ops
+from palmtop.graph.ops.movement import with_axis
+from palmtop.passes.fold import folded
+from palmtop.passes.matching import matching_axes, uniform
+
+
+def absorb_padding(node: Node) -> Node | None:
+    """A border that holds what the window reads outside the image anyway."""
+    if not isinstance(node.op, ops.Conv | ops.Pool):
+        return None
+    (x, *others), (down, across) = node.inputs, node.op.window
+    outside = node.op.padding if isinstance(node.op, ops.Conv) else node.op.padding(x.dtype)
+    for axis, slide in enumerate(node.op.window, 1):
+        for value in {outside, 0}:
+            if not (found := _without_border(x, axis, value)):
+                continue
+            inner, wider = found[0], slide._replace(before=slide.before + found[1])
+            if value == outside or (isinstance(node.op, ops.Pool) and _zeros_never_win(inner, axis, wider)):
+                window = ops.Window(wider, across) if axis == 1 else ops.Window(down, wider)
+                return replace(node.op, window=window)(inner, *others, name=node.name)
+    return None
+
+
+def _zeros_never_win(x: Node, axis: int, slide: ops.Slide) -> bool:
+    """Whether each place of a max pool reads the result of a ReLU, or the zeros that still surround one."""
+    last_start = (slide.places - 1) * slide.stride - slide.before
+    overlaps = dims.at_most(slide.before, slide.taps - 1) and dims.at_most(last_start, x.shape[axis] - 1)
+    return slide.dilation == 1 and overlaps and dims.at_most(1, x.shape[axis]) and _is_never_negative(x)
+
+
+def _is_never_negative(x: Node) -> bool:
+    if isinstance(x.op, ops.Concat | ops.Transpose | ops.Reshape):
+        return all(map(_is_never_negative, x.inputs))
+    return uniform(x) == 0 or (x.op == ops.maximum and 0 in map(uniform, x.inputs))
+
+
+def _without_border(node: Node, axis: int, value: float) -> tuple[Node, Dim] | None:
+    """`node` without its borders of `value` along one axis, and the width of the one in front."""
+    match node.op:
+        case ops.Transpose(order):
+            found = _without_border(node.inputs[0], order[axis], value)
+            return found and (node.op(found[0]), found[1])
+        case ops.Reshape() if axis in (sources := matching_axes(node.inputs[0].shape, node.shape) or {}):
+            if found := _without_border(node.inputs[0], sources[axis], value):
+                return ops.Reshape(with_axis(node.shape, axis, found[0].shape[sources[axis]]))(found[0]), found[1]
+        case ops.Concat(joined) if len(middle := [x for x in node.inputs if uniform(x) != value]) == 1:
+            place = node.inputs.index(middle[0])
+            if joined == axis:
+                return middle[0], sum(x.shape[axis] for x in node.inputs[:place])
+            if found := _without_border(middle[0], axis, value):
+                parts = (found[0] if x is middle[0] else _resized(x, axis, found[0].shape[axis]) for x in node.inputs)
+                return node.op(*parts), found[1]
+    return None
+
+
+def _resized(border: Node, axis: int, length: Dim) -> Node:
+    return ops.Broadcast(with_axis(border.shape, axis, length))(constant(uniform(border), border.dtype))
+
+
+def one_tap_as_linear(node: Node) -> Node | None:
+    """An ungrouped 1x1 convolution that reads no padding is a Linear on the places that it visits."""
+    if not isinstance(node.op, ops.Conv) or node.op.window.taps != 1 or node.op.groups != 1:
+        return None
+    x, weight, bias, *extras = node.inputs
+    if not weight.is_constant or not bias.is_constant:
+        return None
+    for axis, slide in enumerate(node.op.window, 1):
+        if slide.before != 0 or slide.after(x.shape[axis]) != 0:
+            return None
+        x = ops.Slice(axis, 0, slide.places, slide.stride)(x)
+    matrix = folded(ops.Reshape((weight.shape[0], weight.shape[3]))(weight))
+    return ops.Linear(node.op.epilogue, node.op.precision)(x, matrix, bias, *extras, name=node.name)
+
+
+RULES = (absorb_padding, one_tap_as_linear)
