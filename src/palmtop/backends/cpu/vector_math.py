@@ -79,6 +79,14 @@ def tanh(x: Value) -> Value:
     return select(abs(x) < 0.6, _odd(x, np.tanh, 0.6), select(x < 0, -far, far))
 
 
+def sin(x: Value, phase: float = 0) -> Value:
+    """sin(x + phase * pi). Half turns are counted in float64, which keeps float32's accuracy up to about 1e8."""
+    half_turns = fma(x.to(np.dtype(np.float64)), 1 / math.pi, phase)
+    whole = unary("roundeven", half_turns)
+    rest = _odd(((half_turns - whole) * math.pi).to(FLOAT32), np.sin, math.pi / 2)
+    return select(unary("floor", whole * 0.5).equals(whole * 0.5), rest, -rest)
+
+
 def erf(x: Value) -> Value:
     log_of_rest = fit(np.vectorize(lambda u: math.log(math.erfc(u + 2.5))), -1.5, 1.5, 2 * FINE)
     far = 1 - exp(polynomial(smaller(abs(x), 4) - 2.5, log_of_rest))

@@ -3,8 +3,8 @@
 from palmtop.graph.ops.movement import Broadcast, Concat, Gather, Iota, Reshape, Size, Slice, Transpose
 from palmtop.graph.ops.pointwise import (
     Cast, Elementwise, Formula, Gelu, Literal, Pointwise, Term, Where,
-    absolute, add, bit_and, bit_not, bit_or, bit_xor, div, equal, erf, exp, floor, less, less_equal, log, maximum,
-    minimum, mul, neg, power, rint, sqrt, sub, tanh, where,
+    absolute, add, bit_and, bit_not, bit_or, bit_xor, cos, div, equal, erf, exp, floor, less, less_equal, log, maximum,
+    minimum, mul, neg, power, rint, sin, sqrt, sub, tanh, where,
 )  # fmt: skip
 from palmtop.graph.ops.products import Attention, Layer, Linear, MatMul, matmul
 from palmtop.graph.ops.reduction import CumSum, LayerNorm, Reduce, Softmax, mean

@@ -48,6 +48,8 @@ ON_FLOAT32: Mapping[Op, Callable[..., Value]] = {
     ops.log: vector_math.log,
     ops.tanh: vector_math.tanh,
     ops.erf: vector_math.erf,
+    ops.sin: vector_math.sin,
+    ops.cos: partial(vector_math.sin, phase=0.5),
 }
 
 
