@@ -29,7 +29,7 @@ class Model:
     ) -> None:
         self._executable: Executable | None = executable
         self._signature = signature
-        self.inputs, self.limits, self.output_names = signature
+        self.inputs, self.limits, self.output_names, _ = signature
         self.settings, self.details, self.from_cache = settings, details, from_cache
 
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:

@@ -12,7 +12,7 @@ from palmtop.errors import InputError
 if TYPE_CHECKING:
     import numpy.typing as npt
 
-    from palmtop.graph import Array, DType, Graph, Node
+    from palmtop.graph import Array, Dim, DType, Graph, Node
 
 
 class InputSpec(NamedTuple):
@@ -30,27 +30,38 @@ class Signature(NamedTuple):
     inputs: tuple[InputSpec, ...]
     limits: Mapping[str, tuple[int, int | None]]  # the least and the most that each symbol may be
     output_names: tuple[str, ...]
+    requirements: Mapping[str, Dim]  # as in `Graph`
 
     @staticmethod
     def of(graph: Graph) -> Signature:
         from palmtop.graph import Input, dims
 
-        specs, limits = [], {}
+        specs: list[InputSpec] = []
+        limits: dict[str, tuple[int, int | None]] = {}
         for node in graph.inputs:
             assert isinstance(node.op, Input)
             limits |= {x.name: (x.least, x.most) for x in map(dims.as_symbol, node.shape) if x}
             shape = tuple(dim if isinstance(dim, int) else str(dim) for dim in node.shape)
             specs.append(InputSpec(node.op.name, node.dtype, shape, node.op.default, _table_rows(graph, node)))
-        return Signature(tuple(specs), limits, tuple(graph.outputs))
+        return Signature(tuple(specs), limits, tuple(graph.outputs), graph.requirements)
 
     def to_json(self) -> Any:
-        return [[[spec.name, spec.dtype.name, *spec[2:]] for spec in self.inputs], self.limits, self.output_names]
+        from palmtop.graph import dims
+
+        inputs = [[spec.name, spec.dtype.name, *spec[2:]] for spec in self.inputs]
+        requirements = {name: dims.to_json(dim) for name, dim in self.requirements.items()}
+        return [inputs, self.limits, self.output_names, requirements]
 
     @staticmethod
     def from_json(stored: Any) -> Signature:
-        inputs, limits, output_names = stored
+        inputs, limits, output_names, requirements = stored
         specs = tuple(InputSpec(name, np.dtype(dtype), tuple(shape), *rest) for name, dtype, shape, *rest in inputs)
-        return Signature(specs, {name: (least, most) for name, (least, most) in limits.items()}, tuple(output_names))
+        limits = {name: (least, most) for name, (least, most) in limits.items()}
+        if requirements:  # few models have any, and the others start without importing the graph
+            from palmtop.graph import dims
+
+            requirements = {name: dims.from_json(dim) for name, dim in requirements.items()}
+        return Signature(specs, limits, tuple(output_names), requirements)
 
     def bind(self, given: Mapping[str, npt.ArrayLike]) -> tuple[list[Array], list[int]]:
         """Dense arrays of the declared types, in order, and the value of each symbol."""
@@ -66,6 +77,8 @@ class Signature(NamedTuple):
             unknown = next(name for name in given if name not in arrays)
             raise InputError(f"The model has no input called {unknown!r}. {self._expected()}")
         ordered = [arrays[spec.name] if spec.name in arrays else self._default(spec, sizes) for spec in self.inputs]
+        for name, dim in self.requirements.items():
+            _check_requirement(name, dim, sizes)
         return ordered, [sizes[name] for name in self.limits]
 
     def _match_shape(self, spec: InputSpec, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
@@ -99,6 +112,15 @@ def index_error(indices: str, table: str, *, value: int, rows: int) -> InputErro
         f"{where} {value}, but the table{f' {table}' if table else ''} has rows 0 to {rows - 1}. "
         "Check that the inputs were made for this model, with its own tokenizer."
     )
+
+
+def _check_requirement(name: str, dim: Dim, sizes: Mapping[str, int]) -> None:
+    from palmtop.graph import dims
+
+    if (needed := dims.evaluate(dim, sizes)) != sizes[name]:
+        step = dim.terms[0][1] if isinstance(dim, dims.Expr) else 1
+        rule = f"a multiple of {step}" if dim == dims.symbol(name, 0) // step * step else f"{dim}, which is {needed}"
+        raise InputError(f"The inputs have a {name} of {sizes[name]}, but the model takes {rule}. Pad or crop them.")
 
 
 def _converted(spec: InputSpec, given: npt.ArrayLike) -> Array:

@@ -162,6 +162,22 @@ def concrete(shape: Shape, sizes: Sizes) -> tuple[int, ...]:
     return tuple(evaluate(dim, sizes) for dim in shape)
 
 
+def to_json(dim: Dim) -> Any:
+    def spell(atom: Symbol | Call) -> Any:
+        return atom.name if isinstance(atom, Symbol) else [atom.function, to_json(atom.left), to_json(atom.right)]
+
+    return [[list(map(spell, atoms)), coefficient] for atoms, coefficient in _terms(dim)]
+
+
+def from_json(stored: Any) -> Dim:
+    """The same value at every size. The limits of the symbols are not kept."""
+
+    def read(atom: Any) -> Symbol | Call:
+        return Symbol(atom, 0) if isinstance(atom, str) else Call(atom[0], *map(from_json, atom[1:]))
+
+    return _polynomial((tuple(map(read, atoms)), coefficient) for atoms, coefficient in stored)
+
+
 def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
     if isinstance(dim, Expr):
         return dim.terms

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
+from palmtop.graph.dims import Dim
 from palmtop.graph.node import Node, Op
 
 Rule: TypeAlias = Callable[[Node], Node | None]
@@ -15,10 +16,15 @@ Rule: TypeAlias = Callable[[Node], Node | None]
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`inputs` are `Input` nodes whose dimensions are numbers or plain symbols. Outputs keep the model's order."""
+    """`inputs` are `Input` nodes whose dimensions are numbers or plain symbols. Outputs keep the model's order.
+
+    `requirements` give, for some symbols, a size that each must equal: `32 * (height // 32)`, or `past + length`.
+    Inputs that break one are refused before a run.
+    """
 
     inputs: tuple[Node, ...]
     outputs: Mapping[str, Node]
+    requirements: Mapping[str, Dim] = field(default_factory=dict)
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -74,7 +80,7 @@ def substitute(graph: Graph, build: Callable[[Node, Mapping[Node, Node]], Node |
         if old.name and not node.name and node.inputs:
             node = replace(node, name=old.name)
         new[old] = merged.setdefault((node.op, node.inputs), node)
-    return Graph(graph.inputs, {name: new[node] for name, node in graph.outputs.items()})
+    return replace(graph, outputs={name: new[node] for name, node in graph.outputs.items()})
 
 
 def with_operands(node: Node, new: Mapping[Node, Node]) -> Node:
