@@ -1,4 +1,7 @@
 import pytest
+from guards import guarded_bytes, guarded_empty
+
+from palmtop.backends.cpu import runtime
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -7,3 +10,9 @@ def _temporary_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PALMTOP_CACHE_DIR", str(tmp_path_factory.mktemp("palmtop-cache")))
         yield
+
+
+@pytest.fixture
+def guards(monkeypatch):
+    monkeypatch.setattr(runtime, "_allocate", lambda size: guarded_bytes(size, alignment=64))
+    monkeypatch.setattr(runtime, "empty", guarded_empty)

@@ -1,7 +1,6 @@
 import pytest
-from guards import guarded_bytes, guarded_empty
 
-from palmtop.backends.cpu import host_isa, runtime
+from palmtop.backends.cpu import host_isa
 from palmtop.backends.cpu.isa import ISAS
 from palmtop.backends.cpu.machine import host_features
 
@@ -19,9 +18,3 @@ isa = pytest.fixture(use_isa, name="isa", params=[isa.name for isa in AVAILABLE]
 """Each instruction set that this processor has, made the one that the CPU backend uses."""
 vector_width = pytest.fixture(use_isa, name="vector_width", params={x.lanes: x.name for x in AVAILABLE}.values())
 """The best one of each width: the others generate the same code in fp32."""
-
-
-@pytest.fixture
-def guards(monkeypatch):
-    monkeypatch.setattr(runtime, "_allocate", lambda size: guarded_bytes(size, alignment=64))
-    monkeypatch.setattr(runtime, "empty", guarded_empty)

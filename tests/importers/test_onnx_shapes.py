@@ -3,9 +3,11 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from onnx_exports import parse_model, run_onnxruntime
 
+import palmtop
 from palmtop.errors import InputError, ModelError, UnsupportedError
 from palmtop.graph import dims, interpret, ops, symbol
 from palmtop.importers.onnx import load
@@ -96,7 +98,58 @@ def test_facts_are_learnt(inputs, body, shapes):
 
 def test_a_fact_that_cannot_be_stated_is_not_guessed():
     with pytest.raises(UnsupportedError, match=r"Reshape at 'y'.*fixed sizes"):
-        load(parse_model("float[a, b] x", "y = Reshape(x, pairs)", pairs=[-1, 2]))
+        load(parse_model("float[a, b] x", "y = Reshape(x, six)", six=[6]))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "good", "bad", "message"),
+    [
+        ("float[a, b] x", "y = Reshape(x, pairs)", [(3, 4)], [(3, 5)], "b of 5.*a multiple of 2"),
+        (
+            "float[n, 1, h, w] x",
+            "p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x) q = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(p)"
+            "up = Resize(q, , four) y = Add(x, up)",
+            [(1, 1, 8, 4)],
+            [(1, 1, 8, 6)],
+            "w of 6.*a multiple of 4",
+        ),
+        ("float[1, 1, n] x", "y = MaxPool<kernel_shape=[5], strides=[3]>(x)", [(1, 1, 5)], [(1, 1, 4)], "at least 5"),
+        (
+            "float[1, 1, n] x",
+            "p = MaxPool<kernel_shape=[10], strides=[5]>(x) y = MaxPool<kernel_shape=[3], strides=[2]>(p)",
+            [(1, 1, 20)],
+            [(1, 1, 19)],
+            "at least 20",
+        ),
+        ("float[n] x", "y = Pad(x, crop)", [(3,)], [(2,)], "at least 3"),
+        (
+            "float[1, past] x, float[1, new] z, float[1, total] mask",
+            "both = Concat<axis=1>(x, z) y = Add(both, mask)",
+            [(1, 0), (1, 3), (1, 3)],
+            [(1, 2), (1, 3), (1, 4)],
+            r"total of 4.*new \+ past, which is 5",
+        ),
+    ],
+)
+def test_sizes_that_do_not_fit_are_refused_before_a_run(tmp_path, inputs, body, good, bad, message):
+    model = parse_model(inputs, body, pairs=[-1, 2], four=np.float32([1, 1, 4, 4]), crop=[-1, -2])
+    onnx.save(model, tmp_path / "model.onnx")
+    good, bad = (dict(zip(("x", "z", "mask"), (floats(*s) for s in shapes), strict=False)) for shapes in (good, bad))
+    for from_cache in (False, True):
+        compiled = palmtop.compile(tmp_path / "model.onnx")
+        assert compiled.from_cache == from_cache
+        np.testing.assert_allclose(compiled.run(good)["y"], run_onnxruntime(model, good)["y"], strict=True)
+        with pytest.raises(InputError, match=message):
+            compiled.run(bad)
+
+
+def test_sizes_that_pass_through_floats():
+    body = """
+        n = Shape(x)  f = Cast<to=1>(n)  third = Div(f, three)  up = Ceil(third)  count = Cast<to=7>(up)
+        y = ConstantOfShape(count)  last = Squeeze(f)  z = Range(half, last, three)
+    """
+    model = parse_model("float[n] x", body, "y, z", three=np.float32(3), half=np.float32(0.5))
+    check(model, *({"x": floats(size)} for size in range(1, 8)))
 
 
 def test_fixed_sizes_that_differ_are_an_invalid_model():

@@ -54,8 +54,8 @@ def sink_through_concat(node: Node) -> Node | None:
 
 def _shared_order(operands: Sequence[Node]) -> Order | None:
     """The one Transpose behind all of these, apart from constants, which can be stored in any order."""
-    first, *others = [x.op for x in operands if not unbroadcast(x).is_constant] or [None]
-    return first.order if isinstance(first, ops.Transpose) and all(op == first for op in others) else None
+    found = [x.op for x in operands if not unbroadcast(x).is_constant]
+    return found[0].order if len(set(found)) == 1 and isinstance(found[0], ops.Transpose) else None
 
 
 def _turned_back(x: Node, order: Order) -> Node:

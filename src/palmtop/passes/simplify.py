@@ -1,5 +1,7 @@
 """Removes ops that do nothing, shortens chains of movement, and keeps broadcast values small for as long as it can."""
 
+import numpy as np
+
 from palmtop.graph import BOOL, Dim, Node, Op, Shape, dims, ops
 from palmtop.passes.matching import (
     broadcast_to,
@@ -50,6 +52,14 @@ def simplify_choice(node: Node) -> Node | None:
     if (holds := uniform(condition)) is not None:
         return broadcast_to(chosen if holds else other, node.shape)
     return ops.where(condition.inputs[0], other, chosen) if condition.op == ops.bit_not else None
+
+
+def drop_widening_cast(node: Node) -> Node | None:
+    """A cast to a type that holds every value makes no difference to the next cast."""
+    if not isinstance(node.op, ops.Cast) or not isinstance(node.inputs[0].op, ops.Cast):
+        return None
+    (wide,), (x,) = node.inputs, node.inputs[0].inputs
+    return node.op(x) if x.dtype.kind in ("b", wide.dtype.kind) and np.can_cast(x.dtype, wide.dtype) else None
 
 
 def multiply_out_power(node: Node) -> Node | None:
@@ -144,6 +154,7 @@ RULES = (
     drop_identity,
     drop_neutral_operand,
     simplify_choice,
+    drop_widening_cast,
     multiply_out_power,
     join_repeated_movement,
     transpose_without_merging,

@@ -52,13 +52,15 @@ def _without_border(node: Node, axis: int, value: float) -> tuple[Node, Dim] | N
             if joined == axis:
                 return middle[0], sum(x.shape[axis] for x in node.inputs[:place])
             if found := _without_border(middle[0], axis, value):
-                parts = (found[0] if x is middle[0] else _resized(x, axis, found[0].shape[axis]) for x in node.inputs)
+                parts = (
+                    found[0] if x is middle[0] else _border(x, axis, found[0].shape[axis], value) for x in node.inputs
+                )
                 return node.op(*parts), found[1]
     return None
 
 
-def _resized(border: Node, axis: int, length: Dim) -> Node:
-    return ops.Broadcast(with_axis(border.shape, axis, length))(constant(uniform(border), border.dtype))
+def _border(like: Node, axis: int, length: Dim, value: float) -> Node:
+    return ops.Broadcast(with_axis(like.shape, axis, length))(constant(value, like.dtype))
 
 
 def one_tap_as_linear(node: Node) -> Node | None:

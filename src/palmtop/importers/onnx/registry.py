@@ -2,8 +2,10 @@
 
 A converter takes a `Context`, then the op's inputs by position (None for one left out), then its attributes by their
 ONNX names, and returns a node or one for each output. Its signature is the check: a node with an input or attribute
-that it does not take is refused by name. It raises `UnsupportedError` for a valid case that it cannot express, and
-`GraphError` (through `require`) for an invalid one. It need not avoid needless ops: the passes remove them.
+that it does not take is refused by name; the convolutions pass theirs on as `**window`.
+
+It raises `UnsupportedError` for a valid case that it cannot express, and `GraphError` (through `require`) for an
+invalid one. It need not avoid needless ops: the passes remove them.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,9 +15,10 @@ from typing import Any, TypeAlias, TypeVar
 import onnx_ir as ir
 
 from palmtop.errors import UnsupportedError
-from palmtop.graph import Array, Dim, Node, Shape, dims
+from palmtop.graph import Array, Constant, Dim, Graph, Node, Shape, dims, interpret
+from palmtop.graph.dims import concrete
 from palmtop.graph.node import require, require_equal
-from palmtop.importers.onnx.shape_values import ShapeValues
+from palmtop.importers.onnx.shape_values import Ratio, ShapeValues
 
 Integers: TypeAlias = Node | Sequence[int]
 """A list that is an attribute in older opsets and an input in newer ones."""
@@ -46,9 +49,22 @@ class Context:
     subgraph: Callable[[ir.Graph], Sequence[Node]]
     _values: ShapeValues
 
+    def known(self, operand: Node) -> Array | None:
+        """The value, if it follows from constants or, for a small tensor, from the sizes of the inputs too."""
+        value = self._values.of(operand)
+        return stored.load() if value is None and (stored := self.as_constant(operand)) else value
+
+    def as_constant(self, node: Node) -> Node | None:
+        """A constant that computes `node` when it is read, if that depends on constants alone."""
+        if node.is_constant:
+            return node
+        if not self._values.is_fixed(node):
+            return None
+        return Constant(lambda: interpret(Graph((), {"": node}), {})[""], node.dtype, concrete(node.shape, {}))()
+
     def value(self, operand: Node) -> Array:
         """An operand that decides a shape, and so has to follow from constants and the sizes of the inputs."""
-        value = operand.load() if operand.is_constant else self._values.of(operand)
+        value = self.known(operand)
         if value is None:
             raise UnsupportedError(DATA_DEPENDENT)
         return value
@@ -62,7 +78,7 @@ class Context:
     def numbers(self, operand: Integers) -> list[Any]:
         """The elements of an operand that must not vary with the sizes of the inputs."""
         values = self.value(operand).ravel().tolist() if isinstance(operand, Node) else list(operand)
-        if any(isinstance(value, dims.Expr) for value in values):
+        if any(isinstance(value, dims.Expr | Ratio) for value in values):
             raise UnsupportedError(f"it needs fixed numbers and is given {values}")
         return list(values)
 

@@ -1,12 +1,15 @@
 """Shape arithmetic, worked out at import.
 
 The value of a small tensor is known if it follows from constants and the sizes of the inputs. It is then a plain
-array or, if it involves symbols, an object array of dimensions. Converters need not care: they build ordinary nodes.
+array or, if it involves symbols, an object array of dimensions, or of `Ratio`s for floats. Converters need not care:
+they build ordinary nodes.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,15 +19,62 @@ from palmtop.graph import INT64, Array, Dim, DType, GraphError, Input, Node, Op,
 from palmtop.graph.interpreter import evaluate_node
 
 LARGEST = 64  # elements: more than any shape, list of axes or list of pads has
+FINEST = 256  # denominator: float32 holds such fractions of sizes up to 65,536 exactly
 
 
 class _UndecidedError(Exception):
     """The result depends on the sizes in a way that a dimension cannot express."""
 
 
+@dataclass(frozen=True)
+class Ratio:
+    """A float that follows from the sizes, as in `ceil(height / 2)`."""
+
+    numerator: Dim
+    denominator: int = 1
+
+    @staticmethod
+    def of(number: "Ratio | float") -> "Ratio":
+        return number if isinstance(number, Ratio) else Ratio(*float(number).as_integer_ratio())
+
+    def __add__(self, other: "Ratio") -> "Ratio":
+        common = math.lcm(self.denominator, other.denominator)
+        return Ratio(sum(x.numerator * (common // x.denominator) for x in (self, other)), common)
+
+    def __neg__(self) -> "Ratio":
+        return Ratio(-self.numerator, self.denominator)
+
+    def __sub__(self, other: "Ratio") -> "Ratio":
+        return self + -other
+
+    def __mul__(self, other: "Ratio") -> "Ratio":
+        return Ratio(self.numerator * other.numerator, self.denominator * other.denominator)
+
+    def __truediv__(self, other: "Ratio") -> "Ratio":
+        if not isinstance(other.numerator, int) or not other.numerator:
+            raise _UndecidedError
+        return self * Ratio(other.denominator if other.numerator > 0 else -other.denominator, abs(other.numerator))
+
+    def floor(self) -> Dim:
+        return self.numerator // self.denominator
+
+
 class ShapeValues:
     def __init__(self) -> None:
         self._known: dict[Node, Array | None] = {}
+        self._fixed: dict[Node, bool] = {}
+
+    def is_fixed(self, node: Node) -> bool:
+        """Whether a tensor of any size depends on constants alone."""
+        if node not in self._fixed:
+            match node.op:
+                case Input() | ops.Size(dims.Expr()) | ops.Slice(start=dims.Expr()):
+                    self._fixed[node] = False
+                case _:
+                    self._fixed[node] = all(isinstance(dim, int) for dim in node.shape) and all(
+                        map(self.is_fixed, node.inputs)
+                    )
+        return self._fixed[node]
 
     def of(self, node: Node) -> Array | None:
         if node not in self._known:
@@ -33,7 +83,8 @@ class ShapeValues:
 
     def settle(self, node: Node) -> Node:
         """`node`, or its value if that is known, so that no shape arithmetic is left for run time."""
-        if not node.inputs or (value := self.of(node)) is None:
+        self.is_fixed(node)  # asked of each node in turn, it never recurses far
+        if not node.inputs or (value := self.of(node)) is None or (value.dtype == object and node.dtype.kind == "f"):
             return node
         settled = tensor_of(value, node.dtype)
         self._known[settled] = value
@@ -73,7 +124,7 @@ def tensor_of(value: Array, dtype: DType = INT64) -> Node:
 
 
 def _narrowed(value: Array, dtype: DType) -> Array:
-    return value if any(isinstance(dim, dims.Expr) for dim in value.flat) else value.astype(dtype)
+    return value if any(isinstance(dim, dims.Expr | Ratio) for dim in value.flat) else value.astype(dtype)
 
 
 def _symbolic(node: Node, operands: list[Array]) -> Any:
@@ -83,12 +134,38 @@ def _symbolic(node: Node, operands: list[Array]) -> Any:
             return node.op.evaluate({}, *(operand.astype(object) for operand in operands))
         case ops.Gather() if operands[1].dtype != object:
             return node.op.evaluate({}, first, operands[1])
+        case ops.Pointwise() if node.inputs[0].dtype.kind == "f":
+            return np.frompyfunc(functools.partial(_on_floats, node.op), len(operands), 1)(*operands)
         case ops.Cast(dtype) if dtype in (np.int32, np.int64):
             return first
-        case ops.Reduce(combine, axes) if len(axes) == first.ndim:
+        case ops.Cast(dtype) if dtype in (np.float32, np.float64):
+            return np.frompyfunc(lambda dim: float(dim) if isinstance(dim, int) else Ratio(dim), 1, 1)(first)
+        case ops.Reduce(combine, axes) if len(axes) == first.ndim and node.dtype.kind != "f":
             return np.full((1,) * first.ndim, functools.reduce(_ARITHMETIC[combine], first.flat), object)
         case op if op in _ARITHMETIC:
             return np.frompyfunc(_ARITHMETIC[op], len(operands), 1)(*(operand.astype(object) for operand in operands))
+    raise _UndecidedError
+
+
+def _on_floats(op: Op, *numbers: Ratio | float) -> Ratio | Dim | float:
+    """Only where rounding cannot matter: on small binary fractions, and from one quotient to a whole number."""
+    if not any(isinstance(number, Ratio) for number in numbers):
+        return np.asarray(op.evaluate({}, *map(np.float32, numbers))).item()  # type: ignore[arg-type, no-any-return]
+    if not all(isinstance(number, Ratio) or math.isfinite(number) for number in numbers):
+        raise _UndecidedError
+    first, *others = map(Ratio.of, numbers)
+    match op:
+        case ops.neg:
+            return -first
+        case ops.floor:
+            return Ratio(first.floor())
+        case ops.Cast(dtype) if dtype in (np.float32, np.float64):
+            return first
+        case ops.Cast(dtype) if dtype in (np.int32, np.int64):
+            return _divide(first.numerator, first.denominator)
+        case ops.add | ops.sub | ops.mul | ops.div if all(FINEST % x.denominator == 0 for x in (first, *others)):
+            result: Ratio = (operator.truediv if op == ops.div else _ARITHMETIC[op])(first, *others)
+            return result
     raise _UndecidedError
 
 
@@ -106,6 +183,8 @@ def _equal(left: Dim, right: Dim) -> bool:
 
 def _divide(left: Dim, right: Dim) -> Dim:
     """Rounding toward zero is rounding down only if the division is exact or has no negative side."""
+    if dims.at_most(left, 0) and dims.at_most(1, right):
+        return -(-left // right)
     if right != 0 and ((dims.at_most(0, left) and dims.at_most(1, right)) or left // right * right == left):
         return left // right
     raise _UndecidedError

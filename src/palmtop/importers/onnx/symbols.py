@@ -6,6 +6,7 @@ each run, so a fact can lead to a refusal but never to a wrong answer.
 """
 
 import itertools
+import math
 import operator
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,13 +16,14 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from palmtop.errors import ModelError, UnsupportedError
-from palmtop.graph import Dim, Input, Node, dims
+from palmtop.graph import Dim, Input, Node, dims, ops
 from palmtop.graph.dims import Call, Expr, Symbol
 from palmtop.importers.onnx.tensors import element_type
 
 DEFAULTS = {"attention_mask": 1, "token_type_ids": 0}
 PLACEHOLDER_NAMES = (None, "", "?", "None")
 LARGEST_SIZE = 2**31
+LARGEST_STEP = 4096
 
 Fact: TypeAlias = Mapping[str, Dim]
 """What some symbols, given by name, turn out to be."""
@@ -32,7 +34,7 @@ class InputSizes:
         self._inputs = inputs
         self._declared = [_declared_shape(value) for value in inputs]
         named = [(dim, axis) for shape in self._declared for axis, dim in enumerate(shape) if isinstance(dim, str)]
-        inner = {name for name, axis in named if axis}
+        inner = {name for name, axis in named if axis and "past" not in name}  # a decoder's cache starts empty
         self._sizes: dict[str, Dim] = {name: dims.symbol(name, least=int(name in inner)) for name, _ in named}
         self._share_batch()
 
@@ -45,7 +47,7 @@ class InputSizes:
 
     def inputs(self) -> list[Node]:
         """The model's inputs, under all that is known so far."""
-        shapes = [tuple(self._sizes[dim] if isinstance(dim, str) else dim for dim in shape) for shape in self._declared]
+        shapes = [tuple(self._plain(dim) if isinstance(dim, str) else dim for dim in shape) for shape in self._declared]
         pairs = list(zip(self._inputs, shapes, strict=True))
         always_given = {dim for value, shape in pairs if value.name not in DEFAULTS for dim in shape}
         nodes = []
@@ -58,6 +60,26 @@ class InputSizes:
             except UnsupportedError as error:
                 raise UnsupportedError(f"input {name!r}: {error}") from None
         return nodes
+
+    def _plain(self, name: str) -> Dim:
+        """An input's size is a number or a symbol, even if it is known to be more than that."""
+        size = self._sizes[name]
+        if isinstance(size, int) or dims.as_symbol(size):
+            return size
+        own = next((symbol for symbol in _symbols(size) if symbol.name == name), Symbol(name, least=0))
+        return dims.symbol(name, own.least, own.most)
+
+    def requirements(self) -> dict[str, Dim]:
+        return {name: size for name, size in self._sizes.items() if size != self._plain(name)}
+
+    def as_required(self, inputs: Sequence[Node]) -> Iterator[Node]:
+        """Each input whole, but with the sizes that it is required to have in its shape."""
+        requirements = self.requirements()
+        for node, declared in zip(inputs, self._declared, strict=True):
+            for axis, name in enumerate(declared):
+                if isinstance(name, str) and name in requirements:
+                    node = ops.Slice(axis, 0, requirements[name])(node)
+            yield node
 
     def learn(self, left: Dim, right: Dim) -> bool:
         """Narrow the sizes so that `left` equals `right`. False if no simple fact does that."""
@@ -78,6 +100,8 @@ class InputSizes:
             for limit in _limits(_given(difference, merge)):
                 yield {**limit, **{name: _given(dim, limit) for name, dim in merge.items()}}
         yield from _fixed_values(difference)
+        yield from _multiples(difference, symbols[::-1])
+        yield from _solutions(difference)
 
 
 def _declared_shape(value: ir.Value) -> list[int | str]:
@@ -136,9 +160,35 @@ def _fixed_values(difference: Dim) -> Iterator[Fact]:
                 yield {symbol.name: value}
 
 
+def _multiples(difference: Dim, symbols: Sequence[Symbol]) -> Iterator[Fact]:
+    """One symbol, or two such as a height and a width, as a multiple of a number that they are divided by."""
+    calls = [atom for atom in _atoms(difference) if isinstance(atom, Call) and atom.function == "floordiv"]
+    period = math.lcm(*(call.right for call in calls if isinstance(call.right, int)))
+    for step in (step for step in range(2, min(period, LARGEST_STEP) + 1) if period % step == 0):
+        fact = {}
+        for symbol in symbols:
+            if size := _as_dim(replace(symbol, least=symbol.least + -symbol.least % step)):
+                fact[symbol.name] = size // step * step
+        for count in (1, 2):
+            yield from map(dict, itertools.combinations(fact.items(), count))
+
+
+def _solutions(difference: Dim) -> Iterator[Fact]:
+    """One symbol as what the others make it, such as a mask as long as the cache and the new tokens together."""
+    calls = [atom for atom in _atoms(difference) if isinstance(atom, Call)]
+    if any(call.function == "floordiv" and not isinstance(call.right, int) for call in calls):
+        return
+    for gap in (difference, *(call.left - call.right for call in calls if call.function != "floordiv")):
+        for symbol in _symbols(gap):
+            dim = dims.symbol(symbol.name, symbol.least, symbol.most)
+            for size in (dim - gap, dim + gap):
+                if isinstance(size, Expr) and symbol not in _symbols(size) and dims.at_most(0, size):
+                    yield {symbol.name: size}
+
+
 def _makes_one(dim: Dim, fact: Fact) -> bool:
     """Whether a lower limit shows `dim` to be 1, which broadcasts: `x[:1]` of a batch that is not empty."""
-    only_limits = all(isinstance(size, Expr) for size in fact.values())
+    only_limits = all(dims.as_symbol(size) for size in fact.values())
     return dim != 1 and only_limits and _given(dim, fact) == 1
 
 

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph import Array, Constant, DType, Node
 
+INT8, UINT8, INT32, FLOAT16, FLOAT64 = map(np.dtype, ("i1", "u1", "i4", "f2", "f8"))
 ELEMENT_TYPES: dict[int, DType] = {
     ir.DataType.from_numpy(dtype): dtype
     for dtype in map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))

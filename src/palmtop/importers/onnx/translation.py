@@ -12,15 +12,17 @@ import onnx_ir as ir
 
 import palmtop.importers.onnx.converters  # noqa: F401 (fills the registry)
 from palmtop.errors import ModelError, UnsupportedError
-from palmtop.graph import Graph, GraphError, Node
+from palmtop.graph import FLOAT32, Graph, GraphError, Node, ops
 from palmtop.graph.node import DimMismatchError, require
 from palmtop.importers.onnx.reading import opset_of
 from palmtop.importers.onnx.registry import CONVERTERS, DATA_DEPENDENT, Context, Converter
 from palmtop.importers.onnx.shape_values import ShapeValues
 from palmtop.importers.onnx.symbols import InputSizes
-from palmtop.importers.onnx.tensors import Weights
+from palmtop.importers.onnx.tensors import FLOAT16, Weights
 
 DATA_DEPENDENT_OPS = ("Compress", "Loop", "NonMaxSuppression", "NonZero", "Unique")
+CONVERSIONS = ("Cast", "CastLike", "DequantizeLinear")
+"""These give their result its exact type. Other ops compute in float32 what the file has in float16."""
 
 _signature = functools.cache(inspect.signature)
 
@@ -49,23 +51,26 @@ class _Translation:
         self._opset, self._weights, self._sizes = opset, weights, sizes
         self._values = ShapeValues()
         self._nodes: dict[ir.Value, Node] = {}
+        self._halves: set[ir.Value] = set()  # float16 in the file, and float32 in `_nodes`
         self._lost: set[ir.Value] = set()  # results of refused nodes, and all that depends on them
         self._refused: dict[tuple[str, str], list[str]] = defaultdict(list)
 
     def run(self, graph: ir.Graph, inputs: Sequence[ir.Value]) -> Graph:
         input_nodes = self._sizes.inputs()
-        self._nodes.update(zip(inputs, input_nodes, strict=True))
+        for value, node in zip(inputs, self._sizes.as_required(input_nodes), strict=True):
+            self._define(value, node)
         self._convert_all(graph)
         if self._refused:
             lines = [f"  {op} at {', '.join(names)}: {reason}" for (op, reason), names in self._refused.items()]
             raise UnsupportedError("\n".join(["palmtop cannot run these nodes of the ONNX model:", *lines]))
-        return Graph(tuple(input_nodes), {value.name or "": self._node(value) for value in graph.outputs})
+        outputs = {value.name or "": self._as_declared(value) for value in graph.outputs}
+        return Graph(tuple(input_nodes), outputs, self._sizes.requirements())
 
     def _convert_all(self, graph: ir.Graph) -> None:
         for source in graph:
-            results = []
+            converted = 0
             try:
-                results = self._convert(source)
+                converted = self._convert(source)
             except _LostOperandError:
                 pass
             except UnsupportedError as error:
@@ -73,17 +78,19 @@ class _Translation:
             except (GraphError, TypeError, ValueError, AttributeError, IndexError) as error:
                 # Python's own errors are how an attribute of the wrong type or length shows.
                 raise ModelError(f"{_op_name(source)} node {_label(source)} is not valid: {error}") from error
-            self._nodes.update(zip(source.outputs, results, strict=False))
-            self._lost.update(source.outputs[len(results) :])
+            self._lost.update(source.outputs[converted:])
 
-    def _convert(self, source: ir.Node) -> list[Node]:
+    def _convert(self, source: ir.Node) -> int:
+        """Defines the node's outputs, and returns how many its converter gave."""
         converter = _converter(source)
         name = _layer_name(source)
         context = Context(source.op_type, name, self._opset, len(source.outputs), self._subgraph, self._values)
         operands = [self._node(value) if value is not None and value.name else None for value in source.inputs]
+        if source.op_type in CONVERSIONS:
+            operands[1:] = (self._as_declared(value) if value and value.name else None for value in source.inputs[1:])
         attributes = {name: self._attribute(attribute) for name, attribute in source.attributes.items()}
         parameters = _signature(converter).parameters
-        if unknown := [name for name in attributes if name not in parameters]:
+        if "window" not in parameters and (unknown := [key for key in attributes if key not in parameters]):
             raise UnsupportedError(f"attribute {unknown[0]} is not supported")
         _signature(converter).bind(context, *operands, **attributes)
         try:
@@ -99,13 +106,24 @@ class _Translation:
         results = [result] if isinstance(result, Node) else list(result)
         if any(value.name for value in source.outputs[len(results) :]):
             raise UnsupportedError(f"output {len(results) + 1} is not supported")
-        named = (replace(node, name=name) if node.inputs and not node.name else node for node in results)
-        return [self._values.settle(node) for node in named]
+        floats = [value for value, x in zip(source.inputs, operands, strict=True) if x and x.dtype.kind == "f"]
+        stays_half = bool(floats) and floats[0] in self._halves and source.op_type not in CONVERSIONS
+        for value, node in zip(source.outputs, results, strict=False):
+            self._define(value, replace(node, name=name) if node.inputs and not node.name else node)
+            if stays_half and node.dtype == FLOAT32:
+                self._halves.add(value)
+        return len(results)
 
     def _subgraph(self, graph: ir.Graph) -> list[Node]:
         require(not graph.inputs, "a branch takes no inputs")
         self._convert_all(graph)
-        return [self._node(value) for value in graph.outputs]
+        return [self._as_declared(value) for value in graph.outputs]
+
+    def _define(self, value: ir.Value, node: Node) -> None:
+        if node.dtype == FLOAT16:
+            self._halves.add(value)
+            node = ops.Cast(FLOAT32)(node)
+        self._nodes[value] = self._values.settle(node)
 
     def _node(self, value: ir.Value) -> Node:
         if value in self._lost:
@@ -113,8 +131,12 @@ class _Translation:
         if value not in self._nodes:
             if value.const_value is None:
                 raise ModelError(f"the ONNX model reads {value.name!r}, which nothing produces. Export it again.")
-            self._nodes[value] = self._weights.constant(value.const_value)
+            self._define(value, self._weights.constant(value.const_value))
         return self._nodes[value]
+
+    def _as_declared(self, value: ir.Value) -> Node:
+        node = self._node(value)
+        return ops.Cast(FLOAT16)(node) if value in self._halves and value.dtype != ir.DataType.FLOAT else node
 
     def _attribute(self, attribute: ir.Attr) -> Any:
         is_tensor = attribute.type == ir.AttributeType.TENSOR

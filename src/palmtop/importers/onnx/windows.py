@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from palmtop.errors import UnsupportedError
-from palmtop.graph import Dim, Node, dims, ops
+from palmtop.graph import Dim, DType, Node, constant, dims, ops
 from palmtop.graph.node import require
 from palmtop.importers.onnx.registry import as_size
 
@@ -27,6 +29,11 @@ def fixed(sizes: Sequence[Dim]) -> list[int]:
     if not all(isinstance(size, int) for size in sizes):
         raise UnsupportedError(f"it needs fixed sizes and is given {list(sizes)}")
     return [size for size in sizes if isinstance(size, int)]
+
+
+def zeros(shape: Sequence[Dim], dtype: DType) -> Node:
+    """A constant, so that a weight joined to it is one too. It takes no memory."""
+    return constant(np.broadcast_to(np.zeros((), dtype), fixed(shape)))
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,28 @@
 """Convolutions, plain and transposed."""
 
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-
-from palmtop.graph import Dim, DType, Node, constant, dims, ops
+from palmtop.graph import Dim, Node, dims, ops
 from palmtop.graph.node import require, require_equal
 from palmtop.graph.ops.movement import with_axis
+from palmtop.importers.onnx.converters import integers
 from palmtop.importers.onnx.registry import Context, as_size, converts
-from palmtop.importers.onnx.windows import Axis, as_image, fixed, from_image, window_axes, window_over
-
-
-def zeros(shape: Sequence[Dim], dtype: DType) -> Node:
-    """A constant, so that a weight joined to it is one too. It takes no memory."""
-    return constant(np.broadcast_to(np.zeros((), dtype), fixed(shape)))
+from palmtop.importers.onnx.windows import Axis, as_image, fixed, from_image, window_axes, window_over, zeros
 
 
 @converts("Conv")
-def conv(
-    context: Context,
+def conv(context: Context, x: Node, weight: Node, bias: Node | None = None, **window: Any) -> Node:
+    layer = conv_layer(x, weight, **window)
+    if (result := integers.dequantised_conv(context, layer, x, weight)) is not None:
+        return from_image(ops.add(result, bias) if bias else result, x.rank)
+    bias = bias or zeros(weight.shape[:1], x.dtype)
+    return from_image(layer(as_image(x), as_image(weight), bias, name=context.name), x.rank)
+
+
+def conv_layer(
     x: Node,
     weight: Node,
-    bias: Node | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] | None = None,
@@ -29,13 +30,12 @@ def conv(
     kernel_shape: Sequence[int] | None = None,
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
-) -> Node:
+) -> ops.Conv:
     require(x.rank == weight.rank, "the image and the weight differ in rank")
     image = as_image(x)
-    window = window_over(image, window_axes(weight.shape[2:], strides, dilations, pads, auto_pad))
-    layer = ops.Conv(window=window, groups=group)
-    result = layer(image, as_image(weight), bias or zeros(weight.shape[:1], x.dtype), name=context.name)
-    return from_image(result, x.rank)
+    return ops.Conv(
+        window=window_over(image, window_axes(weight.shape[2:], strides, dilations, pads, auto_pad)), groups=group
+    )
 
 
 @converts("ConvTranspose")

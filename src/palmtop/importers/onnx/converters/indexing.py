@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from palmtop.errors import UnsupportedError
 from palmtop.graph import INT64, Dim, Node, constant, dims, ops
 from palmtop.graph.node import require, require_equal
-from palmtop.importers.onnx.registry import Context, Integers, as_axis, converts
+from palmtop.graph.ops.movement import with_axis
+from palmtop.importers.onnx.converters.pointwise import clamp, modulo
+from palmtop.importers.onnx.registry import Context, Integers, as_axis, as_size, converts
 
 ENDLESS = 2**31 - 1  # exporters write the largest int32 or int64 for "to the end"
 
@@ -68,7 +70,7 @@ def gather(context: Context, table: Node, indices: Node, *, axis: int = 0) -> No
 @converts("GatherElements")
 def gather_elements(context: Context, table: Node, indices: Node, *, axis: int = 0) -> Node:
     require(table.rank == indices.rank, "the table and the indices differ in rank")
-    coordinates = [_positions(indices.shape, other) for other in range(table.rank)]
+    coordinates = [positions(indices.shape, other) for other in range(table.rank)]
     coordinates[as_axis(axis, table.rank)] = _as_indices(indices)
     return _gather_at(table, coordinates)
 
@@ -80,7 +82,7 @@ def gather_nd(context: Context, table: Node, indices: Node, *, batch_dims: int =
         raise UnsupportedError("the rank of its result depends on the sizes of the inputs")
     require(0 < depth <= table.rank - batch_dims, f"cannot index {list(table.shape)} with {list(indices.shape)}")
     columns = [ops.Reshape(shape)(ops.Slice(len(shape), column, 1)(_as_indices(indices))) for column in range(depth)]
-    return _gather_at(table, [*(_positions(shape, axis) for axis in range(batch_dims)), *columns])
+    return _gather_at(table, [*(positions(shape, axis) for axis in range(batch_dims)), *columns])
 
 
 def _gather_at(table: Node, coordinates: Sequence[Node]) -> Node:
@@ -94,7 +96,7 @@ def _gather_at(table: Node, coordinates: Sequence[Node]) -> Node:
     return ops.Gather()(ops.Reshape((dims.product(table.shape[:depth]), *table.shape[depth:]))(table), row)
 
 
-def _positions(shape: Sequence[Dim], axis: int) -> Node:
+def positions(shape: Sequence[Dim], axis: int) -> Node:
     """Each element's position along `axis`, ready to broadcast to `shape`."""
     return ops.Reshape((shape[axis], *[1] * (len(shape) - axis - 1)))(ops.Iota(shape[axis])())
 
@@ -106,7 +108,54 @@ def _as_indices(indices: Node) -> Node:
 
 @converts("Trilu")
 def trilu(context: Context, x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
-    diagonal = ops.sub(_positions(x.shape, x.rank - 1), _positions(x.shape, x.rank - 2))
+    diagonal = ops.sub(positions(x.shape, x.rank - 1), positions(x.shape, x.rank - 2))
     limit = ops.Reshape(())(k or constant(0, INT64))
     kept = ops.less_equal(limit, diagonal) if upper else ops.less_equal(diagonal, limit)
     return ops.where(kept, x, constant(0, x.dtype))
+
+
+@converts("OneHot")
+def one_hot(context: Context, indices: Node, depth: Node, values: Node, *, axis: int = -1) -> Node:
+    axis = as_axis(axis, indices.rank + 1)
+    (count,) = context.shape(ops.Cast(INT64)(depth))
+    spaced = ops.Reshape((*indices.shape[:axis], 1, *indices.shape[axis:]))(ops.Cast(INT64)(indices))
+    wrapped = ops.where(ops.less(spaced, 0), ops.add(spaced, ops.Size(count)()), spaced)
+    off, on = (ops.Gather()(values, constant(place, INT64)) for place in (0, 1))
+    return ops.where(ops.equal(wrapped, positions(with_axis(spaced.shape, axis, count), axis)), on, off)
+
+
+@converts("Pad")
+def pad(
+    context: Context,
+    x: Node,
+    pads: Node,
+    value: Node | None = None,
+    axes: Node | None = None,
+    *,
+    mode: str = "constant",
+) -> Node:
+    """Negative pads crop first."""
+    chosen, widths = context.axes(axes or range(x.rank), x.rank), context.dims(pads)
+    for axis, *ends in zip(chosen, widths[: len(chosen)], widths[len(chosen) :], strict=True):
+        front, back = (dims.maximum(-end, 0) for end in ends)
+        before, after = (dims.maximum(end, 0) for end in ends)
+        if dims.at_most(x.shape[axis] + 1, front + back):
+            raise UnsupportedError("it crops more than the tensor holds")
+        x = ops.Slice(axis, front, as_size(x.shape[axis] - front - back))(x)
+        if mode == "constant":
+            x = ops.pad(x, axis, before, after, ops.Reshape(())(value or constant(0, x.dtype)))
+        elif (before, after) != (0, 0):
+            places = ops.sub(ops.Iota(before + x.shape[axis] + after)(), ops.Size(before)())
+            x = ops.Gather(axis)(x, _brought_inside(places, as_size(x.shape[axis] - 1), mode))
+    return x
+
+
+def _brought_inside(places: Node, last: Dim, mode: str) -> Node:
+    if mode == "edge":
+        return clamp(places, 0, ops.Size(last)())
+    if mode == "wrap":
+        return modulo(places, ops.Size(last + 1)())
+    require(mode == "reflect", f"there is no mode {mode!r}")
+    period = ops.Size(dims.maximum(2 * last, 1))()
+    phase = modulo(places, period)
+    return ops.minimum(phase, ops.sub(period, phase))

@@ -1,37 +1,79 @@
 """Arithmetic, comparisons, logic, casts and activations."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from palmtop.errors import UnsupportedError
 from palmtop.graph import Node, constant, ops
-from palmtop.graph.node import require
+from palmtop.graph.node import broadcast_shapes, require
 from palmtop.importers.onnx.registry import Context, converts
-from palmtop.importers.onnx.tensors import element_type
+from palmtop.importers.onnx.shape_values import tensor_of
+from palmtop.importers.onnx.tensors import FLOAT64, element_type
 
 
 def sigmoid(x: Node) -> Node:
     return ops.div(1, ops.add(ops.exp(ops.neg(x)), 1))
 
 
+def softplus(x: Node) -> Node:
+    """Written so that the exponential cannot overflow."""
+    return ops.add(ops.maximum(x, 0), _log1p(ops.exp(ops.neg(ops.absolute(x)))))
+
+
+def _log1p(x: Node) -> Node:
+    """Scaling by `x / (sum - 1)` makes up for the rounding of the sum."""
+    total = ops.add(x, 1)
+    corrected = ops.mul(ops.log(total), ops.div(x, ops.sub(total, 1)))
+    return ops.where(ops.bit_or(ops.equal(total, 1), ops.equal(x, math.inf)), x, corrected)
+
+
+def _expm1(x: Node) -> Node:
+    """Near zero, where `exp(x) - 1` would cancel, it comes from tanh."""
+    half = ops.tanh(ops.mul(x, 0.5))
+    return ops.where(
+        ops.less(ops.absolute(x), 1), ops.div(ops.add(half, half), ops.sub(1, half)), ops.sub(ops.exp(x), 1)
+    )
+
+
+def _sign(x: Node) -> Node:
+    ones = ops.sub(ops.Cast(x.dtype)(ops.less(0, x)), ops.Cast(x.dtype)(ops.less(x, 0)))
+    return ops.where(ops.equal(x, x), ones, x)
+
+
+def clamp(x: Node, low: Node | float, high: Node | float) -> Node:
+    return ops.minimum(ops.maximum(x, low), high)
+
+
 UNARY: Mapping[str, Callable[[Node], Node]] = {
     "Abs": ops.absolute,
     "BitwiseNot": ops.bit_not,
     "Ceil": lambda x: ops.neg(ops.floor(ops.neg(x))),
+    "Cos": ops.cos,
+    "Cosh": lambda x: ops.mul(ops.add(ops.exp(x), ops.exp(ops.neg(x))), 0.5),
     "Erf": ops.erf,
     "Exp": ops.exp,
+    "Expm1": _expm1,
     "Floor": ops.floor,
     "IsNaN": lambda x: ops.bit_not(ops.equal(x, x)),
     "Log": ops.log,
+    "Log1p": _log1p,
+    "Mish": lambda x: ops.mul(x, ops.tanh(softplus(x))),
     "Neg": ops.neg,
     "Not": ops.bit_not,
     "Reciprocal": lambda x: ops.div(1, x),
     "Relu": lambda x: ops.maximum(x, 0),
     "Round": ops.rint,
     "Sigmoid": sigmoid,
+    "Sign": _sign,
+    "Sin": ops.sin,
+    "Sinh": lambda x: ops.mul(ops.sub(_expm1(x), _expm1(ops.neg(x))), 0.5),
+    "Softplus": softplus,
     "Softsign": lambda x: ops.div(x, ops.add(ops.absolute(x), 1)),
     "Sqrt": ops.sqrt,
+    "Tan": lambda x: ops.div(ops.sin(x), ops.cos(x)),
     "Tanh": ops.tanh,
 }
 
@@ -80,8 +122,42 @@ def mean(context: Context, first: Node, *others: Node) -> Node:
 @converts("Pow")
 def power(context: Context, base: Node, exponent: Node) -> Node:
     """The exponent may be of any type. The result is of the base's."""
-    to_float = ops.Cast(base.dtype if base.dtype.kind == "f" else np.dtype(np.float64))
-    return ops.Cast(base.dtype)(ops.power(to_float(base), to_float(exponent)))
+    if base.dtype.kind == "f":
+        return ops.power(base, ops.Cast(base.dtype)(exponent))
+    if (known := context.known(exponent)) is not None and known.size == 1 and known.item() in range(1, 64):
+        power = functools.reduce(ops.mul, [base] * int(known.item()))
+        return ops.Broadcast(broadcast_shapes(base.shape, exponent.shape))(power)
+    return ops.Cast(base.dtype)(ops.power(ops.Cast(FLOAT64)(base), ops.Cast(FLOAT64)(exponent)))
+
+
+@converts("Mod")
+def mod(context: Context, x: Node, y: Node, *, fmod: int = 0) -> Node:
+    divisors = None if fmod or x.dtype.kind == "f" else context.known(y)
+    if divisors is not None and divisors.all() and (dividends := context.known(x)) is not None:
+        return tensor_of(np.asarray(dividends % divisors), x.dtype)
+    return _remainder(x, y) if fmod else modulo(x, y)
+
+
+def modulo(x: Node, y: Node) -> Node:
+    """With the sign of `y`."""
+    rest = _remainder(x, y)
+    is_zero, signs_differ = ops.equal(rest, 0), ops.bit_xor(ops.less(rest, 0), ops.less(y, 0))
+    return ops.where(is_zero, ops.mul(_sign(y), 0), ops.where(signs_differ, ops.add(rest, y), rest))
+
+
+def _remainder(x: Node, y: Node) -> Node:
+    """With the sign of `x`. Floats go through float64, where float32's remainder is exact up to a quotient of 2**29."""
+    if x.dtype.kind != "f":
+        return ops.sub(x, ops.mul(ops.div(x, y), y))
+    dividend, divisor = (ops.absolute(ops.Cast(FLOAT64)(side)) for side in (x, y))
+    rest = ops.Cast(x.dtype)(ops.sub(dividend, ops.mul(ops.floor(ops.div(dividend, divisor)), divisor)))
+    return ops.where(ops.less(dividend, divisor), x, ops.mul(rest, _sign(x)))
+
+
+@converts("IsInf")
+def is_inf(context: Context, x: Node, *, detect_negative: int = 1, detect_positive: int = 1) -> Node:
+    ends = ((-math.inf, detect_negative), (math.inf, detect_positive))
+    return ops.bit_or(*(ops.bit_and(ops.equal(x, end), bool(wanted)) for end, wanted in ends))
 
 
 @converts("Where")
@@ -124,7 +200,7 @@ def elu(context: Context, x: Node, *, alpha: float = 1.0) -> Node:
 
 @converts("HardSigmoid")
 def hard_sigmoid(context: Context, x: Node, *, alpha: float = 0.2, beta: float = 0.5) -> Node:
-    return ops.minimum(ops.maximum(ops.add(ops.mul(x, alpha), beta), 0), 1)
+    return clamp(ops.add(ops.mul(x, alpha), beta), 0, 1)
 
 
 @converts("HardSwish")
@@ -137,7 +213,23 @@ def swish(context: Context, x: Node, *, alpha: float = 1.0) -> Node:
     return ops.mul(x, sigmoid(ops.mul(x, alpha)))
 
 
-@converts("Softplus")
-def softplus(context: Context, x: Node) -> Node:
-    """Written so that the exponential cannot overflow."""
-    return ops.add(ops.maximum(x, 0), ops.log(ops.add(ops.exp(ops.neg(ops.absolute(x))), 1)))
+@converts("Selu")
+def selu(context: Context, x: Node, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Node:
+    return ops.mul(elu(context, x, alpha=alpha), gamma)
+
+
+@converts("Celu")
+def celu(context: Context, x: Node, *, alpha: float = 1.0) -> Node:
+    return ops.mul(elu(context, ops.div(x, alpha)), alpha)
+
+
+@converts("ThresholdedRelu")
+def thresholded_relu(context: Context, x: Node, *, alpha: float = 1.0) -> Node:
+    return ops.where(ops.less(alpha, x), x, constant(0, x.dtype))
+
+
+@converts("Shrink")
+def shrink(context: Context, x: Node, *, bias: float = 0.0, lambd: float = 0.5) -> Node:
+    if x.dtype.kind != "f":
+        raise UnsupportedError("it shrinks integers")
+    return ops.where(ops.less(lambd, ops.absolute(x)), ops.sub(x, ops.mul(_sign(x), bias)), constant(0, x.dtype))

@@ -6,8 +6,9 @@ import numpy as np
 
 from palmtop.graph import BOOL, Node, constant, ops
 from palmtop.graph.ops.movement import with_axis
+from palmtop.importers.onnx.converters.indexing import positions
 from palmtop.importers.onnx.converters.shapes import merge_axes_from, without_axes
-from palmtop.importers.onnx.registry import Context, Integers, as_axis, converts
+from palmtop.importers.onnx.registry import Context, Integers, as_axis, as_size, converts
 
 Axes = tuple[int, ...]
 
@@ -22,10 +23,17 @@ def _extreme(combine: ops.Elementwise, x: Node, axes: Axes) -> Node:
     return ops.Reduce(combine, axes)(x)
 
 
+def _log_sum_exp(x: Node, axes: Axes) -> Node:
+    peak = ops.Reduce(ops.maximum, axes)(x)
+    shift = ops.where(ops.less(ops.absolute(peak), np.inf), peak, constant(0, x.dtype))
+    return ops.add(ops.log(_sum(ops.exp(ops.sub(x, shift)), axes)), shift)
+
+
 REDUCTIONS: Mapping[str, Callable[[Node, Axes], Node]] = {
     "ReduceL1": lambda x, axes: _sum(ops.absolute(x), axes),
     "ReduceL2": lambda x, axes: ops.sqrt(_sum(ops.mul(x, x), axes)),
     "ReduceLogSum": lambda x, axes: ops.log(_sum(x, axes)),
+    "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": lambda x, axes: _extreme(ops.maximum, x, axes),
     "ReduceMean": ops.mean,
     "ReduceMin": lambda x, axes: _extreme(ops.minimum, x, axes),
@@ -42,6 +50,26 @@ def reduce(
     chosen = sorted(context.axes(axes or (), x.rank)) or ([] if noop_with_empty_axes else range(x.rank))
     result = REDUCTIONS[context.op_type](x, tuple(chosen))
     return result if keepdims else without_axes(result, chosen)
+
+
+@converts("ArgMax", "ArgMin")
+def arg_extreme(context: Context, x: Node, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Node:
+    axis = as_axis(axis, x.rank)
+    combine = ops.maximum if context.op_type == "ArgMax" else ops.minimum
+    found = _position_of(combine, x, axis, last=bool(select_last_index))
+    return found if keepdims else without_axes(found, [axis])
+
+
+def _position_of(combine: ops.Elementwise, x: Node, axis: int, *, last: bool = False) -> Node:
+    """Where the extreme is. A NaN counts as the extreme, so the result is always a position on the axis."""
+    as_size(x.shape[axis] - 1)
+    is_extreme = ops.bit_or(ops.equal(x, ops.Reduce(combine, (axis,))(x)), ops.bit_not(ops.equal(x, x)))
+    candidates = ops.where(is_extreme, positions(x.shape, axis), ops.Size(-1 if last else x.shape[axis])())
+    return ops.Reduce(ops.maximum if last else ops.minimum, (axis,))(candidates)
+
+
+def _hardmax(x: Node, axis: int) -> Node:
+    return ops.Cast(x.dtype)(ops.equal(positions(x.shape, axis), _position_of(ops.maximum, x, axis)))
 
 
 @converts("CumSum")
@@ -62,11 +90,18 @@ def _log_softmax(x: Node, axis: int) -> Node:
     return ops.sub(shifted, ops.log(_sum(ops.exp(shifted), (axis,))))
 
 
-@converts("Softmax", "LogSoftmax")
+SOFTMAXES: Mapping[str, Callable[[Node, int], Node]] = {
+    "Hardmax": _hardmax,
+    "LogSoftmax": _log_softmax,
+    "Softmax": lambda x, axis: ops.Softmax(axis)(x),
+}
+
+
+@converts(*SOFTMAXES)
 def softmax(context: Context, x: Node, *, axis: int | None = None) -> Node:
     """Before opset 13, `axis` and all that follow it count as one."""
     merges_axes = context.opset < 13
     axis = as_axis((1 if merges_axes else -1) if axis is None else axis, x.rank)
     rows = merge_axes_from(x, axis) if merges_axes else x
-    result = ops.Softmax(axis)(rows) if context.op_type == "Softmax" else _log_softmax(rows, axis)
+    result = SOFTMAXES[context.op_type](rows, axis)
     return ops.Reshape(x.shape)(result) if merges_axes else result

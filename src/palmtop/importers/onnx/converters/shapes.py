@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from palmtop.errors import UnsupportedError
-from palmtop.graph import Node, dims, ops
+from palmtop.graph import Dim, Node, dims, ops
 from palmtop.graph.node import broadcast_shapes, require, require_equal
+from palmtop.graph.ops.movement import with_axis
 from palmtop.importers.onnx.registry import Context, Integers, as_axis, as_size, converts
 
 
@@ -70,3 +71,34 @@ def tile(context: Context, x: Node, repeats: Node) -> Node:
     spaced = ops.Reshape(tuple(size for dim in x.shape for size in (1, dim)))(x)
     repeated = ops.Broadcast(tuple(size for pair in pairs for size in pair))(spaced)
     return ops.Reshape(tuple(count * dim for count, dim in pairs))(repeated)
+
+
+def repeat_each(x: Node, axis: int, times: Dim) -> Node:
+    """Each element `times` times in a row along `axis`."""
+    if times == 1:
+        return x
+    spaced = ops.Reshape(with_axis(x.shape, axis, x.shape[axis], 1))(x)
+    repeated = ops.Broadcast(with_axis(x.shape, axis, x.shape[axis], times))(spaced)
+    return ops.Reshape(with_axis(x.shape, axis, x.shape[axis] * times))(repeated)
+
+
+@converts("DepthToSpace")
+def depth_to_space(context: Context, x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
+    require(blocksize > 0 and mode in ("DCR", "CRD"), "its block size or mode is impossible")
+    batch, depth, height, width = x.shape
+    channels, block = depth // blocksize**2, (blocksize, blocksize)
+    split, order = (
+        ((*block, channels), (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ((channels, *block), (0, 1, 4, 2, 5, 3))
+    )
+    mixed = ops.Transpose(order)(ops.Reshape((batch, *split, height, width))(x))
+    return ops.Reshape((batch, channels, height * blocksize, width * blocksize))(mixed)
+
+
+@converts("SpaceToDepth")
+def space_to_depth(context: Context, x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
+    require(blocksize > 0 and mode in ("DCR", "CRD"), "its block size or mode is impossible")
+    batch, channels, height, width = x.shape
+    down, across = height // blocksize, width // blocksize
+    split = ops.Reshape((batch, channels, down, blocksize, across, blocksize))(x)
+    mixed = ops.Transpose((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))(split)
+    return ops.Reshape((batch, channels * blocksize**2, down, across))(mixed)

@@ -10,7 +10,8 @@ from palmtop.errors import UnsupportedError
 from palmtop.graph import BOOL, FLOAT32, INT64, Node, constant, dims, ops
 from palmtop.graph.node import require
 from palmtop.importers.onnx.registry import Context, converts
-from palmtop.importers.onnx.shape_values import tensor_of
+from palmtop.importers.onnx.shape_values import Ratio, tensor_of
+from palmtop.importers.onnx.tensors import element_type
 
 
 @converts("Constant")
@@ -41,13 +42,24 @@ def range_(context: Context, start: Node, limit: Node, delta: Node, *, stash_typ
     (step,) = context.numbers(delta)
     require(step, "the step is zero")
     if start.dtype.kind == "f":
-        length = math.ceil((context.numbers(limit)[0] - context.numbers(start)[0]) / step)
+        first, last = (context.value(bound).item() for bound in (start, limit))
+        if isinstance(first, Ratio) or isinstance(last, Ratio):
+            length = -((Ratio.of(first) - Ratio.of(last)) / Ratio.of(step)).floor()
+        else:
+            length = math.ceil((last - first) / step)
     else:
         span = context.dims(limit)[0] - context.dims(start)[0]
         length = dims.ceil_div(span if step > 0 else -span, abs(step))
     dtype = np.promote_types(start.dtype, FLOAT32) if start.dtype.kind == "f" else INT64
     counts = ops.Cast(dtype)(ops.Iota(dims.maximum(length, 0))())
     return ops.Cast(start.dtype)(ops.add(ops.mul(counts, step), ops.Cast(dtype)(ops.Reshape(())(start))))
+
+
+@converts("EyeLike")
+def eye_like(context: Context, x: Node, *, dtype: int | None = None, k: int = 0) -> Node:
+    rows, columns = (ops.Iota(length)() for length in x.shape)
+    on_diagonal = ops.equal(ops.Reshape((rows.size, 1))(ops.add(rows, k)), columns)
+    return ops.Cast(element_type(dtype) if dtype else x.dtype)(on_diagonal)
 
 
 @converts("Shape")

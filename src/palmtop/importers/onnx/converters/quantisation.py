@@ -1,0 +1,148 @@
+"""The ops of files that are already quantised."""
+
+from typing import Any
+
+import numpy as np
+
+from palmtop.errors import UnsupportedError
+from palmtop.graph import FLOAT32, DType, Node, constant, dims, ops
+from palmtop.graph.node import require, require_equal
+from palmtop.importers.onnx.converters import integers
+from palmtop.importers.onnx.converters.convolutions import conv_layer
+from palmtop.importers.onnx.converters.integers import Quantised, widened
+from palmtop.importers.onnx.converters.pointwise import clamp
+from palmtop.importers.onnx.converters.shapes import repeat_each
+from palmtop.importers.onnx.registry import Context, as_axis, converts
+from palmtop.importers.onnx.tensors import INT32, UINT8, element_type
+from palmtop.importers.onnx.windows import from_image
+
+_as_float = ops.Cast(FLOAT32)
+
+
+def _spread(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
+    """A scale or zero point for the whole tensor, each position on an axis, or each block, to broadcast to `x`."""
+    if parameter.size == 1:
+        return ops.Reshape(())(parameter)
+    axis = as_axis(axis, x.rank)
+    if block_size:
+        require_equal(parameter.shape[axis], dims.ceil_div(x.shape[axis], block_size))
+        return ops.Slice(axis, 0, x.shape[axis])(repeat_each(parameter, axis, block_size))
+    if parameter.rank > 1:
+        return parameter
+    return ops.Reshape(tuple(dim if other == axis else 1 for other, dim in enumerate(x.shape)))(parameter)
+
+
+def _quantised(x: Node, zero: Node | None, axis: int, block_size: int = 0) -> Quantised:
+    return Quantised(x, _spread(widened(zero), x, axis, block_size) if zero else constant(0, INT32))
+
+
+def _saturated(steps: Node, zero: Node, dtype: DType) -> Node:
+    require(dtype.kind in "iu" and dtype.itemsize <= 2, f"cannot quantise to {dtype}")
+    return ops.Cast(dtype)(clamp(ops.add(ops.rint(steps), _as_float(zero)), np.iinfo(dtype).min, np.iinfo(dtype).max))
+
+
+@converts("QuantizeLinear")
+def quantize(
+    context: Context,
+    x: Node,
+    scale: Node,
+    zero: Node | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Node:
+    """`saturate` concerns only 8-bit floats, which are refused."""
+    if precision and element_type(precision) != FLOAT32:
+        raise UnsupportedError("it divides in another type than float32")
+    zero = zero or constant(0, element_type(output_dtype) if output_dtype else UINT8)
+    steps = ops.div(_as_float(x), _spread(_as_float(scale), x, axis, block_size))
+    return _saturated(steps, _spread(zero, x, axis, block_size), zero.dtype)
+
+
+@converts("DequantizeLinear")
+def dequantize(
+    context: Context,
+    x: Node,
+    scale: Node,
+    zero: Node | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Node:
+    result = integers.dequantise(_quantised(x, zero, axis, block_size), _spread(_as_float(scale), x, axis, block_size))
+    dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    return result if dtype == FLOAT32 else ops.Cast(dtype)(result)
+
+
+@converts("DynamicQuantizeLinear")
+def dynamic_quantize(context: Context, x: Node) -> tuple[Node, Node, Node]:
+    low, high = (
+        combine(ops.Reshape(())(ops.Reduce(combine, tuple(range(x.rank)))(x)), 0)
+        for combine in (ops.minimum, ops.maximum)
+    )
+    scale = ops.where(ops.equal(low, high), constant(1, x.dtype), ops.div(ops.sub(high, low), 255))
+    zero = _saturated(ops.div(ops.neg(low), scale), constant(0, UINT8), UINT8)
+    return _saturated(ops.div(x, scale), zero, UINT8), scale, zero
+
+
+@converts("MatMulInteger")
+def matmul_integer(
+    context: Context, left: Node, right: Node, left_zero: Node | None = None, right_zero: Node | None = None
+) -> Node:
+    if min(left.rank, right.rank) < 2:
+        raise UnsupportedError("it multiplies a vector")
+    return integers.matmul(context, _quantised(left, left_zero, -2), _quantised(right, right_zero, -1))
+
+
+@converts("QLinearMatMul")
+def quantised_matmul(
+    context: Context,
+    left: Node,
+    left_scale: Node,
+    left_zero: Node,
+    right: Node,
+    right_scale: Node,
+    right_zero: Node,
+    scale: Node,
+    zero: Node,
+) -> Node:
+    product = matmul_integer(context, left, right, left_zero, right_zero)
+    return _requantised(product, ops.mul(_spread(left_scale, left, -2), _spread(right_scale, right, -1)), scale, zero)
+
+
+@converts("ConvInteger")
+def conv_integer(
+    context: Context, x: Node, weight: Node, x_zero: Node | None = None, weight_zero: Node | None = None, **window: Any
+) -> Node:
+    layer = conv_layer(x, weight, **window)
+    return from_image(
+        integers.conv(context, layer, _quantised(x, x_zero, 1), _quantised(weight, weight_zero, 0)), x.rank
+    )
+
+
+@converts("QLinearConv")
+def quantised_conv(
+    context: Context,
+    x: Node,
+    x_scale: Node,
+    x_zero: Node,
+    weight: Node,
+    weight_scale: Node,
+    weight_zero: Node,
+    scale: Node,
+    zero: Node,
+    bias: Node | None = None,
+    **window: Any,
+) -> Node:
+    product = conv_integer(context, x, weight, x_zero, weight_zero, **window)
+    product = ops.add(product, _spread(bias, product, 1)) if bias else product
+    return _requantised(product, ops.mul(_spread(x_scale, x, 1), _spread(weight_scale, product, 1)), scale, zero)
+
+
+def _requantised(product: Node, product_scale: Node, scale: Node, zero: Node) -> Node:
+    steps = ops.mul(_as_float(product), ops.div(product_scale, _spread(scale, product, -2)))
+    return _saturated(steps, _spread(zero, product, -2), zero.dtype)
