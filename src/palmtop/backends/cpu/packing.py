@@ -30,11 +30,10 @@ def pack_linear(tile: Tile, weight: Node, bias: Node, norm: Node | None) -> list
     matrix, offsets = weight.load(), bias.load()
     if tile.dot.total != INT32:
         return [pack_panels(tile, matrix.astype(tile.dot.right, copy=False), [offsets] * HEADER_ROWS)]
-    gain = None
     if norm is not None:
         gain, shift = (vector.load() for vector in norm.inputs[1:])
         matrix, offsets = matrix * gain, offsets + matrix @ shift
-    balance = rotation.choose_balance(matrix, gain)
+    balance = rotation.choose_balance(matrix, normalised=norm is not None)
     matrix = rotation.rotate_weight(matrix, balance)
     scales = np.maximum(np.maximum(matrix.max(1), -matrix.min(1)), rotation.SMALLEST_RANGE) / rotation.LEVELS
     matrix /= scales[:, None]

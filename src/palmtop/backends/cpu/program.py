@@ -40,14 +40,14 @@ class Program:
         for step in plan.steps:
             if step.kernel not in self.kernels:
                 name, body = f"{type(step.kernel).__name__}_{len(self.kernels)}", partial(self._kernel, step)
-                self.kernels[step.kernel] = function(self.module, name, body, pointers=2, integers=2)
+                self.kernels[step.kernel] = function(self.module, name, body, pointers=2, integers=3)
         function(self.module, abi.MEASURE, self._measure, pointers=2, exported=True)
         function(self.module, abi.PREPARE, self._prepare, pointers=1, exported=True)
         function(self.module, abi.RUN, self._run, pointers=2, exported=True)
 
-    def _kernel(self, step: Step, context: Pointer, operands: Pointer, task: Value, thread: Value) -> None:
+    def _kernel(self, step: Step, context: Pointer, operands: Pointer, task: Value, previous: Value, thread: Value) -> None:
         pointers = [Pointer.at(operands[i]) for i in range(len(step.operands))]
-        step.kernel.emit(self._frame(context, thread), task, pointers)
+        step.kernel.emit(self._frame(context, thread, previous), task, pointers)
 
     def _measure(self, context: Pointer, dims: Pointer) -> None:
         frame = self._frame(context)
@@ -106,10 +106,10 @@ class Program:
                     start = context[self.slots + self.arena.slot_of[buffer]]
             context[word] = start + frame.size(view.offset)
 
-    def _frame(self, context: Pointer, thread: Index = 0) -> Frame:
+    def _frame(self, context: Pointer, thread: Index = 0, previous_task: Index = -1) -> Frame:
         sizes = {name: context[abi.SIZES + i] for i, name in enumerate(self.symbols)}
         scratch = Pointer.at(context[abi.SCRATCH] + thread * context[abi.SCRATCH_BYTES])
-        return Frame(self.isa, sizes | {str(THREADS): context[abi.THREADS]}, scratch, context + abi.FAULT)
+        return Frame(self.isa, sizes | {str(THREADS): context[abi.THREADS]}, scratch, context + abi.FAULT, index(previous_task))
 
     def _slot_offsets(self, frame: Frame) -> list[Value]:
         """Where each slot starts, and then where the last one ends."""

@@ -26,20 +26,19 @@ def padded(width: int) -> int:
     return whole * BLOCK + (max(1 << (rest - 1).bit_length(), SMALLEST_BLOCK) if rest else 0)
 
 
-def choose_balance(weight: Array, gain: Array | None) -> Array:
+def choose_balance(weight: Array, normalised: bool) -> Array:
     """What each channel of the activations is multiplied by, and of the weights divided by, before rotation.
 
-    Rounding errors on either side are magnified by the other, so the sum is least when both sides have the same
-    spread. `weight` already includes `gain`, if the activations are normalised. Signs are scrambled so that an
+    Rounding errors on either side are magnified by the other, so their sum is least when both sides have the same
+    spread. Only normalised activations have a spread that is known without data. Signs are scrambled so that an
     offset common to all channels does not pile up in one.
     """
-    width = weight.shape[1]
-    spread = np.sqrt(np.einsum("nk,nk->k", weight, weight))
-    magnitude = np.sqrt(np.clip(spread / max(spread.mean(), SMALLEST_RANGE), 1e-4, None))
-    signs = np.where(np.random.RandomState(0).rand(padded(width)) < 0.5, -1, 1)
-    return (
-        np.pad(magnitude, (0, len(signs) - width), constant_values=1) * signs / np.sqrt(_block_sizes(len(signs)))
-    ).astype(np.float32)
+    length = padded(weight.shape[1])
+    balance = np.where(np.random.RandomState(0).rand(length) < 0.5, -1, 1) / np.sqrt(_block_sizes(length))
+    if normalised:
+        spread = np.sqrt(np.einsum("nk,nk->k", weight, weight))
+        balance[: len(spread)] *= np.sqrt(np.maximum(spread / max(spread.mean(), SMALLEST_RANGE), 1e-4))
+    return np.asarray(balance, np.float32)
 
 
 def rotate_weight(weight: Array, balance: Array) -> Array:

@@ -30,6 +30,9 @@ STEP_WORDS = 4
 KERNEL, OPERANDS, FIRST_TASK, END_TASK = range(STEP_WORDS)
 """A row of the table. Its tasks are numbered from the start of the run."""
 
+OWN_BITES = 4
+"""A claim waits for the thread's stores to land, so each takes this fraction of what is left rather than one task."""
+
 # A poll takes 15 to 40 ns.
 POLLS_PER_LOOK = 64
 """Looking at another thread's queue takes its line away, so a thread first waits for the step to end by itself."""
@@ -75,7 +78,7 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
             private = alone | (end - first <= 1)
             with when(private):
                 for task in loop(0, end - first):
-                    call_through(step[KERNEL], context, step[OPERANDS], task, 0)
+                    call_through(step[KERNEL], context, step[OPERANDS], task, task - 1, 0)
             with when(~private):
                 with when(finished.acquire() < first):
                     finished.release(first)
@@ -118,11 +121,15 @@ def _take_tasks(pool: Pointer, step: Pointer, first: Value, end: Value, thread: 
         return first + ((end - first) * part + threads - 1) // threads
 
     start, stop, seen, done = boundary(owner), boundary(owner + 1) - spared, Var(claimed.acquire()), Var(0)
+    previous = Var(-1)
     with while_(lambda: larger(seen.value, start) < stop):
-        task = larger(seen.value, start)
-        with when(claimed.swap_if(seen.value, task + 1)):
-            call_through(step[KERNEL], pool[abi.POOL_CONTEXT], step[OPERANDS], task - first, thread)
-            done.value += 1
+        front = larger(seen.value, start)
+        back = front + larger((stop - front) // select(owner.equals(thread), OWN_BITES, 2 * threads), 1)
+        with when(claimed.swap_if(seen.value, back)):
+            for task in loop(front - first, back - first):
+                call_through(step[KERNEL], pool[abi.POOL_CONTEXT], step[OPERANDS], task, previous.value, thread)
+                previous.value = task
+            done.value += back - front
         seen.value = claimed.acquire()
     with when(done.value > 0):
         (pool + abi.POOL_FINISHED).atomic_add(done.value)

@@ -26,7 +26,8 @@ class Frame:
     isa: Isa
     sizes: Mapping[str, Value]
     scratch: Pointer  # this thread's own `Kernel.scratch_bytes`
-    fault: Pointer  # see `abi.FAULT_WORDS`
+    fault: Pointer  # see `abi.FAULT`
+    previous_task: Value  # of this step, whose scratch is still as it left it, or -1
 
     def size(self, dim: Dim) -> Any:
         """An int if it is known now, else a generated value."""
