@@ -38,6 +38,11 @@ class Case:
     def linear(self, x, columns):
         return ops.Linear()(x, self.weight(columns, x.shape[-1], scale=x.shape[-1] ** -0.5), self.weight(columns))
 
+    def conv(self, x, columns, *slides, groups=1):
+        op = ops.Conv(window=window(x, *slides), groups=groups)
+        shape = (op.window.down.taps, op.window.across.taps, x.shape[3] // groups)
+        return op(x, self.weight(columns, *shape, scale=np.prod(shape) ** -0.5), self.weight(columns))
+
     def norm(self, x):
         return ops.LayerNorm(1e-5)(x, self.weight(x.shape[-1]), self.weight(x.shape[-1]))
 
@@ -205,9 +210,65 @@ def masked_attention(case):
     return [*(ops.Attention(0.25)(*parts, mask) for mask in masks), guarded]
 
 
-PRODUCT_CASES = [linear_layers, linear_epilogues, attention, masked_attention]
+def window(x, *slides):
+    """Each slide is (taps, stride, dilation, before, after)."""
+    return ops.Window(*(
+        ops.Slide((length + before + after - (taps - 1) * dilation - 1) // stride + 1, taps, stride, dilation, before)
+        for length, (taps, stride, dilation, before, after) in zip(x.shape[1:3], slides * 2, strict=False)
+    ))  # fmt: skip
+
+
+SAME_3, HALVING_3, SAME_5, HALVING_7 = (3, 1, 1, 1, 1), (3, 2, 1, 1, 1), (5, 1, 1, 2, 2), (7, 2, 1, 3, 3)
+ONE, DILATED, LOPSIDED, LONG = (1, 1, 1, 0, 0), (3, 1, 4, 4, 4), (2, 3, 1, 0, 4), (11, 1, 1, 10, 0)
+
+
+def convolutions(case):
+    colours = ops.Transpose((0, 2, 3, 1))(case.input(BATCH, 3, OTHER, LENGTH))
+    x, wide = case.input(BATCH, OTHER, LENGTH, 12), case.input(BATCH, 5, OTHER, 37)
+    block = ops.add(case.conv(ops.maximum(case.conv(wide, 50, SAME_3), 0), 37, SAME_3), wide)
+    return [
+        case.conv(colours, 20, HALVING_7),
+        case.conv(x, 7, DILATED, LOPSIDED),
+        case.conv(x, 24, HALVING_3, groups=3),
+        case.conv(x, 24, ONE, LONG, groups=12),
+        case.conv(block, 64, (3, 1, 1, 2, 0)),
+        case.conv(case.input(1, 3, 4, 320), 330, SAME_3),
+    ]
+
+
+def depthwise_and_pools(case):
+    x = case.input(BATCH, OTHER, LENGTH, 70)
+    slides = [(SAME_3,), (HALVING_7, SAME_5), (DILATED, LOPSIDED), (ONE, LONG)]
+    pools = [ops.Pool(combine, window(x, *pair))(x) for combine in (ops.add, ops.maximum) for pair in slides]
+    pixels = case.choice(range(256), 1, OTHER, LENGTH, 3, dtype=np.uint8)
+    return [
+        *(ops.add(ops.tanh(case.conv(x, 70, *pair, groups=70)), case.input(70)) for pair in slides),
+        *pools,
+        ops.Pool(ops.maximum, window(pixels, HALVING_3))(pixels),
+    ]
+
+
+def quantised_layers(case):
+    def operands(x, *shape):
+        return (
+            x,
+            constant(case.rng.choice([-128, -127, -3, 0, 127], shape), np.int8),
+            constant(range(shape[0]), np.int32),
+        )
+
+    x, rows = (case.choice([0, 1, 128, 255], *shape, dtype=np.uint8) for shape in ((BATCH, 4, OTHER, 21), (LENGTH, 64)))
+    return [
+        ops.Linear()(*operands(rows, 50, 64)),
+        ops.mul(ops.Cast(FLOAT32)(ops.Linear()(*operands(x, 5, 21))), 0.5),
+        ops.Conv(window=window(x, HALVING_3), padding=131)(*operands(x, 18, 3, 3, 21)),
+        ops.Conv(window=window(x, SAME_5), groups=21, padding=7)(*operands(x, 21, 5, 5, 1)),
+    ]
+
+
+PRODUCT_CASES = [linear_layers, linear_epilogues, attention, masked_attention, convolutions]
 """These also run in lower precisions."""
 CASES = [
     float_functions, float_functions_of_special_values, integer_functions, logic_and_casts, chains_with_shared_values,
-    movement, long_rows, gathers, reductions, layer_norms, matrix_products, *PRODUCT_CASES,
+    movement, long_rows, gathers, reductions, layer_norms, matrix_products, depthwise_and_pools,
+    quantised_layers, *PRODUCT_CASES,
 ]  # fmt: skip

@@ -4,7 +4,6 @@ from palmtop.backends.cpu import host_isa
 from palmtop.backends.cpu.isa import ISAS
 from palmtop.backends.cpu.machine import host_features
 
-
 AVAILABLE = [isa for isa in ISAS.values() if isa.features <= host_features()]
 
 

@@ -4,6 +4,7 @@ from guards import guarded_copy
 from op_cases import CASES, PRODUCT_CASES, SIZES, Case
 
 from palmtop.backends import Settings, compile_graph
+from palmtop.backends.cpu.support import precisions
 from palmtop.graph import interpret
 
 pytestmark = pytest.mark.usefixtures("guards")
@@ -45,7 +46,9 @@ def test_the_passes_change_no_result(build, settings):
 
 @pytest.mark.parametrize("build", PRODUCT_CASES)
 def test_lower_precisions_stay_close(isa, build):
-    for precision in isa.dots.keys() - {"fp32"}:
+    for precision in precisions(isa)[1:]:
         for output, expected, where in run_case(build, Settings(precision=precision, threads=2, no_optimize=True)):
             error, scale = (np.sqrt(np.square(x).sum() / max(x.size, 1)) for x in (output - expected, expected))
-            assert error <= {"bf16": 0.01, "int8": 0.03}[precision] * max(scale, 1), f"{precision}: {where}"
+            assert error <= {"fp16": 0.001, "bf16": 0.01, "int8": 0.03, "int4": 0.25}[precision] * max(scale, 1), (
+                f"{precision}: {where}"
+            )

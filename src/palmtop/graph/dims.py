@@ -100,6 +100,12 @@ def as_symbol(dim: Dim) -> Symbol | None:
     return None
 
 
+def fixed(dim: Dim) -> int:
+    """A dimension that is known to be a number."""
+    assert isinstance(dim, int), f"{dim} is not fixed"
+    return dim
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     total: Dim = 1
     for dim in dims:
@@ -227,6 +233,9 @@ def _divided_by_number(dividend: Expr, divisor: int) -> Dim:
     for quotient, inner, inner_divisor, coefficient in _quotients(dividend):
         if coefficient == 1:
             return (inner + (dividend - quotient) * inner_divisor) // (inner_divisor * divisor)
+    low, high = bounds(dividend)
+    if math.isfinite(high - low) and low // divisor == high // divisor:
+        return int(low // divisor)
     carried = dict(dividend.terms).get((), 0) // divisor
     return _atom(Call("floordiv", dividend - carried * divisor, divisor)) + carried
 
@@ -258,12 +267,20 @@ def _quotients(dim: Dim) -> Iterator[tuple[Expr, Dim, int, int]]:
 
 
 def _is_never_negative(dim: Dim) -> bool:
-    """Intervals alone cannot show `n - 2 * (n // 2) >= 0`, so a quotient is also tried with its worst remainder."""
+    """Intervals alone cannot show `n - 2 * (n // 2) >= 0`, so a quotient is also tried with its worst remainder.
+
+    A `min` or `max` is tried with each of its sides.
+    """
     if bounds(dim)[0] >= 0:
         return True
     for quotient, dividend, divisor, coefficient in _quotients(dim):
         worst = dividend - (divisor - 1 if coefficient > 0 else 0)
         return _is_never_negative((dim - quotient * coefficient) * divisor + worst * coefficient + divisor - 1)
+    for atoms, coefficient in _terms(dim):
+        match atoms:
+            case (Call("min" | "max" as function, left, right) as call,):
+                needed = any if (function == "max") == (coefficient > 0) else all
+                return needed(_is_never_negative(dim + (side - _atom(call)) * coefficient) for side in (left, right))
     return False
 
 

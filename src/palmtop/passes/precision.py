@@ -1,15 +1,17 @@
 """Says which type each product is multiplied in."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from palmtop.graph import Graph, Node, ops, rewrite
+from palmtop.graph import Graph, Node, ops, substitute
 
 
-def set_precision(graph: Graph, linear: str, attention: str) -> Graph:
-    def assign(node: Node) -> Node | None:
-        if not isinstance(node.op, ops.Linear | ops.Attention):
+def set_precisions(graph: Graph, choose: Callable[[Node], str]) -> Graph:
+    """`choose` is asked about each layer and attention node of the graph as it was given."""
+
+    def assign(node: Node, new: Mapping[Node, Node]) -> Node | None:
+        if not isinstance(node.op, ops.Layer | ops.Attention):
             return None
-        precision = linear if isinstance(node.op, ops.Linear) else attention
-        return None if node.op.precision == precision else replace(node.op, precision=precision)(*node.inputs)
+        return replace(node.op, precision=choose(node))(*(new[operand] for operand in node.inputs))
 
-    return rewrite(graph, assign)
+    return substitute(graph, assign)

@@ -30,8 +30,9 @@ def fingerprint() -> object:
 
 def build(graph: Graph, settings: Settings) -> Build:
     from palmtop.backends.cpu.compiler import compile_graph
+    from palmtop.backends.cpu.planner import Planner
 
-    return compile_graph(graph, settings, host_isa(), hardware.host().caches)
+    return compile_graph(graph, settings, Planner(host_isa(), hardware.host().caches))
 
 
 def load(artifact: Artifact, settings: Settings) -> CpuExecutable:

@@ -1,54 +1,75 @@
 """Graph in; object code and weights out."""
 
+from functools import partial
+
 from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.cpu import machine, support
+from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.isa import Isa
+from palmtop.backends.cpu.kernels.general import Gather
 from palmtop.backends.cpu.lowering import lower
+from palmtop.backends.cpu.lowering.images import is_depthwise
+from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.cpu.program import Program
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
-from palmtop.graph import Graph, ops, rewrite
-from palmtop.hardware import Caches
+from palmtop.graph import FLOAT32, Graph, Node, ops, rewrite
 from palmtop.passes.fuse import fuse
-from palmtop.passes.precision import set_precision
+from palmtop.passes.precision import set_precisions
 
 
-def compile_graph(graph: Graph, settings: Settings, isa: Isa, caches: Caches, triple: str | None = None) -> Build:
-    if settings.precision not in isa.dots:
-        raise UnsupportedError(
-            f"The cpu backend cannot run {settings.precision} with {isa.name} instructions. "
-            f"Use one of: {', '.join(isa.dots)}."
-        )
-    attention = "bf16" if settings.precision != "fp32" and "bf16" in isa.dots else "fp32"
-    graph = set_precision(rewrite(graph, support.decompose_if_needed), settings.precision, attention)
-    refuse_unsupported("cpu", graph, support.refusal)
-    details = {"instruction_set": isa.name, **_precisions_in_use(graph, settings.precision)}
-
-    graph = graph if settings.no_fuse else fuse(graph)
-    plan = lower(graph, isa, caches)
-    program = Program(graph, plan, isa, list(Signature.of(graph).limits))
-    code = machine.emit_object(str(program.module), isa.features, triple)
+def compile_graph(graph: Graph, settings: Settings, planner: Planner, triple: str | None = None) -> Build:
+    graph = prepare(graph, settings, planner.isa)
+    plan = lower(graph, planner)
+    program = Program(graph, plan, planner.isa, list(Signature.of(graph).limits))
+    code = machine.emit_object(str(program.module), planner.isa.features, triple)
+    tables = {step.operands[1].buffer for step in plan.steps if isinstance(step.kernel, Gather)}
     manifest = {
-        "details": details,
+        "details": {"instruction_set": planner.isa.name, **_precisions_in_use(graph)},
         "context": program.words,
         "outputs": [(output.dtype.name, output.rank) for output in graph.outputs.values()],
         "lookups": plan.lookups,
+        "tables": sorted((table.place, table.size) for table in tables if table.region == "weights"),
     }
     sections = {"code": Section(len(code), lambda write: write(memoryview(code)))}
     return Build(manifest, sections | {"weights": Section(plan.weights.size, plan.weights.write)})
 
 
-def _precisions_in_use(graph: Graph, asked: str) -> dict[str, str]:
-    used = {
-        "products" if isinstance(node.op, ops.Linear) else "attention": node.op.precision
-        for node in graph.nodes
-        if isinstance(node.op, ops.Linear | ops.Attention)
-    }
-    if asked != "fp32" and asked not in used.values():
-        raise UnsupportedError(
-            f"{asked} applies to linear layers, and none was found in this model. "
-            "Use fp32, or leave out --no-optimize if you gave it."
-        )
-    return used
+def prepare(graph: Graph, settings: Settings, isa: Isa) -> Graph:
+    """The graph as its kernels will see it. With `auto`, each product keeps the precision that it came with."""
+    graph = rewrite(graph, support.decompose_if_needed)
+    if (asked := settings.precision) != "auto":
+        if asked not in support.precisions(isa):
+            raise UnsupportedError(
+                f"The cpu backend cannot run {asked} with {isa.name} instructions. "
+                f"Use one of: {', '.join(support.precisions(isa))}."
+            )
+        graph = set_precisions(graph, partial(recipe, isa, asked))
+        if asked != "fp32" and not any(asked in used for used in _precisions_in_use(graph).values()):
+            raise UnsupportedError(
+                f"{asked} applies to linear and convolution layers with float32 weights, and none was found in this "
+                f"model. Use fp32{', or leave out --no-optimize' * settings.no_optimize}."
+            )
+    refuse_unsupported("cpu", graph, partial(support.refusal, isa))
+    return graph if settings.no_fuse else fuse(graph)
+
+
+def recipe(isa: Isa, asked: str, product: Node) -> str:
+    """The precision that a product runs in when the whole model is asked for in one."""
+    if isinstance(product.op, ops.Attention):
+        return "bf16" if FORMATS[asked].dot != "fp32" and "bf16" in isa.dots else "fp32"
+    # A depthwise layer has few weights, and no sum across channels for a dot product to shorten.
+    return "fp32" if product.inputs[0].dtype != FLOAT32 or is_depthwise(product) else asked
+
+
+def _precisions_in_use(graph: Graph) -> dict[str, str]:
+    used: dict[str, set[str]] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Layer | ops.Attention):
+            kind = (
+                "attention" if isinstance(node.op, ops.Attention) else "depthwise" if is_depthwise(node) else "products"
+            )
+            used.setdefault(kind, set()).add(node.op.precision if node.inputs[0].dtype == FLOAT32 else "quantised")
+    return {kind: ", ".join(sorted(precisions)) for kind, precisions in used.items()}

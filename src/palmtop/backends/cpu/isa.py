@@ -64,7 +64,8 @@ class Isa:
     features: frozenset[str]  # in LLVM's names
     lanes: int  # of 32 bits
     registers: int
-    dots: Mapping[str, Dot] = field(compare=False)  # by precision
+    dots: Mapping[str, Dot] = field(compare=False)  # by precision; "quantised" is exact for any uint8 and int8
+    converts_float16: bool = True
     lookup: Callable[[Value, Value], Value] | None = None  # a vector's lanes, picked by the low bits of another's
 
 
@@ -73,9 +74,18 @@ def _native(name: str) -> Callable[[Value, Value, Value], Value]:
 
 
 def _widened(total: Value, left: Value, right: Value) -> Value:
-    """Bytes multiplied as wider integers, for processors with no instruction for it."""
+    """Bytes multiplied in 16 bits, for processors with no instruction for it."""
     products = left.to(INT16) * right.to(INT16)
     return total + tree(Value.__add__, [products.shuffle(range(k, left.lanes, 4)).to(INT32) for k in range(4)])
+
+
+def _in_halves(multiply: str) -> Dot:
+    """Bytes stored in 16 bits each: x86's only exact product of any uint8 and int8 without VNNI."""
+    return Dot(INT16, INT16, INT32, lambda total, *pair: total + intrinsic(multiply, INT32, total.lanes, *pair), 1)
+
+
+def _vnni(bits: int) -> dict[str, Dot]:
+    return dict.fromkeys(("int8", "quantised"), Dot(UINT8, INT8, INT32, _native(f"llvm.x86.avx512.vpdpbusd.{bits}")))
 
 
 def _in_pairs(multiply: str, widen: str, copy_sign: Callable[[Value, Value], Value]) -> Dot:
@@ -122,15 +132,24 @@ def _extend(base: Isa, name: str, feature: str, **dots: Dot) -> Isa:
     return replace(base, name=name, features=base.features | {feature}, dots={**base.dots, **dots})
 
 
-SSE4 = Isa("sse4", X86, frozenset({"sse4.2"}), 4, 16, {"fp32": replace(_FMA, temporaries=1), "int8": _WIDENED})
+SSE4 = Isa(
+    "sse4",
+    X86,
+    frozenset({"sse4.2"}),
+    4,
+    16,
+    {"fp32": replace(_FMA, temporaries=1), "int8": _WIDENED, "quantised": _in_halves("llvm.x86.sse2.pmadd.wd")},
+    converts_float16=False,
+)
 AVX2 = Isa(
     "avx2",
     X86,
-    frozenset({"avx2", "fma"}),
+    frozenset({"avx2", "fma", "f16c"}),
     lanes=8,
     registers=16,
     dots={
         "fp32": _FMA,
+        "quantised": _in_halves("llvm.x86.avx2.pmadd.wd"),
         "int8": _in_pairs(
             "llvm.x86.avx2.pmadd.ub.sw",
             "llvm.x86.avx2.pmadd.wd",
@@ -139,7 +158,7 @@ AVX2 = Isa(
     },
     lookup=lambda table, places: intrinsic("llvm.x86.avx2.permps", FLOAT32, 8, table, places),
 )
-AVX2_VNNI = _extend(AVX2, "avx2-vnni", "avxvnni", int8=Dot(UINT8, INT8, INT32, _native("llvm.x86.avx512.vpdpbusd.256")))
+AVX2_VNNI = _extend(AVX2, "avx2-vnni", "avxvnni", **_vnni(256))
 AVX512 = Isa(
     "avx512",
     X86,
@@ -148,22 +167,28 @@ AVX512 = Isa(
     registers=32,
     dots={
         "fp32": _FMA,
+        "quantised": _in_halves("llvm.x86.avx512.pmaddw.d.512"),
         "int8": _in_pairs(
             "llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512", lambda x, sign: select(sign < 0, -x, x)
         ),
     },
     lookup=lambda table, places: intrinsic("llvm.x86.avx512.permvar.sf.512", FLOAT32, 16, table, places),
 )
-AVX512_VNNI = _extend(
-    AVX512, "avx512-vnni", "avx512vnni", int8=Dot(UINT8, INT8, INT32, _native("llvm.x86.avx512.vpdpbusd.512"))
-)
+AVX512_VNNI = _extend(AVX512, "avx512-vnni", "avx512vnni", **_vnni(512))
 AVX512_BF16 = _extend(
     AVX512_VNNI,
     "avx512-bf16",
     "avx512bf16",
     bf16=Dot(BFLOAT16, BFLOAT16, FLOAT32, _native("llvm.x86.avx512bf16.dpbf16ps.512")),
 )
-NEON = Isa("neon", ARM, frozenset({"neon"}), 4, 32, {"fp32": _FMA, "int8": _WIDENED})
+NEON = Isa(
+    "neon",
+    ARM,
+    frozenset({"neon"}),
+    4,
+    32,
+    {"fp32": _FMA, "int8": _WIDENED, "quantised": replace(_WIDENED, left=UINT8)},
+)
 NEON_DOTPROD = _extend(
     NEON, "neon-dotprod", "dotprod", int8=Dot(INT8, INT8, INT32, _native("llvm.aarch64.neon.sdot.v4i32.v16i8"))
 )

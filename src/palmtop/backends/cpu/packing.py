@@ -1,56 +1,76 @@
-"""A linear layer's weights, in the order and type that its kernel reads them."""
+"""A layer's weights, in the order and type that its kernel reads them."""
 
 import numpy as np
 
 from palmtop.backends.cpu import rotation
-from palmtop.backends.cpu.isa import Dot
-from palmtop.backends.cpu.kernels.product import HEADER_ROWS
 from palmtop.backends.cpu.kernels.tile import Tile
-from palmtop.backends.cpu.lang import INT32
-from palmtop.graph import Array, Node
+from palmtop.graph import Array
+
+HEADER_ROWS = 3
+"""A panel of weights starts with each column's initial sum, scale and bias."""
 
 
-def encoded_width(dot: Dot, width: int) -> int:
-    """The length of a row once it is padded for this instruction."""
-    return rotation.padded(width) if dot.total == INT32 else -(-width // dot.depth) * dot.depth
+def encoded_width(tile: Tile, width: int) -> int:
+    """The length of a row of activations once it is padded for this tile."""
+    return rotation.padded(width) if tile.format.rotated else width + -width % tile.dot.depth
 
 
 def balance_bytes(tile: Tile, width: int) -> int:
-    """An int8 layer's panels follow the balance that its activations need."""
-    return 4 * rotation.padded(width) if tile.dot.total == INT32 else 0
+    """A rotated layer's panels follow the balance that its activations need."""
+    return 4 * rotation.padded(width) if tile.format.rotated else 0
 
 
-def packed_bytes(tile: Tile, columns: int, width: int) -> int:
-    words = HEADER_ROWS + encoded_width(tile.dot, width) // tile.dot.depth
-    return balance_bytes(tile, width) + 4 * words * -(-columns // tile.columns) * tile.columns
+def panel_words(tile: Tile, width: int) -> int:
+    return (HEADER_ROWS + tile.format.stored_words(encoded_width(tile, width) // tile.dot.depth)) * tile.columns
 
 
-def pack_linear(tile: Tile, weight: Node, bias: Node, norm: Node | None) -> list[Array]:
-    """`norm` is the LayerNorm whose gain and shift an int8 layer's activations have not had yet."""
-    matrix, offsets = weight.load(), bias.load()
-    if tile.dot.total != INT32:
-        return [pack_panels(tile, matrix.astype(tile.dot.right, copy=False), [offsets] * HEADER_ROWS)]
-    if norm is not None:
-        gain, shift = (vector.load() for vector in norm.inputs[1:])
-        matrix, offsets = matrix * gain, offsets + matrix @ shift
-    balance = rotation.choose_balance(matrix, normalised=norm is not None)
-    matrix = rotation.rotate_weight(matrix, balance)
-    scales = np.maximum(np.maximum(matrix.max(1), -matrix.min(1)), rotation.SMALLEST_RANGE) / rotation.LEVELS
-    matrix /= scales[:, None]
-    levels = np.rint(matrix, out=matrix).astype(np.int8)
-    return [balance, pack_levels(tile, levels, scales, offsets)]
+def packed_bytes(tile: Tile, columns: int, width: int, groups: int = 1) -> int:
+    return balance_bytes(tile, width) + 4 * panel_words(tile, width) * groups * -(-columns // groups // tile.columns)
 
 
-def pack_levels(tile: Tile, levels: Array, scales: Array, bias: Array) -> Array:
-    """Each sum starts by taking away what the offset of unsigned activations will add to it."""
-    return pack_panels(tile, levels, [levels.sum(1, dtype=np.int32) * np.int32(-tile.dot.left_offset), scales, bias])
+def pack_layer(
+    tile: Tile, weight: Array, bias: Array, groups: int = 1, norm: tuple[Array, Array] | None = None
+) -> list[Array]:
+    """`norm` is the gain and shift of a LayerNorm that a rotated layer's activations have not had yet."""
+    matrix, parts = weight.reshape(len(weight), -1), []
+    if tile.format.rotated:
+        if norm is not None:
+            matrix, bias = matrix * norm[0], bias + matrix @ norm[1]
+        parts.append(rotation.choose_balance(matrix, normalised=norm is not None))
+        matrix = rotation.rotate_weight(matrix, parts[0])
+    if not tile.format.scaled:
+        return [pack_panels(tile, [bias] * HEADER_ROWS, to_words(matrix.astype(tile.dot.right, copy=False)), groups)]
+
+    compression = tile.format.compression
+    ranges = np.maximum(np.maximum(matrix.max(1), -matrix.min(1)), rotation.SMALLEST_RANGE)
+    scales = ranges / (compression.largest if compression else rotation.LEVELS)
+    matrix = matrix / scales[:, None]
+    with np.errstate(invalid="ignore"):  # a column with a NaN has a NaN for its scale, whatever its levels
+        if compression:
+            words, levels = compression.compress(_padded(matrix, compression.steps * tile.dot.depth))
+            levels = levels[:, : matrix.shape[1]]
+        else:
+            levels = np.rint(matrix, out=matrix).astype(np.int8)
+            words = to_words(levels)
+        # Each sum starts by taking away what the offset of unsigned activations will add to it.
+        start = (levels.sum(1, dtype=np.float64) * -tile.dot.left_offset).astype(np.int64).astype(np.int32)
+    return [*parts, pack_panels(tile, [start, scales, bias], words, groups)]
 
 
-def pack_panels(tile: Tile, matrix: Array, header: list[Array]) -> Array:
-    """Words as [panel][header row or step][column], padded with zeros."""
-    columns, width = matrix.shape
-    steps = -(-width // tile.dot.depth)
-    words = np.zeros((-(-columns // tile.columns) * tile.columns, HEADER_ROWS + steps), np.int32)
-    words[:columns, :HEADER_ROWS] = np.stack([row.view(np.int32) for row in header], axis=1)
-    words[:columns, HEADER_ROWS:].view(matrix.dtype)[:, :width] = matrix
-    return np.ascontiguousarray(words.reshape(-1, tile.columns, HEADER_ROWS + steps).transpose(0, 2, 1))
+def to_words(matrix: Array) -> Array:
+    return np.ascontiguousarray(_padded(matrix, 4 // matrix.itemsize)).view(np.int32)
+
+
+def pack_panels(tile: Tile, header: list[Array], words: Array, groups: int = 1) -> Array:
+    """From [column][word] to [group][panel][header row or word][column], padded with zeros."""
+    columns, rows = len(words) // groups, len(header) + words.shape[1]
+    padded = np.zeros((groups, columns + -columns % tile.columns, rows), np.int32)
+    for i, row in enumerate(header):
+        padded[:, :columns, i] = row.view(np.int32).reshape(groups, columns)
+    padded[:, :columns, len(header) :] = words.reshape(groups, columns, -1)
+    return np.ascontiguousarray(padded.reshape(-1, tile.columns, rows).transpose(0, 2, 1))
+
+
+def _padded(matrix: Array, multiple: int) -> Array:
+    spare = -matrix.shape[1] % multiple
+    return np.pad(matrix, [(0, 0), (0, spare)]) if spare else matrix

@@ -6,6 +6,7 @@ import numpy as np
 from llvmlite import ir
 
 from palmtop.backends.cpu import host_isa, machine
+from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.isa import Dot, Isa
 from palmtop.backends.cpu.lang import INT32, Pointer, Value, Var, function, loop
 
@@ -16,7 +17,7 @@ TRIES = 9
 def arithmetic_limits() -> dict[str, float]:
     """Operations a second in each precision that this processor has, with a multiply-add as two."""
     isa = host_isa()
-    return {precision: _measure(isa, dot) for precision, dot in isa.dots.items()}
+    return {precision: _measure(isa, dot) for precision, dot in isa.dots.items() if precision in FORMATS}
 
 
 def _measure(isa: Isa, dot: Dot) -> float:

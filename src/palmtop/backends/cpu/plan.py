@@ -8,7 +8,7 @@ from typing import Literal
 
 from palmtop.backends.cpu.kernels.base import Kernel
 from palmtop.backends.cpu.layout import ALIGNMENT, Layout
-from palmtop.graph import Array, Dim
+from palmtop.graph import Array, Dim, Node
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,7 @@ class View:
 class Step:
     """`overwritable` are operands that the kernel reads only at the place where it then writes its first result."""
 
+    node: Node  # that it computes, or prepares an operand for
     kernel: Kernel
     operands: tuple[View, ...]
     overwritable: tuple[View, ...] = ()

@@ -16,6 +16,7 @@ from palmtop.backends.cpu.layout import ALIGNMENT
 from palmtop.backends.cpu.plan import Plan, Step, View
 from palmtop.backends.cpu.scheduler import END_TASK, FIRST_TASK, KERNEL, OPERANDS, STEP_WORDS, write_scheduler
 from palmtop.graph import Dim, Graph
+from palmtop.graph.dims import product
 
 T = TypeVar("T")
 ITEMS_PER_FUNCTION = 64
@@ -28,7 +29,13 @@ class Program:
         self.arena = plan_arena(plan.steps)
         # After the host's words come the address of each slot, the table of steps, and every step's operands.
         operands = [view for step in plan.steps for view in step.operands]
-        counts = len(symbols), len(graph.inputs), len(graph.outputs), len(self.arena.slots), STEP_WORDS * len(plan.steps)
+        counts = (
+            len(symbols),
+            len(graph.inputs),
+            len(graph.outputs),
+            len(self.arena.slots),
+            STEP_WORDS * len(plan.steps),
+        )
         _, inputs, outputs, self.slots, self.table, first_operand = accumulate(counts, initial=abi.SIZES)
         self.operands = list(enumerate(operands, first_operand))
         self.operands_of = list(accumulate((len(step.operands) for step in plan.steps), initial=first_operand))
@@ -45,7 +52,9 @@ class Program:
         function(self.module, abi.PREPARE, self._prepare, pointers=1, exported=True)
         function(self.module, abi.RUN, self._run, pointers=2, exported=True)
 
-    def _kernel(self, step: Step, context: Pointer, operands: Pointer, task: Value, previous: Value, thread: Value) -> None:
+    def _kernel(
+        self, step: Step, context: Pointer, operands: Pointer, task: Value, previous: Value, thread: Value
+    ) -> None:
         pointers = [Pointer.at(operands[i]) for i in range(len(step.operands))]
         step.kernel.emit(self._frame(context, thread, previous), task, pointers)
 
@@ -72,14 +81,16 @@ class Program:
         with self.isa.architecture.without_denormals():
             self.lead(pool, context, context + self.table)
 
-    def _in_pieces(self, context: Pointer, name: str, write: Callable[[list[T], Pointer], None], items: list[T]) -> None:
+    def _in_pieces(
+        self, context: Pointer, name: str, write: Callable[[list[T], Pointer], None], items: list[T]
+    ) -> None:
         for start in range(0, len(items), ITEMS_PER_FUNCTION):
             body = partial(write, items[start : start + ITEMS_PER_FUNCTION])
             function(self.module, f"write_{name}_{start}", body, pointers=1)(context)
 
     def _write_steps(self, steps: list[tuple[int, Step]], context: Pointer) -> None:
         frame = self._frame(context)
-        tasks = {kernel: frame.size(kernel.tasks) for kernel in dict.fromkeys(step.kernel for _, step in steps)}
+        tasks = {kernel: frame.size(product(kernel.grid)) for kernel in dict.fromkeys(step.kernel for _, step in steps)}
         end = context[self.table + (steps[0][0] - 1) * STEP_WORDS + END_TASK] if steps[0][0] else index(0)
         for number, step in steps:
             row = self.table + number * STEP_WORDS
@@ -109,7 +120,9 @@ class Program:
     def _frame(self, context: Pointer, thread: Index = 0, previous_task: Index = -1) -> Frame:
         sizes = {name: context[abi.SIZES + i] for i, name in enumerate(self.symbols)}
         scratch = Pointer.at(context[abi.SCRATCH] + thread * context[abi.SCRATCH_BYTES])
-        return Frame(self.isa, sizes | {str(THREADS): context[abi.THREADS]}, scratch, context + abi.FAULT, index(previous_task))
+        return Frame(
+            self.isa, sizes | {str(THREADS): context[abi.THREADS]}, scratch, context + abi.FAULT, index(previous_task)
+        )
 
     def _slot_offsets(self, frame: Frame) -> list[Value]:
         """Where each slot starts, and then where the last one ends."""

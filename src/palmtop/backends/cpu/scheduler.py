@@ -113,7 +113,9 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
     return function(module, "lead", lead, pointers=3)
 
 
-def _take_tasks(pool: Pointer, step: Pointer, first: Value, end: Value, thread: Value, owner: Value, spared: Value) -> None:
+def _take_tasks(
+    pool: Pointer, step: Pointer, first: Value, end: Value, thread: Value, owner: Value, spared: Value
+) -> None:
     """Run the owner's tasks until only `spared` are left. A claimed task keeps the run, and so the table, alive."""
     threads, claimed = pool[abi.POOL_THREADS], pool + abi.POOL_QUEUES + owner * abi.LINE
 

@@ -2,43 +2,56 @@
 
 import numpy as np
 
+from palmtop.backends.cpu.formats import FORMATS
+from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.kernels.pointwise import ON_FLOAT32
+from palmtop.backends.cpu.lang import FLOAT16, UINT8
+from palmtop.backends.cpu.lowering.layers import format_of, matrix_shape
 from palmtop.graph import FLOAT32, Node, ops
 from palmtop.graph.ops.movement import with_axis
 
-_FLOAT64 = np.dtype(np.float64)
+_FLOATS = (FLOAT16, FLOAT32, np.dtype(np.float64))
 DEEPEST_INT8 = 2**31 // 127**2
 """A longer int8 dot product could overflow its 32-bit sum."""
 
 
-def refusal(node: Node) -> str | None:
-    if node.dtype.kind not in "biu" and node.dtype not in (FLOAT32, _FLOAT64):
+def precisions(isa: Isa) -> list[str]:
+    return [name for name, form in FORMATS.items() if form.dot in isa.dots]
+
+
+def refusal(isa: Isa, node: Node) -> str | None:
+    if node.dtype.kind not in "biu" and node.dtype not in _FLOATS:
         return f"{node.dtype} tensors are not supported"
+    if any(x.dtype == FLOAT16 for x in (node, *node.inputs)):
+        if isinstance(node.op, ops.Cast):
+            return None if isa.converts_float16 else f"{isa.name} instructions cannot convert float16"
+        if node.op.cost(node) != 0 and not isinstance(node.op, ops.Where):
+            return "float16 is only stored and converted; compute in float32"
     if (node.op in ON_FLOAT32 or isinstance(node.op, ops.Gelu)) and node.dtype != FLOAT32:
         return f"it takes float32, not {node.dtype}"
-    if isinstance(node.op, ops.Linear) and node.op.precision == "int8" and _is_deep(node):
-        return f"int8 sums at most {DEEPEST_INT8} products; use fp32"
+    if isinstance(node.op, ops.Layer) and format_of(node).rotated and matrix_shape(node)[2] > DEEPEST_INT8:
+        return f"{node.op.precision} sums at most {DEEPEST_INT8} products; use fp32"
     return None
 
 
 def decompose_if_needed(node: Node) -> Node | None:
-    """A rewrite rule. The fused kernels take float32 rows of a fixed width; general ones do the rest."""
+    """A rewrite rule. The fused kernels take float32 or quantised rows of a fixed width; general ones do the rest."""
     match node.op:
-        case ops.Softmax() | ops.Conv() | ops.Pool():
+        case ops.Softmax():
             fits = False
-        case ops.LayerNorm() | ops.Linear() | ops.Attention():
+        case ops.Layer():
+            x, weight, bias = node.inputs[:3]
+            fits = x.dtype in (FLOAT32, UINT8) and weight.is_constant and bias.is_constant and weight.size != 0
+        case ops.LayerNorm() | ops.Attention():
             widths = (x.shape[-1] for x in node.inputs[:3])
-            fits = node.inputs[0].dtype == FLOAT32 and all(isinstance(width, int) and width for width in widths)
+            fits = node.dtype == FLOAT32 and all(isinstance(width, int) and width for width in widths)
+        case ops.Pool(combine):
+            fits = node.dtype == FLOAT32 or (combine is ops.maximum and node.dtype == UINT8)
         case ops.MatMul() if node.dtype != FLOAT32:
             return _multiply_and_sum(node)
         case _:
             fits = True
     return None if fits else node.op.decompose(*node.inputs)
-
-
-def _is_deep(linear: Node) -> bool:
-    depth = linear.inputs[1].shape[1]
-    return isinstance(depth, int) and depth > DEEPEST_INT8
 
 
 def _multiply_and_sum(node: Node) -> Node:

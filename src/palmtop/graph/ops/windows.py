@@ -29,9 +29,12 @@ class Slide(NamedTuple):
     dilation: int = 1
     before: Dim = 0
 
+    def reach(self, places: Any) -> Any:
+        """The positions that so many places read. It may be a number, a dimension or a generated value."""
+        return (places - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
     def after(self, length: Dim) -> Dim:
-        reach = (self.places - 1) * self.stride + (self.taps - 1) * self.dilation + 1
-        return dims.maximum(reach - self.before - length, 0)
+        return dims.maximum(self.reach(self.places) - self.before - length, 0)
 
 
 class Window(NamedTuple):

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from palmtop.backends.cpu import vector_math
-from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel, share
-from palmtop.backends.cpu.kernels.tile import Tile, accumulate
+from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel, Scratch, share
+from palmtop.backends.cpu.kernels.tile import Matrix, Tile, accumulate
 from palmtop.backends.cpu.lang import (
     FLOAT32,
     INT32,
@@ -33,8 +33,8 @@ from palmtop.backends.cpu.lang import (
     when,
 )
 from palmtop.backends.cpu.layout import ALIGNMENT, Layout
-from palmtop.graph import Dim, DType, ops
-from palmtop.graph.dims import ceil_div, maximum, minimum, product, round_up
+from palmtop.graph import Dim, ops
+from palmtop.graph.dims import ceil_div, maximum, minimum, round_up
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,6 @@ class Attention(Kernel):
         return batch, heads, minimum(ceil_div(3 * THREADS - 2, maximum(batch * heads, 1)), self.query_blocks)
 
     @property
-    def tasks(self) -> Dim:
-        return product(self.grid)
-
-    @property
     def padded_keys(self) -> Dim:
         return round_up(self.key.shape[2], max(self.tile.rows, self.tile.isa.lanes))
 
@@ -76,15 +72,16 @@ class Attention(Kernel):
         return round_up(self.value.shape[3], self.tile.columns)
 
     @property
-    def scratch(self) -> Sequence[tuple[DType, Dim]]:
-        return [
-            (INT32, self.padded_keys * self.key_words),  # keys: [key][word]
-            (INT32, self.padded_keys // self.tile.dot.depth * self.value_words),  # values: [word of keys][column]
-            (FLOAT32, self.padded_keys),  # what the mask adds to each key
-            (INT32, self.key_words * self.tile.columns),  # queries: [word][query]
-            (FLOAT32, self.padded_keys * self.tile.columns),  # scores: [key][query], and then weights in their place
-            (FLOAT32, self.tile.columns),  # one over each query's total weight
-        ]
+    def scratch(self) -> Scratch:
+        keys, columns = self.padded_keys, self.tile.columns
+        return {
+            "keys": (INT32, keys * self.key_words),  # [key][word]
+            "values": (INT32, keys // self.tile.dot.depth * self.value_words),  # [word of keys][column]
+            "key_biases": (FLOAT32, keys),  # what the mask adds to each key
+            "queries": (INT32, self.key_words * columns),  # [word][query]
+            "scores": (FLOAT32, keys * columns),  # [key][query], and then the weights in their place
+            "inverses": (FLOAT32, columns),  # one over each query's total weight
+        }
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         *place, part = frame.unravel(task, self.grid)
@@ -107,7 +104,9 @@ class _Head:
         self.kernel, self.frame, self.place = kernel, frame, place
         self.tile, self.dot, self.lanes = kernel.tile, kernel.tile.dot, frame.isa.lanes
         self.result, self.query, self.key, self.value, *self.mask = operands
-        self.keys, self.values, self.key_biases, self.queries, self.scores, self.inverses = frame.carve(kernel.scratch)
+        self.keys, self.values, self.key_biases, self.queries, self.scores, self.inverses = (
+            kernel.array(frame, name) for name in kernel.scratch
+        )
         self.query_count, self.key_count = frame.size(kernel.query.shape[2]), frame.size(kernel.key.shape[2])
         self.used_keys = frame.size(round_up(kernel.key.shape[2], self.tile.rows))
         self.key_words, self.value_words = frame.size(kernel.key_words), frame.size(kernel.value_words)
@@ -159,7 +158,7 @@ class _Head:
                 [[const(0, FLOAT32, lanes)] * width] * rows,
                 self.frame.size(ceil_div(self.kernel.key.shape[3], self.dot.depth)),
                 lambda i, step, keys=keys: keys + i * self.key_words + step,  # type: ignore[misc]
-                lambda step, j: self.queries + step * columns + j * lanes,
+                Matrix(self.queries, columns),
             )
             for j, top in enumerate(highest):
                 scores = []
@@ -192,13 +191,13 @@ class _Head:
             width = columns if left_over is None else left_over
             assert isinstance(width, int)
             for query in loop(0, count, rows):
-                weights, values = self.scores + query, self.values + column
+                weights = self.scores + query
                 sums = accumulate(
                     self.dot,
                     [[const(0, FLOAT32, lanes)] * -(-width // lanes)] * rows,
                     self.used_keys // self.dot.depth,
                     lambda i, step, weights=weights: weights + step * columns + i,  # type: ignore[misc]
-                    lambda step, j, values=values: values + step * self.value_words + j * lanes,  # type: ignore[misc]
+                    Matrix(self.values + column, self.value_words),
                 )
                 for i, row in enumerate(sums):
                     with when(query + i < count):

@@ -1,16 +1,21 @@
 """What a kernel is, and what it can see while it is being written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from palmtop.backends.cpu.isa import Isa
-from palmtop.backends.cpu.lang import Index, Pointer, Value, index, larger, select, smaller
+from palmtop.backends.cpu.lang import Index, Pointer, Value, index, larger, loop, select, smaller
 from palmtop.backends.cpu.layout import ALIGNMENT, Layout, collapse
-from palmtop.graph import Dim, DType, dims
+from palmtop.graph import Dim, DType, Shape, dims
 
 THREADS = dims.symbol("<threads>")
 """Known at run time like any other size, so one compilation serves every thread count."""
+FEWEST_OWN_ROWS = 48
+"""A thread with fewer would wait for memory, since it reads every weight to use it so little."""
+
+Scratch: TypeAlias = Mapping[str, tuple[DType, Dim]]
+"""The type and length of each array that a task needs for itself."""
 
 
 def _floor_divide(dividend: Index, divisor: Index) -> Value:
@@ -51,33 +56,68 @@ class Frame:
         (leading,) = collapse([layout.select(range(len(layout.shape) - 1))])
         return self.at(pointer, leading, self.unravel(number, leading.shape))
 
-    def carve(self, parts: Sequence[tuple[DType, Dim]]) -> list[Pointer]:
-        """Divide the scratch space into arrays of these types and lengths."""
-        return [(self.scratch + self.size(_bytes(parts[:i]))).cast(dtype) for i, (dtype, _) in enumerate(parts)]
+    def positions(self, first: Value, end: Value, shape: Shape) -> Iterator[tuple[Value, list[Index]]]:
+        """A loop over these elements of `shape` and their coordinates, which divides only once a line."""
+        length = self.size(shape[-1]) if shape else 1
+        for line in loop(first // length, (end + length - 1) // length):
+            leading, start = self.unravel(line, shape[:-1]), line * length
+            for position in loop(larger(first, start), smaller(end, start + length)):
+                yield position, [*leading, position - start][: len(shape)]
+
+    def starts_block(self, task: Value, panel: Index) -> Value:
+        """False if this thread has just done the panel before, and so has the block's rows ready in its scratch."""
+        return index(panel).equals(0) | ~self.previous_task.equals(task - 1)
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place in a tensor, and the way along its last axis."""
+
+    pointer: Pointer
+    stride: Index
+
+    def after(self, elements: Index) -> "Cursor":
+        return Cursor(self.pointer + elements * self.stride, self.stride)
+
+    def load(self, lanes: int, count: Index | None) -> Value:
+        return self.pointer.load(lanes, count, self.stride)
+
+    def store(self, value: Value, count: Index | None) -> None:
+        self.pointer.store(value, count, self.stride)
 
 
 class Kernel:
-    """One step of a model, split into tasks that may run in any order and on any thread.
+    """One step of a model, split into a grid of tasks that may run in any order and on any thread.
 
     Kernels are frozen dataclasses that hold layouts but no addresses, so equal layers share one function.
     """
 
     @property
-    def tasks(self) -> Dim:
+    def grid(self) -> Shape:
         raise NotImplementedError
 
     @property
-    def scratch(self) -> Sequence[tuple[DType, Dim]]:
-        """The type and length of each array that a task needs for itself."""
-        return ()
+    def scratch(self) -> Scratch:
+        return {}
 
     @property
     def scratch_bytes(self) -> Dim:
-        return _bytes(self.scratch)
+        return _bytes(self.scratch.values())
+
+    def array(self, frame: Frame, name: str) -> Pointer:
+        """One of the `scratch` arrays."""
+        arrays = self.scratch
+        before = list(arrays.values())[: list(arrays).index(name)]
+        return (frame.scratch + frame.size(_bytes(before))).cast(arrays[name][0])
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         """Write the code of one task. Results come first among the operands."""
         raise NotImplementedError
+
+
+def owners(rows: Dim) -> Dim:
+    """Threads that each keep their own rows from layer to layer. With few rows they share out the weights instead."""
+    return dims.maximum(dims.minimum(rows // FEWEST_OWN_ROWS, THREADS), 1)
 
 
 def share(total: Index, parts: Index, part: Index) -> tuple[Value, Value]:
@@ -85,5 +125,5 @@ def share(total: Index, parts: Index, part: Index) -> tuple[Value, Value]:
     return index(part * total) // parts, index((part + 1) * total) // parts
 
 
-def _bytes(parts: Sequence[tuple[DType, Dim]]) -> Dim:
+def _bytes(parts: Iterable[tuple[DType, Dim]]) -> Dim:
     return sum(dims.round_up(dtype.itemsize * length, ALIGNMENT) for dtype, length in parts)

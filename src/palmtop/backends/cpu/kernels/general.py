@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from palmtop.backends.cpu.kernels.base import Frame, Kernel
+from palmtop.backends.cpu.kernels.base import Cursor, Frame, Kernel
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE, compute
 from palmtop.backends.cpu.lang import (
     INT64,
@@ -22,28 +22,11 @@ from palmtop.backends.cpu.lang import (
     when,
 )
 from palmtop.backends.cpu.layout import Layout
-from palmtop.graph import Dim, ops
+from palmtop.graph import Dim, Shape, ops
 from palmtop.graph.dims import ceil_div, maximum, product
 
-GRAIN = 8192
+GRAIN = 16384
 """Elements in a task: enough that handing it to another core, about half a microsecond, is worth it."""
-
-
-@dataclass(frozen=True)
-class Cursor:
-    """A place in a tensor, and the way along its last axis."""
-
-    pointer: Pointer
-    stride: Index
-
-    def after(self, elements: Index) -> "Cursor":
-        return Cursor(self.pointer + elements * self.stride, self.stride)
-
-    def load(self, lanes: int, count: Index | None) -> Value:
-        return self.pointer.load(lanes, count, self.stride)
-
-    def store(self, value: Value, count: Index | None) -> None:
-        self.pointer.store(value, count, self.stride)
 
 
 @dataclass(frozen=True)
@@ -61,26 +44,23 @@ class Sweep(Kernel):
         return maximum(GRAIN // 16 // self.work_per_element, 1) * 16
 
     @property
-    def grid(self) -> tuple[Dim, Dim, Dim]:
-        """Rows in a task, then tasks down and across."""
-        rows, width = self.layouts[0].rows, self.layouts[0].shape[-1]
-        together = maximum(GRAIN // maximum(width * self.work_per_element, 1), 1)
-        return together, ceil_div(rows, together), ceil_div(width, self.stretch)
+    def rows_in_task(self) -> Dim:
+        return maximum(GRAIN // maximum(self.layouts[0].shape[-1] * self.work_per_element, 1), 1)
 
     @property
-    def tasks(self) -> Dim:
-        return product(self.grid[1:])
+    def grid(self) -> Shape:
+        return ceil_div(self.layouts[0].rows, self.rows_in_task), ceil_div(self.layouts[0].shape[-1], self.stretch)
 
     def rows(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> Iterator[tuple[list[Cursor], Index]]:
         """For each row of the task, a cursor into each tensor and the number of elements to visit."""
-        shape, (together, *grid) = self.layouts[0].shape, self.grid
+        shape, together, grid = self.layouts[0].shape, frame.size(self.rows_in_task), self.grid
         down, across = frame.unravel(task, grid)
-        first, start, length = down * frame.size(together), 0, frame.size(shape[-1])
+        first, start, length = down * together, 0, frame.size(shape[-1])
         if grid[1] != 1:
             start = across * frame.size(self.stretch)
             length = smaller(length - start, frame.size(self.stretch))
-        for row in loop(first, smaller(first + frame.size(together), frame.size(self.layouts[0].rows))):
-            place = [*frame.unravel(row, shape[:-1]), start]
+        for _, row in frame.positions(first, smaller(first + together, frame.size(self.layouts[0].rows)), shape[:-1]):
+            place = [*row, start]
             pairs = zip(operands, self.layouts, strict=True)
             yield [Cursor(frame.at(x, layout, place), frame.size(layout.strides[-1])) for x, layout in pairs], length
 
@@ -205,8 +185,8 @@ class Count(Kernel):
     length: Dim
 
     @property
-    def tasks(self) -> Dim:
-        return 1
+    def grid(self) -> Shape:
+        return ()
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         for position, count in vectors(frame.size(self.length), frame.isa.lanes):

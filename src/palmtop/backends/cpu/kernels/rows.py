@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from palmtop.backends.cpu import rotation
-from palmtop.backends.cpu.isa import Dot
-from palmtop.backends.cpu.kernels.base import Frame, Kernel
+from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch
+from palmtop.backends.cpu.kernels.tile import Tile
 from palmtop.backends.cpu.lang import (
     FLOAT32,
     INT32,
@@ -26,8 +26,8 @@ from palmtop.backends.cpu.lang import (
 )
 from palmtop.backends.cpu.layout import Layout
 from palmtop.backends.cpu.vector_math import ROUNDER
-from palmtop.graph import Dim, DType
-from palmtop.graph.dims import ceil_div
+from palmtop.graph import Shape
+from palmtop.graph.dims import ceil_div, fixed
 
 Places = list[tuple[Index, int]]
 """The position of each vector in a block of a row, and how many of its lanes are inside the row."""
@@ -37,7 +37,7 @@ Places = list[tuple[Index, int]]
 class Rows(Kernel):
     """Operands: the `plain` result, the `encoded` result, the source, gain, shift, and the int8 balance.
 
-    With an `epsilon`, rows are normalised first. With a `dot`, they are encoded as its left operand: rounded to
+    With an `epsilon`, rows are normalised first. With a `tile`, they are encoded as its left operand: rounded to
     bf16, or for int8 balanced, rotated, and scaled by their largest value. A normalised int8 row is encoded before
     its gain and shift, which the weights then account for. Unused operands are never read.
 
@@ -48,31 +48,30 @@ class Rows(Kernel):
     group: int
     epsilon: float | None = None
     plain: Layout | None = None
-    dot: Dot | None = None
+    tile: Tile | None = None
     encoded: Layout | None = None
 
     @property
     def width(self) -> int:
-        assert isinstance(self.source.shape[-1], int)
-        return self.source.shape[-1]
+        return fixed(self.source.shape[-1])
 
     @property
     def quantises(self) -> bool:
-        return self.dot is not None and self.dot.total == INT32
+        return self.tile is not None and self.tile.format.rotated
 
     @property
-    def tasks(self) -> Dim:
-        return ceil_div(self.source.rows, self.group)
+    def grid(self) -> Shape:
+        return (ceil_div(self.source.rows, self.group),)
 
     @property
-    def scratch(self) -> Sequence[tuple[DType, Dim]]:
+    def scratch(self) -> Scratch:
         rotated = self.group * rotation.padded(self.width) if self.quantises else 0
-        return [(FLOAT32, self.group)] * 3 + [(FLOAT32, rotated)]
+        return dict.fromkeys(("means", "gains", "factors"), (FLOAT32, self.group)) | {"rotated": (FLOAT32, rotated)}
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         plain, encoded, source = operands[:3]
         gain, shift, balance = (vector.cast(FLOAT32) for vector in operands[3:])
-        means, gains, factors, rotated = frame.carve(self.scratch)
+        means, gains, factors, rotated = (self.array(frame, name) for name in self.scratch)
         lanes, padded, first = frame.isa.lanes, rotation.padded(self.width), task * self.group
         height = smaller(frame.size(self.source.rows) - first, self.group)
 
@@ -121,12 +120,14 @@ class Rows(Kernel):
                 factors[i] = 1 / scale
 
         if self.quantises:
-            assert self.encoded is not None and self.dot is not None
+            assert self.encoded is not None and self.tile is not None
             for i in loop(0, height):
                 row, factor = frame.row(encoded, self.encoded, first + i), factors[i]
                 for places in self._blocks(lanes):
                     for at, _ in places:
-                        level = fma((rotated + i * padded + at).load(lanes), factor, ROUNDER + self.dot.left_offset)
+                        level = fma(
+                            (rotated + i * padded + at).load(lanes), factor, ROUNDER + self.tile.dot.left_offset
+                        )
                         (row + at).store(level.bits(INT32))
 
     def _mean(

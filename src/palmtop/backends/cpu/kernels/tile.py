@@ -4,49 +4,80 @@ Operands are addressed in 32-bit words, each holding `Dot.depth` neighbouring va
 repeats one word of each left row across a vector, and multiplies it into a few vectors of right columns.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
+from palmtop.backends.cpu.formats import Format
 from palmtop.backends.cpu.isa import Dot, Isa
+from palmtop.backends.cpu.kernels.base import owners, share
 from palmtop.backends.cpu.lang import INT32, Index, Pointer, Value, Var, builder, function, loop, switch
+from palmtop.graph import Dim
+from palmtop.graph.dims import ceil_div
 
 PREFETCHES_PER_STEP = 2
+
+
+class Matrix(NamedTuple):
+    """Rows of words, `stride` words apart."""
+
+    pointer: Pointer
+    stride: Index
+
+    def row(self, number: Index) -> Pointer:
+        return self.pointer.cast(INT32) + number * self.stride
+
+    def below(self, rows: Index) -> "Matrix":
+        return Matrix(self.row(rows), self.stride)
 
 
 @dataclass(frozen=True)
 class Tile:
     isa: Isa
-    precision: str
+    format: Format
     rows: int
     vectors: int
 
     @property
     def dot(self) -> Dot:
-        return self.isa.dots[self.precision]
+        return self.isa.dots[self.format.dot]
 
     @property
     def columns(self) -> int:
         return self.vectors * self.isa.lanes
 
-    def multiply(
-        self,
-        height: Value,
-        steps: Index,
-        left: tuple[Pointer, Index],
-        right: Pointer,
-        start: tuple[Pointer, Index],
-        sums: Pointer,
-        ahead: tuple[Pointer, Index],
-    ) -> None:
-        """sums = start + left @ right, for up to `rows` rows, by a call to a function that all kernels share.
 
-        `left` and `start` come with their row strides; `right` and `sums` are `columns` wide. `ahead` is where to
-        prefetch from, and how many bytes to advance with each prefetch.
+@dataclass(frozen=True)
+class Tiling:
+    """A product is cut into panels, each a tile wide, and its left operand into blocks of rows."""
+
+    tile: Tile
+    block_rows: int
+    block_steps: int  # of a panel, which stay in cache while a block's rows pass
+    streams_weights: bool  # they do not stay in L2, so each block of steps is prefetched during the one before
+
+    def row_blocks(self, rows: Dim) -> Dim:
+        return ceil_div(ceil_div(rows, self.block_rows), owners(rows)) * owners(rows)
+
+    def multiply(
+        self, height: Value, steps: Index, left: Matrix, right: Pointer, start: Matrix, sums: Matrix, ahead: Matrix
+    ) -> Iterator[tuple[Value, Value]]:
+        """sums = start + left @ right, a tile at a time, by calls to a function that all kernels share.
+
+        Yields each finished tile's first row and height. The tiles share out the prefetching of `steps` rows of `ahead`.
         """
-        name = f"tile_{self.precision}_{self.rows}x{self.columns}"
+        tile = self.tile
+        name = f"tile_{tile.format.dot}_{tile.rows}x{tile.columns}{'_prefetching' * self.streams_weights}"
         routine = function(builder().module, name, partial(_write_routine, self), pointers=5, integers=5)
-        routine(left[0], right, start[0], sums, ahead[0], height, steps, left[1], start[1], ahead[1])
+        tiles = (height + (tile.rows - 1)) // tile.rows
+        ahead_bytes = (ahead.stride * 4 // PREFETCHES_PER_STEP - 1) // tiles + 1
+        for number in loop(0, tiles):
+            top, bottom = share(height, tiles, number)
+            upcoming = Pointer.at(ahead.pointer.address + number * steps * PREFETCHES_PER_STEP * ahead_bytes)
+            pointers = left.row(top), right, start.row(top), sums.row(top), upcoming
+            routine(*pointers, bottom - top, steps, left.stride, start.stride, ahead_bytes)
+            yield top, bottom - top
 
 
 def accumulate(
@@ -54,16 +85,16 @@ def accumulate(
     start: Sequence[Sequence[Value]],
     steps: Index,
     left: Callable[[int, Value], Pointer],
-    right: Callable[[Value, int], Pointer],
+    right: Matrix,
     each_step: Callable[[Value], None] = lambda step: None,
 ) -> list[list[Value]]:
-    """`start` plus the product. `left(row, step)` points to a word, and `right(step, vector)` to a vector of them."""
+    """`start` plus the product. `left(row, step)` points to a word, and `right` has a row for each step."""
     sums = [[Var(value) for value in row] for row in start]
     lanes = start[0][0].lanes
     # Not unrolled: LLVM would gather the loads of several steps at the top, and spill the sums to make room.
     for step in loop(0, steps):
         each_step(step)
-        columns = [right(step, j).cast(dot.right).load(lanes * dot.depth) for j in range(len(sums[0]))]
+        columns = [(right.row(step) + j * lanes).cast(dot.right).load(lanes * dot.depth) for j in range(len(sums[0]))]
         for i, row in enumerate(sums):
             word = left(i, step).cast(INT32).load().splat(lanes).bits(dot.left)
             for total, column in zip(row, columns, strict=True):
@@ -72,7 +103,7 @@ def accumulate(
 
 
 def _write_routine(
-    tile: Tile,
+    tiling: Tiling,
     left: Pointer,
     right: Pointer,
     start: Pointer,
@@ -84,24 +115,18 @@ def _write_routine(
     start_stride: Value,
     ahead_bytes: Value,
 ) -> None:
-    lanes, columns = tile.isa.lanes, tile.columns
-    left, right = left.cast(INT32), right.cast(INT32)
-    start, sums = start.cast(tile.dot.total), sums.cast(tile.dot.total)
+    dot, lanes, columns = tiling.tile.dot, tiling.tile.isa.lanes, tiling.tile.columns
+    start, sums = start.cast(dot.total), sums.cast(dot.total)
 
     def prefetch(step: Value) -> None:
-        for number in range(PREFETCHES_PER_STEP):
+        for number in range(PREFETCHES_PER_STEP * tiling.streams_weights):
             Pointer.at(ahead.address + (step * PREFETCHES_PER_STEP + number) * ahead_bytes).prefetch(level=2)
 
-    for rows in switch(height, range(1, tile.rows + 1)):
+    def left_word(row: int, step: Value) -> Pointer:
+        return Matrix(left, left_stride).row(row) + step
+
+    for rows in switch(height, range(1, tiling.tile.rows + 1)):
         initial = [[(start + i * start_stride + j).load(lanes) for j in range(0, columns, lanes)] for i in range(rows)]
-        totals = accumulate(
-            tile.dot,
-            initial,
-            steps,
-            lambda i, step: left + i * left_stride + step,
-            lambda step, j: right + step * columns + j * lanes,
-            prefetch,
-        )
-        for i, row in enumerate(totals):
+        for i, row in enumerate(accumulate(dot, initial, steps, left_word, Matrix(right, columns), prefetch)):
             for j, total in enumerate(row):
                 (sums + i * columns + j * lanes).store(total)

@@ -14,6 +14,7 @@ INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
 INT16: DType = np.dtype(np.int16)
 INT32: DType = np.dtype(np.int32)
+FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 POINTER = ir.PointerType()
 
@@ -41,7 +42,12 @@ class _BFloatType(ir.Type):  # type: ignore[misc]
         return "bfloat"
 
 
-_FLOATS = {FLOAT32: ir.FloatType(), np.dtype(np.float64): ir.DoubleType(), BFLOAT16: _BFloatType()}
+_FLOATS = {
+    FLOAT16: ir.HalfType(),
+    FLOAT32: ir.FloatType(),
+    np.dtype(np.float64): ir.DoubleType(),
+    BFLOAT16: _BFloatType(),
+}
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:

@@ -7,6 +7,7 @@ from llvmlite import ir
 from palmtop.backends.cpu.lang.builder import (
     BFLOAT16,
     BOOL,
+    FLOAT16,
     INT16,
     INT32,
     INT64,
@@ -26,7 +27,7 @@ class Pointer:
 
     def __init__(self, raw: ir.Value, dtype: DType) -> None:
         self.raw, self.dtype = raw, dtype
-        self._stored = {BOOL: UINT8, BFLOAT16: INT16}.get(dtype, dtype)
+        self._stored = {BOOL: UINT8, FLOAT16: INT16, BFLOAT16: INT16}.get(dtype, dtype)
 
     @staticmethod
     def at(address: Value, dtype: DType = UINT8) -> Pointer:

@@ -11,6 +11,7 @@ from llvmlite import ir
 from palmtop.backends.cpu.lang.builder import (
     BFLOAT16,
     BOOL,
+    FLOAT16,
     FLOAT32,
     INT16,
     INT32,
@@ -90,10 +91,12 @@ class Value:
         """The same number in another type."""
         if dtype == self.dtype:
             return self
+        if {FLOAT16, BFLOAT16} & {dtype, self.dtype} and FLOAT32 not in (dtype, self.dtype):
+            return self.to(FLOAT32).to(dtype)  # the only conversions that processors have for them
         if dtype == BOOL:
             return ~self.equals(0)
         if self.dtype == BFLOAT16:
-            return (self.bits(INT16).to(INT32) << 16).bits(FLOAT32).to(dtype)
+            return (self.bits(INT16).to(INT32) << 16).bits(FLOAT32)
         target, grows = llvm_type(dtype, self.lanes), self.dtype == BOOL or dtype.itemsize > self.dtype.itemsize
         signed = self.dtype.kind == "i"
         if self.dtype.kind == "f" and dtype.kind in "iu":

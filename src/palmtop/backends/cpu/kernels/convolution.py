@@ -1,0 +1,106 @@
+"""Direct convolution: a linear layer whose rows are patches of the image, gathered a block at a time into scratch."""
+
+from dataclasses import dataclass, replace
+
+from palmtop.backends.cpu.kernels.base import Frame, Scratch
+from palmtop.backends.cpu.kernels.product import Linear
+from palmtop.backends.cpu.kernels.rows import Rows
+from palmtop.backends.cpu.kernels.tile import Matrix
+from palmtop.backends.cpu.lang import (
+    FLOAT32,
+    INT32,
+    UINT8,
+    Index,
+    Pointer,
+    Value,
+    const,
+    index,
+    loop,
+    switch,
+    vectors,
+    when,
+)
+from palmtop.backends.cpu.layout import Layout
+from palmtop.graph import ops
+
+SHORT_RUN = 4
+"""Up to this many vectors, the rows of a patch are copied without a loop."""
+
+
+@dataclass(frozen=True)
+class Convolution(Linear):
+    """The source is an image with dense channels. Patches are converted or quantised as they are gathered."""
+
+    op: ops.Conv
+
+    @property
+    def groups(self) -> int:
+        return self.op.groups
+
+    @property
+    def patches(self) -> Layout:
+        dot = self.tiling.tile.dot
+        return Layout.spaced(dot.left, (self.tiling.block_rows, self.steps * dot.depth), spare_bytes=4)
+
+    @property
+    def quantiser(self) -> Rows:
+        one_patch = replace(self.patches, shape=(1, self.patches.shape[1]))
+        return Rows(Layout.dense(FLOAT32, (1, self.width)), 1, tile=self.tiling.tile, encoded=one_patch)
+
+    @property
+    def scratch(self) -> Scratch:
+        arrays = {**super().scratch, "patches": (self.patches.dtype, self.tiling.block_rows * self.patches.strides[0])}
+        if self.tiling.tile.format.rotated:
+            arrays |= {"patch": (FLOAT32, self.width), "quantiser": (UINT8, self.quantiser.scratch_bytes)}
+        return arrays
+
+    def left(self, frame: Frame, task: Value, source: Pointer, weights: Pointer, first: Value, height: Value) -> Matrix:
+        tile, steps = self.tiling.tile, frame.size(self.steps)
+        patches = Matrix(self.array(frame, "patches"), frame.size(self.patches.strides[0]) // tile.dot.depth)
+        _, group, panel = frame.unravel(task, self.grid)
+        with when(frame.starts_block(task, panel)):
+            for pixel, place in frame.positions(first, first + height, self.epilogue.result.shape[:3]):
+                row = patches.row(pixel - first)
+                if tile.format.rotated:
+                    patch = self.array(frame, "patch")
+                    self._gather(frame, source, place, group, patch)
+                    inner = replace(frame, scratch=self.array(frame, "quantiser"))
+                    self.quantiser.emit(inner, index(0), [row, row, patch, patch, patch, weights])
+                else:
+                    if self.width % tile.dot.depth:
+                        row[steps - 1] = const(0, INT32)
+                    self._gather(frame, source, place, group, row.cast(tile.dot.left))
+        return patches
+
+    def _gather(self, frame: Frame, source: Pointer, place: list[Index], group: Index, patch: Pointer) -> None:
+        (down, across), (batch, *pixel) = self.op.window, place
+        channels, lanes = self.width // self.op.window.taps, frame.isa.lanes
+        top, left = (
+            index(i) * slide.stride - frame.size(slide.before) for i, slide in zip(pixel, (down, across), strict=True)
+        )
+        height, width = (frame.size(dim) for dim in self.source.shape[1:3])
+
+        def copy(i: Index, j: Index, length: int) -> None:
+            start = frame.at(source, self.source, [batch, top + i * down.dilation, left + j * across.dilation])
+            for position, count in vectors(length, lanes):
+                value = (start + group * channels + position).load(lanes, count)
+                (patch + (i * across.taps + j) * channels + position).store(value, count)
+
+        inside = (top >= 0) & (top + down.reach(1) <= height) & (left >= 0) & (left + across.reach(1) <= width)
+        adjacent = across.taps == 1 or (across.dilation == 1 and self.source.strides[2] == channels)
+        for in_runs in switch(inside.to(INT32), (0, 1)) if adjacent else [0]:
+            if in_runs:
+                run = across.taps * channels
+                for i in range(down.taps) if run <= SHORT_RUN * lanes else loop(0, down.taps):
+                    copy(i, 0, run)
+                continue
+            for i in loop(0, down.taps):
+                for j in loop(0, across.taps):
+                    y, x = top + i * down.dilation, left + j * across.dilation
+                    for present in switch(((y >= 0) & (y < height) & (x >= 0) & (x < width)).to(INT32), (0, 1)):
+                        if present:
+                            copy(i, j, channels)
+                            continue
+                        for position, count in vectors(channels, lanes):
+                            padding = const(self.op.padding, FLOAT32, lanes)
+                            (patch + (i * across.taps + j) * channels + position).store(padding, count)

@@ -1,0 +1,42 @@
+"""From a graph to a plan: which kernel computes each node, and where its result lies."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from palmtop.backends.cpu.lowering import general, images, products
+from palmtop.backends.cpu.lowering.builder import PlanBuilder
+from palmtop.backends.cpu.plan import Plan, View
+from palmtop.backends.cpu.planner import Planner
+from palmtop.graph import Constant, Graph, Input, Node, Op, ops
+
+LOWERINGS: Mapping[type[Op], Callable[[PlanBuilder, Node, Any], View]] = {
+    ops.Reshape: general.reshape,
+    ops.Transpose: general.transpose,
+    ops.Broadcast: general.broadcast,
+    ops.Slice: general.slice_,
+    ops.Size: general.size,
+    ops.Iota: general.iota,
+    ops.Concat: general.concat,
+    ops.Gather: general.gather,
+    ops.Reduce: general.reduce,
+    ops.CumSum: general.running_sum,
+    ops.LayerNorm: products.layer_norm,
+    ops.MatMul: products.matmul,
+    ops.Linear: products.linear,
+    ops.Attention: products.attention,
+    ops.Conv: images.convolution,
+    ops.Pool: images.pool,
+}
+
+
+def lower(graph: Graph, planner: Planner) -> Plan:
+    build = PlanBuilder(graph, planner)
+    for node in graph.nodes:
+        if not isinstance(node.op, Input | Constant):
+            build.node = node
+            lowering = general.pointwise if isinstance(node.op, ops.Pointwise) else LOWERINGS[type(node.op)]
+            build.views[node] = lowering(build, node, node.op)
+    for build.node, output in build.outputs:
+        if build.view(build.node) != output:
+            build.copy(build.view(build.node), output)
+    return build.plan

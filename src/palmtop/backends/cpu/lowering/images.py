@@ -1,0 +1,67 @@
+"""Convolution and pooling."""
+
+from dataclasses import replace
+
+from palmtop.backends.cpu.formats import FORMATS
+from palmtop.backends.cpu.kernels import windows, winograd
+from palmtop.backends.cpu.kernels.epilogue import Epilogue
+from palmtop.backends.cpu.lowering import layers
+from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
+from palmtop.backends.cpu.plan import View
+from palmtop.graph import FLOAT32, Node, ops
+
+MOST_EXACT_TAPS = 2**24 // (255 * 128)
+"""Depthwise sums are float32, which must hold a quantised layer's exactly."""
+
+
+def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
+    image = build.with_dense_rows(build.view(node.inputs[0]))
+    bare = replace(op, epilogue=ops.Formula())
+    if is_depthwise(node):
+        return _depthwise(build, node, bare, image)
+    groups, columns, width = layers.matrix_shape(node)
+    plain_3x3 = groups == 1 and op.padding == 0 and all(slide[1:4] == (3, 1, 1) for slide in op.window)
+    if (
+        plain_3x3
+        and layers.format_of(node) == FORMATS["fp32"]
+        and (side := build.planner.winograd_size(width // 9, columns))
+    ):
+        return _winograd(build, node, op.window, image, side)
+    return layers.convolve(build, node, bare, image)
+
+
+def pool(build: PlanBuilder, node: Node, op: ops.Pool) -> View:
+    result, image = build.result(node), build.with_dense_rows(build.view(node.inputs[0]))
+    epilogue = Epilogue(ops.Formula(), (result.layout,))
+    kernel = windows.Windows(op, build.planner.band(op.window), build.isa.lanes, image.layout, FLOAT32, epilogue)
+    return build.run(kernel, result, image, UNUSED)
+
+
+def is_depthwise(node: Node) -> bool:
+    if not isinstance(node.op, ops.Conv):
+        return False
+    exact = node.inputs[0].dtype == FLOAT32 or node.op.window.taps <= MOST_EXACT_TAPS
+    return exact and node.op.groups == node.inputs[0].shape[3] == node.shape[3]
+
+
+def _depthwise(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
+    lanes, (weight, bias), channels = build.isa.lanes, node.inputs[1:3], op.groups
+    size = 4 * (channels + -channels % lanes) * (1 + op.window.taps)
+    taps = build.weights(size, lambda: windows.pack_taps(lanes, weight.load(), bias.load()))
+    epilogue, views = layers.epilogue_for(build, node, node.shape)
+    kernel = windows.Windows(op, build.planner.band(op.window), lanes, image.layout, bias.dtype, epilogue)
+    return build.run(kernel, *views, image, taps, overwritable=views[1:])
+
+
+def _winograd(build: PlanBuilder, node: Node, window: ops.Window, image: View, side: int) -> View:
+    tile, (weight, bias), (_, columns, width) = (
+        layers.tile_for(build, node),
+        node.inputs[1:3],
+        layers.matrix_shape(node),
+    )
+    channels, points = width // 9, (side + 2) ** 2
+    size = 4 * (columns + -columns % tile.columns) * (1 + points * channels)
+    filters = build.weights(size, lambda: winograd.pack_filters(tile, side, weight.load(), bias.load()))
+    epilogue, views = layers.epilogue_for(build, node, node.shape)
+    kernel = winograd.Winograd(build.planner.winograd(tile, channels, points), side, window, image.layout, epilogue)
+    return build.run(kernel, *views, image, filters, overwritable=views[1:])

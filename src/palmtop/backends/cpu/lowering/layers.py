@@ -1,0 +1,95 @@
+"""What linear and convolution layers share: their tiling, their packed weights and their result."""
+
+from palmtop.backends.cpu import packing, vector_math
+from palmtop.backends.cpu.formats import FORMATS, QUANTISED, Format
+from palmtop.backends.cpu.kernels.convolution import Convolution
+from palmtop.backends.cpu.kernels.epilogue import Epilogue
+from palmtop.backends.cpu.kernels.tile import Tile, Tiling
+from palmtop.backends.cpu.lang import BFLOAT16
+from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.cpu.lowering.builder import VIEW_OPS, PlanBuilder, temporary
+from palmtop.backends.cpu.plan import View
+from palmtop.graph import FLOAT32, Node, Shape, ops
+from palmtop.graph.dims import fixed
+
+
+def format_of(product: Node) -> Format:
+    assert isinstance(product.op, ops.Layer | ops.Attention)
+    return FORMATS[product.op.precision] if product.inputs[0].dtype == FLOAT32 else QUANTISED
+
+
+def rounds_its_input(product: Node) -> bool:
+    return format_of(product).dot in ("bf16", "int8")
+
+
+def matrix_shape(layer: Node) -> tuple[int, int, int]:
+    """Its groups, its columns, and the width of a row of its weights."""
+    weight, groups = layer.inputs[1], layer.op.groups if isinstance(layer.op, ops.Conv) else 1
+    return groups, fixed(weight.shape[0]), fixed(weight.size // weight.shape[0])
+
+
+def tile_for(build: PlanBuilder, layer: Node) -> Tile:
+    groups, columns, _ = matrix_shape(layer)
+    return build.planner.tile(format_of(layer), columns // groups)
+
+
+def tiling_for(build: PlanBuilder, layer: Node) -> tuple[Tiling, int]:
+    """With the steps in each sum."""
+    tile, (_, columns, width) = tile_for(build, layer), matrix_shape(layer)
+    steps = packing.encoded_width(tile, width) // tile.dot.depth
+    return build.planner.product(tile, columns, steps), steps
+
+
+def packed_weights(build: PlanBuilder, layer: Node, norm: Node | None = None) -> View:
+    tile, (groups, columns, width), (weight, bias) = tile_for(build, layer), matrix_shape(layer), layer.inputs[1:3]
+    return build.weights(
+        packing.packed_bytes(tile, columns, width, groups),
+        lambda: packing.pack_layer(
+            tile, weight.load(), bias.load(), groups, norm and (norm.inputs[1].load(), norm.inputs[2].load())
+        ),
+    )
+
+
+def epilogue_for(build: PlanBuilder, layer: Node, shape: Shape) -> tuple[Epilogue, list[View]]:
+    """With its operands, seen in `shape`."""
+    assert isinstance(layer.op, ops.Layer)
+    views = [product_result(build, layer, layer.shape), *(build.broadcast(x, layer.shape) for x in layer.inputs[3:])]
+    views = [build.reshaped(view, shape) if shape != layer.shape else view for view in views]
+    tolerance = vector_math.COARSE if rounds_its_input(layer) else vector_math.FINE
+    return Epilogue(layer.op.epilogue, tuple(view.layout for view in views), tolerance), views
+
+
+def convolve(build: PlanBuilder, layer: Node, op: ops.Conv, image: View) -> View:
+    shape = (image.layout.shape[0], op.window.down.places, op.window.across.places, layer.shape[-1])
+    epilogue, views = epilogue_for(build, layer, shape)
+    kernel = Convolution(*tiling_for(build, layer), image.layout, matrix_shape(layer)[2], epilogue, op)
+    result = build.run(kernel, *views, image, packed_weights(build, layer), overwritable=views[1:])
+    return build.reshaped(result, layer.shape)
+
+
+def product_result(build: PlanBuilder, node: Node, shape: Shape) -> View:
+    """A result that only other products read is bf16 if they would round it anyway, and its long rows are spaced."""
+    readers = _reading_products(build, node)
+    if readers is None or not isinstance(shape[-1], int):
+        return build.result(node) if shape == node.shape else temporary(Layout.dense(node.dtype, shape))
+    narrow = "bf16" in build.isa.dots and all(map(rounds_its_input, readers))
+    dtype = BFLOAT16 if narrow else node.dtype
+    crowded = shape[-1] * dtype.itemsize % build.planner.crowding_stride == 0
+    return temporary(Layout.spaced(dtype, shape) if crowded else Layout.dense(dtype, shape))
+
+
+def _reading_products(build: PlanBuilder, node: Node) -> list[Node] | None:
+    """The products that multiply this node's values, or None if anything else reads them."""
+    readers, pending = [], [node]
+    while pending:
+        value = pending.pop()
+        if value in build.graph.outputs.values():
+            return None
+        for user in build.graph.users[value]:
+            if isinstance(user.op, VIEW_OPS):
+                pending.append(user)
+            elif isinstance(user.op, ops.Layer | ops.Attention) and value not in user.inputs[3:]:
+                readers.append(user)
+            else:
+                return None
+    return readers
