@@ -20,7 +20,9 @@ def absorb_into_layers(graph: Graph) -> Graph:
             if isinstance(layer.op, ops.Layer) and layer.op.epilogue.terms:
                 continue
             if isinstance(old.op, ops.Reshape):
-                return _absorb_reshape(layer, old)
+                feeds_pointwise = any(isinstance(user.op, ops.Pointwise) for user in graph.users[old])
+                is_worth_it = feeds_pointwise or isinstance(layer.inputs[0].op, ops.Reshape)
+                return _absorb_reshape(layer, old) if is_worth_it else None
             is_affine = old.op in (ops.add, ops.mul) or (old.op in (ops.sub, ops.div) and place == 0)
             if is_affine and old.shape == layer.shape:
                 return _absorb_vector(layer, old, new[old.inputs[1 - place]])
@@ -46,10 +48,8 @@ def _absorb_vector(layer: Node, reader: Node, vector: Node) -> Node | None:
 
 
 def _absorb_reshape(layer: Node, reshape: Node) -> Node | None:
-    """A Linear between a reshape to a matrix and one back needs only the first, to the final leading axes."""
+    """A reshape of a Linear's leading axes moves before it, to join another or to make way for an epilogue."""
     x, *parameters = layer.inputs
-    if not isinstance(layer.op, ops.Linear) or not isinstance(x.op, ops.Reshape):
-        return None
-    if reshape.shape[-1:] != layer.shape[-1:]:
+    if not isinstance(layer.op, ops.Linear) or reshape.shape[-1:] != layer.shape[-1:]:
         return None
     return layer.op(ops.Reshape((*reshape.shape[:-1], x.shape[-1]))(x), *parameters, name=layer.name)

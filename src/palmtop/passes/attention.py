@@ -1,9 +1,11 @@
 """Finds attention where a model spells it out, and moves its scales and broadcasts into the op."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from palmtop.graph import Node, constant, ops
+from palmtop.graph import Node, Shape, constant, ops
 from palmtop.passes.matching import as_scaled, either_order, reshaped, unbroadcast, uniform, with_rank
 
 # Replacing a score by a value is the same as adding that value only if the value swallows the score in rounding.
@@ -48,23 +50,21 @@ def _as_scores(node: Node, steps: int) -> tuple[Node, float, Node | None] | None
     if (scaled := _as_positively_scaled(node)) and (found := _as_scores(scaled[0], steps - 1)):
         product, scale, mask = found
         return product, scale * scaled[1], mask and ops.mul(mask, scaled[1])
-    for scores, added in _as_sums(node):
+    for scores, masked in _as_masked(node):
         if scores.shape == node.shape and (found := _as_scores(scores, steps - 1)):
             product, scale, mask = found
-            if mask is None or node.op == ops.add:  # an earlier mask may be too large for a fill to swallow
-                return product, scale, ops.add(mask, added) if mask else added
+            return product, scale, masked(mask or constant(0, node.dtype))
     return None
 
 
-def _as_sums(node: Node) -> list[tuple[Node, Node]]:
-    """The ways to read `node` as scores plus a mask."""
+def _as_masked(node: Node) -> list[tuple[Node, Callable[[Node], Node]]]:
+    """The ways to read `node` as scores, each with what it does to a mask that they already have."""
     if node.op != ops.where:
-        return list(either_order(node, ops.add))
+        return [(scores, partial(ops.add, added)) for scores, added in either_order(node, ops.add)]
     condition, chosen, other = node.inputs
-    zero = constant(0, node.dtype)
     if _hides(other):
-        return [(chosen, ops.where(condition, zero, other))]
-    return [(other, ops.where(condition, chosen, zero))] if _hides(chosen) else []
+        return [(chosen, lambda mask: ops.where(condition, mask, other))]
+    return [(other, partial(ops.where, condition, chosen))] if _hides(chosen) else []
 
 
 def _hides(fill: Node) -> bool:
@@ -107,4 +107,41 @@ def shrink_mask(node: Node) -> Node | None:
     return None
 
 
-RULES = (recognise_attention, absorb_scale, shrink_mask)
+def keep_heads_apart(node: Node) -> Node | None:
+    """Some models merge batch and heads for each product and split them again for the mask. This keeps them split."""
+    if node.rank == 4 and isinstance(node.op, ops.Reshape) and _merges_heads(node.inputs[0], node):
+        return _split_scores(node.inputs[0], node.shape[:2], MOST_STEPS)
+    if node.op not in (ops.Softmax(2), ops.matmul) or not isinstance(node.inputs[0].op, ops.Reshape):
+        return None
+    merged, *others = node.inputs
+    (split,) = merged.inputs
+    if not _merges_heads(merged, split):
+        return None
+    if node.op != ops.matmul:
+        return reshaped(ops.Softmax(3)(split, name=node.name), node.shape)
+    if split.op != ops.Softmax(3) or others[0].shape[:-2] != merged.shape[:1]:
+        return None
+    return reshaped(ops.matmul(split, _split(others[0], split.shape[:2]), name=node.name), node.shape)
+
+
+def _merges_heads(merged: Node, split: Node) -> bool:
+    return (merged.rank, split.rank) == (3, 4) and merged.shape[1:] == split.shape[2:]
+
+
+def _split(x: Node, leading: Shape) -> Node:
+    return ops.Reshape((*leading, *x.shape[1:]))(x)
+
+
+def _split_scores(node: Node, leading: Shape, steps: int) -> Node | None:
+    """A product, perhaps with terms added, computed on split operands."""
+    if not steps or any(x.shape[:-2] != node.shape[:1] for x in node.inputs):
+        return None
+    if node.op == ops.matmul:
+        return ops.matmul(*(_split(x, leading) for x in node.inputs), name=node.name)
+    for scores, added in either_order(node, ops.add):
+        if found := _split_scores(scores, leading, steps - 1):
+            return ops.add(found, _split(added, leading))
+    return None
+
+
+RULES = (keep_heads_apart, recognise_attention, absorb_scale, shrink_mask)

@@ -1,4 +1,4 @@
-"""Moves explicit padding into the window that reads it, and turns a convolution of one tap into a Linear."""
+"""Moves explicit padding into the window that reads it, and replaces windows that need none."""
 
 from dataclasses import replace
 
@@ -78,4 +78,15 @@ def one_tap_as_linear(node: Node) -> Node | None:
     return ops.Linear(node.op.epilogue, node.op.precision)(x, matrix, bias, *extras, name=node.name)
 
 
-RULES = (absorb_padding, one_tap_as_linear)
+def whole_pool_as_reduce(node: Node) -> Node | None:
+    """A window that covers the image, which may be far smaller than it."""
+    if not isinstance(node.op, ops.Pool):
+        return None
+    (x,) = node.inputs
+    for slide, length in zip(node.op.window, x.shape[1:3], strict=True):
+        if (slide.places, slide.dilation) != (1, 1) or not dims.at_most(slide.before + length, slide.taps):
+            return None
+    return ops.Reduce(node.op.combine, (1, 2))(x, name=node.name)
+
+
+RULES = (absorb_padding, one_tap_as_linear, whole_pool_as_reduce)

@@ -101,6 +101,7 @@ class InputSizes:
                 yield {**limit, **{name: _given(dim, limit) for name, dim in merge.items()}}
         yield from _fixed_values(difference)
         yield from _multiples(difference, symbols[::-1])
+        yield from _single_places(difference)
         yield from _solutions(difference)
 
 
@@ -169,8 +170,25 @@ def _multiples(difference: Dim, symbols: Sequence[Symbol]) -> Iterator[Fact]:
         for symbol in symbols:
             if size := _as_dim(replace(symbol, least=symbol.least + -symbol.least % step)):
                 fact[symbol.name] = size // step * step
-        for count in (1, 2):
-            yield from map(dict, itertools.combinations(fact.items(), count))
+        yield from _one_or_two(fact)
+
+
+def _single_places(difference: Dim) -> Iterator[Fact]:
+    """Symbols kept to where a quotient is 1: a pool that is meant to cover the whole image."""
+    fact = {}
+    for call in _atoms(difference):
+        if isinstance(call, Call) and call.function == "floordiv" and isinstance(call.right, int):
+            quotient = call.left // call.right
+            for symbol in _symbols(quotient):
+                if len(turns := _turns(quotient - 1, symbol)) == 2:
+                    narrowed = Symbol(symbol.name, max(symbol.least, turns[0]), turns[1])
+                    if _is_narrower(narrowed, symbol) and (size := _as_dim(narrowed)):
+                        fact[symbol.name] = size
+    return _one_or_two(fact)
+
+
+def _one_or_two(fact: Fact) -> Iterator[Fact]:
+    return (dict(part) for count in (1, 2) for part in itertools.combinations(fact.items(), count))
 
 
 def _solutions(difference: Dim) -> Iterator[Fact]:
