@@ -12,17 +12,26 @@ from platformdirs import user_cache_path
 from rich.console import Console
 
 from benchmarks import report
-from benchmarks.cache import Cache
-from benchmarks.engine import Setting
-from benchmarks.engines import all_settings
-from benchmarks.models import Case, TextEncoder
+from benchmarks.cache import Cache, StepError
+from benchmarks.cases import AnyCase, model_named
+from benchmarks.engine import CNN, TEXT, VIT, Setting
+from benchmarks.engines import settings_for
+from benchmarks.image_models import ImageCase, ImageClassifier
+from benchmarks.models import Case
+from benchmarks.photographs import photograph_folder
 from benchmarks.results import CaseResult
 from benchmarks.scoring import Scorer
 from benchmarks.timing import time_rounds, time_startups
 from palmtop.errors import PalmtopError, SettingsError
 from palmtop.hardware import default_threads
 
-MODELS = ("google-bert/bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2")
+MODELS = (
+    "google-bert/bert-base-uncased",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "google/vit-base-patch16-224",
+    "microsoft/resnet-50",
+    "timm/mobilenetv3_small_100.lamb_in1k",
+)
 # Batch size and length: three usual shapes, then three that fill no tile evenly.
 SHAPES = ((1, 16), (1, 128), (1, 384), (1, 53), (1, 203), (4, 75))
 STARTS = 3
@@ -37,17 +46,25 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
-        description="Time palmtop beside ONNX Runtime, OpenVINO and LiteRT. Every combination of the lists runs.",
-        epilog=f"Settings: {', '.join(setting.name for setting in all_settings())}",
+        description="Time palmtop beside ONNX Runtime, OpenVINO, LiteRT and ncnn. Every combination of the lists runs.",
+        epilog=f"Settings: {', '.join(setting_names())}",
     )
     add = parser.add_argument
     shapes = " ".join(f"{batch}x{length}" for batch, length in SHAPES)
-    add("-m", "--models", nargs="+", default=MODELS, metavar="NAME", help="hub names (default: BERT-base and MiniLM)")
+    add(
+        "-m",
+        "--models",
+        nargs="+",
+        default=MODELS,
+        metavar="NAME",
+        help="hub names (default: two text and three image models)",
+    )
     add("-l", "--lengths", nargs="+", type=positive, metavar="N", help=f"tokens (default shapes: {shapes})")
     add("-b", "--batch-sizes", nargs="+", type=positive, metavar="N", help="rows (default with --lengths: 1)")
     add("-t", "--threads", nargs="+", type=positive, metavar="N", help="default: one, and all fast cores")
     add("-s", "--settings", nargs="+", default=["*"], metavar="PATTERN", help="such as palmtop, int8 or 'open*bf16'")
     add("--onnx", action="store_true", help="also run palmtop from the ONNX file that the peers start from")
+    add("--photographs", type=Path, metavar="DIR", help="your own 45 or more, in place of those from Debian")
     add("--rounds", type=positive, default=5, metavar="N", help="turns that each setting gets (default: 5)")
     add("--keep-slow", action="store_true", help="time peers in every round even if they are far behind")
     add("--no-startup", action="store_true", help="skip the time to the first result")
@@ -57,21 +74,30 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def chosen_settings(patterns: list[str], with_onnx: bool) -> list[Setting]:
-    offered = [setting for setting in all_settings() if with_onnx or setting.is_peer or setting.conversion != "onnx"]
+def setting_names() -> list[str]:
+    return sorted({setting.name for kind in (TEXT, VIT, CNN) for setting in settings_for(kind)})
+
+
+def chosen_settings(kind: str, patterns: list[str], with_onnx: bool) -> list[Setting]:
     for pattern in patterns:
-        if not any(fnmatch(setting.name, f"*{pattern}*") for setting in offered):
-            raise SettingsError(f"No setting matches {pattern!r}. There are: {', '.join(s.name for s in offered)}.")
+        if not any(fnmatch(name, f"*{pattern}*") for name in setting_names()):
+            raise SettingsError(f"No setting matches {pattern!r}. There are: {', '.join(setting_names())}.")
+    offered = [
+        setting for setting in settings_for(kind) if with_onnx or setting.is_peer or setting.conversion != "onnx"
+    ]
     return [setting for setting in offered if any(fnmatch(setting.name, f"*{pattern}*") for pattern in patterns)]
 
 
-def chosen_cases(models: list[str], batch_sizes: list[int] | None, lengths: list[int] | None) -> list[Case]:
+def chosen_cases(name: str, arguments: argparse.Namespace, cache: Cache) -> list[AnyCase]:
+    model, batch_sizes, lengths = model_named(name), arguments.batch_sizes, arguments.lengths
+    if isinstance(model, ImageClassifier):
+        photographs = photograph_folder(cache, arguments.photographs)
+        return [ImageCase.prepare(model, batch, photographs, cache) for batch in batch_sizes or [1]]
+    for length in lengths or ():
+        if length not in (allowed := model.lengths):
+            raise SettingsError(f"{name} takes {allowed[0]} to {allowed[-1]} tokens, not {length}.")
     shapes = list(product(batch_sizes or [1], lengths or [128])) if batch_sizes or lengths else SHAPES
-    cases = [Case(model, *shape) for model in map(TextEncoder.from_hub, models) for shape in shapes]
-    for case in cases:
-        if case.length not in (allowed := case.model.lengths):
-            raise SettingsError(f"{case.model.name} takes {allowed[0]} to {allowed[-1]} tokens, not {case.length}.")
-    return cases
+    return [Case(model, *shape) for shape in shapes]
 
 
 def best_limits(results: list[CaseResult]) -> dict[str, float]:
@@ -88,11 +114,11 @@ def run(arguments: argparse.Namespace) -> bool:
     console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 200)
     progress = Console(markup=False, highlight=False, stderr=True, style="dim", soft_wrap=True).print
     cache = Cache(arguments.cache.resolve(), progress)
-    settings = chosen_settings(arguments.settings, arguments.onnx)
     threads = sorted(set(arguments.threads or (1, default_threads())))
     results: list[CaseResult] = []
     succeeded = True
-    for case in chosen_cases(arguments.models, arguments.batch_sizes, arguments.lengths):
+    for case in [case for name in arguments.models for case in chosen_cases(name, arguments, cache)]:
+        settings = chosen_settings(case.model.kind, arguments.settings, arguments.onnx)
         progress(f"preparing {case}")
         scorer = Scorer(case, cache, max(threads))
         rows = [scorer.prepare(setting) for setting in settings]
@@ -121,7 +147,7 @@ def main() -> None:
             sys.exit("Some settings failed, and the comparison lacks them. The reasons are under the tables.")
     except PackageNotFoundError as error:
         sys.exit(f"The benchmark needs {error.name}. Install it with: pip install -e '.[compare]'")
-    except (PalmtopError, HFValidationError, OSError) as error:
+    except (PalmtopError, StepError, HFValidationError, OSError) as error:
         sys.exit(str(error))
 
 

@@ -75,11 +75,11 @@ class Cache:
         return self.entry("venv", requirements, install) / "bin/python"
 
 
-def run_logged(command: Sequence[str | Path], folder: Path, stdin: bytes = b"") -> None:
+def run_logged(command: Sequence[str | Path], folder: Path, stdin: bytes = b"", cwd: Path = ROOT) -> None:
     log = folder / "log.txt"
     with log.open("a") as output:
-        if subprocess.run(command, input=stdin, stdout=output, stderr=output, cwd=ROOT).returncode:
-            raise StepError(f"conversion failed: see {log}")
+        if subprocess.run(command, input=stdin, stdout=output, stderr=output, cwd=cwd).returncode:
+            raise StepError(f"{Path(command[0]).name} failed: see {log}")
 
 
 def versions(packages: Iterable[str]) -> dict[str, str]:
@@ -87,5 +87,11 @@ def versions(packages: Iterable[str]) -> dict[str, str]:
 
 
 def digest(key: object) -> str:
-    text = json.dumps(key, default=lambda value: value.tolist() if isinstance(value, np.ndarray) else repr(value))
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(key, default=as_json).encode()).hexdigest()[:16]
+
+
+def as_json(value: object) -> object:
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    # Images are too large to spell out.
+    return (value.shape, hashlib.sha256(value.tobytes()).hexdigest()) if value.dtype.kind == "f" else value.tolist()

@@ -15,9 +15,11 @@ if TYPE_CHECKING:
 Array: TypeAlias = np.ndarray[Any, Any]
 Inputs: TypeAlias = Mapping[str, Array]
 
+TEXT, VIT, CNN = "text encoder", "vision transformer", "convolutional network"
+
 
 class UnavailableError(Exception):
-    """This processor cannot run the setting, which is no fault of the engine's."""
+    """The setting cannot run on this processor, or its engine declines it."""
 
 
 class Setting(NamedTuple):
@@ -39,28 +41,37 @@ class Setting(NamedTuple):
 
 
 class Job(NamedTuple):
-    """All that a worker needs. The model is fixed to `sizes`, by the names of its free axes, which `inputs` have."""
+    """All that a worker needs. The model is fixed to `sizes`, by the names of its free axes, which `inputs` have.
+
+    `calibration` is an `.npy` stack of values for the only input, for an engine that calibrates as it loads.
+    """
 
     setting: Setting
     source: str
     threads: int
     sizes: Mapping[str, int]
     inputs: Inputs
+    calibration: str | None = None
 
 
 class Loaded(NamedTuple):
-    """`run` returns the model's first output. `attention` is the float type that attention is computed in."""
+    """`run` returns the model's first output. `attention` is the float type that attention is computed in.
+
+    With `channels_last`, images are turned to that layout before the clock starts, as a camera would give them.
+    """
 
     run: Callable[[Inputs], Array]
     attention: str = "fp32"
     filled_cache: bool = False
+    channels_last: bool = False
 
 
 class Engine(Protocol):
     """A module in `benchmarks.engines`. It imports its engine inside the functions that use it."""
 
     PACKAGES: tuple[str, ...]
-    SETTINGS: tuple[Setting, ...]
+    SETTINGS: Mapping[str, tuple[Setting, ...]]
+    """Those worth trying for each kind of model: `TEXT`, `VIT` or `CNN`."""
 
     def convert(self, conversion: str, case: Case, cache: Cache) -> Path | str:
         """The model in the engine's own form."""

@@ -1,4 +1,4 @@
-"""The models and their inputs. All that is particular to text is here, so that engines need not know of it.
+"""The text models and their inputs.
 
 Converters import this in environments without palmtop, so each function imports what it uses.
 """
@@ -10,11 +10,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from benchmarks.engine import Inputs
+from benchmarks.engine import TEXT, Inputs
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -31,6 +31,7 @@ CALIBRATION_LENGTH = 384
 class TextEncoder:
     """A Hugging Face encoder without a head. Its output is the last hidden state."""
 
+    kind: ClassVar[str] = TEXT
     name: str
     layers: int
     heads: int
@@ -40,13 +41,7 @@ class TextEncoder:
 
     @classmethod
     def from_hub(cls, name: str) -> TextEncoder:
-        from palmtop.errors import UnsupportedError
-
         config = config_of(name)
-        if config.get("model_type") not in FAMILIES:
-            raise UnsupportedError(
-                f"The benchmark cannot convert {name}. Choose a model of type {', '.join(FAMILIES)}."
-            )
         inputs = ("input_ids", "attention_mask", "token_type_ids")
         if config["model_type"] == "distilbert":
             return cls(name, config["n_layers"], config["n_heads"], config["dim"], config["hidden_dim"], inputs[:2])
@@ -106,6 +101,10 @@ class Case:
         return f"{self.model.name}, {self.batch} x {self.length} tokens"
 
     @property
+    def shape(self) -> str:
+        return f"{self.batch}x{self.length}"
+
+    @property
     def sizes(self) -> dict[str, int]:
         return dict(zip(AXES, (self.batch, self.length), strict=True))
 
@@ -131,6 +130,9 @@ class Case:
             self.model.encode([texts[(start + row) % len(texts)] for row in range(self.batch)], self.length)
             for start in range(0, len(texts), self.batch)
         ]
+
+    def calibration_inputs(self) -> list[Inputs]:
+        return self.model.calibration_inputs()
 
     def example_inputs(self) -> Inputs:
         """Inputs to trace with. They have padding, so that no exporter leaves the mask out."""

@@ -84,13 +84,13 @@ def print_summary(console: Console, results: Sequence[CaseResult]) -> None:
     table = table_of(
         f"palmtop against the fastest peer, on {host().name}",
         ["\ncase", "\nthreads", "\npeer class", "\npeer", "\npalmtop"],
-        ["\nspeed-up", "range over\nrounds", "of\nlimit", "speed-up\nat limit"],
+        ["\nspeed-up", "range over\nrounds", "of\nlimit", "speed-up\nat limit", "\ngoal"],
     )
     for result in results:
         case = result.case
         for index, ratio in enumerate(ratios(result)):
             table.add_row(
-                "" if index else f"{Path(case.model.name).name} {case.batch}x{case.length}",
+                "" if index else f"{Path(case.model.name).name} {case.shape}",
                 str(ratio.threads),
                 ratio.contest,
                 ratio.peer,
@@ -99,6 +99,7 @@ def print_summary(console: Console, results: Sequence[CaseResult]) -> None:
                 f"{ratio.lowest:.2f}-{ratio.highest:.2f}",
                 f"{ratio.share_of_limit:.0%}",
                 f"{ratio.at_limit:.2f}x",
+                "" if ratio.goal is None else f"{ratio.goal}x {'met' if ratio.meets_goal else 'MISSED'}",
             )
         table.add_section()
     if table.row_count:

@@ -7,8 +7,8 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks.cache import StepError
+from benchmarks.cases import AnyCase
 from benchmarks.engine import Setting, UnavailableError
-from benchmarks.models import Case
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class CaseResult:
     `other_load` is how many cores other programs kept busy during the rounds, by thread count.
     """
 
-    case: Case
+    case: AnyCase
     threads: list[int]
     limits: Mapping[str, float]
     rows: list[Row]
@@ -118,6 +118,15 @@ CONTESTS = (
     Contest("fp32", is_fp32, is_fp32),
 )
 
+# The speed-ups that palmtop aims for, by model and contest.
+GOALS = {
+    "google/vit-base-patch16-224": {"fp32": 1.0, "passes the gate": 1.6},
+    "microsoft/resnet-50": {"fp32": 1.1, "passes the gate": 1.2},
+    "timm/mobilenetv3_small_100.lamb_in1k": {"fp32": 1.4, "passes the gate": 1.4},
+}
+# A goal that would take more than the first share of the arithmetic limit is met at the second.
+OUT_OF_REACH, NEAR_LIMIT = 0.9, 0.85
+
 
 @dataclass(frozen=True)
 class Ratio:
@@ -132,6 +141,13 @@ class Ratio:
     highest: float
     at_limit: float
     share_of_limit: float
+    goal: float | None
+
+    @property
+    def meets_goal(self) -> bool:
+        assert self.goal is not None
+        is_out_of_reach = self.goal > OUT_OF_REACH * self.at_limit
+        return self.speedup >= self.goal or (is_out_of_reach and self.share_of_limit >= NEAR_LIMIT)
 
 
 def ratios(result: CaseResult) -> Iterator[Ratio]:
@@ -154,4 +170,5 @@ def ratios(result: CaseResult) -> Iterator[Ratio]:
                     highest=max(by_round),
                     at_limit=theirs.latency / ours.floor,
                     share_of_limit=ours.share_of_limit,
+                    goal=GOALS.get(result.case.model.name, {}).get(contest.name),
                 )

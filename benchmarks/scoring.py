@@ -11,10 +11,10 @@ from llvmlite.binding import get_host_cpu_features
 
 import palmtop
 from benchmarks.cache import Cache, versions
-from benchmarks.engine import Array, Inputs, Job, Setting
+from benchmarks.cases import AnyCase, job_for
+from benchmarks.engine import TEXT, Array, Inputs, Setting
 from benchmarks.engines import engine_named
 from benchmarks.engines.onnxruntime import REFERENCE
-from benchmarks.models import Case
 from benchmarks.process import Worker
 from benchmarks.results import Row, Score
 from palmtop.profiling.agreement import GATE_MEAN, GATE_WORST, measure_agreement
@@ -24,7 +24,7 @@ FP32_BATCHES = 3
 
 
 class Scorer:
-    def __init__(self, case: Case, cache: Cache, threads: int) -> None:
+    def __init__(self, case: AnyCase, cache: Cache, threads: int) -> None:
         self.case, self.cache, self.threads = case, cache, threads
         self.batches = case.scored_inputs()
 
@@ -53,13 +53,18 @@ class Scorer:
         is_fp32 = setting.precision == "fp32"
         last = len(self.batches) - 1
         chosen = np.unique(np.linspace(0, last, FP32_BATCHES if is_fp32 else last + 1).round().astype(int))
-        references = [{"output": output} for output in self.references[chosen]]
         batches = [self.batches[index] for index in chosen]
-        outputs = [{"output": output} for output in self.outputs(setting, batches)]
-        agreement = measure_agreement(batches, outputs, references, real=True)
+        references, outputs = self.references[chosen], self.outputs(setting, batches)
+        if self.case.model.kind == TEXT:
+            name, inputs = "output", batches
+        else:  # Each photograph is an input of its own, and the name makes the gate check its top class.
+            references, outputs = np.concatenate(references), np.concatenate(outputs)
+            name, inputs = "logits", [{}] * len(outputs)
+        outputs, references = ([{name: values} for values in side] for side in (outputs, references))
+        agreement = measure_agreement(inputs, outputs, references, real=True)
         close = agreement.mean >= GATE_MEAN and agreement.worst >= GATE_WORST
         passes = close if is_fp32 else agreement.passes_gate
-        return Score(agreement.mean, agreement.worst, passes, agreement.outputs["output"].per_input)
+        return Score(agreement.mean, agreement.worst, passes, agreement.outputs[name].per_input)
 
     @cached_property
     def references(self) -> Array:
@@ -70,7 +75,7 @@ class Scorer:
         return references
 
     def outputs(self, setting: Setting, batches: list[Inputs]) -> list[Array]:
-        with Worker(Job(setting, self.source(setting), self.threads, self.case.sizes, batches[0])) as worker:
+        with Worker(job_for(self.case, setting, self.source(setting), self.threads)) as worker:
             outputs: list[Array] = worker.call("outputs", batches)
         return outputs
 

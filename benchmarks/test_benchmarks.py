@@ -4,13 +4,16 @@ import numpy as np
 import onnx
 import psutil
 import pytest
+from PIL import Image
 
 from benchmarks.cache import Cache, StepError
 from benchmarks.engine import Job, Setting
 from benchmarks.engines.onnxruntime import REFERENCE
+from benchmarks.image_models import ImageClassifier, operations
 from benchmarks.models import Case, TextEncoder, split_texts
+from benchmarks.photographs import photograph_folder
 from benchmarks.process import Worker
-from benchmarks.results import CaseResult, Row, Score, Timing, ratios
+from benchmarks.results import CaseResult, Ratio, Row, Score, Timing, ratios
 from benchmarks.timing import floor_seconds, hopeless
 
 CASE = Case(TextEncoder("encoder", layers=12, heads=12, width=768, feed_forward=3072, input_names=()), 1, 128)
@@ -54,6 +57,41 @@ def test_the_floor_counts_each_kind_of_product_at_its_own_limit():
 def test_calibration_texts_are_never_scored():
     scored, calibration = split_texts()
     assert len(set(scored)) >= 30 and calibration and not set(scored) & set(calibration)
+
+
+def test_calibration_photographs_are_never_scored(tmp_path):
+    own, cache = tmp_path / "own", Cache(tmp_path / "cache", print)
+    own.mkdir()
+    for shade in range(45):
+        Image.new("L", (4, 4), shade).save(own / f"{shade}.png")
+    scored, calibration = (
+        {np.asarray(Image.open(path))[0, 0, 0] for path in (photograph_folder(cache, own) / name).iterdir()}
+        for name in ("scored", "calibration")
+    )
+    assert (len(scored), len(calibration), len(scored | calibration)) == (30, 15, 45)
+    for shade in range(2):
+        (own / f"{shade}.png").unlink()
+    with pytest.raises(StepError, match="43 photographs"):
+        photograph_folder(cache, own)
+
+
+@pytest.mark.parametrize(
+    ("speedup", "at_limit", "met"), [(1.6, 4, True), (1.5, 1.7, True), (1.4, 1.7, False), (1.55, 1.8, False)]
+)
+def test_a_goal_beyond_reach_is_met_near_the_limit(speedup, at_limit, met):
+    assert Ratio(1, "", "", "", speedup, 0, 0, at_limit, speedup / at_limit, goal=1.6).meets_goal is met
+
+
+@pytest.mark.models
+def test_an_image_models_operations_are_those_that_torch_counts():
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    model = ImageClassifier.from_hub("timm/mobilenetv3_small_100.lamb_in1k")
+    module = model.torch_module()
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        module(torch.zeros(1, 3, 224, 224))
+    assert operations(model) == (counter.get_total_flops(), 0)
 
 
 def test_an_entry_is_written_once_and_a_broken_one_again(tmp_path):

@@ -9,17 +9,13 @@ from time import perf_counter
 
 import psutil
 
+from benchmarks.cases import AnyCase, job_for
 from benchmarks.engine import Job
-from benchmarks.models import Case
 from benchmarks.process import Worker
 from benchmarks.results import CONTESTS, CaseResult, Row, Timing
 from palmtop.hardware import usable_cpus
 
 DROP_FACTOR = 1.5
-
-
-def job_for(row: Row, case: Case, threads: int) -> Job:
-    return Job(row.setting, row.source, threads, case.sizes, case.timed_inputs())
 
 
 def start_warm(job: Job) -> Worker:
@@ -31,8 +27,12 @@ def start_warm(job: Job) -> Worker:
     return worker
 
 
-def floor_seconds(case: Case, limits: Mapping[str, float], products: str, attention: str) -> float:
-    """The time that one core needs for the matrix products alone. A type with no instructions runs as fp32."""
+def floor_seconds(case: AnyCase, limits: Mapping[str, float], products: str, attention: str) -> float:
+    """The time that one core needs for the matrix products alone. A type with no instructions runs as fp32.
+
+    `auto` may choose any type, so its floor is that of the fastest.
+    """
+    products = max(limits, key=limits.__getitem__) if products == "auto" else products
     work = ((case.linear_operations, products), (case.attention_operations, attention))
     return sum(operations / limits.get(kind, limits["fp32"]) for operations, kind in work)
 
@@ -49,7 +49,7 @@ def time_rounds(result: CaseResult, threads: int, rounds: int, drop_slow: bool) 
 
         rows = [row for row in result.rows if row.runs]
         with ThreadPoolExecutor(usable_cpus()) as pool:
-            list(pool.map(start, rows, [job_for(row, result.case, threads) for row in rows]))
+            list(pool.map(start, rows, [job_for(result.case, row.setting, row.source, threads) for row in rows]))
 
         order = random.Random(0)
         began, others_before = perf_counter(), others_cpu_seconds()
@@ -88,7 +88,7 @@ def hopeless(rows: list[Row], threads: int) -> list[Row]:
 
 def time_startups(result: CaseResult, starts: int) -> None:
     """One process at a time, with warm files. palmtop also starts once with an empty cache."""
-    jobs = [(row, job_for(row, result.case, max(result.threads))) for row in result.rows]
+    jobs = [(row, job_for(result.case, row.setting, row.source, max(result.threads))) for row in result.rows]
     for _ in range(starts):
         for row, job in jobs:
             if row.runs:

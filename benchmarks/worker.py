@@ -28,9 +28,14 @@ class Ready(NamedTuple):
 
 class Session:
     def __init__(self, job: Job) -> None:
-        self.inputs = job.inputs
         self.loaded = engine_named(job.setting.engine).load(job)
+        self.inputs = self.laid_out(job.inputs)
         self.loaded.run(self.inputs)
+
+    def laid_out(self, inputs: Inputs) -> Inputs:
+        if not self.loaded.channels_last:
+            return inputs
+        return {name: np.ascontiguousarray(images.transpose(0, 2, 3, 1)) for name, images in inputs.items()}
 
     def turn(self) -> list[float]:
         """The seconds of each run, after waking the threads and refilling the caches that the last worker used."""
@@ -48,7 +53,7 @@ class Session:
 
     def outputs(self, batches: list[Inputs]) -> list[Array]:
         # An engine may return a view that its next run overwrites.
-        return [np.array(self.loaded.run(inputs)) for inputs in batches]
+        return [np.array(self.loaded.run(self.laid_out(inputs))) for inputs in batches]
 
     def peak_bytes(self) -> int:
         # Not getrusage, whose figure starts at that of the parent.

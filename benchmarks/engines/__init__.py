@@ -5,12 +5,12 @@ from typing import cast
 
 from benchmarks.engine import Engine, Setting
 
-NAMES = ("palmtop", "onnxruntime", "openvino", "litert")
+NAMES = ("palmtop", "onnxruntime", "openvino", "litert", "ncnn")
 
 
 def engine_named(name: str) -> Engine:
     return cast(Engine, import_module(f"{__name__}.{name}"))
 
 
-def all_settings() -> list[Setting]:
-    return [setting for name in NAMES for setting in engine_named(name).SETTINGS]
+def settings_for(kind: str) -> list[Setting]:
+    return [setting for name in NAMES for setting in engine_named(name).SETTINGS.get(kind, ())]

@@ -5,41 +5,49 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchmarks.engine import Job, Loaded, Setting
+from benchmarks.engine import CNN, TEXT, VIT, Inputs, Job, Loaded, Setting
 
 if TYPE_CHECKING:
     from benchmarks.cache import Cache
-    from benchmarks.models import Case, TextEncoder
+    from benchmarks.cases import AnyCase, AnyModel
 
 PACKAGES = ("onnxruntime",)
 REFERENCE = Setting("onnxruntime", "fp32", "fp32", "plain")
-SETTINGS = (
+FOR_TRANSFORMERS = (
     REFERENCE,
     Setting("onnxruntime", "fp32-fused", "fp32", "fused"),
     Setting("onnxruntime", "int8-dynamic", "int8", "dynamic"),
     Setting("onnxruntime", "int8-nbits", "int8", "nbits"),
 )
+SETTINGS = {
+    TEXT: FOR_TRANSFORMERS,
+    VIT: FOR_TRANSFORMERS,
+    CNN: (REFERENCE, Setting("onnxruntime", "int8-static", "int8", "static")),
+}
 
 
-def convert(conversion: str, case: Case, cache: Cache) -> Path:
+def convert(conversion: str, case: AnyCase, cache: Cache) -> Path:
     plain = case.model.onnx_file(cache)
     if conversion == "plain":
         return plain
+    if conversion == "static":
+        return cache.converted("static.onnx", PACKAGES, write_static, plain, case.calibration_inputs())
     write = {"fused": write_fused, "dynamic": write_dynamic, "nbits": write_nbits}[conversion]
     return cache.converted(f"{conversion}.onnx", PACKAGES, write, plain, case.model)
 
 
-def write_fused(target: Path, plain: Path, model: TextEncoder, *, separate_projections: bool = False) -> None:
+def write_fused(target: Path, plain: Path, model: AnyModel, *, separate_projections: bool = False) -> None:
     from onnxruntime.transformers.fusion_options import FusionOptions
     from onnxruntime.transformers.optimizer import optimize_model
 
-    options = FusionOptions("bert")
+    family = "vit" if model.kind == VIT else "bert"
+    options = FusionOptions(family)
     options.use_multi_head_attention = separate_projections
-    fused = optimize_model(str(plain), "bert", model.heads, model.width, options, opt_level=0)
+    fused = optimize_model(str(plain), family, model.heads, model.width, options, opt_level=0)
     fused.save_model_to_file(str(target))
 
 
-def write_dynamic(target: Path, plain: Path, model: TextEncoder) -> None:
+def write_dynamic(target: Path, plain: Path, model: AnyModel) -> None:
     from onnx import TensorProto
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
@@ -54,7 +62,7 @@ def write_dynamic(target: Path, plain: Path, model: TextEncoder) -> None:
     )
 
 
-def write_nbits(target: Path, plain: Path, model: TextEncoder) -> None:
+def write_nbits(target: Path, plain: Path, model: AnyModel) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
 
     # This quantiser takes only MatMul nodes, so Q, K and V must stay outside the attention op.
@@ -64,6 +72,19 @@ def write_nbits(target: Path, plain: Path, model: TextEncoder) -> None:
     quantizer = MatMulNBitsQuantizer(str(target), bits=8, algo_config=config)
     quantizer.process()
     quantizer.model.save_model_to_file(str(target))
+
+
+def write_static(target: Path, plain: Path, calibration: list[Inputs]) -> None:
+    from onnxruntime.quantization import CalibrationDataReader, QuantType, quant_pre_process, quantize_static
+
+    remaining = iter(calibration)
+
+    class Reader(CalibrationDataReader):
+        def get_next(self) -> Inputs | None:
+            return next(remaining, None)
+
+    quant_pre_process(plain, target)
+    quantize_static(target, target, Reader(), per_channel=True, activation_type=QuantType.QUInt8)
 
 
 def load(job: Job) -> Loaded:

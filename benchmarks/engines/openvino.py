@@ -5,29 +5,34 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchmarks.engine import Array, Inputs, Job, Loaded, Setting, UnavailableError
+from benchmarks.engine import CNN, TEXT, VIT, Array, Inputs, Job, Loaded, Setting, UnavailableError
 
 if TYPE_CHECKING:
     from benchmarks.cache import Cache
-    from benchmarks.models import Case
+    from benchmarks.cases import AnyCase
 
 PACKAGES = ("openvino", "nncf")
-SETTINGS = (
-    Setting("openvino", "fp32", "fp32", "plain"),
-    Setting("openvino", "bf16", "bf16", "plain"),
+FLOATS = (Setting("openvino", "fp32", "fp32", "plain"), Setting("openvino", "bf16", "bf16", "plain"))
+FOR_TRANSFORMERS = (
+    *FLOATS,
     *(
         Setting("openvino", f"int8-group{size}", "int8", "weights", {"DYNAMIC_QUANTIZATION_GROUP_SIZE": size})
         for size in (32, 64, 128)
     ),
     Setting("openvino", "int8-static", "int8", "static"),
 )
+SETTINGS = {
+    TEXT: FOR_TRANSFORMERS,
+    VIT: FOR_TRANSFORMERS,
+    CNN: (*FLOATS, Setting("openvino", "int8-static", "int8", "mixed", {"INFERENCE_PRECISION_HINT": "f32"})),
+}
 
 
-def convert(conversion: str, case: Case, cache: Cache) -> Path:
+def convert(conversion: str, case: AnyCase, cache: Cache) -> Path:
     """The files keep their free axes, so that one serves every case. `load` fixes them before compiling."""
     onnx_file = case.model.onnx_file(cache)
-    if conversion == "static":
-        return cache.converted("static.xml", PACKAGES, write_static, onnx_file, case.model.calibration_inputs())
+    if calibrate := {"static": write_static, "mixed": write_mixed}.get(conversion):
+        return cache.converted(f"{conversion}.xml", PACKAGES, calibrate, onnx_file, case.calibration_inputs())
     write = {"plain": write_plain, "weights": write_weights}[conversion]
     return cache.converted(f"{conversion}.xml", PACKAGES, write, onnx_file)
 
@@ -48,14 +53,27 @@ def write_weights(target: Path, onnx_file: Path) -> None:
 
 def write_static(target: Path, onnx_file: Path, calibration: list[Inputs]) -> None:
     import nncf
+
+    write_quantized(target, onnx_file, calibration, model_type=nncf.ModelType.TRANSFORMER)
+
+
+def write_mixed(target: Path, onnx_file: Path, calibration: list[Inputs]) -> None:
+    """Symmetric weights and asymmetric activations."""
+    import nncf
+
+    write_quantized(target, onnx_file, calibration, preset=nncf.QuantizationPreset.MIXED)
+
+
+def write_quantized(target: Path, onnx_file: Path, calibration: list[Inputs], **recipe: object) -> None:
+    import nncf
     import openvino
 
     model = nncf.quantize(
         openvino.Core().read_model(onnx_file),
         nncf.Dataset(calibration),
         subset_size=len(calibration),
-        model_type=nncf.ModelType.TRANSFORMER,
         advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.DISABLE),
+        **recipe,
     )
     openvino.save_model(model, target, compress_to_fp16=False)
 

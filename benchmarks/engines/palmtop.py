@@ -5,31 +5,46 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchmarks.engine import Job, Loaded, Setting, UnavailableError
+import numpy as np
+
+from benchmarks.engine import CNN, TEXT, VIT, Inputs, Job, Loaded, Setting, UnavailableError
 
 if TYPE_CHECKING:
     from benchmarks.cache import Cache
-    from benchmarks.models import Case
+    from benchmarks.cases import AnyCase
 
 PACKAGES = ("palmtop", "llvmlite")
-SETTINGS = tuple(
-    Setting("palmtop", precision + suffix, precision, conversion)
-    for conversion, suffix in (("hub", ""), ("onnx", "-onnx"))
-    for precision in ("fp32", "bf16", "int8")
-)
 
 
-def convert(conversion: str, case: Case, cache: Cache) -> Path | str:
+def settings_in(*precisions: str) -> tuple[Setting, ...]:
+    return tuple(
+        Setting("palmtop", precision + suffix, precision, conversion)
+        for conversion, suffix in (("hub", ""), ("onnx", "-onnx"))
+        for precision in precisions
+    )
+
+
+FIXED = ("fp32", "bf16", "int8")
+SETTINGS = {TEXT: settings_in(*FIXED), VIT: settings_in(*FIXED, "auto"), CNN: settings_in(*FIXED, "auto")}
+
+
+def convert(conversion: str, case: AnyCase, cache: Cache) -> Path | str:
     return case.model.onnx_file(cache) if conversion == "onnx" else case.model.name
 
 
 def load(job: Job) -> Loaded:
     import palmtop
-    from palmtop.errors import UnsupportedError
 
     try:
-        model = palmtop.compile(job.source, precision=job.setting.precision, threads=job.threads)
-    except UnsupportedError as error:
+        options = {"inputs": calibration_inputs(job)} if job.setting.precision == "auto" else {}
+        model = palmtop.compile(job.source, precision=job.setting.precision, threads=job.threads, **options)
+    except palmtop.PalmtopError as error:
         raise UnavailableError(error) from error
     output = model.output_names[0]
     return Loaded(lambda inputs: model.run(inputs)[output], model.details["attention"], not model.from_cache)
+
+
+def calibration_inputs(job: Job) -> list[Inputs]:
+    assert job.calibration
+    (name,) = job.inputs
+    return [{name: image} for image in np.load(job.calibration, mmap_mode="r")]
