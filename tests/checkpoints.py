@@ -1,4 +1,4 @@
-"""Tiny random-weight checkpoints saved by transformers, with inputs for them and transformers' own answers."""
+"""Tiny random-weight checkpoints saved by transformers or timm, with inputs for them and transformers' own answers."""
 
 import numpy as np
 
@@ -29,6 +29,44 @@ def save_checkpoint(folder, family="bert", head="", **options):
     model = make_model(family, head, **options)
     model.save_pretrained(folder)
     return model
+
+
+def save_image_checkpoint(folder, family, head="", **options):
+    import transformers
+
+    sizes = {
+        "vit": {"hidden_size": 24, "num_attention_heads": 3, "num_hidden_layers": 2, "intermediate_size": 52},
+        "resnet": {"embedding_size": 8, "hidden_sizes": [16, 24], "depths": [2, 2]},
+    }
+    usual = sizes[family] | {"num_labels": 5} | ({"image_size": 16, "patch_size": 4} if family == "vit" else {})
+    config = transformers.AutoConfig.for_model(family, **usual | options)
+    model = _randomised(getattr(transformers, f"AutoModel{head}").from_config(config))
+    model.save_pretrained(folder)
+    return model
+
+
+def save_timm_checkpoint(folder, architecture, **options):
+    from benchmarks.timm_import import import_timm
+
+    timm = import_timm()
+    model = _randomised(timm.create_model(architecture, **options))
+    timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
+    return model
+
+
+def _randomised(model):
+    """Random biases, gains and batch statistics, with weights that keep a deep network's values near 1."""
+    import torch
+
+    generator = torch.Generator().manual_seed(0)
+    for name, tensor in model.state_dict().items():
+        if tensor.ndim > 1:
+            tensor.normal_(0, tensor[0].numel() ** -0.5, generator=generator)
+        elif name.endswith(("weight", "running_var")):
+            tensor.uniform_(0.5, 1.5, generator=generator)
+        elif tensor.is_floating_point():
+            tensor.normal_(0, 0.2, generator=generator)
+    return model.eval()
 
 
 def padded_batch(config, lengths=(9, 4, 1), *, left=False, seed=0):

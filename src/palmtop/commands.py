@@ -40,8 +40,9 @@ def profile(
     """Measure a model's latency, memory and CPU use, and its agreement with fp32 if it runs in a lower precision.
 
     `model` is a Hugging Face name, a folder, an `.onnx` file or an `onnx.ModelProto`. `inputs` is a text file with one
-    text a line, an `.npz`, or a list of dicts of arrays. `shape` is `{"image": (1, 3, 224, 224)}` or
-    `"image=1x3x224x224"`. Nothing is printed, and the report is saved only if `output` is given.
+    text a line, a folder of photographs, an `.npz`, or a list of dicts of arrays. `shape` is
+    `{"image": (1, 3, 224, 224)}` or `"image=1x3x224x224"`. Nothing is printed, and the report is saved only
+    if `output` is given.
     """
     options = Options(platform=platform, device=device, mode=mode, iterations=iterations, warmup=warmup)
     asked = AskedSizes(batch_size, seq_length, parse_shapes(shape))

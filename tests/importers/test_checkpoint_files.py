@@ -75,7 +75,7 @@ def test_options_that_change_the_result_are_refused_by_name(folder, key, value):
 
 def test_an_unsupported_family_lists_the_supported(folder):
     configure(folder, model_type="gpt2")
-    with pytest.raises(UnsupportedError, match=r"gpt2.*bert, distilbert, roberta, xlm-roberta"):
+    with pytest.raises(UnsupportedError, match=r"gpt2.*bert, distilbert, resnet, roberta, vit"):
         importers.load(folder)
 
 

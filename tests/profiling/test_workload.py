@@ -33,7 +33,8 @@ def encoder(shape=("batch", "sequence"), longest=512):
 
 
 def workload(interface, given=None, load_tokenizer=tokenizer, batch_size=None, seq_length=None, shape=None):
-    return make_workload(interface, AskedSizes(batch_size, seq_length, parse_shapes(shape)), given, load_tokenizer)
+    asked = AskedSizes(batch_size, seq_length, parse_shapes(shape))
+    return make_workload(interface, asked, given, load_tokenizer, lambda: None)
 
 
 def test_the_built_in_texts_are_distinct_and_run_from_one_word_to_over_512():

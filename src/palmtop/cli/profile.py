@@ -54,7 +54,7 @@ def _shapes(context: click.Context, option: click.Parameter, texts: tuple[str, .
 @click.option("--batch-size", type=_POSITIVE, metavar="N", show_default=str(DEFAULT_BATCH_SIZE), help="Rows a run.")
 @click.option("--seq-length", type=_POSITIVE, metavar="N", show_default=str(DEFAULT_SEQ_LENGTH), help="Tokens a row.")
 @click.option("--shape", multiple=True, callback=_shapes, metavar="NAME=1x3x224x224", help="One input's shape.")
-@click.option("--inputs", metavar="PATH", help="Your own inputs: a text file with one text a line, or an .npz.")
+@click.option("--inputs", metavar="PATH", help="A text file with one text a line, a folder of photographs, or an .npz.")
 @click.option("-i", "--iterations", type=_POSITIVE, metavar="N", default=Options.iterations, help="Timed runs.")
 @click.option("--warmup", type=click.IntRange(min=0), metavar="N", default=Options.warmup, help="Untimed runs first.")
 @click.option("--mode", type=click.Choice(MODES), metavar="NAME", default=Options.mode, help="What to measure.")

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
     from palmtop.graph import Graph
+    from palmtop.importers.preprocessing import Preprocessing
 
-__all__ = ["Imported", "ModelSource", "identity", "load", "load_tokenizer"]
+__all__ = ["Imported", "ModelSource", "identity", "load", "load_preprocessing", "load_tokenizer"]
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | ModelProto"
 
@@ -51,8 +52,15 @@ def load(model: ModelSource) -> Imported:
     return Imported(*formats.read_proto(model))
 
 
+def load_preprocessing(model: ModelSource) -> Preprocessing | None:
+    """How the model wants photographs prepared, or None if it does not say."""
+    from palmtop.importers.preprocessing import read_preprocessing
+
+    return read_preprocessing(locate(model)) if isinstance(model, str | os.PathLike) else None
+
+
 def load_tokenizer(model: ModelSource) -> Tokenizer | None:
-    """The model's own `tokenizer.json`, with padding and truncation off, or None if there is none to be had."""
+    """The model's own tokenizer, with padding and truncation off, or None if there is none to be had."""
     from palmtop.importers.tokenizer import read_tokenizer
 
     return read_tokenizer(locate(model)) if isinstance(model, str | os.PathLike) else None

@@ -27,6 +27,9 @@ class Config:
     def has_section(self, key: str) -> bool:
         return isinstance(self._values.get(key), dict)
 
+    def has_list(self, key: str) -> bool:
+        return isinstance(self._values.get(key), list)
+
     def section(self, key: str) -> Config:
         if key in self and not self.has_section(key):
             raise self.invalid(key, "an object")

@@ -10,7 +10,7 @@ from huggingface_hub import constants, errors
 from huggingface_hub.file_download import repo_folder_name
 
 from palmtop.errors import ModelError
-from palmtop.importers.repository import CONFIG, TOKENIZER, USUAL_ONNX, WEIGHTS, WEIGHTS_INDEX, Folder
+from palmtop.importers.repository import CONFIG, PREPROCESSOR, TOKENIZER, USUAL_ONNX, WEIGHTS, WEIGHTS_INDEX, Folder
 
 
 class HubRepository:
@@ -35,16 +35,24 @@ class HubRepository:
         if (snapshot := self._snapshot()) and snapshot.is_dir():
             cached = set(Folder(snapshot).names)
             if cached & {WEIGHTS, WEIGHTS_INDEX, *USUAL_ONNX}:
-                return cached | {name for name in (CONFIG, TOKENIZER) if not self._known_missing(name)}
+                return cached | (set() if self._known_missing(CONFIG) else {CONFIG})
         self._connect()
         return self._listing()
 
     def fetch(self, name: str) -> Path:
+        if path := self.find(name):
+            return path
+        raise ModelError(f"{self.name} has no {name}.")
+
+    def find(self, name: str) -> Path | None:
+        """`fetch`, for a file that the repository need not have."""
         if (snapshot := self._snapshot()) and (snapshot / name).is_file():
             return snapshot / name
-        self._connect()
+        if not self._listing() and not self._known_missing(name):
+            self._connect()
         if name not in self._listing():
-            raise ModelError(f"{self.name} has no {name}.")
+            return None
+        self._connect()
         with self._explaining_failure():
             return Path(huggingface_hub.hf_hub_download(self.name, name, revision=self._commit()))
 
@@ -71,7 +79,8 @@ class HubRepository:
         with self._explaining_failure():
             # A download retries for minutes when the hub is out of reach. This call gives up at once.
             huggingface_hub.model_info(self.name, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-            huggingface_hub.snapshot_download(self.name, revision=self._commit(), allow_patterns=[CONFIG, TOKENIZER])
+            small = [CONFIG, TOKENIZER, PREPROCESSOR]
+            huggingface_hub.snapshot_download(self.name, revision=self._commit(), allow_patterns=small)
         self._connected = True
 
     @contextmanager

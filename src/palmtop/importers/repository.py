@@ -8,7 +8,11 @@ from typing import Protocol
 from palmtop.errors import ModelError
 
 CONFIG = "config.json"
+PREPROCESSOR = "preprocessor_config.json"
 TOKENIZER = "tokenizer.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+VOCABULARY = "vocab.txt"
+ADDED_TOKENS = "added_tokens.json"
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
 USUAL_ONNX = ("model.onnx", "onnx/model.onnx")

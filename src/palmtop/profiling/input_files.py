@@ -1,4 +1,4 @@
-"""Read `--inputs`: texts, or arrays by input name."""
+"""Read `--inputs`: texts, photographs, or arrays by input name."""
 
 import os
 import zlib
@@ -13,6 +13,7 @@ from numpy.lib.npyio import NpzFile
 from numpy.typing import ArrayLike
 
 from palmtop.errors import InputError
+from palmtop.importers.photographs import find_photographs, is_photograph
 from palmtop.profiling.measure import Feed
 
 InputSource: TypeAlias = str | os.PathLike[str] | Sequence[Mapping[str, ArrayLike]]
@@ -20,10 +21,11 @@ InputSource: TypeAlias = str | os.PathLike[str] | Sequence[Mapping[str, ArrayLik
 
 @dataclass(frozen=True)
 class GivenInputs:
-    """Either `texts` or `feeds` is filled."""
+    """One of `texts`, `photographs` and `feeds` is filled."""
 
     origin: str
     texts: list[str] = field(default_factory=list)
+    photographs: list[Path] = field(default_factory=list)
     feeds: list[Feed] = field(default_factory=list)
 
 
@@ -32,11 +34,17 @@ def read_inputs(source: InputSource) -> GivenInputs:
         return GivenInputs("given arrays", feeds=_as_feeds(source))
     path = Path(source).expanduser()
     try:
+        if path.is_dir():
+            return GivenInputs(str(source), photographs=find_photographs(path))
+        if is_photograph(path) and path.exists():
+            return GivenInputs(str(source), photographs=[path])
         if path.suffix.lower() == ".npz":
             return GivenInputs(str(source), feeds=[_read_arrays(path)])
         return GivenInputs(str(source), texts=_read_texts(path))
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. --inputs takes a text file or an .npz.") from None
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. --inputs takes a text file, a folder of photographs or an .npz."
+        ) from None
 
 
 def _read_texts(path: Path) -> list[str]:

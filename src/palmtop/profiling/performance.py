@@ -45,8 +45,9 @@ def profile_performance(
         compiled = call_in_fresh_process(partial(measure.prepare, load), progress)
 
         interface = Interface(compiled.inputs, compiled.limits)
+        loaders = partial(importers.load_tokenizer, source), partial(importers.load_preprocessing, source)
         try:
-            workload = make_workload(interface, asked, given, partial(importers.load_tokenizer, source))
+            workload = make_workload(interface, asked, given, *loaders)
         except MemoryError:
             raise SettingsError("Inputs of that size do not fit in memory. Ask for smaller ones.") from None
         workload = replace(workload, timed=spread(workload.timed, options.iterations))

@@ -43,9 +43,12 @@ class Interface:
     def bounds(self, dim: int | str) -> tuple[int, int | None]:
         return self.limits.get(dim, (0, None)) if isinstance(dim, str) else (dim, dim)
 
-    def shapes(self, asked: AskedSizes) -> dict[str, tuple[int, ...]]:
-        """Every input's shape. A default gives way to the model's limits, and a size that was asked for does not."""
-        sizes = self._sizes_in(asked.shapes)
+    def shapes(self, asked: AskedSizes, usual: Mapping[str, int] | None = None) -> dict[str, tuple[int, ...]]:
+        """Every input's shape. A default gives way to the model's limits, and a size that was asked for does not.
+
+        `usual` gives values to symbols that no flag sets.
+        """
+        sizes = {**(usual or {}), **self._sizes_in(asked.shapes)}
         for symbol, flag in self.flags.items():
             least, most = self.bounds(symbol)
             size = _asked(asked)[flag] or max(least, min(_DEFAULTS[flag], most or _DEFAULTS[flag]))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from palmtop.devices.memory import MB
-from palmtop.errors import InputError
+from palmtop.errors import InputError, UnsupportedError
+from palmtop.profiling.images import ImageFeeds, image_input, usual_sizes
 from palmtop.profiling.input_files import GivenInputs
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.options import AskedSizes
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
     from palmtop.backends import InputSpec
+    from palmtop.importers.preprocessing import Preprocessing
 
 Item = TypeVar("Item")
 
@@ -41,17 +44,24 @@ class Workload:
 
 
 def make_workload(
-    interface: Interface, asked: AskedSizes, given: GivenInputs | None, load_tokenizer: Callable[[], Tokenizer | None]
+    interface: Interface,
+    asked: AskedSizes,
+    given: GivenInputs | None,
+    load_tokenizer: Callable[[], Tokenizer | None],
+    load_preprocessing: Callable[[], Preprocessing | None],
 ) -> Workload:
     if given and given.feeds:
         workload = _from_arrays(interface, given)
+    elif given and given.photographs:
+        workload = _from_photographs(interface, asked, given, load_preprocessing)
     elif takes_text(interface) and (tokenizer := load_tokenizer()):
         workload = _from_texts(interface, asked, given, tokenizer)
     elif given:
         cause = "has no tokenizer" if takes_text(interface) else "does not take text"
         raise InputError(f"{given.origin} holds texts, but the model {cause}. Give an .npz with {interface}.")
     else:
-        workload = _generated(interface, asked)
+        usual = _usual_image_sizes(interface, asked, load_preprocessing)
+        workload = _generated(interface.inputs, interface.shapes(asked, usual))
     interface.check_obeyed(asked, workload.timed)
     return workload
 
@@ -71,6 +81,38 @@ def _from_texts(interface: Interface, asked: AskedSizes, given: GivenInputs | No
     return Workload(given.origin if given else "built-in texts", True, timed, feeds.each_once())
 
 
+def _from_photographs(
+    interface: Interface, asked: AskedSizes, given: GivenInputs, load_preprocessing: Callable[[], Preprocessing | None]
+) -> Workload:
+    spec = image_input(interface)
+    preprocessing = load_preprocessing() if spec else None
+    if not spec or not preprocessing:
+        cause = "has no preprocessor_config.json beside it" if spec else "does not take one batch of colour images"
+        raise InputError(f"{given.origin} holds photographs, but the model {cause}. Give an .npz with {interface}.")
+    feeds = ImageFeeds(spec, preprocessing, spread(given.photographs, MOST_INPUTS))
+    fewest_rows = max(1, interface.bounds(spec.shape[0])[0])
+    rows = asked.shapes[spec.name][0] if asked.shapes.get(spec.name) else asked.batch_size
+    is_free = isinstance(spec.shape[0], str)
+    timed = feeds.batches(rows if rows and is_free else fewest_rows)
+    return Workload(given.origin, True, _few_enough_to_time(timed), feeds.batches(fewest_rows))
+
+
+def _usual_image_sizes(
+    interface: Interface, asked: AskedSizes, load_preprocessing: Callable[[], Preprocessing | None]
+) -> dict[str, int]:
+    spec = image_input(interface)
+    if spec and spec.name not in asked.shapes and any(isinstance(dim, str) for dim in spec.shape[1:]):
+        with suppress(UnsupportedError):  # The user is then asked for --shape, which is all that is missing.
+            if preprocessing := load_preprocessing():
+                return usual_sizes(spec, preprocessing)
+    return {}
+
+
+def _few_enough_to_time(feeds: Sequence[Feed]) -> list[Feed]:
+    largest = max(sum(array.nbytes for array in feed.values()) for feed in feeds)
+    return spread(feeds, max(1, _MOST_TIMED_BYTES // max(1, largest)))
+
+
 def _from_arrays(interface: Interface, given: GivenInputs) -> Workload:
     ranks = {spec.name: len(spec.shape) for spec in interface.inputs}
     feeds: list[Feed] = []
@@ -79,10 +121,8 @@ def _from_arrays(interface: Interface, given: GivenInputs) -> Workload:
         feeds += [{name: array[0] for name, array in row.items()} for row in _rows(feed)] if is_stack else [feed]
     if not feeds:
         raise InputError(f"{given.origin} holds no inputs. The model takes {interface}.")
-    largest = max(sum(array.nbytes for array in feed.values()) for feed in feeds)
-    timed = spread(feeds, max(1, _MOST_TIMED_BYTES // max(1, largest)))
     checked = [row for feed in feeds for row in _rows(feed) or [feed]] if _takes_single_rows(interface) else feeds
-    return Workload(given.origin, True, timed, spread(checked, MOST_INPUTS))
+    return Workload(given.origin, True, _few_enough_to_time(feeds), spread(checked, MOST_INPUTS))
 
 
 def _takes_single_rows(interface: Interface) -> bool:
@@ -99,12 +139,10 @@ def _rows(feed: Feed) -> list[Feed]:
     return [{name: array[row : row + 1] for name, array in feed.items()} for row in range(count)]
 
 
-def _generated(interface: Interface, asked: AskedSizes) -> Workload:
-    shapes = interface.shapes(asked)
+def _generated(inputs: Sequence[InputSpec], shapes: Mapping[str, tuple[int, ...]]) -> Workload:
     random = np.random.default_rng(0)
     feeds = [
-        {spec.name: _generate(spec, shapes[spec.name], random) for spec in interface.inputs}
-        for _ in range(_GENERATED_CHECKS)
+        {spec.name: _generate(spec, shapes[spec.name], random) for spec in inputs} for _ in range(_GENERATED_CHECKS)
     ]
     return Workload("generated", False, feeds[:1], feeds)
 

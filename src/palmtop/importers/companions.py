@@ -1,0 +1,14 @@
+"""Finds the small files that come with a model, such as its tokenizer."""
+
+from pathlib import Path
+
+
+def find_companion(place: Path | str, name: str) -> Path | None:
+    """None if the model has no such file. A hub model's is downloaded if need be."""
+    if isinstance(place, str):
+        from palmtop.importers.hub import HubRepository  # huggingface_hub is slow to import
+
+        return HubRepository(place).find(name)
+    folder = place.parent if place.is_file() else place
+    folders = (folder, folder.parent) if folder.name == "onnx" else (folder, folder / "onnx")
+    return next((path for folder in folders if (path := folder / name).is_file()), None)
