@@ -26,12 +26,12 @@ def emit_object(assembly: str, features: Iterable[str], triple: str | None = Non
         with llvm.create_context() as context, llvm.parse_assembly(assembly, context) as module:
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             module.verify()
-            passes = llvm.create_new_module_pass_manager()  # the loops are already shaped: -O3 only costs time
-            passes.add_sroa_pass()
-            passes.add_sccp_pass()
-            passes.add_simplify_cfg_pass()
-            passes.add_loop_rotate_pass()
-            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+            # The loops are already shaped, so the first level does all that helps: it hoists sizes out of them.
+            tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+            tuning.loop_vectorization = tuning.slp_vectorization = False
+            tuning.loop_unrolling = tuning.loop_interleaving = False
+            passes = llvm.create_pass_builder(machine, tuning)
+            passes.getModulePassManager().run(module, passes)
             return bytes(machine.emit_object(module))
 
 

@@ -1,5 +1,6 @@
 """Direct convolution: a linear layer whose rows are patches of the image, gathered a block at a time into scratch."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from palmtop.backends.cpu.kernels.base import Frame, Scratch
@@ -82,9 +83,9 @@ class Convolution(Linear):
 
         def copy(i: Index, j: Index, length: int) -> None:
             start = frame.at(source, self.source, [batch, top + i * down.dilation, left + j * across.dilation])
-            for position, count in vectors(length, lanes):
-                value = (start + group * channels + position).load(lanes, count)
-                (patch + (i * across.taps + j) * channels + position).store(value, count)
+            for position, size in _pieces(length, lanes):
+                value = (start + group * channels + position).load(size)
+                (patch + (i * across.taps + j) * channels + position).store(value)
 
         inside = (top >= 0) & (top + down.reach(1) <= height) & (left >= 0) & (left + across.reach(1) <= width)
         adjacent = across.taps == 1 or (across.dilation == 1 and self.source.strides[2] == channels)
@@ -101,6 +102,17 @@ class Convolution(Linear):
                         if present:
                             copy(i, j, channels)
                             continue
-                        for position, count in vectors(channels, lanes):
-                            padding = const(self.op.padding, FLOAT32, lanes)
-                            (patch + (i * across.taps + j) * channels + position).store(padding, count)
+                        for position, size in _pieces(channels, lanes):
+                            padding = const(self.op.padding, FLOAT32, size)
+                            (patch + (i * across.taps + j) * channels + position).store(padding)
+
+
+def _pieces(length: int, lanes: int) -> Iterator[tuple[Index, int]]:
+    """Whole vectors and then ever shorter ones, which copy faster than a masked one."""
+    for position in (
+        loop(0, length // lanes * lanes, lanes) if length > SHORT_RUN * lanes else range(0, length - lanes + 1, lanes)
+    ):
+        yield position, lanes
+    for size in (lanes >> halvings for halvings in range(1, lanes.bit_length())):
+        if length & size:
+            yield length // (2 * size) * (2 * size), size

@@ -7,7 +7,7 @@ from palmtop.backends.cpu import vector_math
 from palmtop.backends.cpu.kernels.base import Cursor, Frame
 from palmtop.backends.cpu.kernels.pointwise import compute
 from palmtop.backends.cpu.lang import Index, Pointer, Value
-from palmtop.backends.cpu.layout import ALIGNMENT, Layout
+from palmtop.backends.cpu.layout import Layout
 from palmtop.graph import ops
 
 
@@ -31,9 +31,3 @@ class Epilogue:
         result, *extras = (cursor.after(offset) for cursor in cursors)
         inputs = [value, *(extra.load(value.lanes, count) for extra in extras)]
         result.store(compute(self.formula, inputs, frame.isa, self.tolerance), count)
-
-    def prefetch(self, cursors: Sequence[Cursor], columns: int) -> None:
-        for cursor, layout in zip(cursors, self.layouts, strict=True):
-            if layout.strides[-1] == 1:
-                for offset in range(0, columns, ALIGNMENT // layout.dtype.itemsize):
-                    cursor.after(offset).pointer.prefetch(level=2)

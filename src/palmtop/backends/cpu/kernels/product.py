@@ -1,6 +1,5 @@
 """Matrix products. A task multiplies a block of rows by one panel: a tile's width of columns, packed step by step."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -132,10 +131,6 @@ class Linear(Product):
                 factors = [((scales + offset).load(lanes), (biases + offset).load(lanes)) for offset, _ in places]
                 for i in loop(0, height):
                     cursors = self.epilogue.cursors(frame, results, first + top + i, column)
-                    if not os.environ.get("NOPF"):
-                        self.epilogue.prefetch(
-                            self.epilogue.cursors(frame, results, first + top + i + height, column), tile.columns
-                        )
                     row_scale = (
                         (left.row(top + i) + frame.size(self.steps)).cast(FLOAT32).load() if tile.format.rotated else 1
                     )

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from palmtop.backends.cpu.formats import Format
 from palmtop.backends.cpu.isa import Dot, Isa
-from palmtop.backends.cpu.kernels.base import owners, share
-from palmtop.backends.cpu.lang import INT32, Index, Pointer, Value, Var, builder, function, loop, switch
+from palmtop.backends.cpu.kernels.base import owners
+from palmtop.backends.cpu.lang import INT32, INT64, Index, Pointer, Value, Var, builder, function, loop, smaller, switch
 from palmtop.graph import Dim
 from palmtop.graph.dims import ceil_div
 
@@ -65,19 +65,21 @@ class Tiling:
     ) -> Iterator[tuple[Value, Value]]:
         """sums = start + left @ right, a tile at a time, by calls to a function that all kernels share.
 
-        Yields each finished tile's first row and height. The tiles share out the prefetching of `steps` rows of `ahead`.
+        Yields each finished tile's first row and height. Tiles differ by at most a row, since a very short one would
+        wait on its own sums. They share out the prefetching of `steps` rows of `ahead`.
         """
         tile = self.tile
         name = f"tile_{tile.format.dot}_{tile.rows}x{tile.columns}{'_prefetching' * self.streams_weights}"
         routine = function(builder().module, name, partial(_write_routine, self), pointers=5, integers=5)
         tiles = (height + (tile.rows - 1)) // tile.rows
         ahead_bytes = (ahead.stride * 4 // PREFETCHES_PER_STEP - 1) // tiles + 1
+        short, taller = height // tiles, height % tiles
         for number in loop(0, tiles):
-            top, bottom = share(height, tiles, number)
+            top, rows = number * short + smaller(number, taller), short + (number < taller).to(INT64)
             upcoming = Pointer.at(ahead.pointer.address + number * steps * PREFETCHES_PER_STEP * ahead_bytes)
             pointers = left.row(top), right, start.row(top), sums.row(top), upcoming
-            routine(*pointers, bottom - top, steps, left.stride, start.stride, ahead_bytes)
-            yield top, bottom - top
+            routine(*pointers, rows, steps, left.stride, start.stride, ahead_bytes)
+            yield top, rows
 
 
 def accumulate(

@@ -35,7 +35,8 @@ def function(
     if name not in module.globals:
         raw = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER] * pointers + [_WORD] * integers), name)
         raw.linkage = "" if exported else "internal"
-        raw.attributes.add("nounwind")
+        # llvmlite refuses attributes that it has no name for. This one keeps loops from becoming calls to memset.
+        set.update(raw.attributes, ("noinline", "nounwind", '"no-builtins"'))
         variables, start = raw.append_basic_block(), raw.append_basic_block()
         ir.IRBuilder(variables).branch(start)
         with writing(start):
