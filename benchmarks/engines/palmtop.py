@@ -41,7 +41,8 @@ def load(job: Job) -> Loaded:
     except palmtop.PalmtopError as error:
         raise UnavailableError(error) from error
     output = model.output_names[0]
-    return Loaded(lambda inputs: model.run(inputs)[output], model.details["attention"], not model.from_cache)
+    attention = model.details.get("attention", "fp32")  # A convolutional network has none.
+    return Loaded(lambda inputs: model.run(inputs)[output], attention, not model.from_cache)
 
 
 def calibration_inputs(job: Job) -> list[Inputs]:
