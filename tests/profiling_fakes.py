@@ -26,6 +26,7 @@ class ScriptedModel:
 
     settings = SimpleNamespace(backend="scripted", precision="fp32", threads=2, no_fuse=False, no_optimize=False)
     from_cache = True
+    choice = None
     details = property(lambda self: {"instruction_set": "none"})
 
     def load(self, progress):

@@ -6,18 +6,23 @@ from typing import TYPE_CHECKING, Any
 from palmtop.errors import InputError, ModelError, PalmtopError, SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
-    from palmtop.backends import Model, compile
+    from palmtop.backends import Model
+    from palmtop.backends.cpu.explain import plan
     from palmtop.commands import profile
+    from palmtop.hardware import Caches
+    from palmtop.profiling.compiling import compile
     from palmtop.profiling.report import Report
 
 __all__ = [
-    "InputError", "Model", "ModelError", "PalmtopError", "Report", "SettingsError", "UnsupportedError",
-    "compile", "profile",
+    "Caches", "InputError", "Model", "ModelError", "PalmtopError", "Report", "SettingsError", "UnsupportedError",
+    "compile", "plan", "profile",
 ]  # fmt: skip
 
 # Imported on first use, so that `--help` and a cached model start quickly.
 _HOMES = {
-    "compile": "palmtop.backends",
+    "compile": "palmtop.profiling.compiling",
+    "Caches": "palmtop.hardware",
+    "plan": "palmtop.backends.cpu.explain",
     "Model": "palmtop.backends",
     "profile": "palmtop.commands",
     "Report": "palmtop.profiling.report",

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from palmtop.profiling.auto import Examples
 from palmtop.profiling.input_files import InputSource, read_inputs
 from palmtop.profiling.options import AskedSizes, Options, parse_shapes
 from palmtop.profiling.performance import profile_performance
@@ -57,7 +58,8 @@ def profile(
         "no_fuse": no_fuse,
         "no_optimize": no_optimize,
     }
-    report = profile_performance(model, settings, options, asked, given, progress or (lambda message: None))
+    examples = Examples.of(inputs) if precision == "auto" else None
+    report = profile_performance(model, settings, options, asked, given, examples, progress or (lambda message: None))
     if file:
         file.write(report)
     return report

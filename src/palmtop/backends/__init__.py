@@ -3,66 +3,77 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from palmtop import importers
 from palmtop.backends import cache
 from palmtop.backends.backend import Backend, find_backend
 from palmtop.backends.model import Model
-from palmtop.backends.settings import Settings, check_settings
+from palmtop.backends.settings import Choice, Settings
 from palmtop.backends.signature import InputSpec, Signature
 
 if TYPE_CHECKING:
     from palmtop.graph import Graph
 
-__all__ = ["InputSpec", "Model", "Settings", "compile", "compile_graph"]
+__all__ = ["Choice", "Chooser", "Chosen", "InputSpec", "Model", "Settings", "compile_graph", "compile_model"]
 
 
-def compile(
-    model: importers.ModelSource = "bert-base",
-    *,
-    backend: str = "cpu",
-    precision: str = "fp32",
-    threads: int | None = None,
-    no_fuse: bool = False,
-    no_optimize: bool = False,
-    progress: Callable[[str], None] | None = None,
+class Chosen(NamedTuple):
+    graph: Graph  # each product carries its precision
+    choice: Choice
+    sources: cache.Stamps  # of the files, other than the model's, that it depends on
+
+
+class Chooser(Protocol):
+    """Sets the precisions for `auto`. It is asked only if the cache holds nothing under its `key`."""
+
+    key: object
+
+    def choose(self, graph: Graph, settings: Settings, progress: Callable[[str], None]) -> Chosen: ...
+
+
+def compile_model(
+    model: importers.ModelSource, settings: Settings, progress: Callable[[str], None], chooser: Chooser | None = None
 ) -> Model:
-    """Compile a Hugging Face name, a model folder, an `.onnx` file or an `onnx.ModelProto`.
-
-    The result is cached on disk, so a second call neither reads the model nor compiles. `threads` defaults to the
-    fast cores that this process may use. `progress` is told as each slow stage begins.
-    """
-    settings = check_settings(backend, precision, threads, no_fuse, no_optimize)
-    engine, report = find_backend(backend), progress or (lambda stage: None)
-    identity = importers.identity(model)
-    path = cache.entry_path(identity, settings._replace(threads=0), engine.fingerprint()) if identity else None
+    """Load the model from the cache, or compile it and put it there."""
+    engine, identity = find_backend(settings.backend), importers.identity(model)
+    key = identity, settings._replace(threads=0), engine.fingerprint(), chooser and chooser.key
+    path = cache.entry_path(*key) if identity else None
     if path and (artifact := cache.fetch(path)):
         return _load(engine, artifact, settings, from_cache=True)
 
-    report("Reading the model")
+    progress("Reading the model")
     imported = importers.load(model)
     sources = cache.stamp(imported.files)  # before the weights are read, so an edit meanwhile spoils the entry
-    report("Generating kernels")
-    build = _build(engine, imported.graph, settings)
-    report("Packing weights")
+    graph, choice = _optimized(imported.graph, settings), None
+    if chooser:
+        graph, choice, more_sources = chooser.choose(graph, settings, progress)
+        sources = more_sources | sources
+    progress("Generating kernels")
+    build = _build(engine, graph, settings, choice)
+    progress("Packing weights")
     return _load(engine, cache.store(path, build, sources), settings, from_cache=False)
 
 
 def compile_graph(graph: Graph, settings: Settings) -> Model:
     """Compile a graph that was built in memory. Nothing is cached."""
     engine = find_backend(settings.backend)
-    return _load(engine, cache.store(None, _build(engine, graph, settings), {}), settings, from_cache=False)
+    build = _build(engine, _optimized(graph, settings), settings)
+    return _load(engine, cache.store(None, build, {}), settings, from_cache=False)
 
 
-def _build(engine: Backend, graph: Graph, settings: Settings) -> cache.Build:
+def _optimized(graph: Graph, settings: Settings) -> Graph:
     from palmtop.passes import optimize
 
-    graph = graph if settings.no_optimize else optimize(graph)
+    return graph if settings.no_optimize else optimize(graph)
+
+
+def _build(engine: Backend, graph: Graph, settings: Settings, choice: Choice | None = None) -> cache.Build:
     build = engine.build(graph, settings)
-    return build._replace(manifest=build.manifest | {"signature": Signature.of(graph).to_json()})
+    return build._replace(manifest=build.manifest | {"signature": Signature.of(graph).to_json(), "choice": choice})
 
 
 def _load(engine: Backend, artifact: cache.Artifact, settings: Settings, *, from_cache: bool) -> Model:
-    signature = Signature.from_json(artifact.manifest["signature"])
-    return Model(engine.load(artifact, settings), signature, settings, artifact.manifest["details"], from_cache)
+    manifest = artifact.manifest
+    signature, choice = Signature.from_json(manifest["signature"]), manifest["choice"] and Choice(*manifest["choice"])
+    return Model(engine.load(artifact, settings), signature, settings, manifest["details"], from_cache, choice)

@@ -1,4 +1,4 @@
-"""What a backend is: a package with the three functions of `Backend`, imported when it is asked for."""
+"""What a backend is: a package with the functions of `Backend`, imported when it is asked for."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from palmtop.errors import UnsupportedError
 if TYPE_CHECKING:
     from palmtop.backends.cache import Artifact, Build
     from palmtop.backends.settings import Settings
-    from palmtop.graph import Array, Graph, Node
+    from palmtop.graph import Array, Graph, Node, Sizes
 
 BUILT = ("cpu",)
 
@@ -32,6 +32,12 @@ class Backend(Protocol):
 
     def load(self, artifact: Artifact, settings: Settings) -> Executable:
         """The quick half, which needs neither the model nor the compiler."""
+
+    def estimate(self, graph: Graph, runs: Sequence[Sizes]) -> dict[Node, dict[str, float]]:
+        """The precisions that each product could run in, fp32 among them, with its rough mean seconds over the runs.
+
+        When the settings say `auto`, `build` gives each product the one of these that it carries.
+        """
 
 
 def find_backend(name: str) -> Backend:

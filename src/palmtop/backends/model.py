@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import numpy.typing as npt
 
     from palmtop.backends.backend import Executable
-    from palmtop.backends.settings import Settings
+    from palmtop.backends.settings import Choice, Settings
     from palmtop.backends.signature import Signature
     from palmtop.graph import Array
 
@@ -26,11 +26,13 @@ class Model:
         settings: Settings,
         details: Mapping[str, str],
         from_cache: bool,
+        choice: Choice | None = None,
     ) -> None:
         self._executable: Executable | None = executable
         self._signature = signature
         self.inputs, self.limits, self.output_names, _ = signature
         self.settings, self.details, self.from_cache = settings, details, from_cache
+        self.choice = choice  # None unless the precision is `auto`
 
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
         """The outputs by name, in the model's order. They are new arrays, which later calls leave alone."""

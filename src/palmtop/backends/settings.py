@@ -23,6 +23,17 @@ class Settings(NamedTuple):
     no_optimize: bool = False
 
 
+class Choice(NamedTuple):
+    """What `auto` chose. The figures are the agreement with fp32 on its inputs, and None if it stayed in fp32."""
+
+    layers: dict[str, str]  # the precision of each product, under the model's own names
+    inputs: str | None = None  # a path, "given arrays" or "built-in texts"
+    num_inputs: int | None = None
+    mean: float | None = None
+    worst: float | None = None
+    reason: str | None = None  # why it stayed in fp32
+
+
 def check_settings(backend: str, precision: str, threads: int | None, no_fuse: bool, no_optimize: bool) -> Settings:
     _require_one_of("backend", backend, BACKENDS)
     _require_one_of("precision", precision, PRECISIONS)

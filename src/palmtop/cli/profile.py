@@ -46,7 +46,7 @@ def _shapes(context: click.Context, option: click.Parameter, texts: tuple[str, .
 @click.option(
     "--precision",
     callback=_known_name,
-    metavar="[fp32|bf16|int8]",
+    metavar="[fp32|fp16|bf16|int8|int4|auto]",
     default="fp32",
     help="Below fp32, agreement with fp32 is measured too.",
 )

@@ -13,7 +13,7 @@ from palmtop.devices import memory
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from palmtop.backends import InputSpec, Model, Settings
+    from palmtop.backends import Choice, InputSpec, Model, Settings
     from palmtop.devices.process import Progress
 
 Feed: TypeAlias = "dict[str, NDArray[Any]]"
@@ -51,6 +51,7 @@ class Timings:
     running_peak_mb: float | None
     """None if the peak could not be reset after loading."""
     last_peak_mb: float | None
+    choice: Choice | None
 
 
 def prepare(load: Loader, progress: Progress) -> Compiled:
@@ -111,6 +112,7 @@ def time_runs(
             loading_peak_mb=loading_peak,
             running_peak_mb=last_peak if peaks_are_apart else None,
             last_peak_mb=last_peak,
+            choice=model.choice,
         )
 
 

@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from palmtop import backends, importers
+from palmtop import importers
 from palmtop.devices.process import Progress, call_in_fresh_process
 from palmtop.errors import ModelError, SettingsError
-from palmtop.profiling import measure
+from palmtop.profiling import compiling, measure
 from palmtop.profiling.agreement import Agreement, measure_agreement
+from palmtop.profiling.auto import Examples
 from palmtop.profiling.input_files import GivenInputs
 from palmtop.profiling.options import AskedSizes, Options
 from palmtop.profiling.report import Report
@@ -36,11 +37,12 @@ def profile_performance(
     options: Options,
     asked: AskedSizes,
     given: GivenInputs | None,
+    examples: Examples | None,
     progress: Progress,
 ) -> Report:
-    """`settings` are keyword arguments of `palmtop.compile`."""
-    with _outside_this_process(model) as (name, source):
-        load = partial(backends.compile, source, **settings)
+    """`settings` are keyword arguments of `palmtop.compile`. `examples` are the given inputs, if it is to read them."""
+    with _outside_this_process(model) as (name, source), examples.on_disk() if examples else nullcontext() as inputs:
+        load = partial(compiling.compile, source, inputs=inputs, **settings)
         progress(f"Loading {name}")
         compiled = call_in_fresh_process(partial(measure.prepare, load), progress)
 
@@ -63,7 +65,7 @@ def profile_performance(
         )
         timings = call_in_fresh_process(time_runs, progress)
 
-        is_reference = timings.settings.precision == REFERENCE_PRECISION
+        is_reference = timings.settings.precision == REFERENCE_PRECISION or (timings.choice and timings.choice.reason)
         agreement = None if is_reference else _check_agreement(load, workload, progress)
     return summarize(name, options, compiled, workload, timings, agreement)
 

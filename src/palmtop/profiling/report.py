@@ -61,6 +61,17 @@ class Memory(BaseModel, frozen=True):
     within_budget: bool | None
 
 
+class PrecisionChoice(BaseModel, frozen=True):
+    """What `auto` chose, and the agreement on the inputs that it chose on. See `backends.Choice`."""
+
+    layers: dict[str, str]
+    inputs: str | None
+    num_inputs: int | None
+    mean: float | None
+    worst: float | None
+    reason: str | None
+
+
 class Report(BaseModel, frozen=True):
     """An operation is one inference: one call of `run`, whatever its batch size."""
 
@@ -84,6 +95,8 @@ class Report(BaseModel, frozen=True):
     startup: Startup
     memory: Memory
     agreement: Agreement | None
+    choice: PrecisionChoice | None = None
+    """None unless the precision is `auto`."""
     recommendations: list[str]
     not_measured: dict[str, str]
     """The reason for each null, by its dotted path."""

@@ -11,7 +11,7 @@ from palmtop import hardware
 from palmtop.profiling.agreement import Agreement
 from palmtop.profiling.measure import Compiled, Timings
 from palmtop.profiling.options import MEMORY_BUDGETS_MB, Options
-from palmtop.profiling.report import Config, Machine, Memory, Report, Startup
+from palmtop.profiling.report import Config, Machine, Memory, PrecisionChoice, Report, Startup
 from palmtop.profiling.sizes import BATCH, LENGTH, Interface
 from palmtop.profiling.workload import Workload
 
@@ -55,6 +55,7 @@ def summarize(
             within_budget=None if peak is None else peak <= budget,
         ),
         agreement=agreement,
+        choice=PrecisionChoice(**timings.choice._asdict()) if timings.choice else None,
         recommendations=[],
         not_measured={},
         latencies_ms=latencies,
@@ -125,5 +126,6 @@ def _reasons_for_nulls(report: Report) -> dict[str, str]:
         "memory.running_peak_mb": (memory.running_peak_mb, no_reset),
         "memory.within_budget": (memory.within_budget, _NO_PEAK),
         "agreement": (report.agreement, "fp32 is the reference"),
+        "choice": (report.choice, "only auto chooses"),
     }
     return {path: reason for path, (value, reason) in figures.items() if value is None}

@@ -1,6 +1,7 @@
 """The summary that a terminal shows: the answer first, then the figures behind it."""
 
 import math
+from collections import Counter
 
 from rich.text import Text
 
@@ -13,6 +14,7 @@ def summary(report: Report) -> Text:
     """Styled spans rather than markup, so that names and paths stay as they were typed."""
     rows = {
         "Setting": Text(_setting(report)),
+        "Choice": _choice(report),
         "Inputs": Text(_inputs(report.config)),
         "Latency": Text(_latency(report)),
         "Range": Text(_range(report)),
@@ -45,6 +47,15 @@ def _setting(report: Report) -> str:
     parts += [flag for flag, on in (("--no-fuse", config.no_fuse), ("--no-optimize", config.no_optimize)) if on]
     details = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in report.backend_details.items())
     return ", ".join(parts) + (f" ({details})" if details else "")
+
+
+def _choice(report: Report) -> Text:
+    if (choice := report.choice) is None:
+        return Text()
+    if choice.reason:
+        return Text(f"fp32, because {choice.reason}", "yellow")
+    counts = Counter(choice.layers.values()).most_common()
+    return Text(", ".join(f"{_count(count, 'layer')} in {precision}" for precision, count in counts))
 
 
 def _inputs(config: Config) -> str:

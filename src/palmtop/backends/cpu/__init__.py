@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from palmtop import hardware
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from palmtop.backends.cache import Artifact, Build
     from palmtop.backends.cpu.isa import Isa
     from palmtop.backends.settings import Settings
-    from palmtop.graph import Graph
+    from palmtop.graph import Graph, Node, Sizes
 
 
 def host_isa() -> Isa:
@@ -37,6 +38,13 @@ def build(graph: Graph, settings: Settings) -> Build:
 
 def load(artifact: Artifact, settings: Settings) -> CpuExecutable:
     return CpuExecutable(artifact, settings.threads)
+
+
+def estimate(graph: Graph, runs: Sequence[Sizes]) -> dict[Node, dict[str, float]]:
+    from palmtop.backends.cpu import estimates, peak
+    from palmtop.backends.cpu.planner import Planner
+
+    return estimates.estimate(graph, runs, Planner(host_isa(), hardware.host().caches), peak.arithmetic_limits())
 
 
 def _isa_cap() -> str:

@@ -4,7 +4,7 @@ import numpy as np
 
 from palmtop.backends.cpu import rotation
 from palmtop.backends.cpu.kernels.tile import Tile
-from palmtop.graph import Array
+from palmtop.graph import Array, ops
 
 HEADER_ROWS = 3
 """A panel of weights starts with each column's initial sum, scale and bias."""
@@ -29,17 +29,30 @@ def packed_bytes(tile: Tile, columns: int, width: int, groups: int = 1) -> int:
 
 
 def pack_layer(
-    tile: Tile, weight: Array, bias: Array, groups: int = 1, norm: tuple[Array, Array] | None = None
+    tile: Tile,
+    weight: Array,
+    bias: Array,
+    groups: int = 1,
+    norm: tuple[Array, Array] | None = None,
+    calibration: ops.Calibration | None = None,
 ) -> list[Array]:
     """`norm` is the gain and shift of a LayerNorm that a rotated layer's activations have not had yet."""
     matrix, parts = weight.reshape(len(weight), -1), []
-    if tile.format.rotated:
+    if tile.format.rotated and calibration:
+        gain, shift = norm or (np.ones_like(calibration.mean), np.zeros_like(calibration.mean))
+        balance = rotation.calibrated_balance(matrix, np.hypot(calibration.mean - shift, calibration.spread))
+        parts.append(balance * _padded(gain[None], len(balance))[0])
+        matrix, bias = rotation.rotate_weight(matrix, balance), bias + matrix @ shift
+    elif tile.format.rotated:
         if norm is not None:
             matrix, bias = matrix * norm[0], bias + matrix @ norm[1]
         parts.append(rotation.choose_balance(matrix, normalised=norm is not None))
         matrix = rotation.rotate_weight(matrix, parts[0])
     if not tile.format.scaled:
-        return [pack_panels(tile, [bias] * HEADER_ROWS, to_words(matrix.astype(tile.dot.right, copy=False)), groups)]
+        rounded = matrix.astype(tile.dot.right, copy=False)
+        if calibration:  # the bias takes back what rounding the weights adds to the mean result
+            bias = bias + (matrix - rounded.astype(np.float32)) @ calibration.mean
+        return [pack_panels(tile, [bias] * HEADER_ROWS, to_words(rounded), groups)]
 
     compression = tile.format.compression
     ranges = np.maximum(np.maximum(matrix.max(1), -matrix.min(1)), rotation.SMALLEST_RANGE)

@@ -18,6 +18,8 @@ SMALLEST_BLOCK = 16
 LEVELS = 127
 SMALLEST_RANGE = 1e-30
 """Stands in for the largest value of a row of zeros."""
+QUIETEST = 0.02
+"""The share of the mean variance that every calibrated channel is taken to have besides its own."""
 
 
 def padded(width: int) -> int:
@@ -39,6 +41,17 @@ def choose_balance(weight: Array, normalised: bool) -> Array:
         spread = np.sqrt(np.einsum("nk,nk->k", weight, weight))
         balance[: len(spread)] *= np.sqrt(np.maximum(spread / max(spread.mean(), SMALLEST_RANGE), 1e-4))
     return np.asarray(balance, np.float32)
+
+
+def calibrated_balance(weight: Array, spread: Array) -> Array:
+    """The same balance, for activations whose spread was measured.
+
+    A channel that was quiet on the calibration inputs may not be on others, which limits how far it is raised.
+    """
+    variance = np.square(spread, dtype=np.float64)
+    balance = choose_balance(weight, normalised=True)
+    balance[: len(spread)] /= (variance / max(variance.mean(), SMALLEST_RANGE) + QUIETEST) ** 0.25
+    return balance
 
 
 def rotate_weight(weight: Array, balance: Array) -> Array:

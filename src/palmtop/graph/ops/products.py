@@ -38,6 +38,17 @@ class MatMul(Op):
 matmul = MatMul()
 
 
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """What each place in a row of a layer's weights was multiplied by on real inputs: its mean and standard deviation.
+
+    A backend may use it to round with less error. It never changes the layer's meaning.
+    """
+
+    mean: Array
+    spread: Array
+
+
 @dataclass(frozen=True)
 class Layer(Op):
     """`epilogue(x times weight + bias, *extras)`: what linear and convolution layers share.
@@ -48,6 +59,7 @@ class Layer(Op):
 
     epilogue: Formula = Formula()
     precision: str = "fp32"
+    calibration: Calibration | None = None
 
     def product_shape(self, x: Node, weight: Node) -> Shape:
         raise NotImplementedError

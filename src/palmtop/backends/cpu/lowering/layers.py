@@ -9,7 +9,7 @@ from palmtop.backends.cpu.lang import BFLOAT16
 from palmtop.backends.cpu.layout import Layout
 from palmtop.backends.cpu.lowering.builder import VIEW_OPS, PlanBuilder, temporary
 from palmtop.backends.cpu.plan import View
-from palmtop.graph import FLOAT32, Node, Shape, ops
+from palmtop.graph import FLOAT32, Array, Node, Shape, ops
 from palmtop.graph.dims import fixed
 
 
@@ -42,12 +42,14 @@ def tiling_for(build: PlanBuilder, layer: Node) -> tuple[Tiling, int]:
 
 def packed_weights(build: PlanBuilder, layer: Node, norm: Node | None = None) -> View:
     tile, (groups, columns, width), (weight, bias) = tile_for(build, layer), matrix_shape(layer), layer.inputs[1:3]
-    return build.weights(
-        packing.packed_bytes(tile, columns, width, groups),
-        lambda: packing.pack_layer(
-            tile, weight.load(), bias.load(), groups, norm and (norm.inputs[1].load(), norm.inputs[2].load())
-        ),
-    )
+    assert isinstance(layer.op, ops.Layer)
+    calibration = layer.op.calibration
+
+    def pack() -> list[Array]:
+        gain_and_shift = (norm.inputs[1].load(), norm.inputs[2].load()) if norm else None
+        return packing.pack_layer(tile, weight.load(), bias.load(), groups, gain_and_shift, calibration)
+
+    return build.weights(packing.packed_bytes(tile, columns, width, groups), pack)
 
 
 def epilogue_for(build: PlanBuilder, layer: Node, shape: Shape) -> tuple[Epilogue, list[View]]:

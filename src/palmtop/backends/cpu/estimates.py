@@ -1,0 +1,62 @@
+"""Roughly how long each product takes in each precision, which is enough to rank them for `auto`.
+
+The constants are in cycles, and were taken on a Zen 5 core.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from palmtop.backends.cpu import packing, support
+from palmtop.backends.cpu.compiler import recipe
+from palmtop.backends.cpu.formats import FORMATS
+from palmtop.backends.cpu.lowering.layers import matrix_shape
+from palmtop.backends.cpu.planner import Planner
+from palmtop.graph import Graph, Node, Sizes, dims, ops
+
+CANDIDATES = ("fp32", "bf16", "int8")
+"""fp16 and int4 save memory, not arithmetic."""
+
+WEIGHT_BYTES_A_CYCLE = 10  # from beyond L2
+ENCODING_CYCLES = {"fp32": (0, 0), "bf16": (1, 5), "int8": (7, 40)}
+"""To make activations ready for the product: for each vector of them, and for each row."""
+
+WINOGRAD_SHARE = {4: 0.35, 2: 0.55}
+"""Of a direct convolution's time, transforms included, by the side of the squares."""
+
+
+def estimate(
+    graph: Graph, runs: Sequence[Sizes], planner: Planner, limits: Mapping[str, float]
+) -> dict[Node, dict[str, float]]:
+    """`limits` are the operations a second of each precision that the processor has."""
+    estimates = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Layer | ops.Attention) and support.decompose_if_needed(node) is None:
+            precisions = dict.fromkeys(recipe(planner.isa, asked, node) for asked in CANDIDATES if asked in limits)
+            estimates[node] = {
+                precision: sum(_seconds(node, precision, sizes, planner, limits) for sizes in runs) / len(runs)
+                for precision in precisions
+                if precision != "int8" or matrix_shape(node)[2] <= support.DEEPEST_INT8
+            }
+    return estimates
+
+
+def _seconds(node: Node, precision: str, sizes: Sizes, planner: Planner, limits: Mapping[str, float]) -> float:
+    if isinstance(node.op, ops.Attention):
+        return float(dims.evaluate(node.op.cost(node), sizes) / limits[precision])
+    (groups, columns, width), lanes = matrix_shape(node), planner.isa.lanes
+    cycle = 4 * lanes / limits["fp32"]  # a core starts two multiply-adds of a vector in each
+    tile = planner.tile(FORMATS[precision], columns // groups)
+    rows, encoded = dims.evaluate(node.size, sizes) // columns, packing.encoded_width(tile, width)
+    arithmetic = 2 * rows * columns * encoded / limits[precision]
+    weight_bytes = float(packing.packed_bytes(tile, columns, width, groups))
+    if precision == "fp32" and (side := _winograd_side(node, planner)):
+        arithmetic *= WINOGRAD_SHARE[side]
+        weight_bytes *= (side + 2) ** 2 / 9
+    a_vector, a_row = ENCODING_CYCLES[precision]
+    encoding = rows * groups * (a_vector * encoded / lanes + a_row)
+    return float(max(arithmetic, weight_bytes / WEIGHT_BYTES_A_CYCLE * cycle) + encoding * cycle)
+
+
+def _winograd_side(node: Node, planner: Planner) -> int | None:
+    groups, columns, width = matrix_shape(node)
+    plain_3x3 = isinstance(node.op, ops.Conv) and all(slide[1:4] == (3, 1, 1) for slide in node.op.window)
+    return planner.winograd_size(width // 9, columns) if plain_3x3 and groups == 1 else None

@@ -1,0 +1,92 @@
+"""`--precision auto`: the fastest mix of precisions that passes the gate on real inputs.
+
+A cached choice is found with this module alone, so the search is imported where it is used.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import xxhash
+
+from palmtop.backends import cache
+
+if TYPE_CHECKING:
+    from palmtop.backends import Chosen, Settings
+    from palmtop.devices.process import Progress
+    from palmtop.graph import Graph
+    from palmtop.importers import ModelSource
+    from palmtop.profiling.input_files import GivenInputs, InputSource
+
+
+class Examples(NamedTuple):
+    """The inputs to choose on. Their `key` changes when they do, and they are read only if there is a search."""
+
+    key: object
+    read: Callable[[], GivenInputs | None]
+
+    @staticmethod
+    def of(source: InputSource | None) -> Examples:
+        if source is None:
+            return Examples(None, partial(_read, None))
+        if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser().absolute()).is_file():
+            with suppress(OSError):
+                return Examples(cache.stamp([path]), partial(_read, source))
+        given = _read(source)  # Lists a folder, or says what is wrong.
+        assert given
+        return Examples(_fingerprint(given), partial(_same, given))
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Examples]:
+        """The same, for a process whose memory is measured, and which should not hold them unless it searches."""
+        from tempfile import TemporaryDirectory
+
+        with TemporaryDirectory(prefix="palmtop-") as folder:
+            path = Path(folder, "inputs")
+            with path.open("wb") as file:
+                pickle.dump(self.read, file, pickle.HIGHEST_PROTOCOL)
+            yield Examples(self.key, partial(_read_saved, path))
+
+
+class AutoPrecision:
+    """A `backends.Chooser`."""
+
+    def __init__(self, model: ModelSource, examples: Examples) -> None:
+        self._model, self._examples, self.key = model, examples, examples.key
+
+    def choose(self, graph: Graph, settings: Settings, progress: Progress) -> Chosen:
+        from palmtop.profiling.auto.choice import choose
+
+        return choose(self._model, graph, settings, self._examples.read(), progress)
+
+
+def _fingerprint(given: GivenInputs) -> object:
+    digest = xxhash.xxh3_128(ascii(given.texts).encode())
+    for feed in given.feeds:
+        digest.update(ascii([(name, array.dtype.str, array.shape) for name, array in feed.items()]).encode())
+        for array in feed.values():
+            digest.update(np.ascontiguousarray(array).tobytes())
+    # A broken link has no stamp, and is refused by name when it is opened.
+    return digest.hexdigest(), cache.stamp(path.absolute() for path in given.photographs if path.exists())
+
+
+def _read(source: InputSource | None) -> GivenInputs | None:
+    from palmtop.profiling.input_files import read_inputs
+
+    return None if source is None else read_inputs(source)
+
+
+def _same(given: GivenInputs) -> GivenInputs:
+    return given
+
+
+def _read_saved(path: Path) -> GivenInputs | None:
+    read: Callable[[], GivenInputs | None] = pickle.loads(path.read_bytes())
+    return read()

@@ -1,0 +1,73 @@
+"""From a model and what the user gave to a graph with its precisions set, and an account of them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from palmtop import importers
+from palmtop.backends import Choice, Chosen, Settings
+from palmtop.backends.cache import stamp
+from palmtop.backends.signature import Signature
+from palmtop.graph import Graph, Node, ops
+from palmtop.importers import preprocessing, tokenizer
+from palmtop.importers.companions import find_companion
+from palmtop.importers.names import locate
+from palmtop.profiling.agreement import GATE_INPUTS
+from palmtop.profiling.auto.search import NoMixError, search
+from palmtop.profiling.auto.trials import EXACT
+from palmtop.profiling.options import AskedSizes
+from palmtop.profiling.sizes import Interface
+from palmtop.profiling.texts import takes_text
+from palmtop.profiling.workload import make_workload
+
+if TYPE_CHECKING:
+    from palmtop.devices.process import Progress
+    from palmtop.profiling.input_files import GivenInputs
+
+_COMPANIONS = (
+    tokenizer.TOKENIZER, tokenizer.VOCABULARY, tokenizer.TOKENIZER_CONFIG, tokenizer.ADDED_TOKENS,
+    preprocessing.CONFIG, preprocessing.PREPROCESSOR,
+)  # fmt: skip
+
+
+def choose(
+    model: importers.ModelSource, graph: Graph, settings: Settings, given: GivenInputs | None, progress: Progress
+) -> Chosen:
+    sources, signature = stamp(_companions(model)), Signature.of(graph)
+    interface = Interface(signature.inputs, signature.limits)
+    load_tokenizer = cache(partial(importers.load_tokenizer, model))
+    if given is None and not (takes_text(interface) and load_tokenizer()):
+        reason = f"there are no real inputs to check a lower precision on. Give {GATE_INPUTS} or more with --inputs"
+        return Chosen(graph, Choice(_by_name(graph, {}), reason=reason), sources)
+
+    loaders = load_tokenizer, partial(importers.load_preprocessing, model)
+    workload = make_workload(interface, AskedSizes(None, None, {}), given, *loaders)
+    try:
+        found = search(graph, settings, workload.checked, progress)
+    except NoMixError as reason:
+        return Chosen(graph, Choice(_by_name(graph, {}), workload.origin, reason=str(reason)), sources)
+    agreement = found.agreement
+    choice = Choice(_by_name(graph, found.mix), workload.origin, agreement.num_inputs, agreement.mean, agreement.worst)
+    return Chosen(found.graph, choice, sources)
+
+
+def _companions(model: importers.ModelSource) -> list[Path]:
+    """The files beside a local model that turn texts and photographs into its inputs."""
+    place = locate(model) if isinstance(model, str | Path) else None
+    return [path for name in _COMPANIONS if isinstance(place, Path) and (path := find_companion(place, name))]
+
+
+def _by_name(graph: Graph, mix: Mapping[Node, str]) -> dict[str, str]:
+    layers: dict[str, str] = {}
+    seen: Counter[str] = Counter()
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Layer | ops.Attention):
+            name = node.name or node.op.kind
+            seen[name] += 1
+            precision = mix.get(node, EXACT) if node.inputs[0].dtype.kind == "f" else "quantised"
+            layers[name if seen[name] == 1 else f"{name} #{seen[name]}"] = precision
+    return layers
