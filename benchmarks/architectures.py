@@ -47,7 +47,7 @@ SIZES = {"batch": 1, "length": 128, "height": 224, "width": 224, "samples": 64_0
 
 @dataclass(frozen=True)
 class Architecture:
-    """`model_class` is transformers'. Without a `checkpoint`, `config` gives the realistic size; `tiny` overrides it."""
+    """`model_class` is transformers'. Without a `checkpoint`, `config` is the realistic size; `tiny` overrides it."""
 
     name: str
     model_class: str
@@ -85,6 +85,7 @@ _BASE = {"hidden_size": 768, "num_attention_heads": 12, "intermediate_size": 307
 _IMAGENET = {"num_labels": 1000}
 _STATES = ("last_hidden_state",)
 _RESNET = {"model_type": "resnet", "out_features": ["stage4"]}
+_TINY_RESNET = _RESNET | {"hidden_sizes": [16, 16, 32, 32], "depths": [1, 1, 1, 1]}
 
 ARCHITECTURES = (
     Architecture("mpnet", "MPNetModel", TEXT, _TEXT, "sentence-transformers/all-mpnet-base-v2", outputs=_STATES),
@@ -98,7 +99,7 @@ ARCHITECTURES = (
         },
     ),
     Architecture("electra", "ElectraForPreTraining", TEXT, _TEXT, dynamo=True),
-    Architecture("gpt2", "GPT2LMHeadModel", TEXT, {"n_embd": 32, "n_layer": 2, "n_head": 4, "vocab_size": 100}, "distilbert/distilgpt2"),
+    Architecture("gpt2", "GPT2LMHeadModel", TEXT, {"n_embd": 32, "n_layer": 2, "n_head": 4}, "distilbert/distilgpt2"),
     Architecture(
         "llama", "LlamaForCausalLM", TEXT, _TEXT | {"num_key_value_heads": 2}, "HuggingFaceTB/SmolLM2-135M-Instruct"
     ),
@@ -127,7 +128,9 @@ ARCHITECTURES = (
         "regnet", "RegNetForImageClassification", IMAGE,
         {"hidden_sizes": [16, 32], "depths": [1, 2], "groups_width": 8}, config=_IMAGENET, dynamo=True,
     ),
-    Architecture("dinov2", "Dinov2Model", IMAGE, _ENCODER | {"image_size": 70}, "facebook/dinov2-small", outputs=_STATES),
+    Architecture(
+        "dinov2", "Dinov2Model", IMAGE, _ENCODER | {"image_size": 70}, "facebook/dinov2-small", outputs=_STATES
+    ),
     Architecture(
         "segformer", "SegformerForSemanticSegmentation", IMAGE,
         {"hidden_sizes": [8, 16, 20, 32], "depths": [1, 1, 1, 1], "decoder_hidden_size": 16},
@@ -135,7 +138,7 @@ ARCHITECTURES = (
     ),
     Architecture(
         "detr", "DetrForObjectDetection", IMAGE,
-        _SEQ2SEQ | {"num_queries": 5, "backbone_config": _RESNET | {"hidden_sizes": [16, 16, 32, 32], "depths": [1, 1, 1, 1]}},
+        _SEQ2SEQ | {"num_queries": 5, "backbone_config": _TINY_RESNET},
         config={"num_labels": 91, "backbone_config": _RESNET}, sizes={"height": 480, "width": 640},
         outputs=("logits", "pred_boxes"),
     ),

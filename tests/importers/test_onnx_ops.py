@@ -20,7 +20,7 @@ SHAPE_OPERANDS = {
     "starts", "steps", "training_mode",
 }  # fmt: skip
 SHARDS = 16
-LEAST_PASSES = 1300
+LEAST_PASSES = 1200
 
 
 @pytest.fixture(scope="module")

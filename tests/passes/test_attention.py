@@ -71,3 +71,11 @@ def test_look_alikes(node):
 def test_weights_that_are_also_an_output():
     result = attend(ops.add(ops.mul(PRODUCT, 0.5), BIAS))
     assert kinds(optimized(result, result.inputs[0]))["Softmax"] == 1
+
+
+def test_heads_merged_with_the_batch():
+    merged = ops.Reshape((BATCH * 2, LENGTH, 4))
+    query, key, value = (merged(given(name, BATCH, 2, LENGTH, 4)) for name in "qkv")
+    scores = ops.Reshape((BATCH, 2, LENGTH, LENGTH))(ops.matmul(query, ops.Transpose((0, 2, 1))(key)))
+    masked = ops.Reshape((BATCH * 2, LENGTH, LENGTH))(ops.add(scores, given("mask", BATCH, 1, LENGTH, LENGTH)))
+    assert kinds(optimized(ops.matmul(ops.Softmax(2)(masked), value))) == {"Attention": 1, "Reshape": 1}

@@ -75,7 +75,7 @@ class _Translation:
                 pass
             except UnsupportedError as error:
                 self._refused[_op_name(source), str(error)].append(_label(source))
-            except (GraphError, TypeError, ValueError, AttributeError, IndexError) as error:
+            except (GraphError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
                 # Python's own errors are how an attribute of the wrong type or length shows.
                 raise ModelError(f"{_op_name(source)} node {_label(source)} is not valid: {error}") from error
             self._lost.update(source.outputs[converted:])
