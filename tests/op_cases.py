@@ -57,6 +57,18 @@ class Case:
         return {node.op.name: x.astype(node.dtype) for node, x in whole.items()}
 
 
+def assert_matches(output, expected, precision="fp32", where=""):
+    """Element by element in fp32, and by the size of the error in lower precisions."""
+    assert (output.dtype, output.shape) == (expected.dtype, expected.shape), where
+    if expected.dtype.kind != "f":
+        np.testing.assert_array_equal(output, expected, err_msg=where)
+    elif precision == "fp32":
+        np.testing.assert_allclose(output, expected, rtol=3e-5, atol=3e-5, err_msg=where)
+    else:
+        error, scale = (np.sqrt(np.square(x).sum() / max(x.size, 1)) for x in (output - expected, expected))
+        assert error <= {"fp16": 0.001, "bf16": 0.01, "int8": 0.03, "int4": 0.25}[precision] * max(scale, 1), where
+
+
 def elementwise(kind):
     return [op for op in vars(ops).values() if isinstance(op, ops.Elementwise) and kind in op.takes]
 

@@ -20,6 +20,9 @@ import xxhash
 
 MOST_BYTES = 8 << 30
 _PAGE = 16 << 10  # the largest in use
+_PIECE = 64 << 10
+"""Linux caches a file in pieces as large as those it was written or read ahead in, up to 2 MB, and one touch makes a
+whole piece resident. Small pieces keep the unused rows of an embedding table out of a process's memory."""
 _HASH_BYTES = 16
 _ABANDONED_SECONDS = 3600
 
@@ -61,10 +64,12 @@ def fetch(path: Path) -> Artifact | None:
     try:
         with path.open("rb") as file:
             memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-            header = _header(memory)
-            if stamp(header["sources"]) != header["sources"] or _hash(file, len(memory)) != memory[-_HASH_BYTES:]:
+            if _hash(file, len(memory)) != memory[-_HASH_BYTES:]:
                 return None
-    except (OSError, ValueError, LookupError, TypeError):
+        sources = _header(memory)["sources"]
+        if stamp(sources) != sources:
+            return None
+    except (OSError, ValueError):  # an empty file cannot be mapped
         return None
     with suppress(OSError):
         os.utime(path)  # marks it as recently used
@@ -106,7 +111,8 @@ def _write_parts(parts: list[Section], write: Write) -> None:
 
     def hash_and_write(data: memoryview) -> None:
         digest.update(data)
-        write(data)
+        for start in range(0, len(data), _PIECE):
+            write(data[start : start + _PIECE])
 
     for part in parts:
         part.produce(hash_and_write)
@@ -116,7 +122,9 @@ def _write_parts(parts: list[Section], write: Write) -> None:
 
 def _hash(file: BinaryIO, size: int) -> bytes:
     """Reads the file rather than its mapping, so that rows of a table that no run touches never count as memory."""
-    digest, chunk = xxhash.xxh3_128(), memoryview(bytearray(256 << 10))
+    digest, chunk = xxhash.xxh3_128(), memoryview(bytearray(_PIECE))
+    with suppress(AttributeError):  # not on macOS
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # no reading ahead: see `_PIECE`
     for start in range(0, size - _HASH_BYTES, len(chunk)):
         digest.update(chunk[: os.readv(file.fileno(), [chunk[: size - _HASH_BYTES - start]])])
     return digest.digest()

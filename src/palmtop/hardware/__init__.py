@@ -4,6 +4,6 @@ A warm start pays for every import here, which is why the records are named tupl
 """
 
 from palmtop.hardware.local import default_threads, host, usable_cpus
-from palmtop.hardware.processor import Caches, Cluster, Processor, Tier
+from palmtop.hardware.processor import CACHE_PROFILES, Caches, Cluster, Processor, Tier
 
-__all__ = ["Caches", "Cluster", "Processor", "Tier", "default_threads", "host", "usable_cpus"]
+__all__ = ["CACHE_PROFILES", "Caches", "Cluster", "Processor", "Tier", "default_threads", "host", "usable_cpus"]

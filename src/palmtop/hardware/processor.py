@@ -28,6 +28,14 @@ class Caches(NamedTuple):
     l1_ways: int = 4
 
 
+CACHE_PROFILES = {
+    "generic": Caches(),
+    "android": Caches(l1=32 * KIB, l2=1024 * KIB),
+    "ios": Caches(l1=64 * KIB, l2=3072 * KIB, l1_ways=8),
+}
+"""To plan for a device that is not at hand."""
+
+
 class Cluster(NamedTuple):
     """CPUs of one design and one top frequency, which is 0 if unknown. Offline CPUs are included."""
 

@@ -1,6 +1,7 @@
 """What generated code and its host agree on. Every block is an array of 64-bit words.
 
-    void palmtop_measure(context, dims)   from the sizes, writes each output's dimensions and then the arena's bytes
+    void palmtop_measure(context, dims)   from the sizes, writes each output's dimensions and then the arena's bytes,
+                                          which are -1 if a tensor would be absurdly large
     void palmtop_prepare(context)         after the sizes or the arena have changed
     void palmtop_run(context, pool)       runs the model, as thread 0
     void palmtop_work(pool, thread)       helps with runs, and returns once none has come for a while

@@ -7,7 +7,6 @@ from palmtop.backends.cache import Build, Section
 from palmtop.backends.cpu import machine, support
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.isa import Isa
-from palmtop.backends.cpu.kernels.general import Gather
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.lowering.images import is_depthwise
 from palmtop.backends.cpu.planner import Planner
@@ -25,13 +24,11 @@ def compile_graph(graph: Graph, settings: Settings, planner: Planner, triple: st
     plan = lower(graph, planner)
     program = Program(graph, plan, planner.isa, list(Signature.of(graph).limits))
     code = machine.emit_object(str(program.module), planner.isa.features, triple)
-    tables = {step.operands[1].buffer for step in plan.steps if isinstance(step.kernel, Gather)}
     manifest = {
         "details": {"instruction_set": planner.isa.name, **_precisions_in_use(graph)},
         "context": program.words,
         "outputs": [(output.dtype.name, output.rank) for output in graph.outputs.values()],
         "lookups": plan.lookups,
-        "tables": sorted((table.place, table.size) for table in tables if table.region == "weights"),
     }
     sections = {"code": Section(len(code), lambda write: write(memoryview(code)))}
     return Build(manifest, sections | {"weights": Section(plan.weights.size, plan.weights.write)})

@@ -11,14 +11,28 @@ from palmtop.backends.cpu import abi
 from palmtop.backends.cpu.arena import plan_arena
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel
-from palmtop.backends.cpu.lang import Function, Index, Pointer, Value, function, index, larger, when
+from palmtop.backends.cpu.lang import (
+    FLOAT32,
+    Function,
+    Index,
+    Pointer,
+    Value,
+    const,
+    function,
+    index,
+    larger,
+    select,
+    smaller,
+    when,
+)
 from palmtop.backends.cpu.layout import ALIGNMENT
 from palmtop.backends.cpu.plan import Plan, Step, View
 from palmtop.backends.cpu.scheduler import END_TASK, FIRST_TASK, KERNEL, OPERANDS, STEP_WORDS, write_scheduler
 from palmtop.graph import Dim, Graph
-from palmtop.graph.dims import product
+from palmtop.graph.dims import evaluate, product
 
 T = TypeVar("T")
+MOST_ELEMENTS = 2**40
 ITEMS_PER_FUNCTION = 64
 """LLVM's time grows faster than a function's length."""
 
@@ -62,8 +76,21 @@ class Program:
         frame = self._frame(context)
         sizes = [frame.size(dim) for output in self.graph.outputs.values() for dim in output.shape]
         arena_bytes = self._slot_offsets(frame)[-1] + self._scratch_bytes(frame) * context[abi.THREADS]
-        for i, size in enumerate([*sizes, arena_bytes]):
+        for i, size in enumerate([*sizes, select(self._is_too_large(frame), -1, arena_bytes)]):
             dims[i] = size
+
+    def _is_too_large(self, frame: Frame) -> Value:
+        """Worked out in floats, since it is what keeps the integer sizes from overflowing."""
+        sizes = {name: size.to(FLOAT32) for name, size in frame.sizes.items()}
+        functions = {
+            "floordiv": lambda x, y: x / larger(y, 1.0) if isinstance(y, Value) else x / y,
+            "min": smaller,
+            "max": larger,
+        }
+        counts = dict.fromkeys(node.size for node in self.graph.nodes)
+        return (
+            reduce(larger, (evaluate(count, sizes, functions) for count in counts), const(0, FLOAT32)) > MOST_ELEMENTS
+        )
 
     def _prepare(self, context: Pointer) -> None:
         frame = self._frame(context)

@@ -28,7 +28,6 @@ class CpuExecutable:
         self._measure, self._run, self._work = (code.function(name, 2) for name in (abi.MEASURE, abi.RUN, abi.WORK))
         self._prepare = code.function(abi.PREPARE, 1)
         self._weights, self._threads = artifact.sections["weights"], threads
-        _map_page_by_page(self._weights, artifact.manifest["tables"])
         self._outputs = [(np.dtype(dtype), rank) for dtype, rank in artifact.manifest["outputs"]]
         self._lookups = artifact.manifest["lookups"]
         self._words = abi.Context(*artifact.manifest["context"])
@@ -69,12 +68,14 @@ class CpuExecutable:
 
     def _resize(self, sizes: Sequence[int]) -> None:
         self._sizes = None
-        self._context[abi.SIZES : self._words.inputs] = sizes
+        self._context[abi.SIZES : self._words.inputs] = list(sizes)
         measured = (ctypes.c_int64 * (sum(rank for _, rank in self._outputs) + 1))()
         self._measure(ctypes.addressof(self._context), ctypes.addressof(measured))
         dims = iter(measured)
         self._results = [(tuple(next(dims) for _ in range(rank)), dtype) for dtype, rank in self._outputs]
-        if (arena_bytes := next(dims)) > len(self._arena):
+        if (arena_bytes := next(dims)) < 0:
+            raise MemoryError
+        if arena_bytes > len(self._arena):
             self._arena = _allocate(arena_bytes)
             self._context[abi.ARENA] = _address(self._arena)
         self._prepare(ctypes.addressof(self._context))
@@ -87,17 +88,6 @@ def _allocate(size: int) -> npt.NDArray[np.uint8]:
     with suppress(AttributeError, OSError):  # only Linux has them, and not every kernel
         memory.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memory, np.uint8)
-
-
-def _map_page_by_page(weights: memoryview, tables: Sequence[Sequence[int]]) -> None:
-    """A run touches a few rows of an embedding table. Left alone, Linux makes 2 MB resident around each."""
-    memory = weights.obj
-    assert isinstance(memory, mmap.mmap)
-    base = _address(np.frombuffer(weights, np.uint8)) - _address(np.frombuffer(memory, np.uint8))
-    for place, size in tables:
-        with suppress(AttributeError, OSError):
-            for advice in mmap.MADV_RANDOM, mmap.MADV_NOHUGEPAGE:
-                memory.madvise(advice, (base + place) // mmap.PAGESIZE * mmap.PAGESIZE, size)
 
 
 def _address(array: npt.NDArray[Any]) -> int:

@@ -20,6 +20,8 @@ COARSE = 1.5e-4
 ROUNDER = 1.5 * 2**23
 """Adding this to a small float rounds it to an integer, and leaves that integer in the low bits."""
 
+_FLOAT64 = np.dtype(np.float64)
+_ONE_OVER_PI = "517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E"  # hexadecimal places, enough for the largest float32
 _LOG2_E = math.log2(math.e)
 _erf = np.vectorize(math.erf)
 
@@ -80,8 +82,11 @@ def tanh(x: Value) -> Value:
 
 
 def sin(x: Value, phase: float = 0) -> Value:
-    """sin(x + phase * pi). Half turns are counted in float64, which keeps float32's accuracy up to about 1e8."""
-    half_turns = fma(x.to(np.dtype(np.float64)), 1 / math.pi, phase)
+    """sin(x + phase * pi). Half turns are counted in float64, where x times each 28 bits of 1 / pi is exact."""
+    wide, half_turns = x.to(_FLOAT64), const(phase, _FLOAT64)
+    for start in range(0, len(_ONE_OVER_PI), 7):
+        part = wide * (int(_ONE_OVER_PI[start : start + 7], 16) / 16 ** (start + 7))
+        half_turns += part - 2 * unary("roundeven", part * 0.5)
     whole = unary("roundeven", half_turns)
     rest = _odd(((half_turns - whole) * math.pi).to(FLOAT32), np.sin, math.pi / 2)
     return select(unary("floor", whole * 0.5).equals(whole * 0.5), rest, -rest)
