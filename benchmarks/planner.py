@@ -85,7 +85,8 @@ def milliseconds(run: Callable[[], object], seconds: float = 0.03) -> float:
 
 def describe(tiling: Tiling) -> str:
     tile = tiling.tile
-    return f"{tile.rows}x{tile.columns}, {tiling.block_rows} rows, {tiling.block_steps} steps{', prefetch' * tiling.streams_weights}"
+    prefetch = ", prefetch" * tiling.streams_weights
+    return f"{tile.rows}x{tile.columns}, {tiling.block_rows} rows, {tiling.block_steps} steps{prefetch}"
 
 
 def compare(precision: str, rows: int, depth: int, columns: int) -> str:

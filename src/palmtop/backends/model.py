@@ -54,4 +54,5 @@ class Model:
 
     def __repr__(self) -> str:
         inputs = ", ".join(spec.describe() for spec in self.inputs)
-        return f"<palmtop.Model {inputs} -> {', '.join(self.output_names)}; {self.settings.backend}, {self.settings.precision}>"
+        outputs = ", ".join(self.output_names)
+        return f"<palmtop.Model {inputs} -> {outputs}; {self.settings.backend}, {self.settings.precision}>"

@@ -88,7 +88,7 @@ class Signature(NamedTuple):
                 fits &= dim == size
             elif sizes.setdefault(dim, size) != size:
                 raise InputError(
-                    f"{spec.name} has shape {list(shape)}, but an earlier size made {dim} {sizes[dim]}. Make them equal."
+                    f"{spec.name} has shape {list(shape)}, but {dim} is already {sizes[dim]}. Make them equal."
                 )
             elif not self.limits[dim][0] <= size <= (self.limits[dim][1] or size):
                 least, most = self.limits[dim]

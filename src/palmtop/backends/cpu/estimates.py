@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from palmtop.backends.cpu import packing, support
 from palmtop.backends.cpu.compiler import recipe
 from palmtop.backends.cpu.formats import FORMATS
+from palmtop.backends.cpu.lowering.images import winograd_side
 from palmtop.backends.cpu.lowering.layers import matrix_shape
 from palmtop.backends.cpu.planner import Planner
 from palmtop.graph import Graph, Node, Sizes, dims, ops
@@ -48,15 +49,9 @@ def _seconds(node: Node, precision: str, sizes: Sizes, planner: Planner, limits:
     rows, encoded = dims.evaluate(node.size, sizes) // columns, packing.encoded_width(tile, width)
     arithmetic = 2 * rows * columns * encoded / limits[precision]
     weight_bytes = float(packing.packed_bytes(tile, columns, width, groups))
-    if precision == "fp32" and (side := _winograd_side(node, planner)):
+    if precision == "fp32" and (side := winograd_side(node, planner)):
         arithmetic *= WINOGRAD_SHARE[side]
         weight_bytes *= (side + 2) ** 2 / 9
     a_vector, a_row = ENCODING_CYCLES[precision]
     encoding = rows * groups * (a_vector * encoded / lanes + a_row)
     return float(max(arithmetic, weight_bytes / WEIGHT_BYTES_A_CYCLE * cycle) + encoding * cycle)
-
-
-def _winograd_side(node: Node, planner: Planner) -> int | None:
-    groups, columns, width = matrix_shape(node)
-    plain_3x3 = isinstance(node.op, ops.Conv) and all(slide[1:4] == (3, 1, 1) for slide in node.op.window)
-    return planner.winograd_size(width // 9, columns) if plain_3x3 and groups == 1 else None

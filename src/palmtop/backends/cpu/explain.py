@@ -169,9 +169,8 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
             return _product_schedule(tiling, "depth block", uses)
         case attention.Attention(tile=tile) as kernel:
             queries, keys = (_Use(x.shape[2], kernel.grid[2], "strided") for x in (kernel.query, kernel.key))
-            uses = {"query": keys._replace(shared_by=1), "key": queries, "value": queries} | {
-                "mask": _Use() for _ in node.inputs[3:]
-            }
+            uses = {"query": keys._replace(shared_by=1), "key": queries, "value": queries}
+            uses |= {"mask": _Use()} if kernel.mask else {}
             shape = {"keys": tile.rows, "queries": tile.columns}
             next_head = kernel.key.strides[1] * kernel.key.dtype.itemsize
             return _Schedule(("head", "query block", "key tile", "depth"), shape, shape, uses, next_head)

@@ -3,7 +3,6 @@
 The fractions of each cache were chosen with `python -m benchmarks.planner`, which searches over tilings.
 """
 
-import os
 from dataclasses import dataclass
 
 from palmtop.backends.cpu.formats import FORMATS, Format
@@ -12,14 +11,11 @@ from palmtop.backends.cpu.kernels.tile import Tile, Tiling
 from palmtop.graph import Dim, ops
 from palmtop.hardware import Caches
 
-
-def knob(name, default):
-    return float(os.environ.get(name, default))
-
-
 MOST_TILE_ROWS = 8
 """Each row of a tile takes a general register for its address."""
 MOST_BLOCK_ROWS = 512
+FEWEST_STREAMING_ROWS = 64
+"""With fewer in a block, weights are used too little to hide the time that they take to arrive."""
 TYPICAL_STEPS = 256
 """Stands in for a length that is known only at run time."""
 
@@ -51,19 +47,17 @@ class Planner:
             padding = (columns + -columns % tile.columns) / max(columns, 1) if isinstance(columns, int) else 1
             return round((max(sums, loads, 10) + loads / 10) / sums * padding / 0.03), -sums, -tile.rows
 
-        if "VEC" in os.environ:
-            return tile(int(knob("VEC", 3)))
         return min(map(tile, range(1, 5)), key=cost)
 
     def product(self, tile: Tile, columns: Dim, steps: Dim) -> Tiling:
         """Weights that fit in L2 stay there, and rows pass through L1. Larger ones stream past rows that stay in L2."""
         length = max(steps, 1) if isinstance(steps, int) else TYPICAL_STEPS
-        resident = isinstance(columns, int) and 4 * length * columns <= self.caches.l2 * knob("RES", 1 / 8)
+        resident = isinstance(columns, int) and 4 * length * columns <= self.caches.l2 // 8
         if resident:
-            block_rows = max(int(self.caches.l1 * knob("L1F", 0.5)) // (4 * length), int(knob("MINL", 32)))
+            block_rows = max(self.caches.l1 // 4 // (4 * length), 2 * tile.rows)
         else:
-            block_rows = max(int(self.caches.l2 * knob("MB", 0.5)) // (4 * length), int(knob("MINR", 64)))
-        room = self.caches.l1 // 2 if tile.format.compression else int(self.caches.l2 * knob("KB", 0.25))
+            block_rows = max(self.caches.l2 // 2 // (4 * length), FEWEST_STREAMING_ROWS)
+        room = self.caches.l1 // 2 if tile.format.compression else self.caches.l2 // 4
         block_steps = max(room // (4 * tile.columns), 16)
         if isinstance(steps, int):
             block_steps = -(-length // -(-length // block_steps))  # blocks of equal length
@@ -77,24 +71,22 @@ class Planner:
         Larger squares save more multiplications but enlarge the weights, and wide layers work on small images, where
         reading the weights takes longer than using them. Narrow layers spend their time in the transforms.
         """
-        if min(channels, columns) < 2 * self.isa.lanes or "NOW" in os.environ:
+        if min(channels, columns) < 2 * self.isa.lanes:
             return None
-        return (
-            4 if channels * columns <= knob("W4", 256 * 384) else 2 if channels * columns <= knob("W2", 1e6) else None
-        )
+        return 4 if channels * columns <= 256 * 384 else 2 if channels * columns <= 1024 * 1024 else None
 
     def winograd(self, tile: Tile, channels: int, points: int) -> Tiling:
         """A block's transformed squares and their sums stay in L2."""
-        block_rows = int(self.caches.l2 * knob("WB", 0.4)) // (4 * points * (channels + tile.columns))
-        block_rows = min(max(block_rows, int(knob("WMIN", 16))), 64)
+        block_rows = self.caches.l2 * 2 // 5 // (4 * points * (channels + tile.columns))
+        block_rows = min(max(block_rows, 16), 64)
         return Tiling(tile, block_rows + -block_rows % tile.rows, channels, streams_weights=True)
 
     def band(self, window: ops.Window) -> tuple[int, int]:
-        """The rows and columns of results whose inputs, one vector of channels deep, fill at most half of L1."""
+        """The rows and columns of results whose inputs, one vector of channels deep, fit in L1."""
         down, across = window
         columns = max(64 // across.stride // 8, 1) * 8
         row_bytes = 4 * self.isa.lanes * across.reach(columns)
-        return max((int(self.caches.l1 * knob("BAND", 1)) // row_bytes - down.reach(1)) // down.stride + 1, 4), columns
+        return max((self.caches.l1 // row_bytes - down.reach(1)) // down.stride + 1, 4), columns
 
     def attention_tile(self, precision: str) -> Tile:
         """Half the registers hold sums, in powers of two that divide usual head widths."""

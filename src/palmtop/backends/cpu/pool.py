@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from palmtop.backends.cpu import abi
 
-_SCHED_YIELD = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+_SCHED_YIELD = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
 
 
 class Pool:

@@ -56,7 +56,7 @@ class Window(NamedTuple):
             dims.concrete((slide.before, slide.after(length)), sizes)
             for slide, length in zip(self, x.shape[1:3], strict=True)
         ]
-        padded = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=padding)  # type: ignore[call-overload]
+        padded = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=padding)
         down, across = (np.arange(dims.evaluate(slide.places, sizes)) * slide.stride for slide in self)
         for i, j in itertools.product(range(self.down.taps), range(self.across.taps)):
             yield padded[:, down[:, None] + i * self.down.dilation, across + j * self.across.dilation]

@@ -119,16 +119,15 @@ class _Head:
                 (self.keys + key * self.key_words + word).store(self._words(self.key, kernel.key, key, word))
             bias = const(0, FLOAT32)
             if kernel.mask is not None and not self.masks_each_query:
-                bias = self.frame.at(
-                    self.mask[0], kernel.mask, [*self.place, 0, smaller(key, self.key_count - 1)]
-                ).load()
+                place = [*self.place, 0, smaller(key, self.key_count - 1)]
+                bias = self.frame.at(self.mask[0], kernel.mask, place).load()
             self.key_biases[key] = select(key < self.key_count, bias, -math.inf)
-        for word in loop(0, self.used_keys // depth):
-            rows = [self._row(self.value, kernel.value, word * depth + k) for k in range(depth)]
+        for step in loop(0, self.used_keys // depth):
+            rows = [self._row(self.value, kernel.value, step * depth + k) for k in range(depth)]
             for column in range(0, self.value_words, lanes):
                 count = self.frame.size(kernel.value.shape[3]) - column
                 packed = self._interleave([(row + column).load(lanes, count) for row in rows])
-                (self.values + word * self.value_words + column).store(packed)
+                (self.values + step * self.value_words + column).store(packed)
 
     def pack_queries(self, first: Value, width: int) -> None:
         """Transposes `width` vectors of queries, and their rows of the mask if each has its own."""

@@ -108,7 +108,8 @@ class Kernel:
         """One of the `scratch` arrays."""
         arrays = self.scratch
         before = list(arrays.values())[: list(arrays).index(name)]
-        return (frame.scratch + frame.size(_bytes(before))).cast(arrays[name][0])
+        offset: Index = frame.size(_bytes(before))
+        return (frame.scratch + offset).cast(arrays[name][0])
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         """Write the code of one task. Results come first among the operands."""

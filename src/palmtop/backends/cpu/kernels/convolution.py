@@ -18,7 +18,6 @@ from palmtop.backends.cpu.lang import (
     index,
     loop,
     switch,
-    vectors,
     when,
 )
 from palmtop.backends.cpu.layout import Layout

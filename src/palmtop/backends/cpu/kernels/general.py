@@ -113,7 +113,7 @@ class Gather(Sweep):
         outside = (places < 0) | (places >= rows)
         if count is not None:
             outside &= iota(indices.lanes, INT64) < count
-        with when(fold_lanes(Value.__or__, outside)):
+        with when(fold_lanes(ON_ANY_TYPE[ops.bit_or], outside)):
             with when(frame.fault.swap_if(0, self.fault_number)):
                 largest = fold_lanes(ON_ANY_TYPE[ops.maximum], select(outside, indices, -(2**63)))
                 frame.fault[1], frame.fault[2] = largest, rows

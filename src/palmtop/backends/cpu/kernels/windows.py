@@ -49,7 +49,7 @@ class Windows(Kernel):
 
     @property
     def row_stride(self) -> int:
-        return (self.op.window.across.reach(self.band[1]) | 1) * self.lanes
+        return int(self.op.window.across.reach(self.band[1]) | 1) * self.lanes
 
     @property
     def scratch(self) -> Scratch:

@@ -4,7 +4,7 @@ Results come in squares. The inputs of a square and each filter are evaluated as
 multiplied point by point, which over all channels is one matrix product a point, and interpolated back.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -139,23 +139,21 @@ class Winograd(Kernel):
             index(i) * self.side - frame.size(slide.before) for i, slide in zip(place[1:], self.window, strict=True)
         )
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
-        pixels, partial = local_array(INT64, span * span), local_array(FLOAT32, span * span * lanes)
-        for i in loop(0, span):
-            for j in range(span):
-                y, x = top + i, left + j
+        pixels = local_array(INT64, span * span)
+        for down in loop(0, span):
+            for across in range(span):
+                y, x = top + down, left + across
                 present = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-                pixels[i * span + j] = select(
-                    present, frame.at(source, self.source, [place[0], y, x]).address, zeros.address
-                )
+                pixel = frame.at(source, self.source, [place[0], y, x])
+                pixels[down * span + across] = select(present, pixel.address, zeros.address)
+
         for channel, count in vectors(self.tiling.block_steps, lanes):
-            for j in loop(0, span):
-                column = [(Pointer.at(pixels[i * span + j], FLOAT32) + channel).load(lanes, count) for i in range(span)]
-                for i, value in enumerate(_apply(matrix, column)):
-                    (partial + (i * span + j) * lanes).store(value)
-            for i in loop(0, span):
-                row = [(partial + (i * span + j) * lanes).load(lanes) for j in range(span)]
-                for j, value in enumerate(_apply(matrix, row)):
-                    (target + (i * span + j) * self.channel_stride + channel).store(value)
+
+            def load(number: Index, channel: Index = channel, count: Index | None = count) -> Value:
+                return (Pointer.at(pixels[number], FLOAT32) + channel).load(lanes, count)
+
+            for i, j, value in _transform(matrix, load, lanes, span):
+                (target + (i * span + j) * self.channel_stride + channel).store(value)
 
     def _interpolate(
         self,
@@ -167,22 +165,34 @@ class Winograd(Kernel):
         column: Index,
         count: Index | None,
     ) -> None:
-        span, side, lanes, matrix = self.span, self.side, frame.isa.lanes, transforms(self.side)[2]
+        side, lanes, matrix = self.side, frame.isa.lanes, transforms(self.side)[2]
         height, width = (frame.size(dim) for dim in self.epilogue.result.shape[1:3])
         top, left = (index(i) * side for i in place[1:])
-        partial = local_array(FLOAT32, side * span * lanes)
-        for j in loop(0, span):
-            points = [(sums + (i * span + j) * self.sums_stride).load(lanes) for i in range(span)]
-            for i, value in enumerate(_apply(matrix, points)):
-                (partial + (i * span + j) * lanes).store(value)
-        for i in loop(0, smaller(height - top, side)):
-            row = [(partial + (i * span + j) * lanes).load(lanes) for j in range(span)]
-            for j, value in enumerate(_apply(matrix, row)):
-                with when(left + j < width):
-                    pixel = (place[0] * height + top + i) * width + left + j
-                    self.epilogue.store(
-                        frame, self.epilogue.cursors(frame, results, pixel, column), 0, value + bias, count
-                    )
+
+        def load(point: Index) -> Value:
+            return (sums + point * self.sums_stride).load(lanes)
+
+        for i, j, value in _transform(matrix, load, lanes, smaller(height - top, side)):
+            with when(left + j < width):
+                pixel = (place[0] * height + top + i) * width + left + j
+                cursors = self.epilogue.cursors(frame, results, pixel, column)
+                self.epilogue.store(frame, cursors, 0, value + bias, count)
+
+
+def _transform(
+    matrix: Array, load: Callable[[Index], Value], lanes: int, rows: Index
+) -> Iterator[tuple[Value, int, Value]]:
+    """The first `rows` of `matrix @ square @ matrix.T`, with their places. `load` numbers the square row by row."""
+    span = matrix.shape[1]
+    partial = local_array(FLOAT32, matrix.size * lanes)
+    for column in loop(0, span):
+        for i, value in enumerate(_apply(matrix, [load(i * span + column) for i in range(span)])):
+            (partial + (i * span + column) * lanes).store(value)
+    for row in loop(0, rows):
+        for j, value in enumerate(
+            _apply(matrix, [(partial + (row * span + j) * lanes).load(lanes) for j in range(span)])
+        ):
+            yield row, j, value
 
 
 def _apply(matrix: Array, values: Sequence[Value]) -> list[Value]:

@@ -1,50 +1,10 @@
-"""The language that kernels are written in: typed vectors, pointers and loops over llvmlite's builder.
-
-Running Python code that uses it writes LLVM IR. A `for` over `loop` is a loop in the generated code; a `for` over
-`range` is unrolled.
-"""
-
 from palmtop.backends.cpu.lang.builder import (
-    BFLOAT16,
-    BOOL,
-    FLOAT16,
-    FLOAT32,
-    INT8,
-    INT16,
-    INT32,
-    INT64,
-    UINT8,
-    builder,
-    writing,
+    BFLOAT16, BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, builder,
 )  # fmt: skip
 from palmtop.backends.cpu.lang.control import (
-    Function,
-    Var,
-    call_through,
-    function,
-    leave,
-    local_array,
-    loop,
-    switch,
-    vectors,
-    when,
-    while_,
+    Function, Var, call_through, function, leave, local_array, loop, switch, vectors, when, while_,
 )  # fmt: skip
 from palmtop.backends.cpu.lang.memory import Pointer
 from palmtop.backends.cpu.lang.values import (
-    Index,
-    Value,
-    const,
-    fma,
-    fold_lanes,
-    index,
-    intrinsic,
-    iota,
-    join,
-    larger,
-    select,
-    smaller,
-    transpose,
-    tree,
-    unary,
+    Index, Value, const, fma, fold_lanes, index, intrinsic, iota, join, larger, select, smaller, transpose, tree, unary,
 )  # fmt: skip

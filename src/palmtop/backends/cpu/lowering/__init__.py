@@ -16,6 +16,7 @@ LOWERINGS: Mapping[type[Op], Callable[[PlanBuilder, Node, Any], View]] = {
     ops.Slice: general.slice_,
     ops.Size: general.size,
     ops.Iota: general.iota,
+    ops.Pointwise: general.pointwise,
     ops.Concat: general.concat,
     ops.Gather: general.gather,
     ops.Reduce: general.reduce,
@@ -34,9 +35,10 @@ def lower(graph: Graph, planner: Planner) -> Plan:
     for node in graph.nodes:
         if not isinstance(node.op, Input | Constant):
             build.node = node
-            lowering = general.pointwise if isinstance(node.op, ops.Pointwise) else LOWERINGS[type(node.op)]
+            lowering = LOWERINGS[ops.Pointwise if isinstance(node.op, ops.Pointwise) else type(node.op)]
             build.views[node] = lowering(build, node, node.op)
-    for build.node, output in build.outputs:
-        if build.view(build.node) != output:
-            build.copy(build.view(build.node), output)
+    for node, output in build.outputs:
+        if build.view(node) != output:
+            build.node = node
+            build.copy(build.view(node), output)
     return build.plan

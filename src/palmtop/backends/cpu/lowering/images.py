@@ -8,6 +8,7 @@ from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
 from palmtop.backends.cpu.plan import View
+from palmtop.backends.cpu.planner import Planner
 from palmtop.graph import FLOAT32, Node, ops
 
 MOST_EXACT_TAPS = 2**24 // (255 * 128)
@@ -19,13 +20,7 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
     bare = replace(op, epilogue=ops.Formula())
     if is_depthwise(node):
         return _depthwise(build, node, bare, image)
-    groups, columns, width = layers.matrix_shape(node)
-    plain_3x3 = groups == 1 and op.padding == 0 and all(slide[1:4] == (3, 1, 1) for slide in op.window)
-    if (
-        plain_3x3
-        and layers.format_of(node) == FORMATS["fp32"]
-        and (side := build.planner.winograd_size(width // 9, columns))
-    ):
+    if layers.format_of(node) == FORMATS["fp32"] and (side := winograd_side(node, build.planner)):
         return _winograd(build, node, op.window, image, side)
     return layers.convolve(build, node, bare, image)
 
@@ -42,6 +37,15 @@ def is_depthwise(node: Node) -> bool:
         return False
     exact = node.inputs[0].dtype == FLOAT32 or node.op.window.taps <= MOST_EXACT_TAPS
     return exact and node.op.groups == node.inputs[0].shape[3] == node.shape[3]
+
+
+def winograd_side(layer: Node, planner: Planner) -> int | None:
+    """The side of the squares in which this layer is computed when it is in fp32, if it uses Winograd's method."""
+    op, (groups, columns, width) = layer.op, layers.matrix_shape(layer)
+    if not isinstance(op, ops.Conv) or groups != 1 or op.padding != 0:
+        return None
+    plain_3x3 = all((slide.taps, slide.stride, slide.dilation) == (3, 1, 1) for slide in op.window)
+    return planner.winograd_size(width // 9, columns) if plain_3x3 else None
 
 
 def _depthwise(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
