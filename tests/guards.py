@@ -5,7 +5,8 @@ import mmap
 
 import numpy as np
 
-PATTERN = 0xA5
+PATTERN = 0xFF
+"""NaN in every float type, so that it spoils any result that it reaches, and is never mistaken for zero."""
 
 
 def guarded_bytes(size, alignment=1):

@@ -222,6 +222,12 @@ def masked_attention(case):
     return [*(ops.Attention(0.25)(*parts, mask) for mask in masks), guarded]
 
 
+def sums_of_nothing(case):
+    """Each is zero when the batch is empty."""
+    key = case.input(1, 2, BATCH, 8)
+    return [ops.Attention(0.3)(case.input(1, 2, LENGTH, 8), key, key), ops.matmul(case.input(3, 0), case.input(0, 5))]
+
+
 def window(x, *slides):
     """Each slide is (taps, stride, dilation, before, after)."""
     return ops.Window(*(
@@ -282,5 +288,5 @@ PRODUCT_CASES = [linear_layers, linear_epilogues, attention, masked_attention, c
 CASES = [
     float_functions, float_functions_of_special_values, integer_functions, logic_and_casts, chains_with_shared_values,
     movement, long_rows, gathers, reductions, layer_norms, matrix_products, depthwise_and_pools,
-    quantised_layers, *PRODUCT_CASES,
+    quantised_layers, sums_of_nothing, *PRODUCT_CASES,
 ]  # fmt: skip

@@ -182,7 +182,7 @@ class _Head:
                 total.value += tree(Value.__add__, weights)
                 (self.scores.cast(INT32) + word * columns + j * lanes).store(self._interleave(weights))
         for j, total in enumerate(totals):
-            (self.inverses + j * lanes).store(1 / total.value)
+            (self.inverses + j * lanes).store(1 / larger(total.value, 0.5))  # it is under 1 only with no keys
 
     def blend_values(self, first: Value, count: Value) -> None:
         kernel, lanes, rows, columns = self.kernel, self.lanes, self.tile.rows, self.tile.columns

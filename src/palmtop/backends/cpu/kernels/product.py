@@ -24,7 +24,7 @@ from palmtop.backends.cpu.lang import (
 )
 from palmtop.backends.cpu.layout import Layout
 from palmtop.graph import Dim, Shape
-from palmtop.graph.dims import at_most, ceil_div
+from palmtop.graph.dims import at_most, ceil_div, maximum
 
 
 def panel_vectors(tile: Tile, width: Index, panel: Index) -> Iterator[list[tuple[int, Index | None]]]:
@@ -55,7 +55,8 @@ class Product(Kernel):
         in_blocks = not at_most(self.steps, block_steps)
         sums = Matrix(self.array(frame, "sums"), tile.columns if in_blocks else 0)
         stored_words = tile.format.stored_words(block_steps) * tile.columns
-        for step in loop(0, steps, block_steps) if in_blocks else [index(0)]:
+        # A sum of no steps still has a block, which writes the zeros.
+        for step in loop(0, frame.size(maximum(self.steps, 1)), block_steps) if in_blocks else [index(0)]:
             length = smaller(steps - step, block_steps) if in_blocks else steps
             block = panel.cast(INT32) + step // block_steps * stored_words
             ahead = Matrix(block + length * stored_words // block_steps, -(-stored_words // block_steps))
