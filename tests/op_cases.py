@@ -266,6 +266,14 @@ def depthwise_and_pools(case):
     ]
 
 
+def blocks_too_large_for_the_cache(case):
+    x = case.conv(case.input(BATCH, LENGTH, OTHER, 3), 8, SAME_3)
+    wide = ops.maximum(case.conv(ops.tanh(case.linear(x, 40)), 40, SAME_5, groups=40), case.input(40))
+    residual = ops.add(case.linear(wide, 8), x)
+    deep = case.conv(case.conv(case.conv(residual, 33, HALVING_3), 36, SAME_3), 36, LOPSIDED, groups=36)
+    return [residual, case.linear(ops.Pool(ops.maximum, window(deep, HALVING_7))(deep), 5)]
+
+
 def quantised_layers(case):
     def operands(x, *shape):
         return (
@@ -283,7 +291,14 @@ def quantised_layers(case):
     ]
 
 
-PRODUCT_CASES = [linear_layers, linear_epilogues, attention, masked_attention, convolutions]
+PRODUCT_CASES = [
+    linear_layers,
+    linear_epilogues,
+    attention,
+    masked_attention,
+    convolutions,
+    blocks_too_large_for_the_cache,
+]
 """These also run in lower precisions."""
 CASES = [
     float_functions, float_functions_of_special_values, integer_functions, logic_and_casts, chains_with_shared_values,

@@ -61,6 +61,18 @@ def test_an_image_changes_layout_once():
     assert sum(op.kernel == "Transpose" for op in plan) == 1
 
 
+def test_a_block_runs_in_bands_only_if_its_images_overflow_the_cache():
+    thin = parse_model(
+        "float[1, 8, 64, 64] x",
+        "a = Conv(x, expand)\nb = Relu(a)\ny = Conv<pads = [1, 1, 1, 1], group = 48>(b, depthwise)",
+        **weights(expand=(48, 8, 1, 1), depthwise=(48, 1, 3, 3)),
+    )
+    banded = {
+        name: [op.kernel for op in palmtop.plan(thin, caches=name) if "band_rows" in op.tile] for name in CACHE_PROFILES
+    }
+    assert banded == {"generic": ["Linear", "Windows"], "android": [], "ios": []}
+
+
 def test_access_patterns():
     model = parse_model(
         "int64[N] ids, float[8] scale", "rows = Gather(table, ids)\ny = Mul(rows, scale)", **weights(table=(9, 8))
@@ -72,7 +84,15 @@ def test_access_patterns():
     ]  # fmt: skip
 
 
-@pytest.mark.parametrize("build", [op_cases.linear_layers, op_cases.convolutions, op_cases.depthwise_and_pools])
+@pytest.mark.parametrize(
+    "build",
+    [
+        op_cases.linear_layers,
+        op_cases.convolutions,
+        op_cases.depthwise_and_pools,
+        op_cases.blocks_too_large_for_the_cache,
+    ],
+)
 @pytest.mark.parametrize("caches", [TINY, CACHE_PROFILES["ios"]], ids=["tiny", "ios"])
 def test_kernels_are_right_for_any_cache(build, caches, monkeypatch, guards):
     processor = local.host()

@@ -144,8 +144,8 @@ def bounds(dim: Dim) -> tuple[float, float]:
     high: float = 0
     for atoms, coefficient in _terms(dim):
         ends: list[float] = [coefficient]
-        for atom in atoms:
-            ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in _atom_bounds(atom)]
+        for atom_ends in map(_atom_bounds, atoms):
+            ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in atom_ends]
         low, high = low + min(ends), high + max(ends)
     return low, high
 
@@ -162,6 +162,18 @@ def evaluate(dim: Dim, sizes: Mapping[str, Any], functions: Mapping[str, Callabl
                 term = functions[atom.function](*operands) * term
         total = term + total
     return total
+
+
+def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
+    """`dim` with some of its symbols replaced."""
+    functions = {"floordiv": operator.floordiv, "min": minimum, "max": maximum}
+
+    def replaced(atom: Symbol | Call) -> Dim:
+        if isinstance(atom, Symbol):
+            return sizes.get(atom.name, _atom(atom))
+        return functions[atom.function](substitute(atom.left, sizes), substitute(atom.right, sizes))
+
+    return sum(coefficient * product(map(replaced, atoms)) for atoms, coefficient in _terms(dim))
 
 
 def concrete(shape: Shape, sizes: Sizes) -> tuple[int, ...]:

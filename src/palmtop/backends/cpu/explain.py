@@ -1,13 +1,13 @@
 """The planner's choices for a model, read back from the kernels that it would generate."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from palmtop import hardware, importers
 from palmtop.backends.cpu import host_isa, rotation
 from palmtop.backends.cpu.compiler import prepare
-from palmtop.backends.cpu.kernels import attention, general, product, rows, transpose, windows, winograd
+from palmtop.backends.cpu.kernels import attention, bands, general, product, rows, transpose, windows, winograd
 from palmtop.backends.cpu.kernels.base import THREADS
 from palmtop.backends.cpu.kernels.tile import Tiling
 from palmtop.backends.cpu.layout import Layout
@@ -73,7 +73,24 @@ def plan(
     for name in (sizes or {}).keys() - values.keys():
         raise SettingsError(f"The model has no size called {name!r}. It has: {', '.join(values) or 'none'}.")
     values |= {**(sizes or {}), str(THREADS): settings.threads}
-    return [_explain(step, planner, values) for step in lower(graph, planner).steps]
+    return [plan for step in lower(graph, planner).steps for plan in _explain_all(step, planner, values)]
+
+
+def _explain_all(step: Step, planner: Planner, sizes: Sizes) -> Iterator[OpPlan]:
+    """Layers that run band by band are each shown as they run on one band."""
+    if not isinstance(step.kernel, bands.Bands):
+        yield _explain(step, planner, sizes)
+        return
+    band = {**sizes, **{name: dims.evaluate(size, sizes) for name, size in step.kernel.tallest.items()}}
+    for inner in step.inner:
+        plan = _explain(inner, planner, band)
+        tile = {**plan.tile, "band_rows": dims.evaluate(inner.node.shape[1], band)}
+        yield replace(
+            plan,
+            tasks=dims.evaluate(dims.product(step.kernel.grid), sizes),
+            loops=("image band", *plan.loops),
+            tile=tile,
+        )
 
 
 def _caches(caches: str | hardware.Caches | None) -> hardware.Caches:
@@ -180,7 +197,7 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
             }
             uses["weights"] = _Use(dims.product(node.shape[:-1]), dims.product(kernel.grid[:-1]))
             tile_sizes = {"rows": band[0], "columns": band[1], "channels": lanes}
-            loops = ("band", "channel vector", "row", "columns", "tap")
+            loops = ("block", "channel vector", "row", "columns", "tap")
             return _Schedule(loops, tile_sizes, {"columns": windows.PIXELS}, uses, layout=f"NC{lanes}HW{lanes}")
         case transpose.Transpose() as kernel:
             square = {"rows": lanes, "columns": lanes}

@@ -67,6 +67,7 @@ class Isa:
     dots: Mapping[str, Dot] = field(compare=False)  # by precision; "quantised" is exact for any uint8 and int8
     converts_float16: bool = True
     lookup: Callable[[Value, Value], Value] | None = None  # a vector's lanes, picked by the low bits of another's
+    split_exp2: Callable[[Value, Callable[[Value], Value]], Value] | None = None  # 2**x, given it for fractions
 
 
 def _native(name: str) -> Callable[[Value, Value, Value], Value]:
@@ -99,6 +100,16 @@ def _in_pairs(multiply: str, widen: str, copy_sign: Callable[[Value, Value], Val
         return total + intrinsic(widen, INT32, total.lanes, pairs, const(1, INT16, pairs.lanes))
 
     return Dot(INT8, INT8, INT32, emit, temporaries=3)
+
+
+def _avx512_exp2(x: Value, of_fraction: Callable[[Value], Value]) -> Value:
+    every_lane, round_down, usual_rounding = const(-1, INT16), const(9, INT32), const(4, INT32)
+    fraction = intrinsic(
+        "llvm.x86.avx512.mask.reduce.ps.512", FLOAT32, 16, x, round_down, x, every_lane, usual_rounding
+    )
+    return intrinsic(
+        "llvm.x86.avx512.mask.scalef.ps.512", FLOAT32, 16, of_fraction(fraction), x, x, every_lane, usual_rounding
+    )
 
 
 @contextmanager
@@ -173,6 +184,7 @@ AVX512 = Isa(
         ),
     },
     lookup=lambda table, places: intrinsic("llvm.x86.avx512.permvar.sf.512", FLOAT32, 16, table, places),
+    split_exp2=_avx512_exp2,
 )
 AVX512_VNNI = _extend(AVX512, "avx512-vnni", "avx512vnni", **_vnni(512))
 AVX512_BF16 = _extend(

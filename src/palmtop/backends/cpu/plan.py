@@ -44,6 +44,7 @@ class Step:
     kernel: Kernel
     operands: tuple[View, ...]
     overwritable: tuple[View, ...] = ()
+    inner: tuple[Step, ...] = ()  # what the kernel runs on each band of an image
 
 
 @dataclass

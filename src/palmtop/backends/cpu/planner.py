@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from palmtop.backends.cpu.formats import FORMATS, Format
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.kernels.tile import Tile, Tiling
-from palmtop.graph import Dim, ops
+from palmtop.graph import Dim, dims, ops
 from palmtop.hardware import Caches
 
 MOST_TILE_ROWS = 8
@@ -81,12 +81,20 @@ class Planner:
         block_rows = min(max(block_rows, 16), 64)
         return Tiling(tile, block_rows + -block_rows % tile.rows, channels, streams_weights=True)
 
-    def band(self, window: ops.Window) -> tuple[int, int]:
+    def window_block(self, window: ops.Window) -> tuple[int, int]:
         """The rows and columns of results whose inputs, one vector of channels deep, fit in L1."""
         down, across = window
         columns = max(64 // across.stride // 8, 1) * 8
         row_bytes = 4 * self.isa.lanes * across.reach(columns)
         return max((self.caches.l1 // row_bytes - down.reach(1)) // down.stride + 1, 4), columns
+
+    def keeps_in_bands(self, image_bytes: int, weight_bytes: int) -> bool:
+        """Whether an image is better made and used a band at a time, with the weights on both sides staying in L2."""
+        return image_bytes > self.caches.l2 * 3 // 4 and weight_bytes <= self.caches.l2 // 4
+
+    def band_rows(self, row_bytes: Dim, multiple: int) -> Dim:
+        """Rows of results whose intermediate bands fill half of L2."""
+        return dims.maximum(self.caches.l2 // 2 // multiple // dims.maximum(row_bytes, 1), 1) * multiple
 
     def attention_tile(self, precision: str) -> Tile:
         """Half the registers hold sums, in powers of two that divide usual head widths."""

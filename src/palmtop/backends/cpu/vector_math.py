@@ -52,8 +52,10 @@ def exp(x: Value) -> Value:
     return polynomial(rest, fit(np.exp, -0.35, 0.35, FINE / 4)) * _power_of_two(half) * _power_of_two(exponent - half)
 
 
-def exp_of_negative(x: Value, tolerance: float) -> Value:
+def exp_of_negative(x: Value, isa: Isa, tolerance: float) -> Value:
     """A shorter `exp` for x <= 0, as in a softmax. It is exactly zero below -88."""
+    if isa.split_exp2:
+        return isa.split_exp2(x * _LOG2_E, lambda fraction: polynomial(fraction, fit(np.exp2, 0, 1, 1.5 * tolerance)))
     x = larger(x, -88)
     rounded = fma(x, _LOG2_E, ROUNDER + 127)
     rest = fma(x, _LOG2_E, (ROUNDER + 127) - rounded)

@@ -178,7 +178,7 @@ class _Head:
         for word in loop(0, self.used_keys // depth):
             for j, (top, total) in enumerate(zip(highest, totals, strict=True)):
                 scores = [(self.scores + (word * depth + k) * columns + j * lanes).load(lanes) for k in range(depth)]
-                weights = [vector_math.exp_of_negative(score - top, tolerance) for score in scores]
+                weights = [vector_math.exp_of_negative(score - top, self.frame.isa, tolerance) for score in scores]
                 total.value += tree(Value.__add__, weights)
                 (self.scores.cast(INT32) + word * columns + j * lanes).store(self._interleave(weights))
         for j, total in enumerate(totals):

@@ -1,9 +1,9 @@
 """From a graph to a plan: which kernel computes each node, and where its result lies."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from palmtop.backends.cpu.lowering import general, images, products
+from palmtop.backends.cpu.lowering import bands, general, images, products
 from palmtop.backends.cpu.lowering.builder import PlanBuilder
 from palmtop.backends.cpu.plan import Plan, View
 from palmtop.backends.cpu.planner import Planner
@@ -31,14 +31,22 @@ LOWERINGS: Mapping[type[Op], Callable[[PlanBuilder, Node, Any], View]] = {
 
 
 def lower(graph: Graph, planner: Planner) -> Plan:
-    build = PlanBuilder(graph, planner)
-    for node in graph.nodes:
-        if not isinstance(node.op, Input | Constant):
-            build.node = node
+    build = PlanBuilder(graph, planner, Plan())
+    _lower_nodes(build, bands.find_runs(graph, planner))
+    return build.plan
+
+
+def _lower_nodes(build: PlanBuilder, runs: Sequence[Sequence[Node]] = ()) -> None:
+    run_of = {node: run for run in runs for node in run}
+    for node in build.graph.nodes:
+        build.node = node
+        if node in run_of:
+            if node is run_of[node][-1]:
+                build.views[node] = bands.lower_run(build, run_of[node], _lower_nodes)
+        elif not isinstance(node.op, Input | Constant):
             lowering = LOWERINGS[ops.Pointwise if isinstance(node.op, ops.Pointwise) else type(node.op)]
             build.views[node] = lowering(build, node, node.op)
     for node, output in build.outputs:
         if build.view(node) != output:
             build.node = node
             build.copy(build.view(node), output)
-    return build.plan

@@ -18,8 +18,8 @@ UNUSED = View(Buffer("weights"), Layout(FLOAT32, (), ()))
 class PlanBuilder:
     node: Node  # the one being lowered
 
-    def __init__(self, graph: Graph, planner: Planner) -> None:
-        self.graph, self.planner, self.isa, self.plan = graph, planner, planner.isa, Plan()
+    def __init__(self, graph: Graph, planner: Planner, plan: Plan) -> None:
+        self.graph, self.planner, self.isa, self.plan = graph, planner, planner.isa, plan
         self.views = {node: _whole(Buffer("input", place=i), node) for i, node in enumerate(graph.inputs)}
         self.outputs = [(x, _whole(Buffer("output", place=i), x)) for i, x in enumerate(graph.outputs.values())]
         self.encoded: dict[Node, tuple[View, View]] = {}  # the rows and weights of layers that a LayerNorm has served

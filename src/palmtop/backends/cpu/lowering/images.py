@@ -28,7 +28,9 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
 def pool(build: PlanBuilder, node: Node, op: ops.Pool) -> View:
     result, image = build.result(node), build.with_dense_rows(build.view(node.inputs[0]))
     epilogue = Epilogue(ops.Formula(), (result.layout,))
-    kernel = windows.Windows(op, build.planner.band(op.window), build.isa.lanes, image.layout, FLOAT32, epilogue)
+    kernel = windows.Windows(
+        op, build.planner.window_block(op.window), build.isa.lanes, image.layout, FLOAT32, epilogue
+    )
     return build.run(kernel, result, image, UNUSED)
 
 
@@ -53,7 +55,7 @@ def _depthwise(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> Vie
     size = 4 * (channels + -channels % lanes) * (1 + op.window.taps)
     taps = build.weights(size, lambda: windows.pack_taps(lanes, weight.load(), bias.load()))
     epilogue, views = layers.epilogue_for(build, node, node.shape)
-    kernel = windows.Windows(op, build.planner.band(op.window), lanes, image.layout, bias.dtype, epilogue)
+    kernel = windows.Windows(op, build.planner.window_block(op.window), lanes, image.layout, bias.dtype, epilogue)
     return build.run(kernel, *views, image, taps, overwritable=views[1:])
 
 
