@@ -69,6 +69,15 @@ def test_what_reshapes_and_slices_rely_on():
     assert dims.round_up(16 * tokens, 8) == 16 * tokens
 
 
+def test_a_size_after_many_uneven_strides():
+    """Each quotient holds the one before, so looking at any of them twice would never finish."""
+    dim, value = SYMBOLS["width"], 1000
+    for _ in range(40):
+        dim, value = (dim + 2) // 3 * 2, (value + 2) // 3 * 2
+    assert dims.evaluate(dim, {"width": 1000}) == value
+    assert dims.at_most(2, dim)
+
+
 def test_only_a_bare_symbol_is_a_symbol():
     tokens = SYMBOLS["tokens"]
     assert dims.as_symbol(tokens + 1 - 1) == dims.Symbol("tokens", 1, 12)
