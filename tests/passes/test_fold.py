@@ -12,6 +12,11 @@ def test_constant_expressions_are_computed():
     assert kinds(optimized(ops.sub(given("x", BATCH, 4), table))) == {"sub": 1}
 
 
+def test_a_window_placed_at_run_time_is_not_folded():
+    pool = ops.Pool(ops.add, ops.Window(ops.Slide(2, taps=2, before=BATCH), ops.Slide(4)))
+    assert kinds(optimized(pool(weights(1, 4, 4, 2)), given("x", BATCH))) == {"Pool": 1}
+
+
 def test_large_constants_are_read_only_on_demand():
     reads = []
     array = weights(100, 200).load()

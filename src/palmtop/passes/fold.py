@@ -68,6 +68,8 @@ def _is_worth_folding(node: Node) -> bool:
     match node.op:
         case Input() | Constant() | ops.Broadcast() | ops.Size(dims.Expr()) | ops.Slice(start=dims.Expr()):
             return False
+        case ops.Conv(window=window) | ops.Pool(window=window) if any(isinstance(x.before, dims.Expr) for x in window):
+            return False
         case ops.Gather(axis, wraps):
             # An index outside its table stays in the graph, to be reported when the model runs.
             indices, (rows,) = node.inputs[1].load(), dims.concrete(node.inputs[0].shape[axis : axis + 1], {})

@@ -25,6 +25,7 @@ class MatMul(Op):
         left, right = inputs
         require(left.rank >= 2 and right.rank >= 2, "a matrix product takes operands of at least two axes")
         require(left.dtype == right.dtype, f"cannot multiply {left.dtype} by {right.dtype}")
+        require(left.dtype.kind in mul.takes, f"a matrix product does not take {left.dtype}")
         require_equal(left.shape[-1], right.shape[-2])
         return left.dtype, (*broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
 
