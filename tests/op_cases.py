@@ -228,6 +228,11 @@ def sums_of_nothing(case):
     return [ops.Attention(0.3)(case.input(1, 2, LENGTH, 8), key, key), ops.matmul(case.input(3, 0), case.input(0, 5))]
 
 
+def layers_with_no_channels(case):
+    none_in = ops.Linear()(ops.Reshape((5, 0))(case.input(3, 0)), case.weight(4, 0), case.weight(4))
+    return [none_in, ops.neg(ops.Reshape((5, 0))(case.linear(case.input(3, 4), 0)))]
+
+
 def window(x, *slides):
     """Each slide is (taps, stride, dilation, before, after)."""
     return ops.Window(*(
@@ -303,5 +308,5 @@ PRODUCT_CASES = [
 CASES = [
     float_functions, float_functions_of_special_values, integer_functions, logic_and_casts, chains_with_shared_values,
     movement, long_rows, gathers, reductions, layer_norms, matrix_products, depthwise_and_pools,
-    quantised_layers, sums_of_nothing, *PRODUCT_CASES,
+    quantised_layers, sums_of_nothing, layers_with_no_channels, *PRODUCT_CASES,
 ]  # fmt: skip

@@ -124,7 +124,7 @@ def test_an_index_outside_its_table(index, wraps):
         (ops.matmul, (X, weight(6)), "two axes"),
         (ops.matmul, (tensor(6, 6, dtype=BOOL),) * 2, "does not take bool"),
         (ops.Linear(), (X, tensor(5, 6), weight(5)), "must be constants"),
-        (ops.Linear(), (X, weight(5, 6), weight(4)), "4 and 5"),
+        (ops.Linear(), (X, weight(5, 6), weight(4)), "one bias for each channel"),
         (ops.Attention(1), (QKV[0], QKV[2], QKV[2]), "4 and 3"),
         (ops.Attention(1), (*QKV, tensor(BATCH, 1, 1, 8)), "7 and 8"),
         (ops.LayerNorm(0), (X, weight(5), weight(6)), "5 and 6"),

@@ -9,6 +9,7 @@ import numpy as np
 
 from palmtop.graph import Graph, Node, ops, substitute
 from palmtop.passes.fold import folded
+from palmtop.passes.matching import keeps_rows
 
 
 def absorb_into_layers(graph: Graph) -> Graph:
@@ -50,6 +51,6 @@ def _absorb_vector(layer: Node, reader: Node, vector: Node) -> Node | None:
 def _absorb_reshape(layer: Node, reshape: Node) -> Node | None:
     """A reshape of a Linear's leading axes moves before it, to join another or to make way for an epilogue."""
     x, *parameters = layer.inputs
-    if not isinstance(layer.op, ops.Linear) or reshape.shape[-1:] != layer.shape[-1:]:
+    if not isinstance(layer.op, ops.Linear) or not keeps_rows(reshape):
         return None
     return layer.op(ops.Reshape((*reshape.shape[:-1], x.shape[-1]))(x), *parameters, name=layer.name)

@@ -57,6 +57,11 @@ def with_rank(node: Node, rank: int) -> Node:
     return reshaped(node, (*[1] * (rank - node.rank), *node.shape))
 
 
+def keeps_rows(node: Node) -> bool:
+    """Whether `node` reshapes only the axes before the last. Empty rows would not show how many they are."""
+    return isinstance(node.op, ops.Reshape) and node.shape[-1:] == node.inputs[0].shape[-1:] != (0,)
+
+
 def matching_axes(old: Shape, new: Shape) -> dict[int, int] | None:
     """For a reshape that only adds or drops axes of 1: the old axis behind each new one that is not 1."""
     old_axes, new_axes = ([axis for axis, dim in enumerate(shape) if dim != 1] for shape in (old, new))

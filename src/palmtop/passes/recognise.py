@@ -13,7 +13,7 @@ import numpy as np
 
 from palmtop.graph import Node, constant, ops
 from palmtop.passes.fold import folded
-from palmtop.passes.matching import either_order, reshaped, uniform
+from palmtop.passes.matching import either_order, keeps_rows, reshaped, uniform
 
 Polynomial: TypeAlias = Mapping[tuple[int, ...], float]
 """The coefficient of each product of variables. A product lists the variables' numbers: (0, 0, 1) is x * x * y."""
@@ -149,7 +149,7 @@ def linear_before_reshape(node: Node) -> Node | None:
     if not isinstance(node.op, ops.Linear) or node.op.epilogue.terms:
         return None
     rows, *parameters = node.inputs
-    if not isinstance(rows.op, ops.Reshape) or rows.inputs[0].shape[-1:] != rows.shape[-1:]:
+    if not keeps_rows(rows):
         return None
     return reshaped(node.op(rows.inputs[0], *parameters, name=node.name), node.shape)
 
