@@ -100,14 +100,6 @@ def chosen_cases(name: str, arguments: argparse.Namespace, cache: Cache) -> list
     return [Case(model, *shape) for shape in shapes]
 
 
-def best_limits(results: list[CaseResult]) -> dict[str, float]:
-    """Other load can only lower a measured limit, so the best seen so far stands."""
-    from palmtop.backends.cpu.peak import arithmetic_limits
-
-    earlier = results[-1].limits if results else {}
-    return {kind: max(limit, earlier.get(kind, 0)) for kind, limit in arithmetic_limits().items()}
-
-
 def run(arguments: argparse.Namespace) -> bool:
     """Returns whether every setting that this processor can run did."""
     # In a pipe or a file, lines may be as long as the tables need.
@@ -125,7 +117,7 @@ def run(arguments: argparse.Namespace) -> bool:
         if arguments.prepare:
             report.print_scores(console, str(case), rows)
         else:
-            result = CaseResult(case, threads, best_limits(results), rows)
+            result = CaseResult(case, threads, rows)
             for count in threads:
                 progress(f"timing, threads: {count}")
                 time_rounds(result, count, arguments.rounds, drop_slow=not arguments.keep_slow)

@@ -38,8 +38,9 @@ def print_case(console: Console, result: CaseResult) -> None:
         cells += startup_cells(row) if has_startups else []
         table.add_row(row.setting.name, *cells, style=None if row.setting.is_peer else "bold")
     console.print(table)
-    limits = ", ".join(f"{kind} {limit / 1e9:.0f}" for kind, limit in result.limits.items())
-    console.print(f"Limit of one core, in billions of operations a second: {limits}")
+    for threads, measured in result.limits.items():
+        limits = ", ".join(f"{kind} {limit / 1e9:.0f}" for kind, limit in measured.items())
+        console.print(f"One core's limit beside the {threads}-thread rounds, in GOP/s: {limits}")
     if any(timing.dropped for row in rows for timing in row.timings.values()):
         console.print(f"* One round only: over {DROP_FACTOR}x slower than the best peer of its class")
     for count, load in result.other_load.items():

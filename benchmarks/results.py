@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from benchmarks.cache import StepError
 from benchmarks.cases import AnyCase
-from benchmarks.engine import Setting, UnavailableError
+from benchmarks.engine import TEXT, Setting, UnavailableError
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Score:
 class Timing:
     """One setting at one thread count. `rounds` holds the seconds of every run; `floor` is its time at the limit."""
 
-    floor: float
+    floor: float = 0
     rounds: list[list[float]] = field(default_factory=list)
     dropped: bool = False
     peak_bytes: int = 0
@@ -82,15 +82,15 @@ class Row:
 
 @dataclass
 class CaseResult:
-    """`limits` are the operations per second of one core, by type.
+    """`limits` are the operations per second of one core, by thread count and then by type.
 
     `other_load` is how many cores other programs kept busy during the rounds, by thread count.
     """
 
     case: AnyCase
     threads: list[int]
-    limits: Mapping[str, float]
     rows: list[Row]
+    limits: dict[int, Mapping[str, float]] = field(default_factory=dict)
     other_load: dict[int, float] = field(default_factory=dict)
 
 
@@ -118,12 +118,14 @@ CONTESTS = (
     Contest("fp32", is_fp32, is_fp32),
 )
 
-# The speed-ups that palmtop aims for, by model and contest.
+# The speed-ups that palmtop aims for, by model and contest. Text encoders share theirs.
 GOALS = {
     "google/vit-base-patch16-224": {"fp32": 1.0, "passes the gate": 1.6},
     "microsoft/resnet-50": {"fp32": 1.1, "passes the gate": 1.2},
     "timm/mobilenetv3_small_100.lamb_in1k": {"fp32": 1.4, "passes the gate": 1.4},
 }
+TEXT_GOALS = {"fp32": 1.0, "passes the gate": 2.0, "any accuracy": 1.15}
+ONE_THREAD_TEXT_GOALS = TEXT_GOALS | {"passes the gate": 1.75}
 # A goal that would take more than the first share of the arithmetic limit is met at the second.
 OUT_OF_REACH, NEAR_LIMIT = 0.9, 0.85
 
@@ -153,6 +155,8 @@ class Ratio:
 def ratios(result: CaseResult) -> Iterator[Ratio]:
     for threads in result.threads:
         timed = [row for row in result.rows if row.runs and not row.timings[threads].dropped]
+        text_goals = TEXT_GOALS if threads > 1 else ONE_THREAD_TEXT_GOALS
+        goals = text_goals if result.case.model.kind == TEXT else GOALS.get(result.case.model.name, {})
         timed.sort(key=lambda row: row.timings[threads].latency)
         for contest in CONTESTS:
             peer = next((row for row in timed if row.setting.is_peer and contest.admits_peer(row)), None)
@@ -170,5 +174,5 @@ def ratios(result: CaseResult) -> Iterator[Ratio]:
                     highest=max(by_round),
                     at_limit=theirs.latency / ours.floor,
                     share_of_limit=ours.share_of_limit,
-                    goal=GOALS.get(result.case.model.name, {}).get(contest.name),
+                    goal=goals.get(contest.name),
                 )

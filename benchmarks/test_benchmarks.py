@@ -34,7 +34,7 @@ def test_each_class_has_its_own_fastest_peer_and_palmtop_must_pass_the_gate():
         row("peer/bf16", [6, 8, 6]),
         row("peer/fp32", [10, 10, 10]),
     ]
-    found = [(r.peer, r.palmtop, r.speedup, r.lowest, r.highest) for r in ratios(CaseResult(CASE, [1], {}, rows))]
+    found = [(r.peer, r.palmtop, r.speedup, r.lowest, r.highest) for r in ratios(CaseResult(CASE, [1], rows))]
     assert found == [
         ("peer/bf16", "palmtop/bf16", 3, 1.5, 4),
         ("peer/int8", "palmtop/bf16", 1.5, 0.75, 1.5),

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from statistics import median
 from time import perf_counter
 
 import psutil
@@ -13,6 +14,7 @@ from benchmarks.cases import AnyCase, job_for
 from benchmarks.engine import Job
 from benchmarks.process import Worker
 from benchmarks.results import CONTESTS, CaseResult, Row, Timing
+from palmtop.backends.cpu.peak import arithmetic_limits
 from palmtop.hardware import usable_cpus
 
 DROP_FACTOR = 1.5
@@ -43,17 +45,17 @@ def time_rounds(result: CaseResult, threads: int, rounds: int, drop_slow: bool) 
 
         def start(row: Row, job: Job) -> None:
             with row.attempt():
-                worker = workers[row.setting.name] = stack.enter_context(start_warm(job))
-                floor = floor_seconds(result.case, result.limits, row.setting.precision, worker.ready.attention)
-                row.timings[threads] = Timing(floor / threads)
+                workers[row.setting.name] = stack.enter_context(start_warm(job))
+                row.timings[threads] = Timing()
 
         rows = [row for row in result.rows if row.runs]
         with ThreadPoolExecutor(usable_cpus()) as pool:
             list(pool.map(start, rows, [job_for(result.case, row.setting, row.source, threads) for row in rows]))
 
-        order = random.Random(0)
+        order, limits = random.Random(0), []
         began, others_before = perf_counter(), others_cpu_seconds()
         for number in range(rounds):
+            limits.append(arithmetic_limits())  # in every round, since the clock changes by a tenth within minutes
             rows = [row for row in rows if row.runs and not row.timings[threads].dropped]
             for row in order.sample(rows, len(rows)):
                 worker, timing = workers[row.setting.name], row.timings[threads]
@@ -64,6 +66,11 @@ def time_rounds(result: CaseResult, threads: int, rounds: int, drop_slow: bool) 
                 for row in hopeless(rows, threads):
                     row.timings[threads].dropped = True
         result.other_load[threads] = (others_cpu_seconds() - others_before) / (perf_counter() - began)
+
+        typical = result.limits[threads] = {kind: median(each[kind] for each in limits) for kind in limits[0]}
+        for row in (row for row in result.rows if row.runs):
+            attention = workers[row.setting.name].ready.attention
+            row.timings[threads].floor = floor_seconds(result.case, typical, row.setting.precision, attention) / threads
 
 
 def others_cpu_seconds() -> float:
