@@ -40,5 +40,6 @@ POOL_CONTEXT = 2
 POOL_TABLE = 3
 POOL_RUN_START = 4  # the number of the current run's first task
 POOL_RUN_END = 5
+POOL_CROWDED = 6  # 1 if there are more threads than cores
 POOL_FINISHED = LINE  # tasks, over all runs
 POOL_QUEUES = 2 * LINE  # for each thread, the number after that of the last of its tasks to be claimed

@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable
 
+from palmtop import hardware
 from palmtop.backends.cpu import abi
 
 _SCHED_YIELD = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
@@ -16,6 +17,7 @@ class Pool:
         words = (ctypes.c_int64 * (abi.POOL_QUEUES + (threads + 1) * abi.LINE))()
         start = -ctypes.addressof(words) // 8 % abi.LINE
         words[start + abi.POOL_THREADS], words[start + abi.POOL_YIELD] = threads, _SCHED_YIELD
+        words[start + abi.POOL_CROWDED] = threads > hardware.usable_cpus()
         self.address = address = ctypes.addressof(words) + 8 * start
         self.process = os.getpid()
         self._words = words

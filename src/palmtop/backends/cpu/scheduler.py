@@ -48,8 +48,8 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
 
     def wait(pool: Pointer, polls: Var) -> None:
         isa.architecture.pause()
-        polls.value += 1
-        with when((polls.value % POLLS_PER_YIELD).equals(0)):  # there may be more threads than cores
+        polls.value += select(pool[abi.POOL_CROWDED] > 0, POLLS_PER_YIELD, 1)  # the awaited thread may need this core
+        with when((polls.value % POLLS_PER_YIELD).equals(0)):
             call_through(pool[abi.POOL_YIELD])
 
     def share_step(pool: Pointer, step: Pointer, first: Value, end: Value, thread: Value) -> None:

@@ -1,4 +1,4 @@
-"""Several image layers as one step: a task takes a band of rows through all of them, so what lies between stays in cache."""
+"""Several image layers as one step: a task takes a band of rows through them all while it is in cache."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
