@@ -233,6 +233,18 @@ def layers_with_no_channels(case):
     return [none_in, ops.neg(ops.Reshape((5, 0))(case.linear(case.input(3, 4), 0)))]
 
 
+def attention_with_no_queries(case):
+    key = case.input(1, 2, LENGTH, 8)
+    return [ops.Attention(0.3)(case.input(1, 2, queries, 8), key, key) for queries in (0, BATCH)]
+
+
+def size_halved_many_times(case):
+    x = case.input(LENGTH)
+    for _ in range(70):
+        x = ops.Slice(0, 0, (x.shape[0] + 1) // 2)(x)
+    return [x]
+
+
 def window(x, *slides):
     """Each slide is (taps, stride, dilation, before, after)."""
     return ops.Window(*(
@@ -308,5 +320,6 @@ PRODUCT_CASES = [
 CASES = [
     float_functions, float_functions_of_special_values, integer_functions, logic_and_casts, chains_with_shared_values,
     movement, long_rows, gathers, reductions, layer_norms, matrix_products, depthwise_and_pools,
-    quantised_layers, sums_of_nothing, layers_with_no_channels, *PRODUCT_CASES,
+    quantised_layers, sums_of_nothing, layers_with_no_channels, attention_with_no_queries, size_halved_many_times,
+    *PRODUCT_CASES,
 ]  # fmt: skip

@@ -243,7 +243,7 @@ def _divided_by_number(dividend: Expr, divisor: int) -> Dim:
     if (common := math.gcd(divisor, *(n for atoms, n in dividend.terms if atoms))) > 1:
         return _polynomial((atoms, n // common) for atoms, n in dividend.terms) // (divisor // common)
     for quotient, inner, inner_divisor, coefficient in _quotients(dividend):
-        if coefficient == 1:
+        if coefficient == 1 and inner_divisor * divisor < 2**31:  # far from overflowing in generated code
             return (inner + (dividend - quotient) * inner_divisor) // (inner_divisor * divisor)
     low, high = bounds(dividend)
     if math.isfinite(high - low) and low // divisor == high // divisor:

@@ -213,7 +213,7 @@ class _Head:
     def _prefetch_next_head(self, block: Value, key: Value) -> None:
         """Each tile of scores fetches a few tokens. Another core may have written them, far from this one's cache."""
         kernel, rows = self.kernel, self.tile.rows
-        together = self.frame.size(ceil_div(rows, kernel.query_blocks))
+        together = self.frame.size(ceil_div(rows, maximum(kernel.query_blocks, 1)))
         first = (block * self.used_keys + key) // rows * together
         for token in loop(first, smaller(first + together, self.key_count)):
             for tensor, layout in (self.query, kernel.query), (self.key, kernel.key), (self.value, kernel.value):
