@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING
 
 from palmtop.profiling.auto import Examples
-from palmtop.profiling.input_files import InputSource, read_inputs
+from palmtop.profiling.input_files import GivenInputs, InputSource, read_inputs
 from palmtop.profiling.options import AskedSizes, Options, parse_shapes
 from palmtop.profiling.performance import profile_performance
 from palmtop.profiling.report import Report
@@ -42,15 +44,18 @@ def profile(
 
     `model` is a Hugging Face name, a folder, an `.onnx` file or an `onnx.ModelProto`. `inputs` is a text file with one
     text a line, a folder of photographs, an `.npz`, or a list of dicts of arrays. `shape` is
-    `{"image": (1, 3, 224, 224)}` or `"image=1x3x224x224"`. Nothing is printed, and the report is saved only
-    if `output` is given.
+    `{"image": (1, 3, 224, 224)}` or `"image=1x3x224x224"`. Only a download prints
+    anything, and the report is saved only if `output` is given.
     """
     options = Options(platform=platform, device=device, mode=mode, iterations=iterations, warmup=warmup)
     asked = AskedSizes(batch_size, seq_length, parse_shapes(shape))
     if format is not None:
         check_format(format)
     file = None if output is None else ReportFile(output, format)
-    given = None if inputs is None else read_inputs(inputs)
+    if file:
+        file.check_apart_from(model, "the model")
+        file.check_apart_from(inputs, "the inputs")
+    given, examples = _read_once(inputs, precision)
     settings = {
         "backend": backend,
         "precision": precision,
@@ -58,8 +63,16 @@ def profile(
         "no_fuse": no_fuse,
         "no_optimize": no_optimize,
     }
-    examples = Examples.of(inputs) if precision == "auto" else None
     report = profile_performance(model, settings, options, asked, given, examples, progress or (lambda message: None))
     if file:
         file.write(report)
     return report
+
+
+def _read_once(inputs: InputSource | None, precision: str) -> tuple[GivenInputs | None, Examples | None]:
+    """A pipe cannot be read twice, and /dev/stdin means something else in the process that compiles."""
+    if precision != "auto":
+        return None if inputs is None else read_inputs(inputs), None
+    examples = Examples.of(inputs)
+    given = examples.read()
+    return given, examples._replace(read=partial(copy, given))

@@ -123,12 +123,16 @@ def test_a_checkpoint_is_timed_and_checked_on_text(tmp_path):
     [
         ("-m missing.onnx", 1, "missing.onnx"),
         ("-b nnapi", 1, "cpu"),
-        ("--precision int4", 1, "int8"),
         ("--mode energy", 1, "Use performance"),
         ("--device adb:1234", 1, "Use --device local"),
         ("-f html", 1, "Use json"),
         ("--seq-length 8", 1, "cannot apply"),
         ("--inputs missing.txt", 1, "Cannot read missing.txt"),
+        ("--inputs x.npy", 1, "numpy.savez"),
+        ("--inputs=", 1, "is empty"),
+        ("-o reports/", 1, "it is a folder"),
+        ("-m https://huggingface.co/owner/model", 1, "web address"),
+        ("--batch-size 99999999999999999999", 1, "do not fit in memory"),
         ("-i 0", 2, "--iterations"),
         ("--precision int7", 2, "int8"),
         ("-p windows", 2, "generic"),
@@ -166,3 +170,41 @@ def test_ctrl_c_is_quiet_and_leaves_no_process(model, tmp_path):
         assert [line for line in process.stderr if not line.startswith("Timed ")] == []
     assert process.returncode == 130 and not child.is_running()
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("output", ["-", "/dev/stdout"])
+def test_a_report_on_stdout_is_json_alone(model, tmp_path, output):
+    result = run("-m", model, "-i", "2", "-o", output)
+    assert json.loads(result.stdout)["total_operations"] == 2 and "median" in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("flag", "role"), [("--inputs", "the inputs"), ("-m", "the model")])
+def test_the_report_never_replaces_what_is_read(tmp_path, flag, role):
+    (tmp_path / "precious").write_text("kept")
+    assert f"it holds {role}" in run("-m", "missing.onnx", flag, "precious", "-o", "./precious").stderr
+    assert (tmp_path / "precious").read_text() == "kept"
+
+
+def test_names_with_a_tilde_or_bytes_that_are_not_utf8(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("PALMTOP_CACHE_DIR", "~no such user")
+    np.savez(inputs := os.fsdecode(b"~caf\xe9.npz"), x=np.ones((1, 64)))
+    assert run("-m", model, "-i", "2", "--inputs", inputs, "-o", "~$run.json").exit_code == 0
+    assert json.loads((tmp_path / "~$run.json").read_bytes())["config"]["inputs"] == "~caf\ufffd.npz"
+
+
+@pytest.mark.parametrize("piped", [True, False])
+def test_auto_reads_standard_input_once(model, tmp_path, piped):
+    (texts := tmp_path / "texts.txt").write_text("tea\n")
+    command = [*COMMAND, "profile", "-m", model, "--precision", "auto", "--inputs", "/dev/stdin"]
+    with texts.open() as file:
+        source = {"input": "tea\n"} if piped else {"stdin": file}
+        result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False, **source)
+    assert "/dev/stdin holds texts" in result.stderr
+
+
+def test_figures_that_include_compiling_say_so(model, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("PALMTOP_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    (advice,) = palmtop.profile(model, iterations=2, platform="ios").recommendations
+    assert "include compiling" in advice

@@ -79,3 +79,20 @@ def test_an_onnx_file_is_profiled_on_a_folder(folder):
     report = palmtop.profile(folder / "model.onnx", inputs=folder / "photos", precision="int8", iterations=2)
     assert report.config.input_shapes == [{"x": (1, 3, 6, 8)}]
     assert report.agreement.num_inputs == 31 and report.agreement.real_inputs
+
+
+def test_linked_folders_are_read_once(folder):
+    (folder / "set").mkdir()
+    (folder / "set/linked").symlink_to("../photos")
+    (folder / "photos/loop").symlink_to("../set")
+    assert len(read_inputs(folder / "set").photographs) == 31
+
+
+def test_a_missing_photograph_is_not_blamed_on_its_format(folder):
+    with pytest.raises(InputError, match=r"gone\.jpg: No such file or directory\.$"):
+        importers.load_preprocessing(folder).read(folder / "gone.jpg")
+
+
+def test_a_batch_that_cannot_fit_in_memory_is_never_made(folder):
+    with pytest.raises(SettingsError, match="do not fit in memory"):
+        workload(folder, batch_size=10**15)

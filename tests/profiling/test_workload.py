@@ -133,7 +133,7 @@ def test_an_npz_is_one_batch_or_a_stack_of_them_and_each_row_is_checked(tmp_path
 
 
 def test_many_large_inputs_are_not_all_held_by_the_timed_process():
-    made = workload(IMAGE, read_inputs([{"image": np.zeros((1, 3, 512, 512), np.float32)}] * 30))
+    made = workload(IMAGE, read_inputs([{"image": np.full((1, 3, 512, 512), n, np.float32)} for n in range(30)]))
     assert (len(made.timed), len(made.checked)) == (1, 30)
 
 
@@ -170,3 +170,27 @@ def test_an_npz_is_never_unpickled(tmp_path):
 def test_other_python_values_are_refused(inputs):
     with pytest.raises(InputError):
         read_inputs(inputs)
+
+
+def test_copies_of_an_input_count_once():
+    assert len(workload(encoder(), GivenInputs("texts", texts=["red", "green"] * 20)).checked) == 2
+    rows = np.tile(np.eye(4, dtype=np.float32), (10, 1))
+    made = workload(ROWS, GivenInputs("arrays", feeds=[{"x": rows}]))
+    assert (len(made.checked), made.timed[0]["x"].shape) == (4, (40, 4))
+
+
+def test_an_empty_batch_is_not_timed():
+    with pytest.raises(InputError, match="holds no inputs"):
+        workload(ROWS, GivenInputs("arrays", feeds=[{"x": np.zeros((0, 4))}]))
+
+
+@pytest.mark.parametrize("size", ["batch_size", "seq_length"])
+def test_texts_that_cannot_fit_in_memory_are_never_made(size):
+    with pytest.raises(SettingsError, match="do not fit in memory"):
+        workload(encoder(longest=None), **{size: 10**15})
+
+
+@pytest.mark.parametrize("sizes", [5, "2x64"])
+def test_a_shape_by_name_must_be_a_sequence_of_sizes(sizes):
+    with pytest.raises(SettingsError, match="must be a tuple"):
+        parse_shapes({"x": sizes})

@@ -7,6 +7,7 @@ import pytest
 from profiling_fakes import scripted_report
 
 from palmtop import PalmtopError, Report, hardware
+from palmtop.backends import Choice
 from palmtop.profiling.agreement import measure_agreement
 from palmtop.reports.files import ReportFile
 from palmtop.reports.terminal import summary
@@ -77,3 +78,16 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
 def test_a_bad_destination_is_refused_at_once(tmp_path, name, message):
     with pytest.raises(PalmtopError, match=message):
         ReportFile(tmp_path / name)
+
+
+def test_quantised_layers_mixed_details_and_scalars_read_plainly():
+    choice = Choice({"a": "quantised", "b": "quantised", "c": "bf16"})
+    report = scripted_report([1], choice=choice, details={"products": "bf16, int8", "attention": "fp32"})
+    config = report.config.model_copy(update={"input_shapes": [{"x": (2,), "scale": ()}]})
+    text = summary(report.model_copy(update={"config": config})).plain
+    assert "2 layers already quantised, 1 layer in bf16" in text
+    assert "(products bf16, int8; attention fp32)" in text and "x=2, scale=scalar" in text
+
+
+def test_a_small_excess_is_not_rounded_to_nothing():
+    assert "must fall by 1 MB" in scripted_report([1], loading_peak_mb=256.2).recommendations[0]

@@ -18,6 +18,8 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias
 import platformdirs
 import xxhash
 
+from palmtop.importers.paths import expand_home
+
 MOST_BYTES = 8 << 30
 _PAGE = 16 << 10  # the largest in use
 _PIECE = 64 << 10
@@ -50,7 +52,7 @@ class Artifact(NamedTuple):
 
 
 def entry_path(*key: object) -> Path:
-    folder = Path(os.environ.get("PALMTOP_CACHE_DIR") or platformdirs.user_cache_dir("palmtop")).expanduser()
+    folder = expand_home(os.environ.get("PALMTOP_CACHE_DIR") or platformdirs.user_cache_dir("palmtop"))
     return folder / f"{xxhash.xxh3_128_hexdigest(ascii((key, _compiler_stamps())).encode())}.palmtop"
 
 

@@ -13,9 +13,10 @@ from palmtop.profiling.options import (
     Options,
     parse_shapes,
 )
-from palmtop.reports.files import FORMATS
+from palmtop.reports.files import FORMATS, as_json
 
 _POSITIVE = click.IntRange(min=1)
+_STDOUT = ("-", "/dev/stdout")
 
 
 def _known_name(context: click.Context, option: click.Parameter, name: str) -> str:
@@ -58,11 +59,13 @@ def _shapes(context: click.Context, option: click.Parameter, texts: tuple[str, .
 @click.option("-i", "--iterations", type=_POSITIVE, metavar="N", default=Options.iterations, help="Timed runs.")
 @click.option("--warmup", type=click.IntRange(min=0), metavar="N", default=Options.warmup, help="Untimed runs first.")
 @click.option("--mode", type=click.Choice(MODES), metavar="NAME", default=Options.mode, help="What to measure.")
-@click.option("-o", "--output", metavar="PATH", default="profiling_report.json", help="Where to save the report.")
+@click.option(
+    "-o", "--output", metavar="PATH", default="profiling_report.json", help="The report's file, or - for stdout."
+)
 @click.option("-f", "--format", type=click.Choice(FORMATS), metavar="[json]", help="By default, the output's suffix.")
 @click.option("--no-fuse", is_flag=True, help="Keep pointwise operations apart.")
 @click.option("--no-optimize", is_flag=True, help="Run the graph as it was imported.")
-def profile(**options: Any) -> None:
+def profile(output: str, **options: Any) -> None:
     """Measure a model's latency, memory and accuracy."""
     from rich.console import Console
 
@@ -72,6 +75,9 @@ def profile(**options: Any) -> None:
     def note(message: str) -> None:
         click.secho(message, err=True, dim=True)
 
-    report = commands.profile(**options, progress=note)
-    Console(soft_wrap=True).print(summary(report))
-    note(f"Saved the report to {options['output']}")
+    report = commands.profile(**options, output=None if output in _STDOUT else output, progress=note)
+    Console(soft_wrap=True, stderr=output in _STDOUT).print(summary(report))
+    if output in _STDOUT:
+        click.echo(as_json(report), nl=False)
+    else:
+        note(f"Saved the report to {click.format_filename(output)}")

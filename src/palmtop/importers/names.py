@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from palmtop.errors import ModelError
+from palmtop.importers.paths import expand_home
 
 ALIASES = {"bert-base": "google-bert/bert-base-uncased"}
 
@@ -17,8 +18,12 @@ def locate(model: str | os.PathLike[str]) -> Path | str:
     text = os.fspath(model)
     if not text.strip():
         raise ModelError("The model's name is empty. Give a Hugging Face name, a model folder or an .onnx file.")
+    if text.startswith(("http://", "https://")):
+        raise ModelError(
+            f"{text} is a web address. Give a Hugging Face name in the form owner/model, or download the file first."
+        )
     could_be_name = isinstance(model, str) and re.fullmatch(_HUB_NAME, text, re.ASCII)
     if could_be_name and not text.lower().endswith(_FILE_SUFFIXES) and not os.path.lexists(text):
         return ALIASES.get(text, text)
     # Links are kept: a file in the hub's cache links to a blob that has neither its name nor its neighbours.
-    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)
+    return expand_home(text).absolute()

@@ -26,9 +26,13 @@ def find_photographs(folder: Path) -> list[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
 
-    found = []
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    found, visited = [], set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:  # a link back to a folder that was already read
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += [Path(parent, name) for name in files if not name.startswith(".") and is_photograph(Path(name))]
     if not found:
         raise InputError(f"{folder} holds no photographs. Give a folder of images, such as JPEG or PNG files.")
@@ -40,6 +44,8 @@ def open_photograph(path: Path) -> Image.Image:
     try:
         with Image.open(path, formats=_FORMATS) as stored:
             image = ImageOps.exif_transpose(stored)
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"Cannot read the image {path}: {error.strerror}.") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:  # all of these are Pillow's
         cause = "not a format that palmtop reads" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"Cannot read the image {path} ({cause}). Save it as JPEG or PNG, or remove it.") from None

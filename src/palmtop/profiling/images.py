@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from palmtop.errors import InputError
+from palmtop.profiling.sizes import check_fits
 
 if TYPE_CHECKING:
     from palmtop.backends import InputSpec
@@ -45,6 +46,7 @@ class ImageFeeds:
         images = self._images
         if batch_size > 1 and len({image.shape for image in images}) > 1:
             raise InputError("The model's preprocessing leaves the photographs in different sizes. Use --batch-size 1.")
+        check_fits(batch_size * images[0].nbytes)
         return [
             {self._name: np.stack([images[(start + row) % len(images)] for row in range(batch_size)])}
             for start in range(0, len(images), batch_size)

@@ -13,10 +13,14 @@ from numpy.lib.npyio import NpzFile
 from numpy.typing import ArrayLike
 
 from palmtop.errors import InputError
+from palmtop.importers.paths import expand_home, printable
 from palmtop.importers.photographs import find_photographs, is_photograph
 from palmtop.profiling.measure import Feed
 
 InputSource: TypeAlias = str | os.PathLike[str] | Sequence[Mapping[str, ArrayLike]]
+
+_WHAT_WORKS = "--inputs takes a text file, a folder of photographs or an .npz."
+_SAVE_ARRAYS = "Write an .npz with numpy.savez(path, input_name=array)."
 
 
 @dataclass(frozen=True)
@@ -32,19 +36,21 @@ class GivenInputs:
 def read_inputs(source: InputSource) -> GivenInputs:
     if not isinstance(source, str | os.PathLike):
         return GivenInputs("given arrays", feeds=_as_feeds(source))
-    path = Path(source).expanduser()
+    if not os.fspath(source):  # As from a shell variable that is not set. `Path` would make it the current folder.
+        raise InputError(f"The path of the inputs is empty. {_WHAT_WORKS}")
+    path, origin = expand_home(source), printable(source)
     try:
         if path.is_dir():
-            return GivenInputs(str(source), photographs=find_photographs(path))
+            return GivenInputs(origin, photographs=find_photographs(path))
         if is_photograph(path) and path.exists():
-            return GivenInputs(str(source), photographs=[path])
+            return GivenInputs(origin, photographs=[path])
         if path.suffix.lower() == ".npz":
-            return GivenInputs(str(source), feeds=[_read_arrays(path)])
-        return GivenInputs(str(source), texts=_read_texts(path))
+            return GivenInputs(origin, feeds=[_read_arrays(path)])
+        if path.suffix.lower() == ".npy":
+            raise InputError(f"{path} does not say which input its array is for. {_SAVE_ARRAYS}")
+        return GivenInputs(origin, texts=_read_texts(path))
     except OSError as error:
-        raise InputError(
-            f"Cannot read {path}: {error.strerror}. --inputs takes a text file, a folder of photographs or an .npz."
-        ) from None
+        raise InputError(f"Cannot read {path}: {error.strerror}. {_WHAT_WORKS}") from None
 
 
 def _read_texts(path: Path) -> list[str]:
@@ -65,9 +71,7 @@ def _read_arrays(path: Path) -> Feed:
         with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
             return {name: np.asarray(array) for name, array in archive.items()}
     except (BadZipFile, EOFError, ValueError, zlib.error) as error:
-        raise InputError(
-            f"{path} is not an .npz of numbers ({error}). Write it with numpy.savez(path, input_name=array)."
-        ) from None
+        raise InputError(f"{path} is not an .npz of numbers ({error}). {_SAVE_ARRAYS}") from None
 
 
 def _as_feeds(source: object) -> list[Feed]:

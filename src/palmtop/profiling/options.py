@@ -1,6 +1,6 @@
 """What to profile and how. Imports nothing heavy, so the command line can show these defaults."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -52,6 +52,9 @@ class AskedSizes:
 def parse_shapes(shape: str | Sequence[str] | Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]]:
     """Read `NAME=1x3x224x224`, a list of those, or a mapping from names to sizes."""
     if isinstance(shape, Mapping):
+        for name, given in shape.items():
+            if isinstance(given, str) or not isinstance(given, Iterable):
+                raise SettingsError(f"The shape of {name} must be a tuple, such as (1, 3, 224, 224), not {given!r}.")
         return {name: tuple(sizes) for name, sizes in shape.items()}
     shapes = {}
     for text in [shape] if isinstance(shape, str) else shape or ():

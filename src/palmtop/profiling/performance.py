@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Any
 from palmtop import importers
 from palmtop.devices.process import Progress, call_in_fresh_process
 from palmtop.errors import ModelError, SettingsError
+from palmtop.importers.paths import printable
 from palmtop.profiling import compiling, measure
 from palmtop.profiling.agreement import Agreement, measure_agreement
 from palmtop.profiling.auto import Examples
 from palmtop.profiling.input_files import GivenInputs
 from palmtop.profiling.options import AskedSizes, Options
 from palmtop.profiling.report import Report
-from palmtop.profiling.sizes import Interface
+from palmtop.profiling.sizes import TOO_LARGE, Interface
 from palmtop.profiling.summary import summarize
 from palmtop.profiling.workload import Workload, make_workload, spread
 
@@ -51,7 +52,7 @@ def profile_performance(
         try:
             workload = make_workload(interface, asked, given, *loaders)
         except MemoryError:
-            raise SettingsError("Inputs of that size do not fit in memory. Ask for smaller ones.") from None
+            raise SettingsError(TOO_LARGE) from None
         workload = replace(workload, timed=spread(workload.timed, options.iterations))
 
         progress(f"Timing {options.iterations} runs, after {options.warmup} to warm up")
@@ -83,7 +84,7 @@ def _check_agreement(load: measure.Loader, workload: Workload, progress: Progres
 def _outside_this_process(model: ModelSource) -> Iterator[tuple[str, str]]:
     """The model's name, and where another process finds it. A proto is saved, and so measured as its file would be."""
     if isinstance(model, str | os.PathLike):
-        yield os.fspath(model), os.fspath(model)
+        yield printable(model), os.fspath(model)
         return
     import onnx
 

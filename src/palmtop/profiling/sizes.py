@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
 BATCH, LENGTH = "--batch-size", "--seq-length"
 _DEFAULTS = {BATCH: DEFAULT_BATCH_SIZE, LENGTH: DEFAULT_SEQ_LENGTH}
 _WORDS = {BATCH: ("batch",), LENGTH: ("seq", "len", "token")}
+
+TOO_LARGE = "Inputs of that size do not fit in memory. Ask for smaller ones."
+_COPIES = 4  # At least so many times the inputs' size is in memory at once, in this process and the timed one.
 
 
 @dataclass(frozen=True)
@@ -59,9 +64,11 @@ class Interface:
                 raise SettingsError(
                     f"The model does not fix {' and '.join(open_dims)}. Give numbers in --shape {spec.name}={pattern}."
                 )
-        return {
+        shapes = {
             spec.name: tuple(sizes[dim] if isinstance(dim, str) else dim for dim in spec.shape) for spec in self.inputs
         }
+        check_fits(sum(math.prod(shapes[spec.name]) * spec.dtype.itemsize for spec in self.inputs))
+        return shapes
 
     def size_in(self, feeds: Sequence[Feed], flag: str) -> int | None:
         """The batch size or length that all the feeds have. None if they differ, or the model has no such axis."""
@@ -114,6 +121,12 @@ class Interface:
             raise SettingsError(f"{flag} asks for {size}, but this model needs at least {least}.")
         if most is not None and size > most:
             raise SettingsError(f"{flag} asks for {size}, but this model takes at most {most}.")
+
+
+def check_fits(input_bytes: int) -> None:
+    """Refuse inputs before they are made, since making them could use up the memory until the process is killed."""
+    if _COPIES * input_bytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise SettingsError(TOO_LARGE)
 
 
 def _asked(asked: AskedSizes) -> dict[str, int | None]:

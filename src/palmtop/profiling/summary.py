@@ -1,5 +1,6 @@
 """Turn raw measurements into the report."""
 
+import math
 import platform
 import statistics
 from datetime import UTC, datetime
@@ -101,8 +102,13 @@ def _advice(report: Report) -> list[str]:
     """Only what this run measured. No other setting was tried, so no gain is promised."""
     advice = []
     if report.peak_memory_mb is not None and not report.memory.within_budget:
-        excess = report.peak_memory_mb - report.memory.budget_mb
-        advice.append(f"Peak memory must fall by {excess:.0f} MB to fit the {report.config.platform} budget.")
+        excess = math.ceil(report.peak_memory_mb - report.memory.budget_mb)
+        advice.append(f"Peak memory must fall by {excess} MB to fit the {report.config.platform} budget.")
+    if not report.startup.from_cache:
+        advice.append(
+            "The compiled model was not kept in the cache, so the start-up time and the memory include compiling. "
+            "Check that the cache's folder can be written, or move it with PALMTOP_CACHE_DIR."
+        )
     if report.agreement and not report.agreement.passes_gate:
         advice.append(
             f"Do not rely on {report.config.precision} for this model yet: "

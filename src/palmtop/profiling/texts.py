@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -43,17 +43,17 @@ class TextFeeds:
 
     def batches(self, batch_size: int) -> list[Feed]:
         """The texts at their own lengths. The last batch is completed with the first texts."""
-        rows = self._rows()
+        rows = self._rows(self._texts)
         starts = range(0, len(rows), batch_size)
         return [self._feed([rows[(start + row) % len(rows)] for row in range(batch_size)]) for start in starts]
 
     def each_once(self) -> list[Feed]:
-        """Every text once, in the smallest batches that the model takes. Spare rows are all padding."""
-        rows, size = self._rows(), self._fewest_rows
+        """Every distinct text once, in the smallest batches that the model takes. Spare rows are all padding."""
+        rows, size = self._rows(dict.fromkeys(self._texts)), self._fewest_rows
         return [self._feed((rows[start : start + size] + [[]] * size)[:size]) for start in range(0, len(rows), size)]
 
-    def _rows(self) -> list[list[int]]:
-        return [_truncate(self._tokenizer.encode(text), self._longest) for text in self._texts]
+    def _rows(self, texts: Iterable[str]) -> list[list[int]]:
+        return [_truncate(self._tokenizer.encode(text), self._longest) for text in texts]
 
     def _run_on(self, start: int, length: int) -> list[int]:
         text = " ".join(self._texts[start:] + self._texts[:start])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
 
 from palmtop.devices.memory import MB
 from palmtop.errors import InputError, UnsupportedError
@@ -119,10 +120,19 @@ def _from_arrays(interface: Interface, given: GivenInputs) -> Workload:
     for feed in given.feeds:
         is_stack = all(array.ndim - 1 == ranks.get(name) for name, array in feed.items())
         feeds += [{name: array[0] for name, array in row.items()} for row in _rows(feed)] if is_stack else [feed]
-    if not feeds:
+    if not any(array.size for feed in feeds for array in feed.values()):
         raise InputError(f"{given.origin} holds no inputs. The model takes {interface}.")
     checked = [row for feed in feeds for row in _rows(feed) or [feed]] if _takes_single_rows(interface) else feeds
-    return Workload(given.origin, True, _few_enough_to_time(feeds), spread(checked, MOST_INPUTS))
+    return Workload(given.origin, True, _few_enough_to_time(feeds), spread(_distinct(checked), MOST_INPUTS))
+
+
+def _distinct(feeds: Sequence[Feed]) -> list[Feed]:
+    """Copies of one input must not count as the many that the gate needs."""
+
+    def content(feed: Feed) -> frozenset[object]:
+        return frozenset((name, array.shape, xxh3_128_digest(array.tobytes())) for name, array in feed.items())
+
+    return list({content(feed): feed for feed in feeds}.values())
 
 
 def _takes_single_rows(interface: Interface) -> bool:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from palmtop.errors import SettingsError
+from palmtop.importers.paths import expand_home
 from palmtop.profiling.options import check_choice
 
 if TYPE_CHECKING:
@@ -21,17 +22,21 @@ def check_format(format: str) -> None:
     check_choice("--format", format, FORMATS, available=["json"])
 
 
+def as_json(report: Report) -> bytes:
+    return (report.model_dump_json(indent=2) + "\n").encode()
+
+
 class ReportFile:
     """A place for a report. Making one proves that it can be written, and leaves nothing behind."""
 
     def __init__(self, path: str | os.PathLike[str], format: str | None = None) -> None:
-        self._path = Path(path).expanduser()
+        self._path = expand_home(path)
         suffix = self._path.suffix.lower().removeprefix(".") or "json"
         if format is None and suffix not in FORMATS:
             raise SettingsError(f"The name {self._path} gives no report format. End it in .json, or add --format json.")
         check_format(format or suffix)
         with self._explaining_errors():
-            if self._path.is_dir():
+            if self._path.is_dir() or os.fspath(path).endswith(os.sep):
                 raise self._refusal("it is a folder")
             if self._path.exists() and not os.access(self._path, os.W_OK):
                 raise self._refusal("it is read-only")
@@ -39,8 +44,18 @@ class ReportFile:
                 with self._draft() as draft:
                     draft.touch()
 
+    def check_apart_from(self, source: object, role: str) -> None:
+        """Refuse to replace a file that the command reads."""
+        with suppress(OSError, ValueError):  # One of the two is not a file.
+            if (
+                isinstance(source, str | os.PathLike)
+                and self._path.is_file()
+                and self._path.samefile(expand_home(source))
+            ):
+                raise self._refusal(f"it holds {role}")
+
     def write(self, report: Report) -> None:
-        content = (report.model_dump_json(indent=2) + "\n").encode()
+        content = as_json(report)
         with self._explaining_errors():
             if self._is_stream():
                 self._path.write_bytes(content)

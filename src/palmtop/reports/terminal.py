@@ -45,7 +45,7 @@ def _setting(report: Report) -> str:
     config = report.config
     parts = [config.backend, config.precision, _count(config.threads, "thread")]
     parts += [flag for flag, on in (("--no-fuse", config.no_fuse), ("--no-optimize", config.no_optimize)) if on]
-    details = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in report.backend_details.items())
+    details = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in report.backend_details.items())
     return ", ".join(parts) + (f" ({details})" if details else "")
 
 
@@ -55,7 +55,8 @@ def _choice(report: Report) -> Text:
     if choice.reason:
         return Text(f"fp32, because {choice.reason}", "yellow")
     counts = Counter(choice.layers.values()).most_common()
-    return Text(", ".join(f"{_count(count, 'layer')} in {precision}" for precision, count in counts))
+    states = ((count, "already quantised" if kind == "quantised" else f"in {kind}") for kind, count in counts)
+    return Text(", ".join(f"{_count(count, 'layer')} {state}" for count, state in states))
 
 
 def _inputs(config: Config) -> str:
@@ -63,8 +64,8 @@ def _inputs(config: Config) -> str:
         return f"{config.inputs}: {config.num_timed_inputs} in turn, of {len(config.input_shapes)} shapes"
     if config.batch_size and config.sequence_length:
         return f"{config.inputs}: batch {config.batch_size}, length {config.sequence_length}"
-    shapes = ", ".join(f"{name}={'x'.join(map(str, shape))}" for name, shape in config.input_shapes[0].items())
-    return f"{config.inputs}: {shapes}"
+    shapes = (f"{name}={'x'.join(map(str, shape)) or 'scalar'}" for name, shape in config.input_shapes[0].items())
+    return f"{config.inputs}: {', '.join(shapes) or 'none'}"
 
 
 def _latency(report: Report) -> str:
