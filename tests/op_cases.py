@@ -187,6 +187,21 @@ def linear_layers(case):
     return [*outputs, case.linear(case.input(70), 20), case.linear(ops.Transpose((1, 0))(case.input(40, LENGTH)), 8)]
 
 
+def weights_stored_in_another_order(case):
+    """As folding a transpose leaves them."""
+
+    def turned(*shape):
+        return constant(np.asfortranarray(case.weight(*shape, scale=0.1).load()))
+
+    x = case.input(BATCH, 3, LENGTH, 32)
+    return [
+        ops.Linear()(x, turned(20, 32), case.weight(20)),
+        ops.Conv(window=window(x, SAME_3))(x, turned(32, 3, 3, 32), case.weight(32)),
+        ops.Conv(window=window(x, SAME_3), groups=32)(x, turned(32, 3, 3, 1), case.weight(32)),
+        ops.add(x, turned(3, 1, 32)),
+    ]
+
+
 def linear_epilogues(case):
     x = case.input(BATCH, LENGTH, 75)
     normal = case.norm(x)
@@ -310,6 +325,7 @@ def quantised_layers(case):
 
 PRODUCT_CASES = [
     linear_layers,
+    weights_stored_in_another_order,
     linear_epilogues,
     attention,
     masked_attention,

@@ -36,7 +36,7 @@ class Format:
 
 
 def _compress_halves(values: Array) -> tuple[Array, Array]:
-    return values.astype(np.float16).view(np.int32), values
+    return values.astype(np.float16, order="C").view(np.int32), values
 
 
 def _expand_halves(words: list[Value]) -> list[Value]:
