@@ -277,7 +277,9 @@ def convolutions(case):
     x, wide = case.input(BATCH, OTHER, LENGTH, 12), case.input(BATCH, 5, OTHER, 37)
     block = ops.add(case.conv(ops.maximum(case.conv(wide, 50, SAME_3), 0), 37, SAME_3), wide)
     return [
-        case.conv(colours, 20, HALVING_7),
+        case.conv(colours, 40, HALVING_7),
+        case.conv(colours, 7, HALVING_3),
+        case.conv(colours, 5, DILATED, LONG),
         case.conv(x, 7, DILATED, LOPSIDED),
         case.conv(x, 24, HALVING_3, groups=3),
         case.conv(x, 24, ONE, LONG, groups=12),

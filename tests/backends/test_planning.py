@@ -61,6 +61,11 @@ def test_an_image_changes_layout_once():
     assert sum(op.kernel == "Transpose" for op in plan) == 1
 
 
+def test_a_narrow_first_layer_reads_its_image_as_it_comes():
+    stem = parse_model("float[1, 3, 32, 32] x", "a = Conv(x, w)\ny = GlobalAveragePool(a)", **weights(w=(8, 3, 3, 3)))
+    assert [op.layout for op in palmtop.plan(stem) if op.op == "Conv"] == ["NCHW"]
+
+
 def test_a_block_runs_in_bands_only_if_its_images_overflow_the_cache():
     thin = parse_model(
         "float[1, 8, 64, 64] x",
@@ -70,7 +75,7 @@ def test_a_block_runs_in_bands_only_if_its_images_overflow_the_cache():
     banded = {
         name: [op.kernel for op in palmtop.plan(thin, caches=name) if "band_rows" in op.tile] for name in CACHE_PROFILES
     }
-    assert banded == {"generic": ["Linear", "Windows"], "android": [], "ios": []}
+    assert banded == {"generic": ["Transpose", "Linear", "Windows"], "android": [], "ios": []}
 
 
 def test_access_patterns():

@@ -191,14 +191,15 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
             shape = {"keys": tile.rows, "queries": tile.columns}
             next_head = kernel.key.strides[1] * kernel.key.dtype.itemsize
             return _Schedule(("head", "query block", "key tile", "depth"), shape, shape, uses, next_head)
-        case windows.Windows(op, band) as kernel:
+        case windows.Windows(op, block) as kernel:
             uses = {
                 "input": _Use(op.window.taps * node.size // dims.maximum(node.inputs[0].size, 1), pattern="strided")
             }
             uses["weights"] = _Use(dims.product(node.shape[:-1]), dims.product(kernel.grid[:-1]))
-            tile_sizes = {"rows": band[0], "columns": band[1], "channels": lanes}
+            tile_sizes = {"rows": block[0], "columns": block[1], "channels": lanes}
             loops = ("block", "channel vector", "row", "columns", "tap")
-            return _Schedule(loops, tile_sizes, {"columns": windows.PIXELS}, uses, layout=f"NC{lanes}HW{lanes}")
+            layout = "NCHW" if kernel.colours else f"NC{lanes}HW{lanes}"
+            return _Schedule(loops, tile_sizes, {"columns": windows.PIXELS}, uses, layout=layout)
         case transpose.Transpose() as kernel:
             square = {"rows": lanes, "columns": lanes}
             turn = "NCHW to NHWC" if isinstance(node.op, ops.Conv | ops.Pool) else "transposed"

@@ -88,14 +88,15 @@ def accumulate(
     steps: Index,
     left: Callable[[int, Value], Pointer],
     right: Matrix,
-    each_step: Callable[[Value], None] = lambda step: None,
+    each_step: Callable[[Value], None] | None = None,
 ) -> list[list[Value]]:
     """`start` plus the product. `left(row, step)` points to a word, and `right` has a row for each step."""
     sums = [[Var(value) for value in row] for row in start]
     lanes = start[0][0].lanes
     # Not unrolled: LLVM would gather the loads of several steps at the top, and spill the sums to make room.
     for step in loop(0, steps):
-        each_step(step)
+        if each_step:
+            each_step(step)
         columns = [(right.row(step) + j * lanes).cast(dot.right).load(lanes * dot.depth) for j in range(len(sums[0]))]
         for i, row in enumerate(sums):
             word = left(i, step).cast(INT32).load().splat(lanes).bits(dot.left)
@@ -129,6 +130,8 @@ def _write_routine(
 
     for rows in switch(height, range(1, tiling.tile.rows + 1)):
         initial = [[(start + i * start_stride + j).load(lanes) for j in range(0, columns, lanes)] for i in range(rows)]
-        for i, row in enumerate(accumulate(dot, initial, steps, left_word, Matrix(right, columns), prefetch)):
+        # One row goes straight through the weights, and the processor's own prefetcher follows that best.
+        each_step = prefetch if rows > 1 else None
+        for i, row in enumerate(accumulate(dot, initial, steps, left_word, Matrix(right, columns), each_step)):
             for j, total in enumerate(row):
                 (sums + i * columns + j * lanes).store(total)

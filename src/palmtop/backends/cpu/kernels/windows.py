@@ -1,10 +1,11 @@
-"""Depthwise convolution and pooling, where each channel keeps to itself and a vector holds neighbouring channels.
+"""Windows with little or no summing across channels: depthwise layers, pools, and a first layer over a few colours.
 
-A band of the image, one vector deep, is first copied into scratch with its padding. In that channel-packed form
-every tap is at a fixed distance, and stays in L1.
+A vector holds neighbouring channels of the result. A block of the image is first copied into scratch with its padding,
+where every tap is at a fixed distance and stays in L1. It is channel-packed there, one vector deep. An image that comes
+as a plane for each colour stays in planes, and so is never transposed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,23 @@ import numpy as np
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, owners, share
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE
-from palmtop.backends.cpu.lang import FLOAT32, Index, Pointer, Value, Var, const, fma, larger, loop, smaller, vectors
+from palmtop.backends.cpu.lang import (
+    FLOAT32,
+    Index,
+    Pointer,
+    Value,
+    Var,
+    const,
+    fma,
+    larger,
+    loop,
+    select,
+    smaller,
+    vectors,
+)
 from palmtop.backends.cpu.layout import Layout
 from palmtop.graph import Array, DType, Shape, ops
-from palmtop.graph.dims import ceil_div, minimum
+from palmtop.graph.dims import ceil_div, fixed, minimum, product
 
 PIXELS = 8
 """Results along a row that are summed together, sharing their loads and hiding each other's latency."""
@@ -34,7 +48,7 @@ class Windows(Kernel):
     """Operands: those of the epilogue, the image, and for a convolution its packed taps."""
 
     op: ops.Conv | ops.Pool
-    band: tuple[int, int]  # the most rows and columns of results in a task
+    block: tuple[int, int]  # the most rows and columns of results in a task
     lanes: int
     source: Layout
     total: DType  # of the sums, before the epilogue
@@ -44,86 +58,104 @@ class Windows(Kernel):
     def grid(self) -> Shape:
         batch, height, width, channels = self.epilogue.result.shape
         sharers = owners(height * width)
-        bands = minimum(ceil_div(ceil_div(height, self.band[0]), sharers) * sharers, height)
-        return batch, bands, ceil_div(width, self.band[1]), ceil_div(channels, VECTORS_IN_TASK * self.lanes)
+        strips = minimum(ceil_div(ceil_div(height, self.block[0]), sharers) * sharers, height)
+        return batch, strips, ceil_div(width, self.block[1]), ceil_div(channels, VECTORS_IN_TASK * self.lanes)
 
     @property
-    def row_stride(self) -> int:
-        return int(self.op.window.across.reach(self.band[1]) | 1) * self.lanes
+    def colours(self) -> int:
+        """The planes that every result sums over, or 0 if each channel keeps to itself."""
+        return fixed(self.source.shape[3]) if isinstance(self.op, ops.Conv) and self.op.groups == 1 else 0
+
+    @property
+    def copied(self) -> Layout:
+        """The block in scratch, as [plane][row][column][lane]. Rows have room for a vector to overrun them."""
+        (down, across), lanes = self.op.window, self.lanes
+        columns = across.reach(self.block[1]) + lanes * bool(self.colours) | 1
+        return Layout.dense(
+            FLOAT32, (self.colours or 1, down.reach(self.block[0]), columns, 1 if self.colours else lanes)
+        )
 
     @property
     def scratch(self) -> Scratch:
-        rows = self.op.window.down.reach(self.band[0])
-        return {"band": (FLOAT32, rows * self.row_stride), "sums": (FLOAT32, self.band[1] * self.lanes)}
+        return {"block": (FLOAT32, product(self.copied.shape)), "sums": (FLOAT32, self.block[1] * self.lanes)}
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         *results, source, weights = operands
-        lanes, (down, across) = self.lanes, self.op.window
-        band, sums = (self.array(frame, name) for name in self.scratch)
+        lanes, (down, across), sums = self.lanes, self.op.window, self.array(frame, "sums")
         _, height, width, channels = map(frame.size, self.epilogue.result.shape)
-        batch, band_number, block, part = frame.unravel(task, self.grid)
-        top, bottom = share(height, frame.size(self.grid[1]), band_number)
-        left, right = share(width, frame.size(self.grid[2]), block)
-        first_channel, columns = part * VECTORS_IN_TASK * lanes, right - left
+        batch, strip, part_of_row, part_of_channels = frame.unravel(task, self.grid)
+        top, bottom = share(height, frame.size(self.grid[1]), strip)
+        left, right = share(width, frame.size(self.grid[2]), part_of_row)
+        first_channel, columns = part_of_channels * VECTORS_IN_TASK * lanes, right - left
 
+        def copy(channel: Index, plane: Index, count: Index | None) -> None:
+            image = frame.at(source, self.source, [batch, 0, 0, channel])
+            self._copy(frame, image, plane, (top, left), (bottom - top, columns), count)
+
+        for colour in loop(0, self.colours):
+            copy(colour, colour, None)
         for offset, count in vectors(smaller(channels - first_channel, VECTORS_IN_TASK * lanes), lanes):
             channel = first_channel + offset
-            image = frame.at(source, self.source, [batch, 0, 0, channel])
-            self._copy_band(frame, image, band, (top, left), (bottom - top, columns), count)
-            taps = weights.cast(FLOAT32) + channel * (1 + self.op.window.taps)
+            if not self.colours:
+                copy(channel, 0, count)
+            taps = weights.cast(FLOAT32) + channel * (1 + self.op.window.taps * (self.colours or 1))
             for row in loop(0, bottom - top):
                 for column in loop(0, columns, PIXELS):
-                    corner = band + row * down.stride * self.row_stride + column * across.stride * lanes
-                    for i, total in enumerate(self._fold(corner, taps + lanes)):
+                    for i, total in enumerate(
+                        self._fold(frame, row * down.stride, column * across.stride, taps + lanes)
+                    ):
                         (sums + (column + i) * lanes).store(total)
                 bias = taps.cast(self.total).load(lanes) if isinstance(self.op, ops.Conv) else None
                 for column in loop(0, columns):
                     value = (sums + column * lanes).load(lanes).to(self.total)
-                    cursors = self.epilogue.cursors(
-                        frame, results, (batch * height + top + row) * width + left + column, channel
-                    )
+                    pixel = (batch * height + top + row) * width + left + column
+                    cursors = self.epilogue.cursors(frame, results, pixel, channel)
                     self.epilogue.store(frame, cursors, 0, value if bias is None else value + bias, count)
 
-    def _copy_band(
+    def _copy(
         self,
         frame: Frame,
         image: Pointer,
-        band: Pointer,
+        plane: Index,
         first: Sequence[Value],
         size: Sequence[Value],
         count: Index | None,
     ) -> None:
-        lanes, window = self.lanes, self.op.window
+        """What `size` results from `first` on will read."""
+        lanes, window, block = self.lanes, self.op.window, self.array(frame, "block")
         padding = const(self.op.padding if isinstance(self.op, ops.Conv) else self.op.padding(FLOAT32), FLOAT32, lanes)
         top, left = (i * slide.stride - frame.size(slide.before) for i, slide in zip(first, window, strict=True))
         rows, columns = (slide.reach(places) for places, slide in zip(size, window, strict=True))
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
         start = smaller(larger(-left, 0), columns)
         stop = larger(smaller(width - left, columns), start)
+        together = lanes if self.colours else 1  # pixels in a vector; what overruns one stretch, the next overwrites
         for row in loop(0, rows):
-            target, present = band + row * self.row_stride, ((top + row >= 0) & (top + row < height)).to(start.dtype)
-            end = start + (stop - start) * present
-            for column in loop(0, start):
-                (target + column * lanes).store(padding)
-            for column in loop(start, end):
-                (target + column * lanes).store(
-                    frame.at(image, self.source, [0, top + row, left + column]).load(lanes, count)
+            end = select((top + row >= 0) & (top + row < height), stop, start)
+            for column in loop(0, start, together):
+                frame.at(block, self.copied, [plane, row, column]).store(padding)
+            for column in loop(start, end, together):
+                pixels = frame.at(image, self.source, [0, top + row, left + column])
+                frame.at(block, self.copied, [plane, row, column]).store(
+                    pixels.load(lanes, end - column if self.colours else count)
                 )
-            for column in loop(end, columns):
-                (target + column * lanes).store(padding)
+            for column in loop(end, columns, together):
+                frame.at(block, self.copied, [plane, row, column]).store(padding)
 
-    def _fold(self, corner: Pointer, taps: Pointer) -> list[Value]:
-        lanes, (down, across) = self.lanes, self.op.window
-        add: Callable[[Value, Value, Index], Value]
-        if isinstance(self.op, ops.Conv):
-            start, add = 0.0, lambda total, x, tap: fma(x, (taps + tap * lanes).load(lanes), total)
-        else:
-            combine = ON_ANY_TYPE[self.op.combine]
-            start, add = self.op.padding(FLOAT32), lambda total, x, tap: combine(total, x)
+    def _fold(self, frame: Frame, top: Value, left: Value, taps: Pointer) -> list[Value]:
+        lanes, (down, across), planes = self.lanes, self.op.window, self.colours or 1
+        start = 0 if isinstance(self.op, ops.Conv) else self.op.padding(FLOAT32)
         totals = [Var(const(start, FLOAT32, lanes)) for _ in range(PIXELS)]
         for i in loop(0, down.taps):
-            for j in range(across.taps) if across.taps <= MOST_UNROLLED_TAPS else loop(0, across.taps):
-                for pixel, total in enumerate(totals):
-                    place = i * down.dilation * self.row_stride + (j * across.dilation + pixel * across.stride) * lanes
-                    total.value = add(total.value, (corner + place).load(lanes), i * across.taps + j)
+            for plane in loop(0, planes):
+                row = frame.at(self.array(frame, "block"), self.copied, [plane, top + i * down.dilation, left])
+                for j in range(across.taps) if across.taps <= MOST_UNROLLED_TAPS else loop(0, across.taps):
+                    for pixel, total in enumerate(totals):
+                        place = frame.at(row, self.copied, [0, 0, j * across.dilation + pixel * across.stride])
+                        x = place.load(lanes, stride=0 if self.colours else 1)
+                        if isinstance(self.op, ops.Conv):
+                            weight = (taps + ((i * across.taps + j) * planes + plane) * lanes).load(lanes)
+                            total.value = fma(x, weight, total.value)
+                        else:
+                            total.value = ON_ANY_TYPE[self.op.combine](total.value, x)
         return [total.value for total in totals]

@@ -58,7 +58,7 @@ def lower_run(build: PlanBuilder, run: Sequence[Node], lower_nodes: Callable[[Pl
         views[stand_in := Input(f"image {len(images)}", node.dtype, band.layout.shape)()] = band
         return stand_in
 
-    x = cut(run[0].inputs[0], build.with_dense_rows(build.view(run[0].inputs[0])), 0)
+    x = cut(run[0].inputs[0], build.view(run[0].inputs[0]), 0)
     level = 0
     for node in run:
         op = node.op

@@ -10,17 +10,25 @@ from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
 from palmtop.backends.cpu.plan import View
 from palmtop.backends.cpu.planner import Planner
 from palmtop.graph import FLOAT32, Node, ops
+from palmtop.graph.dims import fixed
 
+MOST_COLOURS = 4
 MOST_EXACT_TAPS = 2**24 // (255 * 128)
 """Depthwise sums are float32, which must hold a quantised layer's exactly."""
 
 
 def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
-    image = build.with_dense_rows(build.view(node.inputs[0]))
-    bare = replace(op, epilogue=ops.Formula())
+    bare, image = replace(op, epilogue=ops.Formula()), build.view(node.inputs[0])
+    in_fp32, (groups, columns, _) = layers.format_of(node) == FORMATS["fp32"], layers.matrix_shape(node)
+    in_planes = image.layout.strides[2] == 1 and fixed(image.layout.shape[3]) <= MOST_COLOURS
+    if (
+        in_fp32 and in_planes and groups == 1 and columns <= 2 * build.isa.lanes
+    ):  # too narrow to repay gathering patches
+        return _without_tiles(build, node, bare, image)
+    image = build.with_dense_rows(image)
     if is_depthwise(node):
-        return _depthwise(build, node, bare, image)
-    if layers.format_of(node) == FORMATS["fp32"] and (side := winograd_side(node, build.planner)):
+        return _without_tiles(build, node, bare, image)
+    if in_fp32 and (side := winograd_side(node, build.planner)):
         return _winograd(build, node, op.window, image, side)
     return layers.convolve(build, node, bare, image)
 
@@ -50,9 +58,9 @@ def winograd_side(layer: Node, planner: Planner) -> int | None:
     return planner.winograd_size(width // 9, columns) if plain_3x3 else None
 
 
-def _depthwise(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
-    lanes, (weight, bias), channels = build.isa.lanes, node.inputs[1:3], op.groups
-    size = 4 * (channels + -channels % lanes) * (1 + op.window.taps)
+def _without_tiles(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
+    lanes, (weight, bias), (_, channels, width) = build.isa.lanes, node.inputs[1:3], layers.matrix_shape(node)
+    size = 4 * (channels + -channels % lanes) * (1 + width)
     taps = build.weights(size, lambda: windows.pack_taps(lanes, weight.load(), bias.load()))
     epilogue, views = layers.epilogue_for(build, node, node.shape)
     kernel = windows.Windows(op, build.planner.window_block(op.window), lanes, image.layout, bias.dtype, epilogue)
