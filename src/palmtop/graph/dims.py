@@ -166,7 +166,7 @@ def evaluate(dim: Dim, sizes: Mapping[str, Any], functions: Mapping[str, Callabl
 
 def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     """`dim` with some of its symbols replaced."""
-    functions = {"floordiv": operator.floordiv, "min": minimum, "max": maximum}
+    functions: dict[str, Callable[[Dim, Dim], Dim]] = {"floordiv": operator.floordiv, "min": minimum, "max": maximum}
 
     def replaced(atom: Symbol | Call) -> Dim:
         if isinstance(atom, Symbol):
