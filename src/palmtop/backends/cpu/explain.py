@@ -205,7 +205,7 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
             turn = "NCHW to NHWC" if isinstance(node.op, ops.Conv | ops.Pool) else "transposed"
             return _Schedule(("rows", "columns"), square, square, {"input": _Use(pattern="strided")}, layout=turn)
         case rows.Rows(group=group) as kernel:
-            uses = {"encoded": _Use(), "input": _Use()} | dict.fromkeys(
+            uses = {"quantised": _Use(), "input": _Use()} | dict.fromkeys(
                 ("gain", "shift", "balance"), _Use(kernel.source.rows, kernel.grid[0])
             )
             return _Schedule(

@@ -45,7 +45,7 @@ class Convolution(Linear):
     @property
     def quantiser(self) -> Rows:
         one_patch = replace(self.patches, shape=(1, self.patches.shape[1]))
-        return Rows(Layout.dense(FLOAT32, (1, self.width)), 1, tile=self.tiling.tile, encoded=one_patch)
+        return Rows(Layout.dense(FLOAT32, (1, self.width)), 1, quantised=one_patch)
 
     @property
     def scratch(self) -> Scratch:

@@ -97,7 +97,12 @@ def lower_run(build: PlanBuilder, run: Sequence[Node], lower_nodes: Callable[[Pl
 
 
 def _can_be_cut(node: Node) -> bool:
-    return isinstance(node.op, ops.Layer | ops.Pool) and node.rank == 4
+    """A LayerNorm may have quantised a layer's rows already, and then kept no others."""
+    return (
+        isinstance(node.op, ops.Layer | ops.Pool)
+        and node.rank == 4
+        and not isinstance(node.inputs[0].op, ops.LayerNorm)
+    )
 
 
 def _slide(node: Node) -> ops.Slide:

@@ -22,7 +22,7 @@ class PlanBuilder:
         self.graph, self.planner, self.isa, self.plan = graph, planner, planner.isa, plan
         self.views = {node: _whole(Buffer("input", place=i), node) for i, node in enumerate(graph.inputs)}
         self.outputs = [(x, _whole(Buffer("output", place=i), x)) for i, x in enumerate(graph.outputs.values())]
-        self.encoded: dict[Node, tuple[View, View]] = {}  # the rows and weights of layers that a LayerNorm has served
+        self.quantised: dict[Node, tuple[View, View]] = {}  # the rows and weights of layers that a LayerNorm has served
 
     def run(self, kernel: Kernel, *operands: View, overwritable: Sequence[View] = ()) -> View:
         self.plan.steps.append(Step(self.node, kernel, operands, tuple(overwritable)))

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from palmtop.backends.cpu import packing
+from palmtop.backends.cpu import rotation
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.kernels.attention import Attention
 from palmtop.backends.cpu.kernels.product import Linear, MatMul
 from palmtop.backends.cpu.kernels.rows import Rows
-from palmtop.backends.cpu.kernels.tile import Tile
 from palmtop.backends.cpu.layout import Layout
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder, temporary
@@ -17,40 +16,30 @@ from palmtop.graph.dims import fixed
 
 
 def layer_norm(build: PlanBuilder, node: Node, op: ops.LayerNorm) -> View:
-    """Also encodes its rows for the first low-precision layer that reads them, while they are in cache."""
+    """Also quantises its rows for the first int8 layer that reads them, while they are in cache."""
     x, gain, shift = (build.with_dense_rows(build.view(operand)) for operand in node.inputs)
     linears = (user for user in build.graph.users[node] if isinstance(user.op, ops.Linear) and user.inputs[0] is node)
-    layer = next(filter(layers.rounds_its_input, linears), None)
+    layer = next((linear for linear in linears if layers.format_of(linear).rotated), None)
     kernel = Rows(x.layout, build.planner.row_group(fixed(node.shape[-1])), op.epsilon)
-    plain = encoded = weights = UNUSED
+    plain = quantised = weights = UNUSED
     if layer is not None and all(vector.is_constant for vector in node.inputs[1:]):
-        tile = layers.tile_for(build, layer)
-        encoded, weights = build.encoded[layer] = (
-            _encoded_rows(tile, node.shape),
-            layers.packed_weights(build, layer, node),
-        )
-        kernel = replace(kernel, tile=tile, encoded=encoded.layout)
-    if layer not in build.encoded or build.graph.only_user(node) is not layer or node in layer.inputs[1:]:
+        quantised, weights = _quantised_rows(build, node.shape), layers.packed_weights(build, layer, node)
+        build.quantised[layer], kernel = (quantised, weights), replace(kernel, quantised=quantised.layout)
+    if layer not in build.quantised or build.graph.only_user(node) is not layer or node in layer.inputs[1:]:
         plain = build.result(node)
         kernel = replace(kernel, plain=plain.layout)
-    return build.run(kernel, plain, encoded, x, gain, shift, weights, overwritable=[x])
+    return build.run(kernel, plain, quantised, x, gain, shift, weights, overwritable=[x])
 
 
 def linear(build: PlanBuilder, node: Node, op: ops.Linear) -> View:
     (tiling, steps), width = layers.tiling_for(build, node), fixed(node.inputs[0].shape[-1])
-    if node in build.encoded:
-        x, weights = build.encoded[node]
+    if tiling.tile.format.rotated:
+        x, weights = build.quantised.get(node) or _quantise(build, node)
     else:
         x, dot = build.with_dense_rows(build.view(node.inputs[0])), tiling.tile.dot
-        aligned = all(step % dot.depth == 0 for step in (width, *x.layout.strides[:-1]))
-        if not tiling.tile.format.rotated and not (x.layout.dtype == dot.left and aligned):
+        if x.layout.dtype != dot.left or any(step % dot.depth != 0 for step in (width, *x.layout.strides[:-1])):
             return _as_convolution(build, node, x)
         weights = layers.packed_weights(build, node)
-        if tiling.tile.format.rotated:  # too much work to repeat in each thread that shares these rows
-            encoded = _encoded_rows(tiling.tile, x.layout.shape)
-            kernel = Rows(x.layout, build.planner.row_group(width), tile=tiling.tile, encoded=encoded.layout)
-            build.run(kernel, UNUSED, encoded, x, UNUSED, UNUSED, weights)
-            x = encoded
     x = build.with_dense_rows(build.reshaped(x, (x.layout.rows, x.layout.shape[-1])))
     epilogue, views = layers.epilogue_for(build, node, node.shape)
     return build.run(Linear(tiling, steps, x.layout, width, epilogue), *views, x, weights, overwritable=views[1:])
@@ -87,6 +76,15 @@ def _as_convolution(build: PlanBuilder, node: Node, x: View) -> View:
     return layers.convolve(build, node, ops.Conv(window=window), image)
 
 
-def _encoded_rows(tile: Tile, shape: Shape) -> View:
-    padded = (*shape[:-1], packing.encoded_width(tile, fixed(shape[-1])))
-    return temporary(Layout.spaced(tile.dot.left, padded, spare_bytes=4 * tile.format.rotated))
+def _quantise(build: PlanBuilder, layer: Node) -> tuple[View, View]:
+    """A step of its own, since it is too much work to repeat in each thread that shares these rows."""
+    x, weights = build.with_dense_rows(build.view(layer.inputs[0])), layers.packed_weights(build, layer)
+    quantised = _quantised_rows(build, x.layout.shape)
+    kernel = Rows(x.layout, build.planner.row_group(fixed(x.layout.shape[-1])), quantised=quantised.layout)
+    build.run(kernel, UNUSED, quantised, x, UNUSED, UNUSED, weights)
+    return quantised, weights
+
+
+def _quantised_rows(build: PlanBuilder, shape: Shape) -> View:
+    padded = (*shape[:-1], rotation.padded(fixed(shape[-1])))
+    return temporary(Layout.spaced(build.isa.dots["int8"].left, padded, spare_bytes=4))
