@@ -37,6 +37,9 @@ def test_the_named_profiles():
         palmtop.plan(LAYERS, caches="toaster")
     with pytest.raises(palmtop.SettingsError, match="no size called 'M'"):
         palmtop.plan(LAYERS, sizes={"M": 1})
+    for options in {"sizes": {"N": -3}}, {"sizes": {"N": "3"}}, {"precision": "auto"}:
+        with pytest.raises(palmtop.SettingsError):
+            palmtop.plan(LAYERS, **options)
 
 
 def test_blocks_grow_with_the_cache_and_only_large_weights_stream():

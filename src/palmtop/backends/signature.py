@@ -146,6 +146,6 @@ def _table_rows(graph: Graph, source: Node) -> int | None:
         for user in graph.users[node]:
             if isinstance(user.op, ops.Gather) and user.inputs[1] is node:
                 rows.append(user.inputs[0].shape[user.op.axis])
-            elif isinstance(user.op, ops.Reshape | ops.Transpose | ops.Slice | ops.Broadcast | ops.Cast):
+            elif isinstance(user.op, (*ops.VIEWS, ops.Cast)):
                 pending.append(user)
     return min((count for count in rows if isinstance(count, int)), default=None)

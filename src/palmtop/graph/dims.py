@@ -164,14 +164,14 @@ def evaluate(dim: Dim, sizes: Mapping[str, Any], functions: Mapping[str, Callabl
     return total
 
 
-def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
+def given(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     """`dim` with some of its symbols replaced."""
     functions: dict[str, Callable[[Dim, Dim], Dim]] = {"floordiv": operator.floordiv, "min": minimum, "max": maximum}
 
     def replaced(atom: Symbol | Call) -> Dim:
         if isinstance(atom, Symbol):
             return sizes.get(atom.name, _atom(atom))
-        return functions[atom.function](substitute(atom.left, sizes), substitute(atom.right, sizes))
+        return functions[atom.function](given(atom.left, sizes), given(atom.right, sizes))
 
     return sum(coefficient * product(map(replaced, atoms)) for atoms, coefficient in _terms(dim))
 

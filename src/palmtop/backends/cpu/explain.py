@@ -64,14 +64,22 @@ def plan(
     `sizes` gives symbolic dimensions their values. Those left out are 1 for a batch and 128 for any other.
     """
     settings, hierarchy = check_settings("cpu", precision, threads, False, False), _caches(caches)
+    if precision == "auto":
+        raise SettingsError("auto has to run the model, and a plan runs nothing. Name a fixed precision.")
     planner = Planner(host_isa(), hierarchy)
     graph = prepare(optimize(importers.load(model).graph), settings, planner.isa)
     limits = Signature.of(graph).limits
     values = {
         name: min(max(least, DEFAULT_LENGTH), most or 2**62) if least else 1 for name, (least, most) in limits.items()
     }
-    for name in (sizes or {}).keys() - values.keys():
-        raise SettingsError(f"The model has no size called {name!r}. It has: {', '.join(values) or 'none'}.")
+    for name, size in (sizes or {}).items():
+        if name not in limits:
+            raise SettingsError(f"The model has no size called {name!r}. It has: {', '.join(limits) or 'none'}.")
+        least, most = limits[name]
+        if not isinstance(size, int) or not least <= size <= (most or size):
+            raise SettingsError(
+                f"{name} must be a whole number from {least}{f' to {most}' if most else ' up'}, not {size!r}."
+            )
     values |= {**(sizes or {}), str(THREADS): settings.threads}
     return [plan for step in lower(graph, planner).steps for plan in _explain_all(step, planner, values)]
 

@@ -7,10 +7,12 @@ from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.kernels.pointwise import ON_FLOAT32
 from palmtop.backends.cpu.lang import FLOAT16, UINT8
 from palmtop.backends.cpu.lowering.layers import format_of, matrix_shape
-from palmtop.graph import FLOAT32, Node, ops
+from palmtop.graph import FLOAT32, Node, dims, ops
 from palmtop.graph.ops.movement import with_axis
 
 _FLOATS = (FLOAT16, FLOAT32, np.dtype(np.float64))
+WIDEST_HEAD = 512
+"""Attention is unrolled over a head. For a wider one, plain products are as fast and far quicker to compile."""
 DEEPEST_INT8 = 2**31 // 127**2
 """A longer int8 dot product could overflow its 32-bit sum."""
 
@@ -45,6 +47,7 @@ def decompose_if_needed(node: Node) -> Node | None:
         case ops.LayerNorm() | ops.Attention():
             widths = (x.shape[-1] for x in node.inputs[:3])
             fits = node.dtype == FLOAT32 and all(isinstance(width, int) and width for width in widths)
+            fits &= isinstance(node.op, ops.LayerNorm) or dims.at_most(node.inputs[0].shape[-1], WIDEST_HEAD)
         case ops.Pool(combine):
             fits = node.dtype == FLOAT32 or (combine is ops.maximum and node.dtype == UINT8)
         case ops.MatMul() if node.dtype != FLOAT32:

@@ -1,6 +1,6 @@
 """Every op. Those with attributes are classes; those without are ready instances, such as `add` and `matmul`."""
 
-from palmtop.graph.ops.movement import Broadcast, Concat, Gather, Iota, Reshape, Size, Slice, Transpose
+from palmtop.graph.ops.movement import VIEWS, Broadcast, Concat, Gather, Iota, Reshape, Size, Slice, Transpose
 from palmtop.graph.ops.pointwise import (
     Cast, Elementwise, Formula, Gelu, Literal, Pointwise, Term, Where,
     absolute, add, bit_and, bit_not, bit_or, bit_xor, cos, div, equal, erf, exp, floor, less, less_equal, log, maximum,

@@ -105,6 +105,10 @@ class Slice(Op):
         return inputs[0].take(start + self.step * np.arange(length), self.axis)
 
 
+VIEWS = (Reshape, Transpose, Broadcast, Slice)
+"""The ops that only look at their operand's elements in another way."""
+
+
 @dataclass(frozen=True)
 class Concat(Op):
     axis: int

@@ -57,6 +57,8 @@ def _read_file(path: Path) -> onnx.ModelProto:
             return _parse_without_weights(data, path.name)
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeEncodeError as error:
+        raise ModelError(f"the name {path.name!r} is not UTF-8, which ONNX requires. Rename the file.") from error
     except DecodeError as error:
         raise ModelError(f"{path} is cut short or is not an ONNX file. Download or export it again.") from error
 

@@ -7,7 +7,6 @@ each run, so a fact can lead to a refusal but never to a wrong answer.
 
 import itertools
 import math
-import operator
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -84,8 +83,8 @@ class InputSizes:
     def learn(self, left: Dim, right: Dim) -> bool:
         """Narrow the sizes so that `left` equals `right`. False if no simple fact does that."""
         for fact in self._candidates(left - right):
-            if _given(left - right, fact) == 0 or _makes_one(left, fact) or _makes_one(right, fact):
-                self._sizes = {name: _given(dim, fact) for name, dim in self._sizes.items()}
+            if dims.given(left - right, fact) == 0 or _makes_one(left, fact) or _makes_one(right, fact):
+                self._sizes = {name: dims.given(dim, fact) for name, dim in self._sizes.items()}
                 return True
         return False
 
@@ -97,8 +96,8 @@ class InputSizes:
         yield from _limits(difference)
         yield from merges
         for merge in merges:
-            for limit in _limits(_given(difference, merge)):
-                yield {**limit, **{name: _given(dim, limit) for name, dim in merge.items()}}
+            for limit in _limits(dims.given(difference, merge)):
+                yield {**limit, **{name: dims.given(dim, limit) for name, dim in merge.items()}}
         yield from _fixed_values(difference)
         yield from _multiples(difference, symbols[::-1])
         yield from _single_places(difference)
@@ -207,7 +206,7 @@ def _solutions(difference: Dim) -> Iterator[Fact]:
 def _makes_one(dim: Dim, fact: Fact) -> bool:
     """Whether a lower limit shows `dim` to be 1, which broadcasts: `x[:1]` of a batch that is not empty."""
     only_limits = all(dims.as_symbol(size) for size in fact.values())
-    return dim != 1 and only_limits and _given(dim, fact) == 1
+    return dim != 1 and only_limits and dims.given(dim, fact) == 1
 
 
 def _is_narrower(new: Symbol, old: Symbol) -> bool:
@@ -220,13 +219,6 @@ def _as_dim(symbol: Symbol) -> Dim | None:
     if symbol.most is not None and symbol.most <= symbol.least:
         return symbol.most if symbol.most == symbol.least else None
     return dims.symbol(symbol.name, symbol.least, symbol.most)
-
-
-def _given(dim: Dim, fact: Fact) -> Dim:
-    unchanged = {symbol.name: dims.symbol(symbol.name, symbol.least, symbol.most) for symbol in _symbols(dim)}
-    functions = {"floordiv": operator.floordiv, "min": dims.minimum, "max": dims.maximum}
-    result: Dim = dims.evaluate(dim, {**unchanged, **fact}, functions)
-    return result
 
 
 def _symbols(dim: Dim) -> list[Symbol]:

@@ -17,6 +17,7 @@ import numpy as np
 import xxhash
 
 from palmtop.backends import cache
+from palmtop.importers.paths import expand_home
 
 if TYPE_CHECKING:
     from palmtop.backends import Chosen, Settings
@@ -36,7 +37,7 @@ class Examples(NamedTuple):
     def of(source: InputSource | None) -> Examples:
         if source is None:
             return Examples(None, partial(_read, None))
-        if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser().absolute()).is_file():
+        if isinstance(source, str | os.PathLike) and (path := expand_home(source).absolute()).is_file():
             with suppress(OSError):
                 return Examples(cache.stamp([path]), partial(_read, source))
         given = _read(source)  # Lists a folder, or says what is wrong.

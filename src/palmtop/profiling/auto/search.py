@@ -114,7 +114,7 @@ def _back_off(trials: Trials, seconds: Seconds, fastest: Trial, progress: Progre
         aim = ranked[place][1] / max(_load(trial.agreement), 1e-9) * (0.95 if best else 0.95 / 1.5**attempt)
         place = next((place for place in range(failed + 1, passed) if ranked[place][1] <= aim), passed - 1)
         lowered = sum(precision != EXACT for precision in ranked[place][0].values())
-        progress(f"Choosing precisions: trying a mix with {lowered} layers below {EXACT}")
+        progress(f"Choosing precisions: trying a mix with {lowered} of the layers below {EXACT}")
         trial = trials.run(ranked[place][0])
         if (load := _load(trial.agreement)) > 1:
             failed = place

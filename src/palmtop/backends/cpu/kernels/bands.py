@@ -65,7 +65,7 @@ class Bands(Kernel):
         needs |= {f"slot {number}": sizes for number, sizes in enumerate(self.slots)}
         tallest = self.tallest
         return {
-            name: (UINT8, reduce(dims.maximum, (dims.substitute(size, tallest) for size in sizes)))
+            name: (UINT8, reduce(dims.maximum, (dims.given(size, tallest) for size in sizes)))
             for name, sizes in needs.items()
         }
 

@@ -11,7 +11,6 @@ from palmtop.backends.cpu.planner import Planner
 from palmtop.graph import FLOAT32, Array, Graph, Node, Shape, ops
 from palmtop.graph.dims import fixed
 
-VIEW_OPS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast)
 UNUSED = View(Buffer("weights"), Layout(FLOAT32, (), ()))
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from palmtop.backends.cpu.kernels import general as kernels
 from palmtop.backends.cpu.layout import Layout, collapse
-from palmtop.backends.cpu.lowering.builder import VIEW_OPS, PlanBuilder
+from palmtop.backends.cpu.lowering.builder import PlanBuilder
 from palmtop.backends.cpu.plan import View
 from palmtop.graph import Dim, Input, Node, ops
 from palmtop.graph.ops.movement import with_axis
@@ -80,6 +80,6 @@ def running_sum(build: PlanBuilder, node: Node, op: ops.CumSum) -> View:
 
 def _input_name(indices: Node) -> str:
     """The input that these indices are, if they are one, so that an error can name it."""
-    while isinstance(indices.op, (*VIEW_OPS, ops.Cast)):
+    while isinstance(indices.op, (*ops.VIEWS, ops.Cast)):
         indices = indices.inputs[0]
     return indices.op.name if isinstance(indices.op, Input) else ""

@@ -7,7 +7,7 @@ from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.tile import Tile, Tiling
 from palmtop.backends.cpu.lang import BFLOAT16
 from palmtop.backends.cpu.layout import Layout
-from palmtop.backends.cpu.lowering.builder import VIEW_OPS, PlanBuilder, temporary
+from palmtop.backends.cpu.lowering.builder import PlanBuilder, temporary
 from palmtop.backends.cpu.plan import View
 from palmtop.graph import FLOAT32, Array, Node, Shape, ops
 from palmtop.graph.dims import fixed
@@ -88,7 +88,7 @@ def _reading_products(build: PlanBuilder, node: Node) -> list[Node] | None:
         if value in build.graph.outputs.values():
             return None
         for user in build.graph.users[value]:
-            if isinstance(user.op, VIEW_OPS):
+            if isinstance(user.op, ops.VIEWS):
                 pending.append(user)
             elif isinstance(user.op, ops.Layer | ops.Attention) and value not in user.inputs[3:]:
                 readers.append(user)
