@@ -16,8 +16,8 @@ def encoded_width(tile: Tile, width: int) -> int:
 
 
 def balance_bytes(tile: Tile, width: int) -> int:
-    """A rotated layer's panels follow the balance that its activations need."""
-    return 4 * rotation.padded(width) if tile.format.rotated else 0
+    """A rotated layer's panels follow the balance that its activations need, and the offsets that then centre them."""
+    return 8 * rotation.padded(width) if tile.format.rotated else 0
 
 
 def panel_words(tile: Tile, width: int) -> int:
@@ -40,14 +40,15 @@ def pack_layer(
     matrix, parts = weight.reshape(len(weight), -1), []
     if tile.format.rotated and calibration:
         gain, shift = norm or (np.ones_like(calibration.mean), np.zeros_like(calibration.mean))
-        balance = rotation.calibrated_balance(matrix, np.hypot(calibration.mean - shift, calibration.spread))
-        parts.append(balance * _padded(gain[None], len(balance))[0])
-        matrix, bias = rotation.rotate_weight(matrix, balance), bias + matrix @ shift
+        balance = rotation.calibrated_balance(matrix, calibration.spread)
+        parts.append(balance * _padded(np.stack([gain, shift - calibration.mean]), len(balance)))
+        matrix, bias = rotation.rotate_weight(matrix, balance), bias + matrix @ calibration.mean
     elif tile.format.rotated:
         if norm is not None:
             matrix, bias = matrix * norm[0], bias + matrix @ norm[1]
-        parts.append(rotation.choose_balance(matrix, normalised=norm is not None))
-        matrix = rotation.rotate_weight(matrix, parts[0])
+        balance = rotation.choose_balance(matrix, normalised=norm is not None)
+        parts += [balance, np.zeros_like(balance)]
+        matrix = rotation.rotate_weight(matrix, balance)
     if not tile.format.scaled:
         rounded = matrix.astype(tile.dot.right, copy=False)
         if calibration:  # the bias takes back what rounding the weights adds to the mean result

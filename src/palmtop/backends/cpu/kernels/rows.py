@@ -39,7 +39,8 @@ class Rows(Kernel):
     """Operands: the `plain` and `quantised` results, the source, gain, shift and balance. Unused ones are not read.
 
     With an `epsilon`, rows are normalised first. A quantised row is balanced, rotated, scaled by its largest value and
-    followed by that scale. It is taken before the gain and shift, which the weights account for instead.
+    followed by that scale. It is taken before the gain and shift, which the weights account for instead. The balance is
+    a factor for each channel, then an offset for each.
     """
 
     source: Layout
@@ -110,7 +111,10 @@ class _Group:
                     gain, shift = ((vector + at).load(lanes, count) for vector in (self.gain, self.shift))
                     (self._row(self.plain, kernel.plain, i) + at).store(fma(x, gain, shift), count)
             if kernel.quantised:
-                balanced = [x * (self.balance + at).load(lanes) for x, (at, _) in zip(block, places, strict=True)]
+                balanced = [
+                    fma(x, (self.balance + at).load(lanes), (self.balance + self.padded + at).load(lanes))
+                    for x, (at, _) in zip(block, places, strict=True)
+                ]
                 block = rotation.emit_hadamard(balanced)
                 for x, (at, _) in zip(block, places, strict=True):
                     (self.rotated + i * self.padded + at).store(x)
