@@ -29,7 +29,7 @@ def hang(progress):
 class HungryModel:
     """Holds 40 MB, and briefly 100 MB more while loading and 20 MB more while running."""
 
-    settings, details, from_cache = None, (), False
+    settings, details, from_cache, choice = None, (), False, None
 
     def __init__(self, progress):
         self.weights = b"w" * (40 * MB)
