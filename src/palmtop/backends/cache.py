@@ -8,6 +8,7 @@ An entry is one file, written under another name and then renamed:
 import json
 import mmap
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -58,7 +59,8 @@ def entry_path(*key: object) -> Path:
 
 def stamp(files: Iterable[str | Path]) -> Stamps:
     """Unlike the modification time, the change time cannot be set back."""
-    return {str(file): [(stat := Path(file).stat()).st_size, stat.st_ino, stat.st_ctime_ns] for file in files}
+    stats = {str(file): os.stat(file) for file in files}  # noqa: PTH116  # pathlib would add 3 ms to every start
+    return {file: [stat.st_size, stat.st_ino, stat.st_ctime_ns] for file, stat in stats.items()}
 
 
 def fetch(path: Path) -> Artifact | None:
@@ -66,7 +68,7 @@ def fetch(path: Path) -> Artifact | None:
     try:
         with path.open("rb") as file:
             memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-            if _hash(file, len(memory)) != memory[-_HASH_BYTES:]:
+            if _hash(file, len(memory) - _HASH_BYTES) != memory[-_HASH_BYTES:]:
                 return None
         sources = _header(memory)["sources"]
         if stamp(sources) != sources:
@@ -101,6 +103,8 @@ def _write_entry(path: Path, parts: list[Section], size: int) -> mmap.mmap:
         with open(draft, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             _write_parts(parts, file.write)
             file.flush()
+            file.write(_hash(file, file.tell()))
+            file.flush()
             memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         draft.replace(path)
     finally:
@@ -109,27 +113,35 @@ def _write_entry(path: Path, parts: list[Section], size: int) -> mmap.mmap:
 
 
 def _write_parts(parts: list[Section], write: Write) -> None:
-    digest = xxhash.xxh3_128()
-
-    def hash_and_write(data: memoryview) -> None:
-        digest.update(data)
+    def write_in_pieces(data: memoryview) -> None:
         for start in range(0, len(data), _PIECE):
             write(data[start : start + _PIECE])
 
     for part in parts:
-        part.produce(hash_and_write)
-        hash_and_write(memoryview(bytes(-part.size % _PAGE)))
-    write(memoryview(digest.digest()))
+        part.produce(write_in_pieces)
+        write(memoryview(bytes(-part.size % _PAGE)))
 
 
 def _hash(file: BinaryIO, size: int) -> bytes:
-    """Reads the file rather than its mapping, so that rows of a table that no run touches never count as memory."""
-    digest, chunk = xxhash.xxh3_128(), memoryview(bytearray(_PIECE))
+    """Of each half of the first `size` bytes, taken at once because a start waits for it.
+
+    It reads the file rather than its mapping, so that rows of a table that no run touches never count as memory.
+    """
+    halves = [(xxhash.xxh3_64(), start, end) for start, end in ((0, size // 2), (size // 2, size))]
+
+    def read(digest: xxhash.xxh3_64, start: int, end: int) -> None:
+        piece = memoryview(bytearray(_PIECE))
+        with suppress(OSError):  # what cannot be read will not match
+            for offset in range(start, end, _PIECE):
+                digest.update(piece[: os.preadv(file.fileno(), [piece[: end - offset]], offset)])
+
     with suppress(AttributeError):  # not on macOS
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # no reading ahead: see `_PIECE`
-    for start in range(0, size - _HASH_BYTES, len(chunk)):
-        digest.update(chunk[: os.readv(file.fileno(), [chunk[: size - _HASH_BYTES - start]])])
-    return digest.digest()
+    helper = threading.Thread(target=read, args=halves[1])
+    helper.start()
+    read(*halves[0])
+    helper.join()
+    return b"".join(digest.digest() for digest, _, _ in halves)
 
 
 def _header(memory: mmap.mmap) -> Any:
@@ -167,4 +179,5 @@ def _make_room(folder: Path, size: int) -> None:
 
 @cache
 def _compiler_stamps() -> Stamps:
-    return stamp(sorted(Path(__file__).parent.parent.rglob("*.py")))
+    folders = os.walk(Path(__file__).parent.parent)
+    return stamp(sorted(f"{folder}/{name}" for folder, _, names in folders for name in names if name.endswith(".py")))
