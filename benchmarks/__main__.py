@@ -34,7 +34,7 @@ MODELS = (
 )
 # Batch size and length: three usual shapes, then three that fill no tile evenly.
 SHAPES = ((1, 16), (1, 128), (1, 384), (1, 53), (1, 203), (4, 75))
-STARTS = 3
+STARTS = 9
 
 
 def positive(text: str) -> int:
