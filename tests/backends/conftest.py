@@ -13,7 +13,14 @@ def use_isa(request, monkeypatch):
     return host_isa()
 
 
-isa = pytest.fixture(use_isa, name="isa", params=[isa.name for isa in AVAILABLE])
+def best_is_quick(names):
+    *others, best = names
+    return [*(pytest.param(name, marks=pytest.mark.slow) for name in others), best]
+
+
+isa = pytest.fixture(use_isa, name="isa", params=best_is_quick(isa.name for isa in AVAILABLE))
 """Each instruction set that this processor has, made the one that the CPU backend uses."""
-vector_width = pytest.fixture(use_isa, name="vector_width", params={x.lanes: x.name for x in AVAILABLE}.values())
+vector_width = pytest.fixture(
+    use_isa, name="vector_width", params=best_is_quick({x.lanes: x.name for x in AVAILABLE}.values())
+)
 """The best one of each width: the others generate the same code in fp32."""

@@ -16,6 +16,8 @@ from palmtop.backends.signature import Signature
 from palmtop.graph import interpret
 from palmtop.hardware import CACHE_PROFILES
 
+pytestmark = pytest.mark.slow
+
 BASE, MEMORY_BYTES, ARENA_BYTES = 1 << 32, 1 << 28, 1 << 26
 HOST = f"""
 void palmtop_prepare(void *), palmtop_run(void *, void *);

@@ -26,6 +26,7 @@ def test_fp32_matches_the_numpy_meaning(vector_width, build):
     check(build, Settings(threads=2, no_optimize=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", CASES)
 @pytest.mark.parametrize(
     "settings", [Settings(threads=3), Settings(no_fuse=True, no_optimize=True)], ids=["optimised", "plain"]
@@ -43,6 +44,7 @@ def test_quantised_layers_are_exact_with_each_instruction(isa):
     check(quantised_layers, Settings(no_optimize=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", PRODUCT_CASES)
 def test_the_other_precisions_stay_close(vector_width, build):
     for precision in sorted({*precisions(vector_width)} - {"fp32", "int8"}):

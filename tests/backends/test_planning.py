@@ -92,6 +92,7 @@ def test_access_patterns():
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [

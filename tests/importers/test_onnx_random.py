@@ -9,6 +9,7 @@ from random_models import RandomModel
 import palmtop
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("guards")
 @pytest.mark.parametrize("seed", range(80))
 def test_random_model(seed):
