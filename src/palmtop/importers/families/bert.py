@@ -7,7 +7,7 @@ from palmtop.graph import Node, ops
 from palmtop.importers.config import Config
 from palmtop.importers.families.encoder import TextEncoder
 from palmtop.importers.families.layers import (
-    ACTIVATIONS,
+    LayerSizes,
     embedding,
     layer_norm,
     linear,
@@ -18,24 +18,17 @@ from palmtop.importers.families.layers import (
 from palmtop.importers.weights import Weights
 
 
-class Bert(TextEncoder):
+class Bert(TextEncoder, LayerSizes):
     prefix = "bert"
     inputs: ClassVar = {"input_ids": None, "attention_mask": 1, "token_type_ids": 0}
 
     def __init__(self, config: Config) -> None:
-        super().__init__(config)
+        TextEncoder.__init__(self, config)
         config.choice("position_embedding_type", ["absolute"], "absolute")
         self.vocab_size = config.integer("vocab_size", 30522)
         self.type_vocab_size = config.integer("type_vocab_size", 2)
         self.max_position_embeddings = self.longest = config.integer("max_position_embeddings", 512)
-        self.hidden_size = config.integer("hidden_size", 768)
-        self.intermediate_size = config.integer("intermediate_size", 3072)
-        self.num_hidden_layers = config.integer("num_hidden_layers", 12, least=0)
-        self.num_attention_heads = config.integer("num_attention_heads", 12)
-        self.layer_norm_eps = config.number("layer_norm_eps", 1e-12)
-        self.hidden_act = ACTIVATIONS[config.choice("hidden_act", ACTIVATIONS, "gelu")]
-        if self.hidden_size % self.num_attention_heads:
-            raise config.invalid("num_attention_heads", f"a divisor of hidden_size ({self.hidden_size})")
+        LayerSizes.__init__(self, config)
 
     def position_ids(self, input_ids: Node) -> Node:
         return ops.Iota(input_ids.shape[1])()

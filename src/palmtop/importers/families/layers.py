@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from palmtop.graph import FLOAT32, Node, constant, ops
+from palmtop.importers.config import Config
 from palmtop.importers.weights import Weights
 
 
@@ -33,6 +34,20 @@ ACTIVATIONS: Mapping[str, Callable[..., Node]] = {
     "silu": silu,
     "swish": silu,
 }
+
+
+class LayerSizes:
+    """The keys of `config.json` that BERT and ViT share, with transformers' defaults."""
+
+    def __init__(self, config: Config) -> None:
+        self.hidden_size = config.integer("hidden_size", 768)
+        self.intermediate_size = config.integer("intermediate_size", 3072)
+        self.num_hidden_layers = config.integer("num_hidden_layers", 12, least=0)
+        self.num_attention_heads = config.integer("num_attention_heads", 12)
+        self.layer_norm_eps = config.number("layer_norm_eps", 1e-12)
+        self.hidden_act = ACTIVATIONS[config.choice("hidden_act", ACTIVATIONS, "gelu")]
+        if self.hidden_size % self.num_attention_heads:
+            raise config.invalid("num_attention_heads", f"a divisor of hidden_size ({self.hidden_size})")
 
 
 def embedding(module: Weights, ids: Node, rows: int, width: int) -> Node:

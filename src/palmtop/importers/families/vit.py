@@ -4,27 +4,20 @@ from palmtop.graph import Graph, Node, ops
 from palmtop.importers.config import Config
 from palmtop.importers.families.heads import classifies_images
 from palmtop.importers.families.image_layers import channels_last, filters, pixel_values
-from palmtop.importers.families.layers import ACTIVATIONS, layer_norm, linear, self_attention, take
+from palmtop.importers.families.layers import LayerSizes, layer_norm, linear, self_attention, take
 from palmtop.importers.weights import Weights
 
 
-class Vit:
+class Vit(LayerSizes):
     def __init__(self, config: Config) -> None:
         self.classifies = classifies_images(config)
         self.num_channels = config.integer("num_channels", 3)
         self.image_size = config.integers("image_size", 224, count=2)
         self.patch_size = config.integers("patch_size", 16, count=2)
-        self.hidden_size = config.integer("hidden_size", 768)
-        self.intermediate_size = config.integer("intermediate_size", 3072)
-        self.num_hidden_layers = config.integer("num_hidden_layers", 12, least=0)
-        self.num_attention_heads = config.integer("num_attention_heads", 12)
-        self.layer_norm_eps = config.number("layer_norm_eps", 1e-12)
-        self.hidden_act = ACTIVATIONS[config.choice("hidden_act", ACTIVATIONS, "gelu")]
+        super().__init__(config)
         config.choice("pooler_act", ["tanh"], "tanh")
         if not config.flag("qkv_bias", True):
             raise config.unsupported("qkv_bias")
-        if self.hidden_size % self.num_attention_heads:
-            raise config.invalid("num_attention_heads", f"a divisor of hidden_size ({self.hidden_size})")
 
     def patches(self, module: Weights, image: Node) -> Node:
         sides = zip(self.image_size, self.patch_size, strict=True)
