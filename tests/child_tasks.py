@@ -4,7 +4,7 @@ import os
 import time
 
 from palmtop import InputError
-from palmtop.devices.memory import MB
+from palmtop.machines.memory import MB
 
 
 def chatter(progress):

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from palmtop.devices import memory
+from palmtop.machines import memory
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from palmtop.backends import Choice, InputSpec, Model, Settings
-    from palmtop.devices.process import Progress
+    from palmtop.machines.process import Progress
 
 Feed: TypeAlias = "dict[str, NDArray[Any]]"
 """The arrays of one run, by name."""

@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from palmtop import importers
-from palmtop.devices.process import Progress, call_in_fresh_process
 from palmtop.errors import ModelError, SettingsError
 from palmtop.importers.paths import printable
+from palmtop.machines.process import Progress, call_in_fresh_process
 from palmtop.profiling import compiling, measure
 from palmtop.profiling.agreement import Agreement, measure_agreement
 from palmtop.profiling.auto import Examples

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from palmtop.devices.memory import MB
 from palmtop.errors import InputError, UnsupportedError
+from palmtop.machines.memory import MB
 from palmtop.profiling.images import ImageFeeds, image_input, usual_sizes
 from palmtop.profiling.input_files import GivenInputs
 from palmtop.profiling.measure import Feed

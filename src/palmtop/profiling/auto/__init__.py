@@ -21,9 +21,9 @@ from palmtop.importers.paths import expand_home
 
 if TYPE_CHECKING:
     from palmtop.backends import Chosen, Settings
-    from palmtop.devices.process import Progress
     from palmtop.graph import Graph
     from palmtop.importers import ModelSource
+    from palmtop.machines.process import Progress
     from palmtop.profiling.input_files import GivenInputs, InputSource
 
 

@@ -25,7 +25,7 @@ from palmtop.profiling.texts import takes_text
 from palmtop.profiling.workload import make_workload
 
 if TYPE_CHECKING:
-    from palmtop.devices.process import Progress
+    from palmtop.machines.process import Progress
     from palmtop.profiling.input_files import GivenInputs
 
 _COMPANIONS = (

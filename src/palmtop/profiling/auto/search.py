@@ -12,8 +12,8 @@ import numpy as np
 from palmtop.backends import Settings, compile_graph
 from palmtop.backends.backend import find_backend
 from palmtop.backends.signature import Signature
-from palmtop.devices.process import Progress
 from palmtop.graph import Graph, Node
+from palmtop.machines.process import Progress
 from palmtop.profiling.agreement import GATE_MEAN, GATE_WORST, Agreement, measure_agreement
 from palmtop.profiling.auto.calibration import calibrate
 from palmtop.profiling.auto.trials import EXACT, Mix, Option, Trial, Trials, error, speedup

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from palmtop import InputError, PalmtopError
-from palmtop.devices.memory import MB
-from palmtop.devices.process import call_in_fresh_process
+from palmtop.machines.memory import MB
+from palmtop.machines.process import call_in_fresh_process
 from palmtop.profiling.measure import time_runs
 
 
@@ -45,7 +45,7 @@ def test_a_script_needs_no_main_guard_and_its_child_dies_with_it(tmp_path):
     script.write_text(
         f"import os, sys; sys.path.append({str(Path(child_tasks.__file__).parent)!r})\n"
         "import child_tasks\n"
-        "from palmtop.devices.process import call_in_fresh_process\n"
+        "from palmtop.machines.process import call_in_fresh_process\n"
         "print('started', flush=True)\n"
         "call_in_fresh_process(child_tasks.hang, lambda pid: os._exit(3))\n"
     )
