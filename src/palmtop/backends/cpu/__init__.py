@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from palmtop import hardware
 from palmtop.backends.cpu.machine import host_features
 from palmtop.backends.cpu.runtime import CpuExecutable
+from palmtop.backends.settings import Settings
 
 if TYPE_CHECKING:
     from palmtop.backends.cache import Artifact, Build
     from palmtop.backends.cpu.isa import Isa
-    from palmtop.backends.settings import Settings
+    from palmtop.backends.limits import Limits, Probing
     from palmtop.graph import Graph, Node, Sizes
 
 
@@ -45,6 +46,18 @@ def estimate(graph: Graph, runs: Sequence[Sizes]) -> dict[Node, dict[str, float]
     from palmtop.backends.cpu.planner import Planner
 
     return estimates.estimate(graph, runs, Planner(host_isa(), hardware.host().caches), peak.arithmetic_limits())
+
+
+def probing(settings: Settings, processor: hardware.Processor) -> Probing:
+    from palmtop.backends.limits import Probing, cpu_levels
+
+    return Probing(Settings(threads=settings.threads), cpu_levels(processor.caches, settings.threads))
+
+
+def limits(settings: Settings) -> Limits:
+    from palmtop.backends.limits import measure_limits
+
+    return measure_limits(probing(settings, hardware.host()))
 
 
 def _isa_cap() -> str:

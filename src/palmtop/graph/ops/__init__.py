@@ -6,6 +6,7 @@ from palmtop.graph.ops.pointwise import (
     absolute, add, bit_and, bit_not, bit_or, bit_xor, cos, div, equal, erf, exp, floor, less, less_equal, log, maximum,
     minimum, mul, neg, power, rint, sin, sqrt, sub, tanh, where,
 )  # fmt: skip
+from palmtop.graph.ops.probe import Arithmetic, Probe, Traffic, Work
 from palmtop.graph.ops.products import Attention, Calibration, Layer, Linear, MatMul, matmul
 from palmtop.graph.ops.reduction import CumSum, LayerNorm, Reduce, Softmax, mean
 from palmtop.graph.ops.windows import Conv, Pool, Slide, Window, pad

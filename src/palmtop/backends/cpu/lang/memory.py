@@ -73,6 +73,11 @@ class Pointer:
         else:
             builder().store(stored, self.raw, align=self.dtype.itemsize)
 
+    def stream(self, value: Value) -> None:
+        """Store a whole vector at an address aligned to its size, straight to memory: its line is never fetched."""
+        store = builder().store(value.raw, self.raw, align=value.lanes * value.dtype.itemsize)
+        store.set_metadata("nontemporal", builder().module.add_metadata([const(1, INT32).raw]))
+
     def gather(self, offsets: Value, count: Index | None = None) -> Value:
         lanes = offsets.lanes
         vector, mask = llvm_type(self._stored, lanes), _mask(lanes, count) or const(True, BOOL, lanes).raw

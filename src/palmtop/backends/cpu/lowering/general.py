@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from palmtop.backends.cpu.kernels import general as kernels
+from palmtop.backends.cpu.kernels.probe import Probe
 from palmtop.backends.cpu.layout import Layout, collapse
 from palmtop.backends.cpu.lowering.builder import PlanBuilder
 from palmtop.backends.cpu.plan import View
@@ -76,6 +77,10 @@ def running_sum(build: PlanBuilder, node: Node, op: ops.CumSum) -> View:
     result, x = build.result(node), build.view(node.inputs[0])
     order = [*(other for other in range(node.rank) if other != op.axis), op.axis]
     return build.run(kernels.RunningSum((result.layout.select(order), x.layout.select(order))), result, x)
+
+
+def probe(build: PlanBuilder, node: Node, op: ops.Probe) -> View:
+    return build.run(Probe(op.works), build.result(node), build.with_dense_rows(build.view(node.inputs[0])))
 
 
 def _input_name(indices: Node) -> str:

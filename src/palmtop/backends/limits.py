@@ -1,0 +1,156 @@
+"""The most that a device can do, found by timing `ops.Probe` through the same path as any model.
+
+A backend that has a kernel for the probe says what to ask of it in a `Probing`. Whatever can run a graph, here or on
+a phone, is a `Clock`. No probe shares code with the kernels that are judged against it.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from palmtop.backends import compile_graph
+from palmtop.backends.settings import PRECISIONS, Settings
+from palmtop.graph import FLOAT32, Array, Graph, Input, ops
+from palmtop.hardware import Caches
+
+AMOUNTS, DONE = "amounts", "done"  # the probe graph's input and output
+FIRST_AMOUNT = 2e7
+"""Operations or bytes: a few milliseconds on the slowest board."""
+TRIES = 5
+MIXES = ((1, 1), (2, 1))
+"""Arrays read and written, as by an activation and by an addition."""
+MEMORY_WORKING_SETS = (128 << 20, 512 << 20)
+"""The least is far beyond any phone's caches, which often go unreported, and the most still fits a small machine."""
+
+Clock: TypeAlias = Callable[[Array, int], tuple[Array, float]]
+"""Runs the probe graph on these amounts so many times. Gives its result, and the seconds of the fastest run."""
+
+
+class Level(NamedTuple):
+    """A cache, or memory, whose `capacity` is None. Sizes are in bytes, over all threads."""
+
+    name: str
+    capacity: int | None
+    working_set: int  # that it is measured with
+
+
+class Probing(NamedTuple):
+    """How a backend's hardware is measured."""
+
+    settings: Settings  # for the probe graph: an engine that only borrows the CPU names the cpu backend
+    levels: tuple[Level, ...]  # nearest first
+    seconds: float = 0.003  # of one run: long enough that starting it counts for under a hundredth
+
+
+class Bandwidth(NamedTuple):
+    """Bytes a second. `mixed` counts those read plus those written, in the fastest of `MIXES`."""
+
+    name: str
+    capacity: int | None
+    working_set: int
+    read: float
+    mixed: float
+
+    def least_seconds(self, read: float, written: float) -> float:
+        return max(read / self.read, (read + written) / max(self.read, self.mixed))
+
+
+class Limits(NamedTuple):
+    operations: dict[str, float]  # a second on all threads, for each precision that the device has
+    bandwidths: tuple[Bandwidth, ...]  # nearest first, and memory last
+
+    def bandwidth(self, working_set: float) -> Bandwidth:
+        """The level that bounds a step with so many bytes in use. A cache still serves much of twice its size."""
+        return next(level for level in self.bandwidths if not level.capacity or working_set <= 2 * level.capacity)
+
+
+def cpu_levels(caches: Caches, threads: int) -> tuple[Level, ...]:
+    """Each cache is measured well inside its size, and well outside the one before."""
+    l1, l2 = caches.l1 * threads, caches.l2 * threads
+    levels = [Level("L1", l1, l1 // 2), Level("L2", l2, l2 // 2)]
+    if caches.l3 >= 4 * l2:
+        levels.append(Level("L3", caches.l3, max(caches.l3 // 4, 3 * l2)))
+    least, most = MEMORY_WORKING_SETS
+    return *levels, Level("memory", None, min(max(8 * (caches.l3 + l2), least), most))
+
+
+def mixed_traffic(level: Level) -> list[ops.Traffic]:
+    return [ops.Traffic(*mix, level.working_set, past_caches=level.capacity is None) for mix in MIXES]
+
+
+def works_for(probing: Probing) -> list[ops.Work]:
+    """All that `read_limits` needs."""
+    works: list[ops.Work] = [ops.Arithmetic(precision) for precision in PRECISIONS if precision != "auto"]
+    for level in probing.levels:
+        works += [ops.Traffic(1, 0, level.working_set), *mixed_traffic(level)]
+    return works
+
+
+def read_limits(probing: Probing, rates: Mapping[ops.Work, float]) -> Limits:
+    operations = {work.precision: rate for work, rate in rates.items() if isinstance(work, ops.Arithmetic) and rate}
+    bandwidths = (
+        Bandwidth(*level, rates[ops.Traffic(1, 0, level.working_set)], max(rates[x] for x in mixed_traffic(level)))
+        for level in probing.levels
+    )
+    return Limits(operations, tuple(bandwidths))
+
+
+def probe_graph(works: Iterable[ops.Work]) -> Graph:
+    probe = ops.Probe(tuple(works))
+    amounts = Input(AMOUNTS, FLOAT32, (len(probe.works),))()
+    return Graph((amounts,), {DONE: probe(amounts, name="probe")})
+
+
+class Meter:
+    """Times the works of one probe graph, as often as it is asked."""
+
+    def __init__(self, works: Sequence[ops.Work], clock: Clock, seconds: float) -> None:
+        self.works, self._clock, self._seconds = list(works), clock, seconds
+        self._amounts: dict[ops.Work, float] = {}
+
+    def rate(self, work: ops.Work, tries: int = TRIES) -> float:
+        """Operations or bytes a second, or 0 if the device cannot do this work."""
+        if work not in self._amounts:
+            self._amounts[work] = self._long_enough(work)
+        done, seconds = self._time(work, self._amounts[work], tries)
+        return done / seconds
+
+    def _long_enough(self, work: ops.Work) -> float:
+        """At least one whole sweep, or a run could find all that it reads in a cache."""
+        amount = max(FIRST_AMOUNT, work.working_set if isinstance(work, ops.Traffic) else 0)
+        while True:
+            done, seconds = self._time(work, amount, 2)
+            if not done or seconds > self._seconds / 2:
+                return max(amount, done * self._seconds / seconds)
+            amount = done * self._seconds / seconds
+
+    def _time(self, work: ops.Work, amount: float, tries: int) -> tuple[float, float]:
+        done, seconds = self._clock(np.array([amount * (other == work) for other in self.works], FLOAT32), tries)
+        return float(done[self.works.index(work)]), seconds
+
+
+@contextmanager
+def local_clock(graph: Graph, settings: Settings) -> Iterator[Clock]:
+    def clock(amounts: Array, tries: int) -> tuple[Array, float]:
+        seconds = []
+        for _ in range(tries):
+            start = time.perf_counter()
+            done = model.run({AMOUNTS: amounts})[DONE]
+            seconds.append(time.perf_counter() - start)
+        return done, min(seconds)
+
+    with compile_graph(graph, settings) as model:
+        yield clock
+
+
+def measure_limits(probing: Probing, clock: Clock | None = None) -> Limits:
+    """On this machine, or by a clock that runs `probe_graph(works_for(probing))` elsewhere."""
+    works = works_for(probing)
+    if clock is None:
+        with local_clock(probe_graph(works), probing.settings) as here:
+            return measure_limits(probing, here)
+    meter = Meter(works, clock, probing.seconds)
+    return read_limits(probing, {work: meter.rate(work) for work in works})
