@@ -19,3 +19,7 @@ class InputError(PalmtopError):
 
 class SettingsError(PalmtopError):
     """An option has an impossible value."""
+
+
+class DeviceError(PalmtopError):
+    """A phone or board cannot be reached or used."""
