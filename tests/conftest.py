@@ -1,7 +1,11 @@
+import os
+
 import pytest
 from guards import guarded_bytes, guarded_empty
 
 from palmtop.backends.cpu import runtime
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when a test imports ONNX Runtime.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from palmtop import importers
 from palmtop.backends import cache
-from palmtop.backends.backend import Backend, find_backend
+from palmtop.backends.backend import Adoptive, Backend, find_backend
 from palmtop.backends.model import Model
 from palmtop.backends.settings import Choice, Settings
 from palmtop.backends.signature import InputSpec, Signature
@@ -37,12 +37,15 @@ def compile_model(
 ) -> Model:
     """Load the model from the cache, or compile it and put it there."""
     engine, identity = find_backend(settings.backend), importers.identity(model)
-    key = identity, settings._replace(threads=0), engine.fingerprint(), chooser and chooser.key
+    key = identity, settings._replace(threads=0, preset=None), engine.fingerprint(), chooser and chooser.key
     path = cache.entry_path(*key) if identity else None
     if path and (artifact := cache.fetch(path)):
         return _load(engine, artifact, settings, from_cache=True)
 
     progress("Reading the model")
+    if isinstance(engine, Adoptive) and (adopted := engine.adopt(model, settings)):
+        build, files = adopted
+        return _load(engine, cache.store(path, build, cache.stamp(files)), settings, from_cache=False)
     imported = importers.load(model)
     sources = cache.stamp(imported.files)  # before the weights are read, so an edit meanwhile spoils the entry
     graph, choice = _optimized(imported.graph, settings), None
@@ -75,5 +78,6 @@ def _build(engine: Backend, graph: Graph, settings: Settings, choice: Choice | N
 
 def _load(engine: Backend, artifact: cache.Artifact, settings: Settings, *, from_cache: bool) -> Model:
     manifest = artifact.manifest
-    signature, choice = Signature.from_json(manifest["signature"]), manifest["choice"] and Choice(*manifest["choice"])
-    return Model(engine.load(artifact, settings), signature, settings, manifest["details"], from_cache, choice)
+    signature, choice = Signature.from_json(manifest["signature"]), manifest.get("choice")
+    executable = engine.load(artifact, settings)
+    return Model(executable, artifact, signature, settings, from_cache, Choice(*choice) if choice else None)

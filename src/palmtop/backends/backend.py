@@ -2,18 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Protocol, cast
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, runtime_checkable
 
-from palmtop.errors import UnsupportedError
+from palmtop.backends.settings import BACKENDS
+from palmtop.errors import SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from palmtop.backends.cache import Artifact, Build
+    from palmtop.backends.limits import Limits
     from palmtop.backends.settings import Settings
     from palmtop.graph import Array, Graph, Node, Sizes
+    from palmtop.importers import ModelSource
 
-BUILT = ("cpu",)
+
+class Offer(NamedTuple):
+    """What a backend can do on one device."""
+
+    devices: tuple[str, ...]  # that it would run on, the default first
+    precisions: tuple[str, ...]  # `auto` among them if it has `estimate`
+    uses_threads: bool = True
+    software: bool = False  # it only emulates an accelerator, so nothing picks it unasked
+
+
+class Span(NamedTuple):
+    """One step of one run, in seconds from the run's start. `layer` is a name in the anatomy, if there is one."""
+
+    layer: str
+    kind: str
+    start: float
+    seconds: float
 
 
 class Executable(Protocol):
@@ -23,12 +45,32 @@ class Executable(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class Traceable(Protocol):
+    """An executable that can time its own steps."""
+
+    def trace(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Span]:
+        """Make one run with timers on. Raises `UnsupportedError` if this device has none."""
+
+
 class Backend(Protocol):
+    def offer(self) -> Offer:
+        """For this machine. Raises `UnsupportedError` with the reason and the remedy if it cannot run here."""
+
+    def refusals(self, graph: Graph, settings: Settings) -> dict[Node, str]:
+        """The nodes of an optimised graph that it cannot take, even decomposed, each with the reason."""
+
+    def limits(self, settings: Settings) -> Limits:
+        """Measure the most that the hardware under it can do."""
+
     def fingerprint(self) -> object:
         """All that `build` depends on besides its arguments. Its `repr` goes into the cache's key."""
 
     def build(self, graph: Graph, settings: Settings) -> Build:
-        """The slow half, which is cached. Its manifest has `details`: what will really run, for reports."""
+        """The slow half, which is cached. Its manifest has `details`: what will really run, for reports.
+
+        An executable with `details` of its own adds to them. For the section that describes it, see `anatomy`.
+        """
 
     def load(self, artifact: Artifact, settings: Settings) -> Executable:
         """The quick half, which needs neither the model nor the compiler."""
@@ -40,21 +82,53 @@ class Backend(Protocol):
         """
 
 
+@runtime_checkable
+class Configurable(Protocol):
+    """A backend that takes an accelerator or options. Any other refuses them."""
+
+    def check(self, settings: Settings) -> None:
+        """Raises `SettingsError` for impossible ones, quickly and on any machine."""
+
+
+@runtime_checkable
+class Adoptive(Protocol):
+    """Another engine, which runs files of its own format as they are."""
+
+    def adopt(self, model: ModelSource, settings: Settings) -> tuple[Build, Iterable[Path]] | None:
+        """A build whose manifest has a `signature` too, and the files that it needs. None for any other model."""
+
+
+def built_backends() -> list[str]:
+    return [name for name in BACKENDS if find_spec(f"palmtop.backends.{name}")]
+
+
 def find_backend(name: str) -> Backend:
-    if name not in BUILT:
-        raise UnsupportedError(f"This version has no {name} backend. Use one of: {', '.join(BUILT)}.")
+    if not find_spec(f"palmtop.backends.{name}"):
+        raise UnsupportedError(f"This version has no {name} backend. Use one of: {', '.join(built_backends())}.")
     return cast(Backend, import_module(f"palmtop.backends.{name}"))
+
+
+def check_options(settings: Settings) -> None:
+    if settings.accelerator is None and not settings.options:
+        return
+    if not isinstance(backend := find_backend(settings.backend), Configurable):
+        flag = "--option" if settings.options else "--accelerator"
+        raise SettingsError(f"The {settings.backend} backend takes no {flag}. Leave it out.")
+    backend.check(settings)
 
 
 def refuse_unsupported(backend: str, graph: Graph, refusal: Callable[[Node], str | None]) -> None:
     """Names every kind of node that the backend cannot take, in one error."""
+    if lines := explain_refusals({node: reason for node in graph.nodes if (reason := refusal(node))}):
+        raise UnsupportedError("\n  ".join([f"The {backend} backend cannot run this model:", *lines]))
+
+
+def explain_refusals(refusals: Mapping[Node, str]) -> list[str]:
+    """A line for each kind of node and reason."""
     refused: dict[tuple[str, str], list[str]] = {}
-    for node in graph.nodes:
-        if reason := refusal(node):
-            refused.setdefault((node.op.kind, reason), []).append(repr(node.name))
-    if refused:
-        lines = [
-            f"  {kind} at {names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {reason}"
-            for (kind, reason), names in refused.items()
-        ]
-        raise UnsupportedError("\n".join([f"The {backend} backend cannot run this model:", *lines]))
+    for node, reason in refusals.items():
+        refused.setdefault((node.op.kind, reason), []).append(repr(node.name))
+    return [
+        f"{kind} at {names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {reason}"
+        for (kind, reason), names in refused.items()
+    ]

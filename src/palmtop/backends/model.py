@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NoReturn, Self
 
-from palmtop.errors import PalmtopError
+from palmtop.backends.backend import Traceable
+from palmtop.errors import PalmtopError, UnsupportedError
 
 if TYPE_CHECKING:
     import numpy.typing as npt
 
-    from palmtop.backends.backend import Executable
+    from palmtop.backends.anatomy import Anatomy
+    from palmtop.backends.backend import Executable, Span
+    from palmtop.backends.cache import Artifact
     from palmtop.backends.settings import Choice, Settings
     from palmtop.backends.signature import Signature
     from palmtop.graph import Array
@@ -22,29 +25,50 @@ class Model:
     def __init__(
         self,
         executable: Executable,
+        artifact: Artifact,
         signature: Signature,
         settings: Settings,
-        details: Mapping[str, str],
         from_cache: bool,
         choice: Choice | None = None,
     ) -> None:
         self._executable: Executable | None = executable
-        self._signature = signature
+        self._details, self._anatomy = artifact.manifest["details"], artifact.sections.get("anatomy")
+        self.signature = signature
         self.inputs, self.limits, self.output_names, _ = signature
-        self.settings, self.details, self.from_cache = settings, details, from_cache
+        self.settings, self.from_cache = settings, from_cache
         self.choice = choice  # None unless the precision is `auto`
 
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
         """The outputs by name, in the model's order. They are new arrays, which later calls leave alone."""
-        if (executable := self._executable) is None:
-            raise PalmtopError("This model is closed. Compile it again to run it.")
-        return dict(zip(self.output_names, executable.run(*self._signature.bind(inputs)), strict=True))
+        executable = self._executable or self._refuse_closed()
+        return dict(zip(self.output_names, executable.run(*self.signature.bind(inputs)), strict=True))
+
+    def trace(self, inputs: Mapping[str, npt.ArrayLike]) -> list[Span]:
+        """Make one run with a timer around each step."""
+        if not isinstance(executable := self._executable or self._refuse_closed(), Traceable):
+            raise UnsupportedError(f"The {self.settings.backend} backend has no timers for its layers.")
+        return executable.trace(*self.signature.bind(inputs))
+
+    @property
+    def details(self) -> dict[str, str]:
+        """What really runs."""
+        return {**self._details, **getattr(self._executable, "details", {})}
+
+    @property
+    def anatomy(self) -> Anatomy | None:
+        """None if the backend does not tell, as another engine cannot."""
+        from palmtop.backends.anatomy import Anatomy
+
+        return None if self._anatomy is None else Anatomy.from_section(self._anatomy)
 
     def close(self) -> None:
         """Stop the model's threads and free its memory now, rather than when it is collected."""
-        executable, self._executable = self._executable, None
+        executable, self._executable, self._anatomy = self._executable, None, None
         if executable is not None:
             executable.close()
+
+    def _refuse_closed(self) -> NoReturn:
+        raise PalmtopError("This model is closed. Compile it again to run it.")
 
     def __enter__(self) -> Self:
         return self

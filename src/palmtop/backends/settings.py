@@ -12,6 +12,7 @@ BACKENDS = (
     "onnxruntime", "openvino", "litert", "auto",
 )  # fmt: skip
 PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4", "auto")
+PRESETS = ("performance", "balanced", "low-power", "low-memory")
 MOST_THREADS = 256
 
 
@@ -21,6 +22,9 @@ class Settings(NamedTuple):
     threads: int = 1
     no_fuse: bool = False
     no_optimize: bool = False
+    accelerator: str | None = None  # for the backend to read, like the next two
+    preset: str | None = None
+    options: tuple[tuple[str, str], ...] = ()  # names and values as typed, sorted
 
 
 class Choice(NamedTuple):

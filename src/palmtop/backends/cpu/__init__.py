@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from palmtop import hardware
+from palmtop.backends.backend import Offer
 from palmtop.backends.cpu.machine import host_features
 from palmtop.backends.cpu.runtime import CpuExecutable
 from palmtop.backends.settings import Settings
@@ -22,6 +23,20 @@ def host_isa() -> Isa:
     from palmtop.backends.cpu.isa import best_isa
 
     return best_isa(hardware.host().architecture, host_features(), _isa_cap())
+
+
+def offer() -> Offer:
+    from palmtop.backends.cpu import support
+
+    return Offer((hardware.host().name,), (*support.precisions(host_isa()), "auto"))
+
+
+def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
+    from palmtop.backends.cpu import support
+    from palmtop.graph import rewrite
+
+    nodes = rewrite(graph, support.decompose_if_needed).nodes
+    return {node: reason for node in nodes if (reason := support.refusal(host_isa(), node))}
 
 
 def fingerprint() -> object:

@@ -2,9 +2,11 @@
 
 from functools import partial
 
+from palmtop.backends import anatomy
 from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.cpu import machine, support
+from palmtop.backends.cpu.anatomy import describe
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.lowering import lower
@@ -31,6 +33,7 @@ def compile_graph(graph: Graph, settings: Settings, planner: Planner, triple: st
         "lookups": plan.lookups,
     }
     sections = {"code": Section(len(code), lambda write: write(memoryview(code)))}
+    sections[anatomy.SECTION] = describe(plan, planner).to_section()
     return Build(manifest, sections | {"weights": Section(plan.weights.size, plan.weights.write)})
 
 

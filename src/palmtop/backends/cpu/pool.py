@@ -3,13 +3,16 @@
 import ctypes
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
 
 from palmtop import hardware
 from palmtop.backends.cpu import abi
 
-_SCHED_YIELD = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+_LIBC = ctypes.CDLL(None)
+_SCHED_YIELD, _CLOCK = (ctypes.cast(f, ctypes.c_void_p).value or 0 for f in (_LIBC.sched_yield, _LIBC.clock_gettime))
+_CLOCK_ID = time.CLOCK_MONOTONIC_RAW  # macOS counts the plain one in whole microseconds
 
 
 class Pool:
@@ -18,9 +21,10 @@ class Pool:
         start = -ctypes.addressof(words) // 8 % abi.LINE
         words[start + abi.POOL_THREADS], words[start + abi.POOL_YIELD] = threads, _SCHED_YIELD
         words[start + abi.POOL_CROWDED] = threads > hardware.usable_cpus()
+        words[start + abi.POOL_CLOCK], words[start + abi.POOL_CLOCK_ID] = _CLOCK, _CLOCK_ID
         self.address = address = ctypes.addressof(words) + 8 * start
         self.process = os.getpid()
-        self._words = words
+        self._words, self._start = words, start
         self._alarms = [threading.Lock() for _ in range(1, threads)]
         closing = threading.Event()
 
@@ -35,6 +39,9 @@ class Pool:
         self.close = weakref.finalize(self, _stop, closing, self._alarms, workers)
         for worker in workers:
             worker.start()
+
+    def stamp_into(self, address: int) -> None:
+        self._words[self._start + abi.POOL_STAMPS] = address
 
     def wake(self) -> None:
         _ring(self._alarms)

@@ -6,12 +6,14 @@ import os
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 from numpy import empty
 
+from palmtop.backends.backend import Span
 from palmtop.backends.cache import Artifact
 from palmtop.backends.cpu import abi
 from palmtop.backends.cpu.machine import LoadedCode
@@ -27,14 +29,14 @@ class CpuExecutable:
         code = LoadedCode(bytes(artifact.sections["code"]))
         self._measure, self._run, self._work = (code.function(name, 2) for name in (abi.MEASURE, abi.RUN, abi.WORK))
         self._prepare = code.function(abi.PREPARE, 1)
-        self._weights, self._threads = artifact.sections["weights"], threads
+        self._sections, self._threads = artifact.sections, threads
         self._outputs = [(np.dtype(dtype), rank) for dtype, rank in artifact.manifest["outputs"]]
         self._lookups = artifact.manifest["lookups"]
         self._words = abi.Context(*artifact.manifest["context"])
         self._context = (ctypes.c_int64 * self._words.length)()
         self._context[abi.THREADS], self._context[abi.WEIGHTS] = (
             threads,
-            _address(np.frombuffer(self._weights, np.uint8)),
+            _address(np.frombuffer(self._sections["weights"], np.uint8)),
         )
         self._arena = np.empty(0, np.uint8)
         self._start_threads()
@@ -58,13 +60,32 @@ class CpuExecutable:
                 raise index_error(*self._lookups[lookup - 1], value=value, rows=rows)
         return outputs
 
+    def trace(self, inputs: Sequence[npt.NDArray[Any]], sizes: Sequence[int]) -> list[Span]:
+        layers = self._layer_of_each_step
+        stamps = np.zeros((len(layers) + 1, 2), np.int64)
+        with self._lock:
+            self._pool.stamp_into(_address(stamps))
+            try:
+                self.run(inputs, sizes)
+            finally:
+                self._pool.stamp_into(0)
+        ends = ((stamps - stamps[0]) @ [1, 1e-9]).tolist()
+        return [Span(*layer, start, end - start) for layer, start, end in zip(layers, ends, ends[1:], strict=False)]
+
+    @cached_property
+    def _layer_of_each_step(self) -> list[tuple[str, str]]:
+        from palmtop.backends.anatomy import SECTION, Anatomy
+
+        anatomy = Anatomy.from_section(self._sections[SECTION])
+        return [anatomy.layers[number][:2] for number in anatomy.steps]
+
     def close(self) -> None:
         with self._lock:
             self._pool.close()
 
     def _start_threads(self) -> None:
         self._sizes: Sequence[int] | None = None
-        self._lock, self._pool = threading.Lock(), Pool(self._work, self._threads, self._context)
+        self._lock, self._pool = threading.RLock(), Pool(self._work, self._threads, self._context)
 
     def _resize(self, sizes: Sequence[int]) -> None:
         self._sizes = None

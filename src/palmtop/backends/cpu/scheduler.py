@@ -65,6 +65,10 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
                 for distance in loop(1, threads):
                     take_tasks(pool, step, first, end, thread, (thread + distance) % threads, spared)
 
+    def stamp(pool: Pointer, steps_done: Index) -> None:
+        with when(~pool[abi.POOL_STAMPS].equals(0)):
+            call_through(pool[abi.POOL_CLOCK], pool[abi.POOL_CLOCK_ID], pool[abi.POOL_STAMPS] + 16 * steps_done)
+
     def lead(pool: Pointer, context: Pointer, table: Pointer) -> None:
         """A step of one task is never shared, and the workers hear of it only before the next shared one."""
         finished, alone = pool + abi.POOL_FINISHED, pool[abi.POOL_THREADS] <= 1
@@ -72,6 +76,7 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
         run_end = base + (table[(steps - 1) * STEP_WORDS + END_TASK] if steps else 0)
         pool[abi.POOL_CONTEXT], pool[abi.POOL_TABLE], pool[abi.POOL_RUN_START] = context.address, table.address, base
         (pool + abi.POOL_RUN_END).release(run_end)
+        stamp(pool, 0)
         for number in loop(0, steps):
             step = table + number * STEP_WORDS
             first, end = base + step[FIRST_TASK], base + step[END_TASK]
@@ -83,6 +88,7 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
                 with when(finished.acquire() < first):
                     finished.release(first)
                 shared(pool, step, first, end, 0)
+            stamp(pool, number + 1)
         finished.release(run_end)
 
     def follow(pool: Pointer, run_end: Value, thread: Value) -> None:

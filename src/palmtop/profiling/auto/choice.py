@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from palmtop import importers
 from palmtop.backends import Choice, Chosen, Settings
+from palmtop.backends.anatomy import unique_names
 from palmtop.backends.cache import stamp
 from palmtop.backends.signature import Signature
 from palmtop.graph import Graph, Node, ops
@@ -62,12 +62,5 @@ def _companions(model: importers.ModelSource) -> list[Path]:
 
 
 def _by_name(graph: Graph, mix: Mapping[Node, str]) -> dict[str, str]:
-    layers: dict[str, str] = {}
-    seen: Counter[str] = Counter()
-    for node in graph.nodes:
-        if isinstance(node.op, ops.Layer | ops.Attention):
-            name = node.name or node.op.kind
-            seen[name] += 1
-            precision = mix.get(node, EXACT) if node.inputs[0].dtype.kind == "f" else "quantised"
-            layers[name if seen[name] == 1 else f"{name} #{seen[name]}"] = precision
-    return layers
+    names = unique_names(node for node in graph.nodes if isinstance(node.op, ops.Layer | ops.Attention))
+    return {name: mix.get(x, EXACT) if x.inputs[0].dtype.kind == "f" else "quantised" for x, name in names.items()}

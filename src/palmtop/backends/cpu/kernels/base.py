@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from palmtop.backends.anatomy import THREADS
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.lang import Index, Pointer, Value, index, larger, loop, select, smaller
 from palmtop.backends.cpu.layout import ALIGNMENT, Layout, collapse
 from palmtop.graph import Dim, DType, Shape, dims
 
-THREADS = dims.symbol("<threads>")
-"""Known at run time like any other size, so one compilation serves every thread count."""
 FEWEST_OWN_ROWS = 48
 """A thread with fewer would wait for memory, since it reads every weight to use it so little."""
 

@@ -1,0 +1,73 @@
+"""Describes a plan in the model's own terms, for the profiler."""
+
+from collections import defaultdict
+
+from palmtop.backends.anatomy import THREADS, Anatomy, Layer, Tensor, bytes_read, unique_names
+from palmtop.backends.cpu.arena import plan_arena
+from palmtop.backends.cpu.formats import FORMATS
+from palmtop.backends.cpu.lowering.images import winograd_side
+from palmtop.backends.cpu.plan import Buffer, Plan, Step
+from palmtop.backends.cpu.planner import Planner
+from palmtop.graph import Dim, Node, ops
+
+
+def describe(plan: Plan, planner: Planner) -> Anatomy:
+    names = unique_names(step.node for step in plan.steps)
+    numbers = {node: number for number, node in enumerate(names)}
+    first_use: dict[Buffer, int] = {}
+    last_use: dict[Buffer, int] = {}
+    for number, step in enumerate(plan.steps):
+        for view in step.operands:
+            first_use.setdefault(view.buffer, number)
+            last_use[view.buffer] = number
+    weight_bytes = defaultdict[Node, Dim](int)
+    tensors = []
+    for buffer, last in last_use.items():
+        if buffer.region == "weights":  # An earlier step may read a little of them, to prepare the layer's rows.
+            weight_bytes[plan.steps[last].node] += buffer.size
+        elif buffer.region == "arena":
+            maker = plan.steps[first_use[buffer]]
+            shape = next(view.layout.shape for view in maker.operands if view.buffer is buffer)
+            is_result = maker.operands[0].buffer is buffer and maker.operands[0].layout.dtype == maker.node.dtype
+            name = names[maker.node] + ("" if is_result else " (working copy)")
+            tensors.append(Tensor(name, maker.node.shape if is_result else shape, buffer.size, first_use[buffer], last))
+    last_steps = {step.node: step for step in plan.steps}
+    scratch = list(dict.fromkeys(step.kernel.scratch_bytes * THREADS for step in plan.steps))
+    return Anatomy(
+        [_layer(name, last_steps[node], weight_bytes[node], planner) for node, name in names.items()],
+        [numbers[step.node] for step in plan.steps],
+        tensors,
+        [*plan_arena(plan.steps).slots, scratch],
+        plan.weights.size,
+    )
+
+
+def _layer(name: str, step: Step, weight_bytes: Dim, planner: Planner) -> Layer:
+    """Layers that run band by band count as one, named after the first and the last."""
+    run = [step.node]
+    while len(run) < len({inner.node for inner in step.inner}):
+        run.insert(0, run[0].inputs[0])
+    if len(run) > 1 and run[0].name:
+        name = f"{run[0].name} to {name}"
+    precision = next((x for x in map(_precision, run) if x != "fp32"), "fp32")
+    return Layer(
+        name=name,
+        kind="+".join(node.op.kind for node in run),
+        precision=precision,
+        arithmetic=FORMATS[precision].dot,
+        operations=sum(_operations(node, planner) for node in run),
+        bytes=bytes_read(run[0])
+        + step.node.size * step.node.dtype.itemsize
+        + (weight_bytes if any(isinstance(node.op, ops.Layer) for node in run) else 0),
+    )
+
+
+def _precision(node: Node) -> str:
+    if not isinstance(node.op, ops.Layer | ops.Attention):
+        return "fp32"
+    return node.op.precision if node.inputs[0].dtype.kind == "f" else "int8"
+
+
+def _operations(node: Node, planner: Planner) -> Dim:
+    side = winograd_side(node, planner) if isinstance(node.op, ops.Conv) and _precision(node) == "fp32" else 0
+    return node.op.cost(node) * (side + 2) ** 2 // (9 * side**2) if side else node.op.cost(node)

@@ -1,0 +1,1 @@
+"""Link a backend's output into what an app ships."""
