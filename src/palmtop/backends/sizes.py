@@ -1,0 +1,50 @@
+"""Symbolic sizes as values in another engine's graph, which computes them from the shapes of its inputs."""
+
+from abc import ABC, abstractmethod
+from functools import partial, reduce
+from typing import Generic, TypeVar
+
+from palmtop.graph import Dim, Graph, Node, dims
+
+Value = TypeVar("Value")
+
+
+class SizeArithmetic(ABC, Generic[Value]):
+    """Each size is computed once."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._sources = {
+            symbol.name: (node, axis)
+            for node in reversed(graph.inputs)
+            for axis, dim in enumerate(node.shape)
+            if (symbol := dims.as_symbol(dim))
+        }
+        self._sizes: dict[Dim | dims.Symbol | dims.Call, Value] = {}
+
+    @abstractmethod
+    def number(self, value: int) -> Value: ...
+
+    @abstractmethod
+    def measure(self, source: Node, axis: int) -> Value:
+        """The length of one axis of an input."""
+
+    @abstractmethod
+    def calculate(self, function: str, left: Value, right: Value) -> Value:
+        """`function` is add, mul, floordiv, min or max."""
+
+    def size(self, dim: Dim | dims.Symbol | dims.Call) -> Value:
+        if dim not in self._sizes:
+            self._sizes[dim] = self._compute(dim)
+        return self._sizes[dim]
+
+    def _compute(self, dim: Dim | dims.Symbol | dims.Call) -> Value:
+        match dim:
+            case dims.Symbol(name):
+                return self.measure(*self._sources[name])
+            case dims.Call(function, left, right):
+                return self.calculate(function, self.size(left), self.size(right))
+            case dims.Expr(terms):
+                factors = ([*atoms, *[number] * (number != 1 or not atoms)] for atoms, number in terms)
+                products = (reduce(partial(self.calculate, "mul"), map(self.size, term)) for term in factors)
+                return reduce(partial(self.calculate, "add"), products)
+        return self.number(dim)
