@@ -125,7 +125,6 @@ def test_a_checkpoint_is_timed_and_checked_on_text(tmp_path):
         ("-b nnapi", 1, "cpu"),
         ("--mode energy", 1, "Use performance"),
         ("--device adb:1234", 1, "Use --device local"),
-        ("-f html", 1, "Use json"),
         ("--seq-length 8", 1, "cannot apply"),
         ("--inputs missing.txt", 1, "Cannot read missing.txt"),
         ("--inputs x.npy", 1, "numpy.savez"),

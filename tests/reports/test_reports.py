@@ -71,7 +71,6 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     [
         ("missing/report.json", "its folder does not exist"),
         ("", "it is a folder"),
-        ("report.html", "html is not available yet. Use json"),
         ("model.onnx", "gives no report format"),
     ],
 )

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from palmtop.cli.output import note, present, saved_to
 from palmtop.errors import SettingsError
 from palmtop.profiling.options import (
     DEFAULT_BATCH_SIZE,
@@ -13,10 +14,9 @@ from palmtop.profiling.options import (
     Options,
     parse_shapes,
 )
-from palmtop.reports.files import FORMATS, as_json
+from palmtop.reports.kinds import FORMATS
 
 _POSITIVE = click.IntRange(min=1)
-_STDOUT = ("-", "/dev/stdout")
 
 
 def _known_name(context: click.Context, option: click.Parameter, name: str) -> str:
@@ -67,17 +67,6 @@ def _shapes(context: click.Context, option: click.Parameter, texts: tuple[str, .
 @click.option("--no-optimize", is_flag=True, help="Run the graph as it was imported.")
 def profile(output: str, **options: Any) -> None:
     """Measure a model's latency, memory and accuracy."""
-    from rich.console import Console
-
     from palmtop import commands
-    from palmtop.reports.terminal import summary
 
-    def note(message: str) -> None:
-        click.secho(message, err=True, dim=True)
-
-    report = commands.profile(**options, output=None if output in _STDOUT else output, progress=note)
-    Console(soft_wrap=True, stderr=output in _STDOUT).print(summary(report))
-    if output in _STDOUT:
-        click.echo(as_json(report), nl=False)
-    else:
-        note(f"Saved the report to {click.format_filename(output)}")
+    present(commands.profile(**options, output=saved_to(output), progress=note), output, options["format"])

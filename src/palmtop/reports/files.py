@@ -10,31 +10,29 @@ from typing import TYPE_CHECKING
 
 from palmtop.errors import SettingsError
 from palmtop.importers.paths import expand_home
-from palmtop.profiling.options import check_choice
+from palmtop.reports.kinds import FORMATS, check_format, render
 
 if TYPE_CHECKING:
-    from palmtop.profiling.report import Report
-
-FORMATS = ("json", "html", "csv", "trace")
+    from pydantic import BaseModel
 
 
-def check_format(format: str) -> None:
-    check_choice("--format", format, FORMATS, available=["json"])
-
-
-def as_json(report: Report) -> bytes:
-    return (report.model_dump_json(indent=2) + "\n").encode()
+def format_of(path: str | os.PathLike[str]) -> str:
+    """What a file's name asks for. Trace viewers like their files to end in `.json`, hence `.trace.json`."""
+    name = Path(path).name.lower()
+    suffix = "trace" if name.endswith(".trace.json") else Path(name).suffix.removeprefix(".") or "json"
+    if suffix not in (*FORMATS, "htm"):
+        raise SettingsError(
+            f"The name {path} gives no report format. End it in .{', .'.join(FORMATS[:-1])} or .trace, or add --format."
+        )
+    return "html" if suffix == "htm" else suffix
 
 
 class ReportFile:
     """A place for a report. Making one proves that it can be written, and leaves nothing behind."""
 
-    def __init__(self, path: str | os.PathLike[str], format: str | None = None) -> None:
-        self._path = expand_home(path)
-        suffix = self._path.suffix.lower().removeprefix(".") or "json"
-        if format is None and suffix not in FORMATS:
-            raise SettingsError(f"The name {self._path} gives no report format. End it in .json, or add --format json.")
-        check_format(format or suffix)
+    def __init__(self, path: str | os.PathLike[str], format: str | None = None, kind: str = "profile") -> None:
+        self._path, self._format = expand_home(path), format or format_of(path)
+        check_format(self._format, kind)
         with self._explaining_errors():
             if self._path.is_dir() or os.fspath(path).endswith(os.sep):
                 raise self._refusal("it is a folder")
@@ -54,8 +52,8 @@ class ReportFile:
             ):
                 raise self._refusal(f"it holds {role}")
 
-    def write(self, report: Report) -> None:
-        content = as_json(report)
+    def write(self, record: BaseModel) -> None:
+        content = render(record, self._format)
         with self._explaining_errors():
             if self._is_stream():
                 self._path.write_bytes(content)

@@ -1,0 +1,65 @@
+"""How a command shows its record: the summary on stdout, and progress on stderr."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from palmtop.errors import SettingsError
+from palmtop.reports.kinds import render
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+_STDOUT = ("-", "/dev/stdout")
+
+
+def note(message: str) -> None:
+    """Progress is not worth losing a measurement for, so a full or closed stderr is ignored."""
+    with suppress(OSError):
+        click.secho(message, err=True, dim=True)
+
+
+def saved_to(output: str | None) -> str | None:
+    """The `output` for a command's function, which leaves stdout to `present`."""
+    return None if output in _STDOUT else output
+
+
+def present(record: BaseModel, output: str | None = None, format: str | None = None) -> None:
+    """Print the summary. If `output` is stdout, that takes the record itself and stderr takes the summary."""
+    from rich.console import Console
+
+    from palmtop.reports.terminal import summary
+
+    console = Console(soft_wrap=True, stderr=output in _STDOUT)
+    with console.capture() as shown:
+        console.print(summary(record, console.width if console.is_terminal else None))
+    try:
+        with _writing():
+            click.echo(shown.get(), nl=False, err=output in _STDOUT, color=True)
+    finally:
+        if path := saved_to(output):
+            note(f"Saved the report to {click.format_filename(path)}")
+    if output in _STDOUT:
+        send(render(record, format or "json"))
+
+
+def send(content: bytes) -> None:
+    with _writing():
+        click.echo(content, nl=False)
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    """A reader that has seen enough, as `head` has, is no error. A full disk is."""
+    try:
+        yield
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too
+        if not isinstance(error, BrokenPipeError):
+            raise SettingsError(f"Cannot write to standard output: {error.strerror}.") from None

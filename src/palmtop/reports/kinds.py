@@ -1,0 +1,56 @@
+"""The kinds of record, and the formats that each can be written in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+from palmtop.errors import SettingsError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from palmtop.reports.document import Document
+
+KINDS = ("profile",)
+FORMATS = ("json", "html", "csv", "trace")
+
+
+class View(Protocol):
+    """The module `palmtop.reports.KIND`."""
+
+    RECORD: type[BaseModel]
+
+    def document(self, record: Any) -> Document: ...
+
+    def rows(self, record: Any) -> Iterable[Mapping[str, object]]:
+        """The lines of the CSV file, by column."""
+
+
+def view(kind: str) -> View:
+    return cast(View, import_module(f"palmtop.reports.{kind}"))
+
+
+def kind_of(record: BaseModel) -> str:
+    """The first reports were all profiles, and do not say so."""
+    return getattr(record, "kind", "profile")
+
+
+def view_of(record: BaseModel) -> View:
+    return view(kind_of(record))
+
+
+def check_format(format: str, kind: str = "profile") -> None:
+    if format not in FORMATS:
+        raise SettingsError(f"--format cannot be {format!r}. Use {' or '.join(FORMATS)}.")
+    if format == "trace" and kind != "profile":
+        raise SettingsError(f"Only the profile of one device has a trace. Use {' or '.join(FORMATS[:-1])}.")
+
+
+def render(record: BaseModel, format: str = "json") -> bytes:
+    check_format(format, kind_of(record))
+    if format == "json":
+        return (record.model_dump_json(indent=2) + "\n").encode()
+    writer = {"html": "page", "csv": "sheet", "trace": "trace"}[format]
+    return cast(bytes, import_module(f"palmtop.reports.{writer}").render(record))

@@ -1,0 +1,34 @@
+"""One HTML page that needs no script, no font and no network."""
+
+from functools import cache
+
+import jinja2
+from pydantic import BaseModel
+
+from palmtop.reports.document import Document, plain, spans, visible
+from palmtop.reports.kinds import kind_of, view_of
+
+MOST_ROWS = 250
+"""Of a table. JSON and CSV keep them all."""
+
+
+def render(record: BaseModel) -> bytes:
+    return lay_out(view_of(record).document(record), kind_of(record)).encode()
+
+
+def lay_out(document: Document, kind: str) -> str:
+    return _environment().get_template("page.html").render(document=document, kind=kind, most_rows=MOST_ROWS)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("palmtop.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+    )
+    environment.filters |= {"spans": spans, "plain": plain, "type": lambda value: type(value).__name__}
+    return environment

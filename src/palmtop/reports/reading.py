@@ -1,0 +1,62 @@
+"""Open a saved report of any kind and any earlier version."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from palmtop.errors import InputError
+from palmtop.importers.paths import expand_home, printable
+from palmtop.reports.kinds import KINDS, view
+
+_REMEDY = "Give a report that palmtop saved as JSON."
+
+
+def read_report(path: str | os.PathLike[str]) -> BaseModel:
+    """A `palmtop.Report` for a profile, and otherwise the record of the command that saved it."""
+    name = printable(path)
+    fields = _parse(expand_home(path), name)
+    if isinstance(fields, dict) and "traceEvents" in fields:
+        raise InputError(f"{name} is a trace, which opens at ui.perfetto.dev. {_REMEDY}")
+    if not isinstance(fields, dict) or type(fields.get("schema_version")) is not int:
+        raise InputError(f"{name} is JSON, but has no schema_version number, so it is not a report. {_REMEDY}")
+    kind, version = fields.get("kind", "profile"), fields["schema_version"]
+    if kind not in KINDS:
+        raise InputError(f"{name} is a report of kind {kind!r}, which this palmtop does not know. Upgrade palmtop.")
+    record = view(kind).RECORD
+    if version > (newest := record.model_fields["schema_version"].default):
+        raise InputError(
+            f"{name} has schema version {version}, and this palmtop reads up to {newest}. Upgrade palmtop."
+        )
+    try:
+        return record.model_validate(fields)
+    except ValidationError as error:
+        first, others = error.errors()[0], error.error_count() - 1
+        field = ".".join(map(str, first["loc"]))
+        cause = f"{field} is missing" if first["type"] == "missing" else f"{field} is wrong ({first['msg'].lower()})"
+        more = f", and so are {others} more fields" if others else ""
+        raise InputError(f"{name} is not a whole {kind} report: {cause}{more}. {_REMEDY}") from None
+
+
+def _parse(path: Path, name: str) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}. {_REMEDY}") from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"{name} {_fault(error)}. {_REMEDY}") from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{name} is not JSON in UTF-8 or UTF-16. {_REMEDY}") from None
+
+
+def _fault(error: json.JSONDecodeError) -> str:
+    text = error.doc.strip()
+    if not text:
+        return "is empty"
+    if not text.startswith("{"):
+        return "is a page, not JSON" if text.startswith("<") else "is not JSON"
+    if text.count("{") > text.count("}") and "\n" not in error.doc[error.pos :].rstrip():
+        return f"is cut short at line {error.lineno}"
+    return f"is not valid JSON at line {error.lineno}, column {error.colno} ({error.msg.lower()})"

@@ -1,0 +1,33 @@
+"""CSV that a spreadsheet opens as it was meant."""
+
+import csv
+import io
+import math
+
+from pydantic import BaseModel
+
+from palmtop.reports.document import visible
+from palmtop.reports.kinds import view_of
+
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # Excel also takes the full-width signs
+
+
+def render(record: BaseModel) -> bytes:
+    """UTF-8 with a byte order mark, without which Excel reads it in the system's code page."""
+    rows = list(view_of(record).rows(record))
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    text = io.StringIO()
+    # Quoting all text keeps a semicolon or a tab in a name from starting a cell of its own.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+    return text.getvalue().encode("utf-8-sig")
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return float(f"{value:.9g}") if math.isfinite(value) else ""
+    if isinstance(value, int):
+        return value
+    text = "" if value is None else visible(str(value)).replace("\n", " ")
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
