@@ -5,7 +5,6 @@ from op_cases import CASES, SIZES, Case, assert_matches
 
 from palmtop.backends.onnx_writer import save, to_onnx
 from palmtop.graph import interpret
-from palmtop.passes import optimize
 
 
 @pytest.mark.parametrize("build", CASES)
