@@ -114,12 +114,19 @@ def index_error(indices: str, table: str, *, value: int, rows: int) -> InputErro
     )
 
 
+def required_multiple(name: str, dim: Dim) -> int | None:
+    """The number that a symbol must be a multiple of, if that is all its requirement says."""
+    from palmtop.graph import dims
+
+    step = dim.terms[0][1] if isinstance(dim, dims.Expr) else 1
+    return step if dims.from_json(dims.to_json(dim)) == dims.symbol(name, 0) // step * step else None
+
+
 def _check_requirement(name: str, dim: Dim, sizes: Mapping[str, int]) -> None:
     from palmtop.graph import dims
 
     if (needed := dims.evaluate(dim, sizes)) != sizes[name]:
-        step = dim.terms[0][1] if isinstance(dim, dims.Expr) else 1
-        rule = f"a multiple of {step}" if dim == dims.symbol(name, 0) // step * step else f"{dim}, which is {needed}"
+        rule = f"a multiple of {step}" if (step := required_multiple(name, dim)) else f"{dim}, which is {needed}"
         raise InputError(f"The inputs have a {name} of {sizes[name]}, but the model takes {rule}. Pad or crop them.")
 
 

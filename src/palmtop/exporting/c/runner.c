@@ -1,0 +1,265 @@
+/* Loads an exported library, runs it on the feeds in a file, and prints what happens. runner.py writes its arguments
+ * and its feeds, and reads its lines. It ends when its standard input does, so it never outlives a connection. */
+#include "palmtop.h"
+#include "system.h"
+
+enum { LIBRARY = 1, NAME, WEIGHTS, FEEDS, THREADS, CPUS, OUTPUTS };
+enum { WARMUP = OUTPUTS + 1, ITERATIONS, LEAST_SECONDS, PERIOD, TRACED, BATCH_SECONDS, OPTIONS };
+enum { MOST_IN_A_BATCH = 4096, FEED_ALIGNMENT = 128 };
+
+static struct {
+    typeof(palmtop_describe) *describe;
+    typeof(palmtop_create) *create;
+    typeof(palmtop_measure) *measure;
+    typeof(palmtop_time_steps) *time_steps;
+    typeof(palmtop_read_statistics) *read_statistics;
+    typeof(palmtop_destroy) *destroy;
+} api;
+
+static char **arguments;
+static palmtop_model *model;
+static palmtop_error error;
+static size_t input_count, output_count, feed_count;
+static palmtop_tensor *feeds, *outputs;
+static size_t *capacities; /* of the outputs' buffers, which are kept between runs as an app would keep them */
+
+static double number(int argument) { return strtod(arguments[argument], NULL); }
+static double now(void) { return seconds_on(CLOCK_MONOTONIC); }
+
+__attribute__((noreturn)) static void stop(palmtop_status status, const char *cause, const char *subject) {
+    printf("palmtop error %d %s", status, cause);
+    for (; *subject; subject++) printf("%c", *subject == '\n' ? ' ' : *subject);
+    printf("\n");
+    fflush(NULL);
+    _exit(1);
+}
+
+static void check(bool succeeded) {
+    if (!succeeded) stop(error.status, "", error.message);
+}
+
+static void *allocated(void *memory) {
+    if (!memory) stop(PALMTOP_NO_MEMORY, "There is not enough memory for inputs this large. Use a smaller batch.", "");
+    return memory;
+}
+
+static void *end_with_input(void *unused) {
+    for (char byte; read(0, &byte, 1) > 0;) continue;
+    _exit(1);
+}
+
+/* Threads that start later inherit it. The system may refuse, if those cores are offline or not the shell's. */
+static void pin(char *list) {
+    uint64_t set[16] = {0};
+    if (!*list) return;
+    for (; *list; list += *list == ',') {
+        unsigned long cpu = strtol(list, &list, 10);
+        if (cpu < 8 * sizeof set) set[cpu / 64] |= 1ull << cpu % 64;
+    }
+    printf("palmtop detail pinned=%s\n", sched_setaffinity(0, sizeof set, set) ? "refused" : arguments[CPUS]);
+}
+
+static void *find(void *library, const char *verb) {
+    char symbol[256];
+    snprintf(symbol, sizeof symbol, "%s_%s", arguments[NAME], verb);
+    void *function = dlsym(library, symbol);
+    if (!function) stop(PALMTOP_UNAVAILABLE, "The model's library lacks ", symbol);
+    return function;
+}
+
+static void load_library(void) {
+    void *library = dlopen(arguments[LIBRARY], RTLD_NOW);
+    if (!library) stop(PALMTOP_UNAVAILABLE, "The model's library cannot be loaded: ", dlerror());
+    api = (typeof(api)){find(library, "describe"),   find(library, "create"),          find(library, "measure"),
+                        find(library, "time_steps"), find(library, "read_statistics"), find(library, "destroy")};
+    input_count = api.describe()->input_count;
+    output_count = api.describe()->output_count;
+}
+
+/* Aligned blocks: the file's size and the count of feeds, and then a header and the data of each input of each. */
+static void map_feeds(void) {
+    int file = open(arguments[FEEDS], O_RDONLY);
+    long size = lseek(file, 0, SEEK_END);
+    int64_t *words = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+    if (words == MAP_FAILED || words[0] != size)
+        stop(PALMTOP_BAD_INPUT, "The inputs are missing or cut short: ", arguments[FEEDS]);
+    feed_count = words[1];
+    feeds = allocated(calloc(feed_count * input_count + 1, sizeof *feeds));
+    char *next = (char *)words + FEED_ALIGNMENT;
+    for (palmtop_tensor *input = feeds; input < feeds + feed_count * input_count; input++) {
+        words = (int64_t *)next;
+        *input = (palmtop_tensor){.type = words[0], .rank = words[1], .bytes = words[2], .data = next + FEED_ALIGNMENT};
+        memcpy(input->shape, words + 3, sizeof input->shape);
+        next += FEED_ALIGNMENT + input->bytes + -input->bytes % FEED_ALIGNMENT;
+    }
+    outputs = allocated(calloc(output_count + 1, sizeof *outputs));
+    capacities = allocated(calloc(output_count + 1, sizeof *capacities));
+}
+
+typedef struct {
+    double start, end;
+} interval;
+
+static interval run(size_t turn, double *step_seconds) {
+    const palmtop_tensor *inputs = feeds + turn % feed_count * input_count;
+    check(!api.measure(inputs, input_count, outputs, output_count, &error));
+    for (size_t i = 0; i < output_count; i++) {
+        if (outputs[i].bytes < capacities[i]) continue;
+        free(outputs[i].data);
+        outputs[i].data = allocated(malloc(capacities[i] = outputs[i].bytes + 1));
+    }
+    double start = now();
+    check(!api.time_steps(model, inputs, input_count, outputs, output_count, step_seconds, &error));
+    return (interval){start, now()};
+}
+
+/* Frames come at multiples of the period, and those that come while the model is busy are lost. */
+static void await_frame(double origin, double period) {
+    if (!period) return;
+    double elapsed = now() - origin, rest = ((int64_t)(elapsed / period) + 1) * period - elapsed;
+    nanosleep(&(struct timespec){rest, (rest - (long)rest) * 1e9}, NULL);
+}
+
+/* The number that `format` finds first in a file, from the line that holds `after` on. -1 if there is none. */
+static double scan(const char *path, const char *after, const char *format) {
+    char line[1024];
+    double value = -1;
+    FILE *file = fopen(path, "re");
+    for (bool reached = false; file && value < 0 && fgets(line, sizeof line, file);)
+        if ((reached |= strstr(line, after) != NULL)) sscanf(line, format, &value);
+    if (file) fclose(file);
+    return value;
+}
+
+static double peak_kb(void) { return scan("/proc/self/status", "", "VmHWM: %lf"); }
+
+static double resident_weights_kb(void) {
+    char *path = realpath(arguments[WEIGHTS], (char[4096]){0});
+    return path ? scan("/proc/self/smaps", path, "Rss: %lf") : -1;
+}
+
+static bool reset_peak(void) {
+    int file = open("/proc/self/clear_refs", O_WRONLY);
+    bool done = write(file, "5", 1) == 1;
+    close(file);
+    return done;
+}
+
+static double busy_seconds(void) { /* of the whole machine */
+    char line[1024];
+    double ticks[6]; /* user, nice, system, irq, softirq and steal */
+    FILE *file = fopen("/proc/stat", "re");
+    bool found = file && fgets(line, sizeof line, file) &&
+                 sscanf(line, "cpu %lf %lf %lf %*f %*f %lf %lf %lf", ticks, ticks + 1, ticks + 2, ticks + 3, ticks + 4,
+                        ticks + 5) == 6;
+    if (file) fclose(file);
+    return found ? (ticks[0] + ticks[1] + ticks[2] + ticks[3] + ticks[4] + ticks[5]) / 100 : -1;
+}
+
+static void timed_runs(void) {
+    static interval batch[MOST_IN_A_BATCH];
+    const double iterations = number(ITERATIONS), least_seconds = number(LEAST_SECONDS), period = number(PERIOD);
+    const double batch_seconds = number(BATCH_SECONDS), first_busy = busy_seconds();
+    const double first_cpu = seconds_on(CLOCK_PROCESS_CPUTIME_ID), origin = now();
+    double last_sent = origin;
+    for (size_t runs = 0, held = 0;; await_frame(origin, period)) {
+        double end = (batch[held++] = run(runs++, NULL)).end;
+        bool done = runs >= iterations && end - origin >= least_seconds;
+        if (!done && end - last_sent < batch_seconds && held < MOST_IN_A_BATCH) continue;
+        double cpu = seconds_on(CLOCK_PROCESS_CPUTIME_ID) - first_cpu;
+        printf("palmtop batch %.9f %.0f %.0f %.2f", cpu, peak_kb(), scan("/proc/self/status", "", "VmRSS: %lf"),
+               first_busy < 0 ? -1 : busy_seconds() - first_busy);
+        for (size_t i = 0; i < held; i++) printf(" %.9f %.9f", batch[i].start - origin, batch[i].end - batch[i].start);
+        printf("\n");
+        fflush(NULL);
+        if (done) return;
+        held = 0;
+        last_sent = now();
+    }
+}
+
+static int print_details(void) {
+    palmtop_statistics statistics;
+    api.read_statistics(model, &statistics);
+    for (char *line = statistics.details, *end; (end = strchr(line, '\n')); line = end + 1)
+        printf("palmtop detail %.*s\n", (int)(end - line), line);
+    return statistics.steps;
+}
+
+static void traced_runs(int steps) {
+    double *seconds = allocated(calloc(steps + 1, sizeof *seconds));
+    for (int left = number(TRACED); left > 0; left = steps ? left - 1 : 0) {
+        if (steps) run(0, seconds);
+        printf("palmtop steps");
+        for (int step = 0; step < steps; step++) printf(" %.9f", seconds[step]);
+        printf("\n");
+    }
+}
+
+static void print_base64(const uint8_t *data, size_t size) {
+    static const char DIGITS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    char text[4096];
+    for (size_t i = 0; i < size;) {
+        int length = 0;
+        for (; i < size && length < (int)sizeof text; i += 3) {
+            uint32_t bits = data[i] << 16 | (i + 1 < size ? data[i + 1] << 8 : 0) | (i + 2 < size ? data[i + 2] : 0);
+            for (size_t k = 0; k < 4; k++) text[length++] = i + k <= size ? DIGITS[bits >> (18 - 6 * k) & 63] : '=';
+        }
+        printf("%.*s", length, text);
+    }
+}
+
+static void print_outputs(void) {
+    for (size_t feed = 0; feed < feed_count; feed++) {
+        run(feed, NULL);
+        printf("palmtop outputs");
+        for (const palmtop_tensor *output = outputs; output < outputs + output_count; output++) {
+            printf(" %d,", output->type);
+            for (int axis = 0; axis < output->rank; axis++) printf("%lld,", (long long)output->shape[axis]);
+            print_base64(output->data, output->bytes);
+        }
+        printf("\n");
+    }
+}
+
+static void carry_out_job(double process_start, double load_seconds) {
+    double loading_peak = peak_kb();
+    bool was_reset = reset_peak();
+    interval first = run(0, NULL);
+    printf("palmtop loaded %.9f %.9f %.9f %.0f %d\n", load_seconds, first.end - first.start, first.end - process_start,
+           loading_peak, was_reset);
+    fflush(NULL);
+    double origin = now();
+    for (size_t turn = 0; turn < number(WARMUP); turn++) {
+        if (turn) await_frame(origin, number(PERIOD));
+        run(turn, NULL);
+    }
+    timed_runs();
+    traced_runs(print_details());
+}
+
+int main(int count, char **given) {
+    double start = now();
+    arguments = given;
+    if (count < OPTIONS) stop(PALMTOP_BAD_SETTINGS, "This program is started by palmtop.", "");
+    pthread_t watcher;
+    pthread_create(&watcher, NULL, end_with_input, NULL);
+    pin(arguments[CPUS]);
+
+    double load_start = now();
+    load_library();
+    palmtop_settings settings = {arguments[WEIGHTS], .threads = number(THREADS), .options = (const char **)given + OPTIONS};
+    check((model = api.create(&settings, &error)));
+    double load_seconds = now() - load_start;
+    map_feeds();
+    if (number(OUTPUTS)) {
+        print_outputs();
+        print_details();
+    } else {
+        carry_out_job(start, load_seconds);
+    }
+    double resident_kb = resident_weights_kb();
+    api.destroy(model);
+    printf("palmtop end %.0f\n", resident_kb);
+    return 0;
+}

@@ -1,0 +1,133 @@
+/* Matches a caller's tensors with the model's inputs, and works out every shape. */
+#include "shell.h"
+
+#define MOST_ELEMENTS 0x1p40
+
+static palmtop_status refuse_name(palmtop_error *error, const char *format, const char *name) {
+    const description *model = palmtop_description();
+    palmtop_text text = {error->message, sizeof error->message};
+    palmtop_append(&text, format, name);
+    palmtop_append(&text, " The model takes: %s", model->signature.input_count ? "" : "no inputs");
+    for (size_t i = 0; i < model->signature.input_count; i++)
+        palmtop_append(&text, "%s%s", i ? ", " : "", model->inputs[i].text);
+    palmtop_append(&text, ".");
+    return error->status = PALMTOP_BAD_INPUT;
+}
+
+static palmtop_status refuse_shape(palmtop_error *error, const palmtop_tensor *input, const input_rule *rule) {
+    palmtop_text text = {error->message, sizeof error->message};
+    palmtop_append(&text, "%s has shape [", input->name);
+    for (int axis = 0; axis < input->rank && axis < PALMTOP_MAX_RANK; axis++)
+        palmtop_append(&text, "%s%lld", axis ? ", " : "", (long long)input->shape[axis]);
+    palmtop_append(&text, "], but the model takes %s.", rule->text);
+    return error->status = PALMTOP_BAD_INPUT;
+}
+
+static palmtop_status put_in_order(const palmtop_tensor *given, size_t count, palmtop_tensor *inputs,
+                                   palmtop_error *error) {
+    const palmtop_signature *signature = palmtop_describe();
+    memset(inputs, 0, signature->input_count * sizeof *inputs);
+    for (size_t i = 0; i < count; i++) {
+        size_t place = given[i].name ? 0 : i;
+        while (given[i].name && place < signature->input_count && strcmp(given[i].name, signature->inputs[place].name))
+            place++;
+        if (place >= signature->input_count)
+            return refuse_name(error, given[i].name ? "The model has no input called '%s'." : "There are too many inputs.",
+                               given[i].name);
+        if (inputs[place].type) return refuse_name(error, "%s is given twice.", signature->inputs[place].name);
+        if (!given[i].type && given[i].data) return refuse_name(error, "%s has no type.", signature->inputs[place].name);
+        inputs[place] = given[i];
+    }
+    for (size_t i = 0; i < signature->input_count; i++) inputs[i].name = signature->inputs[i].name;
+    return PALMTOP_OK;
+}
+
+/* A size is -1 until an input gives it. */
+static palmtop_status match_shape(size_t number, const palmtop_tensor *input, int64_t *sizes, palmtop_error *error) {
+    const description *model = palmtop_description();
+    const palmtop_spec *spec = &model->signature.inputs[number];
+    const input_rule *rule = &model->inputs[number];
+    if (input->rank != spec->rank) return refuse_shape(error, input, rule);
+    for (int axis = 0; axis < spec->rank; axis++) {
+        long long size = input->shape[axis];
+        if (spec->shape[axis] >= 0) {
+            if (size != spec->shape[axis]) return refuse_shape(error, input, rule);
+            continue;
+        }
+        const symbol_rule *symbol = &model->symbols[rule->symbols[axis]];
+        int64_t *known = &sizes[rule->symbols[axis]];
+        if (size < symbol->least)
+            return palmtop_fail(error, PALMTOP_BAD_INPUT, "%s has a %s of %lld, but the model takes at least %lld.",
+                                spec->name, symbol->name, size, (long long)symbol->least);
+        if (size > symbol->most)
+            return palmtop_fail(error, PALMTOP_BAD_INPUT,
+                                "%s has a %s of %lld, but the model takes at most %lld. Truncate or split the input.",
+                                spec->name, symbol->name, size, (long long)symbol->most);
+        if (*known >= 0 && *known != size)
+            return palmtop_fail(error, PALMTOP_BAD_INPUT, "%s has a %s of %lld, but it is already %lld. Make them equal.",
+                                spec->name, symbol->name, size, (long long)*known);
+        *known = size;
+    }
+    return PALMTOP_OK;
+}
+
+static palmtop_status shape_default(size_t number, palmtop_tensor *input, const int64_t *sizes, palmtop_error *error) {
+    const palmtop_spec *spec = &palmtop_describe()->inputs[number];
+    const input_rule *rule = &palmtop_description()->inputs[number];
+    bool known = rule->optional;
+    input->rank = spec->rank;
+    for (int axis = 0; axis < spec->rank; axis++) {
+        input->shape[axis] = spec->shape[axis] >= 0 ? spec->shape[axis] : sizes[rule->symbols[axis]];
+        known &= input->shape[axis] >= 0;
+    }
+    return known ? PALMTOP_OK : refuse_name(error, "The input %s is missing.", spec->name);
+}
+
+static bool too_large(const palmtop_tensor *tensor) {
+    double elements = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) elements *= max(tensor->shape[axis], 1);
+    return elements > MOST_ELEMENTS;
+}
+
+static palmtop_status shape_outputs(const int64_t *sizes, palmtop_tensor *outputs, palmtop_error *error) {
+    const description *model = palmtop_description();
+    double symbols[model->symbol_count + 1];
+    double derived[model->requirement_count + model->signature.output_count * PALMTOP_MAX_RANK + 1], *next = derived;
+    for (size_t i = 0; i < model->symbol_count; i++) symbols[i] = sizes[i];
+    model->derive(symbols, derived);
+    for (size_t i = 0; i < model->requirement_count; i++) {
+        const requirement_rule *rule = &model->requirements[i];
+        if (*next++ != symbols[rule->symbol])
+            return palmtop_fail(error, PALMTOP_BAD_INPUT,
+                                "The inputs have a %s of %lld, but the model takes %s. Pad or crop them.",
+                                model->symbols[rule->symbol].name, (long long)sizes[rule->symbol], rule->text);
+    }
+    for (size_t i = 0; i < model->signature.output_count; i++) {
+        const palmtop_spec *spec = &model->signature.outputs[i];
+        outputs[i] = (palmtop_tensor){spec->name, spec->type, spec->rank};
+        for (int axis = 0; axis < spec->rank; axis++, next++) {
+            if (*next < 0) return palmtop_fail(error, PALMTOP_BAD_INPUT, "The inputs are too small to give %s.", spec->name);
+            outputs[i].shape[axis] = min(*next, 2 * MOST_ELEMENTS);
+        }
+        if (too_large(&outputs[i])) return palmtop_no_memory(error);
+        outputs[i].bytes = palmtop_count(&outputs[i]) * palmtop_item_bytes(spec->type);
+    }
+    return PALMTOP_OK;
+}
+
+palmtop_status palmtop_bind(const palmtop_tensor *given, size_t count, palmtop_tensor *inputs, int64_t *sizes,
+                            palmtop_tensor *outputs, size_t output_count, palmtop_error *error) {
+    const description *model = palmtop_description();
+    if (output_count != model->signature.output_count)
+        return palmtop_fail(error, PALMTOP_BAD_INPUT, "The model has %zu outputs, but there are tensors for %zu.",
+                            model->signature.output_count, output_count);
+    if (put_in_order(given, given ? count : 0, inputs, error)) return error->status;
+    for (size_t i = 0; i < model->symbol_count; i++) sizes[i] = -1;
+    for (size_t i = 0; i < model->signature.input_count; i++)
+        if (inputs[i].type && match_shape(i, &inputs[i], sizes, error)) return error->status;
+    for (size_t i = 0; i < model->signature.input_count; i++) {
+        if (!inputs[i].type && shape_default(i, &inputs[i], sizes, error)) return error->status;
+        if (too_large(&inputs[i])) return palmtop_no_memory(error);
+    }
+    return shape_outputs(sizes, outputs, error);
+}

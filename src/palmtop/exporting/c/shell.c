@@ -1,0 +1,203 @@
+/* The C API, over whichever engine is linked with it. */
+#include "shell.h"
+
+struct palmtop_model {
+    void *engine;
+    weights weights;
+    int process;
+    pthread_mutex_t lock; /* of the fields below */
+    pthread_cond_t freed;
+    uint64_t busy_lanes;
+    palmtop_statistics statistics;
+};
+
+const palmtop_signature *palmtop_describe(void) { return &palmtop_description()->signature; }
+
+/* The last value that `options` give to the name that is `length` characters long. */
+static const char *find_option(const char *const *options, const char *name, size_t length) {
+    const char *value = NULL;
+    for (; options && *options; options++)
+        if (!strncmp(*options, name, length) && (*options)[length] == '=') value = *options + length + 1;
+    return value;
+}
+
+const char *palmtop_option(const palmtop_setup *setup, const char *name) {
+    const char *given = find_option(setup->options, name, strlen(name));
+    return given ? given : find_option(palmtop_description()->options, name, strlen(name));
+}
+
+static palmtop_status check_settings(const palmtop_settings *settings, palmtop_error *error) {
+    if (settings->threads < 0 || settings->threads > MOST_THREADS)
+        return palmtop_fail(error, PALMTOP_BAD_SETTINGS, "threads must be from 1 to %d, or 0 for the default, not %d.",
+                            MOST_THREADS, settings->threads);
+    const char *const *known = palmtop_description()->options;
+    for (const char *const *option = settings->options; option && *option; option++) {
+        const char *equals = strchr(*option, '=');
+        if (equals && find_option(known, *option, equals - *option)) continue;
+        palmtop_text text = {error->message, sizeof error->message};
+        palmtop_append(&text, "There is no option '%s'. This model has:%s", *option, *known ? "" : " none");
+        while (*known) palmtop_append(&text, " %s", *known++);
+        return error->status = PALMTOP_BAD_SETTINGS;
+    }
+    return PALMTOP_OK;
+}
+
+static void reset_lock(palmtop_model *model) {
+    pthread_mutex_init(&model->lock, NULL);
+    pthread_cond_init(&model->freed, NULL);
+    model->busy_lanes = 0;
+    model->process = getpid();
+}
+
+static void lock(palmtop_model *model) {
+    if (model->process != getpid()) reset_lock(model); /* a fork keeps no threads, and may keep what one held */
+    pthread_mutex_lock(&model->lock);
+}
+
+static palmtop_status start_engine(palmtop_model *model, const palmtop_settings *settings, palmtop_error *error) {
+    const description *described = palmtop_description();
+    core_counts cores = palmtop_count_cores();
+    int threads = settings->threads ? settings->threads : described->threads;
+    palmtop_setup setup = {
+        .weights = model->weights.data,
+        .weights_bytes = described->weights_bytes,
+        .weights_file = model->weights.file,
+        .threads = threads ? threads : min(cores.fast, MOST_THREADS),
+        .usable_cpus = cores.usable,
+        .at_once = 1,
+        .options = settings->options,
+    };
+    memcpy(setup.identity, described->identity, sizeof setup.identity);
+    if (!(model->engine = palmtop_engine_create(&setup, error))) return error->status;
+    model->statistics = (palmtop_statistics){setup.threads, setup.at_once, palmtop_engine_steps(model->engine)};
+    return PALMTOP_OK;
+}
+
+palmtop_model *palmtop_create(const palmtop_settings *settings, palmtop_error *error) {
+    palmtop_error unread;
+    error = error ? error : &unread;
+    settings = settings ? settings : &(palmtop_settings){0};
+    double start = seconds_on(CLOCK_MONOTONIC);
+    palmtop_model *model = calloc(1, sizeof *model);
+    if (!model) {
+        palmtop_fail(error, PALMTOP_NO_MEMORY, "There is no memory left.");
+        return NULL;
+    }
+    reset_lock(model);
+    model->weights.file = -1;
+    if (check_settings(settings, error) || palmtop_open_weights(settings, &model->weights, error) ||
+        start_engine(model, settings, error)) {
+        palmtop_destroy(model);
+        return NULL;
+    }
+    model->statistics.load_seconds = seconds_on(CLOCK_MONOTONIC) - start;
+    return model;
+}
+
+static palmtop_status run_on_a_lane(palmtop_model *model, palmtop_call *call, palmtop_error *error) {
+    palmtop_statistics *statistics = &model->statistics;
+    lock(model);
+    while ((call->lane = __builtin_ctzll(~model->busy_lanes)) >= statistics->at_once)
+        pthread_cond_wait(&model->freed, &model->lock);
+    model->busy_lanes |= 1ull << call->lane;
+    pthread_mutex_unlock(&model->lock);
+
+    double start = seconds_on(CLOCK_MONOTONIC);
+    palmtop_status status = palmtop_engine_run(model->engine, call, error);
+    double seconds = seconds_on(CLOCK_MONOTONIC) - start;
+
+    pthread_mutex_lock(&model->lock);
+    model->busy_lanes &= ~(1ull << call->lane);
+    if (status == PALMTOP_OK) {
+        statistics->runs++;
+        statistics->total_seconds += statistics->last_seconds = seconds;
+    }
+    pthread_cond_signal(&model->freed);
+    pthread_mutex_unlock(&model->lock);
+    return status;
+}
+
+static palmtop_status find_room(palmtop_tensor *result, const palmtop_tensor *given, palmtop_error *error) {
+    if (!given->data) return (result->data = malloc(result->bytes + 1)) ? PALMTOP_OK : palmtop_no_memory(error);
+    result->data = given->data;
+    if (given->bytes < result->bytes)
+        return palmtop_fail(error, PALMTOP_BAD_INPUT, "The output %s needs %zu bytes, but its buffer has %zu.",
+                            result->name, result->bytes, given->bytes);
+    if ((uintptr_t)given->data % palmtop_item_bytes(result->type))
+        return palmtop_fail(error, PALMTOP_BAD_INPUT, "The buffer of %s is not aligned for its type.", result->name);
+    return PALMTOP_OK;
+}
+
+palmtop_status palmtop_time_steps(palmtop_model *model, const palmtop_tensor *given, size_t given_count,
+                                  palmtop_tensor *outputs, size_t output_count, double *step_seconds,
+                                  palmtop_error *error) {
+    palmtop_error unread;
+    error = error ? error : &unread;
+    if (!model) return palmtop_fail(error, PALMTOP_BAD_SETTINGS, "The model is NULL. Check that it was created.");
+    const description *described = palmtop_description();
+    size_t input_count = described->signature.input_count, result_count = described->signature.output_count;
+    palmtop_tensor inputs[input_count + 1], results[result_count + 1];
+    int64_t sizes[described->symbol_count + 1];
+    void *copies[input_count + 1];
+    memset(copies, 0, sizeof copies);
+    palmtop_call call = {sizes, described->symbol_count, input_count, result_count, inputs, results, 0, step_seconds};
+
+    size_t placed = 0;
+    palmtop_status status = palmtop_bind(given, given_count, inputs, sizes, results, outputs ? output_count : 0, error);
+    for (size_t i = 0; !status && i < input_count; i++) status = palmtop_make_ready(i, &inputs[i], &copies[i], error);
+    for (; !status && placed < result_count; placed++) status = find_room(&results[placed], &outputs[placed], error);
+    if (!status) status = run_on_a_lane(model, &call, error);
+
+    for (size_t i = 0; i < input_count; i++) free(copies[i]);
+    for (size_t i = 0; i < placed; i++) {
+        if (outputs[i].data) results[i].bytes = outputs[i].bytes; /* so that it can be passed again as it is */
+        else if (status) free(results[i].data);
+        if (!status) outputs[i] = results[i];
+    }
+    if (status) {
+        lock(model);
+        model->statistics.failures++;
+        pthread_mutex_unlock(&model->lock);
+    }
+    return status;
+}
+
+palmtop_status palmtop_run(palmtop_model *model, const palmtop_tensor *inputs, size_t input_count,
+                           palmtop_tensor *outputs, size_t output_count, palmtop_error *error) {
+    return palmtop_time_steps(model, inputs, input_count, outputs, output_count, NULL, error);
+}
+
+palmtop_status palmtop_measure(const palmtop_tensor *given, size_t given_count, palmtop_tensor *outputs,
+                               size_t output_count, palmtop_error *error) {
+    palmtop_error unread;
+    error = error ? error : &unread;
+    const description *described = palmtop_description();
+    palmtop_tensor inputs[described->signature.input_count + 1], results[described->signature.output_count + 1];
+    int64_t sizes[described->symbol_count + 1];
+    if (palmtop_bind(given, given_count, inputs, sizes, results, outputs ? output_count : 0, error)) return error->status;
+    for (size_t i = 0; i < output_count; i++) {
+        results[i].data = outputs[i].data;
+        outputs[i] = results[i];
+    }
+    return PALMTOP_OK;
+}
+
+void palmtop_read_statistics(palmtop_model *model, palmtop_statistics *statistics) {
+    lock(model);
+    *statistics = model->statistics;
+    pthread_mutex_unlock(&model->lock);
+    palmtop_text text = {statistics->details, sizeof statistics->details};
+    palmtop_append(&text, "%s", palmtop_description()->details);
+    palmtop_engine_details(model->engine, &text);
+}
+
+void palmtop_destroy(palmtop_model *model) {
+    if (!model) return;
+    if (model->engine) palmtop_engine_destroy(model->engine);
+    palmtop_close_weights(&model->weights);
+    if (model->process == getpid()) {
+        pthread_cond_destroy(&model->freed);
+        pthread_mutex_destroy(&model->lock);
+    }
+    free(model);
+}

@@ -1,0 +1,78 @@
+/* What the shell's files share, and the description of the model that Python generates for them. */
+#pragma once
+
+#include "engine.h"
+
+typedef struct {
+    const char *name;
+    int64_t least, most;
+} symbol_rule;
+
+typedef struct {
+    const char *text;              /* "input_ids (int64, [batch, length])" */
+    int symbols[PALMTOP_MAX_RANK]; /* on each axis whose size varies */
+    bool optional;
+    uint64_t fill; /* the bits of the default, in the declared type */
+} input_rule;
+
+typedef struct {
+    int symbol;
+    const char *text;
+} requirement_rule;
+
+typedef struct {
+    int input;
+    const char *table;
+    int64_t least, rows;
+} index_rule;
+
+typedef struct {
+    palmtop_signature signature;
+    const input_rule *inputs;
+    size_t symbol_count, requirement_count, index_count;
+    const symbol_rule *symbols;
+    const requirement_rule *requirements;
+    const index_rule *indices;
+    /* From the symbols' sizes: what each requirement asks, then each output's dimensions. Doubles cannot wrap. */
+    void (*derive)(const double *sizes, double *derived);
+    size_t weights_bytes; /* in the file, the identity follows them */
+    uint8_t identity[PALMTOP_IDENTITY_BYTES];
+    int threads;
+    const char *const *options; /* as in palmtop_settings */
+    const char *details;
+} description;
+
+const description *palmtop_description(void);
+
+static inline double floordiv(double dividend, double divisor) {
+    double quotient = divisor ? dividend / divisor : 0;
+    double whole = quotient > -0x1p62 && quotient < 0x1p62 ? (int64_t)quotient : quotient;
+    return whole > quotient ? whole - 1 : whole;
+}
+static inline double min(double left, double right) { return left < right ? left : right; }
+static inline double max(double left, double right) { return left > right ? left : right; }
+
+/* shapes.c: puts the inputs in order and gives every tensor its shape. One that was left out is PALMTOP_ABSENT. */
+palmtop_status palmtop_bind(const palmtop_tensor *given, size_t count, palmtop_tensor *inputs, int64_t *sizes,
+                            palmtop_tensor *outputs, size_t output_count, palmtop_error *error);
+
+/* values.c */
+size_t palmtop_item_bytes(palmtop_type type);
+size_t palmtop_count(const palmtop_tensor *tensor);
+/* Makes a bound input what an engine takes. If that needs a copy, `copy` is set for the caller to free. */
+palmtop_status palmtop_make_ready(size_t number, palmtop_tensor *input, void **copy, palmtop_error *error);
+
+/* weights.c */
+typedef struct {
+    const void *data;
+    void *mapping; /* NULL if `data` is the app's */
+    int file;
+} weights;
+palmtop_status palmtop_open_weights(const palmtop_settings *settings, weights *opened, palmtop_error *error);
+void palmtop_close_weights(weights *opened);
+
+/* cores.c: of the CPUs that this thread may use. */
+typedef struct {
+    int fast, usable;
+} core_counts;
+core_counts palmtop_count_cores(void);

@@ -1,0 +1,44 @@
+"""An engine's Python half: a package under `engines` whose `build` gives what its C half is linked from.
+
+    def build(graph: Graph, settings: Settings, platform: Platform) -> Engine
+
+The C half defines the functions that c/engine.h lists.
+"""
+
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from palmtop.backends import Settings
+from palmtop.backends.anatomy import Anatomy
+from palmtop.backends.cache import Section
+from palmtop.backends.settings import BACKENDS
+from palmtop.errors import UnsupportedError
+from palmtop.exporting.platforms import Platform
+from palmtop.graph import Graph
+
+
+class Engine(NamedTuple):
+    sources: Sequence[Path]  # C that is the same for every model
+    generated: Mapping[str, str]  # text by file name; it may include the headers that lie beside `sources`
+    weights: Section
+    objects: Sequence[bytes] = ()
+    options: Mapping[str, str] = {}  # every name that an app may set, with its default
+    details: Mapping[str, str] = {}  # known now; the C half adds what is known on the device
+    defines: Mapping[str, object] = {}  # macros for `sources` and `generated`
+    anatomies: Mapping[str, Anatomy] = {}  # by the detail `instruction_set`, or under "" if there is only one
+
+
+def built_engines() -> list[str]:
+    return [name for name in BACKENDS if find_spec(f"palmtop.exporting.engines.{name}")]
+
+
+def build_engine(graph: Graph, settings: Settings, platform: Platform) -> Engine:
+    if settings.backend not in built_engines():
+        raise UnsupportedError(
+            f"The {settings.backend} backend cannot be linked for a device. Use one of: {', '.join(built_engines())}."
+        )
+    engine: Engine = import_module(f"palmtop.exporting.engines.{settings.backend}").build(graph, settings, platform)
+    return engine

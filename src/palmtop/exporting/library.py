@@ -1,0 +1,108 @@
+"""A model as a C library and a file of weights."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import xxhash
+
+from palmtop.backends import Settings
+from palmtop.backends.anatomy import Anatomy
+from palmtop.backends.cache import Section
+from palmtop.backends.settings import MOST_THREADS
+from palmtop.backends.signature import Signature
+from palmtop.exporting import toolchain
+from palmtop.exporting.description import check_interface, describe
+from palmtop.exporting.engine import Engine, build_engine
+from palmtop.exporting.platforms import Platform
+from palmtop.exporting.toolchain import SHELL
+from palmtop.graph import Graph
+from palmtop.hardware import Tier
+from palmtop.hardware.cores import CORES
+from palmtop.hardware.linux import EFFICIENCY_CAPACITY
+
+HEADER = SHELL / "palmtop.h"
+_SHELL_SOURCES = tuple(SHELL / f"{name}.c" for name in ("shell", "shapes", "values", "weights", "cores", "text"))
+
+
+class Library(NamedTuple):
+    path: Path
+    weights: Path
+    name: str  # that starts each of its functions
+    platform: Platform
+    signature: Signature
+    options: Mapping[str, str]
+    anatomies: Mapping[str, Anatomy]
+
+    def anatomy(self, details: Mapping[str, str]) -> Anatomy | None:
+        """Of the code that reported these details."""
+        return self.anatomies.get(details.get("instruction_set", "")) or self.anatomies.get("")
+
+
+class Parts(NamedTuple):
+    """All that a library is compiled from, once its weights are written."""
+
+    engine: Engine
+    description: str
+
+
+def build_library(graph: Graph, settings: Settings, platform: Platform, folder: Path, name: str = "model") -> Library:
+    """Write `libNAME.so` and `NAME.weights`. The graph is optimised, and `settings.threads` may be 0."""
+    weights = folder / f"{name}.weights"
+    parts = build_parts(graph, settings, platform, weights)
+    path = link(compile_parts(parts, platform, name), platform, folder, name)
+    return Library(path, weights, name, platform, Signature.of(graph), parts.engine.options, parts.engine.anatomies)
+
+
+def build_parts(graph: Graph, settings: Settings, platform: Platform, weights: Path) -> Parts:
+    check_interface(graph)
+    engine = build_engine(graph, settings, platform)
+    return Parts(engine, describe(graph, engine, _write_weights(engine.weights, weights), settings.threads))
+
+
+def compile_parts(parts: Parts, platform: Platform, name: str) -> list[bytes]:
+    engine, names = parts.engine, function_names(name)
+    defines, folders = {**names, **engine.defines}, dict.fromkeys(source.parent for source in engine.sources)
+    return [
+        *(toolchain.compile_source(source, platform, names | shell_defines()) for source in _SHELL_SOURCES),
+        *(toolchain.compile_source(source, platform, defines) for source in engine.sources),
+        *toolchain.compile_texts({**engine.generated, "description.c": parts.description}, platform, defines, folders),
+        *engine.objects,
+    ]
+
+
+def link(objects: Sequence[bytes], platform: Platform, folder: Path, name: str) -> Path:
+    path = folder / f"lib{name}.so"
+    path.write_bytes(toolchain.link_library(objects, platform, path.name, [*function_names(name).values(), "Java_*"]))
+    path.chmod(0o755)
+    return path
+
+
+def function_names(name: str) -> dict[str, str]:
+    """What each function of the C API is called in this model's library."""
+    verbs = re.findall(r"\bpalmtop_(\w+)\(", HEADER.read_text())
+    return {f"palmtop_{verb}": f"{name}_{verb}" for verb in verbs}
+
+
+def shell_defines() -> dict[str, object]:
+    def designs(slow: bool) -> str:
+        chosen = (design for design, core in CORES.items() if (core.tier == Tier.EFFICIENCY) == slow)
+        return ",".join(hex(implementer << 12 | part) for implementer, part in chosen)
+
+    return {
+        "MOST_THREADS": MOST_THREADS,
+        "SLOW_CORES": designs(slow=True),
+        "FAST_CORES": designs(slow=False),
+        "SLOW_CAPACITY": EFFICIENCY_CAPACITY,
+    }
+
+
+def _write_weights(weights: Section, path: Path) -> bytes:
+    """Their hash follows them in the file, and the library knows it."""
+    digest = xxhash.xxh3_128()
+    with path.open("wb") as file:
+        weights.produce(lambda piece: (digest.update(piece), file.write(piece)))
+        assert file.tell() == weights.size
+        file.write(digest.digest())
+    return digest.digest()

@@ -1,0 +1,141 @@
+"""The program that runs an exported library on a device: how it is built, what it is told, and what it says.
+
+It is the same for every model, and loads the very library that an app would. Its C half is c/runner.c.
+"""
+
+from base64 import b64decode
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from palmtop.backends.anatomy import Anatomy
+from palmtop.backends.backend import Span
+from palmtop.backends.events import Batch, Event, Finished, Job, Loaded, Traced
+from palmtop.backends.signature import Signature
+from palmtop.errors import DeviceError, InputError, ModelError, SettingsError, UnsupportedError
+from palmtop.exporting import toolchain
+from palmtop.exporting.description import TYPES
+from palmtop.exporting.library import Library
+from palmtop.exporting.platforms import Platform
+from palmtop.graph import Array
+
+_MARK = "palmtop "  # A shell or a driver may print lines of its own.
+_FEED_ALIGNMENT = 128
+_ERRORS = (None, SettingsError, ModelError, InputError, InputError, UnsupportedError)  # by `palmtop_status`
+
+
+class Outputs(NamedTuple):
+    """Of one feed."""
+
+    arrays: dict[str, Array]
+
+
+class Files(NamedTuple):
+    """Paths on the device. The library's needs a slash, or the system's folders are searched for it."""
+
+    runner: str
+    library: str
+    weights: str
+    feeds: str
+
+
+class StreamCutError(DeviceError):
+    """The runner's lines stopped before its last: it died, or the connection did."""
+
+
+def build_runner(platform: Platform) -> bytes:
+    return toolchain.link_executable([toolchain.compile_source(toolchain.SHELL / "runner.c", platform, {})], platform)
+
+
+def write_feeds(path: Path, signature: Signature, feeds: Sequence[Mapping[str, Array]]) -> None:
+    assert feeds
+
+    def block(data: bytes) -> bytes:
+        return data + bytes(-len(data) % _FEED_ALIGNMENT)
+
+    def words(*values: int) -> bytes:
+        return block(np.array(values, "<i8").tobytes())
+
+    with path.open("wb") as file:
+        file.seek(_FEED_ALIGNMENT)
+        for array in (array for feed in feeds for array in signature.bind(feed)[0]):
+            file.write(words(TYPES.index(array.dtype.name), array.ndim, array.nbytes, *array.shape))
+            file.write(block(array.tobytes()))
+        size = file.tell()
+        file.seek(0)
+        file.write(words(size, len(feeds)))
+
+
+def arguments(
+    files: Files,
+    library: Library,
+    job: Job | None,
+    threads: int = 0,
+    cpus: Iterable[int] = (),
+    options: Mapping[str, str] | None = None,
+) -> list[str]:
+    """With no job, it runs each feed once and sends the outputs. Keep its standard input open: it ends with it."""
+    times = job or Job()
+    numbers = times.warmup, times.iterations, times.least_seconds, times.period, times.traced, times.batch_seconds
+    return [
+        *(files.runner, files.library, library.name, files.weights, files.feeds),
+        *(str(threads), ",".join(map(str, cpus)), str(int(job is None)), *map(str, numbers)),
+        *(f"{name}={value}" for name, value in (options or {}).items()),
+    ]
+
+
+def read_stream(lines: Iterable[str], library: Library) -> Iterator[Event | Outputs]:
+    """Each as its line arrives, and `Finished` last. A line comes with its newline, which shows that it is whole."""
+    details: dict[str, str] = {}
+    other_text = ""
+    for line in lines:
+        if not line.startswith(_MARK):
+            other_text = line.strip() or other_text
+            continue
+        if not line.endswith("\n"):
+            break
+        kind, _, rest = line.removeprefix(_MARK).rstrip("\r\n").partition(" ")
+        match kind:
+            case "error":
+                status, _, message = rest.partition(" ")
+                raise (_ERRORS[int(status)] or DeviceError)(message)
+            case "detail":
+                name, _, details[name] = rest.partition("=")
+            case "loaded":
+                load, first_run, since_start, peak, was_reset = map(float, rest.split())
+                yield Loaded(load, first_run, since_start, _megabytes(peak), bool(was_reset))
+            case "batch":
+                cpu, peak, resident, busy, *times = map(float, rest.split())
+                others = None if busy < 0 else max(0.0, busy - cpu)
+                yield Batch(times[::2], times[1::2], cpu, _megabytes(peak), _megabytes(resident), others)
+            case "steps":
+                yield _traced(list(map(float, rest.split())), library.anatomy(details))
+            case "outputs":
+                yield Outputs(dict(zip(library.signature.output_names, map(_array, rest.split()), strict=True)))
+            case "end":
+                yield Finished(details, _megabytes(float(rest)))
+                return
+    raise StreamCutError(f"The model's process ended early{f': {other_text}' if other_text else '.'}")
+
+
+def _traced(seconds: Sequence[float], anatomy: Anatomy | None) -> Traced:
+    if not seconds:
+        return Traced((), "this backend has no timer for each step on this device")
+    if anatomy is None:
+        layers = [(f"step {number}", "step") for number in range(1, len(seconds) + 1)]
+    else:
+        layers = [anatomy.layers[number][:2] for number in anatomy.steps]
+    starts = accumulate(seconds[:-1], initial=0.0)
+    return Traced([Span(*layer, *times) for layer, *times in zip(layers, starts, seconds, strict=True)])
+
+
+def _array(text: str) -> Array:
+    kind, *shape, data = text.split(",")
+    return np.frombuffer(bytearray(b64decode(data)), TYPES[int(kind)]).reshape([int(size) for size in shape])
+
+
+def _megabytes(kilobytes: float) -> float | None:
+    return None if kilobytes < 0 else kilobytes / 1024

@@ -1,0 +1,55 @@
+"""What a target of `palmtop export` is: a module with the names of `Target`, imported when it is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, cast
+
+from palmtop.errors import SettingsError, UnsupportedError
+
+if TYPE_CHECKING:
+    from palmtop.backends import Settings
+    from palmtop.graph import Array, Graph
+
+TARGETS = ("linux-x64", "linux-arm64", "android", "ios", "web", "coreml", "onnx")
+
+Run: TypeAlias = "Callable[[Sequence[Mapping[str, Array]]], list[dict[str, Array]]]"
+
+
+class Request(NamedTuple):
+    graph: Graph  # optimised; with `auto`, each product carries its precision
+    settings: Settings  # `threads` is 0 where the device is to decide
+    name: str  # an identifier that is safe in every language
+    target: str
+    title: str  # what the user called the model: any text
+    progress: Callable[[str], None]
+    shapes: Mapping[str, tuple[int, ...]] = {}  # of typical inputs, for examples
+
+
+class Exported(NamedTuple):
+    run: Run | None  # runs what was written, on each feed
+    ran_on: str  # what `run` uses or, if there is none, why
+    details: Mapping[str, str] = {}
+
+
+class Target(Protocol):
+    BACKENDS: tuple[str, ...]  # the first is the default
+
+    def export(self, request: Request, folder: Path) -> Exported:
+        """Write the files into an empty folder."""
+
+
+def find_target(name: str) -> Target:
+    if name not in TARGETS:
+        raise SettingsError(f"There is no target called {name!r}. Use one of: {', '.join(TARGETS)}.")
+    built = [target for target in TARGETS if find_spec(_module(target))]
+    if name not in built:
+        raise UnsupportedError(f"This version cannot export for {name}. Use one of: {', '.join(built)}.")
+    return cast(Target, import_module(_module(name)))
+
+
+def _module(target: str) -> str:
+    return f"palmtop.exporting.{target.partition('-')[0]}"
