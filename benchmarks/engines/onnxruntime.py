@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchmarks.engine import CNN, TEXT, VIT, Inputs, Job, Loaded, Setting
+from palmtop.backends.onnxruntime.library import open_session, session_options
 
 if TYPE_CHECKING:
     from benchmarks.cache import Cache
@@ -48,18 +49,10 @@ def write_fused(target: Path, plain: Path, model: AnyModel, *, separate_projecti
 
 
 def write_dynamic(target: Path, plain: Path, model: AnyModel) -> None:
-    from onnx import TensorProto
-    from onnxruntime.quantization import QuantType, quantize_dynamic
+    from palmtop.backends.onnxruntime.quantise import quantise
 
     write_fused(target, plain, model)
-    quantize_dynamic(
-        target,
-        target,
-        op_types_to_quantize=["MatMul", "Attention"],
-        per_channel=True,
-        weight_type=QuantType.QInt8,
-        extra_options={"DefaultTensorType": TensorProto.FLOAT, "MatMulConstBOnly": True},
-    )
+    quantise(target, target)
 
 
 def write_nbits(target: Path, plain: Path, model: AnyModel) -> None:
@@ -88,11 +81,8 @@ def write_static(target: Path, plain: Path, calibration: list[Inputs]) -> None:
 
 
 def load(job: Job) -> Loaded:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = job.threads
+    options = session_options(job.threads)
     for symbol, size in job.sizes.items():
         options.add_free_dimension_override_by_name(symbol, size)
-    session = onnxruntime.InferenceSession(job.source, options, providers=["CPUExecutionProvider"])
+    session = open_session(job.source, options)
     return Loaded(lambda inputs: session.run(None, inputs)[0])

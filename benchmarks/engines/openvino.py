@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchmarks.engine import CNN, TEXT, VIT, Array, Inputs, Job, Loaded, Setting, UnavailableError
+from palmtop.backends.openvino.library import import_openvino, latency_config, precisions
 
 if TYPE_CHECKING:
     from benchmarks.cache import Cache
@@ -38,8 +39,7 @@ def convert(conversion: str, case: AnyCase, cache: Cache) -> Path:
 
 
 def write_plain(target: Path, onnx_file: Path) -> None:
-    import openvino
-
+    openvino = import_openvino()
     openvino.save_model(openvino.Core().read_model(onnx_file), target, compress_to_fp16=False)
 
 
@@ -79,27 +79,18 @@ def write_quantized(target: Path, onnx_file: Path, calibration: list[Inputs], **
 
 
 def load(job: Job) -> Loaded:
-    import openvino
-
-    core = openvino.Core()
-    has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    core, has_bf16 = import_openvino().Core(), "bf16" in precisions()
     if job.setting.precision == "bf16" and not has_bf16:
         raise UnavailableError("this processor has no bf16")
-    use_bf16 = has_bf16 and job.setting.precision != "fp32"
+    floats = "bf16" if has_bf16 and job.setting.precision != "fp32" else "fp32"
 
     model = core.read_model(job.source)
     model.reshape({name: list(array.shape) for name, array in job.inputs.items()})
-    config = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "NUM_STREAMS": 1,
-        "INFERENCE_NUM_THREADS": job.threads,
-        "INFERENCE_PRECISION_HINT": "bf16" if use_bf16 else "f32",
-        **job.setting.options,
-    }
+    config = {**latency_config(job.threads, floats), **job.setting.options}
     request = core.compile_model(model, "CPU", config).create_infer_request()
 
     def run(inputs: Inputs) -> Array:
         output: Array = request.infer(inputs, share_inputs=True, share_outputs=True)[0]
         return output
 
-    return Loaded(run, "bf16" if use_bf16 else "fp32")
+    return Loaded(run, floats)

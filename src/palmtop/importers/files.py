@@ -13,12 +13,21 @@ _PICKLE = (
 OTHER_FORMATS = {
     **dict.fromkeys((".bin", ".pt", ".pth", ".ckpt"), _PICKLE),
     ".gguf": "a GGUF file, which palmtop does not read. Use the safetensors or ONNX model that it was made from.",
-    ".tflite": "a LiteRT file, which palmtop does not read. Use the safetensors or ONNX model that it was made from.",
+    ".tflite": (
+        "a LiteRT file, which only the litert backend runs. Add --backend litert, or use the safetensors or ONNX model "
+        "that it was made from."
+    ),
 }
 
 
 def check_file(path: Path) -> None:
     """Refuses a file that cannot be read, or that is not the content its name promises."""
+    if is_litert(path):
+        raise ModelError(f"{path} is {OTHER_FORMATS['.tflite']}")
+
+
+def is_litert(path: Path) -> bool:
+    """Raises for a file that is no model of any backend's."""
     try:
         with path.open("rb") as file:
             start = file.read(64)
@@ -30,8 +39,7 @@ def check_file(path: Path) -> None:
         raise ModelError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.")
     if start.startswith(b"GGUF"):
         raise ModelError(f"{path} is {OTHER_FORMATS['.gguf']}")
-    if start[4:8] == b"TFL3":
-        raise ModelError(f"{path} is {OTHER_FORMATS['.tflite']}")
+    return start[4:8] == b"TFL3"
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -18,12 +18,23 @@ _WHAT_WORKS = "Give a Hugging Face name, a model folder or an .onnx file."
 
 
 def read_model(place: Path | str) -> GraphAndFiles:
+    found, versions = find_model(place)
+    if isinstance(found, Path):
+        from palmtop.importers import onnx
+
+        graph, files = onnx.load(found)
+    else:
+        graph, files = _read_checkpoint(found)
+    return graph, (*files, *versions)
+
+
+def find_model(place: Path | str) -> tuple[Path | Repository, tuple[Path, ...]]:
+    """An ONNX file or the repository of a checkpoint, and the files that say which version that is."""
     if isinstance(place, Path) and not os.path.isdir(place):  # noqa: PTH112 (Path's raises without permission)
-        return _read_file(place)
+        return _checked_onnx(place), ()
     repository = open_repository(place)
     is_checkpoint = WEIGHTS in repository.names or WEIGHTS_INDEX in repository.names
-    graph, files = _read_checkpoint(repository) if is_checkpoint else _read_only_onnx(repository)
-    return graph, (*files, *repository.version_files)
+    return repository if is_checkpoint else _only_onnx(repository), tuple(repository.version_files)
 
 
 def read_proto(model: object) -> GraphAndFiles:
@@ -36,7 +47,7 @@ def read_proto(model: object) -> GraphAndFiles:
     return onnx.load(model)
 
 
-def _read_file(path: Path) -> GraphAndFiles:
+def _checked_onnx(path: Path) -> Path:
     if not os.path.lexists(path):
         raise ModelError(f"There is no file or folder {path}. {_WHAT_WORKS}")
     check_file(path)
@@ -47,9 +58,7 @@ def _read_file(path: Path) -> GraphAndFiles:
         raise ModelError(f"{path} is only one part of a model. Give the folder that holds {CONFIG} and {WEIGHTS}.")
     if suffix != ".onnx":
         raise ModelError(f"{path} is not a kind of model that palmtop reads. {_WHAT_WORKS}")
-    from palmtop.importers import onnx
-
-    return onnx.load(path)
+    return path
 
 
 def _read_checkpoint(repository: Repository) -> GraphAndFiles:
@@ -62,7 +71,7 @@ def _read_checkpoint(repository: Repository) -> GraphAndFiles:
     return model.build(weights), (config.path, *weights.files)
 
 
-def _read_only_onnx(repository: Repository) -> GraphAndFiles:
+def _only_onnx(repository: Repository) -> Path:
     names = sorted(repository.names)
     models = [name for name in USUAL_ONNX if name in names][:1] or [n for n in names if n.lower().endswith(".onnx")]
     if not models:
@@ -72,7 +81,7 @@ def _read_only_onnx(repository: Repository) -> GraphAndFiles:
     for name in names:
         if name.startswith(models[0]):  # external weights too: model.onnx_data, model.onnx.data
             repository.fetch(name)
-    return _read_file(repository.fetch(models[0]))
+    return _checked_onnx(repository.fetch(models[0]))
 
 
 def _no_model(repository: Repository) -> ModelError:

@@ -31,7 +31,7 @@ class Builder(SizeArithmetic[ir.Value]):
     def write(self, node: Node, form: Callable[[Builder, Node], ir.Value]) -> None:
         inherited = next((self._layers[x] for x in node.inputs if self._layers.get(x)), "")
         self._layer = self._layers[node] = node.name or inherited
-        self._values[node] = _typed(form(self, node), node)
+        self._values[node] = form(self, node)
 
     def op(self, op_type: str, *operands: Node | ir.Value, **attributes: Any) -> ir.Value:
         name = self._unique(f"/{self._layer}/{op_type}" if self._layer else op_type)
@@ -80,9 +80,9 @@ class Builder(SizeArithmetic[ir.Value]):
         for name, node in self._graph.outputs.items():
             value = self.value(node)
             if value.name != name and (value.producer() is None or value in outputs):
-                value = _typed(self.op("Identity", value), node)
+                value = self.op("Identity", value)
             value.name = name
-            outputs.append(value)
+            outputs.append(_typed(value, node))
         inputs = [self._values[node] for node in self._graph.inputs]
         return ir.Graph(inputs, outputs, nodes=self._nodes, initializers=self._initializers, name="model")
 

@@ -21,7 +21,17 @@ FIXED_BYTES = {1: 8, 5: 4}
 
 
 def read_model(source: Path | onnx.ModelProto) -> ir.Model:
-    title = str(source) if isinstance(source, Path) else "the ONNX model"
+    model, newest = read_any_opset(source), onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= opset_of(model) <= newest:
+        raise UnsupportedError(
+            f"{_title(source)} uses ONNX opset {opset_of(model)}, and palmtop reads {OLDEST_OPSET} to {newest}. "
+            "Export it with one of those, or convert it with onnx.version_converter."
+        )
+    return model
+
+
+def read_any_opset(source: Path | onnx.ModelProto) -> ir.Model:
+    title = _title(source)
     proto = _read_file(source) if isinstance(source, Path) else source
     if not proto.graph.output or not proto.opset_import:
         raise ModelError(f"{title} lacks outputs or an opset, so it is cut short or not a model. Export it again.")
@@ -32,13 +42,11 @@ def read_model(source: Path | onnx.ModelProto) -> ir.Model:
         RemoveUnusedNodesPass()(model)
     except (ValueError, RuntimeError) as error:
         raise ModelError(f"{title} is not a valid model: {_first_cause(error)}") from error
-    newest = onnx.defs.onnx_opset_version()
-    if not OLDEST_OPSET <= opset_of(model) <= newest:
-        raise UnsupportedError(
-            f"{title} uses ONNX opset {opset_of(model)}, and palmtop reads {OLDEST_OPSET} to {newest}. "
-            "Export it with one of those, or convert it with onnx.version_converter."
-        )
     return model
+
+
+def _title(source: Path | onnx.ModelProto) -> str:
+    return str(source) if isinstance(source, Path) else "the ONNX model"
 
 
 def opset_of(model: ir.Model) -> int:

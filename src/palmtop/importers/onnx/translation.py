@@ -83,7 +83,7 @@ class _Translation:
     def _convert(self, source: ir.Node) -> int:
         """Defines the node's outputs, and returns how many its converter gave."""
         converter = _converter(source)
-        name = _layer_name(source)
+        name = layer_name(source)
         context = Context(source.op_type, name, self._opset, len(source.outputs), self._subgraph, self._values)
         operands = [self._node(value) if value is not None and value.name else None for value in source.inputs]
         if source.op_type in CONVERSIONS:
@@ -161,7 +161,7 @@ def _label(source: ir.Node) -> str:
     return repr(source.name or next((value.name for value in source.outputs if value.name), ""))
 
 
-def _layer_name(source: ir.Node) -> str:
+def layer_name(source: ir.Node) -> str:
     """The module that a torch exporter says the node came from, such as `encoder.layer.0.output.dense`."""
     name = source.name or source.outputs[0].name or ""
     try:

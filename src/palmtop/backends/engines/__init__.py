@@ -1,0 +1,112 @@
+"""What the backends that hand a model to another engine share. A timed process imports it, so it stays light."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple
+
+from palmtop.backends.cache import Section
+from palmtop.backends.signature import index_error
+from palmtop.errors import InputError, PalmtopError, SettingsError, UnsupportedError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from palmtop.backends.cache import Artifact
+    from palmtop.backends.settings import Settings
+    from palmtop.graph import Array
+
+_LONGEST_QUOTE = 600
+
+
+class Engine(NamedTuple):
+    backend: str  # also the extra that installs it
+    title: str
+    module: str
+
+    def require(self) -> str:
+        """Where it is installed. That changes with its version, and is found without importing it."""
+        if not (spec := find_spec(self.module)) or not spec.origin:
+            raise UnsupportedError(
+                f"{self.title} is not installed. Install it with: pip install 'palmtop[{self.backend}]'"
+            )
+        return spec.origin
+
+    def check_precision(self, settings: Settings, offered: Sequence[str]) -> None:
+        if settings.precision not in offered:
+            raise UnsupportedError(
+                f"The {self.backend} backend cannot run {settings.precision} here. Use one of: {', '.join(offered)}."
+            )
+
+    def refuse_switches(self, settings: Settings) -> None:
+        if settings.no_fuse or settings.no_optimize:
+            flag = "--no-fuse" if settings.no_fuse else "--no-optimize"
+            raise SettingsError(f"{self.title} has no way to obey {flag}. Leave it out.")
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Engines raise every kind of exception, plain `Exception` among them."""
+        try:
+            yield
+        except PalmtopError:
+            raise
+        except Exception as error:
+            raise UnsupportedError(f"{self.title} cannot load this model: {_quoted(error)}") from None
+
+
+class EngineExecutable(ABC):
+    """Checks indices first: an engine may read zeros outside a table, or count from its end."""
+
+    def __init__(self, engine: Engine, artifact: Artifact) -> None:
+        self._engine, self._lookups = engine, artifact.manifest["lookups"]
+        self._lock, self._process = threading.Lock(), os.getpid()
+
+    @abstractmethod
+    def _run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]: ...
+
+    @abstractmethod
+    def _release(self) -> None: ...
+
+    def run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
+        with self._turn(inputs):
+            return self._run(inputs, sizes)
+
+    def close(self) -> None:
+        if self._process == os.getpid():
+            with self._lock:
+                self._release()
+
+    @contextmanager
+    def _turn(self, inputs: Sequence[Array]) -> Iterator[None]:
+        if self._process != os.getpid():
+            raise PalmtopError(f"{self._engine.title}'s threads do not survive a fork. Compile the model in the child.")
+        for place, name, table, least, rows in self._lookups:
+            if (ids := inputs[place]).size and ((value := ids.min()) < least or (value := ids.max()) >= rows):
+                raise index_error(name, table, value=value, rows=rows)
+        with self._lock:
+            try:
+                yield
+            except PalmtopError:
+                raise
+            except Exception as error:
+                raise InputError(f"{self._engine.title} could not run these inputs: {_quoted(error)}") from None
+
+
+def file_section(path: Path) -> Section:
+    """The file may be deleted before the section is written."""
+    with path.open("rb") as file:
+        data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if path.stat().st_size else b""
+    return Section(len(data), lambda write: write(memoryview(data)))
+
+
+def _quoted(error: Exception) -> str:
+    """Its own words on one line, without the trail of source files that OpenVINO puts first."""
+    lines = [line for line in str(error).splitlines() if not line.startswith("Exception from ")]
+    text = " ".join(" ".join(lines).split()) or type(error).__name__
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."

@@ -1,0 +1,35 @@
+"""Finds the tables that a model's inputs index, in a graph of any format."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from palmtop.backends.signature import Signature
+
+Tensor = TypeVar("Tensor")
+
+
+class Table(NamedTuple):
+    name: str
+    least: int  # negative if an index may count from the end
+    rows: int
+
+
+def describe_inputs(
+    signature: Signature, sources: Sequence[Tensor], follow: Callable[[Tensor], Iterable[Tensor | Table]]
+) -> dict[str, Any]:
+    """The `signature` and `lookups` of a manifest.
+
+    `follow` gives the tables that a tensor indexes, and the tensors that hold all its values unchanged.
+    """
+    specs, lookups = [], []
+    for place, (spec, source) in enumerate(zip(signature.inputs, sources, strict=True)):
+        tables, pending = [], [source] * (spec.dtype.kind in "iu")
+        while pending:
+            for found in follow(pending.pop()):
+                if isinstance(found, Table):
+                    tables.append(found)
+                else:
+                    pending.append(found)
+        lookups += [(place, spec.name, *table) for table in dict.fromkeys(tables)]
+        specs.append(spec._replace(table_rows=min((table.rows for table in tables), default=spec.table_rows)))
+    return {"signature": signature._replace(inputs=tuple(specs)).to_json(), "lookups": lookups}
