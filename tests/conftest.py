@@ -7,6 +7,8 @@ from palmtop.backends.cpu import runtime
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when a test imports ONNX Runtime.
 
+pytest_plugins = ["stand_ins.fixtures"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _temporary_cache(tmp_path_factory):

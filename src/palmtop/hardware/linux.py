@@ -31,19 +31,18 @@ def describe(read: Read, architecture: str) -> Processor | None:
         if cpu not in spokesman:
             spokesman |= dict.fromkeys(cpu_list(read(f"{CPUS}/cpu{cpu}/cpufreq/related_cpus")), cpu)
 
-    groups: dict[tuple[Core, int, str], list[int]] = {}
+    groups: dict[tuple[Core, int, tuple[int, int, int] | None], list[int]] = {}
     for cpu in present:
         known = cpu if cpu in listed else spokesman.get(cpu, cpu)
         block = listed.get(known, {})
-        core = (
-            _arm_core(read, known, block) if "CPU part" in block else _other_core(block, cpu in intel_efficiency_cpus)
-        )
+        design = _design(block)
+        core = _arm_core(read, known, *design[:2]) if design else _other_core(block, cpu in intel_efficiency_cpus)
         max_khz = _number(read(f"{CPUS}/cpu{spokesman.get(cpu, cpu)}/cpufreq/cpuinfo_max_freq"))
-        groups.setdefault((core, max_khz, block.get("CPU variant", "")), []).append(cpu)
+        groups.setdefault((core, max_khz, design), []).append(cpu)
 
     clusters = [
-        Cluster(core.name, tuple(cpus), _caches(read, cpus[0], core.caches), core.tier, max_khz)
-        for (core, max_khz, _), cpus in groups.items()
+        Cluster(core.name, tuple(cpus), _caches(read, cpus[0], core.caches), core.tier, max_khz, design)
+        for (core, max_khz, design), cpus in groups.items()
     ]
     # With nothing else to go by, later CPUs are usually the faster ones.
     clusters.sort(key=lambda cluster: (cluster.tier, cluster.max_khz, cluster.cpus), reverse=True)
@@ -69,8 +68,14 @@ def _number(text: str) -> int:
     return int(text) if text.strip().isdigit() else 0
 
 
-def _arm_core(read: Read, cpu: int, block: Mapping[str, str]) -> Core:
-    implementer, part = int(block["CPU implementer"], 16), int(block["CPU part"], 16)
+def _design(block: Mapping[str, str]) -> tuple[int, int, int] | None:
+    if "CPU part" not in block:
+        return None
+    implementer, part, variant = (int(block.get(f"CPU {key}", "0"), 16) for key in ("implementer", "part", "variant"))
+    return implementer, part, variant
+
+
+def _arm_core(read: Read, cpu: int, implementer: int, part: int) -> Core:
     if known := CORES.get((implementer, part)):
         return known
     slow = 0 < _number(read(f"{CPUS}/cpu{cpu}/cpu_capacity")) < EFFICIENCY_CAPACITY

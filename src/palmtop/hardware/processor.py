@@ -44,6 +44,8 @@ class Cluster(NamedTuple):
     caches: Caches = Caches()
     tier: Tier = Tier.PERFORMANCE
     max_khz: int = 0
+    design: tuple[int, int, int] | None = None
+    """On Arm: the implementer, part and variant numbers."""
 
 
 class Processor(NamedTuple):

@@ -1,0 +1,125 @@
+"""An open connection to a phone or board: run scripts on it, stream a program's output from it, copy files to it."""
+
+import subprocess
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Self
+
+from palmtop.errors import DeviceError, SettingsError
+from palmtop.machines import shell
+from palmtop.machines.adb import Adb
+from palmtop.machines.probe import probe_through
+from palmtop.machines.shell import ScriptError, Shell, failure
+from palmtop.machines.ssh import Ssh
+from palmtop.machines.transport import Transport
+
+SLOWEST_BYTES_A_SECOND = 100_000
+PROGRAM_PATIENCE_SECONDS = 900.0
+"""How long a program may print nothing, on a device that still answers, before it counts as hung."""
+
+
+def connect(device: str) -> "Link":
+    """`device` is `adb:SERIAL`, `adb` for the only phone, or `ssh:HOST`."""
+    match device.partition(":"):
+        case ("adb", "", ""):
+            return Link(Adb())
+        case ("adb", _, serial) if serial:
+            return Link(Adb(serial))
+        case ("ssh", _, host):
+            return Link(Ssh(host))
+    raise SettingsError(f"There is no device called {device!r}. Use local, adb, adb:SERIAL or ssh:HOST.")
+
+
+class Link:
+    """Any thread may use it. Closing it ends what the others are waiting for, with a `DeviceError`."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.device, self.folder = transport.device, transport.folder
+        self.probe = probe_through(self.run)
+        self._transport = transport
+        self._shell, self._turn = Shell(transport), threading.Lock()
+        self._lost: DeviceError | None = None
+        self._stops: list[Callable[[], None]] = []
+
+    def run(self, script: str) -> str:
+        """What a short script prints. All of them run in one shell, which lasts as long as the link."""
+        with self._turn:
+            if self._lost:
+                raise DeviceError(*self._lost.args)
+            printed: list[str] = []
+            lines = self._shell.lines(f"{{ {script}\n}} </dev/null", shell.ANSWER_SECONDS)
+            try:
+                while True:
+                    printed.append(f"{next(lines)}\n")
+            except StopIteration as end:
+                status = end.value
+            except BaseException as error:  # The rest of this answer would be taken for the next.
+                self._lost = error if isinstance(error, DeviceError) else self._closed()
+                raise
+        if status:
+            reason = printed[-1].strip() if printed else f"exit status {status}"
+            raise ScriptError(f"A command failed on {self.device}: {reason}", status)
+        return "".join(printed)
+
+    def stream(self, script: str) -> Generator[str, None, None]:
+        """The lines of a long script, in a shell of its own. Closing the generator closes the script's input."""
+        with closing(Shell(self._transport)) as own, self._stoppable(own.cut):
+            status = yield from own.lines(script, PROGRAM_PATIENCE_SECONDS, check=lambda: self.run("true"))
+        if status:
+            raise ScriptError(f"A program on {self.device} ended with status {status}.", status)
+
+    def push(self, source: Path, destination: str) -> None:
+        """`destination` is absolute. After a failure, part of the file may be there."""
+        seconds = shell.ANSWER_SECONDS + source.stat().st_size / SLOWEST_BYTES_A_SECOND
+        command = self._transport.push(source, destination)
+        with (
+            source.open("rb") as data,
+            subprocess.Popen(
+                command, stdin=data, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
+            ) as process,
+            self._stoppable(process.kill),
+        ):
+            printed = self._wait_for(process, seconds)
+        if b"No space left" in printed or b"quota exceeded" in printed:
+            raise DeviceError(f"The storage of {self.device} is full. Free some space on it.")
+        if process.returncode:
+            raise failure(self._transport, f"Cannot copy a file to {self.device}", printed)
+
+    def close(self) -> None:
+        self._lost = self._closed()
+        for stop in self._stops.copy():
+            stop()
+        self._shell.hang_up()
+        with self._turn:
+            self._shell.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _wait_for(self, process: "subprocess.Popen[bytes]", seconds: float) -> bytes:
+        for _ in range(int(seconds / shell.CHECK_EVERY_SECONDS) + 1):
+            try:
+                return process.communicate(timeout=shell.CHECK_EVERY_SECONDS)[0]
+            except subprocess.TimeoutExpired:
+                self.run("true")
+        raise failure(self._transport, f"Copying a file to {self.device} did not end in {seconds:.0f} seconds", b"")
+
+    @contextmanager
+    def _stoppable(self, stop: Callable[[], None]) -> Iterator[None]:
+        """Calls `stop` when the block is left or the link is closed, whichever comes first."""
+        self._stops.append(stop)
+        try:
+            if self._lost:
+                raise DeviceError(*self._lost.args)
+            yield
+        finally:
+            self._stops.remove(stop)
+            stop()
+
+    def _closed(self) -> DeviceError:
+        return DeviceError(f"The connection to {self.device} was closed.")

@@ -1,0 +1,44 @@
+"""Linux boards and computers, through the `ssh` program and the user's own configuration of it."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from palmtop.errors import DeviceError, SettingsError
+
+OPTIONS = (
+    "BatchMode=yes",  # Fail instead of asking for a password.
+    "ServerAliveInterval=10",
+    "RemoteCommand=none",
+    "ClearAllForwardings=yes",  # Several connections are open at once, and would fight over the ports.
+)
+# ssh may hand the user and host to a shell, as part of a ProxyCommand.
+DESTINATION = re.compile(r"\w[\w.@:/%+\[\]-]*")
+
+
+class Ssh:
+    """The `Transport` to `host`: a name from ~/.ssh/config, `user@address` or `ssh://user@address:port`."""
+
+    folder = '"${XDG_CACHE_HOME:-$HOME/.cache}/palmtop-device"'  # /tmp may be small, or forbid programs.
+
+    def __init__(self, host: str) -> None:
+        if not DESTINATION.fullmatch(host):
+            raise SettingsError(f"{host!r} is not a host. Use ssh:HOST, ssh:USER@HOST or ssh:ssh://USER@HOST:PORT.")
+        if not shutil.which("ssh"):
+            raise DeviceError("A board is reached through ssh, which is not on the PATH. Install OpenSSH's client.")
+        self.device, self._host = f"ssh:{host}", host
+        self._ssh = ["ssh", "-T", *(f"-o{option}" for option in OPTIONS), "--", host]
+
+    def shell(self) -> list[str]:
+        return [*self._ssh, "sh"]  # The login shell need not be a POSIX one.
+
+    def push(self, source: Path, destination: str) -> list[str]:
+        return [*self._ssh, f"cat > {shlex.quote(destination)}"]
+
+    def remedy(self, complaint: str) -> str:
+        if "Host key verification failed" in complaint:
+            return f"Run `ssh {self._host}` once and check its key."
+        if "Permission denied (" in complaint:
+            return f"palmtop cannot type a password. Run `ssh-copy-id {self._host}`, or `ssh-add` to unlock your key."
+        return f"Check that it is on, and that `ssh {self._host}` logs in without asking anything."

@@ -1,0 +1,1 @@
+"""Phones and boards for the real adb and ssh to talk to, on loopback."""
