@@ -45,25 +45,29 @@ class Parts(NamedTuple):
 
     engine: Engine
     description: str
+    signature: Signature
+    weights: Path
 
 
 def build_library(graph: Graph, settings: Settings, platform: Platform, folder: Path, name: str = "model") -> Library:
     """Write `libNAME.so` and `NAME.weights`. The graph is optimised, and `settings.threads` may be 0."""
-    weights = folder / f"{name}.weights"
-    parts = build_parts(graph, settings, platform, weights)
-    path = link(compile_parts(parts, platform, name), platform, folder, name)
-    return Library(path, weights, name, platform, Signature.of(graph), parts.engine.options, parts.engine.anatomies)
+    return link(build_parts(graph, settings, platform, folder / f"{name}.weights"), platform, folder, name)
 
 
 def build_parts(graph: Graph, settings: Settings, platform: Platform, weights: Path) -> Parts:
     check_interface(graph)
     engine = build_engine(graph, settings, platform)
-    return Parts(engine, describe(graph, engine, _write_weights(engine.weights, weights), settings.threads))
+    identity = _write_weights(engine.weights, weights)
+    return Parts(engine, describe(graph, engine, identity, settings.threads), Signature.of(graph), weights)
 
 
 def compile_parts(parts: Parts, platform: Platform, name: str) -> list[bytes]:
     engine, names = parts.engine, function_names(name)
-    defines, folders = {**names, **engine.defines}, dict.fromkeys(source.parent for source in engine.sources)
+    folders = dict.fromkeys(source.parent for source in engine.sources)
+    if platform.prefix != Platform._field_defaults["prefix"]:
+        headers = (header for folder in (SHELL, *folders) for header in folder.glob("*.h"))
+        names = {symbol: new for header in headers for symbol, new in _renamed(header, platform.prefix).items()} | names
+    defines = {**names, **engine.defines}
     return [
         *(toolchain.compile_source(source, platform, names | shell_defines()) for source in _SHELL_SOURCES),
         *(toolchain.compile_source(source, platform, defines) for source in engine.sources),
@@ -72,17 +76,21 @@ def compile_parts(parts: Parts, platform: Platform, name: str) -> list[bytes]:
     ]
 
 
-def link(objects: Sequence[bytes], platform: Platform, folder: Path, name: str) -> Path:
-    path = folder / f"lib{name}.so"
+def link(parts: Parts, platform: Platform, folder: Path, name: str, bindings: Sequence[bytes] = ()) -> Library:
+    path, objects = folder / f"lib{name}.so", [*compile_parts(parts, platform, name), *bindings]
     path.write_bytes(toolchain.link_library(objects, platform, path.name, [*function_names(name).values(), "Java_*"]))
     path.chmod(0o755)
-    return path
+    return Library(path, parts.weights, name, platform, parts.signature, parts.engine.options, parts.engine.anatomies)
 
 
 def function_names(name: str) -> dict[str, str]:
     """What each function of the C API is called in this model's library."""
-    verbs = re.findall(r"\bpalmtop_(\w+)\(", HEADER.read_text())
-    return {f"palmtop_{verb}": f"{name}_{verb}" for verb in verbs}
+    return _renamed(HEADER, name)
+
+
+def public_header(name: str) -> str:
+    names = function_names(name) | {"PALMTOP_H": f"{name.upper()}_H"}
+    return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), HEADER.read_text())
 
 
 def shell_defines() -> dict[str, object]:
@@ -96,6 +104,10 @@ def shell_defines() -> dict[str, object]:
         "FAST_CORES": designs(slow=False),
         "SLOW_CAPACITY": EFFICIENCY_CAPACITY,
     }
+
+
+def _renamed(header: Path, prefix: str) -> dict[str, str]:
+    return {f"palmtop_{rest}": f"{prefix}_{rest}" for rest in re.findall(r"\bpalmtop_(\w+)\(", header.read_text())}
 
 
 def _write_weights(weights: Section, path: Path) -> bytes:

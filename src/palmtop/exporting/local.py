@@ -25,6 +25,10 @@ class Launcher(NamedTuple):
     command: tuple[str, ...]  # that goes before the program
     description: str
 
+    @property
+    def emulates(self) -> bool:
+        return bool(self.command)
+
 
 class Ran(NamedTuple):
     outputs: list[dict[str, Array]]

@@ -16,6 +16,7 @@ class Platform(NamedTuple):
     caches: Caches  # to plan for
     loader: str = ""  # of executables
     libraries: tuple[str, ...] = ()  # that hold the C library
+    prefix: str = "palmtop"  # of private symbols; libraries that are linked statically each need their own
 
 
 PLATFORMS = {

@@ -26,13 +26,14 @@ class Request(NamedTuple):
     target: str
     title: str  # what the user called the model: any text
     progress: Callable[[str], None]
-    shapes: Mapping[str, tuple[int, ...]] = {}  # of typical inputs, for examples
+    example: Mapping[str, Array] = {}  # typical inputs, every one of them
 
 
 class Exported(NamedTuple):
     run: Run | None  # runs what was written, on each feed
     ran_on: str  # what `run` uses or, if there is none, why
     details: Mapping[str, str] = {}
+    emulated: bool = False  # `run` is hundreds of times slower than the device, so it gets few feeds
 
 
 class Target(Protocol):

@@ -35,3 +35,20 @@ def c_string(text: str) -> str:
 def c_list(items: Iterable[object]) -> str:
     """An initialiser. C has no empty ones."""
     return f"{{{', '.join(map(str, items)) or 0}}}"
+
+
+def java_string(text: str) -> str:
+    """javac replaces `\\u` escapes before it reads a string, so quotes and line ends are written in octal."""
+
+    def spell(unit: int) -> str:
+        if 32 <= unit < 127 and chr(unit) not in '"\\':
+            return chr(unit)
+        return f"\\{unit:03o}" if unit < 256 else f"\\u{unit:04x}"
+
+    units = memoryview(text.encode("utf-16-le", "surrogatepass")).cast("H")
+    return f'"{"".join(map(spell, units))}"'
+
+
+def swift_string(text: str) -> str:
+    spelled = (x if " " <= x <= "~" and x not in '"\\' else f"\\u{{{ord(x):x}}}" for x in plain(text))
+    return f'"{"".join(spelled)}"'

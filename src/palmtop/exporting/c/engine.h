@@ -53,6 +53,10 @@ palmtop_status palmtop_no_memory(palmtop_error *error); /* for inputs this large
 /* The app's value, or else the export's. NULL only for a name that the engine's Python half did not declare. */
 const char *palmtop_option(const palmtop_setup *setup, const char *name);
 
+size_t palmtop_item_bytes(palmtop_type type);
+size_t palmtop_count(const palmtop_tensor *tensor);
+int64_t palmtop_integer_at(const palmtop_tensor *tensor, size_t i); /* of any type but the floats */
+
 /* Checks the inputs that index a table whole, through nothing but reshaping and widening. */
 palmtop_status palmtop_check_indices(const palmtop_call *call, palmtop_error *error);
 

@@ -3,9 +3,11 @@
 #include "palmtop.h"
 #include "system.h"
 
+#include "feeds.h"
+
 enum { LIBRARY = 1, NAME, WEIGHTS, FEEDS, THREADS, CPUS, OUTPUTS };
 enum { WARMUP = OUTPUTS + 1, ITERATIONS, LEAST_SECONDS, PERIOD, TRACED, BATCH_SECONDS, OPTIONS };
-enum { MOST_IN_A_BATCH = 4096, FEED_ALIGNMENT = 128 };
+enum { MOST_IN_A_BATCH = 4096 };
 
 static struct {
     typeof(palmtop_describe) *describe;
@@ -76,22 +78,14 @@ static void load_library(void) {
     output_count = api.describe()->output_count;
 }
 
-/* Aligned blocks: the file's size and the count of feeds, and then a header and the data of each input of each. */
 static void map_feeds(void) {
     int file = open(arguments[FEEDS], O_RDONLY);
     long size = lseek(file, 0, SEEK_END);
-    int64_t *words = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
-    if (words == MAP_FAILED || words[0] != size)
+    void *mapping = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+    if (mapping == MAP_FAILED || !(feed_count = count_feeds(mapping, size)))
         stop(PALMTOP_BAD_INPUT, "The inputs are missing or cut short: ", arguments[FEEDS]);
-    feed_count = words[1];
     feeds = allocated(calloc(feed_count * input_count + 1, sizeof *feeds));
-    char *next = (char *)words + FEED_ALIGNMENT;
-    for (palmtop_tensor *input = feeds; input < feeds + feed_count * input_count; input++) {
-        words = (int64_t *)next;
-        *input = (palmtop_tensor){.type = words[0], .rank = words[1], .bytes = words[2], .data = next + FEED_ALIGNMENT};
-        memcpy(input->shape, words + 3, sizeof input->shape);
-        next += FEED_ALIGNMENT + input->bytes + -input->bytes % FEED_ALIGNMENT;
-    }
+    read_feeds(mapping, feeds, feed_count * input_count);
     outputs = allocated(calloc(output_count + 1, sizeof *outputs));
     capacities = allocated(calloc(output_count + 1, sizeof *capacities));
 }

@@ -56,10 +56,7 @@ static inline double max(double left, double right) { return left > right ? left
 palmtop_status palmtop_bind(const palmtop_tensor *given, size_t count, palmtop_tensor *inputs, int64_t *sizes,
                             palmtop_tensor *outputs, size_t output_count, palmtop_error *error);
 
-/* values.c */
-size_t palmtop_item_bytes(palmtop_type type);
-size_t palmtop_count(const palmtop_tensor *tensor);
-/* Makes a bound input what an engine takes. If that needs a copy, `copy` is set for the caller to free. */
+/* values.c: makes a bound input what an engine takes. If that needs a copy, `copy` is set for the caller to free. */
 palmtop_status palmtop_make_ready(size_t number, palmtop_tensor *input, void **copy, palmtop_error *error);
 
 /* weights.c */

@@ -32,7 +32,7 @@ static bool is_float(palmtop_type type) { return type >= PALMTOP_FLOAT16; }
 
 #define UNALIGNED(type, data, i) (((const struct __attribute__((packed)) { type value; } *)(data))[i].value)
 
-static int64_t integer_at(const palmtop_tensor *tensor, size_t i) {
+int64_t palmtop_integer_at(const palmtop_tensor *tensor, size_t i) {
     switch (tensor->type) {
     case PALMTOP_BOOL:
     case PALMTOP_UINT8: return UNALIGNED(uint8_t, tensor->data, i);
@@ -50,7 +50,7 @@ static double real_at(const palmtop_tensor *tensor, size_t i) {
     case PALMTOP_FLOAT32: return UNALIGNED(float, tensor->data, i);
     case PALMTOP_FLOAT64: return UNALIGNED(double, tensor->data, i);
     case PALMTOP_UINT64: return UNALIGNED(uint64_t, tensor->data, i);
-    default: return integer_at(tensor, i);
+    default: return palmtop_integer_at(tensor, i);
     }
 }
 
@@ -64,7 +64,7 @@ static palmtop_status convert(const palmtop_tensor *from, palmtop_type type, voi
         } else if (type == PALMTOP_FLOAT64) {
             ((double *)to)[i] = real_at(from, i);
         } else {
-            int64_t value = integer_at(from, i);
+            int64_t value = palmtop_integer_at(from, i);
             if (value < TYPES[type].least || value > TYPES[type].most || value < TYPES[from->type].least)
                 return palmtop_fail(error, PALMTOP_BAD_INPUT, "%s holds %.0f, which does not fit the model's %s.",
                                     from->name, real_at(from, i), TYPES[type].name);
@@ -106,7 +106,7 @@ palmtop_status palmtop_check_indices(const palmtop_call *call, palmtop_error *er
     for (const index_rule *rule = model->indices; rule < model->indices + model->index_count; rule++) {
         const palmtop_tensor *input = &call->inputs[rule->input];
         for (size_t i = 0, count = palmtop_count(input); i < count; i++) {
-            int64_t value = integer_at(input, i);
+            int64_t value = palmtop_integer_at(input, i);
             if (value < rule->least || value >= rule->rows)
                 return palmtop_index_error(error, input->name, rule->table, value, rule->rows);
         }
