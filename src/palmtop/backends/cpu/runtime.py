@@ -1,12 +1,13 @@
 """Runs compiled code in this process. It imports none of the compiler, so a cached model starts quickly."""
 
 import ctypes
+import math
 import mmap
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from palmtop.backends.backend import Span
 from palmtop.backends.cache import Artifact
 from palmtop.backends.cpu import abi
 from palmtop.backends.cpu.machine import LoadedCode
+from palmtop.backends.cpu.outputs import LEAST_RECYCLED, Recycler
 from palmtop.backends.cpu.pool import Pool
 from palmtop.backends.signature import index_error
 from palmtop.errors import InputError
@@ -50,7 +52,7 @@ class CpuExecutable:
             try:
                 if sizes != self._sizes:
                     self._resize(sizes)
-                outputs = [empty(shape, dtype) for shape, dtype in self._results]
+                outputs = [make() for make in self._results]
             except (MemoryError, OSError, OverflowError, ValueError):
                 raise InputError("There is not enough memory for inputs this large. Use a smaller batch.") from None
             context[self._words.inputs : self._words.private] = [_address(array) for array in (*inputs, *outputs)]
@@ -93,7 +95,7 @@ class CpuExecutable:
         measured = (ctypes.c_int64 * (sum(rank for _, rank in self._outputs) + 1))()
         self._measure(ctypes.addressof(self._context), ctypes.addressof(measured))
         dims = iter(measured)
-        self._results = [(tuple(next(dims) for _ in range(rank)), dtype) for dtype, rank in self._outputs]
+        self._results = [_maker(tuple(next(dims) for _ in range(rank)), dtype) for dtype, rank in self._outputs]
         if (arena_bytes := next(dims)) < 0:
             raise MemoryError
         if arena_bytes > len(self._arena):
@@ -101,6 +103,11 @@ class CpuExecutable:
             self._context[abi.ARENA] = _address(self._arena)
         self._prepare(ctypes.addressof(self._context))
         self._sizes = sizes
+
+
+def _maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], npt.NDArray[Any]]:
+    is_large = math.prod(shape) * dtype.itemsize >= LEAST_RECYCLED
+    return Recycler(shape, dtype) if is_large else partial(empty, shape, dtype)
 
 
 def _allocate(size: int) -> npt.NDArray[np.uint8]:

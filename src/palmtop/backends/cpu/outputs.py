@@ -1,0 +1,37 @@
+"""Arrays for a model's results. Each is the caller's for as long as anything refers to it."""
+
+import math
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+LEAST_RECYCLED = 128 << 10
+"""From this size `malloc` may map fresh pages, and having them zeroed takes as long as a pointwise op does."""
+LINE = 64
+
+
+class Recycler:
+    """Makes arrays of one shape that start on a cache line. It keeps the memory of one that the caller has dropped."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._shape, self._dtype, self._size = shape, dtype, math.prod(shape) * dtype.itemsize
+        self._spare: deque[memoryview] = deque(maxlen=1)
+
+    def __call__(self) -> npt.NDArray[Any]:
+        memory = self._spare.pop() if self._spare else self._fresh()
+        # Every view of the result refers to `flat`, since NumPy follows an array's bases only as far as arrays go.
+        flat = np.frombuffer(memory, self._dtype)
+        weakref.finalize(flat, _keep, weakref.ref(self._spare), memory)
+        return flat.reshape(self._shape)
+
+    def _fresh(self) -> memoryview:
+        room = np.empty(self._size + LINE, np.uint8)
+        return room[-room.ctypes.data % LINE :][: self._size].data
+
+
+def _keep(spare: "weakref.ref[deque[memoryview]]", memory: memoryview) -> None:
+    if (alive := spare()) is not None:  # a result may outlive its model
+        alive.append(memory)
