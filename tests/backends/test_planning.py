@@ -54,7 +54,7 @@ def test_blocks_grow_with_the_cache_and_only_large_weights_stream():
 
 def test_an_image_changes_layout_once():
     plan = palmtop.plan(BLOCK)
-    assert [op.kernel for op in plan][:4] == ["Transpose", "Convolution", "Windows", "Winograd"]
+    assert [op.kernel for op in plan][:4] == ["Transpose", "Strips", "Windows", "Winograd"]
     assert [op.layout for op in plan][:4] == [
         "NCHW to NHWC",
         "NHWC",

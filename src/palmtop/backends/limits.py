@@ -61,6 +61,7 @@ class Bandwidth(NamedTuple):
 class Limits(NamedTuple):
     operations: dict[str, float]  # a second on all threads, for each precision that the device has
     bandwidths: tuple[Bandwidth, ...]  # nearest first, and memory last
+    probing: Probing | None = None  # how they were measured, so that they can be again
 
     def bandwidth(self, working_set: float) -> Bandwidth:
         """The level that bounds a step with so many bytes in use. A cache still serves much of twice its size."""
@@ -95,7 +96,7 @@ def read_limits(probing: Probing, rates: Mapping[ops.Work, float]) -> Limits:
         Bandwidth(*level, rates[ops.Traffic(1, 0, level.working_set)], max(rates[x] for x in mixed_traffic(level)))
         for level in probing.levels
     )
-    return Limits(operations, tuple(bandwidths))
+    return Limits(operations, tuple(bandwidths), probing)
 
 
 def probe_graph(works: Iterable[ops.Work]) -> Graph:

@@ -188,10 +188,11 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
             return _product_schedule(tiling, "point" if isinstance(kernel, winograd.Winograd) else "depth block", uses)
         case product.MatMul(tiling) as kernel:
             uses = {
-                "left": _Use(node.shape[-1], kernel.grid[-1]),
-                "right": _Use(node.shape[-2], kernel.grid[-2], "strided"),
+                "left": _Use(node.shape[-1], kernel.grid[-2]),
+                "right": _Use(node.shape[-2], kernel.grid[-3], "strided"),
             }
-            return _product_schedule(tiling, "depth block", uses)
+            schedule = _product_schedule(tiling, "depth block", uses)
+            return schedule._replace(loops=("panel", "row block", *schedule.loops[2:]))
         case attention.Attention(tile=tile) as kernel:
             queries, keys = (_Use(x.shape[2], kernel.grid[2], "strided") for x in (kernel.query, kernel.key))
             uses = {"query": keys._replace(shared_by=1), "key": queries, "value": queries}

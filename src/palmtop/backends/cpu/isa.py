@@ -55,6 +55,7 @@ class Architecture:
     name: str
     pause: Callable[[], None]  # tells the core that this is a spin loop
     without_denormals: Callable[[], AbstractContextManager[None]]  # and restores the caller's mode afterwards
+    streams_on_request: bool = False  # a store fetches its line unless told not to. Arm cores notice by themselves
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,12 @@ def _arm_without_denormals() -> Iterator[None]:
     call_intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), mode.raw)
 
 
-X86 = Architecture("x86_64", lambda: call_intrinsic("llvm.x86.sse2.pause", ir.VoidType()), _x86_without_denormals)
+X86 = Architecture(
+    "x86_64",
+    lambda: call_intrinsic("llvm.x86.sse2.pause", ir.VoidType()),
+    _x86_without_denormals,
+    streams_on_request=True,
+)
 ARM = Architecture(
     "aarch64", lambda: call_intrinsic("llvm.aarch64.hint", ir.VoidType(), const(1, INT32).raw), _arm_without_denormals
 )

@@ -42,14 +42,17 @@ def polynomial(x: Value, coefficients: Sequence[Value] | Array) -> Value:
     return total
 
 
-def exp(x: Value) -> Value:
+def exp(x: Value, isa: Isa) -> Value:
     x = smaller(larger(x, -104), 89)
     rounded = fma(x, _LOG2_E, ROUNDER)
     whole = rounded - ROUNDER
     rest = fma(whole, 0.693359375 - math.log(2), fma(whole, -0.693359375, x))  # ln 2 in two parts, the first exact
+    near_one = polynomial(rest, fit(np.exp, -0.35, 0.35, FINE / 4))
+    if isa.split_exp2:
+        return isa.split_exp2(whole, lambda _: near_one)
     exponent = rounded.bits(INT32) - const(ROUNDER, FLOAT32).bits(INT32)
     half = exponent >> 1  # in two factors, since 2**128 alone is not a float
-    return polynomial(rest, fit(np.exp, -0.35, 0.35, FINE / 4)) * _power_of_two(half) * _power_of_two(exponent - half)
+    return near_one * _power_of_two(half) * _power_of_two(exponent - half)
 
 
 def exp_of_negative(x: Value, isa: Isa, tolerance: float) -> Value:
@@ -62,7 +65,7 @@ def exp_of_negative(x: Value, isa: Isa, tolerance: float) -> Value:
     return polynomial(rest, fit(np.exp2, -0.5, 0.5, tolerance)) * (rounded.bits(INT32) << 23).bits(FLOAT32)
 
 
-def log(x: Value) -> Value:
+def log(x: Value, isa: Isa) -> Value:
     """Splits x into 2**exponent * m with m near 1, where log m = 2 atanh((m - 1) / (m + 1))."""
     exponent = (x.bits(INT32) - const(math.sqrt(0.5), FLOAT32).bits(INT32)) >> 23
     mantissa = (x.bits(INT32) - (exponent << 23)).bits(FLOAT32)
@@ -71,19 +74,26 @@ def log(x: Value) -> Value:
     return select(x > 0, select(x < math.inf, finite, x), select(x.equals(0), -math.inf, math.nan))
 
 
-def power(x: Value, y: Value) -> Value:
-    magnitude = select(y.equals(0) | abs(x).equals(1), 1, exp(y * log(abs(x))))
+def power(x: Value, y: Value, isa: Isa) -> Value:
+    magnitude = select(y.equals(0) | abs(x).equals(1), 1, exp(y * log(abs(x), isa), isa))
     whole, even = (unary("floor", v).equals(v) for v in (y, y * 0.5))
     signed = select((x.bits(INT32) < 0) & whole & ~even, -magnitude, magnitude)
     return select((x < 0) & (x > -math.inf) & ~whole, math.nan, signed)
 
 
-def tanh(x: Value) -> Value:
-    far = 1 - 2 / (exp(2 * abs(x)) + 1)
-    return select(abs(x) < 0.6, _odd(x, np.tanh, 0.6), select(x < 0, -far, far))
+def tanh(x: Value, isa: Isa) -> Value:
+    """-m / (m + 2) with m = exp(-2|x|) - 1, which is formed without subtracting, so small results stay accurate."""
+    distance = smaller(abs(x), 10)
+    rounded = fma(distance, -2 * _LOG2_E, ROUNDER + 127)
+    rest = fma(rounded - (ROUNDER + 127), math.log(2) / 2, distance)
+    scale = (rounded.bits(INT32) << 23).bits(FLOAT32)
+    slope = fit(lambda r: np.expm1(-2 * np.where(r, r, 1e-20)) / np.where(r, r, 1e-20), -0.175, 0.175, FINE)
+    less_one = fma(scale * rest, polynomial(rest, slope), scale - 1)
+    magnitude = abs(less_one / (less_one + 2))
+    return (magnitude.bits(INT32) | (x.bits(INT32) & -(2**31))).bits(FLOAT32)
 
 
-def sin(x: Value, phase: float = 0) -> Value:
+def sin(x: Value, isa: Isa, phase: float = 0) -> Value:
     """sin(x + phase * pi). Half turns are counted in float64, where x times each 28 bits of 1 / pi is exact."""
     wide, half_turns = x.to(_FLOAT64), const(phase, _FLOAT64)
     for start in range(0, len(_ONE_OVER_PI), 7):
@@ -94,9 +104,9 @@ def sin(x: Value, phase: float = 0) -> Value:
     return select(unary("floor", whole * 0.5).equals(whole * 0.5), rest, -rest)
 
 
-def erf(x: Value) -> Value:
+def erf(x: Value, isa: Isa) -> Value:
     log_of_rest = fit(np.vectorize(lambda u: math.log(math.erfc(u + 2.5))), -1.5, 1.5, 2 * FINE)
-    far = 1 - exp(polynomial(smaller(abs(x), 4) - 2.5, log_of_rest))
+    far = 1 - exp(polynomial(smaller(abs(x), 4) - 2.5, log_of_rest), isa)
     return select(abs(x) < 1, _odd(x, _erf, 1), select(x < 0, -far, far))
 
 

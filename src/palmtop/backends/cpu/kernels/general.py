@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from palmtop.backends.cpu.kernels.base import Cursor, Frame, Kernel
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE, compute
 from palmtop.backends.cpu.lang import (
+    FLOAT32,
+    INT32,
     INT64,
     Index,
     Pointer,
@@ -13,17 +15,18 @@ from palmtop.backends.cpu.lang import (
     Var,
     const,
     fold_lanes,
+    index,
     iota,
     leave,
-    loop,
     select,
     smaller,
+    switch,
     vectors,
     when,
 )
-from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.cpu.layout import ALIGNMENT, Layout
 from palmtop.graph import Dim, Shape, ops
-from palmtop.graph.dims import ceil_div, maximum, product
+from palmtop.graph.dims import at_most, ceil_div, maximum, product
 
 GRAIN = 16384
 """Elements in a task: enough that handing it to another core, about half a microsecond, is worth it."""
@@ -77,10 +80,30 @@ class Map(Sweep):
     """result = formula(inputs). With an empty formula it copies."""
 
     formula: ops.Formula
+    streams_from: int | None = None  # the bytes of a result that no cache would keep, which then goes past them
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
-        for (result, *inputs), count in self.vectors(frame, task, operands):
-            result.store(compute(self.formula, [x.load(frame.isa.lanes, count) for x in inputs], frame.isa), count)
+        lanes = frame.isa.lanes
+        for cursors, length in self.rows(frame, task, operands):
+            streams = self._streams(frame, cursors[0].pointer)
+            for position, count in vectors(length, lanes):
+                result, *inputs = (cursor.after(position) for cursor in cursors)
+                value = compute(self.formula, [x.load(lanes, count) for x in inputs], frame.isa)
+                if streams is None or count is not None:
+                    result.store(value, count)
+                    continue
+                for past_caches in switch(streams.to(INT32), (0, 1)):
+                    result.pointer.stream(value) if past_caches else result.store(value, count)
+
+    def _streams(self, frame: Frame, row: Pointer) -> Value | None:
+        """Whether this row is written past the caches, or None if none ever is."""
+        result = self.layouts[0]
+        size = product(result.shape) * result.dtype.itemsize
+        if not self.streams_from or result.dtype != FLOAT32 or result.strides[-1] != 1:
+            return None
+        if at_most(size, self.streams_from - 1):
+            return None
+        return (index(frame.size(size)) >= self.streams_from) & (row.address & (ALIGNMENT - 1)).equals(0)
 
 
 @dataclass(frozen=True)
@@ -119,40 +142,6 @@ class Gather(Sweep):
                 frame.fault[1], frame.fault[2] = largest, rows
             leave()
         return places
-
-
-@dataclass(frozen=True)
-class Reduce(Sweep):
-    """Each element of the result folds the source over `folded`, the layout of the reduced axes."""
-
-    op: ops.Reduce
-    folded: Layout
-
-    @property
-    def work_per_element(self) -> Dim:
-        return maximum(product(self.folded.shape), 1)
-
-    def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
-        lanes, folded, combine = frame.isa.lanes, self.folded, ON_ANY_TYPE[self.op.combine]
-        identity = const(self.op.identity(folded.dtype), folded.dtype, lanes)
-        if folded.strides[-1] == 1 and self.layouts[1].strides[-1] != 0:  # lanes along the reduced axis
-            for (result, source), length in self.rows(frame, task, operands):
-                for element in loop(0, length):
-                    total = Var(identity)
-                    for row in loop(0, frame.size(folded.rows)):
-                        start = frame.row(source.after(element).pointer, folded, row)
-                        for position, count in vectors(frame.size(folded.shape[-1]), lanes):
-                            x = (start + position).load(lanes, count)
-                            x = x if count is None else select(iota(lanes, INT64) < count, x, identity)
-                            total.value = combine(total.value, x)
-                    result.after(element).pointer.store(fold_lanes(combine, total.value))
-        else:  # lanes along the result
-            for (result, source), count in self.vectors(frame, task, operands):
-                total = Var(identity)
-                for position in loop(0, frame.size(product(folded.shape))):
-                    place = frame.at(source.pointer, folded, frame.unravel(position, folded.shape))
-                    total.value = combine(total.value, place.load(lanes, count, source.stride))
-                result.store(total.value, count)
 
 
 @dataclass(frozen=True)

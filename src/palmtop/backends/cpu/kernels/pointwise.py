@@ -62,6 +62,6 @@ def compute(formula: ops.Formula, inputs: Sequence[Value], isa: Isa, tolerance: 
                 return operands[0].to(dtype)
             case ops.Gelu() as op:
                 return vector_math.gelu(op, operands[0], isa, tolerance)
-        return (ON_ANY_TYPE.get(term.op) or ON_FLOAT32[term.op])(*operands)
+        return ON_ANY_TYPE[term.op](*operands) if term.op in ON_ANY_TYPE else ON_FLOAT32[term.op](*operands, isa)
 
     return formula.apply(inputs, term_value)

@@ -98,7 +98,7 @@ class Probe(Kernel):
 
     def _sweep(self, frame: Frame, work: ops.Traffic, place: Pointer, size: Value) -> Value:
         lanes, arrays = frame.isa.lanes, work.reads + work.writes
-        stride = UNROLL * lanes
+        stride, streams = UNROLL * lanes, work.past_caches and frame.isa.architecture.streams_on_request
         length = larger(frame.size(work.working_set // 4 // arrays // THREADS) // stride, 1) * stride
         # The arrays start at the same place in a page, so that no load seems to depend on a store just before it.
         spacing = (length + (PAGE_WORDS - 1)) & -PAGE_WORDS
@@ -109,7 +109,7 @@ class Probe(Kernel):
         def visit(position: Index, total: Var) -> None:
             value = tree(Value.__or__, [(start + position).load(lanes) for start in starts[: work.reads]])
             for start in starts[work.reads :]:
-                (start + position).stream(value) if work.past_caches else (start + position).store(value)
+                (start + position).stream(value) if streams else (start + position).store(value)
             if not work.writes:
                 total.value |= value
 

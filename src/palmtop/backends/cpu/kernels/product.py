@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from palmtop.backends.cpu import packing
-from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, share
+from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, owners, share
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.tile import Matrix, Tile, Tiling
 from palmtop.backends.cpu.lang import (
@@ -24,7 +24,7 @@ from palmtop.backends.cpu.lang import (
 )
 from palmtop.backends.cpu.layout import Layout
 from palmtop.graph import Dim, Shape
-from palmtop.graph.dims import at_most, ceil_div, maximum
+from palmtop.graph.dims import at_most, ceil_div, maximum, product
 
 
 def panel_vectors(tile: Tile, width: Index, panel: Index) -> Iterator[list[tuple[int, Index | None]]]:
@@ -144,7 +144,10 @@ class Linear(Product):
 
 @dataclass(frozen=True)
 class MatMul(Product):
-    """A float32 product of two run-time tensors with the same leading axes. Each task packs its own panel."""
+    """A float32 product of two run-time tensors with the same leading axes.
+
+    A thread packs a panel once, and keeps it in its own cache while the blocks of rows pass.
+    """
 
     result: Layout
     left: Layout
@@ -153,7 +156,9 @@ class MatMul(Product):
     @property
     def grid(self) -> Shape:
         *batch, rows, columns = self.result.shape
-        return *batch, ceil_div(rows, self.tiling.block_rows), ceil_div(columns, self.tiling.tile.columns)
+        bands = ceil_div(owners(rows), maximum(product(batch), 1))  # so that threads write apart from each other
+        blocks = ceil_div(ceil_div(rows, bands), self.tiling.block_rows)
+        return *batch, bands, ceil_div(columns, self.tiling.tile.columns), blocks
 
     @property
     def scratch(self) -> Scratch:
@@ -161,19 +166,21 @@ class MatMul(Product):
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         tile, lanes, columns = self.tiling.tile, frame.isa.lanes, frame.size(self.result.shape[-1])
-        *batch, block, panel = frame.unravel(task, self.grid)
+        *batch, band, panel, block = frame.unravel(task, self.grid)
         result, left, right = operands
         zeros = self.array(frame, "panel")
         packed, column = zeros + tile.columns, panel * tile.columns
 
-        zeros.store(const(0, FLOAT32, tile.columns))
-        for places in panel_vectors(tile, columns, panel):
-            for step in loop(0, frame.size(self.steps)):
-                for offset, count in places:
-                    source = frame.at(right, self.right, [*batch, step, column + offset])
-                    (packed + step * tile.columns + offset).store(source.load(lanes, count))
+        with when(frame.starts_block(task, block)):
+            zeros.store(const(0, FLOAT32, tile.columns))
+            for places in panel_vectors(tile, columns, panel):
+                for step in loop(0, frame.size(self.steps)):
+                    for offset, count in places:
+                        source = frame.at(right, self.right, [*batch, step, column + offset])
+                        (packed + step * tile.columns + offset).store(source.load(lanes, count))
 
-        first, end = share(frame.size(self.result.shape[-2]), frame.size(self.grid[-2]), block)
+        bands, _, blocks = map(frame.size, self.grid[-3:])
+        first, end = share(frame.size(self.result.shape[-2]), bands * blocks, band * blocks + block)
         rows = Matrix(frame.at(left, self.left, [*batch, first]), frame.size(self.left.strides[-2]))
         for top, height, sums in self.row_sums(frame, end - first, rows, zeros, packed):
             for places in panel_vectors(tile, columns, panel):

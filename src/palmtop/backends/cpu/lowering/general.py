@@ -4,11 +4,17 @@ from dataclasses import replace
 
 from palmtop.backends.cpu.kernels import general as kernels
 from palmtop.backends.cpu.kernels.probe import Probe
+from palmtop.backends.cpu.kernels.reduce import Reduce
 from palmtop.backends.cpu.layout import Layout, collapse
-from palmtop.backends.cpu.lowering.builder import PlanBuilder
+from palmtop.backends.cpu.lowering.builder import PlanBuilder, temporary
 from palmtop.backends.cpu.plan import View
-from palmtop.graph import Dim, Input, Node, ops
+from palmtop.graph import Dim, Input, Node, dims, ops
 from palmtop.graph.ops.movement import with_axis
+
+LEAST_STREAMED = 16 << 20
+"""Bytes, where the last cache is smaller or of unknown size."""
+FEWEST_RESULTS = 16
+"""A long reduction to fewer is done in two stages, so that threads can share it."""
 
 
 def reshape(build: PlanBuilder, node: Node, op: ops.Reshape) -> View:
@@ -39,7 +45,9 @@ def iota(build: PlanBuilder, node: Node, op: ops.Iota) -> View:
 def pointwise(build: PlanBuilder, node: Node, op: ops.Pointwise) -> View:
     alone = ops.Formula((ops.Term(op, tuple(range(len(node.inputs))), node.dtype),))
     views = [build.result(node), *(build.broadcast(x, node.shape) for x in node.inputs)]
-    kernel = kernels.Map(collapse([view.layout for view in views]), op if isinstance(op, ops.Formula) else alone)
+    formula, caches = op if isinstance(op, ops.Formula) else alone, build.planner.caches
+    streams_from = max(caches.l3, LEAST_STREAMED) if build.isa.architecture.streams_on_request else None
+    kernel = kernels.Map(collapse([view.layout for view in views]), formula, streams_from)
     return build.run(kernel, *views, overwritable=views[1:])
 
 
@@ -69,8 +77,30 @@ def gather(build: PlanBuilder, node: Node, op: ops.Gather) -> View:
 
 def reduce(build: PlanBuilder, node: Node, op: ops.Reduce) -> View:
     result, x = build.result(node), build.view(node.inputs[0])
-    layouts = collapse([result.layout, replace(x.layout, shape=node.shape)])
-    return build.run(kernels.Reduce(layouts, op, *collapse([x.layout.select(sorted(op.axes))])), result, x)
+    kept, source = collapse([result.layout, replace(x.layout, shape=node.shape)])
+    (folded,) = collapse([x.layout.select(sorted(op.axes))])
+    if all(isinstance(dim, int) and dim for dim in x.layout.shape) and source.rows == 1:
+        results, length, rest = map(dims.fixed, (node.size, folded.shape[0], dims.product(folded.shape[1:])))
+        rows = -(-kernels.GRAIN // rest)
+        if results < FEWEST_RESULTS and length >= FEWEST_RESULTS * rows:
+            x, source, folded = _fold_in_parts(build, op, x, source, folded, rows)
+    return build.run(Reduce((kept, source), op, folded), result, x)
+
+
+def _fold_in_parts(
+    build: PlanBuilder, op: ops.Reduce, x: View, source: Layout, folded: Layout, rows: int
+) -> tuple[View, Layout, Layout]:
+    """Folds each `rows` of the outermost reduced axis, and then those left over. Gives what remains to be folded."""
+    results, (length, *inner), stride = source.shape[-1], folded.shape, folded.strides[0]
+    whole, rest = divmod(dims.fixed(length), rows)
+    partial = temporary(Layout.dense(source.dtype, (whole + bool(rest), results)))
+    for first, parts, size in [(0, whole, rows), *[(whole, 1, rest)] * bool(rest)]:
+        target = partial.sliced(0, first, parts)
+        starts = x.seen_as(Layout(source.dtype, partial.layout.shape, (rows * stride, *source.strides)))
+        starts = starts.sliced(0, first, parts)
+        kernel = Reduce(collapse([target.layout, starts.layout]), op, replace(folded, shape=(size, *inner)))
+        build.run(kernel, target, starts)
+    return partial, partial.layout.select([1]), partial.layout.select([0])
 
 
 def running_sum(build: PlanBuilder, node: Node, op: ops.CumSum) -> View:

@@ -5,14 +5,16 @@ from dataclasses import replace
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.kernels import windows, winograd
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
+from palmtop.backends.cpu.kernels.strips import MOST_COLOURS, Strips
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
 from palmtop.backends.cpu.plan import View
 from palmtop.backends.cpu.planner import Planner
-from palmtop.graph import FLOAT32, Node, ops
-from palmtop.graph.dims import fixed
+from palmtop.graph import FLOAT32, Constant, Node, ops
+from palmtop.graph.dims import at_most, fixed
 
-MOST_COLOURS = 4
+SHORTEST_STRIP, LONGEST_STRIP = 16, 128  # pixels of results
+MOST_STRIP_LINES = 16  # their copying is unrolled
 MOST_EXACT_TAPS = 2**24 // (255 * 128)
 """Depthwise sums are float32, which must hold a quantised layer's exactly."""
 
@@ -30,6 +32,8 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
         return _without_tiles(build, node, bare, image)
     if in_fp32 and (side := winograd_side(node, build.planner)):
         return _winograd(build, node, op.window, image, side)
+    if in_fp32 and _suits_strips(node, op):
+        return _in_strips(build, node, op.window, image)
     return layers.convolve(build, node, bare, image)
 
 
@@ -65,6 +69,24 @@ def _without_tiles(build: PlanBuilder, node: Node, op: ops.Conv, image: View) ->
     epilogue, views = layers.epilogue_for(build, node, node.shape)
     kernel = windows.Windows(op, build.planner.window_block(op.window), lanes, image.layout, bias.dtype, epilogue)
     return build.run(kernel, *views, image, taps, overwritable=views[1:])
+
+
+def _suits_strips(node: Node, op: ops.Conv) -> bool:
+    """Patches must overlap, and a line of results must fill a few tiles."""
+    across, is_plain = op.window.across, op.groups == 1 and op.padding == 0
+    overlap = across.dilation == 1 and across.taps > across.stride and op.window.down.taps <= MOST_STRIP_LINES
+    is_narrow = at_most(across.places, SHORTEST_STRIP - 1)
+    return is_plain and overlap and not is_narrow and at_most(node.inputs[0].shape[3], MOST_COLOURS)
+
+
+def _in_strips(build: PlanBuilder, node: Node, window: ops.Window, image: View) -> View:
+    (x, weight, *others), (tiling, steps) = node.inputs, layers.tiling_for(build, node)
+    filters, down, across, colours = map(fixed, weight.shape)
+    turned = Constant(lambda: weight.load().swapaxes(1, 2), weight.dtype, (filters, across, down, colours))()
+    packed = layers.packed_weights(build, replace(node, inputs=(x, turned, *others)))
+    epilogue, views = layers.epilogue_for(build, node, node.shape)
+    kernel = Strips(replace(tiling, block_rows=LONGEST_STRIP), steps, image.layout, steps, epilogue, window)
+    return build.run(kernel, *views, image, packed, overwritable=views[1:])
 
 
 def _winograd(build: PlanBuilder, node: Node, window: ops.Window, image: View, side: int) -> View:

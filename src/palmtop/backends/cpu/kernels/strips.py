@@ -1,0 +1,70 @@
+"""Convolution over a few colours, as in a first layer, where gathering each pixel's patch takes a tenth of the time.
+
+The lines of the image that one line of results reads are interleaved into a strip, as [column][line][colour]. With the
+weights in that order too, a patch is a stretch of the strip, and neighbouring patches overlap instead of being copied.
+"""
+
+from dataclasses import dataclass
+
+from palmtop.backends.cpu.kernels.base import Frame, Scratch
+from palmtop.backends.cpu.kernels.product import Linear
+from palmtop.backends.cpu.kernels.tile import Matrix
+from palmtop.backends.cpu.lang import FLOAT32, Index, Pointer, Value, const, index, larger, loop, select, smaller, when
+from palmtop.graph import Shape, ops
+from palmtop.graph.dims import ceil_div
+
+MOST_COLOURS = 4
+"""A pixel is copied as one vector of this many lanes, and the next overwrites what it has too many."""
+
+
+@dataclass(frozen=True)
+class Strips(Linear):
+    """The source is a float32 image with dense channels. A block of rows is a line of results, or a part of one."""
+
+    window: ops.Window
+
+    @property
+    def grid(self) -> Shape:
+        batch, height, width, _ = self.epilogue.result.shape
+        return batch * height * ceil_div(width, self.tiling.block_rows), *super().grid[1:]
+
+    @property
+    def column_words(self) -> int:
+        return self.width // self.window.across.taps
+
+    @property
+    def scratch(self) -> Scratch:
+        length = self.window.across.reach(self.tiling.block_rows) * self.column_words
+        return {**super().scratch, "strip": (FLOAT32, length + MOST_COLOURS)}
+
+    def left(self, frame: Frame, task: Value, source: Pointer, weights: Pointer, first: Value, height: Value) -> Matrix:
+        with when(frame.starts_block(task, frame.unravel(task, self.grid)[-1])):
+            self._interleave(frame, source, frame.unravel(first, self.epilogue.result.shape[:3]), height)
+        return Matrix(self.array(frame, "strip"), self.window.across.stride * self.column_words)
+
+    def _interleave(self, frame: Frame, source: Pointer, place: list[Index], pixels: Value) -> None:
+        (down, across), (batch, *pixel), strip = self.window, place, self.array(frame, "strip")
+        top, left = (index(i) * x.stride - frame.size(x.before) for i, x in zip(pixel, self.window, strict=True))
+        height, width = (frame.size(dim) for dim in self.source.shape[1:3])
+        colours, columns = self.column_words // down.taps, across.reach(pixels)
+
+        def copy(column: Value, line: Index) -> None:
+            colour = frame.at(source, self.source, [batch, top + line * down.dilation, left + column])
+            (strip + column * self.column_words + line * colours).store(colour.load(MOST_COLOURS, colours))
+
+        def copy_or_pad(start: Index, stop: Index) -> None:
+            for column in loop(start, stop):
+                for line in loop(0, down.taps):
+                    y, x = top + line * down.dilation, left + column
+                    (strip + column * self.column_words + line * colours).store(const(0, FLOAT32, MOST_COLOURS))
+                    with when((y >= 0) & (y < height) & (x >= 0) & (x < width)):
+                        copy(column, line)
+
+        start = smaller(larger(-left, 0), columns)
+        has_all_lines = (top >= 0) & (top + down.reach(1) <= height)
+        stop = select(has_all_lines, larger(smaller(width - left, columns), start), start)
+        copy_or_pad(0, start)
+        for column in loop(start, stop):
+            for line in range(down.taps):
+                copy(column, line)
+        copy_or_pad(stop, columns)
