@@ -61,14 +61,19 @@ def write_quantized(target: Path, plain: Path, kept_in_float: str | None) -> Non
 
 
 def load(job: Job) -> Loaded:
-    from palmtop.backends.litert.runtime import invoke, open_interpreter  # the converter's environment has no palmtop
+    from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = open_interpreter(job.source, job.threads)
+    interpreter = Interpreter(job.source, num_threads=job.threads)
+    interpreter.allocate_tensors()
     # The converter names the inputs by their position: args_0, args_1 and so on.
     slots = [slot["index"] for slot in sorted(interpreter.get_input_details(), key=lambda slot: slot["name"])]
-    results = [interpreter.get_output_details()[0]["index"]]
+    output_slot = interpreter.get_output_details()[0]["index"]
 
     def run(inputs: Inputs) -> Array:
-        return invoke(interpreter, slots, [narrowed(array) for array in inputs.values()], results)[0]
+        for slot, array in zip(slots, inputs.values(), strict=True):
+            interpreter.set_tensor(slot, narrowed(array))
+        interpreter.invoke()
+        output: Array = interpreter.get_tensor(output_slot)
+        return output
 
     return Loaded(run, channels_last=all(array.ndim == 4 for array in job.inputs.values()))

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchmarks.engine import CNN, TEXT, VIT, Inputs, Job, Loaded, Setting
-from palmtop.backends.onnxruntime.library import open_session, session_options
 
 if TYPE_CHECKING:
     from benchmarks.cache import Cache
@@ -81,8 +80,11 @@ def write_static(target: Path, plain: Path, calibration: list[Inputs]) -> None:
 
 
 def load(job: Job) -> Loaded:
-    options = session_options(job.threads)
+    import onnxruntime  # not through palmtop, whose import would count against its start and its memory
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = job.threads
     for symbol, size in job.sizes.items():
         options.add_free_dimension_override_by_name(symbol, size)
-    session = open_session(job.source, options)
+    session = onnxruntime.InferenceSession(job.source, options, providers=["CPUExecutionProvider"])
     return Loaded(lambda inputs: session.run(None, inputs)[0])

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from palmtop.backends.cache import Section
 from palmtop.backends.signature import index_error
@@ -37,6 +39,17 @@ class Engine(NamedTuple):
                 f"{self.title} is not installed. Install it with: pip install 'palmtop[{self.backend}]'"
             )
         return spec.origin
+
+    def import_without(self, *optional: str) -> Any:
+        """Import it as if these modules were not installed, unless the caller has imported them."""
+        self.require()
+        hidden = [name for name in optional if name not in sys.modules]
+        sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+        try:
+            return import_module(self.module)
+        finally:
+            for name in hidden:
+                del sys.modules[name]
 
     def check_precision(self, settings: Settings, offered: Sequence[str]) -> None:
         if settings.precision not in offered:

@@ -1,25 +1,16 @@
 """OpenVINO itself, without the converter that reports its use."""
 
-import sys
 from typing import Any
 
 from palmtop.backends.engines import Engine
 
 ENGINE = Engine("openvino", "OpenVINO", "openvino")
 HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
-_CONVERTER = "openvino.tools.ovc"
 
 
 def import_openvino() -> Any:
     """Importing it imports its converter if it can, and that sends a telemetry event. Nothing here needs it."""
-    ENGINE.require()
-    if "openvino" not in sys.modules:
-        sys.modules[_CONVERTER] = None  # type: ignore[assignment]
-        try:
-            __import__("openvino")
-        finally:
-            del sys.modules[_CONVERTER]
-    return sys.modules["openvino"]
+    return ENGINE.import_without("openvino.tools.ovc")
 
 
 def precisions() -> tuple[str, ...]:
