@@ -43,7 +43,7 @@ def files(tmp_path):
 
 def provide(device, files):
     with connect(device.device) as link:
-        Store(link).provide(files, progress=len)
+        Store(link).provide(list(files.values()), progress=len)
 
 
 def test_scripts_and_their_failures(device):
@@ -103,7 +103,7 @@ def test_what_a_killed_shell_left_is_cleared_by_the_next_run(phone):
 def test_the_oldest_files_make_way_unless_in_use(phone, files, monkeypatch):
     monkeypatch.setattr(store, "MOST_BYTES", 1_000_000)
     with connect(phone.device) as other:
-        Store(other).provide(files(1), progress=len)
+        Store(other).provide(list(files(1).values()), progress=len)
         provide(phone, files(2, 3))
         for age, name in enumerate(files(1, 2, 3)):
             os.utime(phone.folder / "files" / name, (age, age))

@@ -1,7 +1,7 @@
 """A stand-in Android phone: a capture from ../shared/phones behind Android's own shell (mksh) and tools (toybox).
 
 Nothing here needs root. So the phone's absolute paths are moved into a folder by rewriting the scripts that it is
-sent, and a program that a script starts with `exec ./NAME` is handed to qemu.
+sent, and a program that a script starts with `exec /PATH` is handed to qemu.
 """
 
 import json
@@ -19,7 +19,7 @@ from stand_ins.adbd import Connection, spawn
 
 CAPTURES = Path(__file__).parents[3] / "shared" / "phones"
 OWN_PATHS = re.compile(r"(?<![\w/.-])(?=/(?:sys|proc|data|etc|lib)/)")
-TOOLS = "cat chmod df echo ls ln mkdir mv rm sleep stat tail touch true"
+TOOLS = "base64 cat chmod df echo ls mkdir mv rm sleep stat tail touch true"
 
 # The captures hold none of these. They are made up, in the layouts that Android uses.
 MEMINFO = "MemTotal:        7680000 kB\nMemFree:          512000 kB\nMemAvailable:    3072000 kB\n"
@@ -93,7 +93,7 @@ class Phone:
 
     def inwards(self, script):
         qemu = shlex.join([program("qemu-aarch64"), "-cpu", self.cpu, "-L", str(self.system)])
-        return OWN_PATHS.sub(str(self.root), script).replace("exec ./", f"exec {qemu} ./")
+        return OWN_PATHS.sub(str(self.root), script).replace(f"exec {self.root}/", f"exec {qemu} {self.root}/")
 
     def outwards(self, printed):
         self.on_output(printed)

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from palmtop.errors import DeviceError
-from palmtop.hardware import Processor, chips, linux
+from palmtop.hardware import Cluster, Processor, chips, linux
 from palmtop.hardware.linux import CPUS, cpu_list, fields
 from palmtop.machines.link import Link
 from palmtop.machines.probe import Facts, matching, number
@@ -71,6 +71,29 @@ class Description(NamedTuple):
         """Some containers renumber the CPUs in /proc, so that none of the allowed ones is described."""
         return self.processor.fast_cpus(self.allowed) or self.allowed
 
+    def cpus_for(self, threads: int) -> tuple[int, ...]:
+        """The fewest of the fastest clusters that have a core for each thread, or every CPU if the fast ones do not."""
+        cpus: list[int] = []
+        for cluster in self.processor.clusters:
+            cpus += [cpu for cpu in self.fast_cpus if cpu in cluster.cpus]
+            if len(cpus) >= threads:
+                return tuple(cpus)
+        return self.allowed
+
+    @property
+    def details(self) -> dict[str, str]:
+        """What is known, in words for a report."""
+        details = {
+            "cores": " + ".join(map(_cluster_in_words, self.processor.clusters)),
+            "extensions": " ".join(self.features),
+            "memory": self.memory_bytes and f"{self.memory_bytes / 2**30:.1f} GB",
+            "api_level": self.api_level,
+            "abi": self.abi,
+            "vulkan": self.vulkan,
+            "opengl_es": self.opengl_es,
+        }
+        return {name: str(value) for name, value in details.items() if value}
+
 
 def describe(link: Link) -> Description:
     """Takes two round trips."""
@@ -136,6 +159,11 @@ def _linux(facts: Facts, processor: Processor) -> Description:
         opengl_es=_first(r"profile version: OpenGL ES (\d+\.\d+)", facts[OPENGL]),
         processor=processor,
     )
+
+
+def _cluster_in_words(cluster: Cluster) -> str:
+    clock = f" at {cluster.max_khz / 1e6:.2f} GHz" if cluster.max_khz else ""
+    return f"{len(cluster.cpus)}x {cluster.name}{clock}"
 
 
 def _first(pattern: str, text: str) -> str | None:

@@ -2,19 +2,24 @@
 
 import subprocess
 import threading
+from base64 import b64encode
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
+from shlex import quote
 from typing import Self
 
 from palmtop.errors import DeviceError, SettingsError
 from palmtop.machines import shell
 from palmtop.machines.adb import Adb
 from palmtop.machines.probe import probe_through
+from palmtop.machines.process import OutOfTimeError, seconds_left
 from palmtop.machines.shell import ScriptError, Shell, failure
 from palmtop.machines.ssh import Ssh
 from palmtop.machines.transport import Transport
 
+MOST_BYTES_IN_A_SCRIPT = 8192
+"""A file this small is not worth a new connection."""
 SLOWEST_BYTES_A_SECOND = 100_000
 PROGRAM_PATIENCE_SECONDS = 900.0
 """How long a program may print nothing, on a device that still answers, before it counts as hung."""
@@ -41,6 +46,7 @@ class Link:
         self._transport = transport
         self._shell, self._turn = Shell(transport), threading.Lock()
         self._lost: DeviceError | None = None
+        self._idle: list[Shell] = []
         self._stops: list[Callable[[], None]] = []
 
     def run(self, script: str) -> str:
@@ -64,15 +70,26 @@ class Link:
         return "".join(printed)
 
     def stream(self, script: str) -> Generator[str, None, None]:
-        """The lines of a long script, in a shell of its own. Closing the generator closes the script's input."""
-        with closing(Shell(self._transport)) as own, self._stoppable(own.cut):
-            status = yield from own.lines(script, PROGRAM_PATIENCE_SECONDS, check=lambda: self.run("true"))
+        """The lines of a long script, in a shell of its own. Closing the generator early closes the script's input."""
+        with self._turn:
+            own = self._idle.pop() if self._idle else Shell(self._transport)
+        try:
+            with self._stoppable(own.cut):
+                status = yield from own.lines(f"({script})", PROGRAM_PATIENCE_SECONDS, lambda: self.run("true"))
+        except BaseException:
+            own.close()
+            raise
+        self._idle.append(own)
         if status:
             raise ScriptError(f"A program on {self.device} ended with status {status}.", status)
 
     def push(self, source: Path, destination: str) -> None:
         """`destination` is absolute. After a failure, part of the file may be there."""
-        seconds = shell.ANSWER_SECONDS + source.stat().st_size / SLOWEST_BYTES_A_SECOND
+        size = source.stat().st_size
+        if size <= MOST_BYTES_IN_A_SCRIPT:
+            self.run(f"echo {b64encode(source.read_bytes()).decode()} | base64 -d >{quote(destination)}")
+            return
+        seconds = shell.ANSWER_SECONDS + size / SLOWEST_BYTES_A_SECOND
         command = self._transport.push(source, destination)
         with (
             source.open("rb") as data,
@@ -82,10 +99,10 @@ class Link:
             self._stoppable(process.kill),
         ):
             printed = self._wait_for(process, seconds)
-        if b"No space left" in printed or b"quota exceeded" in printed:
-            raise DeviceError(f"The storage of {self.device} is full. Free some space on it.")
-        if process.returncode:
-            raise failure(self._transport, f"Cannot copy a file to {self.device}", printed)
+            if process.returncode and (b"No space left" in printed or b"quota exceeded" in printed):
+                raise DeviceError(f"The storage of {self.device} is full. Free some space on it.")
+            if process.returncode:
+                raise failure(self._transport, f"Cannot copy a file to {self.device}", printed)
 
     def close(self) -> None:
         self._lost = self._closed()
@@ -93,7 +110,8 @@ class Link:
             stop()
         self._shell.hang_up()
         with self._turn:
-            self._shell.close()
+            for finished in (self._shell, *self._idle):
+                finished.close()
 
     def __enter__(self) -> Self:
         return self
@@ -111,15 +129,23 @@ class Link:
 
     @contextmanager
     def _stoppable(self, stop: Callable[[], None]) -> Iterator[None]:
-        """Calls `stop` when the block is left or the link is closed, whichever comes first."""
+        """Calls `stop` if the block fails, the link is closed, or the caller's `time_box` runs out."""
+        alarm = threading.Timer(min(seconds_left(), threading.TIMEOUT_MAX), stop)
+        alarm.daemon = True
         self._stops.append(stop)
         try:
+            alarm.start()
             if self._lost:
                 raise DeviceError(*self._lost.args)
             yield
-        finally:
-            self._stops.remove(stop)
+        except BaseException as error:
             stop()
+            if isinstance(error, DeviceError) and seconds_left() <= 0:
+                raise OutOfTimeError from None
+            raise
+        finally:
+            alarm.cancel()
+            self._stops.remove(stop)
 
     def _closed(self) -> DeviceError:
         return DeviceError(f"The connection to {self.device} was closed.")

@@ -1,17 +1,17 @@
 """palmtop's files on a device.
 
     files/HASH     whole files, named by their content and kept for the next run, within a bound
-    runs/HOST.PID  what one link is using: a claim on each of its files, unfinished copies, and its inputs
+    runs/HOST.PID  what one link is using: a claim on each of its files, an unfinished copy, and its inputs
 
 A file gets its name only when all of it has arrived. A run's folder goes when its shell exits, or failing that,
 when the next run finds that shell dead.
 """
 
 import hashlib
+import shlex
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from shlex import quote
 from typing import cast
 
 import xxhash
@@ -19,9 +19,11 @@ import xxhash
 from palmtop.errors import DeviceError
 from palmtop.machines.link import Link
 from palmtop.machines.memory import MB
+from palmtop.machines.process import Progress
 from palmtop.machines.shell import ScriptError
 
 MOST_BYTES = 2048 * MB
+MOST_LENT_BYTES = 64 * MB
 SPARE_BYTES = 64 * MB
 """Left free for the device's own use."""
 
@@ -33,7 +35,11 @@ mkdir -p {folder}/files {folder}/runs && cd {folder} && {{
     rm -rf "$run" && mkdir "$run" && echo "$PWD/$run"
 }}"""
 LIST = "df -Pk . && { stat -c '%Y %s %n' files/* 2>/dev/null; true; }"
-UNLESS_CLAIMED = 'set -- runs/*/{name}.claim; [ -e "$1" ] || rm -f files/{name}'
+CLAIM = 'true >"$run/{name}.claim"; touch -c files/{name}; '
+UNLESS_CLAIMED = 'set -- runs/*/{name}.claim; [ -e "$1" ] || rm -f files/{name}; '
+FINISH = """
+if [ "$(stat -c %s {part})" = {size} ]; then chmod 700 {part} && mv -f {part} {destination}
+else echo "only part of a file arrived. Check the connection and try again."; false; fi"""
 
 
 class Store:
@@ -46,27 +52,36 @@ class Store:
         except ScriptError as error:
             raise DeviceError(f"{error} Check that its storage is neither full nor read-only.") from None
         self._files = f"{self.run_folder.rsplit('/', 2)[0]}/files"
+        self._lent: dict[str, int] = {}
 
-    def provide(self, files: Mapping[str, Path], progress: Callable[[str], None]) -> dict[str, str]:
-        """Give the device's path of each of the files, by its content's name, copying those that it lacks.
-
-        They stay at least until `release`.
-        """
+    def provide(self, paths: Sequence[Path], progress: Progress) -> list[str]:
+        """The device's path for each file, which is copied unless it is there. It stays at least as long as the link."""
+        names = [content_name(path) for path in paths]
         with self._turn:
-            claims = "".join(f': >"$run/{name}.claim"; touch -c files/{name}; ' for name in files)
-            free, held = self._list(claims)
-            sizes = {name: path.stat().st_size for name, path in files.items()}
-            missing = {name: size for name, size in sizes.items() if held.get(name) != size}
-            self._make_room(sum(missing.values()), free, held)
-            if missing:
-                progress(f"Copying {sum(missing.values()) / MB:.1f} MB to {self._link.device}")
-            for name, size in missing.items():
-                self._copy(files[name], name, size)
-        return {name: f"{self._files}/{name}" for name in files}
+            free, held = self._list("".join(CLAIM.format(name=name) for name in names))
+            files = zip(names, paths, strict=True)
+            missing = {name: path for name, path in files if held.get(name) != path.stat().st_size}
+            if needed := sum(path.stat().st_size for path in missing.values()):
+                self._make_room(needed, free, held)
+            if needed >= MB:
+                progress(f"Copying {needed / MB:.0f} MB to {self._link.device}")
+            for name, path in missing.items():
+                self._copy(path, f"{self._files}/{name}")
+        return [f"{self._files}/{name}" for name in names]
 
-    def release(self, names: Mapping[str, Path]) -> None:
-        """Let these files make way for others."""
-        self._link.run("rm -f " + " ".join(f'"$run/{name}.claim"' for name in names))
+    def lend(self, path: Path) -> str:
+        """The same for a file that goes when the link closes, or earlier if it is large and another is lent."""
+        lent, size = f"{self.run_folder}/{content_name(path)}", path.stat().st_size
+        with self._turn:
+            if lent not in self._lent:
+                if sum(self._lent.values()) > MOST_LENT_BYTES:
+                    self._link.run(shlex.join(["rm", "-f", *self._lent]))
+                    self._lent.clear()
+                if size >= MB:
+                    self._make_room(size, *self._list())
+                self._copy(path, lent)
+                self._lent[lent] = size
+        return lent
 
     def _list(self, first: str = "") -> tuple[int, dict[str, int]]:
         """The free bytes, and the size of each file, starting with the one that was used longest ago."""
@@ -77,24 +92,20 @@ class Store:
         return free_kib * 1024, {path.removeprefix("files/"): size for _, size, path in rows}
 
     def _make_room(self, needed: int, free: int, held: dict[str, int]) -> None:
-        if not needed:
-            return
         for name in list(held):
             if sum(held.values()) + needed <= MOST_BYTES and needed + SPARE_BYTES <= free:
                 break
-            free, held = self._list(UNLESS_CLAIMED.format(name=quote(name)) + "; ")
+            free, held = self._list(UNLESS_CLAIMED.format(name=shlex.quote(name)))
         if needed + SPARE_BYTES > free:
             raise DeviceError(
                 f"The storage of {self._link.device} is full: this needs {(needed + SPARE_BYTES) / MB:.0f} MB, "
                 f"and {free / MB:.0f} MB is free. Free some space on it."
             )
 
-    def _copy(self, source: Path, name: str, size: int) -> None:
-        self._link.push(source, f"{self.run_folder}/{name}.part")
-        part = f'"$run/{name}.part"'
-        if int(self._link.run(f"stat -c %s {part}")) != size:
-            raise DeviceError(f"Only part of a file reached {self._link.device}. Check the connection and try again.")
-        self._link.run(f"chmod 700 {part} && mv -f {part} files/{name}")
+    def _copy(self, source: Path, destination: str) -> None:
+        part = f"{self.run_folder}/arriving"
+        self._link.push(source, part)
+        self._link.run(FINISH.format(part=shlex.quote(part), size=source.stat().st_size, destination=shlex.quote(destination)))
 
 
 def content_name(path: Path) -> str:
