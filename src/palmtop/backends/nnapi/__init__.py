@@ -1,0 +1,42 @@
+"""Android's Neural Networks API. The graph is lowered here, and the engine in `exporting` replays it on the phone."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NoReturn
+
+from palmtop.backends.backend import Offer
+from palmtop.backends.nnapi.options import PRECISIONS, read_options
+from palmtop.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from palmtop.backends.settings import Settings
+    from palmtop.graph import Graph, Node
+
+OFFER = Offer(("NNAPI",), PRECISIONS, uses_threads=False)
+"""On a phone with Android 10 or later."""
+
+
+def check(settings: Settings) -> None:
+    read_options(settings)
+
+
+def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
+    """They are the same at every feature level. A phone's drivers may refuse more."""
+    from palmtop.backends.nnapi.lowering import Lowering
+    from palmtop.backends.nnapi.plan import LEVELS
+
+    return Lowering(graph, min(LEVELS), settings.precision == "fp16").refused
+
+
+def limits(settings: Settings) -> NoReturn:
+    raise UnsupportedError("NNAPI cannot run a bare loop, so the limits of its devices cannot be measured.")
+
+
+def _needs_a_phone(*arguments: object) -> NoReturn:
+    raise UnsupportedError(
+        "NNAPI runs only on Android. Attach a phone and use -p android or --device adb:SERIAL, "
+        "or put it in an app with `palmtop export --target android -b nnapi`."
+    )
+
+
+offer = fingerprint = build = load = estimate = _needs_a_phone

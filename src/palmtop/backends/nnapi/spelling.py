@@ -1,0 +1,120 @@
+"""Spells the ops that NNAPI lacks with ones that it has."""
+
+import math
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from palmtop.graph import BOOL, FLOAT32, Node, constant, dims, ops
+from palmtop.graph.ops.movement import with_axis
+from palmtop.passes import idioms
+
+FUSE_CODES = {idioms.relu: 1, idioms.Clip(-1, 1): 2, idioms.Clip(0, 6): 3}
+"""The activations that an operation can apply to its own result."""
+
+HALF_MASK = 3e4
+"""Stands in for a larger number under relaxed fp16. It leaves room below 65504 for a score to be added."""
+
+_ERF = (-8.8510431, 15.512899, -8.6234956, -0.32819812, 6.5814033, 4.5134847)
+"""A minimax fit: erf(4t) is tanh(t * polynomial(t * t)) to within 1.1e-6, for t from -1 to 1."""
+
+_LONGEST_RUNNING_TOTAL = 4096  # it takes a square matrix of that side
+_floats = ops.Cast(FLOAT32)
+
+
+def spell_out(node: Node, level: int, relaxed: bool) -> Node | None:
+    """The same values from simpler ops, or None to lower the node as it is. Booleans may come back as floats."""
+    op, inputs = node.op, node.inputs
+    x = inputs[0] if inputs else node
+    match op:
+        case ops.Layer() if op.epilogue.terms:
+            return op.epilogue.decompose(replace(op, epilogue=ops.Formula())(*inputs[:3]), *inputs[3:])
+        case ops.Conv(window=window, groups=groups):
+            is_dilated = any(slide.dilation > 1 for slide in window)
+            return op.decompose(*inputs) if is_dilated and groups not in (1, x.shape[3]) else None
+        case ops.Pool():
+            return _pool(op, x)
+        case ops.Linear() | ops.Softmax():
+            return None
+        case ops.LayerNorm(epsilon):
+            return _layer_norm(*inputs, epsilon=epsilon, relaxed=relaxed)
+        case ops.Attention(scale, zero_nan) if relaxed:
+            # Unscaled scores could overflow, and a row masked wholly by what has become -inf would be NaN.
+            masks = [mask if zero_nan else ops.maximum(mask, -HALF_MASK) for mask in inputs[3:]]
+            return replace(op, scale=1).decompose(ops.mul(x, scale), *inputs[1:3], *masks)
+        case ops.Reduce(ops.minimum, axes):
+            return ops.neg(ops.Reduce(ops.maximum, axes)(ops.neg(_floats(x))))
+        case ops.CumSum(axis) if node.dtype != FLOAT32 and dims.bounds(x.shape[axis])[0] <= _LONGEST_RUNNING_TOTAL:
+            return _running_total(_floats(x), axis)
+        case ops.Cast(dtype) if dtype == BOOL and x.dtype != BOOL:
+            return ops.bit_not(ops.equal(x, 0))
+        case ops.less_equal:
+            return ops.bit_or(ops.less(*inputs), ops.equal(*inputs))
+        case ops.bit_and | ops.bit_or | ops.bit_xor | ops.bit_not if node.dtype == BOOL:
+            return _logic(node)
+        case ops.erf:
+            clipped = idioms.Clip(-1, 1)(ops.mul(x, 1 / 4))
+            square, first = ops.mul(clipped, clipped), constant(_ERF[0], FLOAT32)
+            return ops.tanh(ops.mul(clipped, reduce(lambda y, c: ops.add(ops.mul(y, square), c), _ERF[1:], first)))
+        case ops.cos:
+            half = ops.sin(ops.mul(x, 0.5))
+            return ops.sub(1, ops.mul(ops.mul(half, half), 2))
+        case idioms.silu:
+            return ops.mul(x, idioms.sigmoid(x))
+        case idioms.hard_swish if level < 4:
+            return ops.mul(x, idioms.hard_sigmoid(x))
+        case idioms.hard_sigmoid:
+            return ops.mul(idioms.Clip(0, 6)(ops.add(x, 3)), 1 / 6)
+        case idioms.Clip(low, high) if op not in FUSE_CODES:
+            return ops.minimum(ops.maximum(x, low), high)
+    return op.decompose(*inputs)
+
+
+def _logic(node: Node) -> Node:
+    p, q = _floats(node.inputs[0]), _floats(node.inputs[-1])
+    match node.op:
+        case ops.bit_and:
+            return ops.mul(p, q)
+        case ops.bit_or:
+            return ops.maximum(p, q)
+        case ops.bit_xor:
+            return ops.absolute(ops.sub(p, q))
+    return ops.sub(1, p)
+
+
+def _pool(op: ops.Pool, x: Node) -> Node | None:
+    """NNAPI has no sum over a window, and its maximum takes no padding as wide as the window."""
+    channels, slides = x.shape[3], list(zip(op.window, x.shape[1:3], strict=True))
+    if op.combine == ops.add and isinstance(channels, int) and x.dtype == FLOAT32:
+        ones = constant(np.ones((channels, op.window.down.taps, op.window.across.taps, 1), FLOAT32))
+        return ops.Conv(window=op.window, groups=channels)(x, ones, constant(np.zeros(channels, FLOAT32)))
+    fits = op.combine == ops.maximum and all(
+        slide.dilation == 1 and all(dims.at_most(side, slide.taps - 1) for side in (slide.before, slide.after(length)))
+        for slide, length in slides
+    )
+    return None if fits else op.decompose(x)
+
+
+def _layer_norm(x: Node, gain: Node, shift: Node, *, epsilon: float, relaxed: bool) -> Node:
+    mean = idioms.Mean((x.rank - 1,))
+    centred, floor = ops.sub(x, mean(x)), constant(epsilon, FLOAT32)
+    if relaxed:
+        # A square overflows fp16 from 256 up, and an epsilon of 1e-12 vanishes. So each row is first scaled to +-1.
+        root = max(math.sqrt(epsilon), float(np.finfo(np.float16).smallest_normal))
+        largest = ops.add(ops.Reduce(ops.maximum, mean.axes)(ops.absolute(centred)), root)
+        centred, scaled_root = ops.div(centred, largest), ops.div(root, largest)
+        floor = ops.mul(scaled_root, scaled_root)
+    deviation = ops.sqrt(ops.add(mean(ops.mul(centred, centred)), floor))
+    return ops.add(ops.mul(ops.div(centred, deviation), gain), shift)
+
+
+def _running_total(x: Node, axis: int) -> Node:
+    """A product with a triangle of ones. It would spread a NaN backwards, so it is for whole numbers only."""
+    length = x.shape[axis]
+    order = (*with_axis(tuple(range(x.rank)), axis), axis)
+    places = _floats(ops.Iota(length)())
+    triangle = idioms.Clip(0, 1)(ops.sub(ops.add(places, 1), ops.Reshape((length, 1))(places)))
+    moved = ops.Transpose(tuple(map(dims.fixed, order)))(x)
+    totals = ops.matmul(ops.Reshape((dims.product(moved.shape[:-1]), length))(moved), triangle)
+    return ops.Transpose(tuple(map(order.index, range(x.rank))))(ops.Reshape(moved.shape)(totals))
