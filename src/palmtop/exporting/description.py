@@ -54,7 +54,7 @@ def describe(graph: Graph, engine: Engine, identity: bytes, threads: int) -> str
         "char *const options": [*(c_string(f"{name}={value}") for name, value in engine.options.items()), "NULL"],
     }
     details = "".join(f"{name}={' '.join(value.splitlines())}\n" for name, value in engine.details.items())
-    statements = "".join(f"    derived[{i}] = {_expression(dim, symbols)};\n" for i, dim in enumerate(derived))
+    statements = "".join(f"    derived[{i}] = {c_expression(dim, symbols)};\n" for i, dim in enumerate(derived))
     arrays = "".join(f"static const {name}[] = {c_list(rows)};\n" for name, rows in tables.items())
     return f"""#include "shell.h"
 
@@ -118,7 +118,7 @@ class _Spelled(str):
     __radd__, __rmul__ = __add__, __mul__
 
 
-def _expression(dim: Dim, symbols: list[str]) -> str:
+def c_expression(dim: Dim, symbols: list[str]) -> str:
     def call(name: str, left: object, right: object) -> _Spelled:
         return _Spelled(f"{name}({left}, {right})")
 

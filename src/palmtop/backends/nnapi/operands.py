@@ -115,7 +115,9 @@ def repeated(x: Node, shape: Shape, target: Shape) -> Node:
             view, place = around(shape, axis)
             x, shape = repeated(x, view, with_axis(view, place, length)), with_axis(shape, axis, length)
     elif shape != target:
-        x = call("TILE", target, shaped(x, shape), tuple(1 if a == b else b for a, b in zip(shape, target, strict=True)))
+        x = call(
+            "TILE", target, shaped(x, shape), tuple(1 if a == b else b for a, b in zip(shape, target, strict=True))
+        )
     return shaped(x, target)
 
 

@@ -16,8 +16,8 @@ FUSE_CODES = {idioms.relu: 1, idioms.Clip(-1, 1): 2, idioms.Clip(0, 6): 3}
 HALF_MASK = 3e4
 """Stands in for a larger number under relaxed fp16. It leaves room below 65504 for a score to be added."""
 
-_ERF = (-8.8510431, 15.512899, -8.6234956, -0.32819812, 6.5814033, 4.5134847)
-"""A minimax fit: erf(4t) is tanh(t * polynomial(t * t)) to within 1.1e-6, for t from -1 to 1."""
+_ERF = (7.0413977, -6.1429637, -0.59781984, 6.5915015, 4.5133966)
+"""A minimax fit: erf(4t) is tanh(t * polynomial(t * t)) to within 5e-6. At t = 1 it rounds to 1, as GELU needs."""
 
 _LONGEST_RUNNING_TOTAL = 4096  # it takes a square matrix of that side
 _floats = ops.Cast(FLOAT32)

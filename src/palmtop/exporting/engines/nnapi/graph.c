@@ -1,0 +1,149 @@
+/* Replays a plan at one set of sizes, finds the device that takes it, and compiles it. */
+#include "nnapi.h"
+
+double nnapi_count(const operand *operand, const double *numbers) {
+    double count = 1;
+    for (int axis = 0; axis < operand->rank; axis++) count *= max(numbers[operand->shape[axis]], 0);
+    return count;
+}
+
+static int add_operand(const engine *self, const graph *graph, uint32_t index) {
+    const operand *given = &graph->plan->operands[index];
+    uint32_t shape[MOST_AXES];
+    union { int32_t whole; float real; bool truth; } values[MOST_AXES];
+    for (int axis = 0; axis < given->rank; axis++) shape[axis] = graph->numbers[given->shape[axis]];
+    for (int i = 0; i < given->value_count; i++) {
+        double value = graph->numbers[given->values[i]];
+        if (given->type == FLOAT32 || given->type == TENSOR_FLOAT32) values[i].real = value;
+        else if (given->type == BOOL) values[i].truth = value;
+        else values[i].whole = value;
+    }
+    size_t bytes = given->type == BOOL ? 1 : 4 * nnapi_count(given, graph->numbers);
+    int result = self->Model_addOperand(graph->model, &(operand_type){given->type, given->rank, given->rank ? shape : NULL});
+    if (result) return result;
+    if (given->value_count) return self->Model_setOperandValue(graph->model, index, values, bytes);
+    if (given->offset < 0) return 0;
+    if (self->memory && bytes > MOST_COPIED_BYTES)
+        return self->Model_setOperandValueFromMemory(graph->model, index, self->memory, given->offset, bytes);
+    return self->Model_setOperandValue(graph->model, index, self->weights + given->offset, bytes);
+}
+
+/* To NNAPI a size of 0 means "unknown", and an operand's bytes must fit 32 bits. */
+static palmtop_status check_sizes(const graph *graph, palmtop_error *error) {
+    for (uint32_t i = 0; i < graph->plan->operand_count; i++) {
+        double count = nnapi_count(&graph->plan->operands[i], graph->numbers);
+        if (4 * count > UINT32_MAX) return palmtop_no_memory(error);
+        if (!count)
+            return palmtop_fail(error, PALMTOP_BAD_INPUT,
+                                "These inputs lead to an empty tensor, and NNAPI has none. Use the cpu backend for them.");
+    }
+    return PALMTOP_OK;
+}
+
+/* Leaves in the graph the model for this device's level. */
+static palmtop_status build(const engine *self, graph *graph, const device *device, palmtop_error *error) {
+    const program *program = palmtop_nnapi_program();
+    const plan *plan = program->plans + program->plan_count - 1;
+    while (plan > program->plans && plan->level > device->level) plan--;
+    if (plan == graph->plan) return PALMTOP_OK;
+    self->Model_free(graph->model);
+    graph->model = NULL;
+    graph->plan = plan;
+    if (check_sizes(graph, error)) return error->status;
+
+    int result = self->Model_create(&graph->model);
+    for (uint32_t i = 0; !result && i < plan->operand_count; i++) result = add_operand(self, graph, i);
+    for (const operation *step = plan->operations; !result && step < plan->operations + plan->operation_count; step++)
+        result = self->Model_addOperation(graph->model, program->kinds[step->kind].code, step->input_count,
+                                          plan->arguments + step->first_input, 1, &step->output);
+    uint32_t ends[plan->input_count + plan->output_count], *outputs = ends + plan->input_count;
+    for (uint32_t i = 0; i < plan->input_count + plan->output_count; i++) ends[i] = plan->ports[i].operand;
+    result = result ?: self->Model_identifyInputsAndOutputs(graph->model, plan->input_count, ends, plan->output_count, outputs)
+                    ?: self->Model_relaxComputationFloat32toFloat16(graph->model, program->relaxed)
+                    ?: self->Model_finish(graph->model);
+    return nnapi_failure(result, "build the model", NULL, error);
+}
+
+/* Counts the operations that the device does not take, and names the first of each kind. */
+static palmtop_status ask(const engine *self, graph *graph, device *device, uint32_t *refused, palmtop_text *text,
+                          palmtop_error *error) {
+    if (build(self, graph, device, error)) return error->status;
+    bool supported[graph->plan->operation_count];
+    int result = self->Model_getSupportedOperationsForDevices(graph->model, &device->handle, 1, supported);
+    device->takes = device->lacks = *refused = 0;
+    for (uint32_t i = 0; !result && i < graph->plan->operation_count; i++) {
+        const operation *step = &graph->plan->operations[i];
+        if (!supported[i] && !(device->lacks >> step->kind & 1)) {
+            palmtop_append(text, "%s%s", *refused ? ", " : device->name, *refused ? "" : " does not take ");
+            palmtop_append(text, "%s (%.40s)", palmtop_nnapi_program()->kinds[step->kind].name, step->layer);
+        }
+        *(supported[i] ? &device->takes : &device->lacks) |= 1ull << step->kind;
+        *refused += !supported[i];
+    }
+    if (*refused) palmtop_append(text, ". ");
+    return nnapi_failure(result, "check the model", device, error);
+}
+
+palmtop_status nnapi_survey(engine *self, graph *graph, palmtop_error *error) {
+    uint32_t refused;
+    for (device *each = self->devices; each < self->devices + self->device_count; each++)
+        if (ask(self, graph, each, &refused, &(palmtop_text){(char[1]){0}, 1}, error)) return error->status;
+    return PALMTOP_OK;
+}
+
+/* The first choice stands for every later size, so that the statistics are those of one device. */
+static palmtop_status choose(engine *self, graph *graph, palmtop_error *error) {
+    char reasons[sizeof error->message - 200] = "";
+    palmtop_text text = {reasons, sizeof reasons};
+    for (int i = 0; i < (self->chosen ? 1 : self->wanted_count); i++) {
+        device *candidate = self->chosen ?: self->wanted[i];
+        uint32_t refused, count;
+        if (ask(self, graph, candidate, &refused, &text, error)) return error->status;
+        count = graph->plan->operation_count;
+        bool may_share = self->chosen ? self->left_to_cpu : self->cpu_fallback && candidate != self->reference;
+        if (refused && (!may_share || refused == count)) continue;
+        if (self->chosen) return PALMTOP_OK;
+        self->chosen = candidate, self->operations = count, self->left_to_cpu = refused;
+        snprintf(self->passed_over, sizeof self->passed_over, "%s", reasons);
+        return PALMTOP_OK;
+    }
+    return palmtop_fail(error, PALMTOP_UNAVAILABLE, "NNAPI cannot run this model%s. %sUse another accelerator%s.",
+                        self->chosen ? " at these sizes" : "", reasons,
+                        self->cpu_fallback ? "" : ", or the option cpu_fallback=true");
+}
+
+static uint64_t mixed(uint64_t state, uint64_t value) { /* SplitMix64's step: one to one in either argument */
+    state = (state ^ value) + 0x9e3779b97f4a7c15;
+    state = (state ^ state >> 30) * 0xbf58476d1ce4e5b9;
+    state = (state ^ state >> 27) * 0x94d049bb133111eb;
+    return state ^ state >> 31;
+}
+
+/* NNAPI trusts equal tokens to mean equal models. It adds the device and its version by itself. */
+static void make_token(const engine *self, const graph *graph, uint64_t token[4]) {
+    const program *program = palmtop_nnapi_program();
+    const uint64_t facts[] = {self->identity[0], self->identity[1], graph->plan->level, self->preference, nnapi_is_alone(self)};
+    for (int lane = 0; lane < 4; lane++) {
+        token[lane] = program->digest[lane];
+        for (size_t i = 0; i < sizeof facts / sizeof *facts; i++) token[lane] = mixed(token[lane], facts[i]);
+        for (int i = 0; i < program->number_count; i++) token[lane] = mixed(token[lane], (int64_t)graph->numbers[i]);
+    }
+}
+
+palmtop_status nnapi_compile(engine *self, graph *graph, palmtop_error *error) {
+    if (choose(self, graph, error)) return error->status;
+    void *handles[] = {self->chosen->handle, nnapi_is_alone(self) ? NULL : self->reference->handle};
+    uint64_t token[4];
+    make_token(self, graph, token);
+    int result = self->Compilation_createForDevices(graph->model, handles, 2 - nnapi_is_alone(self), &graph->compilation)
+                     ?: self->Compilation_setPreference(graph->compilation, self->preference);
+    if (!result && self->cache_dir) result = self->Compilation_setCaching(graph->compilation, self->cache_dir, (uint8_t *)token);
+    return nnapi_failure(result ?: self->Compilation_finish(graph->compilation), "compile the model", self->chosen, error);
+}
+
+void nnapi_release(engine *self, graph *graph) {
+    if (graph->compilation) self->Compilation_free(graph->compilation);
+    if (graph->model) self->Model_free(graph->model);
+    free(graph->numbers);
+    *graph = (typeof(*graph)){0};
+}
