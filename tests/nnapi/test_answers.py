@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from checkpoints import padded_batch, reference_outputs, save_checkpoint
 from nnapi_stand_in import GPU, NPU, device, link
 from op_cases import BATCH, LENGTH, LOWEST, Case
 
@@ -55,13 +54,14 @@ def test_mobilenetv3_matches_fp32_even_on_a_driver_from_android_9(nnapi, tmp_pat
         assert_close(outputs, expected, 2e-4)
 
 
-@pytest.mark.models
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 0.05)])
-def test_roberta_counts_its_positions_as_transformers_does(nnapi, tmp_path, precision, tolerance):
-    reference = save_checkpoint(tmp_path / "model", "roberta")
-    feed = padded_batch(reference.config, left=True)
-    (outputs,), _ = nnapi.run(link(load(tmp_path / "model"), tmp_path, precision=precision), feed)
-    assert_close(outputs, reference_outputs(reference, feed), tolerance)
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_positions_are_counted_as_roberta_does_whatever_the_ids(nnapi, tmp_path, precision):
+    ids = Case().input(BATCH, LENGTH, dtype=INT64)
+    is_real = ops.Cast(INT64)(ops.bit_not(ops.equal(ids, 1)))
+    positions = ops.add(ops.mul(ops.CumSum(1)(is_real), is_real), 1)
+    graph = Graph((ids,), {"y": ops.Gather()(constant(np.arange(514), FLOAT32), positions)})
+    (outputs,), _ = nnapi.run(link(graph, tmp_path, precision=precision), {"x0": [[1, 1, 0, 250001, 2049, 1, 2]]})
+    assert outputs["y"].tolist() == [[1, 1, 2, 3, 4, 1, 5]]
 
 
 def test_masks_and_norms_stay_finite_under_relaxed_fp16(nnapi, tmp_path):

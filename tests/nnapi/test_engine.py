@@ -75,7 +75,7 @@ def test_the_cpu_takes_the_rest_when_it_is_allowed_to(nnapi, library):
     nnapi.pose(device("dsp", NPU, 4, NO_TANH))
     details = nnapi.run(library, rows(), rows(4), accelerator="npu", cpu_fallback="true", timeout_ms=100).details
     assert [call["devices"] for call in nnapi.calls("compile")] == [2, 2]
-    assert details["cpu_fallback"] == "nnapi-reference runs at least 1 of 4 operations"
+    assert details["cpu_fallback"] == "nnapi-reference runs at least 1 of 3 operations"
     assert (details["mean_hardware_ms"], details["timeout_ms"]) == ("not measured", "none (it needs one device)")
 
 

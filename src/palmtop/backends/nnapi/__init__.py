@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NoReturn
 
-from palmtop.backends.backend import Offer
-from palmtop.backends.nnapi.options import PRECISIONS, read_options
+from palmtop.backends.nnapi.options import read_options
 from palmtop.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from palmtop.backends.settings import Settings
     from palmtop.graph import Graph, Node
-
-OFFER = Offer(("NNAPI",), PRECISIONS, uses_threads=False)
-"""On a phone with Android 10 or later."""
 
 
 def check(settings: Settings) -> None:

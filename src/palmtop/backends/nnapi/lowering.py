@@ -8,8 +8,21 @@ import numpy as np
 
 from palmtop.backends.nnapi import products
 from palmtop.backends.nnapi.operands import (
-    FUSING, INT32, Feed, Stored, around, call, filled, holding, operand, real, repeated, shaped, sliced, transposed,
-)  # fmt: skip
+    FUSING,
+    INT32,
+    Feed,
+    Stored,
+    around,
+    call,
+    filled,
+    holding,
+    operand,
+    real,
+    repeated,
+    shaped,
+    sliced,
+    transposed,
+)
 from palmtop.backends.nnapi.plan import MOST_AXES, Guard
 from palmtop.backends.nnapi.spelling import FUSE_CODES, spell_out
 from palmtop.graph import BOOL, FLOAT32, DType, Graph, Input, Node, Op, Shape, dims, ops
@@ -105,7 +118,7 @@ class Lowering:
                 is_usual = len(view) % 2 == 0 and place == len(view) - 1  # all that drivers before level 3 take
                 return call("SOFTMAX", view, shaped(x, view), real(1, ()), *([] if is_usual else [place]))
             case ops.Linear():
-                return products.fully_connected(*inputs[:3], dims.product(shape[:-1]), shape[-1], node.shape[-1])
+                return products.linear(node, *inputs)
             case ops.MatMul():
                 return products.matmul(node, x, inputs[1], self._level)
             case ops.Conv():

@@ -53,7 +53,7 @@ def read_options(settings: Settings) -> dict[str, str]:
         names = [name.strip() for name in settings.accelerator.split(",")]
         if not all(name and name.isprintable() for name in names):
             raise SettingsError(
-                f"--accelerator takes npu, gpu, cpu or NNAPI device names, joined by commas, not {settings.accelerator!r}."
+                f"--accelerator takes npu, gpu, cpu or device names, joined by commas, not {settings.accelerator!r}."
             )
         given["accelerator"] = ",".join(names)
     return _DEFAULTS | _PRESETS[settings.preset] | given

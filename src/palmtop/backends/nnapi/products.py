@@ -4,9 +4,19 @@ from palmtop.backends.nnapi.operands import call, filled, repeated, shaped, slic
 from palmtop.graph import Dim, Node, Shape, dims, ops
 
 NO_ACTIVATION = 0
+_ONE_TAP = 0, 0, 0, 0, 1, 1  # padding and strides
 
 
-def fully_connected(x: Node, weight: Node, bias: Node, rows: Dim, depth: Dim, columns: Dim) -> Node:
+def linear(node: Node, x: Node, weight: Node, bias: Node) -> Node:
+    """On an image it is a convolution with one tap, which spares a driver two changes of layout."""
+    (*rows, depth), columns = node.inputs[0].shape, node.shape[-1]
+    if node.rank != 4:
+        return _fully_connected(x, weight, bias, dims.product(rows), depth, columns)
+    operands = shaped(x, (*rows, depth)), shaped(weight, (columns, 1, 1, depth)), shaped(bias, (columns,))
+    return call("CONV_2D", node.shape, *operands, *_ONE_TAP, NO_ACTIVATION)
+
+
+def _fully_connected(x: Node, weight: Node, bias: Node, rows: Dim, depth: Dim, columns: Dim) -> Node:
     operands = shaped(x, (rows, depth)), shaped(weight, (columns, depth)), shaped(bias, (columns,))
     return call("FULLY_CONNECTED", (rows, columns), *operands, NO_ACTIVATION)
 
@@ -16,7 +26,7 @@ def matmul(node: Node, left: Node, right: Node, level: int) -> Node:
     batch, (rows, columns), depth = node.shape[:-2], node.shape[-2:], left_shape[-1]
     if dims.product(right_shape[:-2]) == 1:
         weight = transposed(right, (depth, columns), (1, 0))
-        return fully_connected(left, weight, filled(0, (columns,)), dims.product(node.shape[:-1]), depth, columns)
+        return _fully_connected(left, weight, filled(0, (columns,)), dims.product(node.shape[:-1]), depth, columns)
     left = repeated(left, left_shape, (*batch, rows, depth))
     right = repeated(right, right_shape, (*batch, depth, columns))
     count = dims.product(batch)
@@ -27,7 +37,7 @@ def matmul(node: Node, left: Node, right: Node, level: int) -> Node:
     # Before level 6, the batches are the groups of a convolution with one tap, whose filter is the right operand.
     image = shaped(transposed(left, (count, rows, depth), (1, 0, 2)), (1, 1, rows, count * depth))
     filters = shaped(transposed(right, (count, depth, columns), (0, 2, 1)), (count * columns, 1, 1, depth))
-    parameters = filled(0, (count * columns,)), 0, 0, 0, 0, 1, 1, count, NO_ACTIVATION, False
+    parameters = filled(0, (count * columns,)), *_ONE_TAP, count, NO_ACTIVATION, False
     result = call("GROUPED_CONV_2D", (1, 1, rows, count * columns), image, filters, *parameters)
     return transposed(result, (rows, count, columns), (1, 0, 2))
 

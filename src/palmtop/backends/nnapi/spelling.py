@@ -16,8 +16,8 @@ FUSE_CODES = {idioms.relu: 1, idioms.Clip(-1, 1): 2, idioms.Clip(0, 6): 3}
 HALF_MASK = 3e4
 """Stands in for a larger number under relaxed fp16. It leaves room below 65504 for a score to be added."""
 
-_ERF = (7.0413977, -6.1429637, -0.59781984, 6.5915015, 4.5133966)
-"""A minimax fit: erf(4t) is tanh(t * polynomial(t * t)) to within 5e-6. At t = 1 it rounds to 1, as GELU needs."""
+_ERF = (-7.018275, 14.055842, -8.2493944, -0.3650619, 6.5826832, 4.5134742)
+"""A minimax fit: erf(4t) is tanh(t * polynomial(t * t)) to within 2e-6. At t = 1 it rounds to 1, as GELU needs."""
 
 _LONGEST_RUNNING_TOTAL = 4096  # it takes a square matrix of that side
 _floats = ops.Cast(FLOAT32)
@@ -66,6 +66,8 @@ def spell_out(node: Node, level: int, relaxed: bool) -> Node | None:
             return ops.mul(x, idioms.hard_sigmoid(x))
         case idioms.hard_sigmoid:
             return ops.mul(idioms.Clip(0, 6)(ops.add(x, 3)), 1 / 6)
+        case idioms.Clip(0, 1):
+            return idioms.Clip(-1, 1)(idioms.relu(x))
         case idioms.Clip(low, high) if op not in FUSE_CODES:
             return ops.minimum(ops.maximum(x, low), high)
     return op.decompose(*inputs)

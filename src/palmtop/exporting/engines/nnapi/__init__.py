@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from palmtop.backends import Settings
+from palmtop.backends.backend import Offer
 from palmtop.backends.nnapi.compiler import lower
-from palmtop.backends.nnapi.options import read_options
+from palmtop.backends.nnapi.options import PRECISIONS, read_options
 from palmtop.backends.nnapi.plan import LEVELS, MOST_AXES, OPERATIONS, Operand, Plan, Port
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
@@ -18,6 +19,7 @@ from palmtop.exporting.engine import Engine
 from palmtop.exporting.platforms import Platform
 from palmtop.exporting.text import c_list, c_string
 from palmtop.graph import Dim, Graph
+from palmtop.machines.description import Description
 
 LITTLE_MEMORY_KB = 1 << 20
 """With less than this free, the preference `auto` is low power."""
@@ -32,9 +34,20 @@ class _Numbers(dict[Dim, int]):
         return self.setdefault(dim, len(self))
 
 
-def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
-    if platform.system != "android":
+def offer(device: Description) -> Offer:
+    _require_android(device.system)
+    if device.api_level and device.api_level < LEVELS[3]:
+        raise UnsupportedError(f"Before Android 10, NNAPI does not say what runs a model. Use -b cpu on {device.title}.")
+    return Offer(("NNAPI",), PRECISIONS, uses_threads=False)
+
+
+def _require_android(system: str) -> None:
+    if system != "android":
         raise UnsupportedError("NNAPI runs only on Android. Use another backend for this device.")
+
+
+def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
+    _require_android(platform.system)
     options, lowered, numbers = read_options(settings), lower(graph, settings), _Numbers()
     plans = c_list(_plan(level, plan, numbers) for level, plan in lowered.plans.items())
     kinds = c_list(c_list([code, c_string(name)]) for name, code in OPERATIONS.items())
