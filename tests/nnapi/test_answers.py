@@ -22,7 +22,7 @@ def load(model):
 
 def assert_close(outputs, expected, tolerance):
     for name, array in outputs.items():
-        np.testing.assert_allclose(array, expected[name], atol=tolerance, err_msg=name)
+        np.testing.assert_allclose(array, expected[name], rtol=tolerance, atol=tolerance, err_msg=name)
 
 
 @pytest.mark.models

@@ -6,7 +6,9 @@ from nnapi_stand_in import CPU, GPU, NPU, SONAME, device, link
 from op_cases import BATCH, LENGTH, Case
 
 import palmtop
+from palmtop.backends import Settings
 from palmtop.backends.events import Batch, Job
+from palmtop.backends.nnapi import check, survey
 from palmtop.backends.nnapi.plan import OPERATIONS
 from palmtop.errors import InputError, SettingsError, UnsupportedError
 from palmtop.exporting import toolchain
@@ -129,7 +131,7 @@ def test_little_free_memory_means_low_power(nnapi, tmp_path, monkeypatch, thresh
 )
 def test_impossible_options_are_refused_before_any_work_and_again_in_an_app(nnapi, library, name, value):
     with pytest.raises(SettingsError, match=f"{name} must be"):
-        palmtop.compile("no-model-is-read", backend="nnapi", option={name: value})
+        check(Settings("nnapi", options=((name, str(value)),)))
     with pytest.raises(SettingsError, match=name):
         nnapi.run(library, rows(), **{name: value})
 
@@ -178,3 +180,14 @@ def test_an_empty_tensor_beside_full_ones_is_refused(nnapi, tmp_path):
     graph = Case().graph(lambda case: [ops.Reduce(ops.add, (0,))(case.input(BATCH, LENGTH, 8))])
     with pytest.raises(InputError, match="empty tensor"):
         nnapi.run(link(graph, tmp_path), rows(batch=0))
+
+
+def test_a_survey_lists_each_device_and_runs_nothing(nnapi, tmp_path):
+    nnapi.pose(device("dsp", NPU, 4, NO_TANH), device("old gpu", GPU, 1))
+    library = link(survey.every_operation(), tmp_path, options=survey.SETTINGS.options)
+    feed = {spec.name: np.zeros(spec.shape, spec.dtype) for spec in library.signature.inputs}
+    dsp, old, reference = survey.read_devices(nnapi.run(library, feed).details)
+    assert (*dsp[:4], dsp.lacks) == ("dsp", "npu", "stand-in 1.0", 4, ("TANH",))
+    assert (old.version, old.feature_level, "CONV_2D" in old.takes, "MEAN" in old.lacks) == ("UNKNOWN", 1, True, True)
+    assert reference == ("nnapi-reference", "cpu", "stand-in 1.0", 8, tuple(OPERATIONS), ())
+    assert not nnapi.calls("compile")

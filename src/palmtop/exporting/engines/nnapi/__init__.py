@@ -37,7 +37,7 @@ class _Numbers(dict[Dim, int]):
 def offer(device: Description) -> Offer:
     _require_android(device.system)
     if device.api_level and device.api_level < LEVELS[3]:
-        raise UnsupportedError(f"Before Android 10, NNAPI does not say what runs a model. Use -b cpu on {device.title}.")
+        raise UnsupportedError("Before Android 10, NNAPI does not say what runs a model. Use -b cpu.")
     return Offer(("NNAPI",), PRECISIONS, uses_threads=False)
 
 
