@@ -8,7 +8,7 @@ from palmtop.errors import InputError, ModelError, PalmtopError, SettingsError, 
 if TYPE_CHECKING:
     from palmtop.backends import Model
     from palmtop.backends.cpu.explain import plan
-    from palmtop.commands import profile
+    from palmtop.commands.profile import profile
     from palmtop.hardware import Caches
     from palmtop.profiling.compiling import compile
     from palmtop.profiling.report import Report
@@ -24,8 +24,11 @@ _HOMES = {
     "Caches": "palmtop.hardware",
     "plan": "palmtop.backends.cpu.explain",
     "Model": "palmtop.backends",
-    "profile": "palmtop.commands",
     "Report": "palmtop.profiling.report",
+    **{
+        command: f"palmtop.commands.{command}"
+        for command in ("bench", "compare", "devices", "export", "inspect", "profile", "report", "tune")
+    },
 }
 
 

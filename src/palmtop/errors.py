@@ -1,5 +1,7 @@
 """Errors that a user can act on. Each message names the cause and the remedy."""
 
+from typing import Any
+
 
 class PalmtopError(Exception):
     """The base of every error that palmtop raises on purpose."""
@@ -23,3 +25,11 @@ class SettingsError(PalmtopError):
 
 class DeviceError(PalmtopError):
     """A phone or board cannot be reached or used."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, after something was measured. `record` is what the command would have returned, as far as it got."""
+
+    def __init__(self, record: Any) -> None:
+        super().__init__()
+        self.record = record

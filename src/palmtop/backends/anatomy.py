@@ -25,6 +25,7 @@ class Layer(NamedTuple):
     arithmetic: str  # the precision whose limit bounds it: fp16 weights may be multiplied in fp32
     operations: Dim  # that are really done, with a multiply-add as two
     bytes: Dim  # of its operands and its result, each counted once
+    weight_bytes: int = 0  # the part of them that is constant
 
 
 class Tensor(NamedTuple):

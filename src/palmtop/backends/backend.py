@@ -108,6 +108,10 @@ def find_backend(name: str) -> Backend:
     return cast(Backend, import_module(f"palmtop.backends.{name}"))
 
 
+def is_other_engine(name: str) -> bool:
+    return name in built_backends() and isinstance(find_backend(name), Adoptive)
+
+
 def check_options(settings: Settings) -> None:
     if settings.accelerator is None and not settings.options:
         return

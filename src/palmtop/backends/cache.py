@@ -22,6 +22,7 @@ import xxhash
 from palmtop.importers.paths import expand_home
 
 MOST_BYTES = 8 << 30
+SUFFIX = ".palmtop"
 _PAGE = 16 << 10  # the largest in use
 _PIECE = 64 << 10
 """Linux caches a file in pieces as large as those it was written or read ahead in, up to 2 MB, and one touch makes a
@@ -54,7 +55,7 @@ class Artifact(NamedTuple):
 
 def entry_path(*key: object) -> Path:
     folder = expand_home(os.environ.get("PALMTOP_CACHE_DIR") or platformdirs.user_cache_dir("palmtop"))
-    return folder / f"{xxhash.xxh3_128_hexdigest(ascii((key, _compiler_stamps())).encode())}.palmtop"
+    return folder / f"{xxhash.xxh3_128_hexdigest(ascii((key, _compiler_stamps())).encode())}{SUFFIX}"
 
 
 def stamp(files: Iterable[str | Path]) -> Stamps:
@@ -98,7 +99,7 @@ def store(path: Path | None, build: Build, sources: Stamps) -> Artifact:
 def _write_entry(path: Path, parts: list[Section], size: int) -> mmap.mmap:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     _make_room(path.parent, size)
-    draft = path.with_name(f"{path.stem}.{os.urandom(8).hex()}.palmtop-draft")
+    draft = path.with_name(f"{path.stem}.{os.urandom(8).hex()}{SUFFIX}-draft")
     try:
         with open(draft, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             _write_parts(parts, file.write)
@@ -167,13 +168,13 @@ def _paged(size: int) -> int:
 def _make_room(folder: Path, size: int) -> None:
     """Remove the least recently used entries, and drafts that a killed process left. Nothing else is touched."""
     entries = []
-    for path in folder.glob("[0-9a-f]" * 32 + "*.palmtop*"):
+    for path in folder.glob("[0-9a-f]" * 32 + f"*{SUFFIX}*"):
         with suppress(FileNotFoundError):  # another process may be doing the same
             entries.append((path.stat().st_mtime, path.stat().st_size, path))
     for used, entry_size, path in sorted(entries, reverse=True):
-        if path.suffix == ".palmtop":
+        if path.suffix == SUFFIX:
             size += entry_size
-        if size > MOST_BYTES if path.suffix == ".palmtop" else time.time() - used > _ABANDONED_SECONDS:
+        if size > MOST_BYTES if path.suffix == SUFFIX else time.time() - used > _ABANDONED_SECONDS:
             path.unlink(missing_ok=True)
 
 

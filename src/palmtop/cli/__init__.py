@@ -2,17 +2,30 @@
 
 import io
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import click
 
-from palmtop.cli.profile import profile
 from palmtop.errors import PalmtopError
 
 _INTERRUPTED = 130  # What a shell reports for a command that SIGINT ended.
+_ORDER = ("profile", "tune", "compare", "bench", "inspect", "export", "devices", "report")
 
 
 class _Commands(click.Group):
+    """Each command is in the module of its name."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in _ORDER if find_spec(f"{__name__}.{name}")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -25,7 +38,6 @@ class _Commands(click.Group):
 @click.group(
     "palmtop",
     cls=_Commands,
-    commands=[profile],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 120},
 )
 @click.version_option(package_name="palmtop")

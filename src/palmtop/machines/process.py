@@ -4,23 +4,60 @@ Its memory and start-up time then owe nothing to the caller. Unlike `multiproces
 caller's `__main__`, so a script needs no guard.
 """
 
+import math
 import os
 import pickle
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 from palmtop.errors import PalmtopError
 
 Progress: TypeAlias = Callable[[str], None]
 Result = TypeVar("Result")
+Message = TypeVar("Message")
+
+_deadline = ContextVar("deadline", default=math.inf)
 
 
-def call_in_fresh_process(function: Callable[[Progress], Result], progress: Progress) -> Result:
+class OutOfTimeError(Exception):
+    """A `time_box` ran out."""
+
+
+@contextmanager
+def time_box(seconds: float) -> Iterator[None]:
+    """A process that is started within it is ended after this long, and its caller gets `OutOfTimeError`."""
+    token = _deadline.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def seconds_left() -> float:
+    return _deadline.get() - time.monotonic()
+
+
+def call_in_fresh_process(function: Callable[[Progress], Result], progress: Progress = lambda message: None) -> Result:
     """Return `function(progress)`, or raise its error. The function and its result must be picklable."""
+    with closing(stream_from_fresh_process(function)) as messages:
+        while True:
+            try:
+                progress(next(messages))
+            except StopIteration as end:
+                result: Result = end.value
+                return result
+
+
+def stream_from_fresh_process(
+    function: Callable[[Callable[[Message], None]], Result],
+) -> Generator[Message, None, Result]:
+    """Yield what `function(send)` sends. The process ends if the generator is closed."""
     import subprocess  # Not at the top: the child imports this module too, and its size is being measured.
 
     with subprocess.Popen(
@@ -31,11 +68,14 @@ def call_in_fresh_process(function: Callable[[Progress], Result], progress: Prog
         start_new_session=True,  # Ctrl-C reaches only the caller, which then ends the child.
     ) as child:
         assert child.stdin and child.stdout
+        alarm = threading.Timer(min(seconds_left(), threading.TIMEOUT_MAX), child.kill)
+        alarm.daemon = True
         try:
+            alarm.start()
             pickle.dump(function, child.stdin, pickle.HIGHEST_PROTOCOL)
             child.stdin.flush()
-            while (reply := pickle.load(child.stdout))[0] == "progress":
-                progress(reply[1])
+            while (reply := pickle.load(child.stdout))[0] == "message":
+                yield reply[1]
             child.wait()
         except BaseException as error:
             child.kill()
@@ -43,8 +83,10 @@ def call_in_fresh_process(function: Callable[[Progress], Result], progress: Prog
             with suppress(BrokenPipeError):
                 child.stdin.close()
             if isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):
-                raise PalmtopError(_obituary(child.returncode)) from None
+                raise (OutOfTimeError() if seconds_left() <= 0 else PalmtopError(_obituary(child.returncode))) from None
             raise
+        finally:
+            alarm.cancel()
     if reply[0] == "error":
         raise reply[1]
     result: Result = reply[1]
@@ -74,7 +116,7 @@ def _serve() -> None:
     try:
         function = pickle.load(sys.stdin.buffer)
         threading.Thread(target=end_with_caller, daemon=True).start()
-        reply("result", function(lambda message: reply("progress", message)))
+        reply("result", function(lambda message: reply("message", message)))
     except PalmtopError as error:
         reply("error", error)
     except MemoryError:

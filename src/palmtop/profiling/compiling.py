@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from palmtop import backends
-from palmtop.backends.settings import check_settings
+from palmtop.profiling.request import Request, SettingFlags, make_request
 
 if TYPE_CHECKING:
     from palmtop.importers import ModelSource
-    from palmtop.profiling.auto import Examples
-    from palmtop.profiling.input_files import InputSource
 
 
 def compile(
-    model: ModelSource = "bert-base",
-    *,
-    backend: str = "cpu",
-    precision: str = "fp32",
-    inputs: InputSource | Examples | None = None,
-    threads: int | None = None,
-    no_fuse: bool = False,
-    no_optimize: bool = False,
-    progress: Callable[[str], None] | None = None,
+    model: ModelSource | None = None, *, progress: Callable[[str], None] | None = None, **flags: Unpack[SettingFlags]
 ) -> backends.Model:
     """Compile a Hugging Face name, a model folder, an `.onnx` file or an `onnx.ModelProto`.
 
@@ -33,10 +23,20 @@ def compile(
     `precision="auto"` finds the fastest mix of precisions that stays accurate on `inputs`, and describes it in the
     model's `choice`. They are a text file with one text a line, a folder of photographs, an `.npz`, or a list of dicts
     of arrays. No other precision reads them.
-    """
-    settings, chooser = check_settings(backend, precision, threads, no_fuse, no_optimize), None
-    if precision == "auto":
-        from palmtop.profiling.auto import AutoPrecision, Examples
 
-        chooser = AutoPrecision(model, inputs if isinstance(inputs, Examples) else Examples.of(inputs))
-    return backends.compile_model(model, settings, progress or (lambda stage: None), chooser)
+    The other arguments are `backend`, `accelerator`, `option`, `platform`, `config` (a file that `tune` saved),
+    `preset`, `no_fuse` and `no_optimize`.
+    """
+    request = make_request(model, **flags)
+    progress = progress or (lambda stage: None)
+    settings = _with_fastest_backend(request, progress) if request.settings.backend == "auto" else request.settings
+    return backends.compile_model(request.model, settings, progress, request.chooser())
+
+
+def _with_fastest_backend(request: Request, progress: Callable[[str], None]) -> backends.Settings:
+    from palmtop.profiling.session import open_session, read_once
+    from palmtop.profiling.stations.local import LocalStation
+    from palmtop.profiling.tuning import settle_choices
+
+    with open_session(request, read_once(request), LocalStation(), progress) as session:
+        return settle_choices(session).subject.settings

@@ -1,121 +1,114 @@
-"""The steps that touch the model. Each runs in a fresh process, so this module imports as little as it can."""
+"""The steps that touch a model on this machine. Each runs in a fresh process, so this module imports little."""
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import cycle, islice
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, cycle, islice
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from palmtop import backends
+from palmtop.backends.events import Batch, Event, Finished, Job, Loaded, Traced
+from palmtop.errors import UnsupportedError
 from palmtop.machines import memory
+from palmtop.machines.load import busy_seconds
+from palmtop.profiling.stations import Prepared, Subject
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from palmtop.backends import Choice, InputSpec, Model, Settings
+    from palmtop.backends import Model
     from palmtop.machines.process import Progress
 
 Feed: TypeAlias = "dict[str, NDArray[Any]]"
 """The arrays of one run, by name."""
 
-Loader: TypeAlias = "Callable[..., Model]"
-"""`palmtop.compile` with everything bound but `progress`."""
-
-_PROGRESS_SECONDS = 2.0
+_MOST_IN_A_BATCH = 4096
 
 
-@dataclass(frozen=True)
-class Compiled:
-    """What a model takes, and what it cost to compile: None if it was in the cache."""
-
-    inputs: tuple[InputSpec, ...]
-    limits: Mapping[str, tuple[int, int | None]]
-    seconds: float | None
-    peak_mb: float | None
+class Clock(NamedTuple):
+    now: Callable[[], float] = time.perf_counter
+    cpu: Callable[[], float] = time.process_time
+    sleep: Callable[[float], None] = time.sleep
 
 
-@dataclass(frozen=True)
-class Timings:
-    """Times are in seconds."""
-
-    settings: Settings
-    details: Mapping[str, str]
-    from_cache: bool
-    load: float
-    first_run: float
-    start_to_first_result: float
-    samples: list[float]
-    cpu_percent: float
-    loading_peak_mb: float | None
-    running_peak_mb: float | None
-    """None if the peak could not be reset after loading."""
-    last_peak_mb: float | None
-    choice: Choice | None
+def load(subject: Subject, progress: Progress = lambda stage: None) -> Model:
+    model, settings, chooser = subject
+    if isinstance(model, str):
+        return backends.compile_model(model, settings, progress, chooser)
+    return backends.compile_graph(model(), settings)
 
 
-def prepare(load: Loader, progress: Progress) -> Compiled:
+def prepare(subject: Subject, progress: Progress) -> Prepared:
     """Download and compile, so that the timed process starts as a user's second start does."""
     start = time.perf_counter()
-    with load(progress=progress) as model:
+    with load(subject, progress) as model:
         cost = (None, None) if model.from_cache else (time.perf_counter() - start, memory.peak_mb())
-        return Compiled(model.inputs, dict(model.limits), *cost)
+        return Prepared(subject, model.signature, model.details, model.choice, model.anatomy, *cost)
+
+
+def collect_outputs(subject: Subject, feeds: Sequence[Feed], progress: Progress) -> list[Feed]:
+    with load(subject) as model:
+        return [model.run(feed) for feed in feeds]
 
 
 def time_runs(
-    load: Loader,
+    load: Callable[[], Model],
     feeds: Sequence[Feed],
-    progress: Progress,
-    *,
-    warmup: int,
-    iterations: int,
+    job: Job,
     process_start: float,
-    clock: Callable[[], float] = time.perf_counter,
-    cpu_clock: Callable[[], float] = time.process_time,
-) -> Timings:
-    """Load the model and time it on the feeds in turn. `process_start` was read from `clock` by the parent."""
-    start = clock()
-    with load(progress=progress) as model:
-        load_time = clock() - start
-        loading_peak = memory.peak_mb()
-        peaks_are_apart = memory.reset_peak()
+    send: Callable[[Event], None],
+    clock: Clock = Clock(),  # noqa: B008
+) -> None:
+    """Carry out a job. `process_start` was read from the same clock by the parent."""
+    start = clock.now()
+    with load() as model:
+        load_time = clock.now() - start
+        loading_peak, was_reset = memory.peak_mb(), memory.reset_peak()
+        start = clock.now()
+        model.run(feeds[0])
+        end = clock.now()
+        send(Loaded(load_time, end - start, end - process_start, loading_peak, was_reset, model.from_cache))
 
-        def timed_run(feed: Feed) -> float:
-            start = clock()
+        for feed in islice(_paced(feeds, job.period, clock.now(), clock), job.warmup):
             model.run(feed)
-            return clock() - start
-
-        first_run = timed_run(feeds[0])
-        start_to_first_result = clock() - process_start
-        for feed in islice(cycle(feeds), warmup):
-            model.run(feed)
-
-        samples: list[float] = []
-        start = last_progress = clock()
-        cpu_start = cpu_clock()
-        for feed in islice(cycle(feeds), iterations):
-            samples.append(timed_run(feed))
-            if clock() - last_progress > _PROGRESS_SECONDS:
-                progress(f"Timed {len(samples)} of {iterations} runs")
-                last_progress = clock()
-        cpu_percent = 100 * (cpu_clock() - cpu_start) / (clock() - start)
-        last_peak = memory.peak_mb()
-        return Timings(
-            settings=model.settings,
-            details=dict(model.details),
-            from_cache=model.from_cache,
-            load=load_time,
-            first_run=first_run,
-            start_to_first_result=start_to_first_result,
-            samples=samples,
-            cpu_percent=cpu_percent,
-            loading_peak_mb=loading_peak,
-            running_peak_mb=last_peak if peaks_are_apart else None,
-            last_peak_mb=last_peak,
-            choice=model.choice,
-        )
+        for batch in _timed_batches(model, feeds, job, clock):
+            send(batch)
+        details = model.details
+        try:
+            for _ in range(job.traced):
+                send(Traced(model.trace(feeds[0])))
+        except UnsupportedError as error:
+            send(Traced((), str(error)))
+        send(Finished(details, memory.mapped_mb(backends.cache.SUFFIX)))
 
 
-def collect_outputs(load: Loader, feeds: Sequence[Feed], progress: Progress) -> list[Feed]:
-    with load(progress=progress) as model:
-        return [model.run(feed) for feed in feeds]
+def _timed_batches(model: Model, feeds: Sequence[Feed], job: Job, clock: Clock) -> Iterator[Batch]:
+    starts: list[float] = []
+    seconds: list[float] = []
+    now, first_busy, first_cpu = clock.now, busy_seconds(), clock.cpu()
+    origin = last_sent = now()
+    for runs, feed in zip(count(1), _paced(feeds, job.period, origin, clock)):
+        start = now()
+        model.run(feed)
+        end = now()
+        starts.append(start - origin)
+        seconds.append(end - start)
+        done = runs >= job.iterations and end - origin >= job.least_seconds
+        if done or end - last_sent >= job.batch_seconds or len(seconds) == _MOST_IN_A_BATCH:
+            cpu, busy = clock.cpu() - first_cpu, busy_seconds()
+            others = None if busy is None or first_busy is None else max(0.0, busy - first_busy - cpu)
+            yield Batch(starts, seconds, cpu, memory.peak_mb(), memory.resident_mb(), others)
+            starts, seconds, last_sent = [], [], now()
+        if done:
+            return
+
+
+def _paced(feeds: Sequence[Feed], period: float, origin: float, clock: Clock) -> Iterator[Feed]:
+    """The feeds in turn. With a period they come like a camera's frames, which are lost while the model is busy."""
+    for feed in cycle(feeds):
+        yield feed
+        if period:
+            elapsed = clock.now() - origin
+            clock.sleep((math.floor(elapsed / period) + 1) * period - elapsed)

@@ -1,52 +1,74 @@
 """What to profile and how. Imports nothing heavy, so the command line can show these defaults."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
+from typing import NamedTuple
 
-from palmtop.errors import SettingsError, UnsupportedError
+from palmtop.errors import SettingsError
 
 MEMORY_BUDGETS_MB = {"generic": 256, "android": 512, "ios": 1024, "web": 512}
+PLATFORMS = tuple(MEMORY_BUDGETS_MB)
+PLATFORM_BACKENDS = {"android": ("nnapi",), "ios": ("coreml", "metal"), "web": ("wasm", "webgpu", "webnn")}
+"""Each platform's own, which the others lack."""
+PLATFORM_ACCELERATORS = {"android": ("opencl", "nnapi"), "ios": ("coreml",), "web": ("webgpu", "webnn")}
 MODES = ("performance", "memory", "realtime", "energy")
+DEFAULT_MODEL = "bert-base"
 DEFAULT_BATCH_SIZE = 1
 DEFAULT_SEQ_LENGTH = 128
+DEFAULT_FPS = 30.0
 
 
-@dataclass(frozen=True)
-class Options:
-    """The conditions of a measurement. The backend checks its own settings."""
+class Options(NamedTuple):
+    """The conditions of a profile."""
 
-    platform: str = "generic"
-    device: str = "local"
     mode: str = "performance"
     iterations: int = 100
     warmup: int = 10
+    fps: float | None = None
+    duration: float | None = None
+    max_memory: int | None = None
+    advice_seconds: float = 30
 
-    def __post_init__(self) -> None:
-        check_choice("--platform", self.platform, MEMORY_BUDGETS_MB)
-        check_choice("--mode", self.mode, MODES, available=["performance"])
-        if str(self.device).startswith(("adb:", "ssh:")):
-            raise UnsupportedError(f"--device {self.device} is not available yet. Use --device local.")
-        check_choice("--device", self.device, ["local"])
+    @property
+    def pace(self) -> float | None:
+        """Runs a second, or None if they go back to back."""
+        return self.fps or (DEFAULT_FPS if self.mode == "realtime" else None)
+
+    def budget_mb(self, platform: str) -> int:
+        return self.max_memory or MEMORY_BUDGETS_MB[platform]
+
+    def checked(self) -> "Options":
+        check_choice("--mode", self.mode, MODES)
         check_count("--iterations", self.iterations, least=1)
         check_count("--warmup", self.warmup, least=0)
+        if self.max_memory is not None:
+            check_count("--max-memory", self.max_memory, least=1)
+        for flag, amount in (("--fps", self.fps), ("--duration", self.duration)):
+            if amount is not None:
+                check_amount(flag, amount)
+        if self.advice_seconds != 0:
+            check_amount("--advice-seconds", self.advice_seconds)
+        if self.fps is not None and self.mode not in ("realtime", "energy"):
+            raise SettingsError(f"--fps does not apply to --mode {self.mode}. Add --mode realtime or --mode energy.")
+        return self
 
 
-@dataclass(frozen=True)
-class AskedSizes:
+class AskedSizes(NamedTuple):
     """The input sizes that the user asked for. None leaves the choice to the model, the inputs or the default."""
 
     batch_size: int | None
     seq_length: int | None
     shapes: Mapping[str, tuple[int, ...]]
 
-    def __post_init__(self) -> None:
+    def checked(self) -> "AskedSizes":
         for flag, size in (("--batch-size", self.batch_size), ("--seq-length", self.seq_length)):
             if size is not None:
                 check_count(flag, size, least=1)
         for name, shape in self.shapes.items():
             for size in shape:
                 check_count(f"Each size in --shape {name}", size, least=1)
+        return self
 
 
 def parse_shapes(shape: str | Sequence[str] | Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]]:
@@ -65,12 +87,29 @@ def parse_shapes(shape: str | Sequence[str] | Mapping[str, Sequence[int]] | None
     return shapes
 
 
-def check_choice(flag: str, value: str, known: Collection[str], available: Collection[str] | None = None) -> None:
-    remedy = f"Use {' or '.join(available or known)}."
+def parse_options(option: str | Sequence[str] | Mapping[str, object] | None) -> tuple[tuple[str, str], ...]:
+    """Read `NAME=VALUE`, a list of those, or a mapping."""
+    if isinstance(option, Mapping):
+        option = [
+            f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in option.items()
+        ]
+    options = {}
+    for text in [option] if isinstance(option, str) else option or ():
+        name, equals, value = str(text).partition("=")
+        if not name or not equals:
+            raise SettingsError(f"--option takes NAME=VALUE, not {text!r}.")
+        options[name] = value
+    return tuple(sorted(options.items()))
+
+
+def check_amount(flag: str, value: object) -> None:
+    if not isinstance(value, Real) or isinstance(value, bool) or not 0 < float(value) < math.inf:
+        raise SettingsError(f"{flag} must be a number above 0, not {value!r}.")
+
+
+def check_choice(flag: str, value: object, known: Collection[str]) -> None:
     if value not in known:
-        raise SettingsError(f"{flag} cannot be {value!r}. {remedy}")
-    if value not in (available or known):
-        raise UnsupportedError(f"{flag} {value} is not available yet. {remedy}")
+        raise SettingsError(f"{flag} cannot be {value!r}. Use {' or '.join(known)}.")
 
 
 def check_count(flag: str, value: object, least: int) -> None:

@@ -1,137 +1,156 @@
 """Turn raw measurements into the report."""
 
 import math
-import platform
-import statistics
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from importlib.metadata import version
 
 import numpy as np
+from pydantic import BaseModel
 
-from palmtop import hardware
+from palmtop.backends.limits import Limits
+from palmtop.machines.sensors import Reading
+from palmtop.profiling.advice import sentence
 from palmtop.profiling.agreement import Agreement
-from palmtop.profiling.measure import Compiled, Timings
-from palmtop.profiling.options import MEMORY_BUDGETS_MB, Options
-from palmtop.profiling.report import Config, Machine, Memory, PrecisionChoice, Report, Startup
-from palmtop.profiling.sizes import BATCH, LENGTH, Interface
-from palmtop.profiling.workload import Workload
+from palmtop.profiling.measure import Feed
+from palmtop.profiling.modes.energy import SensorLog, account_for_energy
+from palmtop.profiling.modes.layers import time_layers
+from palmtop.profiling.modes.memory import CACHED, NO_PEAK, account_for_memory
+from palmtop.profiling.modes.realtime import judge_pace
+from palmtop.profiling.modes.stability import judge_stability
+from palmtop.profiling.options import Options
+from palmtop.profiling.report import Advice, Config, PrecisionChoice, Report, Startup
+from palmtop.profiling.session import Session
+from palmtop.profiling.sizes import BATCH, LENGTH
+from palmtop.profiling.stations import Prepared
+from palmtop.profiling.timings import Timings
 
-_NO_PEAK = "this system does not report a process's peak memory"
-_CACHED = "the model was already compiled"
+
+@dataclass
+class Findings:
+    """All that has been measured so far, which is a report at any moment after the first batch."""
+
+    prepared: Prepared
+    feeds: list[Feed]  # the largest first
+    timings: Timings
+    log: SensorLog
+    limits: Limits | None = None
+    agreement: Agreement | None = None
+    advice: list[Advice] = field(default_factory=list)
+    gaps: dict[str, str] = field(default_factory=dict)
+    interrupted: bool = False
 
 
-def summarize(
-    name: str, options: Options, compiled: Compiled, workload: Workload, timings: Timings, agreement: Agreement | None
-) -> Report:
-    latencies = [1000 * sample for sample in timings.samples]
-    peaks = [peak for peak in (timings.loading_peak_mb, timings.last_peak_mb) if peak is not None]
-    peak, budget = max(peaks, default=None), MEMORY_BUDGETS_MB[options.platform]
+def summarize(session: Session, options: Options, found: Findings) -> Report:
+    prepared, timings, gaps = found.prepared, found.timings, dict(found.gaps)
+    assert timings.loaded and timings.last
+    settings, machine = prepared.subject.settings, session.station.machine
+    sizes = dict(zip(prepared.signature.limits, prepared.signature.bind(found.feeds[0])[1], strict=True))
+    anatomy = prepared.anatomy.at(sizes, settings.threads) if prepared.anatomy else None
+    readings = [entry.reading for entry in found.log.busy] or [Reading()]
+    drift, warnings = judge_stability(timings, readings[0], readings[-1], machine.usable_cpus - settings.threads, gaps)
+    memory, leaks = account_for_memory(timings, prepared, anatomy, options.budget_mb(session.request.platform), gaps)
+    latencies = 1000 * np.array(timings.seconds)
+    median, p90, p95, p99 = np.percentile(latencies, (50, 90, 95, 99))
     report = Report(
         created_at=datetime.now(UTC),
-        config=_config(name, options, Interface(compiled.inputs, compiled.limits), workload, timings),
-        measured_on=_machine(options),
-        backend_details=dict(timings.details),
-        avg_latency_ms=statistics.fmean(latencies),
-        stdev_latency_ms=statistics.stdev(latencies) if len(latencies) > 1 else None,
-        min_latency_ms=min(latencies),
-        median_latency_ms=statistics.median(latencies),
-        p95_latency_ms=float(np.percentile(latencies, 95)),
-        max_latency_ms=max(latencies),
-        throughput_ops_per_sec=len(latencies) / sum(timings.samples),
+        interrupted=found.interrupted,
+        config=_config(session, options, found),
+        measured_on=machine,
+        backend_details=dict(timings.finished.details if timings.finished else prepared.details),
+        avg_latency_ms=latencies.mean(),
+        stdev_latency_ms=latencies.std(ddof=1) if len(latencies) > 1 else None,
+        min_latency_ms=latencies.min(),
+        median_latency_ms=median,
+        p90_latency_ms=p90,
+        p95_latency_ms=p95,
+        p99_latency_ms=p99,
+        max_latency_ms=latencies.max(),
+        throughput_ops_per_sec=1000 / latencies.mean(),
         total_operations=len(latencies),
-        peak_memory_mb=peak,
-        cpu_usage_percent=timings.cpu_percent,
+        peak_memory_mb=timings.peak_mb,
+        cpu_usage_percent=100 * timings.last.cpu_seconds / timings.elapsed,
         startup=Startup(
-            compile_ms=None if compiled.seconds is None else 1000 * compiled.seconds,
-            from_cache=timings.from_cache,
-            load_ms=1000 * timings.load,
-            first_run_ms=1000 * timings.first_run,
-            process_start_to_first_result_ms=1000 * timings.start_to_first_result,
+            compile_ms=None if prepared.compile_seconds is None else 1000 * prepared.compile_seconds,
+            from_cache=timings.loaded.from_cache,
+            load_ms=1000 * timings.loaded.load,
+            first_run_ms=1000 * timings.loaded.first_run,
+            process_start_to_first_result_ms=1000 * timings.loaded.start_to_first_result,
         ),
-        memory=Memory(
-            compiling_peak_mb=compiled.peak_mb,
-            loading_peak_mb=timings.loading_peak_mb,
-            running_peak_mb=timings.running_peak_mb,
-            budget_mb=budget,
-            within_budget=None if peak is None else peak <= budget,
-        ),
-        agreement=agreement,
-        choice=PrecisionChoice(**timings.choice._asdict()) if timings.choice else None,
+        memory=memory,
+        agreement=found.agreement,
+        choice=PrecisionChoice(**prepared.choice._asdict()) if prepared.choice else None,
+        drift=drift,
+        warnings=warnings + leaks,
+        layers=time_layers(timings, anatomy, found.limits, gaps),
+        realtime=judge_pace(timings, options.pace) if options.pace else None,
+        energy=account_for_energy(timings, found.log, gaps) if options.mode == "energy" else None,
+        advice=found.advice,
         recommendations=[],
         not_measured={},
-        latencies_ms=latencies,
+        latencies_ms=latencies.tolist(),
+        starts_ms=[1000 * start for start in timings.starts],
     )
-    return report.model_copy(update={"recommendations": _advice(report), "not_measured": _reasons_for_nulls(report)})
+    reasons = _USUAL_GAPS | gaps
+    return report.model_copy(
+        update={
+            "recommendations": _recommendations(report),
+            "not_measured": {path: reason for path, reason in reasons.items() if _is_null(report, path)},
+        }
+    )
 
 
-def _config(name: str, options: Options, interface: Interface, workload: Workload, timings: Timings) -> Config:
-    shapes = [{name: array.shape for name, array in feed.items()} for feed in workload.timed]
+_NO_SIZE = "the model has no such axis, or the inputs differ in it"
+_USUAL_GAPS = {
+    "config.batch_size": _NO_SIZE,
+    "config.sequence_length": _NO_SIZE,
+    "stdev_latency_ms": "one run has no spread",
+    "peak_memory_mb": NO_PEAK,
+    "startup.compile_ms": CACHED,
+    "agreement": "fp32 is the reference",
+    "choice": "only auto chooses",
+    "realtime": "--mode realtime measures it",
+    "energy": "--mode energy measures it",
+}
+
+
+def _is_null(report: BaseModel, path: str) -> bool:
+    name, _, rest = path.partition(".")
+    value = getattr(report, name)
+    return value is not None and _is_null(value, rest) if rest else value is None
+
+
+def _config(session: Session, options: Options, found: Findings) -> Config:
+    settings = found.prepared.subject.settings
+    shapes = [{name: array.shape for name, array in feed.items()} for feed in found.feeds]
     return Config(
-        model_name=name,
-        platform=options.platform,
-        backend=timings.settings.backend,
-        device=options.device,
-        precision=timings.settings.precision,
-        threads=timings.settings.threads,
-        no_fuse=timings.settings.no_fuse,
-        no_optimize=timings.settings.no_optimize,
-        batch_size=interface.size_in(workload.timed, BATCH),
-        sequence_length=interface.size_in(workload.timed, LENGTH),
+        **settings._asdict() | {"options": dict(settings.options)},
+        model_name=session.name,
+        platform=session.request.platform,
+        device=session.station.machine.device,
+        batch_size=session.interface.size_in(found.feeds, BATCH),
+        sequence_length=session.interface.size_in(found.feeds, LENGTH),
         input_shapes=list({tuple(shape.items()): shape for shape in shapes}.values()),
-        inputs=workload.origin,
-        num_timed_inputs=len(workload.timed),
+        inputs=session.workload.origin,
+        num_timed_inputs=len(found.feeds),
         num_iterations=options.iterations,
         warmup_iterations=options.warmup,
         profiling_mode=options.mode,
     )
 
 
-def _machine(options: Options) -> Machine:
-    return Machine(
-        device=options.device,
-        processor=hardware.host().name,
-        architecture=hardware.host().architecture,
-        usable_cpus=hardware.usable_cpus(),
-        system=f"{platform.system()} {platform.release()}",
-        python_version=platform.python_version(),
-        palmtop_version=version("palmtop"),
-    )
-
-
-def _advice(report: Report) -> list[str]:
-    """Only what this run measured. No other setting was tried, so no gain is promised."""
-    advice = []
+def _recommendations(report: Report) -> list[str]:
+    sentences = [sentence(advice) for advice in report.advice if advice.outcome == "recommended"]
     if report.peak_memory_mb is not None and not report.memory.within_budget:
         excess = math.ceil(report.peak_memory_mb - report.memory.budget_mb)
-        advice.append(f"Peak memory must fall by {excess} MB to fit the {report.config.platform} budget.")
+        sentences.append(f"Peak memory must fall by {excess} MB to fit the budget of {report.memory.budget_mb} MB.")
     if not report.startup.from_cache:
-        advice.append(
+        sentences.append(
             "The compiled model was not kept in the cache, so the start-up time and the memory include compiling. "
             "Check that the cache's folder can be written, or move it with PALMTOP_CACHE_DIR."
         )
     if report.agreement and not report.agreement.passes_gate:
-        advice.append(
+        sentences.append(
             f"Do not rely on {report.config.precision} for this model yet: "
             f"it did not pass the accuracy gate ({'; '.join(report.agreement.failures)})."
         )
-    return advice
-
-
-def _reasons_for_nulls(report: Report) -> dict[str, str]:
-    memory, compiled = report.memory, report.startup.compile_ms is not None
-    no_size = "the model has no such axis, or the inputs differ in it"
-    no_reset = _NO_PEAK if report.peak_memory_mb is None else "this system cannot reset the peak after loading"
-    figures = {
-        "config.batch_size": (report.config.batch_size, no_size),
-        "config.sequence_length": (report.config.sequence_length, no_size),
-        "stdev_latency_ms": (report.stdev_latency_ms, "one run has no spread"),
-        "peak_memory_mb": (report.peak_memory_mb, _NO_PEAK),
-        "startup.compile_ms": (report.startup.compile_ms, _CACHED),
-        "memory.compiling_peak_mb": (memory.compiling_peak_mb, _NO_PEAK if compiled else _CACHED),
-        "memory.loading_peak_mb": (memory.loading_peak_mb, _NO_PEAK),
-        "memory.running_peak_mb": (memory.running_peak_mb, no_reset),
-        "memory.within_budget": (memory.within_budget, _NO_PEAK),
-        "agreement": (report.agreement, "fp32 is the reference"),
-        "choice": (report.choice, "only auto chooses"),
-    }
-    return {path: reason for path, (value, reason) in figures.items() if value is None}
+    return sentences + [sentence(advice) for advice in report.advice if advice.outcome in ("unchecked", "untried")]

@@ -8,7 +8,7 @@ from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.lowering.images import winograd_side
 from palmtop.backends.cpu.plan import Buffer, Plan, Step
 from palmtop.backends.cpu.planner import Planner
-from palmtop.graph import Dim, Node, ops
+from palmtop.graph import Dim, Node, dims, ops
 
 
 def describe(plan: Plan, planner: Planner) -> Anatomy:
@@ -50,15 +50,15 @@ def _layer(name: str, step: Step, weight_bytes: Dim, planner: Planner) -> Layer:
     if len(run) > 1 and run[0].name:
         name = f"{run[0].name} to {name}"
     precision = next((x for x in map(_precision, run) if x != "fp32"), "fp32")
+    packed = dims.fixed(weight_bytes) if any(isinstance(node.op, ops.Layer) for node in run) else 0
     return Layer(
         name=name,
         kind="+".join(node.op.kind for node in run),
         precision=precision,
         arithmetic=FORMATS[precision].dot,
         operations=sum(_operations(node, planner) for node in run),
-        bytes=bytes_read(run[0])
-        + step.node.size * step.node.dtype.itemsize
-        + (weight_bytes if any(isinstance(node.op, ops.Layer) for node in run) else 0),
+        bytes=bytes_read(run[0]) + step.node.size * step.node.dtype.itemsize + packed,
+        weight_bytes=packed,
     )
 
 

@@ -57,15 +57,16 @@ class Examples(NamedTuple):
 
 
 class AutoPrecision:
-    """A `backends.Chooser`."""
+    """A `backends.Chooser`, which seeks the fastest mix or else the smallest."""
 
-    def __init__(self, model: ModelSource, examples: Examples) -> None:
-        self._model, self._examples, self.key = model, examples, examples.key
+    def __init__(self, model: ModelSource, examples: Examples, smallest: bool = False) -> None:
+        self._model, self._examples, self._smallest = model, examples, smallest
+        self.key = examples.key, smallest
 
     def choose(self, graph: Graph, settings: Settings, progress: Progress) -> Chosen:
         from palmtop.profiling.auto.choice import choose
 
-        return choose(self._model, graph, settings, self._examples.read(), progress)
+        return choose(self._model, graph, settings, self._examples.read(), progress, smallest=self._smallest)
 
 
 def _fingerprint(given: GivenInputs) -> object:

@@ -35,7 +35,13 @@ _COMPANIONS = (
 
 
 def choose(
-    model: importers.ModelSource, graph: Graph, settings: Settings, given: GivenInputs | None, progress: Progress
+    model: importers.ModelSource,
+    graph: Graph,
+    settings: Settings,
+    given: GivenInputs | None,
+    progress: Progress,
+    *,
+    smallest: bool,
 ) -> Chosen:
     sources, signature = stamp(_companions(model)), Signature.of(graph)
     interface = Interface(signature.inputs, signature.limits)
@@ -47,7 +53,7 @@ def choose(
     loaders = load_tokenizer, partial(importers.load_preprocessing, model)
     workload = make_workload(interface, AskedSizes(None, None, {}), given, *loaders)
     try:
-        found = search(graph, settings, workload.checked, progress)
+        found = search(graph, settings, workload.checked, progress, smallest=smallest)
     except NoMixError as reason:
         return Chosen(graph, Choice(_by_name(graph, {}), workload.origin, reason=str(reason)), sources)
     agreement = found.agreement

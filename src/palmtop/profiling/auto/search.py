@@ -12,7 +12,7 @@ import numpy as np
 from palmtop.backends import Settings, compile_graph
 from palmtop.backends.backend import find_backend
 from palmtop.backends.signature import Signature
-from palmtop.graph import Graph, Node
+from palmtop.graph import Graph, Node, dims, ops
 from palmtop.machines.process import Progress
 from palmtop.profiling.agreement import GATE_MEAN, GATE_WORST, Agreement, measure_agreement
 from palmtop.profiling.auto.calibration import calibrate
@@ -29,6 +29,7 @@ LEAST_SPEEDUP = 1.03
 MOST_TRIALS = 4
 CLOSE_ENOUGH = 0.8  # of the error allowed: a mix that uses so much leaves little time to gain
 CALIBRATION_INPUTS, PROBED_INPUTS, TIMED_INPUTS = 64, 4, 3
+BYTES_A_WEIGHT = {EXACT: 4, "fp16": 2, "int8": 1}
 
 Seconds: TypeAlias = Mapping[Node, Mapping[str, float]]
 
@@ -37,12 +38,14 @@ class NoMixError(Exception):
     """Says why the model stays in fp32."""
 
 
-def search(graph: Graph, settings: Settings, feeds: Sequence[Feed], progress: Progress) -> Trial:
-    """`graph` is already optimised, and `feeds` are real inputs."""
+def search(graph: Graph, settings: Settings, feeds: Sequence[Feed], progress: Progress, *, smallest: bool) -> Trial:
+    """`graph` is already optimised, and `feeds` are real inputs. For the smallest mix, bytes stand in for seconds."""
     settings, signature = settings._replace(no_optimize=True), Signature.of(graph)
     sizes = [dict(zip(signature.limits, signature.bind(feed)[1], strict=True)) for feed in feeds]
-    if not (seconds := _worthwhile(find_backend(settings.backend).estimate(graph, sizes))):
-        raise NoMixError("no layer would be faster in a lower precision")
+    backend = find_backend(settings.backend)
+    estimates, offered = backend.estimate(graph, sizes), backend.offer().precisions
+    if not (seconds := _worthwhile(_weight_bytes(estimates, offered) if smallest else estimates)):
+        raise NoMixError(f"no layer would be {'smaller' if smallest else 'faster'} in a lower precision")
 
     progress(f"Choosing precisions: running the inputs in {EXACT}")
     with compile_graph(graph, settings) as exact:
@@ -53,12 +56,16 @@ def search(graph: Graph, settings: Settings, feeds: Sequence[Feed], progress: Pr
         runs = spread(list(zip(feeds, sizes, strict=True)), CALIBRATION_INPUTS)
         trials = Trials(graph, settings, feeds, references, calibrate(graph, settings, seconds, runs))
 
-        progress("Choosing precisions: trying the fastest of each layer")
+        if smallest and "int4" in offered:  # It seldom passes, and measuring it layer by layer would take minutes.
+            progress("Choosing precisions: trying int4")
+            if _load((trial := trials.run(dict.fromkeys(seconds, "int4"))).agreement) <= 1:
+                return trial
+        progress(f"Choosing precisions: trying the {'smallest' if smallest else 'fastest'} of each layer")
         trial = trials.run({product: min(times, key=times.__getitem__) for product, times in seconds.items()})
         if _load(trial.agreement) > 1:
             trial = _back_off(trials, seconds, trial, progress)
         with trial.model:
-            if (gain := speedup(trial.model, exact, spread(feeds, TIMED_INPUTS))) < LEAST_SPEEDUP:
+            if not smallest and (gain := speedup(trial.model, exact, spread(feeds, TIMED_INPUTS))) < LEAST_SPEEDUP:
                 raise NoMixError(f"the best mix that passes the gate is no faster ({gain:.2f} times the speed)")
     return trial
 
@@ -82,6 +89,16 @@ def rank_mixes(seconds: Seconds, errors: Mapping[Option, float]) -> list[tuple[M
         if not prices:
             return ranked
         mix.update([min(prices, key=prices.__getitem__)])
+
+
+def _weight_bytes(estimates: Seconds, offered: Sequence[str]) -> Seconds:
+    """Of each layer that the backend can run in more than one precision."""
+    widths = {precision: width for precision, width in BYTES_A_WEIGHT.items() if precision in offered}
+    return {
+        layer: {precision: width * dims.fixed(layer.inputs[1].size) for precision, width in widths.items()}
+        for layer, times in estimates.items()
+        if isinstance(layer.op, ops.Layer) and len(times) > 1
+    }
 
 
 def _worthwhile(estimates: Seconds) -> Seconds:

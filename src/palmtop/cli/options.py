@@ -1,0 +1,120 @@
+"""The flags that commands share. One that is not given arrives as None, so that a preset or a saved file can fill it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from palmtop.errors import SettingsError
+from palmtop.profiling.options import (
+    DEFAULT_BATCH_SIZE,
+    DEFAULT_MODEL,
+    DEFAULT_SEQ_LENGTH,
+    MEMORY_BUDGETS_MB,
+    PLATFORMS,
+    parse_options,
+    parse_shapes,
+)
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+POSITIVE = click.IntRange(min=1)
+ABOVE_ZERO = click.FloatRange(min=0, min_open=True)
+
+
+def _known_name(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    """Refuse a mistyped name. A real one that cannot run is refused later, with the reason."""
+    from palmtop.backends.settings import BACKENDS, PRECISIONS, PRESETS
+
+    names = {"backend": BACKENDS, "precision": PRECISIONS, "preset": PRESETS}[str(option.name)]
+    return None if name is None else click.Choice(names).convert(name, option, context)
+
+
+def _well_formed(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...] | None:
+    try:
+        (parse_shapes if option.name == "shape" else parse_options)(texts)
+    except SettingsError as error:
+        raise click.UsageError(str(error)) from None
+    return texts or None
+
+
+_OPTIONS = {
+    "model": click.option(
+        "-m", "--model", show_default=DEFAULT_MODEL, help="A Hugging Face name, a model folder or an .onnx file."
+    ),
+    "platform": click.option(
+        "-p",
+        "--platform",
+        type=click.Choice(PLATFORMS),
+        show_default="generic",
+        help=f"The target, with a memory budget of {', '.join(map(str, MEMORY_BUDGETS_MB.values()))} MB.",
+    ),
+    "backend": click.option(
+        "-b", "--backend", callback=_known_name, metavar="NAME", show_default="cpu", help="What runs it."
+    ),
+    "device": click.option(
+        "--device", metavar="local|adb:SERIAL|ssh:HOST", help="Where it runs: here, or the one phone with -p android."
+    ),
+    "accelerator": click.option("--accelerator", metavar="cpu|gpu|npu|NAME", help="For a backend that has a choice."),
+    "option": click.option(
+        "--option", multiple=True, callback=_well_formed, metavar="NAME=VALUE", help="One of the backend's own."
+    ),
+    "precision": click.option(
+        "--precision",
+        callback=_known_name,
+        metavar="[fp32|fp16|bf16|int8|int4|auto]",
+        show_default="fp32",
+        help="Below fp32, agreement with fp32 is measured too.",
+    ),
+    "threads": click.option(
+        "--threads", type=POSITIVE, metavar="N", show_default="the fast cores", help="Threads to run on."
+    ),
+    "batch_size": click.option(
+        "--batch-size", type=POSITIVE, metavar="N", show_default=str(DEFAULT_BATCH_SIZE), help="Rows a run."
+    ),
+    "seq_length": click.option(
+        "--seq-length", type=POSITIVE, metavar="N", show_default=str(DEFAULT_SEQ_LENGTH), help="Tokens a row."
+    ),
+    "shape": click.option(
+        "--shape", multiple=True, callback=_well_formed, metavar="NAME=1x3x224x224", help="One input's shape."
+    ),
+    "inputs": click.option(
+        "--inputs", metavar="PATH", help="A text file with one text a line, a folder of photographs, or an .npz."
+    ),
+    "config": click.option("--config", metavar="FILE", help="Settings that tune saved. A flag wins over them."),
+    "preset": click.option(
+        "--preset",
+        callback=_known_name,
+        metavar="[performance|balanced|low-power|low-memory]",
+        help="Precision and threads for a purpose. A flag wins over it.",
+    ),
+    "no_fuse": click.option("--no-fuse", is_flag=True, default=None, help="Keep pointwise operations apart."),
+    "no_optimize": click.option("--no-optimize", is_flag=True, default=None, help="Run the graph as it was imported."),
+    "max_memory": click.option(
+        "--max-memory", type=POSITIVE, metavar="MB", show_default="the platform's", help="The memory budget."
+    ),
+}
+
+SETTING = (
+    "model", "platform", "backend", "accelerator", "option", "precision", "threads", "inputs", "config", "preset",
+    "no_fuse", "no_optimize",
+)  # fmt: skip
+SIZES = ("batch_size", "seq_length", "shape")
+
+
+def shared(*names: str) -> Callable[[Command], Command]:
+    """Give a command these options. `profiling.request.make_request` takes those of `SETTING` and `SIZES`."""
+
+    def decorate(command: Command) -> Command:
+        for name in reversed(_OPTIONS):
+            if name in names:
+                command = _OPTIONS[name](command)
+        return command
+
+    return decorate
+
+
+def output(default: str | None, formats: tuple[str, ...]) -> Callable[[Command], Command]:
+    path = click.option("-o", "--output", metavar="PATH", default=default, help="The file to save, or - for stdout.")
+    kind = click.option("-f", "--format", type=click.Choice(formats), help="By default, the output's suffix.")
+    return lambda command: path(kind(command))

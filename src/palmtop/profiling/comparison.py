@@ -1,0 +1,126 @@
+"""Faster, slower or cannot tell: from two settings that take turns, or from two saved reports."""
+
+import math
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+
+from palmtop.errors import Interrupted
+from palmtop.profiling.agreement import Agreement
+from palmtop.profiling.intervals import CONFIDENCE, Ratio
+from palmtop.profiling.records import Comparison, Side
+from palmtop.profiling.report import Report
+from palmtop.profiling.turns import Player, play_round, ratio_of
+
+LEAST_ROUNDS = 8
+SURE_ENOUGH, SHARE_OF_CHANGE = 0.025, 0.2
+"""Rounds stop when the interval is this narrow, or this small a share of the change. The verdict never stops them."""
+BETWEEN_RUNS = 0.07
+"""The least standard deviation assumed between two profiles of one setting, which one report cannot show."""
+
+
+def compare_in_turns(
+    players: Sequence[Player], labels: Sequence[str], seconds: float, fail_if_slower: float | None
+) -> Comparison:
+    first, second = players
+    agreements = [player.session.agreement(player.prepared) for player in players]
+    end, interrupted = time.monotonic() + seconds, False
+    try:
+        while not _is_settled(second, first, out_of_time=time.monotonic() > end):
+            play_round(players)
+            if len(first.turns) % 4 == 0:
+                first.session.progress(f"Timed {len(first.turns)} processes of each")
+    except KeyboardInterrupt:
+        if min(len(first.turns), len(second.turns)) < 2:
+            raise
+        interrupted = True
+    sides = [_side(*each) for each in zip(players, labels, agreements, strict=True)]
+    comparison = _conclude(sides, "interleaved", ratio_of(second, first), fail_if_slower, [], interrupted)
+    if interrupted:
+        raise Interrupted(comparison)
+    return comparison
+
+
+def compare_reports(reports: Sequence[Report], labels: Sequence[str], fail_if_slower: float | None) -> Comparison:
+    first, second = reports
+    margin = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * math.hypot(*map(_uncertainty, reports))
+    ratio = Ratio.around(math.log(second.median_latency_ms / first.median_latency_ms), margin)
+    sides = [
+        Side(
+            label=label,
+            measured_on=report.measured_on,
+            latency_ms=report.median_latency_ms,
+            latencies_ms=[report.median_latency_ms],
+            peak_memory_mb=report.peak_memory_mb,
+            agreement=report.agreement,
+        )
+        for report, label in zip(reports, labels, strict=True)
+    ]
+    differences = {
+        "models": first.config.model_name != second.config.model_name,
+        "input shapes": first.config.input_shapes != second.config.input_shapes,
+        "modes": first.config.profiling_mode != second.config.profiling_mode,
+        "processors": first.measured_on.processor != second.measured_on.processor,
+    }
+    notes = [f"The reports are of different {what}." for what, differ in differences.items() if differ]
+    if ratio.verdict == "cannot tell":
+        notes.append(
+            "Separate runs differ by chance. To find a smaller change, compare two settings, which take turns."
+        )
+    return _conclude(sides, "saved reports", ratio, fail_if_slower, notes, False)
+
+
+def _is_settled(player: Player, other: Player, out_of_time: bool) -> bool:
+    """After an even number of rounds, so that each has gone first equally often."""
+    if (rounds := len(player.turns)) % 2 or rounds < (LEAST_ROUNDS // 2 if out_of_time else LEAST_ROUNDS):
+        return False
+    ratio = ratio_of(player, other)
+    return out_of_time or ratio.margin <= max(SURE_ENOUGH, SHARE_OF_CHANGE * abs(math.log(ratio.value)))
+
+
+def _uncertainty(report: Report) -> float:
+    """Of the logarithm of its median. A run that wandered would also have differed from the next."""
+    feeds, runs = report.config.num_timed_inputs, np.log(report.latencies_ms)
+    cycles = runs[: len(runs) // feeds * feeds].reshape(-1, feeds).mean(axis=1)
+    parts = [np.median(part) for part in np.array_split(cycles, min(5, len(cycles)) or 1) if len(part)]
+    return max(BETWEEN_RUNS, float(np.std(parts, ddof=1))) if len(parts) > 1 else 2 * BETWEEN_RUNS
+
+
+def _side(player: Player, label: str, agreement: Agreement | None) -> Side:
+    return Side(
+        label=label,
+        measured_on=player.session.station.machine,
+        latency_ms=player.latency_ms,
+        latencies_ms=[1000 * seconds for seconds in player.seconds],
+        peak_memory_mb=player.peak_mb,
+        agreement=agreement,
+    )
+
+
+def _conclude(
+    sides: Sequence[Side],
+    method: Literal["interleaved", "saved reports"],
+    ratio: Ratio,
+    fail_if_slower: float | None,
+    notes: list[str],
+    interrupted: bool,
+) -> Comparison:
+    if fail_if_slower is not None and ratio.verdict == "cannot tell" and ratio.high > 1 + fail_if_slower / 100:
+        notes.append(f"A slowdown of up to {ratio.high - 1:.0%} is not ruled out, and only a certain one fails.")
+    return Comparison(
+        created_at=datetime.now(UTC),
+        interrupted=interrupted,
+        first=sides[0],
+        second=sides[1],
+        method=method,
+        verdict=ratio.verdict,
+        ratio=ratio.value,
+        interval=(ratio.low, ratio.high),
+        fail_if_slower=fail_if_slower,
+        failed=fail_if_slower is not None and ratio.verdict == "slower" and ratio.value > 1 + fail_if_slower / 100,
+        notes=notes,
+    )

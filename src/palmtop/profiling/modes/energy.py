@@ -1,0 +1,108 @@
+"""Energy above idle, from sensors that this process reads while another runs the model."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import NamedTuple
+
+from palmtop.machines.sensors import Reading, Sensors
+from palmtop.profiling.report import Energy, SensorSample
+from palmtop.profiling.timings import Timings
+from palmtop.profiling.workload import spread
+
+DEFAULT_SECONDS = 10.0
+IDLE_SHARE = 0.3  # of the time under load
+READING_SECONDS = 0.2
+MOST_SAMPLES = 1000
+
+
+class Logged(NamedTuple):
+    at: float  # on the monotonic clock
+    reading: Reading
+
+
+class SensorLog:
+    def __init__(self, sensors: Sensors) -> None:
+        self.sensors = sensors
+        self.idle: list[Logged] = []
+        self.busy: list[Logged] = []
+
+    def rest(self, seconds: float) -> None:
+        """Measure idle power, if any power can be."""
+        if not self.sensors.why_no_energy:
+            with self._logging(self.idle):
+                time.sleep(IDLE_SHARE * seconds)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with self._logging(self.busy):
+            yield
+
+    def read(self, log: list[Logged] | None = None) -> None:
+        reading = self.sensors.read()
+        (self.busy if log is None else log).append(Logged(time.monotonic(), reading))
+
+    def during(self, timings: Timings) -> list[Logged]:
+        return [entry for entry in self.busy if 0 <= entry.at - timings.origin <= timings.elapsed]
+
+    @contextmanager
+    def _logging(self, log: list[Logged]) -> Iterator[None]:
+        def keep_reading() -> None:
+            while not done.wait(READING_SECONDS):
+                self.read(log)
+
+        done, reader = threading.Event(), threading.Thread(target=keep_reading, daemon=True)
+        reader.start()
+        try:
+            yield
+        finally:
+            done.set()
+            reader.join()
+
+
+def account_for_energy(timings: Timings, log: SensorLog, gaps: dict[str, str]) -> Energy:
+    assert timings.last
+    sensors, busy = log.sensors, log.during(timings)
+    watts, idle = (None, None) if sensors.why_no_energy else (_watts(busy), _watts(log.idle))
+    above_idle = watts - idle if watts and idle and watts > idle else None
+    heat = [entry.reading.celsius for entry in busy if entry.reading.celsius is not None]
+    no_power = sensors.why_no_energy or "the sensor's count did not move. Raise --duration"
+    gaps |= {
+        **dict.fromkeys(("energy.source", "energy.watts", "energy.idle_watts"), no_power),
+        "energy.joules_per_inference": "power did not rise above idle" if watts and idle else no_power,
+        "energy.battery_percent_per_hour": "the device reports no battery capacity" if watts else no_power,
+        **dict.fromkeys(("energy.start_celsius", "energy.peak_celsius"), "there is no temperature sensor to read"),
+    }
+    return Energy(
+        source=sensors.source,
+        cpu_ms_per_inference=1000 * timings.last.cpu_seconds / len(timings.seconds),
+        joules_per_inference=above_idle and above_idle * timings.elapsed / len(timings.seconds),
+        watts=watts,
+        idle_watts=idle,
+        start_celsius=heat[0] if heat else None,
+        peak_celsius=max(heat, default=None),
+        battery_percent_per_hour=100 * 3600 * watts / sensors.battery_joules
+        if watts and sensors.battery_joules
+        else None,
+        samples=[
+            SensorSample(
+                at_ms=1000 * (now.at - timings.origin),
+                watts=_watts((before, now)) if watts else None,
+                celsius=now.reading.celsius,
+                clock_mhz=now.reading.clock_mhz,
+            )
+            for entries in (log.idle, busy)
+            for before, now in pairwise(spread(entries, MOST_SAMPLES))
+            if now.reading != Reading()
+        ],
+    )
+
+
+def _watts(entries: Sequence[Logged]) -> float | None:
+    counts = [(at, reading.joules) for at, reading in entries if reading.joules is not None]
+    if len(counts) < 2:
+        return None
+    (start, first), (end, last) = counts[0], counts[-1]
+    return (last - first) / (end - start) or None

@@ -1,0 +1,72 @@
+"""What the peak is made of, and whether memory keeps growing."""
+
+from statistics import median
+
+from palmtop.backends.anatomy import Anatomy
+from palmtop.graph.dims import fixed
+from palmtop.machines.memory import MB
+from palmtop.profiling.report import Caution, LiveTensor, Memory
+from palmtop.profiling.stations import Prepared
+from palmtop.profiling.timings import Timings
+from palmtop.profiling.workload import spread
+
+MOST_TENSORS, MOST_POINTS, LEAST_POINTS = 10, 200, 8
+LEAK_MB = 1.0
+NO_PEAK = "this system does not report a process's peak memory"
+CACHED = "the model was already compiled"
+
+
+def account_for_memory(
+    timings: Timings, prepared: Prepared, anatomy: Anatomy | None, budget_mb: int, gaps: dict[str, str]
+) -> tuple[Memory, list[Caution]]:
+    """The anatomy is at the sizes of the largest feed."""
+    assert timings.loaded and timings.last
+    peak, running = timings.peak_mb, timings.last.peak_mb if timings.loaded.peak_was_reset else None
+    resident_weights = timings.finished.resident_weights_mb if timings.finished and anatomy else None
+    arena = anatomy.arena_bytes / MB if anatomy else None
+    runtime = (
+        None if running is None or resident_weights is None or arena is None else running - resident_weights - arena
+    )
+    memory = Memory(
+        compiling_peak_mb=prepared.compile_peak_mb,
+        loading_peak_mb=timings.loaded.loading_peak_mb,
+        running_peak_mb=running,
+        budget_mb=budget_mb,
+        within_budget=None if peak is None else peak <= budget_mb,
+        weights_mb=anatomy.weight_bytes / MB if anatomy else None,
+        resident_weights_mb=resident_weights,
+        arena_mb=arena,
+        runtime_mb=runtime if runtime and runtime > 0 else None,
+        largest_tensors=[
+            LiveTensor(name=tensor.name, shape=tuple(map(fixed, tensor.shape)), mb=fixed(tensor.bytes) / MB)
+            for tensor in (anatomy.fullest_moment[:MOST_TENSORS] if anatomy else ())
+        ],
+        resident_mb=spread(timings.resident_mb[::-1], MOST_POINTS)[::-1],
+        growth_mb=_growth([mb for _, mb in timings.resident_mb]),
+    )
+    unknown = "the backend does not say how it lays out memory"
+    not_apart = "the system does not show which memory holds the weights" if anatomy else unknown
+    reasons = {
+        "compiling_peak_mb": CACHED if prepared.compile_seconds is None else NO_PEAK,
+        "running_peak_mb": NO_PEAK if peak is None else "this system cannot reset the peak after loading",
+        "growth_mb": "memory was sampled too few times: --mode memory samples it after every run",
+        **dict.fromkeys(("loading_peak_mb", "within_budget"), NO_PEAK),
+        **dict.fromkeys(("weights_mb", "arena_mb"), unknown),
+        **dict.fromkeys(("resident_weights_mb", "runtime_mb"), not_apart),
+    }
+    gaps |= {f"memory.{name}": reason for name, reason in reasons.items()}
+    if (memory.growth_mb or 0) < LEAK_MB:
+        return memory, []
+    message = (
+        f"Memory grew by {memory.growth_mb:.1f} MB after the first quarter of the runs: the backend leaks, or keeps "
+        "something for each shape. Raise --iterations to see whether it levels off."
+    )
+    return memory, [Caution(kind="growth", message=message)]
+
+
+def _growth(resident: list[float]) -> float | None:
+    """Medians, since an allocator hands memory back and takes it again from run to run."""
+    quarter = len(resident) // 4
+    return (
+        median(resident[-quarter:]) - median(resident[quarter : 2 * quarter]) if len(resident) >= LEAST_POINTS else None
+    )

@@ -1,0 +1,97 @@
+"""One profile: compile, time, check and advise, in the order that the figures matter."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from palmtop.backends.events import Batch, Job
+from palmtop.errors import Interrupted, UnsupportedError
+from palmtop.profiling.advice import Adviser
+from palmtop.profiling.measure import Feed
+from palmtop.profiling.modes import energy
+from palmtop.profiling.modes.realtime import frames_and_delays
+from palmtop.profiling.options import Options
+from palmtop.profiling.report import Report
+from palmtop.profiling.session import Session
+from palmtop.profiling.summary import Findings, summarize
+from palmtop.profiling.timings import Timings
+from palmtop.profiling.tuning import settle_choices
+from palmtop.profiling.workload import spread
+
+TRACED_RUNS = 15
+_PROGRESS_SECONDS = 2.0
+
+OnFrame = Callable[[float, bool], None]
+"""Told each paced run's milliseconds, and whether it missed its deadline."""
+
+
+def profile_model(session: Session, options: Options, on_frame: OnFrame | None = None) -> Report:
+    session.progress(f"Loading {session.name}")
+    prepared = settle_choices(session)
+    feeds = _largest_first(spread(session.workload.timed, options.iterations))
+    found = Findings(prepared, feeds, Timings(len(feeds)), energy.SensorLog(session.station.sensors))
+    try:
+        _time(session, options, found, on_frame)
+        _measure_limits(session, found)
+        found.agreement = session.agreement(prepared)
+        Adviser(session, prepared, found.timings, found.agreement, options).advise(found.advice)
+    except KeyboardInterrupt:
+        if not found.timings.seconds:
+            raise
+        found.interrupted = True
+        unreached = ("layers", "layers.roofline", *["agreement"] * (prepared.subject.settings.precision != "fp32"))
+        found.gaps = dict.fromkeys(unreached, "the run was interrupted") | found.gaps
+        raise Interrupted(summarize(session, options, found)) from None
+    return summarize(session, options, found)
+
+
+def _time(session: Session, options: Options, found: Findings, on_frame: OnFrame | None) -> None:
+    senses = options.mode == "energy"
+    job = Job(
+        warmup=options.warmup,
+        iterations=options.iterations,
+        least_seconds=options.duration or energy.DEFAULT_SECONDS * senses,
+        period=1 / options.pace if options.pace else 0.0,
+        traced=min(TRACED_RUNS, options.iterations) if options.mode == "performance" else 0,
+    )
+    if options.mode == "memory":
+        job = job._replace(batch_seconds=0.0)
+    if not job.traced:
+        found.gaps["layers"] = "--mode performance measures them"
+    timings, last_told = found.timings, 0.0
+
+    def watch(batch: Batch) -> None:
+        nonlocal last_told
+        if on_frame and options.pace:
+            _, delays = frames_and_delays(batch.starts, batch.seconds, options.pace)
+            for seconds, delay in zip(batch.seconds, delays, strict=True):
+                on_frame(1000 * seconds, bool(delay > job.period))
+        elif timings.elapsed - last_told >= _PROGRESS_SECONDS:
+            goal = f"{timings.elapsed:.0f} of {job.least_seconds:g} s" if job.least_seconds else f"of {job.iterations}"
+            session.progress(f"Timed {len(timings.seconds)} runs{', ' if job.least_seconds else ' '}{goal}")
+            last_told = timings.elapsed
+
+    if senses and not found.log.sensors.why_no_energy:
+        session.progress("Measuring idle power")
+        found.log.rest(job.least_seconds)
+    span = f" for at least {job.least_seconds:g} s" if job.least_seconds else ""
+    session.progress(f"Timing {job.iterations} runs{span}, after {job.warmup} to warm up")
+    # Reading sensors takes a core for a moment, so only the mode that needs them reads while the model is timed.
+    found.log.read()
+    with found.log.watching() if senses else nullcontext():
+        timings.gather(session.station.measure(found.prepared, found.feeds, job), watch)
+    found.log.read()
+
+
+def _measure_limits(session: Session, found: Findings) -> None:
+    if found.prepared.anatomy and any(trace.spans for trace in found.timings.traces):
+        session.progress("Measuring the device's limits")
+        try:
+            found.limits = session.station.limits(found.prepared.subject.settings)
+        except UnsupportedError as error:
+            found.gaps["layers.roofline"] = str(error)
+
+
+def _largest_first(feeds: list[Feed]) -> list[Feed]:
+    """So that the first run takes all the memory that any will, and the traced runs are those that matter most."""
+    largest = max(range(len(feeds)), key=lambda i: sum(array.size for array in feeds[i].values()))
+    return feeds[largest:] + feeds[:largest]

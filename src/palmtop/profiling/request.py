@@ -1,0 +1,165 @@
+"""From the options that commands share to checked settings: a flag wins over a preset, and that over a saved file."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
+
+from palmtop.backends.backend import check_options
+from palmtop.backends.settings import PRESETS, Settings, check_settings
+from palmtop.errors import SettingsError
+from palmtop.importers.paths import expand_home, printable
+from palmtop.profiling.options import (
+    DEFAULT_MODEL,
+    PLATFORM_BACKENDS,
+    PLATFORMS,
+    AskedSizes,
+    check_choice,
+    parse_options,
+    parse_shapes,
+)
+
+if TYPE_CHECKING:
+    from palmtop.backends import Chooser
+    from palmtop.importers import ModelSource
+    from palmtop.profiling.auto import Examples
+    from palmtop.profiling.input_files import InputSource
+
+
+class SettingFlags(TypedDict, total=False):
+    """None means that the option was not given."""
+
+    platform: str | None
+    backend: str | None
+    accelerator: str | None
+    option: str | Sequence[str] | Mapping[str, object] | None
+    precision: str | None
+    threads: int | None
+    inputs: InputSource | None
+    config: str | os.PathLike[str] | None
+    preset: str | None
+    no_fuse: bool | None
+    no_optimize: bool | None
+
+
+class Flags(SettingFlags, total=False):
+    batch_size: int | None
+    seq_length: int | None
+    shape: str | Sequence[str] | Mapping[str, Sequence[int]] | None
+
+
+_PRESETS: dict[str | None, dict[str, Any]] = {
+    None: {},
+    **dict.fromkeys(("performance", "balanced"), {"precision": "auto", "threads": None}),
+    **dict.fromkeys(("low-power", "low-memory"), {"precision": "auto", "threads": 1}),
+}
+_SAVED_TYPES = {"model": str, "inputs": str, "option": dict, "shape": dict, "no_fuse": bool, "no_optimize": bool}
+
+
+class Request(NamedTuple):
+    model: ModelSource
+    platform: str
+    settings: Settings  # for this machine
+    has_threads: bool  # rather than the device's default
+    given: frozenset[str]  # the options that were given by themselves
+    inputs: InputSource | None
+    sizes: AskedSizes
+
+    def settings_for(self, default_threads: int) -> Settings:
+        return self.settings if self.has_threads else self.settings._replace(threads=default_threads)
+
+    def chooser(self, examples: Examples | None = None) -> Chooser | None:
+        """What sets the precisions, if they are `auto`."""
+        if self.settings.precision != "auto":
+            return None
+        from palmtop.profiling.auto import AutoPrecision, Examples
+
+        return AutoPrecision(self.model, examples or Examples.of(self.inputs), self.settings.preset == "low-memory")
+
+
+def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> Request:
+    """Refuses whatever is impossible on any device, before any work."""
+    if unknown := [name for name in flags if name not in Flags.__annotations__]:
+        raise SettingsError(f"There is no option called {unknown[0]!r}.")
+    given = {name: value for name, value in {"model": model, **flags}.items() if _is_given(value)}
+    saved = _read_config(flags["config"], "inputs" in given) if flags.get("config") is not None else {}  # type: ignore[arg-type]
+    if "preset" in given:
+        check_choice("--preset", flags["preset"], PRESETS)
+    if given.get("backend", saved.get("backend")) != saved.get("backend"):
+        saved |= {"accelerator": None, "option": None}  # They were the other backend's.
+    chosen: dict[str, Any] = saved | _PRESETS[flags.get("preset")] | given
+
+    platform = chosen.get("platform", "generic")
+    check_choice("--platform", platform, PLATFORMS)
+    settings = check_settings(
+        chosen.get("backend", "cpu"),
+        chosen.get("precision", "fp32"),
+        chosen.get("threads"),
+        chosen.get("no_fuse", False),
+        chosen.get("no_optimize", False),
+    )._replace(
+        accelerator=chosen.get("accelerator"), preset=chosen.get("preset"), options=parse_options(chosen.get("option"))
+    )
+    if settings.backend not in backends_for(platform, [settings.backend]):
+        home = next(name for name, own in PLATFORM_BACKENDS.items() if settings.backend in own)
+        raise SettingsError(f"-b {settings.backend} does not exist on {platform}. Use -p {home}, or another backend.")
+    check_options(settings)
+    sizes = AskedSizes(chosen.get("batch_size"), chosen.get("seq_length"), parse_shapes(chosen.get("shape")))
+    return Request(
+        model=chosen.get("model", DEFAULT_MODEL),
+        platform=platform,
+        settings=settings,
+        has_threads=chosen.get("threads") is not None,
+        given=frozenset(given),
+        inputs=chosen.get("inputs"),
+        sizes=sizes.checked(),
+    )
+
+
+def spell_flags(settings: Settings, against: Settings | None = None) -> str:
+    """What a user types for this setting, or to reach it from another."""
+    flags = {"backend": "-b", "precision": "--precision", "threads": "--threads"}
+    words = [
+        f"{flag} {getattr(settings, name)}"
+        for name, flag in flags.items()
+        if against is None or getattr(settings, name) != getattr(against, name)
+    ]
+    switches = {"no_fuse": "--no-fuse", "no_optimize": "--no-optimize"}
+    dropped = [flag for name, flag in switches.items() if getattr(against, name, False) and not getattr(settings, name)]
+    return " ".join(words) or f"the same without {' and '.join(dropped)}"
+
+
+def backends_for(platform: str, backends: Sequence[str]) -> list[str]:
+    """Those that are not another platform's own."""
+    foreign = {name for other, own in PLATFORM_BACKENDS.items() if platform not in (other, "generic") for name in own}
+    return [name for name in backends if name not in foreign]
+
+
+def _is_given(value: object) -> bool:
+    return value is not None and value != ()
+
+
+def _read_config(path: str | os.PathLike[str], has_inputs: bool) -> dict[str, Any]:
+    """Plain JSON rather than the typed record, whose import would double the time of a cached start."""
+    name, remedy = printable(path), "Give a file that `palmtop tune` saved."
+    try:
+        record = json.loads(expand_home(path).read_bytes())
+    except OSError as error:
+        raise SettingsError(f"Cannot read {name}: {error.strerror}. {remedy}") from None
+    except (ValueError, RecursionError) as error:
+        raise SettingsError(f"{name} is not valid JSON ({error}). {remedy}") from None
+    if not isinstance(record, dict) or not isinstance(record.get("settings"), dict):
+        raise SettingsError(f"{name} holds no tuned settings. {remedy}")
+    if record.get("schema_version", 1) != 1:
+        raise SettingsError(f"{name} was saved by a newer palmtop. Upgrade, or tune again.")
+    saved = {option: value for option, value in record["settings"].items() if value is not None}
+    for option, value in saved.items():
+        if option not in {"model", *Flags.__annotations__} - {"config"}:
+            raise SettingsError(f"{name} has a setting called {option!r}, which is no option of palmtop's.")
+        if not isinstance(value, _SAVED_TYPES.get(option, str | int)):
+            raise SettingsError(f"{option} cannot be {json.dumps(value)} in {name}. {remedy}")
+    if saved.get("precision") == "auto" and record.get("inputs") == "given arrays" and not has_inputs:
+        raise SettingsError(f"{name} was tuned on arrays that it does not hold. Give the same inputs again.")
+    return saved

@@ -1,0 +1,129 @@
+"""One model on one station, with the inputs and the fp32 answers that all its settings share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from palmtop import hardware, importers
+from palmtop.backends import Settings
+from palmtop.backends.backend import Offer, find_backend, is_other_engine
+from palmtop.errors import ModelError, SettingsError
+from palmtop.importers.paths import printable
+from palmtop.machines.process import Progress
+from palmtop.profiling.agreement import GATE_INPUTS, Agreement, measure_agreement
+from palmtop.profiling.auto import Examples
+from palmtop.profiling.measure import Feed
+from palmtop.profiling.request import Request, backends_for
+from palmtop.profiling.sizes import TOO_LARGE, Interface
+from palmtop.profiling.stations import Prepared, Station, Subject
+from palmtop.profiling.stations.local import LocalStation
+from palmtop.profiling.workload import Workload, make_workload
+
+if TYPE_CHECKING:
+    from palmtop.importers import ModelSource
+
+EXACT = "fp32"
+
+
+class Session:
+    def __init__(
+        self, request: Request, examples: Examples, station: Station, progress: Progress, cleanup: ExitStack
+    ) -> None:
+        self.name, self._source = cleanup.enter_context(_outside_this_process(request.model))
+        self.request, self.station, self.progress = request._replace(model=self._source), station, progress
+        self.settings = request.settings_for(station.default_threads)
+        self._examples, self._cleanup = examples, cleanup
+        self._interface: Interface | None = None
+
+    def prepare(self, settings: Settings) -> Prepared:
+        examples = self._examples_on_disk if settings.precision == "auto" else None
+        chooser = self.request._replace(settings=settings).chooser(examples)
+        prepared = self.station.prepare(Subject(self._source, settings, chooser), self.progress)
+        self._interface = Interface(prepared.signature.inputs, prepared.signature.limits)
+        return prepared
+
+    @property
+    def interface(self) -> Interface:
+        assert self._interface, "known once a setting has been prepared"
+        return self._interface
+
+    @cached_property
+    def workload(self) -> Workload:
+        loaders = partial(importers.load_tokenizer, self._source), partial(importers.load_preprocessing, self._source)
+        try:
+            return make_workload(self.interface, self.request.sizes, self._examples.read(), *loaders)
+        except MemoryError:
+            raise SettingsError(TOO_LARGE) from None
+
+    @property
+    def can_pass_gate(self) -> bool:
+        return self.workload.real and len(self.workload.checked) >= GATE_INPUTS
+
+    @cached_property
+    def offers(self) -> dict[str, Offer]:
+        """The backends worth trying unasked: the platform's own, on real hardware."""
+        offers = self.station.offers()
+        names = backends_for(self.request.platform, list(offers))
+        return {name: offers[name] for name in names if not offers[name].software and not is_other_engine(name)}
+
+    def offer(self, backend: str) -> Offer:
+        """Raises the reason if it cannot run."""
+        return self.offers.get(backend) or find_backend(backend).offer()
+
+    def agreement(self, prepared: Prepared) -> Agreement | None:
+        """None if nothing was traded for speed. A backend's option may trade precision too."""
+        settings = prepared.subject.settings
+        if not settings.options and (settings.precision == EXACT or (prepared.choice and prepared.choice.reason)):
+            return None
+        self.progress(f"Measuring agreement with {EXACT}")
+        feeds = self.workload.checked
+        return measure_agreement(feeds, self.station.outputs(prepared, feeds), self._references, self.workload.real)
+
+    @cached_property
+    def _references(self) -> list[Feed]:
+        """From this machine's CPU, unless another engine runs the model, which may be one that palmtop cannot."""
+        backend = self.settings.backend if is_other_engine(self.settings.backend) else Settings().backend
+        settings = Settings(
+            backend, EXACT, hardware.default_threads(), self.settings.no_fuse, self.settings.no_optimize
+        )
+        here = LocalStation()
+        return here.outputs(here.prepare(Subject(self._source, settings), lambda stage: None), self.workload.checked)
+
+    @cached_property
+    def _examples_on_disk(self) -> Examples:
+        return self._cleanup.enter_context(self._examples.on_disk())
+
+
+def read_once(request: Request) -> Examples:
+    """A pipe cannot be read twice, and /dev/stdin means something else in another process."""
+    examples = Examples.of(request.inputs)
+    return examples._replace(read=partial(copy, examples.read()))
+
+
+@contextmanager
+def open_session(request: Request, examples: Examples, station: Station, progress: Progress) -> Iterator[Session]:
+    with ExitStack() as cleanup:
+        yield Session(request, examples, station, progress, cleanup)
+
+
+@contextmanager
+def _outside_this_process(model: ModelSource) -> Iterator[tuple[str, str]]:
+    """The model's name, and where another process finds it. A proto is saved, and so measured as its file would be."""
+    if isinstance(model, str | os.PathLike):
+        yield printable(model), os.fspath(model)
+        return
+    import onnx
+
+    if not isinstance(model, onnx.ModelProto):
+        raise ModelError(f"A model is a name, a path or an onnx.ModelProto, not a {type(model).__name__}.")
+    with TemporaryDirectory(prefix="palmtop-") as folder:
+        path = Path(folder, "model.onnx")
+        onnx.save(model, path)
+        yield model.graph.name or "ONNX model", str(path)
