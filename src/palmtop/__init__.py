@@ -25,6 +25,9 @@ _HOMES = {
     "plan": "palmtop.backends.cpu.explain",
     "Model": "palmtop.backends",
     "Report": "palmtop.profiling.report",
+    "Fleet": "palmtop.profiling.report",
+    "Tuning": "palmtop.profiling.records",
+    "Comparison": "palmtop.profiling.records",
     **{
         command: f"palmtop.commands.{command}"
         for command in ("bench", "compare", "devices", "export", "inspect", "profile", "report", "tune")

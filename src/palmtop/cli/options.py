@@ -1,4 +1,4 @@
-"""The flags that commands share. One that is not given arrives as None, so that a preset or a saved file can fill it."""
+"""The flags that commands share. One that is not given arrives as None, for a preset or a saved file to fill."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from palmtop.profiling.options import (
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+DEVICES = "local|adb:SERIAL|ssh:HOST"
 POSITIVE = click.IntRange(min=1)
 ABOVE_ZERO = click.FloatRange(min=0, min_open=True)
 
@@ -52,9 +53,7 @@ _OPTIONS = {
     "backend": click.option(
         "-b", "--backend", callback=_known_name, metavar="NAME", show_default="cpu", help="What runs it."
     ),
-    "device": click.option(
-        "--device", metavar="local|adb:SERIAL|ssh:HOST", help="Where it runs: here, or the one phone with -p android."
-    ),
+    "device": click.option("--device", metavar=DEVICES, help="Where it runs: here, or the one phone with -p android."),
     "accelerator": click.option("--accelerator", metavar="cpu|gpu|npu|NAME", help="For a backend that has a choice."),
     "option": click.option(
         "--option", multiple=True, callback=_well_formed, metavar="NAME=VALUE", help="One of the backend's own."

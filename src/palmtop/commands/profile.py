@@ -1,78 +1,63 @@
-"""The commands as functions. Keyword arguments carry the options' names."""
+"""`palmtop.profile`."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from copy import copy
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Unpack
 
-from palmtop.profiling.auto import Examples
-from palmtop.profiling.input_files import GivenInputs, InputSource, read_inputs
-from palmtop.profiling.options import AskedSizes, Options, parse_shapes
-from palmtop.profiling.performance import profile_performance
-from palmtop.profiling.report import Report
-from palmtop.reports.files import ReportFile, check_format
+from palmtop.commands.saving import run_and_save, silent
+from palmtop.machines.process import Progress
+from palmtop.profiling.fleet import profile_fleet
+from palmtop.profiling.options import Options
+from palmtop.profiling.profile import OnFrame, profile_model
+from palmtop.profiling.report import Fleet, Report
+from palmtop.profiling.request import Flags, make_request
+from palmtop.profiling.session import open_session, read_once
 
 if TYPE_CHECKING:
     from palmtop.importers import ModelSource
 
+_USUAL = Options()
+
 
 def profile(
-    model: ModelSource = "bert-base",
+    model: ModelSource | None = None,
     *,
-    platform: str = Options.platform,
-    backend: str = "cpu",
-    device: str = Options.device,
-    precision: str = "fp32",
-    threads: int | None = None,
-    batch_size: int | None = None,
-    seq_length: int | None = None,
-    shape: str | Sequence[str] | Mapping[str, Sequence[int]] | None = None,
-    inputs: InputSource | None = None,
-    iterations: int = Options.iterations,
-    warmup: int = Options.warmup,
-    mode: str = Options.mode,
+    device: str | Sequence[str] | None = None,
+    mode: str = _USUAL.mode,
+    iterations: int = _USUAL.iterations,
+    warmup: int = _USUAL.warmup,
+    fps: float | None = None,
+    duration: float | None = None,
+    max_memory: int | None = None,
+    advice_seconds: float = _USUAL.advice_seconds,
     output: str | os.PathLike[str] | None = None,
     format: str | None = None,
-    no_fuse: bool = False,
-    no_optimize: bool = False,
-    progress: Callable[[str], None] | None = None,
-) -> Report:
-    """Measure a model's latency, memory and CPU use, and its agreement with fp32 if it runs in a lower precision.
+    progress: Progress | None = None,
+    on_frame: OnFrame | None = None,
+    **flags: Unpack[Flags],
+) -> Any:
+    """Measure a model's latency, memory, energy and agreement with fp32, and try other settings for advice.
 
     `model` is a Hugging Face name, a folder, an `.onnx` file or an `onnx.ModelProto`. `inputs` is a text file with one
     text a line, a folder of photographs, an `.npz`, or a list of dicts of arrays. `shape` is
-    `{"image": (1, 3, 224, 224)}` or `"image=1x3x224x224"`. Only a download prints
-    anything, and the report is saved only if `output` is given.
+    `{"image": (1, 3, 224, 224)}` or `"image=1x3x224x224"`. The other arguments are those of `palmtop.compile`, and
+    `batch_size` and `seq_length`. Only a download prints anything, and the report is saved only if `output` is given.
+
+    Returns a `Report`, or for a list of devices a `Fleet` that holds one for each.
     """
-    options = Options(platform=platform, device=device, mode=mode, iterations=iterations, warmup=warmup)
-    asked = AskedSizes(batch_size, seq_length, parse_shapes(shape))
-    if format is not None:
-        check_format(format)
-    file = None if output is None else ReportFile(output, format)
-    if file:
-        file.check_apart_from(model, "the model")
-        file.check_apart_from(inputs, "the inputs")
-    given, examples = _read_once(inputs, precision)
-    settings = {
-        "backend": backend,
-        "precision": precision,
-        "threads": threads,
-        "no_fuse": no_fuse,
-        "no_optimize": no_optimize,
-    }
-    report = profile_performance(model, settings, options, asked, given, examples, progress or (lambda message: None))
-    if file:
-        file.write(report)
-    return report
+    options = Options(mode, iterations, warmup, fps, duration, max_memory, advice_seconds).checked()
+    request, tell = make_request(model, **flags), progress or silent
 
+    def work() -> Report | Fleet:
+        session_on = partial(open_session, request, read_once(request))
+        if device is not None and not isinstance(device, str):
+            return profile_fleet(session_on, device, options, tell)
+        with session_on(device, tell) as session:
+            return profile_model(session, options, on_frame)
 
-def _read_once(inputs: InputSource | None, precision: str) -> tuple[GivenInputs | None, Examples | None]:
-    """A pipe cannot be read twice, and /dev/stdin means something else in the process that compiles."""
-    if precision != "auto":
-        return None if inputs is None else read_inputs(inputs), None
-    examples = Examples.of(inputs)
-    given = examples.read()
-    return given, examples._replace(read=partial(copy, given))
+    kind = "profile" if isinstance(device, str | None) else "fleet"
+    reads = {"the model": request.model, "the inputs": request.inputs, "the tuned settings": flags.get("config")}
+    return run_and_save(work, kind, output, format, reads)

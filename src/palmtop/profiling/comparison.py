@@ -68,9 +68,7 @@ def compare_reports(reports: Sequence[Report], labels: Sequence[str], fail_if_sl
     }
     notes = [f"The reports are of different {what}." for what, differ in differences.items() if differ]
     if ratio.verdict == "cannot tell":
-        notes.append(
-            "Separate runs differ by chance. To find a smaller change, compare two settings, which take turns."
-        )
+        notes.append("Separate runs differ by chance. To find a smaller change, compare two settings instead.")
     return _conclude(sides, "saved reports", ratio, fail_if_slower, notes, False)
 
 

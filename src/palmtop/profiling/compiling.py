@@ -35,8 +35,8 @@ def compile(
 
 def _with_fastest_backend(request: Request, progress: Callable[[str], None]) -> backends.Settings:
     from palmtop.profiling.session import open_session, read_once
-    from palmtop.profiling.stations.local import LocalStation
+    from palmtop.profiling.stations import LOCAL
     from palmtop.profiling.tuning import settle_choices
 
-    with open_session(request, read_once(request), LocalStation(), progress) as session:
+    with open_session(request, read_once(request), LOCAL, progress) as session:
         return settle_choices(session).subject.settings

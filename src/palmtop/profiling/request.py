@@ -52,8 +52,10 @@ class Flags(SettingFlags, total=False):
 
 _PRESETS: dict[str | None, dict[str, Any]] = {
     None: {},
-    **dict.fromkeys(("performance", "balanced"), {"precision": "auto", "threads": None}),
-    **dict.fromkeys(("low-power", "low-memory"), {"precision": "auto", "threads": 1}),
+    "performance": {"precision": "auto", "threads": None},
+    "balanced": {"precision": "auto", "threads": None},
+    "low-power": {"precision": "auto", "threads": 1},
+    "low-memory": {"precision": "auto", "threads": 1},
 }
 _SAVED_TYPES = {"model": str, "inputs": str, "option": dict, "shape": dict, "no_fuse": bool, "no_optimize": bool}
 

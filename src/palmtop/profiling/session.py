@@ -22,7 +22,7 @@ from palmtop.profiling.auto import Examples
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.request import Request, backends_for
 from palmtop.profiling.sizes import TOO_LARGE, Interface
-from palmtop.profiling.stations import Prepared, Station, Subject
+from palmtop.profiling.stations import Prepared, Station, Subject, open_station
 from palmtop.profiling.stations.local import LocalStation
 from palmtop.profiling.workload import Workload, make_workload
 
@@ -108,8 +108,8 @@ def read_once(request: Request) -> Examples:
 
 
 @contextmanager
-def open_session(request: Request, examples: Examples, station: Station, progress: Progress) -> Iterator[Session]:
-    with ExitStack() as cleanup:
+def open_session(request: Request, examples: Examples, device: str | None, progress: Progress) -> Iterator[Session]:
+    with open_station(device, request.platform) as station, ExitStack() as cleanup:
         yield Session(request, examples, station, progress, cleanup)
 
 

@@ -35,9 +35,7 @@ def judge_stability(
         cautions.append(Caution(kind="warmup", message=message))
     if (noise := float(np.std(np.concatenate([_without_trend(fifth) for fifth in fifths])))) > NOISE:
         cause = _contention(timings, spare_cpus) or "most likely from interrupts or a changing clock"
-        message = (
-            f"Runs vary by {noise:.0%}, {cause}. Trust the median, and use `palmtop compare` to tell settings apart."
-        )
+        message = f"Runs vary by {noise:.0%}, {cause}. Trust the median, and `palmtop compare` for differences."
         cautions.append(Caution(kind="noise", message=message))
     return Drift(early_ms=early, sustained_ms=late, flagged=bool(slowed)), cautions
 

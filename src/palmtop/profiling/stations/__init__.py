@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from palmtop.profiling.measure import Feed
     from palmtop.profiling.report import Machine
 
+LOCAL = "local"
+
 
 class Subject(NamedTuple):
     """What to compile. All of it can be pickled."""
@@ -70,7 +72,7 @@ class Station(Protocol):
 
 def open_station(device: str | None, platform: str = "generic") -> AbstractContextManager[Station]:
     """With no device named, it is the one attached phone for Android, if there is one, and otherwise this machine."""
-    if device != "local" and (device is not None or platform == "android"):
+    if device != LOCAL and (device is not None or platform == "android"):
         station: AbstractContextManager[Station] | None = import_module(f"{__name__}.remote").find_station(device)
         if station is not None:
             return station

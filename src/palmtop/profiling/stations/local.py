@@ -19,14 +19,14 @@ from palmtop.machines.sensors import Sensors, local_sensors
 from palmtop.profiling import measure
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.report import Machine
-from palmtop.profiling.stations import Prepared, Subject
+from palmtop.profiling.stations import LOCAL, Prepared, Subject
 
 
 class LocalStation:
     @cached_property
     def machine(self) -> Machine:
         return Machine(
-            device="local",
+            device=LOCAL,
             processor=hardware.host().name,
             architecture=hardware.host().architecture,
             usable_cpus=hardware.usable_cpus(),

@@ -1,0 +1,37 @@
+"""`palmtop compare`."""
+
+from typing import Any
+
+import click
+
+from palmtop.cli import options
+from palmtop.cli.running import run_and_present
+from palmtop.errors import PalmtopError
+from palmtop.profiling.options import COMPARE_SECONDS
+
+
+@click.command()
+@click.argument("first")
+@click.argument("second")
+@options.shared(*options.SETTING, *options.SIZES, "device")
+@click.option(
+    "--duration", type=options.ABOVE_ZERO, metavar="SECONDS", default=COMPARE_SECONDS, help="The most time for turns."
+)
+@click.option(
+    "--fail-if-slower", type=click.FloatRange(min=0), metavar="PERCENT", help="Exit with 1 if it is slower by more."
+)
+@options.output(None, ("json", "html", "csv"))
+def compare(**flags: Any) -> None:
+    """Say whether SECOND is faster or slower than FIRST.
+
+    Both are saved reports, or both are settings, which then take turns. The options apply to both settings.
+
+    \b
+      palmtop compare before.json after.json
+      palmtop compare precision=fp32 precision=int8,threads=1 -m model.onnx
+      palmtop compare model=old.onnx tuned.json
+    """
+    from palmtop.commands.compare import compare
+
+    if (comparison := run_and_present(compare, **flags)).failed:
+        raise PalmtopError(f"It is {comparison.ratio - 1:.1%} slower, and {comparison.fail_if_slower:g}% is allowed.")

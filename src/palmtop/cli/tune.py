@@ -1,0 +1,24 @@
+"""`palmtop tune`."""
+
+from typing import Any
+
+import click
+
+from palmtop.cli import options
+from palmtop.cli.running import run_and_present
+from palmtop.errors import PalmtopError
+
+
+@click.command()
+@options.shared(*options.SETTING, *options.SIZES, "device", "max_memory")
+@click.option("--deadline", type=options.ABOVE_ZERO, metavar="MS", help="The most that the p95 latency may be.")
+@options.output("tuned.json", ("json", "html", "csv"))
+def tune(**flags: Any) -> None:
+    """Find the fastest setting that stays accurate, and save it for --config.
+
+    A backend, precision or thread count that you give is not varied.
+    """
+    from palmtop.commands.tune import tune
+
+    if run_and_present(tune, is_saved=lambda tuning: tuning.settings is not None, **flags).settings is None:
+        raise PalmtopError("No setting qualifies, so none was saved. Loosen what the table says stands in the way.")

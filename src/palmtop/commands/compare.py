@@ -1,0 +1,122 @@
+"""`palmtop.compare`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
+
+from palmtop.commands.saving import run_and_save, silent
+from palmtop.errors import InputError, SettingsError
+from palmtop.importers.paths import expand_home, printable
+from palmtop.machines.process import Progress
+from palmtop.profiling.comparison import compare_in_turns, compare_reports
+from palmtop.profiling.options import COMPARE_SECONDS, check_amount
+from palmtop.profiling.records import Comparison, Tuning
+from palmtop.profiling.report import Report
+from palmtop.profiling.request import Flags, make_request
+from palmtop.profiling.session import open_session, read_once
+from palmtop.profiling.tuning import settle_choices
+from palmtop.profiling.turns import Player
+from palmtop.reports.reading import read_report
+
+if TYPE_CHECKING:
+    from palmtop.importers import ModelSource
+
+Contender: TypeAlias = Report | Mapping[str, Any] | str | os.PathLike[str]
+
+_NAMES = "|".join(name.replace("_", "[-_]") for name in ("model", "device", *Flags.__annotations__))
+_COUNTS, _SWITCHES, _LISTS = ("threads", "batch_size", "seq_length"), ("no_fuse", "no_optimize"), ("shape", "option")
+
+
+def compare(
+    first: Contender,
+    second: Contender,
+    *,
+    model: ModelSource | None = None,
+    device: str | None = None,
+    duration: float = COMPARE_SECONDS,
+    fail_if_slower: float | None = None,
+    output: str | os.PathLike[str] | None = None,
+    format: str | None = None,
+    progress: Progress | None = None,
+    **flags: Unpack[Flags],
+) -> Comparison:
+    """Say whether `second` is faster or slower than `first`, or that it cannot be told, at 99%.
+
+    Both are reports or their files, or both are settings: a dict of `palmtop.profile`'s arguments, the same as
+    `"precision=int8,threads=1"`, or a file that `tune` saved. Settings take turns for up to `duration` seconds, and the
+    other arguments apply to both. The result is `failed` if it is slower by more than `fail_if_slower` percent.
+    """
+    check_amount("--duration", duration)
+    if fail_if_slower not in (None, 0):
+        check_amount("--fail-if-slower", fail_if_slower)
+    shared = {name: value for name, value in {"model": model, "device": device, **flags}.items() if value is not None}
+    sides, labels = zip(*map(_read, (first, second), ("first", "second")), strict=True)
+    reports = [side for side in sides if isinstance(side, Report)]
+    reads = {"the first report": first, "the second report": second}
+    if len(reports) == 1:
+        raise SettingsError("A saved report cannot be compared with a setting. Give two reports, or two settings.")
+    if reports and shared:
+        raise SettingsError(f"--{next(iter(shared)).replace('_', '-')} does not apply to saved reports. Leave it out.")
+    if reports:
+        return run_and_save(lambda: compare_reports(reports, labels, fail_if_slower), "compare", output, format, reads)
+
+    settings = [shared | side for side in sides]
+    devices = [setting.pop("device", None) for setting in settings]
+    requests = [make_request(**setting) for setting in settings]
+
+    def work() -> Comparison:
+        with ExitStack() as stack:
+            examples, players = read_once(requests[0]), []
+            for request, place in zip(requests, devices, strict=True):
+                if request.inputs is not requests[0].inputs:
+                    examples = read_once(request)
+                session = stack.enter_context(open_session(request, examples, place, progress or silent))
+                players.append(Player(session, settle_choices(session)))
+            return compare_in_turns(players, labels, duration, fail_if_slower)
+
+    for place, request in zip(("first", "second"), requests, strict=True):
+        reads |= {f"the {place} model": request.model, f"the {place} inputs": request.inputs}  # type: ignore[dict-item]
+    return run_and_save(work, "compare", output, format, reads)
+
+
+def _read(side: Contender, place: str) -> tuple[Any, str]:
+    """A report or a dict of settings, and what to call it."""
+    if isinstance(side, Report):
+        return side, place
+    if isinstance(side, Mapping):
+        shown = (f"{name}={value}" for name, value in side.items() if isinstance(value, str | int | os.PathLike))
+        return dict(side), ",".join(shown) or place
+    if not isinstance(side, str | os.PathLike):
+        raise SettingsError(f"The {place} side is a report, a path or a dict, not a {type(side).__name__}.")
+    label = printable(side)
+    if isinstance(side, str) and not os.path.lexists(expand_home(side)) and ("=" in side or re.fullmatch(_NAMES, side)):
+        return _parse(side), label
+    record = read_report(side)
+    if not isinstance(record, Report | Tuning):
+        raise InputError(f"{label} is not the profile of one device, nor a file that tune saved.")
+    return record if isinstance(record, Report) else {"config": side}, label
+
+
+def _parse(text: str) -> dict[str, Any]:
+    """A comma parts two settings only before an option's name, so that a path may hold one."""
+    settings: dict[str, Any] = {}
+    for part in re.split(rf"\s*,\s*(?=[\w-]+=|(?:{_NAMES})\s*(?:,|$))", text.strip()):
+        name, equals, value = part.partition("=")
+        if not re.fullmatch(_NAMES, name):
+            raise SettingsError(f"There is no option called {name!r}. Write a setting as precision=int8,threads=1.")
+        name = name.replace("-", "_")
+        if name in _SWITCHES and value.lower() in ("", "true", "false"):
+            settings[name] = value.lower() != "false"
+        elif name in _SWITCHES or not equals:
+            raise SettingsError(f"{part!r} is no setting. Write one as precision=int8,threads=1,no-fuse.")
+        elif name in _LISTS:
+            settings.setdefault(name, []).append(value)
+        else:
+            settings[name] = value
+            with suppress(ValueError):  # The option's own check then names the fault.
+                settings[name] = int(value) if name in _COUNTS else value
+    return settings

@@ -1,0 +1,111 @@
+"""`palmtop.tune`."""
+
+from __future__ import annotations
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from palmtop.backends import Settings
+from palmtop.commands.saving import run_and_save, silent
+from palmtop.errors import Interrupted
+from palmtop.importers.names import locate
+from palmtop.importers.paths import expand_home
+from palmtop.machines.process import Progress
+from palmtop.profiling.agreement import GATE_INPUTS
+from palmtop.profiling.options import Options, check_amount
+from palmtop.profiling.records import TunedSettings, Tuning
+from palmtop.profiling.request import Flags, Request, make_request
+from palmtop.profiling.session import Session, open_session, read_once
+from palmtop.profiling.tuning import Search, backends_to_try
+
+if TYPE_CHECKING:
+    from palmtop.importers import ModelSource
+
+
+def tune(
+    model: ModelSource | None = None,
+    *,
+    device: str | None = None,
+    max_memory: int | None = None,
+    deadline: float | None = None,
+    output: str | os.PathLike[str] | None = None,
+    format: str | None = None,
+    progress: Progress | None = None,
+    **flags: Unpack[Flags],
+) -> Tuning:
+    """Find the fastest backend, precision and threads inside the gate, the memory budget and a deadline in ms.
+
+    It takes the arguments of `palmtop.profile`, and does not vary one that is given. If no setting qualifies, the
+    result's `settings` is None and nothing is saved. `config=output` then gives the setting to any other command.
+    """
+    request = make_request(model, **flags)
+    budget_mb = Options(max_memory=max_memory).checked().budget_mb(request.platform)
+    if deadline is not None:
+        check_amount("--deadline", deadline)
+
+    def work() -> Tuning:
+        with open_session(request, read_once(request), device, progress or silent) as session:
+            search = Search(session, budget_mb, deadline)
+            try:
+                _search(search, session)
+            except KeyboardInterrupt:
+                if not search.ranked():
+                    raise
+                raise Interrupted(_record(request, session, search, budget_mb, deadline, interrupted=True)) from None
+            return _record(request, session, search, budget_mb, deadline, interrupted=False)
+
+    reads = {"the model": request.model, "the inputs": request.inputs}
+    return run_and_save(work, "tune", output, format, reads, lambda tuning: tuning.settings is not None)
+
+
+def _search(search: Search, session: Session) -> None:
+    settings, given = session.settings, session.request.given
+    is_named = settings.backend != "auto" and bool(given & {"backend", "accelerator", "option"})
+    is_frugal = settings.preset in ("low-power", "low-memory") and search.goal != "energy"
+    search.run(
+        [settings.backend] if is_named else backends_to_try(session),
+        [settings.precision] if "precision" in given else None,
+        varies_threads="threads" not in given and not is_frugal,
+    )
+
+
+def _record(
+    request: Request, session: Session, search: Search, budget_mb: int, deadline: float | None, interrupted: bool
+) -> Tuning:
+    candidates, notes = search.candidates(), []
+    if not session.can_pass_gate:
+        notes.append(f"No precision below fp32 can pass the gate without {GATE_INPUTS} real --inputs.")
+    if session.settings.preset == "low-power" and search.goal != "energy":
+        notes.append(f"Energy was not measured, so low-power uses one thread: {session.station.sensors.why_no_energy}")
+    return Tuning(
+        created_at=datetime.now(UTC),
+        interrupted=interrupted,
+        model_name=session.name,
+        settings=None if candidates[0].objections else _saved(request, search.ranked()[0].settings),
+        inputs=session.workload.origin,
+        measured_on=session.station.machine,
+        goal=search.goal,
+        budget_mb=budget_mb,
+        deadline_ms=deadline,
+        candidates=candidates,
+        notes=notes,
+    )
+
+
+def _saved(request: Request, settings: Settings) -> TunedSettings:
+    """Paths are absolute, so that the file works from any folder."""
+    model, inputs = request.model, request.inputs
+    if isinstance(model, str | os.PathLike) and isinstance(place := locate(model), Path):
+        model = place
+    return TunedSettings(
+        **settings._asdict(),
+        option=dict(settings.options),
+        model=str(model) if isinstance(model, str | Path) else None,
+        platform=request.platform,
+        inputs=str(expand_home(inputs).absolute()) if isinstance(inputs, str | os.PathLike) else None,
+        batch_size=request.sizes.batch_size,
+        seq_length=request.sizes.seq_length,
+        shape=dict(request.sizes.shapes),
+    )

@@ -1,0 +1,66 @@
+"""One model on several devices at once. A device that fails costs only its own result."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
+
+from palmtop.errors import Interrupted, PalmtopError, SettingsError
+from palmtop.machines.process import Progress
+from palmtop.profiling.options import Options
+from palmtop.profiling.profile import profile_model
+from palmtop.profiling.report import Fleet, Report
+from palmtop.profiling.session import Session
+from palmtop.profiling.stations import LOCAL
+
+
+def profile_fleet(
+    session_on: Callable[[str, Progress], AbstractContextManager[Session]],
+    devices: Sequence[str],
+    options: Options,
+    progress: Progress,
+) -> Fleet:
+    if not devices or len(set(devices)) < len(devices):
+        raise SettingsError("Name each --device once: two runs on one device would slow each other.")
+    reports: dict[str, Report] = {}
+    failures: dict[str, str] = {}
+    stopping = threading.Event()
+
+    def profile_on(device: str) -> None:
+        def tell(message: str) -> None:
+            if stopping.is_set():  # Ctrl-C reaches only the main thread.
+                raise KeyboardInterrupt
+            progress(f"{device}: {message}")
+
+        try:
+            with session_on(device, tell) as session:
+                reports[device] = profile_model(session, options)
+        except PalmtopError as error:
+            failures[device] = str(error)
+        except KeyboardInterrupt as interruption:
+            stopping.set()
+            if isinstance(interruption, Interrupted):
+                reports[device] = interruption.record
+
+    with ThreadPoolExecutor(len(devices)) as pool:
+        runs = [pool.submit(profile_on, device) for device in devices if device != LOCAL]
+        try:
+            wait(runs)
+        except KeyboardInterrupt:
+            stopping.set()
+    for run in runs:
+        run.result()
+    if LOCAL in devices:  # Last, since this machine has been compiling for the others.
+        profile_on(LOCAL)
+
+    if not reports:
+        raise (
+            KeyboardInterrupt if stopping.is_set() else PalmtopError("\n".join(f"{x}: {failures[x]}" for x in devices))
+        )
+    fleet = Fleet(
+        reports=[reports[device] for device in devices if device in reports],
+        failures={device: failures.get(device, "Interrupted.") for device in devices if device not in reports},
+    )
+    if stopping.is_set():
+        raise Interrupted(fleet)
+    return fleet
