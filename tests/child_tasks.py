@@ -27,16 +27,17 @@ def hang(progress):
 
 
 class HungryModel:
-    """Holds 40 MB, and briefly 100 MB more while loading and 20 MB more while running."""
+    """Holds 40 MB, and briefly 100 MB more while loading and 20 MB more while running. Each run may leak some."""
 
-    settings, details, from_cache, choice = None, (), False, None
+    details, from_cache = (), False
 
-    def __init__(self, progress):
-        self.weights = b"w" * (40 * MB)
+    def __init__(self, leak_mb=0):
+        self.weights, self.leak_mb, self.leaked = b"w" * (40 * MB), leak_mb, []
         self.touch(100)
 
     def run(self, feed):
         self.touch(20)
+        self.leaked.append(b"l" * int(self.leak_mb * MB))
 
     def touch(self, megabytes):
         return len(b"t" * (megabytes * MB))

@@ -34,7 +34,7 @@ class Loaded(NamedTuple):
 
 
 class Batch(NamedTuple):
-    starts: Sequence[float]  # counted from the start of the first timed run, which is also a frame's
+    starts: Sequence[float]  # counted from the end of the warm-up, as the multiples of the period are
     seconds: Sequence[float]
     cpu_seconds: float  # of this process, since the first timed run began
     peak_mb: float | None

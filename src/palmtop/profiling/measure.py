@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count, cycle, islice
@@ -108,7 +107,6 @@ def _timed_batches(model: Model, feeds: Sequence[Feed], job: Job, clock: Clock) 
 def _paced(feeds: Sequence[Feed], period: float, origin: float, clock: Clock) -> Iterator[Feed]:
     """The feeds in turn. With a period they come like a camera's frames, which are lost while the model is busy."""
     for feed in cycle(feeds):
-        yield feed
         if period:
-            elapsed = clock.now() - origin
-            clock.sleep((math.floor(elapsed / period) + 1) * period - elapsed)
+            clock.sleep(period - (clock.now() - origin) % period)
+        yield feed

@@ -87,8 +87,9 @@ def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> Re
         raise SettingsError(f"There is no option called {unknown[0]!r}.")
     given = {name: value for name, value in {"model": model, **flags}.items() if _is_given(value)}
     saved = _read_config(flags["config"], "inputs" in given) if flags.get("config") is not None else {}  # type: ignore[arg-type]
-    if "preset" in given:
-        check_choice("--preset", flags["preset"], PRESETS)
+    for preset in (saved.get("preset"), given.get("preset")):
+        if preset is not None:
+            check_choice("--preset", preset, PRESETS)
     if given.get("backend", saved.get("backend")) != saved.get("backend"):
         saved |= {"accelerator": None, "option": None}  # They were the other backend's.
     chosen: dict[str, Any] = saved | _PRESETS[flags.get("preset")] | given

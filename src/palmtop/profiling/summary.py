@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -122,8 +123,9 @@ def _is_null(report: BaseModel, path: str) -> bool:
 def _config(session: Session, options: Options, found: Findings) -> Config:
     settings = found.prepared.subject.settings
     shapes = [{name: array.shape for name, array in feed.items()} for feed in found.feeds]
+    asked: dict[str, Any] = settings._asdict() | {"options": dict(settings.options)}
     return Config(
-        **settings._asdict() | {"options": dict(settings.options)},
+        **asked,
         model_name=session.name,
         platform=session.request.platform,
         device=session.station.machine.device,

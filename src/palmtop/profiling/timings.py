@@ -60,7 +60,7 @@ class Timings:
     def levelled(self) -> NDArray[np.float64]:
         """Each run as if all feeds took equally long."""
         seconds = np.array(self.seconds)
-        return seconds / np.resize(self.medians, len(seconds)) * self.typical
+        return np.asarray(seconds / np.resize(self.medians, len(seconds)) * self.typical)
 
     @property
     def peak_mb(self) -> float | None:

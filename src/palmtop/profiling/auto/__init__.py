@@ -61,7 +61,7 @@ class AutoPrecision:
 
     def __init__(self, model: ModelSource, examples: Examples, smallest: bool = False) -> None:
         self._model, self._examples, self._smallest = model, examples, smallest
-        self.key = examples.key, smallest
+        self.key: object = examples.key, smallest
 
     def choose(self, graph: Graph, settings: Settings, progress: Progress) -> Chosen:
         from palmtop.profiling.auto.choice import choose

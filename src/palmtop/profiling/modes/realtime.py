@@ -16,7 +16,7 @@ def frames_and_delays(starts: Sequence[float], seconds: Sequence[float], fps: fl
 
 def judge_pace(timings: Timings, fps: float) -> Realtime:
     frames, delays = frames_and_delays(timings.starts, timings.seconds, fps)
-    offered = int(frames[-1] + delays[-1] * fps) + 1
+    offered = int(frames[-1] + delays[-1] * fps - frames[0]) + 1
     return Realtime(
         fps=fps,
         deadline_ms=1000 / fps,

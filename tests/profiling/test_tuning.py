@@ -1,0 +1,124 @@
+import codecs
+import json
+from contextlib import nullcontext
+
+import pytest
+from profiling_fakes import REAL_INPUTS, ScriptedStation, exact_outputs
+
+import palmtop
+from palmtop.backends.backend import Offer
+from palmtop.errors import Interrupted
+from palmtop.profiling import tuning
+from palmtop.profiling.request import make_request
+
+BACKENDS = {
+    "cpu": Offer(("core",), ("fp32", "bf16", "int8", "int4")),
+    "vulkan": Offer(("chip",), ("fp32",), uses_threads=False),
+    "opencl": Offer(("emulator",), ("fp32",), uses_threads=False, software=True),
+}
+MS = {"fp32": 60, "bf16": 30, "int8": 20, "int4": 10}
+MB = {"fp32": 400.0, "bf16": 200.0, "int8": 300.0, "int4": 50.0}
+
+
+@pytest.fixture
+def station(monkeypatch):
+    """Four threads are slower than two, and int4 is inaccurate."""
+
+    def seconds(run):
+        backend, precision, threads = run.settings[:3]
+        return {"cpu": MS[precision] * {1: 1.8, 2: 1, 4: 1.3}[threads], "vulkan": 70, "opencl": 1}[backend] / 1000
+
+    station = ScriptedStation(seconds, lambda s: MB[s.precision], {"int4": 0.5}, BACKENDS, default_threads=4)
+    monkeypatch.setattr("palmtop.profiling.session.open_station", lambda *place: nullcontext(station))
+    monkeypatch.setattr("palmtop.profiling.session.Session._references", exact_outputs(REAL_INPUTS))
+    return station
+
+
+def tune(**flags):
+    return palmtop.tune("model", **{"inputs": REAL_INPUTS, "max_memory": 1000} | flags)
+
+
+def test_the_fastest_setting_inside_the_gate_wins(station):
+    result = tune()
+    assert (result.settings.backend, result.settings.precision, result.settings.threads) == ("cpu", "int8", 2)
+    assert result.candidates[0].latency_ms == pytest.approx(20) and result.candidates[0].agreement.passes_gate
+    (int4,) = (candidate for candidate in result.candidates if candidate.precision == "int4")
+    assert "gate" in int4.objections[0] and {candidate.backend for candidate in result.candidates} == {"cpu", "vulkan"}
+
+
+def test_the_budget_and_the_deadline_constrain_it(station, tmp_path):
+    assert tune(max_memory=256).settings.precision == "bf16"
+    (path := tmp_path / "tuned.json").write_text("earlier")
+    result = tune(max_memory=256, deadline=25, output=path)
+    assert result.settings is None and all(candidate.objections for candidate in result.candidates)
+    assert path.read_text() == "earlier"
+
+
+def test_a_given_flag_is_not_varied(station):
+    assert {candidate.flags for candidate in tune(precision="bf16", threads=4, backend="cpu").candidates} == {
+        "-b cpu --precision bf16 --threads 4"
+    }
+
+
+def test_presets_change_the_goal(station, monkeypatch):
+    small, frugal = tune(preset="low-memory").settings, tune(preset="low-power")
+    assert (small.precision, small.threads, frugal.settings.precision, frugal.settings.threads) == (
+        "bf16",
+        1,
+        "int8",
+        1,
+    )
+    assert "no sensor" in frugal.notes[0]
+    station.sensors.why_no_energy = None
+    monkeypatch.setattr(tuning, "_joules", lambda player: player.latency_ms * (2 + player.settings.threads))
+    assert tune(preset="low-power").settings.threads == 2
+    assert palmtop.profile("model", preset="low-power", precision="fp32", advice_seconds=0).config.threads == 2
+
+
+def test_auto_takes_the_fastest_real_backend(station):
+    assert palmtop.profile("model", backend="auto", threads=2, advice_seconds=0).config.backend == "cpu"
+    assert palmtop.profile("model", backend="auto", threads=1, advice_seconds=0).config.backend == "vulkan"
+
+
+def test_ctrl_c_saves_the_best_so_far(station, tmp_path):
+    seconds = station.seconds
+    station.seconds = lambda run: seconds(run) if run.settings.precision != "int8" else interrupt()
+    with pytest.raises(Interrupted):
+        tune(output=tmp_path / "tuned.json")
+    assert make_request(config=tmp_path / "tuned.json").settings.precision == "bf16"
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_flag_wins_over_a_preset_and_that_over_the_saved_file(station, tmp_path, encoding):
+    tune(output=(path := tmp_path / "tuned.json"), platform="ios")
+    path.write_bytes(codecs.encode(path.read_text().replace("\n", "\r\n"), encoding))
+    request = make_request(config=path)
+    assert (request.model, request.platform, *request.settings[:3]) == ("model", "ios", "cpu", "int8", 2)
+    assert make_request(config=path, preset="low-memory").settings[1:3] == ("auto", 1)
+    assert make_request("other", config=path, preset="low-memory", threads=3).settings[1:3] == ("auto", 3)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "not valid JSON"),
+        ("[1]", "holds no tuned settings"),
+        ({"schema_version": 1, "config": {}}, "holds no tuned settings"),
+        ({"schema_version": 2, "settings": {}}, "newer palmtop"),
+        ({"settings": {"treads": 2}}, "'treads'"),
+        ({"settings": {"threads": [2]}}, "threads cannot be"),
+        ({"settings": {"threads": 0}}, "threads must be"),
+        ({"settings": {"no_fuse": "false"}}, "no_fuse cannot be"),
+        ({"settings": {"preset": "quick"}}, "--preset cannot be"),
+        ({"settings": {"platform": "ios", "backend": "nnapi"}}, "does not exist on ios"),
+        ({"inputs": "given arrays", "settings": {"precision": "auto"}}, "Give the same inputs"),
+    ],
+)
+def test_a_bad_saved_file_is_refused_by_its_cause(tmp_path, content, message):
+    (tmp_path / "tuned.json").write_text(content if isinstance(content, str) else json.dumps(content))
+    with pytest.raises(palmtop.SettingsError, match=message):
+        palmtop.compile("model", config=tmp_path / "tuned.json")
