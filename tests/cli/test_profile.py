@@ -36,7 +36,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def run(*arguments):
-    return CliRunner().invoke(main, ["profile", *arguments], catch_exceptions=False)
+    return CliRunner().invoke(main, ["profile", "--no-advice", *arguments], catch_exceptions=False)
 
 
 def test_help_imports_nothing_heavy():
@@ -76,12 +76,14 @@ def test_the_command_prints_a_summary_and_saves_a_report(model, tmp_path):
 
 
 def test_an_ascii_terminal_gets_its_summary(model):
-    result = CliRunner(charset="ascii").invoke(main, ["profile", "-m", model, "-i", "2"], catch_exceptions=False)
+    result = CliRunner(charset="ascii").invoke(
+        main, ["profile", "-m", model, "-i", "2", "--no-advice"], catch_exceptions=False
+    )
     assert result.exit_code == 0 and "median" in result.stdout
 
 
 def test_a_proto_with_generated_inputs_passes_nothing_and_writes_nothing(tmp_path):
-    report = palmtop.profile(linear_model(), precision="int8", iterations=2)
+    report = palmtop.profile(linear_model(), precision="int8", iterations=2, advice_seconds=0)
     assert (report.config.model_name, report.config.precision, report.config.inputs) == ("linear", "int8", "generated")
     assert 0.99 < report.agreement.worst < 1 and not report.agreement.passes_gate
     assert not list(tmp_path.iterdir())
@@ -89,7 +91,7 @@ def test_a_proto_with_generated_inputs_passes_nothing_and_writes_nothing(tmp_pat
 
 def test_agreement_on_given_inputs_is_that_of_the_compiled_model(model):
     inputs = [{"x": row} for row in np.random.default_rng(1).normal(size=(30, 1, 64)).astype(np.float32)]
-    agreement = palmtop.profile(model, precision="int8", inputs=inputs, iterations=2).agreement
+    agreement = palmtop.profile(model, precision="int8", inputs=inputs, iterations=2, advice_seconds=0).agreement
     weight = onnx.numpy_helper.to_array(linear_model().graph.initializer[0])
     with palmtop.compile(model, precision="int8") as compiled:
         pairs = [(compiled.run(feed)["y"], feed["x"] @ weight) for feed in inputs]
@@ -106,14 +108,14 @@ def test_a_checkpoint_is_timed_and_checked_on_text(tmp_path):
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
 
-    report = palmtop.profile(tmp_path, precision="int8", iterations=2)
+    report = palmtop.profile(tmp_path, precision="int8", iterations=2, advice_seconds=0)
     assert (report.config.inputs, report.config.sequence_length) == ("built-in texts", 40)
     assert report.agreement.real_inputs and report.agreement.num_inputs == len(sample_texts())
     assert report.agreement.outputs["logits"].top_class_changes is not None
 
     (tmp_path / "texts.txt").write_text("one\nthree\n")
-    config = palmtop.profile(tmp_path, inputs="texts.txt", iterations=2).config
-    assert [shapes["input_ids"] for shapes in config.input_shapes] == [(1, 3), (1, 5)]
+    config = palmtop.profile(tmp_path, inputs="texts.txt", iterations=2, advice_seconds=0).config
+    assert [shapes["input_ids"] for shapes in config.input_shapes] == [(1, 5), (1, 3)]
     with pytest.raises(palmtop.SettingsError, match="at most 40"):
         palmtop.profile(tmp_path, seq_length=41)
 
@@ -122,9 +124,13 @@ def test_a_checkpoint_is_timed_and_checked_on_text(tmp_path):
     ("arguments", "status", "message"),
     [
         ("-m missing.onnx", 1, "missing.onnx"),
-        ("-b nnapi", 1, "cpu"),
-        ("--mode energy", 1, "Use performance"),
-        ("--device adb:1234", 1, "Use --device local"),
+        ("-p ios -b nnapi", 1, "does not exist on ios"),
+        ("-p android -b coreml", 1, "does not exist on android"),
+        ("--accelerator npu", 1, "takes no --accelerator"),
+        ("--fps 60", 1, "Add --mode realtime"),
+        ("--duration nan", 1, "above 0"),
+        ("--config missing.json", 1, "Cannot read missing.json"),
+        ("--device local --device local", 1, "each --device once"),
         ("--seq-length 8", 1, "cannot apply"),
         ("--inputs missing.txt", 1, "Cannot read missing.txt"),
         ("--inputs x.npy", 1, "numpy.savez"),
@@ -155,7 +161,7 @@ def test_wrong_inputs_are_named(model):
         palmtop.profile(model, inputs=[{"wrong": np.zeros((1, 64))}])
 
 
-def test_ctrl_c_is_quiet_and_leaves_no_process(model, tmp_path):
+def test_ctrl_c_keeps_what_was_measured_and_leaves_no_process(model, tmp_path):
     with subprocess.Popen(
         [*COMMAND, "profile", "-m", model, "-i", "1000000000", "--threads", "1"],
         stderr=subprocess.PIPE,
@@ -166,9 +172,10 @@ def test_ctrl_c_is_quiet_and_leaves_no_process(model, tmp_path):
         next(line for line in process.stderr if line.startswith("Timed "))
         (child,) = psutil.Process(process.pid).children()
         os.killpg(process.pid, signal.SIGINT)
-        assert [line for line in process.stderr if not line.startswith("Timed ")] == []
+        assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130 and not child.is_running()
-    assert not list(tmp_path.iterdir())
+    report = palmtop.Report.model_validate_json((tmp_path / "profiling_report.json").read_bytes())
+    assert report.interrupted and 0 < report.total_operations == len(report.latencies_ms) < 1000000000
 
 
 @pytest.mark.parametrize("output", ["-", "/dev/stdout"])
@@ -205,5 +212,5 @@ def test_auto_reads_standard_input_once(model, tmp_path, piped):
 def test_figures_that_include_compiling_say_so(model, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("PALMTOP_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    (advice,) = palmtop.profile(model, iterations=2, platform="ios").recommendations
+    (advice,) = palmtop.profile(model, iterations=2, advice_seconds=0, platform="ios").recommendations
     assert "include compiling" in advice

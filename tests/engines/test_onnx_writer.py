@@ -6,8 +6,8 @@ from onnx_exports import run_onnxruntime
 from op_cases import BATCH, CASES, HALVING_3, LENGTH, ONE, OTHER, SAME_3, SIZES, Case, assert_matches, window
 from tiny_encoder import tiny_encoder
 
-from palmtop.backends.onnx_writer import save, to_onnx
 from palmtop import importers
+from palmtop.backends.onnx_writer import save, to_onnx
 from palmtop.graph import interpret, ops
 from palmtop.importers.families.layers import hard_sigmoid, hard_swish, relu, silu
 from palmtop.passes import optimize

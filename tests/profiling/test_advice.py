@@ -72,7 +72,8 @@ def test_trials_are_time_boxed_and_can_be_turned_off(monkeypatch):
     monkeypatch.setattr(process.time, "monotonic", lambda: device.now)
     report, outcomes = advise(device, advice_seconds=1)
     assert set(outcomes.values()) == {"untried"} and "--advice-seconds" in report.recommendations[0]
-    assert not advise(device := station(), advice_seconds=0)[0].advice and device.processes == 1
+    device = station()
+    assert not advise(device, advice_seconds=0)[0].advice and device.processes == 1
 
 
 def test_an_accelerator_that_is_not_here_is_untried(monkeypatch):

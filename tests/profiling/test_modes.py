@@ -135,7 +135,9 @@ def test_energy_above_idle_through_a_counter_that_wraps(tmp_path, monkeypatch):
     draw(4, 3, log.idle)
     draw(40, 2, log.busy)  # loading
     draw(14, 10, log.busy)
-    timings = Timings(1).gather(event for event in [Batch(np.arange(200) / 20, [0.05] * 200, 18.0, None, None)])
+    timings = Timings(1).gather(
+        event for event in [Batch([run / 20 for run in range(200)], [0.05] * 200, 18.0, None, None)]
+    )
     energy = account_for_energy(timings, log, {})
     assert (energy.watts, energy.idle_watts, energy.joules_per_inference) == pytest.approx((14, 4, 0.5), rel=1e-3)
     assert energy.cpu_ms_per_inference == pytest.approx(90) and "RAPL" in energy.source

@@ -17,7 +17,7 @@ def test_the_summary_answers_first():
     assert summary(scripted_report([30, 10, 50, 20, 90], name="[bold]a.onnx")).plain.splitlines() == [
         f"[bold]a.onnx takes 40.0 ms on this machine ({hardware.host().name})",
         "",
-        "  Setting    scripted, fp32, 2 threads (instruction set none)",
+        "  Setting    cpu, fp32, 2 threads (instruction set none)",
         "  Inputs     generated: x=1x4",
         "  Latency    40.0 ms ± 31.6 ms, median 30.0 ms, p95 82.0 ms",
         "  Range      10.0 ms to 90.0 ms in 5 runs",

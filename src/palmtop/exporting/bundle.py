@@ -55,7 +55,11 @@ def interface(request: Request, parts: Parts) -> str:
             f"    model  {json.dumps(request.title)}, {request.settings.backend}, {request.settings.precision}",
             *(line("input", spec.name, spec.dtype, spec.shape, default(spec.default)) for spec in signature.inputs),
             *(line("output", name, node.dtype, node.shape) for name, node in request.graph.outputs.items()),
-            *(f"    limit  {json.dumps(name)}: {low} to {high}" for name, (low, high) in signature.limits.items() if high),
+            *(
+                f"    limit  {json.dumps(name)}: {low} to {high}"
+                for name, (low, high) in signature.limits.items()
+                if high
+            ),
             *(f"    option {name}: {json.dumps(value)} by default" for name, value in parts.engine.options.items()),
         ]
     )

@@ -105,7 +105,9 @@ class Store:
     def _copy(self, source: Path, destination: str) -> None:
         part = f"{self.run_folder}/arriving"
         self._link.push(source, part)
-        self._link.run(FINISH.format(part=shlex.quote(part), size=source.stat().st_size, destination=shlex.quote(destination)))
+        self._link.run(
+            FINISH.format(part=shlex.quote(part), size=source.stat().st_size, destination=shlex.quote(destination))
+        )
 
 
 def content_name(path: Path) -> str:
