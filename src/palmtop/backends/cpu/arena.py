@@ -3,11 +3,23 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
-from palmtop.backends.cpu.plan import Buffer, Step
-from palmtop.graph import Dim, dims
+from palmtop.backends.cpu.plan import Buffer, View
+from palmtop.graph import Dim, Node, dims
 
 _TYPICAL_SIZES = defaultdict[str, int](lambda: 64)  # only to compare buffers; any value gives a correct plan
+
+
+class Scheduled(Protocol):
+    """A step of any backend's plan. Its result is its first operand."""
+
+    @property
+    def node(self) -> Node: ...
+    @property
+    def operands(self) -> Sequence[View]: ...
+    @property
+    def overwritable(self) -> Sequence[View]: ...
 
 
 @dataclass(frozen=True)
@@ -18,7 +30,7 @@ class Arena:
     slot_of: dict[Buffer, int]
 
 
-def plan_arena(steps: Sequence[Step]) -> Arena:
+def plan_arena(steps: Sequence[Scheduled]) -> Arena:
     last_use = {view.buffer: step for step in steps for view in step.operands}
     slots: list[dict[Dim, int]] = []  # each size, and its typical value
     slot_of: dict[Buffer, int] = {}

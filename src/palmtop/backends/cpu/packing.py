@@ -38,17 +38,9 @@ def pack_layer(
 ) -> list[Array]:
     """`norm` is the gain and shift of a LayerNorm that a rotated layer's activations have not had yet."""
     matrix, parts = weight.reshape(len(weight), -1), []
-    if tile.format.rotated and calibration:
-        gain, shift = norm or (np.ones_like(calibration.mean), np.zeros_like(calibration.mean))
-        balance = rotation.calibrated_balance(matrix, calibration.spread)
-        parts.append(balance * _padded(np.stack([gain, shift - calibration.mean]), len(balance)))
-        matrix, bias = rotation.rotate_weight(matrix, balance), bias + matrix @ calibration.mean
-    elif tile.format.rotated:
-        if norm is not None:
-            matrix, bias = matrix * norm[0], bias + matrix @ norm[1]
-        balance = rotation.choose_balance(matrix, normalised=norm is not None)
-        parts += [balance, np.zeros_like(balance)]
-        matrix = rotation.rotate_weight(matrix, balance)
+    if tile.format.rotated:
+        balances, matrix, bias = rotation.rotate_layer(matrix, bias, norm, calibration)
+        parts.append(balances)
     if not tile.format.scaled:
         rounded = matrix.astype(tile.dot.right, copy=False)
         if calibration:  # the bias takes back what rounding the weights adds to the mean result

@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 
 from palmtop.backends.cpu.lang import FLOAT32, Value, const, fma
-from palmtop.graph import Array
+from palmtop.graph import Array, ops
 
 BLOCK = 128
 SMALLEST_BLOCK = 16
@@ -52,6 +52,21 @@ def calibrated_balance(weight: Array, spread: Array) -> Array:
     balance = choose_balance(weight, normalised=True)
     balance[: len(spread)] /= (variance / max(variance.mean(), SMALLEST_RANGE) + QUIETEST) ** 0.25
     return balance
+
+
+def rotate_layer(
+    matrix: Array, bias: Array, norm: tuple[Array, Array] | None, calibration: ops.Calibration | None
+) -> tuple[Array, Array, Array]:
+    """What the activations are multiplied by and then moved by, as two rows, and the new matrix and bias."""
+    if calibration:
+        gain, shift = norm or (np.ones_like(calibration.mean), np.zeros_like(calibration.mean))
+        balance = calibrated_balance(matrix, calibration.spread)
+        moves = np.pad(np.stack([gain, shift - calibration.mean]), [(0, 0), (0, len(balance) - len(gain))])
+        return balance * moves, rotate_weight(matrix, balance), bias + matrix @ calibration.mean
+    if norm is not None:
+        matrix, bias = matrix * norm[0], bias + matrix @ norm[1]
+    balance = choose_balance(matrix, normalised=norm is not None)
+    return np.stack([balance, np.zeros_like(balance)]), rotate_weight(matrix, balance), bias
 
 
 def rotate_weight(weight: Array, balance: Array) -> Array:
