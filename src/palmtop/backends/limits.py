@@ -78,24 +78,25 @@ def cpu_levels(caches: Caches, threads: int) -> tuple[Level, ...]:
     return *levels, Level("memory", None, min(max(8 * (caches.l3 + l2), least), most))
 
 
-def mixed_traffic(level: Level) -> list[ops.Traffic]:
-    return [ops.Traffic(*mix, level.working_set, past_caches=level.capacity is None) for mix in MIXES]
+def _traffic(level: Level) -> list[ops.Traffic]:
+    """Reading alone, and then each of the mixes."""
+    return [ops.Traffic(*mix, level.working_set, past_caches=level.capacity is None) for mix in ((1, 0), *MIXES)]
 
 
 def works_for(probing: Probing) -> list[ops.Work]:
     """All that `read_limits` needs."""
     works: list[ops.Work] = [ops.Arithmetic(precision) for precision in PRECISIONS if precision != "auto"]
     for level in probing.levels:
-        works += [ops.Traffic(1, 0, level.working_set), *mixed_traffic(level)]
+        works += _traffic(level)
     return works
 
 
 def read_limits(probing: Probing, rates: Mapping[ops.Work, float]) -> Limits:
     operations = {work.precision: rate for work, rate in rates.items() if isinstance(work, ops.Arithmetic) and rate}
-    bandwidths = (
-        Bandwidth(*level, rates[ops.Traffic(1, 0, level.working_set)], max(rates[x] for x in mixed_traffic(level)))
-        for level in probing.levels
-    )
+    bandwidths = []
+    for level in probing.levels:
+        read, *mixed = (rates[work] for work in _traffic(level))
+        bandwidths.append(Bandwidth(*level, read, max(mixed)))
     return Limits(operations, tuple(bandwidths), probing)
 
 

@@ -28,7 +28,7 @@ from palmtop.graph import Shape, ops
 TASKS_PER_THREAD = 16
 """So that fast cores take over from slow ones, as they do in a model."""
 UNROLL = 8
-PAGE_WORDS = 1024
+LINE_WORDS, PAGE_WORDS = 16, 1024
 FILLER = 0x3A003A00
 """Small and normal as any type of float."""
 FILLED = 0x70616C6D746F7021
@@ -117,6 +117,9 @@ class Probe(Kernel):
         with while_(lambda: left.value > 0):
             end = smaller(first.value + left.value, length)
             for position in loop(first.value, end, stride):
+                for start in starts[: work.reads * work.past_caches]:
+                    for line in range(0, stride, LINE_WORDS):
+                        (start + position + (2 * PAGE_WORDS + line)).prefetch(level=2)
                 for i, total in enumerate(seen):
                     visit(position + i * lanes, total)
             left.value -= end - first.value

@@ -8,6 +8,7 @@ from palmtop.backends.cpu.kernels.general import Sweep
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE
 from palmtop.backends.cpu.lang import (
     INT64,
+    UINT8,
     Index,
     Pointer,
     Value,
@@ -20,12 +21,14 @@ from palmtop.backends.cpu.lang import (
     tree,
     vectors,
 )
-from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.cpu.layout import ALIGNMENT, Layout
 from palmtop.graph import Dim, ops
 from palmtop.graph.dims import at_most, ceil_div, maximum, minimum, product, round_up
 
 TOGETHER = 4
 """Vectors that are combined with each other before they join a total."""
+AHEAD = 8192
+"""Bytes between a prefetch and its use. A processor's own prefetcher stops at the end of each page."""
 WIDEST = 4096
 """Totals in a task that folds whole rows: they stay in L1."""
 
@@ -73,6 +76,8 @@ class Reduce(Sweep):
         for row in loop(0, frame.size(self.folded.rows)):
             start, whole = frame.row(source, self.folded, row), length // stride * stride
             for first in () if at_most(self.folded.shape[-1], stride - 1) else loop(0, whole, stride):
+                for line in range(AHEAD, AHEAD + stride * source.dtype.itemsize, ALIGNMENT):
+                    ((start + first).cast(UINT8) + line).prefetch(level=2)
                 parts = [(start + first + offset).load(lanes) for offset in range(0, stride, lanes)]
                 total.value = combine(total.value, tree(combine, parts))
             for position, count in vectors(length - whole, lanes):
