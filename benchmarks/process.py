@@ -10,20 +10,22 @@ from time import perf_counter
 from typing import Any, Self
 
 from benchmarks.cache import ROOT, StepError
-from benchmarks.engine import Job, UnavailableError
+from benchmarks.engine import UnavailableError
 from benchmarks.worker import Ready
 
 
 class Worker:
     """`startup` is the seconds from before the process existed until its first result."""
 
-    def __init__(self, job: Job, **variables: str) -> None:
+    module = "benchmarks.worker"  # whose `serve` the process runs
+
+    def __init__(self, job: object, **variables: str) -> None:
         # NumPy's BLAS would start threads that no engine uses. Bytecode is cached, as in any installed package.
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""} | variables
         self.log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         start = perf_counter()
         self.process = subprocess.Popen(
-            [sys.executable, "-c", "from benchmarks.worker import serve; serve()"],
+            [sys.executable, "-c", f"from {self.module} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.log,

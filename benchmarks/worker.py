@@ -7,9 +7,10 @@ import os
 import pickle
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class Session:
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def serve() -> None:
+def serve(start: Callable[[Any], Session] = Session) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever an engine prints must not land among the replies.
 
@@ -69,7 +70,7 @@ def serve() -> None:
         replies.flush()
 
     try:
-        session = Session(pickle.load(sys.stdin.buffer))
+        session = start(pickle.load(sys.stdin.buffer))
     except UnavailableError as error:
         reply(UnavailableError(str(error)))
         return

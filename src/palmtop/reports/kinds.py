@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
     from palmtop.reports.document import Document
 
-KINDS = ("profile",)
+KINDS = (
+    "profile",
+    "bench",
+)
 FORMATS = ("json", "html", "csv", "trace")
 
 

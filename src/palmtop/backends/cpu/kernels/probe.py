@@ -1,5 +1,6 @@
 """The kernel of `ops.Probe`: the barest loops that keep the arithmetic units, or the way to memory, full."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -107,7 +108,7 @@ class Probe(Kernel):
         seen = [Var(const(0, INT32, lanes)) for _ in range(UNROLL)]
 
         def visit(position: Index, total: Var) -> None:
-            value = tree(Value.__or__, [(start + position).load(lanes) for start in starts[: work.reads]])
+            value = tree(operator.or_, [(start + position).load(lanes) for start in starts[: work.reads]])
             for start in starts[work.reads :]:
                 (start + position).stream(value) if streams else (start + position).store(value)
             if not work.writes:
@@ -117,7 +118,7 @@ class Probe(Kernel):
         with while_(lambda: left.value > 0):
             end = smaller(first.value + left.value, length)
             for position in loop(first.value, end, stride):
-                for start in starts[: work.reads * work.past_caches]:
+                for start in starts if work.past_caches and not work.writes else ():  # beside stores it only hinders
                     for line in range(0, stride, LINE_WORDS):
                         (start + position + (2 * PAGE_WORDS + line)).prefetch(level=2)
                 for i, total in enumerate(seen):
@@ -125,7 +126,7 @@ class Probe(Kernel):
             left.value -= end - first.value
             first.value = select(end < length, end, 0)
         place[0] = first.value
-        self.array(frame, "sums").store(tree(Value.__or__, [total.value for total in seen]))
+        self.array(frame, "sums").store(tree(operator.or_, [total.value for total in seen]))
         return words.to(FLOAT32) * (4 * arrays)
 
 

@@ -1,0 +1,47 @@
+"""`palmtop.bench`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+
+from palmtop.errors import SettingsError
+from palmtop.profiling.bench.cases import select_cases
+from palmtop.profiling.bench.record import Bench
+from palmtop.profiling.bench.running import run_bench
+from palmtop.profiling.request import make_request
+from palmtop.profiling.stations import open_station
+from palmtop.reports.files import ReportFile
+
+
+def bench(
+    cases: str | Sequence[str] = (),
+    *,
+    platform: str | None = None,
+    backend: str | None = None,
+    device: str | None = None,
+    accelerator: str | None = None,
+    option: str | Sequence[str] | Mapping[str, object] | None = None,
+    precision: str | None = None,
+    threads: int | None = None,
+    iterations: int | None = None,
+    output: str | os.PathLike[str] | None = None,
+    format: str | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Bench:
+    """Check and time kernels, and give each one's share of the limits that are measured on the same device.
+
+    `cases` are groups (`"matmul"`), ops (`"gelu"`) or cases with sizes (`"linear:128x768x3072"`). The report is saved
+    only if `output` is given.
+    """
+    chosen = select_cases([cases] if isinstance(cases, str) else cases)
+    if iterations is not None and (not isinstance(iterations, int) or iterations < 1):
+        raise SettingsError(f"iterations must be a whole number from 1, not {iterations!r}.")
+    request = make_request(
+        platform=platform, backend=backend, accelerator=accelerator, option=option, precision=precision, threads=threads
+    )
+    file = None if output is None else ReportFile(output, format, kind="bench")
+    with open_station(device, request.platform) as station:
+        settings = request.settings_for(station.default_threads)
+        record = run_bench(station, settings, chosen, iterations, progress or (lambda message: None))
+    if file:
+        file.write(record)
+    return record

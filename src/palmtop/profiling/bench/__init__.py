@@ -1,0 +1,1 @@
+"""Kernels against the measured limits of the device."""

@@ -1,0 +1,129 @@
+"""The cases of `bench`, by name. A name such as `conv2d:56x56x64,kernel=1` says all that there is to a case."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from palmtop.errors import SettingsError
+
+BANDWIDTH = "bandwidth"
+"""The group that has no cases: it is the limits themselves."""
+MOST_ELEMENTS = 1 << 28
+"""In one tensor: a gibibyte."""
+_LARGE = "4096x4096"  # 64 MB a tensor, so that no cache holds one
+
+
+class Kind(NamedTuple):
+    group: str
+    form: str  # how its sizes are written
+    usual: tuple[str, ...] = (_LARGE,)
+    options: tuple[str, ...] = ()
+
+
+_CUBES = ("256x256x256", "512x512x512", "1024x1024x1024")
+KINDS: Mapping[str, Kind] = {
+    # BERT-base at 128 tokens: attention's scores for twelve heads, then its three shapes of linear layer.
+    "matmul": Kind("matmul", "MxKxN", (*_CUBES, "128x64x128,batch=12"), ("batch",)),
+    "linear": Kind("matmul", "MxKxN", (*_CUBES, "128x768x768", "128x768x3072", "128x3072x768")),
+    "conv2d": Kind(
+        "conv2d",
+        "HxWxC",
+        ("224x224x3,filters=64,kernel=7,stride=2", "112x112x64,filters=128,kernel=3"),
+        ("filters", "kernel", "stride", "batch"),
+    ),
+    "depthwise": Kind("conv2d", "HxWxC", ("112x112x32,kernel=3",), ("kernel", "stride", "batch")),
+    **dict.fromkeys(("add", "sub", "mul", "div"), Kind("elementwise", "SHAPE")),
+    "sum": Kind("reduction", "SHAPE", (_LARGE, f"{_LARGE},axis=0", f"{_LARGE},axis=1"), ("axis",)),
+    **dict.fromkeys(("mean", "max", "min"), Kind("reduction", "SHAPE", options=("axis",))),
+    **dict.fromkeys(("relu", "gelu", "swish", "tanh", "sigmoid"), Kind("activation", "SHAPE")),
+}
+GROUPS = (*dict.fromkeys(kind.group for kind in KINDS.values()), BANDWIDTH)
+
+
+class Case(NamedTuple):
+    op: str
+    sizes: tuple[int, ...]
+    options: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.op}:{'x'.join(map(str, self.sizes))}" + "".join(f",{key}={n}" for key, n in self.options)
+
+    @property
+    def group(self) -> str:
+        return KINDS[self.op].group
+
+    def option(self, name: str, default: int) -> int:
+        return dict(self.options).get(name, default)
+
+
+def select_cases(names: Iterable[str]) -> list[Case]:
+    """Each name is a group, an op with its usual sizes, or a case. With no names, every usual case. Grouped."""
+    cases: list[Case] = []
+    for name in list(names) or GROUPS:
+        if isinstance(name, str) and ":" in name:
+            cases.append(parse_case(name))
+            continue
+        if name not in (*GROUPS, *KINDS):
+            raise _unknown(name)
+        chosen = {op: kind for op, kind in KINDS.items() if name in (op, kind.group)}
+        cases += [parse_case(f"{op}:{sizes}") for op, kind in chosen.items() for sizes in kind.usual]
+    return sorted(dict.fromkeys(cases), key=lambda case: GROUPS.index(case.group))
+
+
+def parse_case(name: str) -> Case:
+    op, _, rest = name.partition(":")
+    if op not in KINDS:
+        raise _unknown(op)
+    kind, (shape, *settings) = KINDS[op], rest.split(",")
+    form = f"{op}:{kind.form}" + "".join(f"[,{option}=N]" for option in kind.options)
+
+    def refuse(problem: str) -> SettingsError:
+        return SettingsError(f"The case {name!r} {problem}. Write {form}, as in {op}:{kind.usual[0]}.")
+
+    if not re.fullmatch(r"[1-9][0-9]{0,11}(x[1-9][0-9]{0,11}){0,5}", shape):
+        raise refuse("needs up to six sizes above zero")
+    sizes = tuple(map(int, shape.split("x")))
+    if kind.group == "matmul" and len(sizes) == 1:
+        sizes *= 3
+    if kind.form != "SHAPE" and len(sizes) != 3:
+        raise refuse("needs three sizes")
+    options = {}
+    for setting in settings:
+        key, _, value = setting.partition("=")
+        if key not in kind.options or not re.fullmatch(r"[0-9]{1,9}", value):
+            raise refuse(f"cannot take {setting!r}")
+        options[key] = int(value)
+        if options[key] >= len(sizes) if key == "axis" else options[key] == 0:
+            raise refuse(f"has no {key} {value}")
+    case = Case(op, sizes, tuple((key, options[key]) for key in kind.options if key in options))
+    if max(map(math.prod, shapes(case))) > MOST_ELEMENTS:
+        raise SettingsError(f"The case {name!r} has a tensor of over 1 GB. Use smaller sizes.")
+    return case
+
+
+def shapes(case: Case) -> tuple[tuple[int, ...], ...]:
+    """Of the operands, weights included, and then of the result. Images have their channels last."""
+    if case.group == "matmul":
+        rows, depth, columns = case.sizes
+        batch = (case.option("batch", 1),) * bool(case.options)
+        right = (columns, depth) if case.op == "linear" else (*batch, depth, columns)
+        return (*batch, rows, depth), right, (*batch, rows, columns)
+    if case.group == "conv2d":
+        (*sides, channels), images, taps = case.sizes, case.option("batch", 1), case.option("kernel", 3)
+        filters, places = case.option("filters", channels), (-(-side // case.option("stride", 1)) for side in sides)
+        weight = (filters, taps, taps, 1 if case.op == "depthwise" else channels)
+        return (images, *case.sizes), weight, (images, *places, filters)
+    if case.group == "reduction":
+        return case.sizes, tuple(1 if case.option("axis", i) == i else size for i, size in enumerate(case.sizes))
+    return (case.sizes,) * (3 if case.group == "elementwise" else 2)
+
+
+def _unknown(name: object) -> SettingsError:
+    guess = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(str(name), [*GROUPS, *KINDS], 1))
+    return SettingsError(
+        f"There is no case called {name!r}.{guess} The groups are {', '.join(GROUPS)}. "
+        f"The ops, which can take sizes as in matmul:64x768x256, are {', '.join(KINDS)}."
+    )

@@ -1,0 +1,128 @@
+"""A case as a graph, with its inputs, the work that it takes, and its right answer."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from palmtop.graph import FLOAT32, Array, Graph, Input, Node, constant, interpret, ops
+from palmtop.graph.dims import fixed
+from palmtop.importers.families.layers import relu, silu
+from palmtop.importers.onnx.converters.pointwise import sigmoid
+from palmtop.profiling.bench.cases import Case, shapes
+
+RESULT = "y"
+PERIOD = 65521
+"""A pointwise case's inputs repeat, so that NumPy checks every element in little time. No stride divides a prime."""
+TOLERANCES = {"fp32": 2e-4, "fp16": 0.02, "bf16": 0.05, "int8": 0.15, "int4": 0.8}
+"""The largest error of any element, as a share of the results' root mean square. A misplaced element is off by 1."""
+WEIGHT_BITS = {"fp32": 32, "fp16": 16, "bf16": 16, "int8": 8, "int4": 4}
+
+_POINTWISE: Mapping[str, Callable[..., Node]] = {
+    "add": ops.add,
+    "sub": ops.sub,
+    "mul": ops.mul,
+    "div": ops.div,
+    "relu": relu,
+    "gelu": ops.Gelu(),
+    "swish": silu,
+    "tanh": ops.tanh,
+    "sigmoid": sigmoid,
+}
+_COMBINERS = {"sum": ops.add, "max": ops.maximum, "min": ops.minimum}
+
+
+@dataclass(frozen=True)
+class Problem:
+    case: Case
+
+    @property
+    def is_product(self) -> bool:
+        return self.case.group in ("matmul", "conv2d")
+
+    @property
+    def has_weights(self) -> bool:
+        return self.case.op == "linear" or self.case.group == "conv2d"
+
+    @cached_property
+    def operands(self) -> list[Array]:
+        """The inputs, and then the weights if there are any."""
+        first, *others = shapes(self.case)[:-1]
+        if self.case.op in _POINTWISE:
+            return [_repeating(first, number) for number in range(1 + len(others))]
+        rng = np.random.default_rng(1)
+        return [_random(first), *(rng.standard_normal(shape, np.float32) / 16 for shape in others)]
+
+    @cached_property
+    def inputs(self) -> dict[str, Array]:
+        return {f"x{i}": array for i, array in enumerate(self.operands[: len(self.graph.inputs)])}
+
+    @cached_property
+    def graph(self) -> Graph:
+        given = shapes(self.case)[: 1 if self.has_weights else -1]
+        inputs = tuple(Input(f"x{i}", FLOAT32, shape)() for i, shape in enumerate(given))
+        return Graph(inputs, {RESULT: self._result(*inputs)})
+
+    @property
+    def operations(self) -> int:
+        """Two for each multiply-add of a product as it is defined, and one for each element of anything else."""
+        result = self.graph.outputs[RESULT]
+        return fixed(result.op.cost(result)) if self.is_product else math.prod(shapes(self.case)[0])
+
+    def traffic(self, precision: str) -> tuple[int, int]:
+        """The bytes that must be read and written, each once. Only weights are stored in the lower precisions."""
+        *operands, result = map(math.prod, shapes(self.case))
+        weights = operands.pop() * WEIGHT_BITS[precision] // 8 if self.has_weights else 0
+        return FLOAT32.itemsize * sum(operands) + weights, FLOAT32.itemsize * result
+
+    def error(self, result: Array) -> float:
+        """To compare with `TOLERANCES`. It is infinite for a NaN or the wrong shape."""
+        if result.shape != shapes(self.case)[-1]:
+            return math.inf
+        if self.case.op in _POINTWISE and result.size > PERIOD:
+            expected = Problem(self.case._replace(sizes=(PERIOD,))).expected
+        else:
+            expected = self.expected.ravel()
+        pieces = np.split(result.ravel(), range(expected.size, result.size, expected.size))
+        worst = np.max([np.abs(piece - expected[: piece.size]).max() for piece in pieces])
+        scale = max(np.sqrt(np.square(expected, dtype=np.float64).mean()), 0.1)  # a lone result may happen to be 0
+        return float(np.nan_to_num(worst / scale, nan=math.inf, posinf=math.inf))
+
+    @cached_property
+    def expected(self) -> Array:
+        return interpret(self.graph, self.inputs)[RESULT]
+
+    def _result(self, x: Node, *others: Node) -> Node:
+        case, result = self.case, shapes(self.case)[-1]
+        if case.op in _POINTWISE:
+            return _POINTWISE[case.op](x, *others)
+        if case.group == "reduction":
+            axes = tuple(axis for axis in range(x.rank) if case.option("axis", axis) == axis)
+            return ops.mean(x, axes) if case.op == "mean" else ops.Reduce(_COMBINERS[case.op], axes)(x)
+        if case.op == "matmul":
+            return ops.matmul(x, *others)
+        weight, bias = constant(self.operands[1]), constant(np.linspace(-1, 1, result[-1]), FLOAT32)
+        if case.op == "linear":
+            return ops.Linear()(x, weight, bias)
+        taps, stride = case.option("kernel", 3), case.option("stride", 1)
+        window = ops.Window(*(ops.Slide(places, taps, stride, before=taps // 2) for places in result[1:3]))
+        return ops.Conv(window=window, groups=result[-1] if case.op == "depthwise" else 1)(x, weight, bias)
+
+
+def graph_of(case: Case) -> Graph:
+    return Problem(case).graph
+
+
+@lru_cache(maxsize=1)  # cases that follow each other mostly share their inputs
+def _random(shape: tuple[int, ...]) -> Array:
+    """Off centre, so that a sum is far from zero."""
+    return np.random.default_rng(0).standard_normal(shape, np.float32) + np.float32(0.25)
+
+
+@lru_cache(maxsize=2)
+def _repeating(shape: tuple[int, ...], number: int) -> Array:
+    """The second operand stays away from zero, since it may divide."""
+    low, high = ((-6, 6), (0.5, 2))[number]
+    return np.resize(np.random.default_rng(number).uniform(low, high, PERIOD).astype(FLOAT32), shape)

@@ -1,0 +1,133 @@
+"""Check each case, time it, and hold it to the device's limits."""
+
+import math
+from collections.abc import Mapping
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from functools import partial
+from statistics import median
+
+from palmtop.backends import Settings
+from palmtop.backends.limits import Limits
+from palmtop.errors import SettingsError, UnsupportedError
+from palmtop.graph.dims import fixed
+from palmtop.machines.process import Progress
+from palmtop.profiling.bench.cases import Case
+from palmtop.profiling.bench.judge import Demand, Judge, open_judge
+from palmtop.profiling.bench.problems import RESULT, TOLERANCES, Problem, graph_of
+from palmtop.profiling.bench.record import Bench, BenchConfig, CaseResult, DeviceLimits, Figures, LevelLimit
+from palmtop.profiling.bench.sessions import Session, open_session
+from palmtop.profiling.stations import Station, Subject
+
+CASE_SECONDS = 0.2
+"""Of timed runs, unless their number is given."""
+MOST_RUNS = 500
+
+
+def run_bench(station: Station, settings: Settings, cases: list[Case], runs: int | None, progress: Progress) -> Bench:
+    """After Ctrl-C it gives what it has, unless that is nothing."""
+    if settings.precision == "auto":
+        raise SettingsError(f"bench times one precision at a time. Use one of: {', '.join(TOLERANCES)}.")
+    results: list[CaseResult] = []
+    details: list[Mapping[str, str]] = []
+    limits, judge, notes, interrupted = None, None, [], False
+    try:
+        with ExitStack() as stack:
+            progress("Measuring the limits")
+            try:
+                limits = station.limits(settings)
+            except UnsupportedError as error:
+                notes.append(f"No limit was measured. {error}")
+            if limits and limits.probing and cases:
+                judge = stack.enter_context(open_judge(station, limits, map(Problem, cases), settings.precision))
+            for number, case in enumerate(cases, 1):
+                progress(f"Timing {case.name} ({number} of {len(cases)})")
+                results.append(_run_case(station, settings, Problem(case), judge, runs, details))
+    except KeyboardInterrupt:
+        if not limits and not results:
+            raise
+        interrupted = True
+    return Bench(
+        created_at=datetime.now(UTC),
+        interrupted=interrupted,
+        config=BenchConfig(**settings._asdict(), option=dict(settings.options), num_iterations=runs),
+        measured_on=station.machine,
+        details={name: text for each in details[:1] for name, text in each.items() if all(name in x for x in details)},
+        limits=_device_limits(limits) if limits else None,
+        cases=results,
+        notes=notes,
+    )
+
+
+def _run_case(
+    station: Station,
+    settings: Settings,
+    problem: Problem,
+    judge: Judge | None,
+    runs: int | None,
+    details: list[Mapping[str, str]],
+) -> CaseResult:
+    case, precision = problem.case, settings.precision
+    result = partial(CaseResult, name=case.name, group=case.group, precision=precision)
+    try:
+        with open_session(station, Subject(partial(graph_of, case), settings)) as session:
+            error = problem.error(session.outputs(problem.inputs)[RESULT])
+            details.append(session.details)
+            if math.isinf(error):
+                return result(outcome="wrong", reason="The result has a NaN, an infinity or the wrong shape.")
+            if error > (allowed := TOLERANCES[precision]):
+                reason = f"An element is off by {error:.2g} of the typical result, where {allowed} passes."
+                return result(outcome="wrong", error=error, reason=reason)
+            return result(outcome="right", error=error, figures=_time(session, problem, precision, judge, runs))
+    except UnsupportedError as refusal:
+        if precision != "fp32" and case.op not in ("linear", "conv2d"):  # as it would run in a model of this precision
+            return _run_case(station, settings._replace(precision="fp32"), problem, judge, runs, details)
+        return result(outcome="unsupported", reason=str(refusal))
+
+
+def _time(session: Session, problem: Problem, precision: str, judge: Judge | None, runs: int | None) -> Figures:
+    if runs is None:
+        (seconds,) = session.turn(problem.inputs, 1)
+        runs = max(min(round(CASE_SECONDS / seconds), MOST_RUNS), session.rounds)
+    demand, is_told = _demand(session, problem, precision)
+    bound, rounds = judge.bound(demand) if judge else None, min(session.rounds, runs)
+    turns, rates = [], []
+    for number in range(rounds):
+        turns.append(session.turn(problem.inputs, (runs + number) // rounds))
+        if judge and bound:
+            rates.append(judge.rate(bound))
+    samples = [seconds for turn in turns for seconds in turn]
+    latency, moved, rate = median(samples), demand.read + demand.written, median(rates) if rates else None
+    return Figures(
+        latency_ms=1e3 * latency,
+        gops=problem.operations / latency / 1e9,
+        gbps=moved / latency / 1e9,
+        operations=problem.operations,
+        operations_done=demand.operations if is_told else None,
+        bytes_moved=moved,
+        bound=bound.kind if bound else None,
+        limit=rate and rate / 1e9,
+        share_of_limit=bound.amount / latency / rate if bound and rate else None,
+        latencies_ms=[1e3 * seconds for seconds in samples],
+    )
+
+
+def _demand(session: Session, problem: Problem, precision: str) -> tuple[Demand, bool]:
+    """With whether the backend told how many operations it does. Only a product is held to the arithmetic limit."""
+    traffic = problem.traffic(precision)
+    if not problem.is_product or not session.anatomy or not session.anatomy.layers:
+        return Demand(precision, problem.operations * problem.is_product, *traffic), False
+    product = max(session.anatomy.layers, key=lambda layer: fixed(layer.operations))
+    return Demand(product.arithmetic, min(fixed(product.operations), problem.operations), *traffic), True
+
+
+def _device_limits(limits: Limits) -> DeviceLimits:
+    return DeviceLimits(
+        arithmetic_gops={precision: rate / 1e9 for precision, rate in limits.operations.items()},
+        bandwidth=[
+            LevelLimit(
+                name=x.name, working_set_bytes=x.working_set, read_gbps=x.read / 1e9, read_write_gbps=x.mixed / 1e9
+            )
+            for x in limits.bandwidths
+        ],
+    )

@@ -1,0 +1,154 @@
+"""What `bench` found: the device's limits, and each case beside the limit that bounds it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from statistics import median
+
+from palmtop.profiling.bench.record import Bench, CaseResult, DeviceLimits, Figures
+from palmtop.reports.document import Column, Document, Facts, Note, Notes, Section, Share, Span, Table, Tile, Words
+from palmtop.reports.profile.facts import place
+from palmtop.reports.units import count, duration, number, percent, rate, size
+
+RECORD = Bench
+
+_TITLES = {
+    "matmul": "Matrix products",
+    "conv2d": "Convolutions",
+    "elementwise": "Elementwise",
+    "reduction": "Reductions",
+    "activation": "Activations",
+}
+_UNITS = {"arithmetic": "GOP/s", "bandwidth": "GB/s"}
+_COLUMNS = (
+    Column("Case"),
+    Column("ms", numeric=True),
+    Column("GOP/s", numeric=True),
+    Column("GB/s", numeric=True, minor=True),
+    Column("Limit", numeric=True, minor=True),
+    Column("Share"),
+)
+NOISE = 1.1
+"""A share above this is more than a drifting clock explains."""
+
+
+def document(record: Bench) -> Document:
+    groups = {_TITLES.get(name, name): list(cases) for name, cases in groupby(record.cases, lambda case: case.group)}
+    tables = [
+        Section(title, [Table(_COLUMNS, [_row(case, record.config.precision) for case in cases])])
+        for title, cases in groups.items()
+    ]
+    summary = Facts([(title, _summary(cases)) for title, cases in groups.items()])
+    notes = list(_notes(record))
+    sections = [
+        *([_limits(record.limits)] if record.limits else []),
+        *tables,
+        *([Section("Summary", [summary])] if groups else []),
+        *([Section("Notes", [Notes(notes)])] if notes else []),
+    ]
+    details = "; ".join(f"{name.replace('_', ' ')} {text}" for name, text in record.details.items())
+    context = f"{record.created_at:%Y-%m-%d %H:%M} UTC" + (f"; {details}" if details else "")
+    return Document("Kernel benchmark", _answer(record), sections, context, _tiles(record))
+
+
+def rows(record: Bench) -> Iterator[dict[str, object]]:
+    """A line for each case, and then one for each limit."""
+    empty = dict.fromkeys([*CaseResult.model_fields, *Figures.model_fields])
+    del empty["figures"], empty["latencies_ms"]
+    for case in record.cases:
+        figures = case.figures.model_dump(exclude={"latencies_ms"}) if case.figures else {}
+        yield empty | case.model_dump(exclude={"figures"}) | figures
+    if record.limits:
+        for precision, gops in record.limits.arithmetic_gops.items():
+            yield empty | {"name": "multiply-add", "group": "arithmetic", "precision": precision, "gops": gops}
+        for level in record.limits.bandwidth:
+            for kind, gbps in (("read", level.read_gbps), ("read and write", level.read_write_gbps)):
+                yield empty | {"name": f"{level.name} {kind}", "group": "bandwidth", "gbps": gbps}
+
+
+def _answer(record: Bench) -> Words:
+    config, shares = record.config, _shares(record.cases)
+    setting = Span(f"{config.backend}, {config.precision}, {count(config.threads, 'thread')}", "strong")
+    words: list[Words] = [setting, " ", place(record.measured_on)]
+    if record.cases:
+        right = sum(case.outcome == "right" for case in record.cases)
+        words += [f": {count(right, 'case')} right"]
+        for outcome, tone in (("wrong", "bad"), ("unsupported", "warning")):
+            if amount := sum(case.outcome == outcome for case in record.cases):
+                words += [", ", Span(f"{amount} {outcome}", tone)]  # type: ignore[arg-type]
+    if shares:
+        words += [", typically at ", Span(percent(median(shares)), "figure"), " of the limit"]
+    return [words, Span(" (interrupted)" * record.interrupted, "warning")]
+
+
+def _tiles(record: Bench) -> list[Tile]:
+    if not record.limits:
+        return []
+    precision, memory = record.config.precision, record.limits.bandwidth[-1]
+    tiles = [Tile("Memory bandwidth", rate(memory.read_gbps * 1e9, "B/s"), "reading")]
+    if gops := record.limits.arithmetic_gops.get(precision):
+        tiles.insert(0, Tile("Arithmetic limit", rate(gops * 1e9, "OP/s"), f"in {precision}"))
+    if shares := _shares(record.cases):
+        tiles.append(Tile("Share of the limit", percent(median(shares)), _range(shares)))
+    return tiles
+
+
+def _limits(limits: DeviceLimits) -> Section:
+    arithmetic = ", ".join(f"{name} {rate(gops * 1e9, 'OP/s')}" for name, gops in limits.arithmetic_gops.items())
+    columns = [Column("Bandwidth"), *(Column(x, numeric=True) for x in ("Over", "Read GB/s", "Read + write GB/s"))]
+    levels = [
+        (level.name, size(level.working_set_bytes), number(level.read_gbps), number(level.read_write_gbps))
+        for level in limits.bandwidth
+    ]
+    return Section("Measured limits", [Facts([("Arithmetic", arithmetic)]), Table(columns, levels)])
+
+
+def _row(case: CaseResult, precision: str) -> list[Words | Share]:
+    name: Words = [case.name, Span(f" in {case.precision}" * (case.precision != precision), "faint")]
+    if not (figures := case.figures):
+        return [name, "", "", "", "", Span(case.outcome, "bad" if case.outcome == "wrong" else "warning")]
+    speeds = [number(figures.latency_ms), number(figures.gops), number(figures.gbps)]
+    if figures.bound is None or figures.limit is None or (share := figures.share_of_limit) is None:
+        return [name, *speeds, "", ""]
+    return [name, *speeds, f"{number(figures.limit)} {_UNITS[figures.bound]}", Share(min(share, 1), percent(share))]
+
+
+def _summary(cases: Sequence[CaseResult]) -> str:
+    timed = [case.figures for case in cases if case.figures]
+    if not timed:
+        return "none was timed"
+    best = f"up to {number(max(x.gops for x in timed))} GOP/s and {number(max(x.gbps for x in timed))} GB/s"
+    total, shares = duration(sum(x.latency_ms for x in timed)), _shares(cases)
+    return f"{count(len(timed), 'case')} in {total}, {best}" + (f", {_range(shares)} of the limit" if shares else "")
+
+
+def _notes(record: Bench) -> Iterator[Note]:
+    yield from map(Note, record.notes)
+    failed: dict[tuple[str, str], list[str]] = {}
+    for case in record.cases:
+        if case.reason:
+            failed.setdefault((case.outcome, case.reason), []).append(case.name)
+        if not (figures := case.figures):
+            continue
+        if figures.operations_done and figures.operations_done < figures.operations:
+            done = figures.operations_done / figures.operations
+            yield Note(
+                f"{case.name} does {percent(done)} of the multiplications that define it.",
+                f"Its GOP/s counts them all. Its share counts those done: {number(done * figures.gops)} GOP/s.",
+            )
+        elif (figures.share_of_limit or 0) > NOISE:
+            yield Note(
+                f"{case.name} is beyond the limit.",
+                "The engine saves work that it does not report, as Winograd's method does, or another program "
+                "slowed the probe. Run it again on an idle device.",
+                "warning",
+            )
+    for (outcome, reason), names in failed.items():
+        yield Note(f"{outcome.title()}: {', '.join(names)}", reason, "bad" if outcome == "wrong" else "warning")
+
+
+def _shares(cases: Sequence[CaseResult]) -> list[float]:
+    return [case.figures.share_of_limit for case in cases if case.figures and case.figures.share_of_limit]
+
+
+def _range(shares: Sequence[float]) -> str:
+    return " to ".join(dict.fromkeys((percent(min(shares)), percent(max(shares)))))
