@@ -81,11 +81,11 @@ def test_an_engines_errors_are_palmtops(backend):
     unknown = parse_model("float[n] x", "y = local.Mystery(x)")
     with pytest.raises(PalmtopError, match=r"cannot load this model.*Mystery"):
         palmtop.compile(unknown, backend=backend, threads=1)
-    pairs = parse_model("float[n] x, int64[1, 3] z", "some = NonZero(x) y = Add(some, z)")
+    pairs = parse_model("float[n] x, float[m] z", "both = Mul(x, z) y = NonZero(both)")
     with palmtop.compile(pairs, backend=backend, threads=1) as model:
         with pytest.raises(PalmtopError, match="could not run these inputs"):
-            model.run({"x": [1.0, 2.0], "z": [[1, 2, 3]]})
-        assert model.run({"x": [0.0, 2.0], "z": [[1, 2, 3]]})["y"].tolist() == [[2, 3, 4]]
+            model.run({"x": [1.0, 2.0], "z": [1, 2, 3]})
+        assert model.run({"x": [0.0, 2.0], "z": [1, 2]})["y"].tolist() == [[1]]
 
 
 def test_external_weights_are_checked_first_and_watched(backend, tmp_path):

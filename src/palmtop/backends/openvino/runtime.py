@@ -69,8 +69,7 @@ class Request(EngineExecutable):
         if self._request is None or self._fixed not in (None, shapes):
             self._fixed = shapes if self._fixed == {} else None
             self._request = self._traced = None
-            with ENGINE.loading():
-                self._request = self._compile()
+            self._request = self._compile()
             self.details["shapes"] = "fixed at the first run" if self._fixed else "free"
         return self._request
 
@@ -90,7 +89,8 @@ class Request(EngineExecutable):
             model.reshape(self._fixed)
         # Unless told, it quantises the activations that meet compressed weights, and leaves hyper-threads idle.
         config = latency_config(threads, self._settings.precision) | {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
-        compiled = self._core.compile_model(model, "CPU", config | {"ENABLE_HYPER_THREADING": True} | more)
+        with ENGINE.loading():
+            compiled = self._core.compile_model(model, "CPU", config | {"ENABLE_HYPER_THREADING": True} | more)
         if (given := compiled.get_property("INFERENCE_NUM_THREADS")) != threads:
             raise SettingsError(f"OpenVINO would use {given} threads here, not {threads}. Use --threads {given}.")
         return compiled.create_infer_request()
