@@ -33,6 +33,7 @@ def test_long_reductions_miss_no_element(vector_width):
         flat, tall, deep = whole(300_007), whole(270_001, 3), whole(2, 701, 403)
         turned = ops.Transpose((0, 2, 1))(deep)
         folds = [(flat, (0,)), (tall, (0,)), (deep, (1, 2)), (turned, (1, 2)), (whole(7, 9001), (0,))]
+        folds += [(whole(4200, 70), (0,))]
         return [ops.Reduce(ops.add, axes)(x) for x, axes in folds] + [ops.Reduce(ops.minimum, (0,))(ops.neg(flat))]
 
     check(build)

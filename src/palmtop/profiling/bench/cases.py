@@ -12,7 +12,7 @@ BANDWIDTH = "bandwidth"
 """The group that has no cases: it is the limits themselves."""
 MOST_ELEMENTS = 1 << 28
 """In one tensor: a gibibyte."""
-_LARGE = "4096x4096"  # 64 MB a tensor, so that no cache holds one
+_LARGE, _TALL = "4096x4096", "8192x4096"  # so that every case moves at least 128 MB, far more than caches hold
 
 
 class Kind(NamedTuple):
@@ -35,8 +35,8 @@ KINDS: Mapping[str, Kind] = {
     ),
     "depthwise": Kind("conv2d", "HxWxC", ("112x112x32,kernel=3",), ("kernel", "stride", "batch")),
     **dict.fromkeys(("add", "sub", "mul", "div"), Kind("elementwise", "SHAPE")),
-    "sum": Kind("reduction", "SHAPE", (_LARGE, f"{_LARGE},axis=0", f"{_LARGE},axis=1"), ("axis",)),
-    **dict.fromkeys(("mean", "max", "min"), Kind("reduction", "SHAPE", options=("axis",))),
+    "sum": Kind("reduction", "SHAPE", (_TALL, f"{_TALL},axis=0", f"{_TALL},axis=1"), ("axis",)),
+    **dict.fromkeys(("mean", "max", "min"), Kind("reduction", "SHAPE", (_TALL,), ("axis",))),
     **dict.fromkeys(("relu", "gelu", "swish", "tanh", "sigmoid"), Kind("activation", "SHAPE")),
 }
 GROUPS = (*dict.fromkeys(kind.group for kind in KINDS.values()), BANDWIDTH)

@@ -118,7 +118,9 @@ def graph_of(case: Case) -> Graph:
 @lru_cache(maxsize=1)  # cases that follow each other mostly share their inputs
 def _random(shape: tuple[int, ...]) -> Array:
     """Off centre, so that a sum is far from zero."""
-    return np.random.default_rng(0).standard_normal(shape, np.float32) + np.float32(0.25)
+    values = np.random.default_rng(0).standard_normal(shape, np.float32)
+    values += 0.25
+    return values
 
 
 @lru_cache(maxsize=2)

@@ -29,8 +29,6 @@ TOGETHER = 4
 """Vectors that are combined with each other before they join a total."""
 AHEAD = 8192
 """Bytes between a prefetch and its use. A processor's own prefetcher stops at the end of each page."""
-LEAST_PREFETCHED = 1 << 18
-"""Elements. Fewer are in a cache already."""
 WIDEST = 4096
 """Totals in a task that folds whole rows: they stay in L1."""
 
@@ -91,18 +89,11 @@ class Reduce(Sweep):
     def _across(self, frame: Frame, result: Cursor, source: Cursor, length: Index, identity: Value) -> None:
         lanes, combine, totals = frame.isa.lanes, ON_ANY_TYPE[self.op.combine], self.array(frame, "totals")
         rows = frame.size(product(self.folded.shape))
-        is_large = not at_most(product(self.folded.shape) * self.layouts[0].shape[-1], LEAST_PREFETCHED)
-
-        def row_at(number: Index) -> Cursor:
-            place = frame.unravel(number, self.folded.shape)
-            return Cursor(frame.at(source.pointer, self.folded, place), source.stride)
 
         def fold_in(numbers: Sequence[Index]) -> None:
-            starts, upcoming = [row_at(i) for i in numbers], [row_at(i + TOGETHER) for i in numbers if is_large]
+            starts = [frame.at(source.pointer, self.folded, frame.unravel(i, self.folded.shape)) for i in numbers]
             for position, count in vectors(length, lanes):
-                for start in upcoming:
-                    start.after(position).pointer.prefetch(level=2)
-                parts = [start.after(position).load(lanes, count) for start in starts]
+                parts = [Cursor(start, source.stride).after(position).load(lanes, count) for start in starts]
                 (totals + position).store(combine((totals + position).load(lanes), tree(combine, parts)))
 
         for start in loop(0, length, lanes):

@@ -13,8 +13,10 @@ from palmtop.graph.ops.movement import with_axis
 
 LEAST_STREAMED = 16 << 20
 """Bytes, where the last cache is smaller or of unknown size."""
-FEWEST_RESULTS = 16
-"""A long reduction to fewer is done in two stages, so that threads can share it."""
+FEWEST_PARTS = 16
+"""A long reduction is done in two stages if its results alone do not give each thread its own stretch of memory."""
+FEWEST_ROWS = 256
+"""In such a part, so that writing its totals counts for little."""
 
 
 def reshape(build: PlanBuilder, node: Node, op: ops.Reshape) -> View:
@@ -81,8 +83,9 @@ def reduce(build: PlanBuilder, node: Node, op: ops.Reduce) -> View:
     (folded,) = collapse([x.layout.select(sorted(op.axes))])
     if all(isinstance(dim, int) and dim for dim in x.layout.shape) and source.rows == 1:
         results, length, rest = map(dims.fixed, (node.size, folded.shape[0], dims.product(folded.shape[1:])))
-        rows = -(-kernels.GRAIN // rest)
-        if results < FEWEST_RESULTS and length >= FEWEST_RESULTS * rows:
+        is_outermost = not dims.at_most(folded.strides[0], source.strides[-1]) and results > 1
+        rows = max(kernels.GRAIN // (rest * results), FEWEST_ROWS) if is_outermost else -(-kernels.GRAIN // rest)
+        if (is_outermost or results < FEWEST_PARTS) and length >= FEWEST_PARTS * rows:
             x, source, folded = _fold_in_parts(build, op, x, source, folded, rows)
     return build.run(Reduce((kept, source), op, folded), result, x)
 
