@@ -1,0 +1,104 @@
+"""Functions of float32 that a GPU lacks, or has only for some arguments: its `tanh(100)` may be NaN."""
+
+import math
+from collections.abc import Callable
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+
+from palmtop.backends.cpu.vector_math import FINE, fit
+from palmtop.backends.shaders.arithmetic.types import is_nan, with_sign_of
+from palmtop.backends.shaders.arithmetic.wide import Wide, multiply_high
+from palmtop.backends.shaders.lang import F32, I32, U32, Value, call, const, fma, larger, select, smaller
+from palmtop.graph import Array, ops
+
+_TURNS_IN_A_RADIAN = (0, 0, 0x28BE60DB, 0x9391054A, 0x7F09D5F4, 0x7D4D3770, 0x36D8A566, 0x4F10E410)
+"""The binary places of 1 / 2 pi, after 64 zeros."""
+_GELU_REACH = 5.5  # beyond it, GELU is within 1e-7 of max(x, 0)
+_erf, _erfc = np.vectorize(math.erf), np.vectorize(math.erfc)
+
+
+def maximum(x: Value, y: Value) -> Value:
+    return select(is_nan(x) | (y < x), x, y)
+
+
+def minimum(x: Value, y: Value) -> Value:
+    return select(is_nan(x) | (x < y), x, y)
+
+
+def exp(x: Value) -> Value:
+    return select(is_nan(x), x, call("exp", x))
+
+
+def log(x: Value) -> Value:
+    return select(x > 0, select(x < math.inf, call("log", x), x), select(x.equals(0), -math.inf, math.nan, F32))
+
+
+def power(x: Value, y: Value) -> Value:
+    size = select(y.equals(0) | abs(x).equals(1), 1, exp(y * log(abs(x))))
+    fraction, odd = (~call("floor", part).equals(part) for part in (y, y * 0.5))
+    undefined = fraction & (x < 0) & (x > -math.inf)
+    return select(undefined, math.nan, select(odd & ~fraction, with_sign_of(x, size), size))
+
+
+def tanh(x: Value) -> Value:
+    far = 1 - 2 / (call("exp", 2 * smaller(abs(x), 10)) + 1)
+    return select(abs(x) >= 0.6, with_sign_of(x, far), _odd(x, np.tanh, 0.6))
+
+
+def erf(x: Value) -> Value:
+    far = 1 - _erfc_between(smaller(abs(x), 4), 1, 4)
+    return select(abs(x) >= 1, with_sign_of(x, far), _odd(x, _erf, 1))
+
+
+def gelu(op: ops.Gelu, x: Value) -> Value:
+    """max(x, 0), less |x| times the tail of the distribution beyond |x|."""
+    distance = smaller(abs(x), _GELU_REACH)
+    if op.approximate:
+        slope = math.sqrt(8 / math.pi)
+        tail = 1 / (1 + call("exp", distance * fma(distance * distance, 0.044715 * slope, slope)))
+    else:
+        tail = 0.5 * _erfc_between(distance * math.sqrt(0.5), 0, _GELU_REACH * math.sqrt(0.5))
+    return fma(-distance, tail, select(x < 0, 0, x))
+
+
+def sin(x: Value, quarter_turns: int = 0) -> Value:
+    """The angle becomes a 32-bit fraction of a turn, from the places of 1 / 2 pi that matter at its exponent."""
+    bits = x.bits(U32)
+    first = larger(((bits >> 23) & 0xFF).bits(I32) - (127 + 23) + 64, 0)
+    table = [const(word, U32) for word in _TURNS_IN_A_RADIAN]
+    a, b, c = (
+        reduce(lambda found, i: select((first >> 5).equals(i), table[i + ahead], found), range(1, 6), table[ahead])
+        for ahead in range(3)
+    )
+    high, low = ((Wide(after, word) << (first & 31)).high for word, after in ((a, b), (b, c)))
+    digits = (bits & 0x7FFFFF) | 0x800000
+    turn = digits * high + multiply_high(digits, low)
+    turn = select(x < 0, -turn, turn) + (quarter_turns << 30)
+    mirrored = select((turn + 2**30).bits(I32) < 0, 2**31 - turn, turn)  # into the half turn around zero
+    angle = mirrored.bits(I32).to(F32) * (math.pi / 2**31)
+    result = _odd(angle if quarter_turns else select(abs(x) < 1, x, angle), np.sin, math.pi / 2)
+    return select((bits & 0x7FFFFFFF) < 0x7F800000, result, math.nan)
+
+
+def _erfc_between(x: Value, low: float, high: float) -> Value:
+    return call("exp", _polynomial(x - (low + high) / 2, _log_erfc(low, high)))
+
+
+def _odd(x: Value, function: Callable[[Any], Any], reach: float) -> Value:
+    return x * _polynomial(x * x, _over_x(function, reach))
+
+
+def _polynomial(x: Value, coefficients: Array) -> Value:
+    return reduce(lambda total, c: fma(total, x, float(c)), coefficients[-2::-1], const(float(coefficients[-1]), F32))
+
+
+@cache
+def _log_erfc(low: float, high: float) -> Array:
+    return fit(lambda u: np.log(_erfc(u + (low + high) / 2)), (low - high) / 2, (high - low) / 2, 5 * FINE)
+
+
+@cache
+def _over_x(function: Callable[[Any], Any], reach: float) -> Array:
+    return fit(lambda square: function(square**0.5) / square**0.5, 1e-12, reach**2, FINE / 2)

@@ -1,0 +1,79 @@
+"""Shader code for each pointwise op."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from palmtop.backends.shaders.arithmetic import functions
+from palmtop.backends.shaders.arithmetic.types import Number, cast, choose, literal, wrapped
+from palmtop.backends.shaders.arithmetic.wide import Wide
+from palmtop.backends.shaders.lang import F32, I32, U32, Value, call, select
+from palmtop.graph import DType, Op, ops
+
+_COMPARISONS: Mapping[Op, Callable[[Any, Any], Value]] = {
+    ops.equal: lambda x, y: x.equals(y),
+    ops.less: operator.lt,
+    ops.less_equal: operator.le,
+}
+_WRAPPING: Mapping[Op, Callable[..., Any]] = {
+    ops.add: operator.add,
+    ops.sub: operator.sub,
+    ops.mul: operator.mul,
+    ops.neg: operator.neg,
+    ops.bit_and: operator.and_,
+    ops.bit_or: operator.or_,
+    ops.bit_xor: operator.xor,
+    ops.bit_not: operator.invert,
+}
+_ON_FLOATS: Mapping[Op, Callable[..., Value]] = {
+    **_WRAPPING,
+    **{op: partial(call, op.name) for op in (ops.floor, ops.rint, ops.sqrt)},
+    ops.div: operator.truediv,
+    ops.absolute: abs,
+    ops.maximum: functions.maximum,
+    ops.minimum: functions.minimum,
+    ops.power: functions.power,
+    ops.exp: functions.exp,
+    ops.log: functions.log,
+    ops.tanh: functions.tanh,
+    ops.erf: functions.erf,
+    ops.sin: functions.sin,
+    ops.cos: partial(functions.sin, quarter_turns=1),
+}
+
+
+def compute(formula: ops.Formula, inputs: Sequence[Number]) -> Number:
+    return formula.apply(inputs, lambda term, operands: apply(term.op, term.dtype, *operands))
+
+
+def apply(op: Op, dtype: DType, *operands: Any) -> Number:
+    """`dtype` is that of the result."""
+    match op:
+        case ops.Literal():
+            return literal(op.value, dtype)
+        case ops.Cast():
+            return cast(operands[0], dtype)
+        case ops.Where():
+            return choose(operands[0] > 0, *operands[1:])
+        case ops.Gelu():
+            return functions.gelu(op, operands[0])
+    if op in _COMPARISONS:
+        return select(_COMPARISONS[op](*operands), 1, 0, U32)
+    if dtype == F32:
+        return _ON_FLOATS[op](*operands)
+    x, y = operands[0], operands[-1]
+    if op in (ops.maximum, ops.minimum):
+        return choose(x < y, *((y, x) if op == ops.maximum else (x, y)))
+    if isinstance(x, Wide):
+        return x.divided(y) if op == ops.div else abs(x) if op == ops.absolute else _WRAPPING[op](*operands)
+    if op == ops.absolute:
+        return wrapped(_magnitude(x), dtype)
+    if op == ops.div:
+        quotient = select(y.equals(0), 0, _magnitude(x) // select(y.equals(0), 1, _magnitude(y)))
+        return wrapped(select((x ^ y) < 0, -quotient, quotient) if x.dtype == I32 else quotient, dtype)
+    return wrapped(_WRAPPING[op](*(x.bits(U32) for x in operands)), dtype)  # in C a signed overflow is undefined
+
+
+def _magnitude(x: Value) -> Value:
+    return select(x < 0, -x.bits(U32), x.bits(U32)) if x.dtype == I32 else x

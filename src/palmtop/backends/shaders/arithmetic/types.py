@@ -1,0 +1,135 @@
+"""How each tensor type is held in registers, and the conversions between them.
+
+A type narrower than a word is widened to one: a bool is 0 or 1, and a float16 is the float32 of the same value.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from palmtop.backends.shaders.arithmetic.wide import Wide
+from palmtop.backends.shaders.lang import F32, I32, U32, Value, call, const, larger, select, smaller
+from palmtop.graph import INT64, DType
+
+Number: TypeAlias = Value | Wide
+FLOAT16, FLOAT64 = np.dtype(np.float16), np.dtype(np.float64)
+_REBIAS = 1023 - 127  # from the exponent of a float32 to that of a float64
+
+
+def widened(dtype: DType) -> DType:
+    """Also the type of a tensor between kernels, since two threads cannot write parts of one word."""
+    return dtype if dtype.itemsize == 8 else {"f": F32, "i": I32}.get(dtype.kind, U32)
+
+
+def words(x: Number) -> list[Value]:
+    return [x.low, x.high] if isinstance(x, Wide) else [x]
+
+
+def from_words(parts: Sequence[Value], dtype: DType) -> Number:
+    return Wide(parts[0], parts[1], dtype) if len(parts) == 2 else parts[0]
+
+
+def choose(condition: Value, chosen: Number, other: Number) -> Number:
+    pairs = zip(words(chosen), words(other), strict=True)
+    return from_words([select(condition, *pair) for pair in pairs], chosen.dtype)
+
+
+def literal(number: Any, dtype: DType) -> Number:
+    array = np.asarray(number, dtype)
+    return (
+        Wide.number(int(array.view(np.uint64)), dtype) if dtype.itemsize == 8 else const(array.item(), widened(dtype))
+    )
+
+
+def wrapped(x: Value, dtype: DType) -> Value:
+    """The low bits of an integer, as many as `dtype` has."""
+    spare = 31 if dtype.kind == "b" else 32 - 8 * dtype.itemsize
+    return (x.bits(U32) << spare).bits(widened(dtype)) >> spare
+
+
+def is_nan(x: Value) -> Value:
+    """By its bits: a shader compiler may take `x != x` to be false."""
+    return (x.bits(U32) & 0x7FFFFFFF) > 0x7F800000
+
+
+def with_sign_of(x: Value, magnitude: Value) -> Value:
+    return (magnitude.bits(U32) | (x.bits(U32) & 2**31)).bits(F32)
+
+
+def half_bits(x: Value) -> Value:
+    """The nearest float16, ties to even. WGSL's own conversion leaves rounding and overflow open."""
+    bits = x.bits(U32) & 0x7FFFFFFF
+    normal = bits - ((127 - 15) << 23) + 0xFFF + ((bits >> 13) & 1) >> 13
+    finite = select(abs(x) < 2.0**-14, call("rint", abs(x) * 2.0**24).to(U32), smaller(normal, 0x7C00))
+    return select(is_nan(x), 0x7E00, finite) | ((x.bits(U32) >> 16) & 0x8000)
+
+
+def from_half_bits(bits: Value) -> Value:
+    size = bits & 0x7FFF
+    normal = (size << 13) + select(size < 0x7C00, (127 - 15) << 23, (255 - 31) << 23, U32)
+    return with_sign_of(bits << 16, select(size < 0x400, size.to(F32) * 2.0**-24, normal.bits(F32)))
+
+
+def cast(x: Number, dtype: DType) -> Number:
+    if x.dtype == dtype:
+        return x
+    if dtype.kind == "b":
+        return select(_is_zero(x), 0, 1, U32)
+    if dtype == FLOAT64:
+        return _double_of_single(x) if isinstance(x, Value) and x.dtype == F32 else _double_of_integer(_integer(x))
+    if dtype.kind == "f":
+        single = x.to(F32) if isinstance(x, Value) else _single_of_wide(x)
+        return from_half_bits(half_bits(single)) if dtype == FLOAT16 else single
+    if dtype.itemsize == 8:
+        return replace(_integer(x), dtype=dtype)
+    if isinstance(x, Wide):
+        return wrapped(_integer(x).low, dtype)
+    return wrapped(x.to(U32 if dtype == U32 else I32) if x.dtype == F32 else x, dtype)
+
+
+def _is_zero(x: Number) -> Value:
+    if isinstance(x, Value):
+        return (x.bits(U32) << 1 if x.dtype == F32 else x).equals(0)
+    return (x.low | (x.high << 1 if x.dtype == FLOAT64 else x.high)).equals(0)
+
+
+def _integer(x: Number) -> Wide:
+    if isinstance(x, Value):
+        if x.dtype != F32:
+            return Wide.extended(x)
+        x = _double_of_single(x)
+    if x.dtype != FLOAT64:
+        return x
+    exponent = ((x.high >> 20) & 0x7FF).bits(I32) - 1023
+    digits = Wide(x.low << 11, (x.high << 11) | (x.low >> 21) | 2**31)
+    whole = digits >> smaller(larger(63 - exponent, 0), 63)
+    return whole.where(exponent >= 0, Wide.number(0)).negated_if(x.is_negative)
+
+
+def _double_of_single(x: Value) -> Wide:
+    bits = x.bits(U32) & 0x7FFFFFFF
+    high = (bits >> 3) + select(bits < 0x7F800000, _REBIAS << 20, (2047 - 255) << 20, U32)
+    tiny = bits < 0x800000  # a GPU takes these for zero
+    return Wide(select(tiny, 0, bits << 29), select(tiny, 0, high) | (x.bits(U32) & 2**31), FLOAT64)
+
+
+def _double_of_integer(x: Wide) -> Wide:
+    zeros = smaller(abs(x).leading_zeros(), 63)
+    digits = abs(x) << zeros
+    rounds_up = ((digits.low & 0x7FF) + ((digits.low >> 11) & 1)) > 0x400
+    exponent = Wide(select(rounds_up, 1, 0, U32), (1023 + 62 - zeros).bits(U32) << 20)  # the leading digit adds one
+    bits = ((digits >> const(11, I32)) + exponent).where(~_is_zero(x), Wide.number(0))
+    return Wide(bits.low, bits.high | (x.high & 2**31) if x.dtype == INT64 else bits.high, FLOAT64)
+
+
+def _single_of_wide(x: Wide) -> Value:
+    x = x if x.dtype == FLOAT64 else _double_of_integer(x)
+    top = x.high & 0x7FFFFFFF
+    cut = (top - (_REBIAS << 20) << 3) | (x.low >> 29)
+    rounded = (cut + select((x.low & 0x1FFFFFFF) + (cut & 1) > 2**28, 1, 0, U32)).bits(F32)
+    beyond = select((top | smaller(x.low, 1)) > 0x7FF00000, math.nan, math.inf, F32)
+    size = select(top < (_REBIAS + 1) << 20, 0.0, select(top < (_REBIAS + 255) << 20, rounded, beyond))
+    return with_sign_of(x.high, size)

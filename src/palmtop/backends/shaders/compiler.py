@@ -1,0 +1,144 @@
+"""Graph in; a plan of shaders and its weights out."""
+
+from functools import partial, reduce
+
+from palmtop.backends import anatomy
+from palmtop.backends.backend import refuse_unsupported
+from palmtop.backends.cache import Build, Section
+from palmtop.backends.cpu.arena import plan_arena
+from palmtop.backends.cpu.plan import Buffer
+from palmtop.backends.settings import Settings
+from palmtop.backends.shaders import plan, support
+from palmtop.backends.shaders.description import describe, details
+from palmtop.backends.shaders.kernels.base import Tensor
+from palmtop.backends.shaders.lang import U32, Shader, writing
+from palmtop.backends.shaders.lang.opencl import OPENCL
+from palmtop.backends.shaders.lang.shader import Declared
+from palmtop.backends.shaders.lang.wgsl import WGSL
+from palmtop.backends.shaders.lowering import lower
+from palmtop.backends.shaders.lowering.builder import Builder, Step
+from palmtop.backends.shaders.target import MOST_GROUPS, PRECISIONS, Target
+from palmtop.backends.signature import Signature
+from palmtop.backends.sizes import SizeArithmetic
+from palmtop.errors import UnsupportedError
+from palmtop.graph import Dim, Graph, Node, dims, ops, rewrite
+from palmtop.passes.fuse import fuse
+from palmtop.passes.precision import set_precisions
+
+LANGUAGES = {language.name: language for language in (WGSL, OPENCL)}
+
+
+def compile_graph(graph: Graph, settings: Settings, target: Target) -> Build:
+    """The manifest's `plan` is a `plan.Plan`."""
+    build = lower(prepare(graph, settings, target), target)
+    sections = {
+        "weights": Section(build.weights.size, build.weights.write),
+        anatomy.SECTION: describe(build).to_section(),
+    }
+    return Build({"details": details(build), "plan": _written_out(build)}, sections)
+
+
+def prepare(graph: Graph, settings: Settings, target: Target) -> Graph:
+    """The graph as its kernels will see it. With `auto`, each product keeps the precision that it came with."""
+    graph, asked = support.decomposed(graph, target), settings.precision
+    if asked not in PRECISIONS:
+        raise UnsupportedError(
+            f"The {settings.backend} backend cannot run {asked}. Use one of: {', '.join(PRECISIONS)}."
+        )
+    if asked != "auto":
+        graph = set_precisions(graph, partial(support.recipe, asked))
+        if asked != "fp32" and not any(isinstance(x.op, ops.Layer) and x.op.precision == asked for x in graph.nodes):
+            raise UnsupportedError(
+                f"This model has no linear or convolution layer with float32 weights for {asked} to apply to. Use fp32."
+            )
+    refuse_unsupported(settings.backend, graph, support.refusal)
+    return graph if settings.no_fuse else rewrite(fuse(graph), support.unfuse_if_crowded)
+
+
+class _Sizes(SizeArithmetic[int]):
+    """Lists the steps of `plan.work_out`."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._symbols = list(Signature.of(graph).limits)
+        self.places: dict[tuple[str, int, int], int] = {}
+
+    def number(self, value: int) -> int:
+        return self.calculate("number", value, 0)
+
+    def measure(self, source: Node, axis: int) -> int:
+        return self.calculate("symbol", self._symbols.index(str(source.shape[axis])), 0)
+
+    def calculate(self, function: str, left: int, right: int) -> int:
+        return self.places.setdefault((function, left, right), len(self.places))
+
+    def ceil_div(self, dividend: int, divisor: int) -> int:
+        raised = self.calculate("add", dividend, self.calculate("add", divisor, self.number(-1)))
+        return self.calculate("floordiv", raised, divisor)
+
+    def room_for(self, sizes: list[Dim]) -> int:
+        if all(isinstance(size, int) for size in sizes):
+            return self.size(dims.round_up(max(1, *map(dims.fixed, sizes)), 16))
+        largest = reduce(partial(self.calculate, "max"), map(self.size, sizes), self.number(1))
+        return self.calculate("mul", self.ceil_div(largest, self.number(16)), self.number(16))
+
+    def grid(self, groups: Dim) -> tuple[int, int]:
+        """Rows of equal length, none longer than an axis may be."""
+        rows = self.calculate("max", self.ceil_div(self.size(groups), self.number(MOST_GROUPS)), self.number(1))
+        return self.ceil_div(self.size(groups), rows), rows
+
+
+def _written_out(build: Builder) -> plan.Plan:
+    sizes, arena = _Sizes(build.graph), plan_arena(build.steps)
+    buffers = [plan.Buffer(bytes=sizes.room_for(list(slot)), weights=None) for slot in arena.slots]
+    places = dict(arena.slot_of)
+
+    def place(buffer: Buffer) -> int:
+        if buffer not in places:
+            places[buffer] = len(buffers)
+            contents = (buffer.place, dims.fixed(buffer.size)) if buffer.region == "weights" else None
+            buffers.append(plan.Buffer(bytes=sizes.room_for([buffer.size]), weights=contents))
+        return places[buffer]
+
+    uniform: dict[Dim, int] = {}
+    shaders: list[plan.Shader] = []
+    written: dict[object, tuple[int, Dim]] = {}
+    dispatches = []
+    for step in build.steps:
+        key = step.kernel, tuple((view.layout, view.offset) for view in step.operands)
+        if key not in written:
+            shader, groups = _shader(step, f"{type(step.kernel).__name__}_{len(shaders)}", build.target, uniform)
+            written[key] = len(shaders), groups
+            shaders.append(shader)
+        number, groups = written[key]
+        bound = [place(view.buffer) for view in step.operands]
+        dispatches.append(plan.Dispatch(shader=number, buffers=bound, groups=sizes.grid(groups)))
+    outputs = [
+        plan.Output(buffer=place(view.buffer), dtype=node.dtype.name, shape=list(map(sizes.size, node.shape)))
+        for node, view in build.outputs
+    ]
+    return plan.Plan(
+        language=build.target.language,
+        uniform=list(map(sizes.size, uniform)),
+        uniform_bytes=16 * (len(uniform) // 4 + 1),
+        shaders=shaders,
+        dispatches=dispatches,
+        inputs=[place(build.views[node].buffer) for node in build.graph.inputs],
+        outputs=outputs,
+        fault=place(build.fault.buffer),
+        lookups=build.lookups,
+        buffers=buffers,
+        sizes=list(sizes.places),
+    )
+
+
+def _shader(step: Step, name: str, target: Target, uniform: dict[Dim, int]) -> tuple[plan.Shader, Dim]:
+    """With the workgroups that it needs."""
+    language, writes = LANGUAGES[target.language], [i < step.kernel.results for i in range(len(step.operands))]
+    bindings = [Declared(f"buffer{i}", language.type(U32, 1), written) for i, written in enumerate(writes)]
+    with writing(Shader(language, uniform, target.subgroups, bindings=bindings)) as shader:
+        step.kernel.emit(
+            *(Tensor(i, x.layout, x.offset // x.layout.dtype.itemsize) for i, x in enumerate(step.operands))
+        )
+    source = language.assemble(name, shader)
+    return plan.Shader(name=name, source=source, threads=shader.threads, writes=writes), shader.groups

@@ -1,0 +1,168 @@
+"""Vulkan, Metal and Direct3D, through wgpu."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from palmtop.backends.shaders.hosts import Adapter, Launch, failure, needing_extra
+from palmtop.backends.shaders.plan import Shader
+from palmtop.backends.shaders.target import Target
+from palmtop.errors import UnsupportedError
+
+with needing_extra():
+    import wgpu
+    from wgpu.backends.wgpu_native._ffi import lib
+    from wgpu.backends.wgpu_native.extras import set_instance_extras
+
+if TYPE_CHECKING:
+    from palmtop.graph import Array
+
+_KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
+_FEATURES = {"timestamp-query", "subgroup"}
+_MOST_TIMED = 2048  # launches: a set holds 4096 queries
+_Usage = wgpu.BufferUsage
+
+
+@cache
+def adapters() -> list[Adapter]:
+    """The most powerful first."""
+    with suppress(RuntimeError):  # the application has started wgpu already
+        set_instance_extras(backends=["Primary"])  # not OpenGL, whose probing prints errors where there is no display
+    found = [x for x in wgpu.gpu.enumerate_adapters_sync() if x.info["backend_type"] in ("Vulkan", "Metal", "D3D12")]
+    return [
+        _described(x)
+        for x in sorted(found, key=lambda x: (*_KINDS, x.info["adapter_type"]).index(x.info["adapter_type"]))
+    ]
+
+
+def _described(adapter: Any) -> Adapter:
+    info, software = adapter.info, adapter.info["adapter_type"] == "CPU"
+    packed_dots = info["backend_type"] != "Metal"  # Apple's GPUs have no such instruction
+    return Adapter(
+        info["device"],
+        info["backend_type"],
+        f"{info['description']}, wgpu {wgpu.__version__}",
+        software,
+        min(adapter.limits["max-storage-buffer-binding-size"], adapter.limits["max-buffer-size"]),
+        Target("wgsl", "subgroup" in adapter.features, packed_dots),
+        partial(WebGpuDevice, adapter),
+    )
+
+
+@cache
+def _shared_device(adapter: Any) -> Any:
+    return adapter.request_device_sync(required_features=sorted(_FEATURES & adapter.features))
+
+
+class WebGpuDevice:
+    def __init__(self, adapter: Any) -> None:
+        with self.errors():
+            self._device = _shared_device(adapter)
+        self._queue = self._device.queue
+        self._staging: Any = None
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (wgpu.GPUError, wgpu.GPUPipelineError, RuntimeError) as error:
+            exhausted = isinstance(error, wgpu.GPUOutOfMemoryError) or "memory" in str(error).lower()
+            raise failure(error, out_of_memory=exhausted) from None
+
+    def compile(self, shaders: Sequence[Shader]) -> list[Any]:
+        return [self._pipeline(shader) for shader in shaders]
+
+    def allocate(self, size: int, *, uniform: bool = False) -> Any:
+        usage = _Usage.UNIFORM if uniform else _Usage.STORAGE | _Usage.COPY_SRC
+        return self._device.create_buffer(size=size, usage=usage | _Usage.COPY_DST)
+
+    def write(self, buffer: Any, data: Array) -> None:
+        if data.size:
+            self._queue.write_buffer(buffer, 0, np.pad(data, (0, -data.size % 4)) if data.size % 4 else data)
+
+    def bind(self, shader: Any, buffers: Sequence[Any]) -> Any:
+        pipeline, layout = shader
+        entries = [{"binding": i, "resource": {"buffer": buffer}} for i, buffer in enumerate(buffers)]
+        return pipeline, self._device.create_bind_group(layout=layout, entries=entries)
+
+    def schedule(self, launches: Sequence[Launch], reads: Sequence[tuple[Any, int]]) -> None:
+        self._launches, self._reads = launches, [(buffer, size + -size % 8) for buffer, size in reads]
+        *self._offsets, self._read_bytes = accumulate((size for _, size in self._reads), initial=0)
+        if self._staging is None or self._staging.size < self._read_bytes:
+            self._staging = self._device.create_buffer(size=self._read_bytes, usage=_Usage.MAP_READ | _Usage.COPY_DST)
+        self._ready = None
+
+    def submit(self) -> None:
+        """WebGPU cannot replay commands, so those of the next run are encoded while the GPU is busy with this one."""
+        commands, self._ready = self._ready or self._encoded(), None
+        self._queue.submit([commands])
+        self._ready = self._encoded()
+
+    def time(self) -> list[tuple[float, float]]:
+        if "timestamp-query" not in self._device.features:
+            raise UnsupportedError("This GPU has no timestamp queries, so its layers cannot be timed.")
+        encoder, launches = self._device.create_command_encoder(), self._launches
+        stamps = self._device.create_buffer(size=16 * len(launches) + 16, usage=_Usage.QUERY_RESOLVE | _Usage.COPY_SRC)
+        for first in range(0, len(launches), _MOST_TIMED):
+            some = launches[first : first + _MOST_TIMED]
+            queries = self._device.create_query_set(type="timestamp", count=2 * len(some))
+            for i, launch in enumerate(some):
+                ends = {"beginning_of_pass_write_index": 2 * i, "end_of_pass_write_index": 2 * i + 1}
+                _encode_pass(encoder, [launch], {"query_set": queries, **ends})
+            encoder.resolve_query_set(queries, 0, queries.count, stamps, 16 * first)
+        self._queue.submit([self._finished(encoder)])
+        ticks = np.frombuffer(self._queue.read_buffer(stamps), np.int64)[:-2].reshape(-1, 2)
+        tick = lib.wgpuQueueGetTimestampPeriod(self._queue._internal) * 1e-9  # wgpu has no method for it
+        return [(start, end) for start, end in ((ticks - ticks[:1, :1]) * tick).tolist()]
+
+    def read(self, arrays: Sequence[Array]) -> None:
+        mapping = self._staging.map_async("READ_NOSYNC", 0, self._read_bytes)  # plain READ would submit once more
+        try:
+            mapping.sync_wait()
+        except KeyboardInterrupt:  # a buffer that is left mapped cannot be used again
+            mapping.sync_wait()
+            self._staging.unmap()
+            raise
+        mapped = np.frombuffer(self._staging.read_mapped(0, self._read_bytes, copy=False), np.uint8)
+        for array, offset in zip(arrays, self._offsets, strict=True):
+            array[:] = mapped[offset : offset + array.size]
+        del mapped
+        self._staging.unmap()
+
+    def wait(self) -> None:
+        self._queue.submit([])  # writes wait for a submission
+        self._queue.on_submitted_work_done_sync()
+
+    def _pipeline(self, shader: Shader) -> Any:
+        kinds = ["uniform", *("storage" if writes else "read-only-storage" for writes in shader["writes"])]
+        entries = [{"binding": i, "visibility": "COMPUTE", "buffer": {"type": kind}} for i, kind in enumerate(kinds)]
+        layout = self._device.create_bind_group_layout(entries=entries)
+        stage = {"module": self._device.create_shader_module(code=shader["source"]), "entry_point": shader["name"]}
+        whole = self._device.create_pipeline_layout(bind_group_layouts=[layout])
+        return self._device.create_compute_pipeline(layout=whole, compute=stage), layout
+
+    def _encoded(self) -> Any:
+        encoder = self._device.create_command_encoder()
+        _encode_pass(encoder, self._launches)
+        return self._finished(encoder)
+
+    def _finished(self, encoder: Any) -> Any:
+        for (buffer, size), offset in zip(self._reads, self._offsets, strict=True):
+            if size:
+                encoder.copy_buffer_to_buffer(buffer, 0, self._staging, offset, size)
+        return encoder.finish()
+
+
+def _encode_pass(encoder: Any, launches: Sequence[Launch], timestamps: object = None) -> None:
+    commands = encoder.begin_compute_pass(timestamp_writes=timestamps)
+    for (pipeline, bindings), groups in launches:
+        commands.set_pipeline(pipeline)
+        commands.set_bind_group(0, bindings)
+        commands.dispatch_workgroups(*groups)
+    commands.end()

@@ -1,0 +1,103 @@
+"""Attention in one dispatch. The scores never reach memory: a running softmax takes the keys a block at a time."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from palmtop.backends.shaders.arithmetic.functions import exp
+from palmtop.backends.shaders.kernels.base import THREADS, Kernel, Tensor, only_below, threads_for
+from palmtop.backends.shaders.lang import (
+    F32,
+    I32,
+    Index,
+    Value,
+    Var,
+    barrier,
+    const,
+    fma,
+    larger,
+    loop,
+    select,
+    shared,
+    size,
+    smaller,
+    unravel,
+    vector,
+    workgroup,
+)  # fmt: skip
+from palmtop.graph import dims, ops
+
+LOWEST = float(np.finfo(np.float32).min)
+
+
+@dataclass(frozen=True)
+class Attention(Kernel):
+    """A team of threads takes four queries, which are the lanes of its vectors.
+
+    For each block, every member scores four keys and posts their weights in workgroup memory. It then adds the whole
+    block's values into its own few columns of the result. Both halves do 16 multiply-adds for two loads.
+    """
+
+    op: ops.Attention
+
+    def emit(self, result: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> None:
+        result, query, key, value = (x.in_lanes(4) for x in (result, query, key, value))
+        (batch, heads, queries, _), keys, vectors = query.shape, size(key.shape[2]), dims.fixed(value.length)
+        members = max(threads_for(vectors, 16), 4)
+        teams, block = THREADS // members, 4 * members
+        grid = (batch, heads, dims.ceil_div(queries, 4 * teams))
+        group, thread = workgroup(THREADS, dims.product(grid))
+        (*head, part), (team, member) = unravel(group, grid), unravel(thread, (teams, members))
+        own_queries = [(part * teams + team) * 4 + i for i in range(4)]
+        rows = [smaller(row, size(queries - 1)) for row in own_queries]
+        columns = [member + first for first in range(0, vectors, members)]
+
+        peaks, weights = shared(F32, 4, THREADS), shared(F32, 4, teams * block)
+        peak, weight_sum = Var(const(LOWEST, F32, 4)), Var(const(0, F32, 4))
+        sums = [[Var(const(0, F32, 4)) for _ in columns] for _ in rows]
+        for start in loop(0, keys, block):
+            own_keys = [start + j * members + member for j in range(4)]
+            scores = self._scores(query, key, mask, head, rows, [smaller(k, keys - 1) for k in own_keys])
+            peaks[thread] = reduce(larger, scores)
+            barrier()
+            highest = reduce(larger, (peaks[team * members + j] for j in range(members)), peak.value)
+            for j, score in enumerate(scores):
+                weights[(j * members + member) * teams + team] = exp(score - highest)
+            barrier()
+            fade, peak.value = exp(peak.value - highest), highest
+            weight_sum.value *= fade
+            for i, row in enumerate(sums):
+                for total in row:
+                    total.value *= fade[i]
+            for k in loop(0, smaller(keys - start, block)):
+                weight, line = weights[k * teams + team], value.at(*head, start + k)
+                weight_sum.value += weight
+                for j, column in enumerate(columns):
+                    loaded = line.load(smaller(column, vectors - 1) if vectors % members else column)
+                    for i, row in enumerate(sums):
+                        row[j].value = fma(weight[i], loaded, row[j].value)
+
+        for i, place in enumerate(own_queries):
+            with only_below(place, queries):
+                counts = weight_sum.value[i] > 0 if self.op.zero_nan else const(keys, I32) > 0
+                for column, total in zip(columns, sums[i], strict=True):
+                    with only_below(column, vectors, certain=vectors % members == 0):
+                        result.at(*head, place).store(column, select(counts, total.value / weight_sum.value[i], 0))
+
+    def _scores(
+        self, query: Tensor, key: Tensor, mask: Tensor | None, head: list[Index], rows: list[Index], keys: list[Index]
+    ) -> list[Value]:
+        """For each of four keys, a vector over the four queries."""
+        query_lines, key_lines = [query.at(*head, row) for row in rows], [key.at(*head, k) for k in keys]
+        sums = [Var(const(0, F32, 4)) for _ in keys]
+        for step in loop(0, size(query.length)):
+            loaded = [line.load(step, beyond=0) for line in query_lines]
+            turned = [vector([x[lane] for x in loaded]) for lane in range(4)]
+            for total, line in zip(sums, key_lines, strict=True):
+                for lane, queries in enumerate(turned):
+                    total.value = fma(queries, line.load(step, beyond=0)[lane], total.value)
+        scores = [total.value * self.op.scale for total in sums]
+        if mask is None:
+            return scores
+        return [x + vector([mask.at(*head, row).load(k) for row in rows]) for x, k in zip(scores, keys, strict=True)]

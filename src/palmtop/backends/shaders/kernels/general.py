@@ -1,0 +1,180 @@
+"""Kernels for any shape, type and strides."""
+
+import operator
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import ClassVar
+
+from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.shaders.arithmetic import types
+from palmtop.backends.shaders.arithmetic.pointwise import apply, compute
+from palmtop.backends.shaders.arithmetic.wide import Wide
+from palmtop.backends.shaders.kernels.base import (
+    THREADS,
+    Kernel,
+    Tensor,
+    Total,
+    fold,
+    one_thread_each,
+    threads_for,
+)  # fmt: skip
+from palmtop.backends.shaders.lang import (
+    I32,
+    U32,
+    Index,
+    Memory,
+    barrier,
+    const,
+    leave_if,
+    loop,
+    shared,
+    size,
+    smaller,
+    unravel,
+    when,
+    workgroup,
+)  # fmt: skip
+from palmtop.graph import Dim, DType, dims, ops
+
+
+@dataclass(frozen=True)
+class Map(Kernel):
+    """result = formula(inputs), all of one shape. With an empty formula it copies."""
+
+    formula: ops.Formula
+
+    def emit(self, *operands: Tensor) -> None:
+        result, *inputs = (x.in_lanes(4 if operands[0].is_aligned else 1) for x in operands)
+        *leading, last = one_thread_each((*result.shape[:-1], result.length))
+        result.at(*leading).store(last, compute(self.formula, [x.at(*leading).load(last) for x in inputs]))
+
+
+@dataclass(frozen=True)
+class Pack(Kernel):
+    """Puts an output of a narrow type into the bytes that the caller expects, a word to a thread."""
+
+    dtype: DType
+
+    def emit(self, result: Tensor, source: Tensor) -> None:
+        count, bits = dims.product(source.shape), 8 * self.dtype.itemsize
+        (word,) = one_thread_each([dims.ceil_div(count, 32 // bits)])
+        parts = []
+        for part in range(32 // bits):
+            *leading, last = unravel(smaller(word * (32 // bits) + part, size(count - 1)), source.shape)
+            x = source.at(*leading).load(last)
+            parts.append((types.half_bits(x) if self.dtype.kind == "f" else x.bits(U32) & 2**bits - 1) << bits * part)
+        Memory.bound(result.binding, U32)[word] = reduce(operator.or_, parts)
+
+
+@dataclass(frozen=True)
+class Count(Kernel):
+    """start, start + 1, ... in int64."""
+
+    start: Dim
+
+    def emit(self, result: Tensor) -> None:
+        (place,) = one_thread_each(result.shape)
+        first = size(self.start)
+        start = Wide.number(first) if isinstance(first, int) else Wide.extended(first)
+        result.at().store(place, start + Wide.extended(const(place, I32)))
+
+
+@dataclass(frozen=True)
+class Gather(Kernel):
+    """result = table[indices]. The table's layout has no stride along the axes that the indices supply.
+
+    A table too large for one buffer is looked up in one dispatch for each part, which holds `held` rows from `first`.
+    """
+
+    results: ClassVar[int] = 2
+
+    rows: Dim
+    row_stride: Dim
+    wraps: bool
+    lookup: int  # its number in the plan's list, for an error to name
+    first: int
+    held: Dim
+
+    def emit(self, result: Tensor, fault: Tensor, table: Tensor, indices: Tensor) -> None:
+        whole_rows = indices.layout.strides[-1] == 0 and self.row_stride % 4 == 0
+        lanes = 4 if whole_rows and result.is_aligned and table.is_aligned else 1
+        result, table = result.in_lanes(lanes), table.in_lanes(lanes)
+        *leading, last = one_thread_each((*result.shape[:-1], result.length))
+        index, rows = indices.at(*leading).load(last), const(size(self.rows), I32)
+        place = (index + Wide.extended(rows)).where(index.is_negative, index) if self.wraps else index
+        outside = (place.high > 0) | (place.low >= rows.bits(U32))
+        with when(outside):
+            record = Memory.bound(fault.binding, U32, atomic=True)
+            with when(record.exchange(0, const(1, U32)).equals(0)):  # only the first is reported
+                for word, value in enumerate((const(self.lookup, U32), index.low, index.high, rows.bits(U32)), 1):
+                    record.exchange(word, value)
+        row = place.low - self.first
+        leave_if(outside | (row >= const(size(self.held), I32).bits(U32)))
+        found = table.at(*leading).moved(row.bits(I32) * size(self.row_stride // lanes))
+        result.at(*leading).store(last, found.load(last))
+
+
+@dataclass(frozen=True)
+class Reduce(Kernel):
+    """Each element of the result folds the source over `folded`, the layout of the reduced axes.
+
+    Neighbouring threads read neighbouring elements, whether those belong to one result or to several.
+    """
+
+    op: ops.Reduce
+    dtype: DType
+    folded: Layout
+
+    def emit(self, result: Tensor, source: Tensor) -> None:
+        dtype, count = self.dtype, dims.product(self.folded.shape)
+        steps_fit = all(stride % 4 == 0 for stride in self.folded.strides)
+        lanes = 4 if steps_fit and result.is_aligned and source.is_aligned else 1
+        result, source = result.in_lanes(lanes), source.in_lanes(lanes)
+        shape = (*result.shape[:-1], result.length)
+        elements = dims.product(shape)
+        side_by_side = 1 if self.folded.strides[-1] == 1 else threads_for(elements, 4)
+        parts = threads_for(dims.ceil_div(count, 8), THREADS // side_by_side)
+        across = THREADS // parts
+        group, thread = workgroup(THREADS, dims.ceil_div(elements, across))
+        part, place = unravel(thread, (parts, across))
+        element = group * across + place
+        *leading, last = unravel(smaller(element, size(elements - 1)), shape)
+
+        combine, line = partial(apply, self.op.combine, dtype), source.at(*leading)
+        total = Total(types.literal(self.op.identity(dtype), dtype), lanes)
+        for position in loop(part, size(count), parts):
+            pairs = zip(unravel(position, self.folded.shape), self.folded.strides, strict=True)
+            distance: Index = sum(i * size(stride // lanes) for i, stride in pairs)
+            total.value = combine(total.value, line.moved(distance).load(last))
+        (value,) = fold([total.value], combine, thread, parts, across)
+        with when((element < size(elements)) & (thread < across)):
+            result.at(*leading).store(last, value)
+
+
+@dataclass(frozen=True)
+class RunningSum(Kernel):
+    """Along the last axis. Each thread sums a stretch, then goes over it again from the sum of those before."""
+
+    dtype: DType
+
+    def emit(self, result: Tensor, source: Tensor) -> None:
+        length, add = source.shape[-1], partial(apply, ops.add, self.dtype)
+        threads = threads_for(dims.ceil_div(length, 8))
+        row, thread = workgroup(threads, source.layout.rows)
+        stretch = size(dims.ceil_div(length, threads))
+        start, stop = thread * stretch, smaller((thread + 1) * stretch, size(length))
+        line, zero = source.row(row), types.literal(0, self.dtype)
+
+        own = Total(zero)
+        for place in loop(start, stop):
+            own.value = add(own.value, line.load(place))
+        sums = [shared(word.dtype, 1, threads) for word in types.words(zero)]
+        for array, word in zip(sums, types.words(own.value), strict=True):
+            array[thread] = word
+        barrier()
+        total = Total(zero)
+        for earlier in loop(0, thread):
+            total.value = add(total.value, types.from_words([array[earlier] for array in sums], self.dtype))
+        for place in loop(start, stop):
+            total.value = add(total.value, line.load(place))
+            result.row(row).store(place, total.value)

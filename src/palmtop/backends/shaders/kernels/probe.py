@@ -1,0 +1,92 @@
+"""The kernel for `ops.Probe`, which finds an adapter's limits. Each work is a dispatch."""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import ClassVar
+
+from palmtop.backends.shaders.kernels.base import THREADS, Kernel, Tensor
+from palmtop.backends.shaders.lang import (
+    F32,
+    I32,
+    U32,
+    Value,
+    Var,
+    call,
+    const,
+    fma,
+    larger,
+    leave_if,
+    loop,
+    smaller,
+    when,
+    workgroup,
+)  # fmt: skip
+from palmtop.graph import ops
+from palmtop.graph.dims import fixed
+
+GROUPS = 1024
+MOST_ROUNDS = 60_000  # older lavapipe silently ends a thread's loops after 65,535
+CHAINS, LINKS = 32, 8
+"""Independent sums in a thread, and the multiply-adds of each in a round."""
+READS = 16
+"""Vectors that a thread takes from each array in a round."""
+
+
+@dataclass(frozen=True)
+class Probe(Kernel):
+    """Operands: what was done, the memory to sweep, and the amounts. A work of None is one that cannot be done."""
+
+    results: ClassVar[int] = 2
+
+    work: ops.Work | None
+    number: int
+
+    def emit(self, done: Tensor, memory: Tensor, amounts: Tensor) -> None:
+        work = self.work
+        group, thread = workgroup(THREADS, GROUPS if work else 1)
+        a_round = GROUPS * THREADS * self._amount_in_a_round
+        wanted = -call("floor", -amounts.at().load(self.number) / max(a_round, 1))
+        rounds = smaller(wanted, MOST_ROUNDS).to(I32)
+        with when((group | thread).equals(0)):
+            done.at().store(self.number, rounds.to(F32) * a_round)
+        leave_if(rounds.equals(0))
+        if isinstance(work, ops.Traffic):
+            _sweep(work, memory.in_lanes(4), group, thread, rounds)
+        elif work:
+            result = _multiply(work.precision == "int8", thread + rounds, rounds)
+            with when(result.equals(-1)):  # never, but the compiler cannot know
+                memory.at().store(0, result)
+
+    @property
+    def _amount_in_a_round(self) -> int:
+        if isinstance(self.work, ops.Traffic):
+            return 16 * READS * (self.work.reads + self.work.writes)
+        return CHAINS * LINKS * (8 if self.work.precision == "int8" else 2) if self.work else 0
+
+
+def _multiply(dots: bool, seed: Value, rounds: Value) -> Value:
+    factor = 1 / (seed.to(F32) + 2)
+    sums = [Var(seed + i) for i in range(CHAINS)] if dots else [Var((factor + i).spread(4)) for i in range(CHAINS // 4)]
+    for _ in loop(0, rounds):
+        for total in sums * LINKS:
+            x = total.value
+            total.value = (
+                call("dot_bytes", x.bits(U32), seed.bits(U32), x, dtype=I32) if dots else fma(x, factor, factor)
+            )
+    return reduce(larger, (total.value[lane] for total in sums for lane in range(total.lanes))).to(F32)  # type: ignore[no-any-return]
+
+
+def _sweep(work: ops.Traffic, memory: Tensor, group: Value, thread: Value, rounds: Value) -> None:
+    chunks, line = fixed(memory.length) // (work.reads + work.writes) // (THREADS * READS), memory.at()
+    apart = chunks * THREADS * READS
+    for number in loop(0, rounds):
+        places = [(group * rounds + number) % chunks * (THREADS * READS) + thread + i * THREADS for i in range(READS)]
+        values = [reduce(larger, (line.load(place + array * apart) for array in range(work.reads))) for place in places]
+        for place, value in zip(places, values, strict=True):
+            for array in range(work.reads, work.reads + work.writes):
+                line.store(place + array * apart, value)
+        if not work.writes:
+            total = reduce(Value.__add__, values)
+            with when(call("dot", total, 1.0, lanes=1).equals(0)):  # pages that were never written may all be one page
+                for place in places:
+                    line.store(place, const(1, F32))

@@ -1,0 +1,124 @@
+"""Normalising rows, and quantising them for packed dot products. A workgroup takes a row."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import ClassVar
+
+from palmtop.backends.cpu import rotation
+from palmtop.backends.shaders.kernels.base import Kernel, Line, Tensor, fold, threads_for, workgroup_sum
+from palmtop.backends.shaders.lang import (
+    F32,
+    I32,
+    U32,
+    Index,
+    Value,
+    Var,
+    call,
+    const,
+    fma,
+    larger,
+    leave_if,
+    loop,
+    select,
+    smaller,
+    vector,
+    when,
+    workgroup,
+)  # fmt: skip
+from palmtop.graph.dims import fixed
+
+HELD = 8
+"""Vectors of a rotated row that one thread holds: a quarter of a block."""
+WIDEST_QUANTISED = 256 * 4 * HELD
+
+
+@dataclass(frozen=True)
+class LayerNorm(Kernel):
+    epsilon: float
+
+    def emit(self, *operands: Tensor) -> None:
+        result, x, gain, shift = (operand.in_lanes(4) for operand in operands)
+        threads = threads_for(fixed(x.length) // 2)
+        row, thread = workgroup(threads, x.layout.rows)
+        normal = _normalised(x.row(row), thread, threads, self.epsilon)
+        for i in loop(thread, fixed(x.length), threads):
+            result.row(row).store(i, fma(normal(i), gain.at().load(i), shift.at().load(i)))
+
+
+@dataclass(frozen=True)
+class Quantise(Kernel):
+    """Balances and rotates a row as `cpu.rotation` says, and stores its int8 levels followed by their scale."""
+
+    def emit(self, result: Tensor, x: Tensor, balance: Tensor) -> None:
+        threads = threads_for(fixed(x.shape[-1]) // (4 * HELD), 256)
+        row, thread = workgroup(threads, x.layout.rows)
+        _quantise(result.in_lanes(4).row(row), x.in_lanes(4).row(row).load, balance.in_lanes(4), thread, threads)
+
+
+@dataclass(frozen=True)
+class NormaliseAndQuantise(Kernel):
+    """Both at once. The layer that reads the levels has the gain and the shift in its weights."""
+
+    results: ClassVar[int] = 2
+
+    epsilon: float
+
+    def emit(self, *operands: Tensor) -> None:
+        result, levels, x, gain, shift, balance = (operand.in_lanes(4) for operand in operands)
+        threads = threads_for(fixed(x.length) // HELD, 256)
+        row, thread = workgroup(threads, x.layout.rows)
+        normal = _normalised(x.row(row), thread, threads, self.epsilon)
+        for i in loop(thread, fixed(x.length), threads):
+            result.row(row).store(i, fma(normal(i), gain.at().load(i), shift.at().load(i)))
+        _quantise(levels.row(row), normal, balance, thread, threads)
+
+
+def _normalised(line: Line, thread: Value, threads: int, epsilon: float) -> Callable[[Index], Value]:
+    """The variance is taken around the mean, in a second pass over the cached row, so large values do not cancel."""
+    width = fixed(line.tensor.shape[-1])
+
+    def mean_of(term: Callable[[Index], Value]) -> Value:
+        total = Var(const(0, F32, 4))
+        for i in loop(thread, fixed(line.tensor.length), threads):
+            places = vector([const(4 * i + lane, I32) for lane in range(4)]) if width % 4 else None
+            total.value += term(i) if places is None else select(places < width, term(i), 0)
+        return workgroup_sum(call("dot", total.value, 1.0, lanes=1), thread, threads) / width
+
+    mean = mean_of(line.load)
+    scale = 1 / call("sqrt", mean_of(lambda i: (line.load(i) - mean) * (line.load(i) - mean)) + epsilon)
+    return lambda i: (line.load(i) - mean) * scale
+
+
+def _quantise(result: Line, load: Callable[[Index], Value], balance: Tensor, thread: Value, threads: int) -> None:
+    """Four threads share a block. Each reads all of it and keeps its own quarter, so they need not meet."""
+    working = fixed(balance.length) // HELD
+    part = smaller(thread, working - 1)
+    sums = [Var(const(0, F32, 4)) for _ in range(HELD)]
+    for quarter in loop(0, rotation.BLOCK // (4 * HELD)):
+        both = part & quarter
+        sign = select(((both ^ (both >> 1)) & 1) > 0, -1, 1, F32)
+        for j, total in enumerate(sums):
+            i = ((part & ~3) + quarter) * HELD + j
+            total.value = fma(fma(load(i), balance.at(0).load(i), balance.at(1).load(i)), sign, total.value)
+    held = _butterflies([vector(_butterflies([total.value[lane] for lane in range(4)])) for total in sums])
+
+    sizes = reduce(larger, (x.bits(U32) & 0x7FFFFFFF for x in held))  # as bits, NaN is the largest
+    (largest,) = fold([reduce(larger, (sizes[lane] for lane in range(4)))], larger, thread, threads)
+    reach = larger(largest, const(rotation.SMALLEST_RANGE, F32).bits(U32)).bits(F32)
+    leave_if(thread >= working)
+    levels = [call("rint", x * (rotation.LEVELS / reach)).to(I32).bits(U32) & 0xFF for x in held]
+    words = [reduce(operator.or_, (x[lane] << 8 * lane for lane in range(4))) for x in levels]
+    for j in range(HELD // 4):
+        result.store(thread * (HELD // 4) + j, vector(words[4 * j : 4 * j + 4]))
+    with when(thread.equals(0)):
+        result.store(working * (HELD // 4), (reach / rotation.LEVELS).bits(U32))
+
+
+def _butterflies(values: list[Value]) -> list[Value]:
+    """The unnormalised Hadamard transform."""
+    if len(values) == 1:
+        return values
+    first, second = _butterflies(values[: len(values) // 2]), _butterflies(values[len(values) // 2 :])
+    return [*map(operator.add, first, second), *map(operator.sub, first, second)]

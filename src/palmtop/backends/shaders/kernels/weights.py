@@ -1,0 +1,119 @@
+"""A layer's weights: how they are packed, and how a kernel reads them back.
+
+They lie as [group][panel of 32 columns][word][column], whatever the tile. Neighbouring threads read neighbouring
+vectors, and each panel is one stream. Its first two words are each column's scale and bias.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from palmtop.backends.cpu import rotation
+from palmtop.backends.cpu.formats import FORMATS
+from palmtop.backends.cpu.packing import to_words
+from palmtop.backends.shaders.lang import F32, I32, U32, Index, Memory, Value, call, const, vector
+from palmtop.graph import Array
+
+PANEL = 8  # vectors
+HEADER = 2
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A step of a product takes four words of a row of activations: four numbers, or with `dots` sixteen bytes."""
+
+    precision: str  # or "quantised", for a layer that came in integers
+    groups: int
+    columns: int  # of a group
+    taps: int
+    depth: int  # of a tap
+    dots: bool = False
+
+    @property
+    def steps(self) -> int:
+        """Of a tap."""
+        return -(-self.depth // (16 if self.dots else 4))
+
+    @property
+    def vectors(self) -> int:
+        return -(-self.columns // 4)
+
+    @property
+    def panels(self) -> int:
+        return -(-self.vectors // PANEL)
+
+    @property
+    def words(self) -> int:
+        """Of a column."""
+        fours = self.taps * -(-self.depth // 4)
+        return HEADER + {"fp32": 4 * fours, "fp16": 2 * fours, "int4": -(-fours // 16) * 9}.get(self.precision, fours)
+
+    @property
+    def bytes(self) -> int:
+        return self.groups * self.panels * self.words * PANEL * 16
+
+    def pack(self, weight: Array, bias: Array) -> Array:
+        taps = weight.reshape(len(weight), self.taps, self.depth)
+        scales, words = self._encoded(np.pad(taps, [(0, 0), (0, 0), (0, -self.depth % 4)]).reshape(len(weight), -1))
+        columns = np.column_stack([scales.view(np.int32), bias.view(np.int32), words])
+        spare = [(0, 0), (0, -self.columns % (4 * PANEL)), (0, 0)]
+        panels = np.pad(columns.reshape(self.groups, self.columns, -1), spare).reshape(-1, 4 * PANEL, self.words)
+        return np.ascontiguousarray(panels.transpose(0, 2, 1))
+
+    def _encoded(self, matrix: Array) -> tuple[Array, Array]:
+        if self.precision in ("fp32", "quantised"):
+            return np.ones(len(matrix), np.float32), to_words(matrix)
+        compression = FORMATS[self.precision].compression
+        ranges = np.maximum(np.abs(matrix).max(1), rotation.SMALLEST_RANGE)
+        scales = ranges / (compression.largest if compression else rotation.LEVELS)
+        with np.errstate(invalid="ignore"):  # a column with a NaN has a NaN for its scale, whatever its levels
+            levels = matrix / scales[:, None]
+            if compression is None:
+                return scales, to_words(np.rint(levels).astype(np.int8))
+            spare = -matrix.shape[1] % 64 if self.precision == "int4" else 0
+            return scales, compression.compress(np.pad(levels, [(0, 0), (0, spare)]))[0]
+
+
+class Columns:
+    """Four neighbouring columns, as a thread reads them."""
+
+    def __init__(self, packing: Packing, binding: int, group: Index, number: Value) -> None:
+        self._packing, self._memory = packing, Memory.bound(binding, U32, 4)
+        self._start = (number // PANEL + group * packing.panels) * (packing.words * PANEL) + number % PANEL
+
+    def finish(self, sums: Value) -> Value:
+        """With their scale and bias."""
+        if self._packing.precision == "quantised":
+            return sums + self._word(-1).bits(I32)
+        scaled = sums if self._packing.precision == "fp32" else sums * self._word(-2).bits(F32)
+        return scaled + self._word(-1).bits(F32)
+
+    def step(self, number: Index) -> list[Value]:
+        """What each of the step's four words of activations is multiplied by."""
+        precision = self._packing.precision
+        if self._packing.dots:
+            return [self._bytes(4 * number + i) for i in range(4)]
+        if precision == "fp32":
+            return [self._word(4 * number + i).bits(F32) for i in range(4)]
+        if precision == "fp16":
+            pairs = [self._word(2 * number + i) for i in range(2)]
+            halves = [(pair, half) for pair in pairs for half in ("low_half", "high_half")]
+            return [vector([call(half, pair[lane], dtype=F32) for lane in range(4)]) for pair, half in halves]
+        levels = [(self._bytes(number) << 24 - 8 * i).bits(I32) >> 24 for i in range(4)]
+        return levels if precision == "quantised" else [level.to(F32) for level in levels]
+
+    def _word(self, number: Index) -> Value:
+        return self._memory[self._start + (number + HEADER) * PANEL]
+
+    def _bytes(self, number: Index) -> Value:
+        """Four int8 levels in each lane. For the layout of int4, see `cpu.formats`."""
+        if self._packing.precision != "int4":
+            return self._word(number)
+        number = const(number, I32)
+        first, half = (number >> 4) * 9, (number >> 3) & 1
+        header, nibbles = (
+            self._word(first) >> 16 * half,
+            (self._word(first + 1 + (number & 7)) >> 4 * half) & 0x0F0F0F0F,
+        )
+        lowest = ((header >> 8) & 0xFF) ^ 0x80  # raised by 128, so that no byte carries into the next
+        return (nibbles * (header & 0xFF) + lowest * 0x01010101) ^ 0x80808080

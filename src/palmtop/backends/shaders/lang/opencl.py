@@ -1,0 +1,66 @@
+"""OpenCL C 1.2, with no extension required.
+
+The first argument is the table of sizes and the dispatch's buffers follow it. A comparison gives an `int` in each lane,
+which is 1 in a scalar and -1 in a vector, so a truth is only ever combined or selected by. The sources of a plan are
+built as one program.
+"""
+
+from palmtop.backends.shaders.lang import wgsl
+from palmtop.backends.shaders.lang.shader import BOOL, F32, I32, U32, Language, Shader
+
+FORMS = wgsl.FORMS | {
+    "abs": "fabs({0})",
+    "rint": "rint({0})",
+    "leading_zeros": "clz({0})",
+    "fma": "mad({0}, {1}, {2})",  # `fma` must round once, which some phones do in software
+    "dot_bytes": "DOT_BYTES({0}, {1}, {2})",
+    "select": "{0} ? {1} : {2}",
+    "convert": "convert_{type}({0})",
+    "bitcast": "as_{type}({0})",
+    "splat": "({type})({0})",
+    "splat_truth": "(-({type})({0}))",
+    "vector": "({type})({0}, {1}, {2}, {3})",
+    "low_half": "vload_half(0, (const half *)&(uint){{{0}}})",
+    "high_half": "vload_half(1, (const half *)&(uint){{{0}}})",
+    "let": "{type} {0} = {1};",
+    "var": "{type} {0} = {1};",
+    "for": "for (int {0} = {1}; {0} < {2}; {0} += {3})",
+    "exchange": "atomic_xchg(&{0}, {1})",
+    "barrier": "barrier(CLK_LOCAL_MEM_FENCE);",
+    "group": "get_group_id(1) * get_num_groups(0) + get_group_id(0)",
+    "thread": "get_local_id(0)",
+}
+
+DOT_BYTES = """\
+#ifndef DOT_BYTES
+#if defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+#define DOT_BYTES(a, b, sum) (dot_4x8packed_ss_int(a, b) + sum)
+#elif defined(cl_arm_integer_dot_product_int8)
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+#define DOT_BYTES(a, b, sum) (arm_dot(as_char4(a), as_char4(b)) + sum)
+#else
+#define BYTE(word, i) (as_int(word << (24 - 8 * i)) >> 24)
+#define TIMES(a, b, i) BYTE(a, i) * BYTE(b, i)
+#define DOT_BYTES(a, b, sum) (TIMES(a, b, 0) + TIMES(a, b, 1) + TIMES(a, b, 2) + TIMES(a, b, 3) + sum)
+#endif
+#endif"""
+
+
+def assemble(name: str, shader: Shader) -> str:
+    arguments = ["__constant int4 *sizes"]
+    arguments += [f"__global {'const ' * (not x.written)}{x.type} *restrict {x.name}" for x in shader.bindings]
+    lines = [DOT_BYTES] * ("dot_bytes" in shader.used)
+    lines.append(f"__kernel __attribute__((reqd_work_group_size({shader.threads}, 1, 1)))")
+    lines.append(f"void {name}({', '.join(arguments)}) {{")
+    lines += [f"  __local {array.type} {array.name}[{array.length}];" for array in shader.shared]
+    return "\n".join([*lines, *shader.lines, "}\n"])
+
+
+OPENCL = Language(
+    "opencl",
+    {F32: "float", I32: "int", U32: "uint", BOOL: "int"},
+    {F32: "{}f", I32: "{}", U32: "{}u"},
+    "{}4",
+    FORMS,
+    assemble,
+)

@@ -1,0 +1,78 @@
+"""A compiled model as plain data, which a host in any language replays with no decision of its own.
+
+For each new set of input sizes, a host
+1. works out `sizes` in order. Everything below that is called a size is a place in that list;
+2. makes each buffer at least as large as its size says, and fills those of weights, once, from the weights' section;
+3. writes the `uniform` sizes, as int32, to a table of `uniform_bytes` that every shader gets before its buffers.
+
+For each run it writes the inputs, zeroes the `fault` buffer, makes every dispatch with no zero among its `groups`, and
+reads the fault and the outputs. The words of the fault are whether an index left its table, its place in `lookups`,
+the index (low word, high word), and the rows of the table.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TypedDict
+
+FAULT_WORDS = 5
+LARGEST_SIZE = 2**31 - 1
+"""Shaders count in int32. A host refuses inputs that make a uniform size or a buffer larger."""
+
+
+class Shader(TypedDict):
+    name: str  # of its entry point
+    source: str
+    threads: int  # of a workgroup, all along its first axis
+    writes: list[bool]  # for each of its buffers
+
+
+class Buffer(TypedDict):
+    bytes: int  # a size: a multiple of 16, and never zero
+    weights: tuple[int, int] | None  # the offset and the length of its contents
+
+
+class Dispatch(TypedDict):
+    shader: int
+    buffers: list[int]
+    groups: tuple[int, int]  # sizes: workgroups along two axes
+
+
+class Output(TypedDict):
+    buffer: int
+    dtype: str
+    shape: list[int]  # sizes
+
+
+class Plan(TypedDict):
+    language: str
+    sizes: list[tuple[str, int, int]]  # see `work_out`
+    uniform: list[int]
+    uniform_bytes: int
+    shaders: list[Shader]
+    buffers: list[Buffer]
+    dispatches: list[Dispatch]
+    inputs: list[int]  # buffers, which hold the caller's dense bytes as the outputs' do
+    outputs: list[Output]
+    fault: int
+    lookups: list[tuple[str, str]]  # the names of the indices and of the table
+
+
+_FUNCTIONS = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "floordiv": lambda left, right: left // right if right else 0,  # only an empty tensor divides by zero
+    "min": min,
+    "max": max,
+}
+
+
+def work_out(plan: Plan, symbols: Sequence[int]) -> list[int]:
+    """Each size is a number, a symbol by its place in `Signature.limits`, or a function of two earlier sizes."""
+    sizes: list[int] = []
+    for kind, a, b in plan["sizes"]:
+        sizes.append(
+            a if kind == "number" else symbols[a] if kind == "symbol" else _FUNCTIONS[kind](sizes[a], sizes[b])
+        )
+    return sizes

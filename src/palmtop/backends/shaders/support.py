@@ -1,0 +1,60 @@
+"""Which nodes have a kernel, which are decomposed into ones that do, and why the rest cannot run."""
+
+from dataclasses import replace
+from functools import partial
+
+from palmtop.backends.cpu import support as cpu
+from palmtop.backends.cpu.lowering.images import is_depthwise
+from palmtop.backends.shaders.arithmetic.types import FLOAT16, FLOAT64
+from palmtop.backends.shaders.kernels.weights import HEADER, PANEL
+from palmtop.backends.shaders.target import MOST_BINDINGS, Target
+from palmtop.graph import FLOAT32, Graph, Node, dims, ops, rewrite
+from palmtop.passes.fold import folded
+
+
+def refusal(node: Node) -> str | None:
+    if node.dtype.kind not in "biu" and node.dtype not in (FLOAT16, FLOAT32, FLOAT64):
+        return f"{node.dtype} tensors are not supported"
+    unusual = next((x.dtype for x in (node, *node.inputs) if x.dtype in (FLOAT16, FLOAT64)), None)
+    if unusual is not None and node.op.cost(node) != 0 and not isinstance(node.op, ops.Cast | ops.Where):
+        return f"{unusual} is only stored and converted; compute in float32"
+    return None
+
+
+def decomposed(graph: Graph, target: Target) -> Graph:
+    return rewrite(graph, decompose_if_needed, partial(_split_wide_linear, target.largest_binding))
+
+
+def recipe(asked: str, product: Node) -> str:
+    """A lower precision is one of weights, which attention lacks and a depthwise layer has few of."""
+    has_weights = isinstance(product.op, ops.Layer) and product.inputs[0].dtype == FLOAT32
+    return asked if has_weights and not is_depthwise(product) else "fp32"
+
+
+def unfuse_if_crowded(node: Node) -> Node | None:
+    """A rewrite rule, for a fused node that would bind more buffers than a shader may."""
+    if isinstance(node.op, ops.Formula) and 1 + len(node.inputs) > MOST_BINDINGS:
+        return node.op.decompose(*node.inputs)
+    if isinstance(node.op, ops.Layer) and len(node.inputs) > MOST_BINDINGS:  # the bias lies with the weights
+        bare = replace(node.op, epilogue=ops.Formula())(*node.inputs[:3], name=node.name)
+        return node.op.epilogue(bare, *node.inputs[3:])
+    return None
+
+
+def decompose_if_needed(node: Node) -> Node | None:
+    """The fused kernels here take what the CPU's do."""
+    return node.op.decompose(*node.inputs) if isinstance(node.op, ops.Softmax) else cpu.decompose_if_needed(node)
+
+
+def _split_wide_linear(largest_binding: int, node: Node) -> Node | None:
+    """Into layers of fewer columns, whose weights each fit a binding."""
+    if not isinstance(node.op, ops.Linear) or node.op.epilogue.terms:
+        return None
+    x, weight, bias = node.inputs
+    columns, depth = map(dims.fixed, weight.shape)
+    step = largest_binding // (16 * PANEL * (HEADER + depth + -depth % 4)) * 4 * PANEL
+    if not 0 < step < columns:
+        return None
+    parts = [ops.Slice(0, first, min(step, columns - first)) for first in range(0, columns, step)]
+    layers = [node.op(x, folded(part(weight)), folded(part(bias)), name=node.name) for part in parts]
+    return ops.Concat(node.rank - 1)(*layers)
