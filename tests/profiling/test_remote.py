@@ -42,8 +42,8 @@ def _short_probes(monkeypatch):
 
 
 @pytest.fixture
-def phone(plug_in):
-    phone = plug_in("pixel-8", cpu="cortex-a76")
+def phone(plug_in, android_system):
+    phone = plug_in("pixel-8", cpu="cortex-a76", system=android_system)
     phone.folder = phone.path("/data/local/tmp/palmtop")
     return phone
 
@@ -67,7 +67,7 @@ def test_a_full_profile_over_ssh(board, model):
     assert (report.measured_on.device, report.measured_on.python_version) == ("ssh:board", None)
     assert report.total_operations == 5 and 0 < report.min_latency_ms <= report.max_latency_ms
     assert 0.999 < report.agreement.mean < 1 and report.peak_memory_mb < 20
-    assert report.layers and not [gap for gap in report.unmeasured if gap.startswith("layers")]
+    assert report.layers and not [gap for gap in report.not_measured if gap.startswith("layers")]
     wait_until_clean(board)
 
 
@@ -78,7 +78,7 @@ def test_a_full_profile_on_the_one_attached_phone(phone, model):
     assert (machine.system, machine.platform, machine.details["vulkan"]) == ("Android 14", "android", "1.3")
     assert report.backend_details["instruction_set"] == "neon-dotprod"
     assert 0.999 < report.agreement.mean < 1
-    assert report.layers and not [gap for gap in report.unmeasured if gap.startswith("layers")]
+    assert report.layers and not [gap for gap in report.not_measured if gap.startswith("layers")]
     wait_until_clean(phone)
 
 
@@ -160,7 +160,9 @@ def test_ctrl_c_keeps_the_samples_and_leaves_the_phone_clean(phone, model, tmp_p
     batches = []
     phone.on_output = lambda text: b"palmtop batch" in text and batches.append(text)
     flags = f"--device {phone.device} --mode realtime --duration 1000 --threads 1 -o {tmp_path}/report.json"
-    with subprocess.Popen([sys.executable, "-m", "palmtop", "profile", "-m", model, *flags.split()], process_group=0) as cli:
+    with subprocess.Popen(
+        [sys.executable, "-m", "palmtop", "profile", "-m", model, *flags.split()], process_group=0
+    ) as cli:
         try:
             wait_until(lambda: len(batches) > 2 or cli.poll() is not None)
         finally:
@@ -172,7 +174,9 @@ def test_ctrl_c_keeps_the_samples_and_leaves_the_phone_clean(phone, model, tmp_p
 def test_tune_and_compare_on_a_phone(phone, model):
     tuned = palmtop.tune(model, device=phone.device, backend="cpu", precision="fp32")
     assert tuned.measured_on.device == phone.device and tuned.settings
-    compared = palmtop.compare({"batch_size": 1}, {"batch_size": 256}, model=model, device=phone.device, threads=1, duration=2)
+    compared = palmtop.compare(
+        {"batch_size": 1}, {"batch_size": 256}, model=model, device=phone.device, threads=1, duration=2
+    )
     assert compared.verdict == "slower"
 
 

@@ -67,6 +67,14 @@ def adb_server(tmp_path_factory):
         yield {"PATH": PATH, "ADB_SERVER_SOCKET": f"tcp:127.0.0.1:{port}", **NO_SCANNING}
 
 
+@pytest.fixture(scope="session")
+def android_system(tmp_path_factory):
+    """The `system` of a phone that is to run programs."""
+    from bionic import android_root
+
+    return android_root(tmp_path_factory.mktemp("android"))
+
+
 @pytest.fixture
 def plug_in(adb_server, tmp_path_factory, monkeypatch):
     """`plug_in("pixel-8", cpu="cortex-a76")` gives an attached `Phone`. Pass its `device` to palmtop."""

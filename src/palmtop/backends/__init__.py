@@ -46,12 +46,7 @@ def compile_model(
     if isinstance(engine, Adoptive) and (adopted := engine.adopt(model, settings)):
         build, files = adopted
         return _load(engine, cache.store(path, build, cache.stamp(files)), settings, from_cache=False)
-    imported = importers.load(model)
-    sources = cache.stamp(imported.files)  # before the weights are read, so an edit meanwhile spoils the entry
-    graph, choice = _optimized(imported.graph, settings), None
-    if chooser:
-        graph, choice, more_sources = chooser.choose(graph, settings, progress)
-        sources = more_sources | sources
+    graph, choice, sources = read_graph(model, settings, progress, chooser)
     progress("Generating kernels")
     build = _build(engine, graph, settings, choice)
     progress("Packing weights")
@@ -61,11 +56,24 @@ def compile_model(
 def compile_graph(graph: Graph, settings: Settings) -> Model:
     """Compile a graph that was built in memory. Nothing is cached."""
     engine = find_backend(settings.backend)
-    build = _build(engine, _optimized(graph, settings), settings)
+    build = _build(engine, optimized(graph, settings), settings)
     return _load(engine, cache.store(None, build, {}), settings, from_cache=False)
 
 
-def _optimized(graph: Graph, settings: Settings) -> Graph:
+def read_graph(
+    model: importers.ModelSource, settings: Settings, progress: Callable[[str], None], chooser: Chooser | None
+) -> tuple[Graph, Choice | None, cache.Stamps]:
+    """The graph that a backend is given, what `auto` chose in it, and the files that it depends on."""
+    imported = importers.load(model)
+    sources = cache.stamp(imported.files)  # before the weights are read, so an edit meanwhile spoils the entry
+    graph = optimized(imported.graph, settings)
+    if not chooser:
+        return graph, None, sources
+    graph, choice, more_sources = chooser.choose(graph, settings, progress)
+    return graph, choice, more_sources | sources
+
+
+def optimized(graph: Graph, settings: Settings) -> Graph:
     from palmtop.passes import optimize
 
     return graph if settings.no_optimize else optimize(graph)

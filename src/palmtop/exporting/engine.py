@@ -1,7 +1,5 @@
 """An engine's Python half: a package under `engines` whose `build` gives what its C half is linked from.
 
-    def build(graph: Graph, settings: Settings, platform: Platform) -> Engine
-
 The C half defines the functions that c/engine.h lists.
 """
 
@@ -9,15 +7,17 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 from palmtop.backends import Settings
 from palmtop.backends.anatomy import Anatomy
+from palmtop.backends.backend import Offer
 from palmtop.backends.cache import Section
 from palmtop.backends.settings import BACKENDS
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.platforms import Platform
 from palmtop.graph import Graph
+from palmtop.machines.description import Description
 
 
 class Engine(NamedTuple):
@@ -31,14 +31,24 @@ class Engine(NamedTuple):
     anatomies: Mapping[str, Anatomy] = {}  # by the detail `instruction_set`, or under "" if there is only one
 
 
+class EnginePackage(Protocol):
+    def offer(self, device: Description) -> Offer:
+        """Raises `UnsupportedError` with the reason and the remedy if it cannot run there."""
+
+    def build(self, graph: Graph, settings: Settings, platform: Platform) -> Engine: ...
+
+
 def built_engines() -> list[str]:
     return [name for name in BACKENDS if find_spec(f"palmtop.exporting.engines.{name}")]
 
 
-def build_engine(graph: Graph, settings: Settings, platform: Platform) -> Engine:
-    if settings.backend not in built_engines():
+def find_engine(name: str) -> EnginePackage:
+    if name not in built_engines():
         raise UnsupportedError(
-            f"The {settings.backend} backend cannot be linked for a device. Use one of: {', '.join(built_engines())}."
+            f"The {name} backend cannot be linked for a device. Use one of: {', '.join(built_engines())}."
         )
-    engine: Engine = import_module(f"palmtop.exporting.engines.{settings.backend}").build(graph, settings, platform)
-    return engine
+    return cast(EnginePackage, import_module(f"palmtop.exporting.engines.{name}"))
+
+
+def build_engine(graph: Graph, settings: Settings, platform: Platform) -> Engine:
+    return find_engine(settings.backend).build(graph, settings, platform)

@@ -55,7 +55,7 @@ class Store:
         self._lent: dict[str, int] = {}
 
     def provide(self, paths: Sequence[Path], progress: Progress) -> list[str]:
-        """The device's path for each file, which is copied unless it is there. It stays at least as long as the link."""
+        """The device's path for each file, which is copied unless it is there. It stays while the link is open."""
         names = [content_name(path) for path in paths]
         with self._turn:
             free, held = self._list("".join(CLAIM.format(name=name) for name in names))

@@ -245,7 +245,7 @@ int main(int count, char **given) {
     palmtop_settings settings = {arguments[WEIGHTS], .threads = number(THREADS), .options = (const char **)given + OPTIONS};
     check((model = api.create(&settings, &error)));
     double load_seconds = now() - load_start;
-    map_feeds();
+    if (*arguments[FEEDS]) map_feeds(); /* With none, it only says what would run. */
     if (number(OUTPUTS)) {
         print_outputs();
         print_details();

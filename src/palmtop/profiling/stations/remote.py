@@ -141,9 +141,7 @@ class RemoteStation:
         self, place: Installed, settings: Settings, feeds: Sequence[Feed], job: Job | None
     ) -> Generator[Event | runner.Outputs, None, None]:
         library = place.library
-        with TemporaryDirectory(prefix="palmtop-") as folder:
-            runner.write_feeds(Path(folder, "feeds"), library.signature, feeds)
-            inputs = self._store.lend(Path(folder, "feeds"))
+        inputs = self._send(library, feeds) if feeds else ""
         files = runner.Files(place.runner, place.code, place.weights, inputs)
         cap = {"instruction_set": os.environ.get("PALMTOP_ISA", "").strip().lower()}
         options = {name: value for name, value in cap.items() if value and name in library.options}
@@ -152,6 +150,11 @@ class RemoteStation:
         with closing(self._lines(f"cd {shlex.quote(self._store.run_folder)} && exec {command}")) as lines:
             yield from runner.read_stream(lines, library)
             list(lines)  # Its shell is then free for the next run.
+
+    def _send(self, library: Library, feeds: Sequence[Feed]) -> str:
+        with TemporaryDirectory(prefix="palmtop-") as folder:
+            runner.write_feeds(Path(folder, "feeds"), library.signature, feeds)
+            return self._store.lend(Path(folder, "feeds"))
 
     def _lines(self, script: str) -> Generator[str, None, None]:
         last = ""

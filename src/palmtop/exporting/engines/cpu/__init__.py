@@ -3,16 +3,24 @@
 from pathlib import Path
 
 from palmtop.backends import Settings, anatomy
+from palmtop.backends.backend import Offer
 from palmtop.backends.cpu import abi, host_isa
 from palmtop.backends.cpu.compiler import compile_graph
 from palmtop.backends.cpu.isa import NEON
 from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.settings import PRECISIONS
 from palmtop.exporting.engine import Engine
 from palmtop.exporting.platforms import Platform
 from palmtop.exporting.text import c_list, c_string
 from palmtop.graph import Graph
+from palmtop.machines.description import Description
 
 _SOURCES = Path(__file__).parent / "cpu.c", Path(__file__).parent / "probe.c"
+
+
+def offer(device: Description) -> Offer:
+    """A core that lacks a precision's instructions does its arithmetic in a wider one."""
+    return Offer((device.chip or device.processor.name,), PRECISIONS)
 
 
 def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
