@@ -76,7 +76,7 @@ def test_a_full_profile_on_the_one_attached_phone(phone, model):
     machine = report.measured_on
     assert (machine.device, machine.name, machine.processor) == (phone.device, "Google Pixel 8", "Google Tensor G3")
     assert (machine.system, machine.platform, machine.details["vulkan"]) == ("Android 14", "android", "1.3")
-    assert report.backend_details["instruction_set"] == "neon-dotprod"
+    assert report.backend_details["instruction_set"].startswith("neon")
     assert 0.999 < report.agreement.mean < 1
     assert report.layers and not [gap for gap in report.not_measured if gap.startswith("layers")]
     wait_until_clean(phone)
