@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -16,6 +16,8 @@ from palmtop.reports.kinds import render
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+    from palmtop.reports.live import LiveView
+
 _STDOUT = ("-", "/dev/stdout")
 
 
@@ -23,6 +25,25 @@ def note(message: str) -> None:
     """Progress is not worth losing a measurement for, so a full or closed stderr is ignored."""
     with suppress(OSError):
         click.secho(message, err=True, dim=True)
+
+
+@contextmanager
+def watching(realtime: bool) -> Iterator[tuple[Callable[[str], None], LiveView | None]]:
+    """The `progress` and `watch` for a profile. The live view makes way for each message."""
+    if not realtime:
+        yield note, None
+        return
+    from rich.console import Console
+
+    from palmtop.reports.live import LiveView
+
+    with closing(LiveView(Console(stderr=True), note)) as view:
+
+        def progress(message: str) -> None:
+            view.close()
+            note(message)
+
+        yield progress, view
 
 
 def saved_to(output: str | None) -> str | None:

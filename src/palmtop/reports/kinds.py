@@ -13,10 +13,7 @@ if TYPE_CHECKING:
 
     from palmtop.reports.document import Document
 
-KINDS = (
-    "profile",
-    "bench",
-)
+KINDS = ("profile", "fleet", "tune", "compare", "bench")
 FORMATS = ("json", "html", "csv", "trace")
 
 

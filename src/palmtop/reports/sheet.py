@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+from collections.abc import Mapping
 
 from pydantic import BaseModel
 
@@ -22,6 +23,17 @@ def render(record: BaseModel) -> bytes:
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
     return text.getvalue().encode("utf-8-sig")
+
+
+def flattened(fields: Mapping[str, object], prefix: str = "") -> dict[str, object]:
+    """Each single value by its dotted path. Lists are left out."""
+    flat: dict[str, object] = {}
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{prefix}{name}.")
+        elif not isinstance(value, list | tuple):
+            flat[prefix + name] = value
+    return flat
 
 
 def _cell(value: object) -> object:

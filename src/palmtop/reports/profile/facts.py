@@ -1,35 +1,52 @@
 """The lines of a profile that every mode has."""
 
 from collections import Counter
+from collections.abc import Mapping
+from datetime import datetime
 
 from palmtop.profiling.agreement import Agreement
+from palmtop.profiling.options import MEMORY_BUDGETS_MB
 from palmtop.profiling.report import Config, Machine, Report
-from palmtop.reports.document import Span, Words
+from palmtop.reports.document import Note, Span, Words
 from palmtop.reports.units import count, duration, megabytes, shape
 
 _TARGETS = {"android": "on an Android phone", "ios": "on an iOS device", "web": "in a browser"}
 
 
+def device_name(machine: Machine) -> str:
+    return "this machine" if machine.device == "local" else machine.name or machine.device
+
+
 def place(machine: Machine, platform: str = "generic") -> Words:
     """The device that ran it. If that is not of the platform that was asked for, it says so."""
-    if machine.device != "local":
-        return f"on {machine.device} ({machine.processor})"
-    target = _TARGETS.get(platform)
-    return [
-        f"on this machine ({machine.processor})",
-        Span(f", and was not timed {target}" if target else "", "warning"),
-    ]
+    target = None if machine.platform == platform else _TARGETS.get(platform)
+    disclaimer = Span(f", and was not timed {target}" if target else "", "warning")
+    return [f"on {device_name(machine)} ({machine.processor})", disclaimer]
+
+
+def device(machine: Machine) -> str:
+    parts = [machine.device, machine.name, machine.processor, machine.architecture, count(machine.usable_cpus, "CPU")]
+    return ", ".join(filter(None, [*parts, machine.system])) + _in_brackets(machine.details)
+
+
+def moment(time: datetime) -> str:
+    return f"{time.day} {time:%B %Y, %H:%M %Z}".strip()
+
+
+def interruption(interrupted: bool) -> list[Note]:
+    return [Note(Span("Interrupted: this is what had been measured by then.", "warning"), tone="warning")] * interrupted
 
 
 def setting(config: Config) -> str:
-    parts = [config.backend, config.precision, count(config.threads, "thread")]
+    parts = [config.backend, *filter(None, [config.accelerator]), config.precision, count(config.threads, "thread")]
+    parts += [f"--preset {config.preset}"] if config.preset else []
+    parts += [f"{name}={value}" for name, value in config.options.items()]
     parts += [flag for flag, on in (("--no-fuse", config.no_fuse), ("--no-optimize", config.no_optimize)) if on]
     return ", ".join(parts)
 
 
 def setting_in_detail(report: Report) -> str:
-    details = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in report.backend_details.items())
-    return setting(report.config) + (f" ({details})" if details else "")
+    return setting(report.config) + _in_brackets(report.backend_details)
 
 
 def choice(report: Report) -> Words:
@@ -54,8 +71,24 @@ def inputs(config: Config) -> str:
 def latency(report: Report) -> str:
     mean = report.avg_latency_ms
     spread = "" if report.stdev_latency_ms is None else f" ± {duration(report.stdev_latency_ms, mean)}"
-    median, p95 = duration(report.median_latency_ms, mean), duration(report.p95_latency_ms, mean)
-    return f"{duration(mean)}{spread}, median {median}, p95 {p95}"
+    ranks = (f"{name} {duration(time, mean)}" for name, time in percentiles(report).items())
+    return f"{duration(mean)}{spread}, {', '.join(ranks)}"
+
+
+def percentiles(report: Report) -> dict[str, float]:
+    times = {
+        "median": report.median_latency_ms,
+        "p90": report.p90_latency_ms,
+        "p95": report.p95_latency_ms,
+        "p99": report.p99_latency_ms,
+    }
+    return {name: time for name, time in times.items() if time is not None}
+
+
+def drift(report: Report) -> str:
+    if report.drift is None or not report.drift.flagged:
+        return ""
+    return f"{duration(report.drift.early_ms)} early, {duration(report.drift.sustained_ms)} sustained"
 
 
 def extremes(report: Report) -> str:
@@ -86,8 +119,13 @@ def peak_memory(report: Report) -> Words:
     return [
         f"{megabytes(report.peak_memory_mb)} at its peak ({apart}): ",
         Span("within", "good") if memory.within_budget else Span("over", "bad"),
-        f" the {report.config.platform} budget of {memory.budget_mb} MB",
+        f" {budget(report)}",
     ]
+
+
+def budget(report: Report) -> str:
+    platform, mb = report.config.platform, report.memory.budget_mb
+    return f"the {f'{platform} ' if MEMORY_BUDGETS_MB.get(platform) == mb else ''}budget of {mb} MB"
 
 
 def agreement(measured: Agreement | None) -> Words:
@@ -101,6 +139,21 @@ def agreement(measured: Agreement | None) -> Words:
     ]
 
 
+def agreement_cell(measured: Agreement | None) -> Words:
+    if measured is None:
+        return Span("fp32", "faint")
+    return Span(f"{measured.mean:.4f} / {measured.worst:.4f}", "plain" if measured.passes_gate else "bad")
+
+
+def agreement_columns(measured: Agreement | None) -> dict[str, object]:
+    return {f"agreement_{field}": measured and getattr(measured, field) for field in ("mean", "worst", "passes_gate")}
+
+
 def not_measured(report: Report, field: str) -> Span:
     reason = report.not_measured.get(field)
     return Span(f"not measured: {reason}" if reason else "not measured", "faint")
+
+
+def _in_brackets(details: Mapping[str, str]) -> str:
+    listed = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in details.items())
+    return f" ({listed})" if listed else ""

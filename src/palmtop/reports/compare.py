@@ -1,0 +1,140 @@
+"""Faster, slower or cannot tell, with the interval that decides it."""
+
+from collections.abc import Iterator
+
+from palmtop.profiling.records import Comparison, Side
+from palmtop.reports.charts import SERIES, Area, Axis, Colour, Dot, Dots, Line, Mark, Plot, Rule, series
+from palmtop.reports.document import Column, Document, Facts, Note, Notes, Section, Span, Table, Tile, Tone, Words
+from palmtop.reports.profile import facts
+from palmtop.reports.units import duration, megabytes, percent, time_unit
+
+RECORD = Comparison
+
+_LOOKS: dict[str, tuple[Tone, Colour]] = {
+    "faster": ("good", "green"),
+    "slower": ("bad", "red"),
+    "cannot tell": ("warning", "amber"),
+}
+
+
+def document(comparison: Comparison) -> Document:
+    first, second = comparison.first, comparison.second
+    change, interval = percent(comparison.ratio - 1, signed=True), _interval(comparison)
+    lines: list[tuple[str, Words]] = [
+        ("Time", f"{change} (99% interval: {interval})"),
+        ("Method", _method(comparison)),
+        ("Limit", _limit(comparison)),
+    ]
+    notes = Notes([*facts.interruption(comparison.interrupted), *map(Note, comparison.notes)])
+    figures = [_table(comparison), Facts(lines)]
+    return Document(
+        title=f"{second.label} against {first.label}",
+        answer=_answer(comparison),
+        context=facts.moment(comparison.created_at),
+        tiles=[
+            Tile("First", duration(first.latency_ms), first.label),
+            Tile("Second", duration(second.latency_ms, first.latency_ms), second.label),
+            Tile("Change in time", change, f"99%: {interval}", _LOOKS[comparison.verdict][0]),
+        ],
+        sections=[
+            Section("", [notes]),
+            Section("The difference", [_difference(comparison)], half=True),
+            Section("Each process", [_processes(comparison)], half=True),
+            Section("Side by side", [_table(comparison), Facts(lines)]),
+        ],
+        brief=[*(Section("", [block]) for block in figures), Section("", [notes])],
+    )
+
+
+def rows(comparison: Comparison) -> Iterator[dict[str, object]]:
+    low, high = comparison.interval
+    outcome = {"verdict": comparison.verdict, "ratio": comparison.ratio, "ratio_low": low, "ratio_high": high}
+    for name, side in _sides(comparison).items():
+        yield {
+            "side": name,
+            **side.model_dump(include={"label", "latency_ms", "peak_memory_mb"}),
+            "processor": side.measured_on.processor,
+            "processes": len(side.latencies_ms),
+            **facts.agreement_columns(side.agreement),
+            **(outcome if name == "second" else {}),
+        }
+
+
+def _sides(comparison: Comparison) -> dict[str, Side]:
+    return {"first": comparison.first, "second": comparison.second}
+
+
+def _answer(comparison: Comparison) -> Words:
+    first, second = (Span(side.label, "strong") for side in _sides(comparison).values())
+    here, there = (facts.place(side.measured_on) for side in _sides(comparison).values())
+    against: Words = [first, " ", here]
+    subject: Words = second if here == there else [second, " ", there]
+    tone = _LOOKS[comparison.verdict][0]
+    if comparison.verdict == "cannot tell":
+        return [Span("Cannot tell", tone), " whether ", subject, " is faster or slower than ", against]
+    times = max(comparison.ratio, 1 / comparison.ratio) if comparison.ratio else 1
+    return [subject, " is ", Span(f"{times:.{2 if times >= 1.02 else 3}f}x {comparison.verdict}", tone), " than ", against]
+
+
+def _interval(comparison: Comparison) -> str:
+    return " to ".join(percent(end - 1, signed=True) for end in comparison.interval)
+
+
+def _method(comparison: Comparison) -> str:
+    if comparison.method == "interleaved":
+        return f"interleaved, in {len(comparison.first.latencies_ms)} fresh processes each"
+    return "saved reports, allowing for the noise between runs"
+
+
+def _limit(comparison: Comparison) -> Words:
+    if comparison.fail_if_slower is None:
+        return ""
+    outcome = Span("failed", "bad") if comparison.failed else Span("passed", "good")
+    return [f"--fail-if-slower {comparison.fail_if_slower:g}: ", outcome]
+
+
+def _table(comparison: Comparison) -> Table:
+    sides = _sides(comparison).values()
+    checked = any(side.agreement for side in sides)
+    columns = [Column("Setting"), Column("Latency", True), Column("Memory", True)]
+    columns += [Column("Agreement (mean / worst)", True, minor=True)] * checked
+    lines: list[list[Words]] = [
+        [
+            side.label,
+            duration(side.latency_ms, comparison.first.latency_ms),
+            megabytes(side.peak_memory_mb),
+            *[facts.agreement_cell(side.agreement)] * checked,
+        ]
+        for side in sides
+    ]
+    return Table(columns, lines)
+
+
+def _difference(comparison: Comparison) -> Plot:
+    low, high, change = (100 * (ratio - 1) for ratio in (*comparison.interval, comparison.ratio))
+    colour = _LOOKS[comparison.verdict][1]
+    rules = [Rule("x", 0, "no change")]
+    if comparison.fail_if_slower is not None:
+        rules.append(Rule("x", comparison.fail_if_slower, "limit", "red"))
+    marks: list[Mark] = [
+        Area([(low, 0.35), (high, 0.35), (high, 0.65), (low, 0.65)], colour, "99% interval"),
+        Line([(low, 0.5), (high, 0.5)], colour),
+        *rules,
+        Dots([Dot(change, 0.5, radius=6)], colour, "estimate"),
+    ]
+    x = Axis.linear("% change in time", [-2, 2, 1.1 * low, 1.1 * high, *(rule.value for rule in rules)])
+    caption = "There is a verdict only when the whole interval lies on one side of no change."
+    return Plot(f"The change in time: {_interval(comparison)}", x, Axis("", 0, 1, []), marks, caption, height=160)
+
+
+def _processes(comparison: Comparison) -> Plot:
+    unit, scale = time_unit(comparison.first.latency_ms)
+    marks: list[Mark] = []
+    for (name, side), colour in zip(_sides(comparison).items(), SERIES[::3], strict=True):
+        times = [ms * scale for ms in side.latencies_ms]
+        marks += series(range(1, len(times) + 1), times, colour, name)
+    every = [ms * scale for side in _sides(comparison).values() for ms in side.latencies_ms]
+    rounds = max(len(side.latencies_ms) for side in _sides(comparison).values())
+    x = Axis("round", 0.5, rounds + 0.5, range(1, rounds + 1, rounds // 8 + 1))
+    y = Axis.linear(unit, [factor * time for time in every for factor in (0.97, 1.03)])
+    return Plot("The typical latency of each process", x, y, marks, height=160)

@@ -1,0 +1,72 @@
+"""One model on several devices, fastest first."""
+
+from collections.abc import Iterator
+
+from palmtop.profiling.report import Fleet, Report
+from palmtop.reports.document import Column, Document, Note, Notes, Section, Share, Span, Table, Words
+from palmtop.reports.profile import advice, facts, latency
+from palmtop.reports.sheet import flattened
+from palmtop.reports.units import count, duration, megabytes
+
+RECORD = Fleet
+
+_COLUMNS = (
+    Column("Device"),
+    Column("Processor", minor=True),
+    Column("Setting", minor=True),
+    Column("Latency", True),
+    Column("p95", True, minor=True),
+    Column("Memory", True),
+    Column("Agreement (mean / worst)", True, minor=True),
+)
+
+
+def document(fleet: Fleet) -> Document:
+    reports = sorted(fleet.reports, key=lambda report: report.avg_latency_ms)
+    slowest = max((report.avg_latency_ms for report in reports), default=0)
+    failures = [Note([Span(device, "strong"), f": {error}"], tone="bad") for device, error in fleet.failures.items()]
+    overview = [
+        Section("Devices", [Table(_COLUMNS, [_row(report, slowest) for report in reports])]),
+        Section("Failed", [Notes(failures)]),
+    ]
+    charts = (Section(_title(x), [*latency.over_time(x), Notes(advice.headlines(x))], half=True) for x in reports)
+    return Document(
+        title=reports[0].config.model_name if reports else "no device",
+        answer=[_answer(reports), Span(f"; {count(len(failures), 'device')} failed" if failures else "", "bad")],
+        context=f"{facts.inputs(reports[0].config)} · {facts.moment(reports[0].created_at)}" if reports else "",
+        sections=[*overview, *charts],
+        brief=[*overview, *(Section(_title(report), [Notes(advice.headlines(report))]) for report in reports)],
+    )
+
+
+def rows(fleet: Fleet) -> Iterator[dict[str, object]]:
+    for report in fleet.reports:
+        fields = report.model_dump(mode="json", exclude={"not_measured", "choice"})
+        yield {"device": report.measured_on.device, "error": None, **flattened(fields)}
+    for device, error in fleet.failures.items():
+        yield {"device": device, "error": error}
+
+
+def _answer(reports: list[Report]) -> Words:
+    if not reports:
+        return "Nothing was measured"
+    times = dict.fromkeys(duration(report.avg_latency_ms) for report in (reports[0], reports[-1]))
+    name = Span(reports[0].config.model_name, "strong")
+    return [name, " takes ", Span(" to ".join(times), "figure"), f" on {count(len(reports), 'device')}"]
+
+
+def _title(report: Report) -> str:
+    machine = report.measured_on
+    return f"{machine.name} ({machine.device})" if machine.name else machine.device
+
+
+def _row(report: Report, slowest: float) -> list[Words | Share]:
+    return [
+        _title(report),
+        report.measured_on.processor,
+        facts.setting(report.config),
+        Share(report.avg_latency_ms / slowest if slowest else 0, duration(report.avg_latency_ms)),
+        duration(report.p95_latency_ms, report.avg_latency_ms),
+        Span(megabytes(report.peak_memory_mb), "bad" if report.memory.within_budget is False else "plain"),
+        facts.agreement_cell(report.agreement),
+    ]

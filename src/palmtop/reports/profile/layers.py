@@ -1,0 +1,116 @@
+"""Where the time goes, and how near each layer comes to the device's limits."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from palmtop.profiling.report import Layer, Layers, Report, Roofline
+from palmtop.reports.charts import SERIES, Axis, Colour, Dot, Dots, Line, Mark, Part, Plot, Stack
+from palmtop.reports.document import Block, Column, Paragraph, Share, Span, Table, Words
+from palmtop.reports.profile import facts
+from palmtop.reports.units import count, duration, number, percent
+
+MOST_DOTS = 300
+_OTHERS = "others"
+
+
+def in_brief(report: Report) -> list[Block]:
+    if not report.layers or not report.layers.layers:
+        return []
+    by_kind = ", ".join(f"{part.label} {part.text}" for part in _by_kind(report.layers.layers))
+    return [_table(report.layers, first=5), Paragraph(f"By kind: {by_kind}. {_total(report.layers)}")]
+
+
+def in_full(report: Report) -> list[Block]:
+    if not report.layers or not report.layers.layers:
+        return [Paragraph(facts.not_measured(report, "layers"))] if "layers" in report.not_measured else []
+    stack = Stack("Time by kind of layer", _by_kind(report.layers.layers))
+    return [Paragraph(_total(report.layers)), stack, _table(report.layers, first=8)]
+
+
+def roofline(report: Report) -> list[Block]:
+    if not report.layers or not (limits := report.layers.roofline):
+        return []
+    layers, colours = report.layers.layers, _colours(report.layers.layers)
+    dots: dict[str, list[Dot]] = {kind: [] for kind in colours}
+    longest = max((layer.ms for layer in layers), default=0)
+    for layer in _slowest_first(layers)[:MOST_DOTS]:
+        if layer.operations and layer.bytes and layer.ms > 0:
+            gops, radius = layer.operations / layer.ms / 1e6, 2.5 + 4 * math.sqrt(layer.ms / longest)
+            hint = f"{layer.name}: {duration(layer.ms)}, {number(gops)} GOP/s"
+            dot = Dot(layer.operations / layer.bytes, gops, hint, radius=radius)
+            dots[layer.kind if layer.kind in colours else _OTHERS].append(dot)
+    used = {layer.precision for layer in layers}
+    peaks = {name: peak for name, peak in limits.gops.items() if name in used} or limits.gops
+    every = [dot for group in dots.values() for dot in group]
+    if not every or min(peaks.values(), default=0) <= 0 or min(limits.gb_per_sec.values(), default=0) <= 0:
+        return []
+    ridges = [max(peaks.values()) / bandwidth for bandwidth in limits.gb_per_sec.values()]
+    x = Axis.decades("operations per byte", [*(dot.x for dot in every), min(ridges) / 2, 2 * max(ridges)], headroom=2)
+    y = Axis.decades("GOP/s", [*(dot.y for dot in every), *peaks.values(), min(peaks.values()) / 4])
+    marks = [*_roofs(limits, peaks, x, y), *(Dots(group, colours[kind], kind) for kind, group in dots.items() if group)]
+    caption = (
+        f"The lines are limits measured on this device, and the model reaches {percent(limits.share)} of what they "
+        "allow. A larger dot is a slower layer."
+    )
+    return [Plot("Each layer's speed against its operations per byte", x, y, marks, caption, height=240)]
+
+
+def _roofs(limits: Roofline, peaks: dict[str, float], x: Axis, y: Axis) -> Iterator[Mark]:
+    top, (*caches, last) = max(peaks.values()), limits.gb_per_sec
+    for level, bandwidth in limits.gb_per_sec.items():
+        left = max(x.low, y.low / bandwidth)
+        slope = [(left, left * bandwidth), (top / bandwidth, top)]
+        if level == last:
+            yield Line(slope, "ink", f"{level} {number(bandwidth)} GB/s")
+        else:
+            yield Line(slope, "grey", ", ".join(caches) if level == caches[0] else "")
+    for precision, peak in sorted(peaks.items(), key=lambda limit: -limit[1]):
+        ceiling = [(peak / max(limits.gb_per_sec.values()), peak), (x.high, peak)]
+        yield Line(ceiling, "ink" if peak == top else "grey", f"{precision} {number(peak)} GOP/s")
+
+
+def _total(layers: Layers) -> str:
+    total = (
+        f"With timers on, {count(len(layers.layers), 'layer')} sum to {duration(layers.sum_ms)}; "
+        f"without, a run takes {duration(layers.without_timers_ms, layers.sum_ms)}"
+    )
+    return total + (f", at {percent(layers.roofline.share)} of the roofline." if layers.roofline else ".")
+
+
+def _table(layers: Layers, first: int) -> Table:
+    ordered = _slowest_first(layers.layers)
+    longest, described = ordered[0].ms, any(layer.roofline_share is not None for layer in ordered)
+    columns = [Column("Layer"), Column("Kind", minor=True), Column("Time", True), Column("Share", True, described)]
+    columns += [Column("Of roofline", True), Column("Bound by", minor=True)] if described else []
+    rows = []
+    for layer in ordered:
+        kind = [layer.kind, Span(f" {layer.precision}" if layer.precision else "", "faint")]
+        reached = "" if layer.roofline_share is None else Share(layer.roofline_share, percent(layer.roofline_share))
+        time = duration(layer.ms, longest if layer.ms > longest / 10 else None)
+        cells: list[Words | Share] = [layer.name, kind, time, percent(layer.share), reached, layer.bound or ""]
+        rows.append(cells[: len(columns)])
+    return Table(columns, rows, first)
+
+
+def _slowest_first(layers: Sequence[Layer]) -> list[Layer]:
+    return sorted(layers, key=lambda layer: -layer.ms)
+
+
+def _shares(layers: Sequence[Layer]) -> dict[str, float]:
+    """Of the few kinds that take most, and of all others together."""
+    shares = defaultdict[str, float](float)
+    for layer in layers:
+        shares[layer.kind] += layer.share
+    ranked = sorted(shares.items(), key=lambda kind: -kind[1])
+    rest = ranked[len(SERIES) :]
+    return dict(ranked[: len(SERIES)]) | ({_OTHERS: sum(share for _, share in rest)} if rest else {})
+
+
+def _colours(layers: Sequence[Layer]) -> dict[str, Colour]:
+    return dict(zip(_shares(layers), (*SERIES, "grey"), strict=False))
+
+
+def _by_kind(layers: Sequence[Layer]) -> list[Part]:
+    colours = _colours(layers)
+    return [Part(kind, share, percent(share), colours[kind]) for kind, share in _shares(layers).items()]

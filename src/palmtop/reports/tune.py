@@ -1,0 +1,108 @@
+"""What `tune` picked, and what each other setting would cost."""
+
+from collections.abc import Iterator
+
+from palmtop.profiling.records import Candidate, Tuning
+from palmtop.reports.charts import Axis, Dot, Dots, Mark, Plot, Rule
+from palmtop.reports.document import Block, Column, Document, Facts, Note, Notes, Section, Span, Table, Tile, Words
+from palmtop.reports.profile import facts
+from palmtop.reports.units import MISSING, count, duration, megabytes, small, time_unit
+
+RECORD = Tuning
+
+_BEST = {"latency": "fastest", "memory": "smallest", "energy": "most frugal"}
+
+
+def document(tuning: Tuning) -> Document:
+    pick = tuning.candidates[0] if tuning.settings and tuning.candidates else None
+    name = Span(tuning.model_name, "strong")
+    place = facts.place(tuning.measured_on, tuning.settings.platform if tuning.settings else "generic")
+    answer: Words = [Span("No setting", "bad"), " of ", name, " meets the constraints ", place]
+    if pick:
+        best, flags = _BEST[tuning.goal], Span(pick.flags, "code")
+        answer = [name, f" is {best} with ", flags, ", taking ", Span(duration(pick.latency_ms), "figure"), " ", place]
+    deadline = "" if tuning.deadline_ms is None else f", a deadline of {duration(tuning.deadline_ms)}"
+    constraints = f"the accuracy gate on {tuning.inputs}, a budget of {tuning.budget_mb} MB{deadline}"
+    lines = [("Within", constraints), ("Agreement", facts.agreement(pick.agreement) if pick else "")]
+    objections = [Note([Span(x.flags, "code"), ": ", "; ".join(x.objections)]) for x in tuning.candidates if x.objections]
+    return Document(
+        title=tuning.model_name,
+        answer=answer,
+        context=f"{count(len(tuning.candidates), 'setting')} · {facts.moment(tuning.created_at)}",
+        tiles=_tiles(pick, tuning) if pick else (),
+        sections=[
+            Section("", [Notes([*facts.interruption(tuning.interrupted), *map(Note, tuning.notes)])]),
+            Section("The trade-off", [*_chart(tuning, pick), _table(tuning, pick), Facts(lines)]),
+            Section("Ruled out", [Notes(objections)]),
+        ],
+    )
+
+
+def rows(tuning: Tuning) -> Iterator[dict[str, object]]:
+    for rank, candidate in enumerate(tuning.candidates):
+        yield {
+            "picked": tuning.settings is not None and rank == 0,
+            **candidate.model_dump(exclude={"agreement", "objections"}),
+            "objections": "; ".join(candidate.objections),
+            **facts.agreement_columns(candidate.agreement),
+        }
+
+
+def _tiles(pick: Candidate, tuning: Tuning) -> list[Tile]:
+    tiles = [
+        Tile("Latency", duration(pick.latency_ms), f"p95 {duration(pick.p95_latency_ms)}"),
+        Tile("Peak memory", megabytes(pick.peak_memory_mb), f"budget {tuning.budget_mb} MB"),
+    ]
+    if pick.joules_per_inference is not None:
+        tiles.append(Tile("Energy", small(pick.joules_per_inference, "J"), "an inference, above idle"))
+    if pick.agreement:
+        tiles.append(Tile("Agreement", f"{pick.agreement.mean:.4f}", f"worst {pick.agreement.worst:.4f}"))
+    return tiles
+
+
+def _table(tuning: Tuning, pick: Candidate | None) -> Table:
+    has_energy = any(candidate.joules_per_inference is not None for candidate in tuning.candidates)
+    columns = [Column("Setting"), Column("Latency", True), Column("p95", True, minor=True), Column("Memory", True)]
+    columns += [Column("Energy", True, minor=tuning.goal != "energy")] * has_energy
+    columns += [Column("Agreement (mean / worst)", True, minor=True), Column("Verdict")]
+    lines: list[list[Words]] = [
+        [
+            x.flags,
+            duration(x.latency_ms),
+            duration(x.p95_latency_ms, x.latency_ms),
+            megabytes(x.peak_memory_mb),
+            *[small(x.joules_per_inference, "J")] * has_energy,
+            facts.agreement_cell(x.agreement) if x.agreement or x.precision == "fp32" else MISSING,
+            Span("picked", "good") if x is pick else Span("ruled out", "bad") if x.objections else "fits",
+        ]
+        for x in tuning.candidates
+    ]
+    return Table(columns, lines, marked=0 if pick else None)
+
+
+def _chart(tuning: Tuning, pick: Candidate | None) -> list[Block]:
+    """Latency against what else is wanted: energy if that is the goal, and otherwise memory."""
+    by_energy = tuning.goal == "energy"
+    costs = [(x, x.latency_ms, x.joules_per_inference if by_energy else x.peak_memory_mb) for x in tuning.candidates]
+    measured = [(candidate, ms, cost) for candidate, ms, cost in costs if ms is not None and cost is not None]
+    if not measured:
+        return []
+    unit, scale = time_unit(max(ms for _, ms, _ in measured))
+    picked: list[Dot] = []
+    fitting: list[Dot] = []
+    refused: list[Dot] = []
+    for candidate, ms, cost in measured:
+        group = picked if candidate is pick else refused if candidate.objections else fitting
+        group.append(Dot(ms * scale, cost, f"{candidate.flags}: {duration(ms)}", radius=8 if candidate is pick else 5.5))
+    rules = [] if by_energy else [Rule("y", tuning.budget_mb, f"budget {tuning.budget_mb} MB", "red")]
+    if tuning.deadline_ms is not None:
+        rules.append(Rule("x", tuning.deadline_ms * scale, f"deadline {duration(tuning.deadline_ms)}", "amber"))
+    dots = [*picked, *fitting, *refused]
+    x = Axis.linear(f"latency, {unit}", [0, *(1.05 * dot.x for dot in dots), *(r.value for r in rules if r.axis == "x")])
+    y = Axis.linear(
+        "J an inference" if by_energy else "peak memory, MB",
+        [0, *(1.05 * dot.y for dot in dots), *(rule.value for rule in rules if rule.axis == "y")],
+    )
+    groups = [Dots(refused, "grey", "ruled out", hollow=True), Dots(fitting, "blue", "fits"), Dots(picked, "green", "picked")]
+    marks: list[Mark] = [*rules, *(group for group in groups if group.dots)]
+    return [Plot("Each setting's latency against its cost", x, y, marks, "Down and to the left is better.", height=260)]
