@@ -1,14 +1,109 @@
 """Reports that users saved must open whole in every later release. Never edit a stored file: add one."""
 
 import json
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
+from click.testing import CliRunner
+from report_fakes import STORED, every_record
 
 import palmtop
+from palmtop.cli import main
+from palmtop.reports.kinds import render
+from palmtop.reports.reading import read_report
+
+FIRST = STORED / "schema-1.json"
+TEXT = FIRST.read_text()
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda path: path.name)
-def test_a_stored_report_opens_whole(path):
-    report = palmtop.Report.model_validate_json(path.read_text())
-    assert report.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_text())
+@pytest.mark.parametrize("path", sorted(STORED.iterdir()), ids=lambda path: path.name)
+def test_a_stored_report_opens_whole_and_renders(path, tmp_path):
+    record = palmtop.report(path, output=tmp_path / "page.html")
+    assert record.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_text())
+    assert "all-MiniLM-L6-v2" in (tmp_path / "page.html").read_text() and render(record, "csv")
+
+
+def test_every_kind_comes_back_as_it_was_saved(tmp_path):
+    for record in every_record("模型").values():
+        palmtop.report(record, output=tmp_path / "saved.json")
+        assert read_report(tmp_path / "saved.json") == record
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_report_opens_as_windows_saves_it(tmp_path, encoding):
+    (tmp_path / "saved.json").write_text(TEXT, encoding, newline="\r\n")
+    assert read_report(tmp_path / "saved.json") == read_report(FIRST)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "No such file"),
+        ("", "is empty"),
+        (TEXT[:1500], "is cut short"),
+        (TEXT[: TEXT.index("MiniLM")], "is cut short at line 5"),
+        (TEXT.replace('"cpu",', '"cpu"'), "is not valid JSON at line 8"),
+        (b"\x08\x08\x12\xff\xfe", "is not JSON"),
+        ("<!doctype html>", "is a page, not JSON"),
+        ('{"traceEvents": []}', "is a trace"),
+        ("[1]", "no schema_version"),
+        ('{"a":' * 100_000, "is not JSON"),
+        ('{"schema_version": 2}', "schema version 2.*Upgrade"),
+        ('{"schema_version": 1, "kind": ["x"]}', "does not know"),
+        (TEXT.replace('"threads": 2,', ""), "config.threads is missing"),
+        (TEXT.replace("4.327096999683515", '"fast"'), "avg_latency_ms is wrong"),
+        (TEXT.replace("4.327096999683515", "NaN"), "NaN"),
+    ],
+    ids=range(15),
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "bad.json").write_bytes(content if isinstance(content, bytes) else content.encode())
+    with pytest.raises(palmtop.InputError, match=f"bad.json.*{cause}"):
+        read_report(tmp_path / "bad.json")
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(main, ["report", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("a.HTML", "<!doctype"),
+        ("a.csv", '\ufeff"row"'),
+        ("a.trace", '{"traceEvents"'),
+        ("a.trace.json", '{"traceEvents"'),
+    ],
+)
+def test_the_format_follows_the_suffix(tmp_path, name, start):
+    assert "takes 4.33 ms" in invoke(FIRST, "-o", tmp_path / name).stdout
+    assert (tmp_path / name).read_text().startswith(start)
+
+
+def test_a_format_without_a_file_goes_to_stdout_and_so_does_the_schema():
+    result = invoke(FIRST, "-f", "trace")
+    assert json.loads(result.stdout)["traceEvents"] and "takes 4.33 ms" in result.stderr
+    assert "Report" in json.loads(invoke("--schema").stdout)["$defs"]
+    assert invoke().exit_code == 2
+
+
+def test_the_saved_report_is_never_replaced(tmp_path):
+    (saved := tmp_path / "saved.json").write_text(TEXT)
+    assert "it holds the saved report" in invoke(saved, "-o", saved, "-f", "html").stderr
+    assert saved.read_text() == TEXT
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("redirection", "complaint"),
+    [
+        (">/dev/full", "Error: Cannot write to standard output: No space left on device.\n"),
+        (">&-", ""),
+        ("| true", ""),
+    ],
+)
+def test_a_full_or_closed_stdout_gives_no_traceback(redirection, complaint):
+    command = ["sh", "-c", f'"$0" -m palmtop report "$1" {redirection}', sys.executable, FIRST]
+    assert subprocess.run(command, capture_output=True, text=True).stderr == complaint

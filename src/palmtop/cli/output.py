@@ -16,8 +16,6 @@ from palmtop.reports.kinds import render
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from palmtop.reports.live import LiveView
-
 _STDOUT = ("-", "/dev/stdout")
 
 
@@ -28,22 +26,27 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def watching(realtime: bool) -> Iterator[tuple[Callable[[str], None], LiveView | None]]:
-    """The `progress` and `watch` for a profile. The live view makes way for each message."""
-    if not realtime:
-        yield note, None
+def watching(fps: float | None) -> Iterator[dict[str, Callable[..., None]]]:
+    """A command's callbacks. The live view makes way for each message."""
+    if fps is None:
+        yield {"progress": note}
         return
     from rich.console import Console
 
     from palmtop.reports.live import LiveView
 
-    with closing(LiveView(Console(stderr=True), note)) as view:
+    with closing(LiveView(fps, Console(stderr=True), note)) as view:
 
         def progress(message: str) -> None:
             view.close()
             note(message)
 
-        yield progress, view
+        yield {"progress": progress, "on_frame": view}
+
+
+def or_stdout(output: str | None, format: str | None) -> str | None:
+    """For a command with no default file: a format that was asked for has to go somewhere."""
+    return _STDOUT[0] if format and output is None else output
 
 
 def saved_to(output: str | None) -> str | None:

@@ -39,6 +39,7 @@ def profile(device: tuple[str, ...], no_advice: bool, **flags: Any) -> None:
     from palmtop.commands.profile import profile
 
     flags |= {"advice_seconds": 0} if no_advice else {}
-    record = run_and_present(profile, **flags, device=device if len(device) > 1 else next(iter(device), None))
+    flags["device"] = device if len(device) > 1 else next(iter(device), None)
+    record = run_and_present(profile, pace=Options(mode=flags["mode"], fps=flags["fps"]).pace, **flags)
     if failures := getattr(record, "failures", None):
         raise PalmtopError(f"There is no result from {', '.join(failures)}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from palmtop.cli.output import note, present, saved_to
+from palmtop.cli.output import present, saved_to, watching
 from palmtop.errors import Interrupted
 
 if TYPE_CHECKING:
@@ -19,14 +19,19 @@ def run_and_present(
     output: str | None,
     format: str | None,
     is_saved: Callable[[Record], bool] = lambda record: True,
+    pace: float | None = None,
     **options: Any,
 ) -> Record:
+    """With a `pace` in frames a second, the command is given an `on_frame` that shows them as they come."""
+
     def show(record: Record) -> Record:
         present(record, output if is_saved(record) else None, format)
         return record
 
     try:
-        return show(command(**options, output=saved_to(output), format=format, progress=note))
+        with watching(pace) as callbacks:
+            record = command(**options, **callbacks, output=saved_to(output), format=format)
+        return show(record)
     except Interrupted as interruption:
         show(interruption.record)
         raise

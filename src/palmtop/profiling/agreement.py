@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel, BeforeValidator, WithJsonSchema
 
 GATE_MEAN = 0.999
 GATE_WORST = 0.99
@@ -29,7 +29,11 @@ Tensors: TypeAlias = Mapping[str, ArrayLike]
 _Values: TypeAlias = NDArray[np.float64]
 
 # JSON has no NaN, so it is written as null and read back here.
-Score: TypeAlias = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
+Score: TypeAlias = Annotated[
+    float,
+    BeforeValidator(lambda value: math.nan if value is None else value),
+    WithJsonSchema({"type": ["number", "null"]}),
+]
 
 
 class OutputAgreement(BaseModel, frozen=True):

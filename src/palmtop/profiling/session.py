@@ -113,17 +113,26 @@ def open_session(request: Request, examples: Examples, device: str | None, progr
         yield Session(request, examples, station, progress, cleanup)
 
 
-@contextmanager
-def _outside_this_process(model: ModelSource) -> Iterator[tuple[str, str]]:
-    """The model's name, and where another process finds it. A proto is saved, and so measured as its file would be."""
+def model_name(model: ModelSource) -> str:
     if isinstance(model, str | os.PathLike):
-        yield printable(model), os.fspath(model)
-        return
+        return printable(model)
     import onnx
 
     if not isinstance(model, onnx.ModelProto):
         raise ModelError(f"A model is a name, a path or an onnx.ModelProto, not a {type(model).__name__}.")
+    return model.graph.name or "ONNX model"
+
+
+@contextmanager
+def _outside_this_process(model: ModelSource) -> Iterator[tuple[str, str]]:
+    """The model's name, and where another process finds it. A proto is saved, and so measured as its file would be."""
+    name = model_name(model)
+    if isinstance(model, str | os.PathLike):
+        yield name, os.fspath(model)
+        return
+    import onnx
+
     with TemporaryDirectory(prefix="palmtop-") as folder:
         path = Path(folder, "model.onnx")
         onnx.save(model, path)
-        yield model.graph.name or "ONNX model", str(path)
+        yield name, str(path)

@@ -61,7 +61,7 @@ def make_workload(
         cause = "has no tokenizer" if takes_text(interface) else "does not take text"
         raise InputError(f"{given.origin} holds texts, but the model {cause}. Give an .npz with {interface}.")
     else:
-        usual = _usual_image_sizes(interface, asked, load_preprocessing)
+        usual = usual_image_sizes(interface, asked, load_preprocessing)
         workload = _generated(interface.inputs, interface.shapes(asked, usual))
     interface.check_obeyed(asked, workload.timed)
     return workload
@@ -98,7 +98,7 @@ def _from_photographs(
     return Workload(given.origin, True, _few_enough_to_time(timed), feeds.batches(fewest_rows))
 
 
-def _usual_image_sizes(
+def usual_image_sizes(
     interface: Interface, asked: AskedSizes, load_preprocessing: Callable[[], Preprocessing | None]
 ) -> dict[str, int]:
     spec = image_input(interface)

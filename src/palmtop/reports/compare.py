@@ -73,7 +73,13 @@ def _answer(comparison: Comparison) -> Words:
     if comparison.verdict == "cannot tell":
         return [Span("Cannot tell", tone), " whether ", subject, " is faster or slower than ", against]
     times = max(comparison.ratio, 1 / comparison.ratio) if comparison.ratio else 1
-    return [subject, " is ", Span(f"{times:.{2 if times >= 1.02 else 3}f}x {comparison.verdict}", tone), " than ", against]
+    return [
+        subject,
+        " is ",
+        Span(f"{times:.{2 if times >= 1.02 else 3}f}x {comparison.verdict}", tone),
+        " than ",
+        against,
+    ]
 
 
 def _interval(comparison: Comparison) -> str:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from palmtop.reports.document import Document
 
-KINDS = ("profile", "fleet", "tune", "compare", "bench")
+KINDS = ("profile", "fleet", "tune", "compare", "bench", "inspect", "devices")
 FORMATS = ("json", "html", "csv", "trace")
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import BaseModel, ValidationError
 
@@ -41,8 +41,11 @@ def read_report(path: str | os.PathLike[str]) -> BaseModel:
 
 
 def _parse(path: Path, name: str) -> Any:
+    def refuse(constant: str) -> NoReturn:
+        raise InputError(f"{name} holds {constant}, which is not a number in JSON. {_REMEDY}")
+
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(path.read_bytes(), parse_constant=refuse)
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror}. {_REMEDY}") from None
     except json.JSONDecodeError as error:

@@ -38,7 +38,7 @@ def lay_out(document: Document, width: int | None = None) -> Text:
         if body := [
             line for part in parts for line in _lines(console, Padding(part, (0, 0, 0, _INDENT), expand=False))
         ]:
-            lines += [Text(), *([styled(section.title, "bold")] if section.title else []), *body]
+            lines += [Text(), *(_lines(console, styled(section.title, "bold")) if section.title else []), *body]
     return Text("\n").join(lines)
 
 

@@ -24,7 +24,9 @@ def document(tuning: Tuning) -> Document:
     deadline = "" if tuning.deadline_ms is None else f", a deadline of {duration(tuning.deadline_ms)}"
     constraints = f"the accuracy gate on {tuning.inputs}, a budget of {tuning.budget_mb} MB{deadline}"
     lines = [("Within", constraints), ("Agreement", facts.agreement(pick.agreement) if pick else "")]
-    objections = [Note([Span(x.flags, "code"), ": ", "; ".join(x.objections)]) for x in tuning.candidates if x.objections]
+    objections = [
+        Note([Span(x.flags, "code"), ": ", "; ".join(x.objections)]) for x in tuning.candidates if x.objections
+    ]
     return Document(
         title=tuning.model_name,
         answer=answer,
@@ -93,16 +95,24 @@ def _chart(tuning: Tuning, pick: Candidate | None) -> list[Block]:
     refused: list[Dot] = []
     for candidate, ms, cost in measured:
         group = picked if candidate is pick else refused if candidate.objections else fitting
-        group.append(Dot(ms * scale, cost, f"{candidate.flags}: {duration(ms)}", radius=8 if candidate is pick else 5.5))
+        group.append(
+            Dot(ms * scale, cost, f"{candidate.flags}: {duration(ms)}", radius=8 if candidate is pick else 5.5)
+        )
     rules = [] if by_energy else [Rule("y", tuning.budget_mb, f"budget {tuning.budget_mb} MB", "red")]
     if tuning.deadline_ms is not None:
         rules.append(Rule("x", tuning.deadline_ms * scale, f"deadline {duration(tuning.deadline_ms)}", "amber"))
     dots = [*picked, *fitting, *refused]
-    x = Axis.linear(f"latency, {unit}", [0, *(1.05 * dot.x for dot in dots), *(r.value for r in rules if r.axis == "x")])
+    x = Axis.linear(
+        f"latency, {unit}", [0, *(1.05 * dot.x for dot in dots), *(r.value for r in rules if r.axis == "x")]
+    )
     y = Axis.linear(
         "J an inference" if by_energy else "peak memory, MB",
         [0, *(1.05 * dot.y for dot in dots), *(rule.value for rule in rules if rule.axis == "y")],
     )
-    groups = [Dots(refused, "grey", "ruled out", hollow=True), Dots(fitting, "blue", "fits"), Dots(picked, "green", "picked")]
+    groups = [
+        Dots(refused, "grey", "ruled out", hollow=True),
+        Dots(fitting, "blue", "fits"),
+        Dots(picked, "green", "picked"),
+    ]
     marks: list[Mark] = [*rules, *(group for group in groups if group.dots)]
     return [Plot("Each setting's latency against its cost", x, y, marks, "Down and to the left is better.", height=260)]

@@ -15,6 +15,7 @@ from palmtop.backends.settings import Settings
 if TYPE_CHECKING:
     from palmtop.backends.cache import Artifact, Build
     from palmtop.backends.cpu.isa import Isa
+    from palmtop.backends.explanation import Explanation
     from palmtop.backends.limits import Limits, Probing
     from palmtop.graph import Graph, Node, Sizes
 
@@ -73,6 +74,12 @@ def limits(settings: Settings) -> Limits:
     from palmtop.backends.limits import measure_limits
 
     return measure_limits(probing(settings, hardware.host()))
+
+
+def explanation(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Caches) -> Explanation:
+    from palmtop.backends.cpu.explain import explain
+
+    return explain(graph, settings, sizes, caches)
 
 
 def _isa_cap() -> str:

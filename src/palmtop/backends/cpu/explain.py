@@ -1,11 +1,12 @@
 """The planner's choices for a model, read back from the kernels that it would generate."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 from palmtop import hardware, importers
 from palmtop.backends.cpu import host_isa, rotation
+from palmtop.backends.cpu.anatomy import describe
 from palmtop.backends.cpu.compiler import prepare
 from palmtop.backends.cpu.kernels import attention, bands, general, product, rows, transpose, windows, winograd
 from palmtop.backends.cpu.kernels.base import THREADS
@@ -15,40 +16,14 @@ from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.lowering.builder import UNUSED
 from palmtop.backends.cpu.plan import Step
 from palmtop.backends.cpu.planner import Planner
-from palmtop.backends.settings import check_settings
+from palmtop.backends.explanation import Access, Explanation, OpPlan, Pattern
+from palmtop.backends.settings import Settings, check_settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import SettingsError
-from palmtop.graph import Dim, Sizes, dims, ops
+from palmtop.graph import Dim, Graph, Sizes, dims, ops
 from palmtop.passes import optimize
 
-Pattern = Literal["sequential", "strided", "gathered", "broadcast"]
 DEFAULT_LENGTH = 128
-
-
-@dataclass(frozen=True)
-class Access:
-    """How a kernel goes through one operand. Sizes are in bytes."""
-
-    size: int
-    pattern: Pattern
-    reuse: int  # times that each element is used
-    working_set: int  # the part that one task touches
-    streams: bool  # it passes through L2 rather than staying there
-
-
-@dataclass(frozen=True)
-class OpPlan:
-    name: str
-    op: str
-    kernel: str
-    layout: str
-    tasks: int
-    tile: Mapping[str, int]
-    loops: Sequence[str]  # outermost first
-    unroll: Mapping[str, int]
-    prefetch_distance: int  # bytes
-    scratch: int  # bytes for each thread
-    operands: Mapping[str, Access]
 
 
 def plan(
@@ -66,8 +41,7 @@ def plan(
     settings, hierarchy = check_settings("cpu", precision, threads, False, False), _caches(caches)
     if precision == "auto":
         raise SettingsError("auto has to run the model, and a plan runs nothing. Name a fixed precision.")
-    planner = Planner(host_isa(), hierarchy)
-    graph = prepare(optimize(importers.load(model).graph), settings, planner.isa)
+    graph = optimize(importers.load(model).graph)
     limits = Signature.of(graph).limits
     values = {
         name: min(max(least, DEFAULT_LENGTH), most or 2**62) if least else 1 for name, (least, most) in limits.items()
@@ -80,8 +54,14 @@ def plan(
             raise SettingsError(
                 f"{name} must be a whole number from {least}{f' to {most}' if most else ' up'}, not {size!r}."
             )
-    values |= {**(sizes or {}), str(THREADS): settings.threads}
-    return [plan for step in lower(graph, planner).steps for plan in _explain_all(step, planner, values)]
+    return explain(graph, settings, {**values, **(sizes or {})}, hierarchy).steps
+
+
+def explain(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Caches) -> Explanation:
+    planner, values = Planner(host_isa(), caches), {**sizes, str(THREADS): settings.threads}
+    lowered = lower(prepare(graph, settings, planner.isa), planner)
+    steps = [plan for step in lowered.steps for plan in _explain_all(step, planner, values)]
+    return Explanation(describe(lowered, planner).at(sizes, settings.threads), steps)
 
 
 def _explain_all(step: Step, planner: Planner, sizes: Sizes) -> Iterator[OpPlan]:

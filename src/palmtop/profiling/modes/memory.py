@@ -37,10 +37,7 @@ def account_for_memory(
         resident_weights_mb=resident_weights,
         arena_mb=arena,
         runtime_mb=runtime if runtime and runtime > 0 else None,
-        largest_tensors=[
-            LiveTensor(name=tensor.name, shape=tuple(map(fixed, tensor.shape)), mb=fixed(tensor.bytes) / MB)
-            for tensor in (anatomy.fullest_moment[:MOST_TENSORS] if anatomy else ())
-        ],
+        largest_tensors=largest_tensors(anatomy) if anatomy else [],
         resident_mb=spread(timings.resident_mb[::-1], MOST_POINTS)[::-1],
         growth_mb=_growth([mb for _, mb in timings.resident_mb]),
     )
@@ -70,3 +67,10 @@ def _growth(resident: list[float]) -> float | None:
     return (
         median(resident[-quarter:]) - median(resident[quarter : 2 * quarter]) if len(resident) >= LEAST_POINTS else None
     )
+
+
+def largest_tensors(anatomy: Anatomy) -> list[LiveTensor]:
+    return [
+        LiveTensor(name=tensor.name, shape=tuple(map(fixed, tensor.shape)), mb=fixed(tensor.bytes) / MB)
+        for tensor in anatomy.fullest_moment[:MOST_TENSORS]
+    ]

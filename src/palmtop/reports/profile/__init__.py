@@ -13,6 +13,7 @@ RECORD = Report
 
 def document(report: Report) -> Document:
     config = report.config
+    is_memory = config.profiling_mode == "memory"
     return Document(
         title=config.model_name,
         answer=_answer(report),
@@ -34,7 +35,7 @@ def document(report: Report) -> Document:
             Section("", [Notes(facts.interruption(report.interrupted))]),
             Section("", [Facts(_brief_lines(report))]),
             Section("Slowest layers", layers.in_brief(report)),
-            Section("Largest live tensors", [memory.tensors(report)] if config.profiling_mode == "memory" else []),
+            Section("", [memory.tensors(report.memory.largest_tensors)] * is_memory),
             Section("Warnings", [Notes(advice.warnings(report))]),
             Section("Advice", [Notes(advice.notes(report))]),
         ],

@@ -40,7 +40,9 @@ def sections(report: Report) -> list[Section]:
 
 def _chart(energy: Energy, field: str) -> list[Block]:
     title, unit, colour = _SENSORS[field]
-    points = [(sample.at_ms / 1000, value) for sample in energy.samples if (value := getattr(sample, field)) is not None]
+    points = [
+        (sample.at_ms / 1000, value) for sample in energy.samples if (value := getattr(sample, field)) is not None
+    ]
     if len(points) < 2:
         return []
     xs, ys = zip(*points, strict=True)

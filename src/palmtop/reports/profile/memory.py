@@ -1,12 +1,14 @@
 """What the memory holds, and whether it grows."""
 
-from palmtop.profiling.report import Report
+from collections.abc import Sequence
+
+from palmtop.profiling.report import LiveTensor, Report
 from palmtop.reports.charts import SERIES, Axis, Part, Plot, Stack, series
 from palmtop.reports.document import Block, Column, Facts, Paragraph, Table
 from palmtop.reports.profile import facts
 from palmtop.reports.units import megabytes, shape
 
-TENSOR_COLUMNS = (Column("Live at the fullest moment"), Column("Shape", True, minor=True), Column("Size", True))
+_COLUMNS = (Column("Live at the fullest moment"), Column("Shape", True, minor=True), Column("Size", True))
 
 
 def in_full(report: Report) -> list[Block]:
@@ -24,7 +26,7 @@ def in_full(report: Report) -> list[Block]:
         runs, resident = zip(*memory.resident_mb, strict=True)
         x, y = Axis.linear("runs", runs, tight=True), Axis.linear("MB resident", [0, *resident], steps=3)
         blocks.append(Plot("Resident memory over the runs", x, y, series(runs, resident), height=110))
-    return [*blocks, tensors(report, first=4)]
+    return [*blocks, tensors(memory.largest_tensors, first=4)]
 
 
 def parts(report: Report) -> str:
@@ -37,9 +39,9 @@ def growth(report: Report) -> str:
     return f"{'+' if mb > 0 else ''}{megabytes(mb)} over the runs" if mb else "none over the runs"
 
 
-def tensors(report: Report, first: int | None = None) -> Table:
-    rows = [[tensor.name, shape(tensor.shape), megabytes(tensor.mb)] for tensor in report.memory.largest_tensors]
-    return Table(TENSOR_COLUMNS, rows, first)
+def tensors(largest: Sequence[LiveTensor], first: int | None = None) -> Table:
+    rows = [[tensor.name, shape(tensor.shape), megabytes(tensor.mb)] for tensor in largest]
+    return Table(_COLUMNS, rows, first)
 
 
 def _parts(report: Report) -> list[Part]:

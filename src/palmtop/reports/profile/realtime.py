@@ -7,7 +7,11 @@ from palmtop.reports.units import count, duration
 
 def verdict(realtime: Realtime, runs: int) -> Words:
     if realtime.missed_deadlines:
-        return ["misses ", Span(f"{realtime.missed_deadlines:,} of {runs:,}", "bad"), f" deadlines at {realtime.fps:g} fps"]
+        return [
+            "misses ",
+            Span(f"{realtime.missed_deadlines:,} of {runs:,}", "bad"),
+            f" deadlines at {realtime.fps:g} fps",
+        ]
     return ["keeps up with ", Span(f"{realtime.fps:g} fps", "figure")]
 
 
@@ -15,5 +19,8 @@ def lines(realtime: Realtime) -> list[tuple[str, Words]]:
     missed = Span(f"{realtime.missed_deadlines:,} missed", "bad" if realtime.missed_deadlines else "good")
     return [
         ("Pace", f"{realtime.achieved_fps:.1f} of {realtime.fps:g} fps, jitter {duration(realtime.jitter_ms)}"),
-        ("Deadline", [f"{duration(realtime.deadline_ms)}: ", missed, f", {count(realtime.dropped_frames, 'frame')} dropped"]),
+        (
+            "Deadline",
+            [f"{duration(realtime.deadline_ms)}: ", missed, f", {count(realtime.dropped_frames, 'frame')} dropped"],
+        ),
     ]

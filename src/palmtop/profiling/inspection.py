@@ -1,0 +1,121 @@
+"""What a model is made of, what it would need, and which backends can take it. Nothing is compiled or run."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from palmtop import hardware, importers
+from palmtop.backends import Settings
+from palmtop.backends.anatomy import bytes_read, unique_names
+from palmtop.backends.backend import built_backends, explain_refusals, find_backend
+from palmtop.backends.explanation import Explainable
+from palmtop.backends.signature import Signature
+from palmtop.errors import PalmtopError, SettingsError, UnsupportedError
+from palmtop.graph import Graph, Node, Sizes, dims, ops
+from palmtop.machines.process import Progress
+from palmtop.passes import optimize
+from palmtop.profiling.inventory import CacheSizes, Inspection, Operation, Plan, Port, Support
+from palmtop.profiling.modes.memory import largest_tensors
+from palmtop.profiling.request import Request, backends_for
+from palmtop.profiling.session import model_name
+from palmtop.profiling.sizes import Interface
+from palmtop.profiling.survey import availability
+from palmtop.profiling.workload import usual_image_sizes
+
+
+def inspect_model(request: Request, progress: Progress) -> Inspection:
+    name, settings = model_name(request.model), request.settings
+    if settings.precision == "auto":
+        raise SettingsError("auto has to run the model, and inspect runs nothing. Name a fixed --precision.")
+    progress("Reading the model")
+    imported = importers.load(request.model).graph
+    graph = imported if settings.no_optimize else optimize(imported)
+    signature = Signature.of(graph)
+    sizes = _sizes(request, signature)
+    names = unique_names(node for node in graph.nodes if node.inputs)
+    operations = [_operation(layer, node, sizes) for node, layer in names.items()]
+    plan, why_no_plan = None, None
+    try:
+        plan = _plan(graph, settings, sizes, _caches(request.platform))
+    except UnsupportedError as error:
+        why_no_plan = str(error)
+    progress("Asking each backend")
+    return Inspection(
+        model_name=name,
+        backend=settings.backend,
+        precision=settings.precision,
+        threads=settings.threads,
+        inputs=[_port(x.name, node, sizes, x.default) for x, node in zip(signature.inputs, graph.inputs, strict=True)],
+        outputs=[_port(name, node, sizes) for name, node in graph.outputs.items()],
+        parameters=_parameters(imported.nodes),
+        operations=sum(operation.operations for operation in operations),
+        bytes=sum(operation.bytes for operation in operations),
+        ops=operations,
+        plan=plan,
+        why_no_plan=why_no_plan,
+        support=[_support(other, graph, settings) for other in backends_for(request.platform, built_backends())],
+    )
+
+
+def _sizes(request: Request, signature: Signature) -> dict[str, int]:
+    interface = Interface(signature.inputs, signature.limits)
+    usual = usual_image_sizes(interface, request.sizes, partial(importers.load_preprocessing, request.model))
+    shapes = interface.shapes(request.sizes, usual)
+    feed = {spec.name: np.zeros(shapes[spec.name], spec.dtype) for spec in signature.inputs}
+    interface.check_obeyed(request.sizes, [feed])
+    return dict(zip(signature.limits, signature.bind(feed)[1], strict=True))
+
+
+def _caches(platform: str) -> hardware.Caches:
+    return hardware.CACHE_PROFILES[platform] if platform in ("android", "ios") else hardware.host().caches
+
+
+def _port(name: str, node: Node, sizes: Sizes, default: int | None = None) -> Port:
+    declared = tuple(dim if isinstance(dim, int) else str(dim) for dim in node.shape)
+    shape = dims.concrete(node.shape, sizes)
+    return Port(name=name, dtype=node.dtype.name, declared_shape=declared, shape=shape, default=default)
+
+
+def _operation(name: str, node: Node, sizes: Sizes) -> Operation:
+    weights = node.inputs[1:3] if isinstance(node.op, ops.Layer) else ()
+    moved = bytes_read(node) + sum(x.size * x.dtype.itemsize for x in (node, *weights))
+    return Operation(
+        name=name,
+        kind=node.op.kind,
+        shape=dims.concrete(node.shape, sizes),
+        operations=dims.evaluate(node.op.cost(node), sizes),
+        bytes=0 if isinstance(node.op, ops.VIEWS) else dims.evaluate(moved, sizes),
+    )
+
+
+def _parameters(nodes: Sequence[Node]) -> int:
+    """Scalars belong to formulas, and wide integers and booleans are indices and masks."""
+    constants = (node for node in nodes if node.is_constant and node.rank and node.dtype.kind != "b")
+    return sum(dims.fixed(x.size) for x in constants if x.dtype.kind not in "iu" or x.dtype.itemsize < 4)
+
+
+def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Caches) -> Plan:
+    if not isinstance(backend := find_backend(settings.backend), Explainable):
+        raise UnsupportedError(f"The {settings.backend} backend plans only as it compiles. Use profile --mode memory.")
+    anatomy, steps = backend.explanation(graph, settings, sizes, caches)
+    return Plan(
+        weight_bytes=anatomy.weight_bytes,
+        arena_bytes=anatomy.arena_bytes,
+        largest_tensors=largest_tensors(anatomy),
+        caches=CacheSizes(**caches._asdict()),
+        steps=steps,
+    )
+
+
+def _support(name: str, graph: Graph, asked: Settings) -> Support:
+    offer = availability(name)
+    obstacle = offer.obstacle
+    if not obstacle and asked.precision not in offer.precisions:
+        obstacle = f"It has no {asked.precision}. Use one of: {', '.join(offer.precisions)}."
+    settings = asked if name == asked.backend else asked._replace(backend=name, accelerator=None, options=())
+    try:
+        refusals = explain_refusals(find_backend(name).refusals(graph, settings))
+    except PalmtopError as error:
+        return Support(backend=name, refusals=None, obstacle=obstacle or str(error))
+    return Support(backend=name, refusals=refusals, obstacle=obstacle)

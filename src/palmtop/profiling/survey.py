@@ -1,0 +1,87 @@
+"""What a machine is, what it can sense and run, and which phones are attached to it."""
+
+import os
+import re
+
+from llvmlite import binding as llvm
+
+from palmtop import hardware
+from palmtop.backends.backend import Offer, built_backends, find_backend
+from palmtop.errors import DeviceError, PalmtopError
+from palmtop.machines import adb
+from palmtop.machines.process import Progress, call_in_fresh_process
+from palmtop.machines.sensors import Sensors
+from palmtop.profiling.inventory import Availability, CacheSizes, Cores, Devices, Phone
+from palmtop.profiling.stations import open_station
+
+# Of the hundred features that LLVM knows, those that kernels can use.
+_VECTOR_FEATURES = re.compile(
+    r"sse4\.2|avx2|fma|f16c|avxvnni|avx512(f|vnni|bf16|fp16)|amx-(int8|bf16)|neon|dotprod|fullfp16|i8mm|bf16|sve2?|sme2?"
+)
+
+
+def survey(device: str | None) -> Devices:
+    phones, why_no_phones = None, None
+    with open_station(device) as station:
+        if description := getattr(station, "description", None):
+            processor, features, memory = description.processor, description.features, description.memory_bytes
+            backends = [_offered(name, offer) for name, offer in station.offers().items()]
+        else:
+            processor, memory = hardware.host(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            present = (name for name, has in llvm.get_host_cpu_features().items() if has)
+            features = sorted(filter(_VECTOR_FEATURES.fullmatch, present))
+            backends = call_in_fresh_process(_every_backend)  # Drivers are not loaded into the caller.
+            try:
+                phones = [Phone(device=x.device, model=x.model, obstacle=x.problem) for x in adb.attached()]
+            except DeviceError as error:
+                why_no_phones = str(error)
+        return Devices(
+            machine=station.machine,
+            clusters=[_cores(cluster) for cluster in processor.clusters],
+            features=features,
+            memory_bytes=memory,
+            default_threads=station.default_threads,
+            sensors=_working(station.sensors),
+            why_no_energy=station.sensors.why_no_energy,
+            backends=backends,
+            phones=phones,
+            why_no_phones=why_no_phones,
+        )
+
+
+def availability(backend: str) -> Availability:
+    """On this machine."""
+    try:
+        return _offered(backend, find_backend(backend).offer())
+    except PalmtopError as error:
+        return Availability(backend=backend, obstacle=str(error))
+
+
+def _every_backend(progress: Progress) -> list[Availability]:
+    return [availability(name) for name in built_backends()]
+
+
+def _offered(backend: str, offer: Offer) -> Availability:
+    return Availability(backend=backend, devices=offer.devices, precisions=offer.precisions, software=offer.software)
+
+
+def _cores(cluster: hardware.Cluster) -> Cores:
+    return Cores(
+        name=cluster.name,
+        cpus=cluster.cpus,
+        tier=cluster.tier.name.lower(),
+        max_mhz=cluster.max_khz / 1000 or None,
+        caches=CacheSizes(**cluster.caches._asdict()),
+    )
+
+
+def _working(sensors: Sensors) -> list[str]:
+    reading = sensors.read()
+    values = {
+        f"energy ({sensors.source})": sensors.source,
+        "temperature": reading.celsius,
+        "battery": reading.battery_percent,
+        "clock speed": reading.clock_mhz,
+        "throttling": reading.throttled,
+    }
+    return [name for name, value in values.items() if value is not None]
