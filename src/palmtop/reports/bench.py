@@ -138,8 +138,8 @@ def _notes(record: Bench) -> Iterator[Note]:
         elif (figures.share_of_limit or 0) > NOISE:
             yield Note(
                 f"{case.name} is beyond the limit.",
-                "The engine saves work that it does not report, as Winograd's method does, or another program "
-                "slowed the probe. Run it again on an idle device.",
+                "Something slowed the probe, or the engine saves multiplications without saying so, as Winograd's "
+                "method does. Run it again on an idle device.",
                 "warning",
             )
     for (outcome, reason), names in failed.items():

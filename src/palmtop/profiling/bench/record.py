@@ -48,6 +48,7 @@ class Figures(BaseModel, frozen=True):
     limit: float | None
     """In GOP/s or GB/s, as it was measured between this case's runs."""
     share_of_limit: float | None
+    """The median over rounds, each of which is held to the limit that was measured right after it."""
     latencies_ms: list[float]
 
 

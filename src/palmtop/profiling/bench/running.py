@@ -91,13 +91,14 @@ def _time(session: Session, problem: Problem, precision: str, judge: Judge | Non
         runs = max(min(round(CASE_SECONDS / seconds), MOST_RUNS), session.rounds)
     demand, is_told = _demand(session, problem, precision)
     bound, rounds = judge.bound(demand) if judge else None, min(session.rounds, runs)
-    turns, rates = [], []
+    turns, rates, shares = [], [], []
     for number in range(rounds):
         turns.append(session.turn(problem.inputs, (runs + number) // rounds))
         if judge and bound:
             rates.append(judge.rate(bound))
+            shares.append(bound.amount / median(turns[-1]) / rates[-1])
     samples = [seconds for turn in turns for seconds in turn]
-    latency, moved, rate = median(samples), demand.read + demand.written, median(rates) if rates else None
+    latency, moved = median(samples), demand.read + demand.written
     return Figures(
         latency_ms=1e3 * latency,
         gops=problem.operations / latency / 1e9,
@@ -106,8 +107,8 @@ def _time(session: Session, problem: Problem, precision: str, judge: Judge | Non
         operations_done=demand.operations if is_told else None,
         bytes_moved=moved,
         bound=bound.kind if bound else None,
-        limit=rate and rate / 1e9,
-        share_of_limit=bound.amount / latency / rate if bound and rate else None,
+        limit=median(rates) / 1e9 if rates else None,
+        share_of_limit=median(shares) if shares else None,
         latencies_ms=[1e3 * seconds for seconds in samples],
     )
 
