@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from palmtop.errors import InputError, ModelError, PalmtopError, SettingsError, UnsupportedError
+from palmtop.errors import InputError, Interrupted, ModelError, PalmtopError, SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
     from palmtop.backends import Model
