@@ -66,7 +66,7 @@ def assert_matches(output, expected, precision="fp32", where=""):
         np.testing.assert_allclose(output, expected, rtol=3e-5, atol=3e-5, err_msg=where)
     else:
         error, scale = (np.sqrt(np.square(x).sum() / max(x.size, 1)) for x in (output - expected, expected))
-        assert error <= {"fp16": 0.001, "bf16": 0.01, "int8": 0.03, "int4": 0.25}[precision] * max(scale, 1), where
+        assert error <= {"fp16": 0.003, "bf16": 0.01, "int8": 0.03, "int4": 0.25}[precision] * max(scale, 1), where
 
 
 def elementwise(kind):

@@ -1,110 +1,54 @@
-"""Whole models generated for NEON, linked with no C library, and run under qemu."""
+"""Android libraries, run under qemu as three generations of core, each of which must pick its best instructions."""
 
-import subprocess
-import sys
-
-import numpy as np
 import op_cases
 import pytest
 
 from palmtop.backends import Settings
-from palmtop.backends.cpu import abi
-from palmtop.backends.cpu.compiler import compile_graph
-from palmtop.backends.cpu.isa import NEON, NEON_DOTPROD
-from palmtop.backends.cpu.planner import Planner
-from palmtop.backends.signature import Signature
+from palmtop.exporting.library import build_library
+from palmtop.exporting.local import run_here
+from palmtop.exporting.platforms import PLATFORMS
 from palmtop.graph import interpret
-from palmtop.hardware import CACHE_PROFILES
 
 pytestmark = pytest.mark.slow
 
-BASE, MEMORY_BYTES, ARENA_BYTES = 1 << 32, 1 << 28, 1 << 26
-HOST = f"""
-void palmtop_prepare(void *), palmtop_run(void *, void *);
-static long call(long number, long a, long b, long c, long d) {{
-    register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
-    register long x3 __asm__("x3") = d, x4 __asm__("x4") = -1, x5 __asm__("x5") = 0;
-    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5) : "memory");
-    return x0;
-}}
-/* Reads an image of memory that starts with the pool and the context, runs the model, and writes the image back. */
-void _start(void) {{
-    enum {{ READ = 63, WRITE = 64, EXIT = 93, MMAP = 222, PRIVATE_FIXED_ANONYMOUS = 0x32 }};
-    long memory = call(MMAP, {BASE}, {MEMORY_BYTES}, 3, PRIVATE_FIXED_ANONYMOUS), size = 0, count;
-    while ((count = call(READ, 0, memory + size, 1 << 20, 0)) > 0) size += count;
-    palmtop_prepare((char *)memory + 4096);
-    palmtop_run((char *)memory + 4096, (char *)memory);
-    for (long sent = 0; sent < size;) sent += call(WRITE, 1, memory + sent, size - sent, 0);
-    call(EXIT, 0, 0, 0, 0);
-}}
-"""
+CORES = ("cortex-a53", "cortex-a76", "max")
+PLAIN = ("neon", "neon", "neon")
+EACH_ITS_OWN = ("neon", "neon-dotprod", "neon-i8mm")
+BEST = {
+    "fp32": PLAIN,
+    "fp16": ("neon", "neon-dotprod", "neon-dotprod"),
+    "bf16": ("neon", "neon", "neon-i8mm"),
+    "int8": EACH_ITS_OWN,
+    "int4": EACH_ITS_OWN,
+}
+SIZES = [(2, 19, 5), (1, 1, 1), (0, 3, 2)]
 
 
-def zig(*arguments):
-    subprocess.run([sys.executable, "-m", "ziglang", *arguments], check=True)
+def run_on_each_core(graph, feeds, precision, folder, best):
+    library = build_library(graph, Settings(precision=precision, threads=2), PLATFORMS["android"], folder)
+    for core, variant in zip(CORES, best, strict=True):
+        outputs, details = run_here(library, feeds, cpu=core)
+        assert details["instruction_set"] == variant
+        yield core, outputs
 
 
-@pytest.fixture(scope="module")
-def host(tmp_path_factory):
-    source = tmp_path_factory.mktemp("arm") / "host.c"
-    source.write_text(HOST)
-    zig(
-        "cc",
-        "-target",
-        "aarch64-freestanding",
-        "-O2",
-        "-fno-stack-protector",
-        "-c",
-        source,
-        "-o",
-        source.with_suffix(".o"),
-    )
-    return source.with_suffix(".o")
-
-
-def run_on_arm(host, folder, build, precision, isa, cpu):
-    """The outputs and their references."""
+def check(build, precision, folder, best):
     case = op_cases.Case()
-    graph, inputs = case.graph(build), case.inputs((2, 19, 5))
-    settings, planner = Settings(precision=precision), Planner(isa, CACHE_PROFILES["android"])
-    built = compile_graph(graph, settings, planner, "aarch64-unknown-linux-musl")
-    code, weights = bytearray(), bytearray()
-    built.sections["code"].produce(code.extend)
-    built.sections["weights"].produce(weights.extend)
-    (folder / "model.o").write_bytes(code)
-    zig("ld.lld", host, folder / "model.o", "-o", folder / "run")  # fails if the code calls any library
-
-    arrays, sizes = Signature.of(graph).bind(inputs)
-    expected, words = list(interpret(graph, inputs).values()), abi.Context(*built.manifest["context"])
-    image, places = bytearray(4096 + 8 * words.length), []
-    for data in weights, *(array.tobytes() for array in arrays), *(bytes(array.nbytes) for array in expected):
-        image += bytes(-len(image) % 64)
-        places.append(len(image))
-        image += data
-    np.frombuffer(image, np.int64, abi.LINE)[abi.POOL_THREADS] = 1
-    context = np.frombuffer(image, np.int64, words.length, offset=4096)
-    context[[abi.THREADS, abi.WEIGHTS, abi.ARENA]] = 1, BASE + places[0], BASE + MEMORY_BYTES - ARENA_BYTES
-    context[abi.SIZES : words.private] = [*sizes, *(BASE + place for place in places[1:])]
-
-    result = subprocess.run(
-        ["qemu-aarch64", "-cpu", cpu, folder / "run"], input=image, stdout=subprocess.PIPE, check=True, cwd=folder
-    )
-    pairs = zip(expected, places[1 + len(arrays) :], strict=True)
-    return [(np.frombuffer(result.stdout, x.dtype, x.size, place).reshape(x.shape), x) for x, place in pairs]
+    graph = case.graph(build)
+    feeds = [case.inputs(sizes) for sizes in SIZES]
+    references = [interpret(graph, inputs) for inputs in feeds]
+    for core, runs in run_on_each_core(graph, feeds, precision, folder, best):
+        for outputs, reference in zip(runs, references, strict=True):
+            for name, expected in reference.items():
+                op_cases.assert_matches(outputs[name], expected, precision, f"{name} on {core}")
 
 
 @pytest.mark.parametrize("build", op_cases.CASES)
-def test_fp32_on_a_cortex_a53(host, tmp_path, build):
-    for output, expected in run_on_arm(host, tmp_path, build, "fp32", NEON, "cortex-a53"):
-        op_cases.assert_matches(output, expected)
+def test_fp32_matches_the_numpy_meaning(tmp_path, build):
+    check(build, "fp32", tmp_path, EACH_ITS_OWN if build is op_cases.quantised_layers else PLAIN)
 
 
-@pytest.mark.parametrize("build", [op_cases.linear_layers, op_cases.masked_attention])
-def test_int8_with_the_dot_product_instruction(host, tmp_path, build):
-    for output, expected in run_on_arm(host, tmp_path, build, "int8", NEON_DOTPROD, "cortex-a76"):
-        op_cases.assert_matches(output, expected, "int8")
-
-
-def test_that_code_really_needs_the_instruction(host, tmp_path):
-    with pytest.raises(subprocess.CalledProcessError, match="SIGILL"):
-        run_on_arm(host, tmp_path, lambda case: [case.linear(case.input(3, 64), 8)], "int8", NEON_DOTPROD, "cortex-a53")
+@pytest.mark.parametrize("build", op_cases.PRODUCT_CASES)
+@pytest.mark.parametrize("precision", ["int8", "bf16", "fp16", "int4"])
+def test_lower_precisions_stay_close(tmp_path, build, precision):
+    check(build, precision, tmp_path, BEST[precision])

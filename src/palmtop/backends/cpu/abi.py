@@ -5,6 +5,7 @@
     void palmtop_prepare(context)         after the sizes or the arena have changed
     void palmtop_run(context, pool)       runs the model, as thread 0
     void palmtop_work(pool, thread)       helps with runs, and returns once none has come for a while
+    void palmtop_repack(context)          only in an export: see `variants`
 
 The code holds no address and calls no library: all it needs comes through these blocks.
 """
@@ -12,6 +13,7 @@ The code holds no address and calls no library: all it needs comes through these
 from typing import NamedTuple
 
 MEASURE, PREPARE, RUN, WORK = "palmtop_measure", "palmtop_prepare", "palmtop_run", "palmtop_work"
+REPACK = "palmtop_repack"
 
 # The context starts with these words.
 FAULT = 0  # 0, or the number of the lookup that failed; then its index, and the rows of its table
@@ -20,7 +22,8 @@ WEIGHTS = 4
 ARENA = 5
 SCRATCH = 6  # where thread 0's starts; set by `palmtop_prepare`, like the next
 SCRATCH_BYTES = 7
-SIZES = 8
+REPACKED = 8
+SIZES = 9
 
 
 class Context(NamedTuple):

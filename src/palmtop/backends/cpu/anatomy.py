@@ -62,7 +62,7 @@ def _layer(name: str, step: Step, weight_bytes: Dim, planner: Planner) -> Layer:
         name=name,
         kind="+".join(node.op.kind for node in run),
         precision=precision,
-        arithmetic=FORMATS[precision].dot,
+        arithmetic=FORMATS[precision].on(planner.isa).dot,
         operations=sum(_operations(node, planner) for node in run),
         bytes=bytes_read(run[0]) + step.node.size * step.node.dtype.itemsize + packed,
         weight_bytes=packed,

@@ -1,6 +1,7 @@
 """Graph in; object code and weights out."""
 
 from functools import partial
+from typing import Any
 
 from palmtop.backends import anatomy
 from palmtop.backends.backend import refuse_unsupported
@@ -11,6 +12,7 @@ from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.lowering.images import is_depthwise
+from palmtop.backends.cpu.plan import Plan
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.cpu.program import Program
 from palmtop.backends.settings import Settings
@@ -25,16 +27,26 @@ def compile_graph(graph: Graph, settings: Settings, planner: Planner, triple: st
     graph = prepare(graph, settings, planner.isa)
     plan = lower(graph, planner)
     program = Program(graph, plan, planner.isa, list(Signature.of(graph).limits))
-    code = machine.emit_object(str(program.module), planner.isa.features, triple)
-    manifest = {
-        "details": {"instruction_set": planner.isa.name, **_precisions_in_use(graph)},
-        "context": program.words,
-        "outputs": [(output.dtype.name, output.rank) for output in graph.outputs.values()],
-        "lookups": plan.lookups,
-    }
+    code = machine.emit_object(str(program.module), planner.isa.llvm_features, triple)
+    manifest = {"details": details_of(graph, planner.isa), "context": program.words, **manifest_of(graph, plan)}
     sections = {"code": Section(len(code), lambda write: write(memoryview(code)))}
     sections[anatomy.SECTION] = describe(plan, planner).to_section()
     return Build(manifest, sections | {"weights": Section(plan.weights.size, plan.weights.write)})
+
+
+def manifest_of(graph: Graph, plan: Plan) -> dict[str, Any]:
+    """What a host needs to know, whichever instructions run."""
+    return {"outputs": [(output.dtype.name, output.rank) for output in graph.outputs.values()], "lookups": plan.lookups}
+
+
+def details_of(graph: Graph, isa: Isa) -> dict[str, str]:
+    used = _precisions_in_use(graph)
+    if "bf16" not in isa.dots:  # in an export, which must run on every core
+        used = {
+            kind: "fp32" if kind == "attention" else precisions.replace("bf16", "bf16 multiplied in fp32")
+            for kind, precisions in used.items()
+        }
+    return {"instruction_set": isa.name, **used}
 
 
 def prepare(graph: Graph, settings: Settings, isa: Isa) -> Graph:

@@ -48,7 +48,7 @@ def _seconds(node: Node, precision: str, sizes: Sizes, planner: Planner, limits:
     tile = planner.tile(FORMATS[precision], columns // groups)
     rows, encoded = dims.evaluate(node.size, sizes) // columns, packing.encoded_width(tile, width)
     arithmetic = 2 * rows * columns * encoded / limits[precision]
-    weight_bytes = float(packing.packed_bytes(tile, columns, width, groups))
+    weight_bytes = float(packing.layer_panels(tile, columns, width, groups).size)
     if precision == "fp32" and (side := winograd_side(node, planner)):
         arithmetic *= WINOGRAD_SHARE[side]
         weight_bytes *= (side + 2) ** 2 / 9

@@ -1,12 +1,16 @@
 """How a layer's weights are stored and multiplied in each precision."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from palmtop.backends.cpu.lang import FLOAT32, INT8, INT32, Value
-from palmtop.graph import Array
+from palmtop.backends.cpu.isa import Isa
+from palmtop.backends.cpu.lang import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, Value
+from palmtop.backends.cpu.rotation import LEVELS
+from palmtop.graph import Array, DType
 
 
 @dataclass(frozen=True)
@@ -15,28 +19,41 @@ class Compression:
 
     steps: int
     words: int
-    largest: float  # what each column's largest weight is scaled to
-    compress: Callable[[Array], tuple[Array, Array]]  # [columns, values] to its words, and the values that they mean
+    dtype: DType  # of what the words hold
     expand: Callable[[list[Value]], list[Value]]
+    encode: Callable[[Array], tuple[Array, Array]] | None = None  # [columns, values] to words, and what they mean
 
 
 @dataclass(frozen=True)
 class Format:
     dot: str  # a key of `Isa.dots`
+    largest: float | None = None  # what each column's largest weight is scaled to
     rotated: bool = False  # activations are quantised as they arrive: see `rotation`
+    largest_activation: float | None = None  # what each row's largest is scaled to, as it is converted
     compression: Compression | None = None
 
     @property
     def scaled(self) -> bool:
         """Whether a sum is multiplied by its column's scale before the bias is added, rather than starting from it."""
-        return self.rotated or self.compression is not None
+        return self.largest is not None
+
+    @property
+    def scales_rows(self) -> bool:
+        """Whether each row of activations is followed by its scale."""
+        return self.rotated or self.largest_activation is not None
+
+    def on(self, isa: Isa) -> Format:
+        """The same weights, as these instructions multiply them."""
+        if self == FORMATS["fp16"] and "fp16" in isa.dots:
+            return _MULTIPLIED_HALVES
+        return _WIDENED_BF16 if self.dot == "bf16" and "bf16" not in isa.dots else self
 
     def stored_words(self, steps: int) -> int:
         return -(-steps // self.compression.steps) * self.compression.words if self.compression else steps
 
 
-def _compress_halves(values: Array) -> tuple[Array, Array]:
-    return values.astype(np.float16, order="C").view(np.int32), values
+def _expand_bf16(words: list[Value]) -> list[Value]:
+    return [words[0] << 16, words[0] & ~0xFFFF]
 
 
 def _expand_halves(words: list[Value]) -> list[Value]:
@@ -76,10 +93,16 @@ def _expand_nibbles(words: list[Value]) -> list[Value]:
 
 FORMATS = {
     "fp32": Format("fp32"),
-    "fp16": Format("fp32", compression=Compression(2, 1, 2.0**15, _compress_halves, _expand_halves)),
+    "fp16": Format("fp32", 2.0**15, compression=Compression(2, 1, FLOAT16, _expand_halves)),
     "bf16": Format("bf16"),
-    "int8": Format("int8", rotated=True),
-    "int4": Format("int8", rotated=True, compression=Compression(16, 9, 127, _compress_nibbles, _expand_nibbles)),
+    "int8": Format("int8", LEVELS, rotated=True),
+    "int4": Format(
+        "int8", LEVELS, rotated=True, compression=Compression(16, 9, INT32, _expand_nibbles, _compress_nibbles)
+    ),
 }
+_MULTIPLIED_HALVES = Format("fp16", 2.0**15, largest_activation=2.0**-7)
+"""No product is above 256, so the 128 that are summed in half precision cannot overflow it."""
+_WIDENED_BF16 = Format("fp32", compression=Compression(2, 1, BFLOAT16, _expand_bf16))
+"""For the cores of an export's target that have no bf16."""
 QUANTISED = Format("quantised")
 """For a layer that came already in integers."""

@@ -3,7 +3,9 @@
 import numpy as np
 
 from palmtop.backends.cpu import rotation
+from palmtop.backends.cpu.formats import Format
 from palmtop.backends.cpu.kernels.tile import Tile
+from palmtop.backends.cpu.panels import WORD, Panels
 from palmtop.graph import Array, ops
 
 HEADER_ROWS = 3
@@ -15,17 +17,17 @@ def encoded_width(tile: Tile, width: int) -> int:
     return rotation.padded(width) if tile.format.rotated else width + -width % tile.dot.depth
 
 
-def balance_bytes(tile: Tile, width: int) -> int:
+def layer_panels(tile: Tile, columns: int, width: int, groups: int = 1) -> Panels:
     """A rotated layer's panels follow the balance that its activations need, and the offsets that then centre them."""
-    return 8 * rotation.padded(width) if tile.format.rotated else 0
-
-
-def panel_words(tile: Tile, width: int) -> int:
-    return (HEADER_ROWS + tile.format.stored_words(encoded_width(tile, width) // tile.dot.depth)) * tile.columns
-
-
-def packed_bytes(tile: Tile, columns: int, width: int, groups: int = 1) -> int:
-    return balance_bytes(tile, width) + 4 * panel_words(tile, width) * groups * -(-columns // groups // tile.columns)
+    form, dot = tile.format, tile.dot
+    dtype = form.compression.dtype if form.compression else dot.right
+    in_a_word = WORD // dtype.itemsize
+    run = in_a_word if form.compression else dot.run
+    depth = form.stored_words(encoded_width(tile, width) // dot.depth) * in_a_word
+    prefix_bytes, corrected = 2 * WORD * rotation.padded(width) * form.rotated, form.rotated and dot.left_offset != 0
+    return Panels(
+        columns // groups, tile.columns, HEADER_ROWS, depth + -depth % run, dtype, run, groups, prefix_bytes, corrected
+    )
 
 
 def pack_layer(
@@ -38,43 +40,44 @@ def pack_layer(
 ) -> list[Array]:
     """`norm` is the gain and shift of a LayerNorm that a rotated layer's activations have not had yet."""
     matrix, parts = weight.reshape(len(weight), -1), []
+    panels = layer_panels(tile, *matrix.shape, groups)
     if tile.format.rotated:
         balances, matrix, bias = rotation.rotate_layer(matrix, bias, norm, calibration)
         parts.append(balances)
     if not tile.format.scaled:
-        rounded = matrix.astype(tile.dot.right, copy=False)
+        rounded = matrix.astype(panels.dtype, copy=False)
         if calibration:  # the bias takes back what rounding the weights adds to the mean result
             bias = bias + (matrix - rounded.astype(np.float32)) @ calibration.mean
-        return [pack_panels(tile, [bias] * HEADER_ROWS, to_words(rounded), groups)]
+        if tile.dot.signs_left:
+            bias = bias + _correction(tile, matrix)
+        return [panels.pack([bias] * HEADER_ROWS, rounded)]
 
-    compression = tile.format.compression
-    ranges = np.maximum(np.maximum(matrix.max(1), -matrix.min(1)), rotation.SMALLEST_RANGE)
-    scales = ranges / (compression.largest if compression else rotation.LEVELS)
+    with np.errstate(invalid="ignore"):
+        scales, stored, levels = scale_columns(tile.format, matrix)
+        start = _correction(tile, levels) if panels.corrected else np.zeros(len(matrix), np.int32)
+    return [*parts, panels.pack([start, scales, bias], stored)]
+
+
+def scale_columns(form: Format, matrix: Array) -> tuple[Array, Array, Array]:
+    """Each column's scale, what is stored for it, and the values that this means before they are scaled."""
+    assert form.largest
+    scales = np.maximum(np.maximum(matrix.max(1), -matrix.min(1)), rotation.SMALLEST_RANGE) / form.largest
     matrix = matrix / scales[:, None]
     with np.errstate(invalid="ignore"):  # a column with a NaN has a NaN for its scale, whatever its levels
-        if compression:
-            words, levels = compression.compress(_padded(matrix, compression.steps * tile.dot.depth))
-            levels = levels[:, : matrix.shape[1]]
-        else:
-            levels = np.rint(matrix, out=matrix).astype(np.int8)
-            words = to_words(levels)
-        # Each sum starts by taking away what the offset of unsigned activations will add to it.
-        start = (levels.sum(1, dtype=np.float64) * -tile.dot.left_offset).astype(np.int64).astype(np.int32)
-    return [*parts, pack_panels(tile, [start, scales, bias], words, groups)]
+        if form.compression and form.compression.encode:
+            words, levels = form.compression.encode(_padded(matrix, form.compression.steps * WORD))
+            return scales, words, levels[:, : matrix.shape[1]]
+        levels = np.rint(matrix, out=matrix).astype(np.int8) if form.rotated else matrix.astype(np.float16)
+    return scales, levels, levels
 
 
 def to_words(matrix: Array) -> Array:
-    return np.ascontiguousarray(_padded(matrix, 4 // matrix.itemsize)).view(np.int32)
+    return np.ascontiguousarray(_padded(matrix, WORD // matrix.itemsize)).view(np.int32)
 
 
-def pack_panels(tile: Tile, header: list[Array], words: Array, groups: int = 1) -> Array:
-    """From [column][word] to [group][panel][header row or word][column], padded with zeros."""
-    columns, rows = len(words) // groups, len(header) + words.shape[1]
-    padded = np.zeros((groups, columns + -columns % tile.columns, rows), np.int32)
-    for i, row in enumerate(header):
-        padded[:, :columns, i] = row.view(np.int32).reshape(groups, columns)
-    padded[:, :columns, len(header) :] = words.reshape(groups, columns, -1)
-    return np.ascontiguousarray(padded.reshape(-1, tile.columns, rows).transpose(0, 2, 1))
+def _correction(tile: Tile, levels: Array) -> Array:
+    """Each sum starts by taking away what the offset of the activations will add to it."""
+    return np.asarray(levels.sum(1, dtype=np.float64) * -tile.dot.left_offset, np.int64).astype(np.int32)
 
 
 def _padded(matrix: Array, multiple: int) -> Array:

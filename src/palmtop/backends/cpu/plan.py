@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from palmtop.backends.cpu.kernels.base import Kernel
 from palmtop.backends.cpu.layout import ALIGNMENT, Layout
+from palmtop.backends.cpu.panels import Panels
 from palmtop.graph import Array, Dim, Node
 
 
@@ -47,21 +48,30 @@ class Step:
     inner: tuple[Step, ...] = ()  # what the kernel runs on each band of an image
 
 
+class Stored(NamedTuple):
+    buffer: Buffer
+    constant: Node | None  # that it is made from
+    panels: Panels | None  # if it is not stored as it is
+    make: Callable[[], Sequence[Array]]
+
+
 @dataclass
 class Weights:
     """Constants in the order that the model reads them. Each is made only when it is written out."""
 
-    makers: list[tuple[Buffer, Callable[[], Sequence[Array]]]] = field(default_factory=list)
+    stored: list[Stored] = field(default_factory=list)
     size: int = 0
 
-    def add(self, size: int, make: Callable[[], Sequence[Array]]) -> Buffer:
+    def add(
+        self, size: int, make: Callable[[], Sequence[Array]], constant: Node | None = None, panels: Panels | None = None
+    ) -> Buffer:
         buffer = Buffer("weights", size, self.size)
-        self.makers.append((buffer, make))
+        self.stored.append(Stored(buffer, constant, panels, make))
         self.size += size + -size % ALIGNMENT
         return buffer
 
     def write(self, write: Callable[[memoryview], object]) -> None:
-        for buffer, make in self.makers:
+        for buffer, _, _, make in self.stored:
             written = 0
             for array in make():
                 write(array.ravel().view("u1").data)

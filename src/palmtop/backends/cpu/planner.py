@@ -3,7 +3,7 @@
 The fractions of each cache were chosen with `python -m benchmarks.planner`, which searches over tilings.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from palmtop.backends.cpu.formats import FORMATS, Format
 from palmtop.backends.cpu.isa import Isa
@@ -24,6 +24,12 @@ TYPICAL_STEPS = 256
 class Planner:
     isa: Isa
     caches: Caches
+    widest: Isa | None = field(default=None, kw_only=True)  # of several that share weights, and so must share methods
+
+    @property
+    def fewest_tiled_columns(self) -> int:
+        """Up to here a layer is too narrow to repay gathering or transforming its input."""
+        return 2 * (self.widest or self.isa).lanes
 
     @property
     def crowding_stride(self) -> int:
@@ -37,17 +43,28 @@ class Planner:
         """The shape that takes the fewest cycles a row, counting padding, on a core that starts two loads and two
         multiplications a cycle and needs ten sums in flight. Ties go to the larger tile, then to the taller.
         """
+        form = form.on(self.isa)
+        dot = self.isa.dots[form.dot]
+        unit = 4 // dot.register_type.itemsize  # vectors of results that come from one register
 
-        def tile(vectors: int) -> Tile:
-            free = self.isa.registers - vectors - 1 - self.isa.dots[form.dot].temporaries
-            return Tile(self.isa, form, min(free // vectors, MOST_TILE_ROWS), vectors)
+        def tile(across: int) -> Tile:
+            if self.isa.by_element:  # each row keeps a register, and two take the columns in turn
+                rows = (self.isa.registers - 2) // (across + 1)
+            else:
+                rows = (self.isa.registers - across - 1 - dot.temporaries) // across
+            return Tile(self.isa, form, min(rows, MOST_TILE_ROWS), across * unit)
 
         def cost(tile: Tile) -> tuple[float, int, int]:
-            sums, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
+            sums, loads = tile.rows * tile.vectors // unit, tile.rows + tile.vectors // unit
             padding = (columns + -columns % tile.columns) / max(columns, 1) if isinstance(columns, int) else 1
             return round((max(sums, loads, 10) + loads / 10) / sums * padding / 0.03), -sums, -tile.rows
 
-        return min(map(tile, range(1, 5)), key=cost)
+        # The width is that of a plain instruction, so that cores with and without it read the same weights.
+        best = min(map(tile, range(1, 5)), key=cost)
+        if dot.widening:
+            free = self.isa.registers - 2 * dot.temporaries - 2
+            return replace(best, rows=free // (best.registers_across + dot.widening.steps))
+        return replace(best, rows=best.rows // dot.rows * dot.rows)
 
     def product(self, tile: Tile, columns: Dim, steps: Dim) -> Tiling:
         """Weights that fit in L2 stay there, and rows pass through L1. Larger ones stream past rows that stay in L2."""
@@ -59,6 +76,8 @@ class Planner:
             block_rows = max(self.caches.l2 // 2 // (4 * length), FEWEST_STREAMING_ROWS)
         room = self.caches.l1 // 2 if tile.format.compression else self.caches.l2 // 4
         block_steps = max(room // (4 * tile.columns), 16)
+        if tile.dot.partial and tile.dot.partial.most_steps:
+            block_steps = min(block_steps, tile.dot.partial.most_steps)
         if isinstance(steps, int):
             block_steps = -(-length // -(-length // block_steps))  # blocks of equal length
         block_steps += -block_steps % 16  # and of whole compressed groups
@@ -71,7 +90,7 @@ class Planner:
         Larger squares save more multiplications but enlarge the weights, and wide layers work on small images, where
         reading the weights takes longer than using them. Narrow layers spend their time in the transforms.
         """
-        if min(channels, columns) < 2 * self.isa.lanes:
+        if min(channels, columns) < self.fewest_tiled_columns:
             return None
         return 4 if channels * columns <= 256 * 384 else 2 if channels * columns <= 1024 * 1024 else None
 
@@ -98,7 +117,8 @@ class Planner:
 
     def attention_tile(self, precision: str) -> Tile:
         """Half the registers hold sums, in powers of two that divide usual head widths."""
-        return Tile(self.isa, FORMATS[precision], rows=self.isa.registers // 4, vectors=2)
+        form = FORMATS[precision if precision in self.isa.dots else "fp32"]
+        return Tile(self.isa, form, rows=self.isa.registers // 4, vectors=2, row_by_row=True)
 
     def row_group(self, width: int) -> int:
         """Rows that a row kernel takes together: their float32 values and a copy fit in L1."""

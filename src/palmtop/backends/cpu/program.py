@@ -1,9 +1,9 @@
 """Writes a whole plan as one LLVM module with the entry points of `abi`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from itertools import accumulate
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from llvmlite import ir
 
@@ -23,23 +23,27 @@ from palmtop.backends.cpu.lang import (
     larger,
     select,
     smaller,
+    speaking,
     when,
 )
 from palmtop.backends.cpu.layout import ALIGNMENT
-from palmtop.backends.cpu.plan import Plan, Step, View
+from palmtop.backends.cpu.plan import Buffer, Plan, Step, View
 from palmtop.backends.cpu.scheduler import END_TASK, FIRST_TASK, KERNEL, OPERANDS, STEP_WORDS, write_scheduler
 from palmtop.graph import Dim, Graph
 from palmtop.graph.dims import evaluate, product
 
 T = TypeVar("T")
+Homes: TypeAlias = Mapping[Buffer, tuple[int, int]]
 MOST_ELEMENTS = 2**40
 ITEMS_PER_FUNCTION = 64
 """LLVM's time grows faster than a function's length."""
 
 
 class Program:
-    def __init__(self, graph: Graph, plan: Plan, isa: Isa, symbols: Sequence[str]) -> None:
-        self.graph, self.plan, self.isa, self.symbols = graph, plan, isa, symbols
+    """`homes` gives weights that lie elsewhere than the plan says: the word of the context, and the offset from it."""
+
+    def __init__(self, graph: Graph, plan: Plan, isa: Isa, symbols: Sequence[str], homes: Homes | None = None) -> None:
+        self.graph, self.plan, self.isa, self.symbols, self.homes = graph, plan, isa, symbols, homes or {}
         self.arena = plan_arena(plan.steps)
         # After the host's words come the address of each slot, the table of steps, and every step's operands.
         operands = [view for step in plan.steps for view in step.operands]
@@ -56,9 +60,13 @@ class Program:
         self.words = abi.Context(inputs, outputs, self.slots, self.operands_of[-1])
 
         self.module = ir.Module()
-        self.lead = write_scheduler(self.module, isa, len(plan.steps))
         self.kernels: dict[Kernel, Function] = {}
-        for step in plan.steps:
+        with speaking(isa.architecture.dialect):
+            self.lead = write_scheduler(self.module, isa, len(plan.steps))
+            self._write_functions()
+
+    def _write_functions(self) -> None:
+        for step in self.plan.steps:
             if step.kernel not in self.kernels:
                 name, body = f"{type(step.kernel).__name__}_{len(self.kernels)}", partial(self._kernel, step)
                 self.kernels[step.kernel] = function(self.module, name, body, pointers=2, integers=3)
@@ -135,7 +143,8 @@ class Program:
             buffer = view.buffer
             match buffer.region:
                 case "weights":
-                    start = context[abi.WEIGHTS] + buffer.place
+                    home, place = self.homes.get(buffer, (abi.WEIGHTS, buffer.place))
+                    start = context[home] + place
                 case "input":
                     start = context[self.words.inputs + buffer.place]
                 case "output":

@@ -11,7 +11,8 @@ import numpy as np
 
 from palmtop.backends.cpu import vector_math
 from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel, Scratch, share
-from palmtop.backends.cpu.kernels.tile import Matrix, Tile, accumulate
+from palmtop.backends.cpu.kernels.sums import Left, Matrix, accumulate
+from palmtop.backends.cpu.kernels.tile import Tile
 from palmtop.backends.cpu.lang import (
     FLOAT32,
     INT32,
@@ -21,6 +22,7 @@ from palmtop.backends.cpu.lang import (
     Var,
     const,
     fma,
+    interleaving,
     join,
     larger,
     loop,
@@ -149,15 +151,19 @@ class _Head:
         """Writes the masked scores, and returns each query's highest."""
         lanes, rows, columns = self.lanes, self.tile.rows, self.tile.columns
         highest = [Var(const(-math.inf, FLOAT32, lanes)) for _ in range(width)]
+        words = self.frame.size(ceil_div(self.kernel.key.shape[3], self.dot.depth))
+        steps = self.key_words if self.frame.isa.by_element else words  # whole vectors, which end in zeros
         for key in loop(0, self.used_keys, rows):
             self._prefetch_next_head(block, key)
             keys = self.keys + key * self.key_words
             products = accumulate(
+                self.frame.isa,
                 self.dot,
                 [[const(0, FLOAT32, lanes)] * width] * rows,
-                self.frame.size(ceil_div(self.kernel.key.shape[3], self.dot.depth)),
-                lambda i, step, keys=keys: keys + i * self.key_words + step,  # type: ignore[misc]
+                steps,
+                Left(lambda i, step, keys=keys: keys + i * self.key_words + step),  # type: ignore[misc]
                 Matrix(self.queries, columns),
+                multiple=lanes,
             )
             for j, top in enumerate(highest):
                 scores = []
@@ -192,11 +198,13 @@ class _Head:
             for query in loop(0, count, rows):
                 weights = self.scores + query
                 sums = accumulate(
+                    self.frame.isa,
                     self.dot,
                     [[const(0, FLOAT32, lanes)] * -(-width // lanes)] * rows,
                     self.used_keys // self.dot.depth,
-                    lambda i, step, weights=weights: weights + step * columns + i,  # type: ignore[misc]
+                    Left(lambda i, step, weights=weights: weights + step * columns + i, True),  # type: ignore[misc]
                     Matrix(self.values + column, self.value_words),
+                    multiple=rows // self.dot.depth,
                 )
                 for i, row in enumerate(sums):
                     with when(query + i < count):
@@ -234,5 +242,5 @@ class _Head:
 
     def _interleave(self, rows: Sequence[Value]) -> Value:
         """One word for each column, holding its value in each of the rows."""
-        order = [row * self.lanes + lane for lane in range(self.lanes) for row in range(len(rows))]
-        return join(rows).to(self.dot.left).bits(np.dtype(f"i{self.dot.left.itemsize}")).shuffle(order).bits(INT32)
+        words = join(rows).to(self.dot.left).bits(np.dtype(f"i{self.dot.left.itemsize}"))
+        return words.shuffle(interleaving(len(rows), self.lanes)).bits(INT32)

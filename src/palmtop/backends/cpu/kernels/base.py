@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from palmtop.backends.anatomy import THREADS
 from palmtop.backends.cpu.isa import Isa
@@ -10,6 +10,7 @@ from palmtop.backends.cpu.lang import Index, Pointer, Value, index, larger, loop
 from palmtop.backends.cpu.layout import ALIGNMENT, Layout, collapse
 from palmtop.graph import Dim, DType, Shape, dims
 
+T = TypeVar("T")
 FEWEST_OWN_ROWS = 48
 """A thread with fewer would wait for memory, since it reads every weight to use it so little."""
 
@@ -62,6 +63,11 @@ class Frame:
             leading, start = self.unravel(line, shape[:-1]), line * length
             for position in loop(larger(first, start), smaller(end, start + length)):
                 yield position, [*leading, position - start][: len(shape)]
+
+    def together(self, vectors: Sequence[T]) -> list[Sequence[T]]:
+        """In groups that are each loaded, worked on and stored at once."""
+        size = self.isa.in_flight
+        return [vectors[start : start + size] for start in range(0, len(vectors), size)]
 
     def starts_block(self, task: Value, panel: Index) -> Value:
         """False if this thread has just done the panel before, and so has the block's rows ready in its scratch."""

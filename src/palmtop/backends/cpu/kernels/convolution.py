@@ -6,21 +6,26 @@ from dataclasses import dataclass, replace
 from palmtop.backends.cpu.kernels.base import Frame, Scratch
 from palmtop.backends.cpu.kernels.product import Linear
 from palmtop.backends.cpu.kernels.rows import Rows
-from palmtop.backends.cpu.kernels.tile import Matrix
+from palmtop.backends.cpu.kernels.sums import Matrix
 from palmtop.backends.cpu.lang import (
     FLOAT32,
+    INT8,
     INT32,
     UINT8,
     Index,
     Pointer,
     Value,
+    Var,
     const,
+    fold_lanes,
     index,
+    larger,
     loop,
     switch,
     when,
 )
 from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.cpu.rotation import SMALLEST_RANGE
 from palmtop.graph import ops
 
 SHORT_RUN = 4
@@ -52,6 +57,8 @@ class Convolution(Linear):
         arrays = {**super().scratch, "patches": (self.patches.dtype, self.tiling.block_rows * self.patches.strides[0])}
         if self.tiling.tile.format.rotated:
             arrays |= {"patch": (FLOAT32, self.width), "quantiser": (UINT8, self.quantiser.scratch_bytes)}
+        elif self.tiling.tile.format.scales_rows:
+            arrays["patch"] = FLOAT32, self.width + self.tiling.tile.isa.lanes * self.tiling.tile.isa.in_flight
         return arrays
 
     def left(self, frame: Frame, task: Value, source: Pointer, weights: Pointer, first: Value, height: Value) -> Matrix:
@@ -66,25 +73,44 @@ class Convolution(Linear):
                     self._gather(frame, source, place, group, patch)
                     inner = replace(frame, scratch=self.array(frame, "quantiser"))
                     self.quantiser.emit(inner, index(0), [row, row, patch, patch, patch, weights])
+                elif largest := tile.format.largest_activation:
+                    self._gather(frame, source, place, group, self.array(frame, "patch"))
+                    self._scale(frame, self.array(frame, "patch"), largest, row)
                 else:
                     if self.width % tile.dot.depth:
                         row[steps - 1] = const(0, INT32)
                     self._gather(frame, source, place, group, row.cast(tile.dot.left))
         return patches
 
+    def _scale(self, frame: Frame, patch: Pointer, largest: float, row: Pointer) -> None:
+        """Converts the patch, scaled so that this is its largest value, and follows it by the scale."""
+        lanes = frame.isa.lanes * frame.isa.in_flight
+        (patch + self.width).store(const(0, FLOAT32, lanes))
+        highest = Var(const(SMALLEST_RANGE, FLOAT32, lanes))
+        for position in loop(0, self.width, lanes):
+            highest.value = larger(abs((patch + position).load(lanes)), highest.value)
+        scale = fold_lanes(larger, highest.value) * (1 / largest)
+        for position in loop(0, self.width, lanes):
+            (row.cast(self.tiling.tile.dot.left) + position).store((patch + position).load(lanes) * (1 / scale))
+        row.cast(FLOAT32)[frame.size(self.steps)] = scale
+
     def _gather(self, frame: Frame, source: Pointer, place: list[Index], group: Index, patch: Pointer) -> None:
         (down, across), (batch, *pixel) = self.op.window, place
-        channels, lanes = self.width // self.op.window.taps, frame.isa.lanes
+        channels, lanes = self.width // self.op.window.taps, frame.isa.lanes * frame.isa.in_flight
         top, left = (
             index(i) * slide.stride - frame.size(slide.before) for i, slide in zip(pixel, (down, across), strict=True)
         )
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
 
+        def put(i: Index, j: Index, position: Index, value: Value) -> None:
+            if self.tiling.tile.dot.signs_left:
+                value = (value.to(UINT8) ^ 128).bits(INT8)
+            (patch + (i * across.taps + j) * channels + position).store(value)
+
         def copy(i: Index, j: Index, length: int) -> None:
             start = frame.at(source, self.source, [batch, top + i * down.dilation, left + j * across.dilation])
             for position, size in _pieces(length, lanes):
-                value = (start + group * channels + position).load(size)
-                (patch + (i * across.taps + j) * channels + position).store(value)
+                put(i, j, position, (start + group * channels + position).load(size))
 
         inside = (top >= 0) & (top + down.reach(1) <= height) & (left >= 0) & (left + across.reach(1) <= width)
         adjacent = across.taps == 1 or (across.dilation == 1 and self.source.strides[2] == channels)
@@ -102,8 +128,7 @@ class Convolution(Linear):
                             copy(i, j, channels)
                             continue
                         for position, size in _pieces(channels, lanes):
-                            padding = const(self.op.padding, FLOAT32, size)
-                            (patch + (i * across.taps + j) * channels + position).store(padding)
+                            put(i, j, position, const(self.op.padding, FLOAT32, size))
 
 
 def _pieces(length: int, lanes: int) -> Iterator[tuple[Index, int]]:

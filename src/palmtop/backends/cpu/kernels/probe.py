@@ -67,8 +67,8 @@ class Probe(Kernel):
             with when(share > 0):
                 if isinstance(work, ops.Traffic):
                     did.value = self._sweep(frame, work, self.array(frame, "places") + number, share)
-                elif dot := frame.isa.dots.get(FORMATS[work.precision].dot):
-                    did.value = self._multiply(frame, dot, share)
+                elif (form := FORMATS[work.precision]).dot in frame.isa.dots:
+                    did.value = self._multiply(frame, frame.isa.dots[form.on(frame.isa).dot], share)
             with when(task.equals(0)):
                 done[number] = did.value * tasks
 
@@ -84,10 +84,10 @@ class Probe(Kernel):
     def _multiply(self, frame: Frame, dot: Dot, operations: Value) -> Value:
         lanes, words = frame.isa.lanes, self.array(frame, "words")
         chains = frame.isa.registers * 3 // 4 - dot.temporaries
-        a_round = 2 * chains * lanes * dot.depth
+        a_round = 2 * chains * lanes * dot.depth * dot.rows
         rounds = _rounds(operations, a_round)
         left = words.load(lanes).bits(dot.left)
-        sums = [Var((words + (i + 1) * lanes).load(lanes).bits(dot.total)) for i in range(chains)]
+        sums = [Var((words + (i + 1) * lanes).load(lanes).bits(dot.register_type)) for i in range(chains)]
         for _ in loop(0, rounds):
             for total in sums:
                 # Several instructions in place of one would be hoisted out of the loop if their operands were fixed.

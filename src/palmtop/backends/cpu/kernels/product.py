@@ -5,26 +5,31 @@ from dataclasses import dataclass
 
 from palmtop.backends.cpu import packing
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, owners, share
-from palmtop.backends.cpu.kernels.epilogue import Epilogue
-from palmtop.backends.cpu.kernels.tile import Matrix, Tile, Tiling
+from palmtop.backends.cpu.kernels.epilogue import Epilogue, Sum
+from palmtop.backends.cpu.kernels.sums import Matrix
+from palmtop.backends.cpu.kernels.tile import Tile, Tiling
 from palmtop.backends.cpu.lang import (
     FLOAT32,
     INT32,
+    INT64,
     Index,
     Pointer,
     Value,
     const,
     fma,
     index,
+    interleave,
     loop,
     select,
     smaller,
     switch,
+    vectors,
     when,
 )
 from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.cpu.panels import WORD
 from palmtop.graph import Dim, Shape
-from palmtop.graph.dims import at_most, ceil_div, maximum, product
+from palmtop.graph.dims import at_most, ceil_div, maximum, product, round_up
 
 
 def panel_vectors(tile: Tile, width: Index, panel: Index) -> Iterator[list[tuple[int, Index | None]]]:
@@ -64,7 +69,7 @@ class Product(Kernel):
             for top, rows in self.tiling.multiply(
                 height,
                 length,
-                Matrix(left.row(0) + step, left.stride),
+                Matrix(left.row(0) + step * tile.dot.rows, left.stride),
                 self._expanded(frame, block, length),
                 Matrix(initial, select(step > 0, tile.columns, 0)),
                 sums,
@@ -78,11 +83,14 @@ class Product(Kernel):
         if compression is None:
             return block
         stored, expanded = Matrix(block, tile.columns), Matrix(self.array(frame, "expanded"), tile.columns)
+        together = tile.dot.rows  # steps in a run
         for group in loop(0, (steps + (compression.steps - 1)) // compression.steps):
             for column in range(0, tile.columns, tile.isa.lanes):
                 rows = (stored.row(group * compression.words + i) for i in range(compression.words))
-                for i, words in enumerate(compression.expand([(row + column).load(tile.isa.lanes) for row in rows])):
-                    (expanded.row(group * compression.steps + i) + column).store(words.bits(INT32))
+                words = compression.expand([(row + column).load(tile.isa.lanes) for row in rows])
+                for i in range(0, compression.steps, together):
+                    runs = interleave([x.bits(INT32) for x in words[i : i + together]])
+                    (expanded.row(group * compression.steps + i) + column * together).store(runs)
         return expanded.pointer
 
 
@@ -90,7 +98,7 @@ class Product(Kernel):
 class Linear(Product):
     """Rows times packed weights. Operands: those of the epilogue, then the rows and the weights.
 
-    A rotated row is followed by its scale.
+    A row that was scaled is followed by its scale.
     """
 
     source: Layout
@@ -110,6 +118,30 @@ class Linear(Product):
             ceil_div(result.shape[-1] // self.groups, self.tiling.tile.columns),
         )
 
+    @property
+    def in_runs(self) -> Layout:
+        """A block as a matrix instruction reads it: a row for every `Dot.rows`, whose runs take turns."""
+        tile = self.tiling.tile
+        words = tile.dot.rows * round_up(self.steps, tile.isa.lanes)
+        return Layout.spaced(INT32, (self.tiling.block_rows // tile.dot.rows, words))
+
+    @property
+    def scratch(self) -> Scratch:
+        words = self.in_runs.shape[0] * self.in_runs.strides[0] if self.tiling.tile.dot.rows > 1 else 0
+        return {**super().scratch, "runs": (INT32, words)}
+
+    def _lay_out_runs(self, frame: Frame, rows: Matrix, height: Value, first_panel: Value) -> Matrix:
+        """Once for all the panels. A block of odd height repeats its last row."""
+        together, lanes = self.tiling.tile.dot.rows, frame.isa.lanes
+        runs = Matrix(self.array(frame, "runs"), frame.size(self.in_runs.strides[0]))
+        with when(first_panel):
+            for top in loop(0, height, together):
+                sources = [rows.row(smaller(top + i, height - 1)) for i in range(together)]
+                for step, count in vectors(frame.size(self.steps), lanes):
+                    words = interleave([(row + step).load(lanes, count).bits(INT64) for row in sources])
+                    (runs.row(top // together) + step * together).store(words.bits(INT32))
+        return runs
+
     def left(self, frame: Frame, task: Value, source: Pointer, weights: Pointer, first: Value, height: Value) -> Matrix:
         stride = frame.size(self.source.strides[0] // self.tiling.tile.dot.depth)
         return Matrix(source, stride).below(first)
@@ -119,27 +151,33 @@ class Linear(Product):
         tile, lanes, result = self.tiling.tile, frame.isa.lanes, self.epilogue.result
         block, group, panel = frame.unravel(task, self.grid)
         first, end = share(frame.size(result.rows), frame.size(self.grid[0]), block)
-        left = self.left(frame, task, source, weights, first, end - first)
+        left = operand = self.left(frame, task, source, weights, first, end - first)
+        if tile.dot.rows > 1:
+            operand = self._lay_out_runs(frame, left, end - first, frame.starts_block(task, panel))
 
         columns = frame.size(result.shape[-1]) // self.groups
         column = group * columns + panel * tile.columns
-        panels = Matrix(weights + packing.balance_bytes(tile, self.width), packing.panel_words(tile, self.width))
+        order = packing.layer_panels(tile, tile.columns, self.width)
+        panels = Matrix(weights + order.prefix_bytes, order.panel_bytes // WORD)
         header = panels.row(group * frame.size(self.grid[2]) + panel).cast(FLOAT32)
         scales, biases, packed = (header + tile.columns * row for row in range(1, packing.HEADER_ROWS + 1))
 
-        for top, height, sums in self.row_sums(frame, end - first, left, header, packed):
+        for top, height, sums in self.row_sums(frame, end - first, operand, header, packed):
             for places in panel_vectors(tile, columns, panel):
                 factors = [((scales + offset).load(lanes), (biases + offset).load(lanes)) for offset, _ in places]
                 for i in loop(0, height):
                     cursors = self.epilogue.cursors(frame, results, first + top + i, column)
-                    row_scale = (
-                        (left.row(top + i) + frame.size(self.steps)).cast(FLOAT32).load() if tile.format.rotated else 1
-                    )
-                    for (offset, count), (scale, bias) in zip(places, factors, strict=True):
-                        value = (sums + i * tile.columns + offset).load(lanes)
-                        if tile.format.scaled:
-                            value = fma(value.to(FLOAT32), scale * row_scale, bias)
-                        self.epilogue.store(frame, cursors, offset, value, count)
+                    row_scale: Value | int = 1
+                    if tile.format.scales_rows:
+                        row_scale = (left.row(top + i) + frame.size(self.steps)).cast(FLOAT32).load()
+                    for together in frame.together(list(zip(places, factors, strict=True))):
+                        values = []
+                        for (offset, count), (scale, bias) in together:
+                            value = (sums + i * tile.columns + offset).load(lanes)
+                            if tile.format.scaled:
+                                value = fma(value.to(FLOAT32), scale * row_scale, bias)
+                            values.append(Sum([x.after(offset) for x in cursors], value, count))
+                        self.epilogue.store(frame, values)
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,32 @@
-"""The inner loop of every product: a tile of sums in registers, fed by one multiply-accumulate instruction.
+"""A tile of a product, and the function that computes one, which all the kernels of a model share."""
 
-Operands are addressed in 32-bit words, each holding `Dot.depth` neighbouring values along the summed axis. A step
-repeats one word of each left row across a vector, and multiplies it into a few vectors of right columns.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
+from palmtop.backends.cpu import rotation
 from palmtop.backends.cpu.formats import Format
 from palmtop.backends.cpu.isa import Dot, Isa
 from palmtop.backends.cpu.kernels.base import owners
-from palmtop.backends.cpu.lang import INT32, INT64, Index, Pointer, Value, Var, builder, function, loop, smaller, switch
+from palmtop.backends.cpu.kernels.sums import Left, Matrix, accumulate
+from palmtop.backends.cpu.lang import (
+    INT32,
+    INT64,
+    Index,
+    Pointer,
+    Value,
+    builder,
+    const,
+    function,
+    loop,
+    smaller,
+    switch,
+)
 from palmtop.graph import Dim
 from palmtop.graph.dims import ceil_div
 
 PREFETCHES_PER_STEP = 2
-
-
-class Matrix(NamedTuple):
-    """Rows of words, `stride` words apart."""
-
-    pointer: Pointer
-    stride: Index
-
-    def row(self, number: Index) -> Pointer:
-        return self.pointer.cast(INT32) + number * self.stride
-
-    def below(self, rows: Index) -> "Matrix":
-        return Matrix(self.row(rows), self.stride)
 
 
 @dataclass(frozen=True)
@@ -38,14 +35,26 @@ class Tile:
     format: Format
     rows: int
     vectors: int
+    row_by_row: bool = False  # its operands are not laid out for a matrix instruction
 
     @property
     def dot(self) -> Dot:
-        return self.isa.dots[self.format.dot]
+        dot = self.isa.dots[self.format.dot]
+        return dot.one_row if self.row_by_row and dot.one_row else dot
 
     @property
     def columns(self) -> int:
         return self.vectors * self.isa.lanes
+
+    @property
+    def step_multiple(self) -> int:
+        """The steps of a sum always come in so many."""
+        return rotation.SMALLEST_BLOCK // self.dot.depth if self.format.rotated else 1
+
+    @property
+    def registers_across(self) -> int:
+        """That hold the sums of `Dot.rows` rows."""
+        return self.vectors * self.dot.run // self.dot.depth * (2 if self.dot.widening else 1)
 
 
 @dataclass(frozen=True)
@@ -71,38 +80,18 @@ class Tiling:
         tile = self.tile
         name = f"tile_{tile.format.dot}_{tile.rows}x{tile.columns}{'_prefetching' * self.streams_weights}"
         routine = function(builder().module, name, partial(_write_routine, self), pointers=5, integers=5)
+        together = tile.dot.rows
         tiles = (height + (tile.rows - 1)) // tile.rows
         ahead_bytes = (ahead.stride * 4 // PREFETCHES_PER_STEP - 1) // tiles + 1
-        short, taller = height // tiles, height % tiles
+        groups = (height + (together - 1)) // together
+        short, taller = groups // tiles, groups % tiles
         for number in loop(0, tiles):
-            top, rows = number * short + smaller(number, taller), short + (number < taller).to(INT64)
+            group, count = number * short + smaller(number, taller), short + (number < taller).to(INT64)
+            top = group * together
             upcoming = Pointer.at(ahead.pointer.address + number * steps * PREFETCHES_PER_STEP * ahead_bytes)
-            pointers = left.row(top), right, start.row(top), sums.row(top), upcoming
-            routine(*pointers, rows, steps, left.stride, start.stride, ahead_bytes)
-            yield top, rows
-
-
-def accumulate(
-    dot: Dot,
-    start: Sequence[Sequence[Value]],
-    steps: Index,
-    left: Callable[[int, Value], Pointer],
-    right: Matrix,
-    each_step: Callable[[Value], None] | None = None,
-) -> list[list[Value]]:
-    """`start` plus the product. `left(row, step)` points to a word, and `right` has a row for each step."""
-    sums = [[Var(value) for value in row] for row in start]
-    lanes = start[0][0].lanes
-    # Not unrolled: LLVM would gather the loads of several steps at the top, and spill the sums to make room.
-    for step in loop(0, steps):
-        if each_step:
-            each_step(step)
-        columns = [(right.row(step) + j * lanes).cast(dot.right).load(lanes * dot.depth) for j in range(len(sums[0]))]
-        for i, row in enumerate(sums):
-            word = left(i, step).cast(INT32).load().splat(lanes).bits(dot.left)
-            for total, column in zip(row, columns, strict=True):
-                total.value = dot.emit(total.value, word, column)
-    return [[total.value for total in row] for row in sums]
+            pointers = left.row(group), right, start.row(top), sums.row(top), upcoming
+            routine(*pointers, count, steps, left.stride, start.stride, ahead_bytes)
+            yield top, smaller(count * together, height - top) if together > 1 else count
 
 
 def _write_routine(
@@ -118,20 +107,26 @@ def _write_routine(
     start_stride: Value,
     ahead_bytes: Value,
 ) -> None:
-    dot, lanes, columns = tiling.tile.dot, tiling.tile.isa.lanes, tiling.tile.columns
+    tile, dot, lanes, columns = tiling.tile, tiling.tile.dot, tiling.tile.isa.lanes, tiling.tile.columns
     start, sums = start.cast(dot.total), sums.cast(dot.total)
+    rows = Left(lambda row, step: Matrix(left, left_stride).row(row) + step * dot.rows)
 
-    def prefetch(step: Value) -> None:
-        for number in range(PREFETCHES_PER_STEP * tiling.streams_weights):
+    def prefetch(step: Value, steps: int) -> None:
+        for number in range(0, PREFETCHES_PER_STEP * tiling.streams_weights, steps):
             Pointer.at(ahead.address + (step * PREFETCHES_PER_STEP + number) * ahead_bytes).prefetch(level=2)
 
-    def left_word(row: int, step: Value) -> Pointer:
-        return Matrix(left, left_stride).row(row) + step
+    def initial(row: int) -> list[Value]:
+        return [(start + row * start_stride + j).load(lanes) for j in range(0, columns, lanes)]
 
-    for rows in switch(height, range(1, tiling.tile.rows + 1)):
-        initial = [[(start + i * start_stride + j).load(lanes) for j in range(0, columns, lanes)] for i in range(rows)]
+    for count in switch(height, range(1, tile.rows // dot.rows + 1)):
+        registers = [
+            [const(0, INT32, lanes).bits(dot.register_type)] * tile.registers_across if dot.partial else initial(i)
+            for i in range(count)
+        ]
         # One row goes straight through the weights, and the processor's own prefetcher follows that best.
-        each_step = prefetch if rows > 1 else None
-        for i, row in enumerate(accumulate(dot, initial, steps, left_word, Matrix(right, columns), each_step)):
-            for j, total in enumerate(row):
+        each_round = prefetch if count > 1 else None
+        multiple = tile.step_multiple
+        totals = accumulate(tile.isa, dot, registers, steps, rows, Matrix(right, columns), each_round, multiple)
+        for i, row in enumerate(row for x in totals for row in (dot.partial.finish(x) if dot.partial else [x])):
+            for j, total in enumerate(list(map(operator.add, row, initial(i))) if dot.partial else row):
                 (sums + i * columns + j * lanes).store(total)

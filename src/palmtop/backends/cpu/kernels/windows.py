@@ -8,10 +8,8 @@ as a plane for each colour stays in planes, and so is never transposed.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, owners, share
-from palmtop.backends.cpu.kernels.epilogue import Epilogue
+from palmtop.backends.cpu.kernels.epilogue import Epilogue, Sum
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE
 from palmtop.backends.cpu.lang import (
     FLOAT32,
@@ -28,7 +26,7 @@ from palmtop.backends.cpu.lang import (
     vectors,
 )
 from palmtop.backends.cpu.layout import Layout
-from palmtop.graph import Array, DType, Shape, ops
+from palmtop.graph import DType, Shape, ops
 from palmtop.graph.dims import ceil_div, fixed, minimum, product
 
 PIXELS = 8
@@ -37,15 +35,9 @@ MOST_UNROLLED_TAPS = 7
 VECTORS_IN_TASK = 4
 
 
-def pack_taps(lanes: int, weight: Array, bias: Array) -> list[Array]:
-    """[vector of channels][bias, then tap by tap][channel]. Quantised taps become float32, which holds them exactly."""
-    rows = np.column_stack([bias.view(np.float32), weight.reshape(len(weight), -1).astype(np.float32)])
-    return [np.pad(rows, [(0, -len(rows) % lanes), (0, 0)]).reshape(-1, lanes, rows.shape[1]).transpose(0, 2, 1)]
-
-
 @dataclass(frozen=True)
 class Windows(Kernel):
-    """Operands: those of the epilogue, the image, and for a convolution its packed taps."""
+    """Operands: those of the epilogue, the image, and for a convolution its bias and taps, a vector wide."""
 
     op: ops.Conv | ops.Pool
     block: tuple[int, int]  # the most rows and columns of results in a task
@@ -110,7 +102,7 @@ class Windows(Kernel):
                     value = (sums + column * lanes).load(lanes).to(self.total)
                     pixel = (batch * height + top + row) * width + left + column
                     cursors = self.epilogue.cursors(frame, results, pixel, channel)
-                    self.epilogue.store(frame, cursors, 0, value if bias is None else value + bias, count)
+                    self.epilogue.store(frame, [Sum(cursors, value if bias is None else value + bias, count)])
 
     def _copy(
         self,

@@ -11,10 +11,10 @@ from functools import cache
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots, polyval
 
-from palmtop.backends.cpu import packing
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, share
-from palmtop.backends.cpu.kernels.epilogue import Epilogue
-from palmtop.backends.cpu.kernels.tile import Matrix, Tile, Tiling
+from palmtop.backends.cpu.kernels.epilogue import Epilogue, Sum
+from palmtop.backends.cpu.kernels.sums import Matrix
+from palmtop.backends.cpu.kernels.tile import Tiling
 from palmtop.backends.cpu.lang import (
     FLOAT32,
     INT64,
@@ -50,11 +50,11 @@ def transforms(side: int) -> tuple[Array, Array, Array]:
     return inputs, filters, np.vstack([np.vander(points, side, increasing=True), np.eye(side)[-1]]).T
 
 
-def pack_filters(tile: Tile, side: int, weight: Array, bias: Array) -> list[Array]:
-    """Panels of [bias, then point by point, channel by channel][column]."""
+def evaluate_filters(side: int, weight: Array) -> Array:
+    """[column][point by point, channel by channel]"""
     filters = transforms(side)[1]
     points = np.kron(filters, filters) @ weight.reshape(len(weight), 9, -1)
-    return [packing.pack_panels(tile, [bias], packing.to_words(points.astype(np.float32).reshape(len(weight), -1)))]
+    return np.asarray(points, np.float32).reshape(len(weight), -1)
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,7 @@ class Winograd(Kernel):
             with when(left + j < width):
                 pixel = (place[0] * height + top + i) * width + left + j
                 cursors = self.epilogue.cursors(frame, results, pixel, column)
-                self.epilogue.store(frame, cursors, 0, value + bias, count)
+                self.epilogue.store(frame, [Sum(cursors, value + bias, count)])
 
 
 def _transform(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -31,6 +32,26 @@ def writing(block: ir.Block) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+class Dialect(NamedTuple):
+    """Where the best IR for the same thing differs between architectures."""
+
+    has_maximum: bool = False  # one instruction gives the larger of two floats, or NaN if either is
+    vector_register: str = "v"  # its constraint in inline assembly
+
+
+_dialect = ContextVar("dialect", default=Dialect())  # noqa: B039  # a tuple
+dialect = _dialect.get
+
+
+@contextmanager
+def speaking(chosen: Dialect) -> Iterator[None]:
+    token = _dialect.set(chosen)
+    try:
+        yield
+    finally:
+        _dialect.reset(token)
 
 
 class _BFloatType(ir.Type):  # type: ignore[misc]

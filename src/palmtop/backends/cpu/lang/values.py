@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -18,6 +19,7 @@ from palmtop.backends.cpu.lang.builder import (
     INT64,
     builder,
     call_intrinsic,
+    dialect,
     llvm_type,
     type_suffix,
 )
@@ -168,15 +170,25 @@ def select(condition: Value, chosen: Operand, other: Operand) -> Value:
 
 
 def larger(x: Operand, limit: Operand) -> Value:
-    """One instruction. If either is NaN the result is `x`."""
-    x, limit = unify(x, limit)
-    return select(limit > x, limit, x)
+    """One instruction. A NaN in `x` is kept; one in `limit` may not be."""
+    return _extreme("maximum", operator.gt, *unify(x, limit))
 
 
 def smaller(x: Operand, limit: Operand) -> Value:
-    """One instruction. If either is NaN the result is `x`."""
-    x, limit = unify(x, limit)
-    return select(limit < x, limit, x)
+    """One instruction. A NaN in `x` is kept; one in `limit` may not be."""
+    return _extreme("minimum", operator.lt, *unify(x, limit))
+
+
+def _extreme(name: str, beyond: Callable[[Value, Value], Value], x: Value, limit: Value) -> Value:
+    if x.dtype == FLOAT32 and dialect().has_maximum:
+        return intrinsic(f"llvm.{name}.{type_suffix(x.dtype, x.lanes)}", x.dtype, x.lanes, x, limit)
+    return select(beyond(limit, x), limit, x)
+
+
+def pinned(vector: Value) -> Value:
+    """The same register, at no cost. LLVM keeps pins, loads and stores in the order in which they were written."""
+    signature = ir.FunctionType(vector.raw.type, [vector.raw.type])
+    return Value(builder().asm(signature, "", f"={dialect().vector_register},0", [vector.raw], True), vector.dtype)
 
 
 def intrinsic(name: str, dtype: DType, lanes: int, *arguments: Value) -> Value:
@@ -200,11 +212,24 @@ def tree(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
     return combine(tree(combine, items[:half]), tree(combine, items[half:])) if half else items[0]
 
 
+def halves(vector: Value) -> tuple[Value, Value]:
+    half = vector.lanes // 2
+    return vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half))
+
+
+def interleaving(vectors: int, lanes: int) -> list[int]:
+    """The order that takes the first lane of each of several joined vectors, then the second of each, and so on."""
+    return [vector * lanes + lane for lane in range(lanes) for vector in range(vectors)]
+
+
+def interleave(vectors: Sequence[Value]) -> Value:
+    return join(vectors).shuffle(interleaving(len(vectors), vectors[0].lanes))
+
+
 def fold_lanes(combine: Callable[[Value, Value], Value], vector: Value) -> Value:
     """Combine a vector's lanes into a scalar."""
     while vector.lanes > 2:
-        half = vector.lanes // 2
-        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+        vector = combine(*halves(vector))
     return combine(vector.lane(0), vector.lane(1)) if vector.lanes == 2 else vector
 
 

@@ -6,6 +6,7 @@ from palmtop.backends.cpu.kernels.base import Kernel
 from palmtop.backends.cpu.kernels.general import Map
 from palmtop.backends.cpu.kernels.transpose import Transpose
 from palmtop.backends.cpu.layout import Layout, collapse
+from palmtop.backends.cpu.panels import Panels
 from palmtop.backends.cpu.plan import Buffer, Plan, Step, View
 from palmtop.backends.cpu.planner import Planner
 from palmtop.graph import FLOAT32, Array, Graph, Node, Shape, ops
@@ -29,12 +30,12 @@ class PlanBuilder:
 
     def view(self, node: Node) -> View:
         if node not in self.views:  # a constant, stored as it is only once something reads it as it is
-            buffer = self.weights(fixed(node.size) * node.dtype.itemsize, lambda: [node.load()]).buffer
+            buffer = self.plan.weights.add(fixed(node.size) * node.dtype.itemsize, lambda: [node.load()], node)
             self.views[node] = _whole(buffer, node)
         return self.views[node]
 
-    def weights(self, size: int, make: Callable[[], Sequence[Array]]) -> View:
-        return View(self.plan.weights.add(size, make), UNUSED.layout)
+    def weights(self, layer: Node, panels: Panels, make: Callable[[], Sequence[Array]]) -> View:
+        return View(self.plan.weights.add(panels.size, make, layer.inputs[1], panels), UNUSED.layout)
 
     def result(self, node: Node) -> View:
         """Where a node's dense result goes: straight into the caller's array if it is an output."""

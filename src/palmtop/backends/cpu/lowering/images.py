@@ -8,6 +8,7 @@ from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.strips import MOST_COLOURS, Strips
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
+from palmtop.backends.cpu.panels import Panels
 from palmtop.backends.cpu.plan import View
 from palmtop.backends.cpu.planner import Planner
 from palmtop.graph import FLOAT32, Constant, Node, ops
@@ -24,7 +25,7 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
     in_fp32, (groups, columns, _) = layers.format_of(node) == FORMATS["fp32"], layers.matrix_shape(node)
     in_planes = image.layout.strides[2] == 1 and fixed(image.layout.shape[3]) <= MOST_COLOURS
     if (
-        in_fp32 and in_planes and groups == 1 and columns <= 2 * build.isa.lanes
+        in_fp32 and in_planes and groups == 1 and columns <= build.planner.fewest_tiled_columns
     ):  # too narrow to repay gathering patches
         return _without_tiles(build, node, bare, image)
     image = build.with_dense_rows(image)
@@ -64,8 +65,10 @@ def winograd_side(layer: Node, planner: Planner) -> int | None:
 
 def _without_tiles(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
     lanes, (weight, bias), (_, channels, width) = build.isa.lanes, node.inputs[1:3], layers.matrix_shape(node)
-    size = 4 * (channels + -channels % lanes) * (1 + width)
-    taps = build.weights(size, lambda: windows.pack_taps(lanes, weight.load(), bias.load()))
+    panels = Panels(channels, lanes, 1, width, FLOAT32)  # which holds quantised taps exactly
+    taps = build.weights(
+        node, panels, lambda: [panels.pack([bias.load()], weight.load().reshape(channels, -1).astype(FLOAT32))]
+    )
     epilogue, views = layers.epilogue_for(build, node, node.shape)
     kernel = windows.Windows(op, build.planner.window_block(op.window), lanes, image.layout, bias.dtype, epilogue)
     return build.run(kernel, *views, image, taps, overwritable=views[1:])
@@ -96,8 +99,10 @@ def _winograd(build: PlanBuilder, node: Node, window: ops.Window, image: View, s
         layers.matrix_shape(node),
     )
     channels, points = width // 9, (side + 2) ** 2
-    size = 4 * (columns + -columns % tile.columns) * (1 + points * channels)
-    filters = build.weights(size, lambda: winograd.pack_filters(tile, side, weight.load(), bias.load()))
+    panels = Panels(columns, tile.columns, 1, points * channels, FLOAT32)
+    filters = build.weights(
+        node, panels, lambda: [panels.pack([bias.load()], winograd.evaluate_filters(side, weight.load()))]
+    )
     epilogue, views = layers.epilogue_for(build, node, node.shape)
     kernel = winograd.Winograd(build.planner.winograd(tile, channels, points), side, window, image.layout, epilogue)
     return build.run(kernel, *views, image, filters, overwritable=views[1:])

@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-from palmtop.backends import Settings, anatomy
+from palmtop.backends import Settings
 from palmtop.backends.backend import Offer
-from palmtop.backends.cpu import abi, host_isa
-from palmtop.backends.cpu.compiler import compile_graph
-from palmtop.backends.cpu.isa import NEON
-from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.cpu import abi
+from palmtop.backends.cpu.variants import Variant, compile_variants
 from palmtop.backends.settings import PRECISIONS
 from palmtop.exporting.engine import Engine
 from palmtop.exporting.platforms import Platform
@@ -16,6 +14,7 @@ from palmtop.graph import Graph
 from palmtop.machines.description import Description
 
 _SOURCES = Path(__file__).parent / "cpu.c", Path(__file__).parent / "probe.c"
+_ENTRIES = abi.MEASURE, abi.PREPARE, abi.RUN, abi.WORK, abi.REPACK
 
 
 def offer(device: Description) -> Offer:
@@ -24,36 +23,33 @@ def offer(device: Description) -> Offer:
 
 
 def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
-    isa = NEON if platform.architecture == "aarch64" else host_isa()
-    built = compile_graph(graph, settings, Planner(isa, platform.caches), platform.triple)
-    code, described = bytearray(), bytearray()
-    built.sections["code"].produce(code.extend)
-    built.sections[anatomy.SECTION].produce(described.extend)
-    layers, words = anatomy.Anatomy.from_section(bytes(described)), abi.Context(*built.manifest["context"])
-    details = "".join(f"{key}={value}\n" for key, value in built.manifest["details"].items())
-    features = f"(const char *const[]){c_list([*map(c_string, isa.features), 'NULL'])}"
-    row = [c_string(isa.name), features, c_string(details), "measure, prepare, run, work, NULL, 0"]
-    row += [words.inputs, words.outputs, words.length, len(layers.steps)]
+    built = compile_variants(graph, settings, platform.triple, platform.caches, "palmtop_generated")
+    entries = {symbol: entry for variant in built.variants for entry, symbol in variant.symbols.items()}
+    declarations = "".join(f"{entry.removeprefix('palmtop_')}_function {name};\n" for name, entry in entries.items())
     lookups = c_list(c_list(map(c_string, names)) for names in built.manifest["lookups"])
     text = f"""#include "cpu.h"
-measure_function measure __asm__("{abi.MEASURE}");
-prepare_function prepare __asm__("{abi.PREPARE}");
-run_function run __asm__("{abi.RUN}");
-work_function work __asm__("{abi.WORK}");
-static const variant variants[] = {c_list([c_list(row)])};
+{declarations}
+static const variant variants[] = {c_list(map(_row, built.variants))};
 static const lookup lookups[] = {lookups};
 const program *palmtop_program(void) {{
-    static const program model = {{variants, 1, lookups}};
+    static const program model = {{variants, {len(built.variants)}, lookups}};
     return &model;
 }}
 """
-    words_by_name = {"REPACKED": 0} | {word: value for word, value in vars(abi).items() if isinstance(value, int)}
     return Engine(
         _SOURCES,
         {"program.c": text},
-        built.sections["weights"],
-        [bytes(code)],
+        built.weights,
+        [built.code],
         options={"instruction_set": ""},
-        defines=words_by_name,
-        anatomies={isa.name: layers},
+        defines={word: value for word, value in vars(abi).items() if isinstance(value, int)},
+        anatomies={variant.name: variant.anatomy for variant in built.variants},
     )
+
+
+def _row(variant: Variant) -> str:
+    details = "".join(f"{key}={value}\n" for key, value in variant.details.items())
+    features = f"(const char *const[]){c_list([*map(c_string, variant.features), 'NULL'])}"
+    functions, words = (variant.symbols[entry] for entry in _ENTRIES), variant.context
+    sizes = variant.repacked_bytes, words.inputs, words.outputs, words.length, len(variant.anatomy.steps)
+    return c_list([c_string(variant.name), features, c_string(details), *functions, *sizes])

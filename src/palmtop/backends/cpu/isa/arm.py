@@ -1,0 +1,119 @@
+"""64-bit Arm, from the Cortex-A53 up."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from llvmlite import ir
+
+from palmtop.backends.cpu.isa.description import FMA, Architecture, Dot, Isa, Partial, Widening, native
+from palmtop.backends.cpu.lang import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    Dialect,
+    Value,
+    const,
+    halves,
+    intrinsic,
+    tree,
+)
+from palmtop.backends.cpu.lang.builder import call_intrinsic
+from palmtop.graph import DType
+
+_NEON = "llvm.aarch64.neon"
+_FLUSH_TO_ZERO, _FLUSH_HALVES, _ALTERNATIVE_HALVES = 1 << 24, 1 << 19, 1 << 26  # bits of FPCR
+
+
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Small halves are kept: fp16 products count on them, and they cost no time."""
+    mode = intrinsic("llvm.aarch64.get.fpcr", INT64, 1)
+    wanted = mode & ~(_FLUSH_HALVES | _ALTERNATIVE_HALVES) | _FLUSH_TO_ZERO
+    call_intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), wanted.raw)
+    yield
+    call_intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), mode.raw)
+
+
+def _multiply_bytes(left: Value, right: Value) -> Value:
+    return intrinsic(f"{_NEON}.smull.v8i16", INT16, 8, left, right)
+
+
+def _add_pairs(total: Value, products: Value) -> Value:
+    return total + intrinsic(f"{_NEON}.saddlp.v4i32.v8i16", INT32, 4, products)
+
+
+def _widening(steps: int) -> Dot:
+    """smull, smlal and sadalp. A register holds two columns, each as two sums that are added at the end."""
+
+    def emit(total: Value, left: Value, right: Value) -> Value:
+        products = list(map(_multiply_bytes, halves(left), halves(right)))
+        for start in range(0, len(products), steps):
+            total = _add_pairs(total, tree(operator.add, products[start : start + steps]))
+        return total
+
+    def finish(sums: Sequence[Value]) -> list[list[Value]]:
+        return [[intrinsic(f"{_NEON}.addp.v4i32", INT32, 4, *sums[i : i + 2]) for i in range(0, len(sums), 2)]]
+
+    return Dot(INT8, INT8, INT32, emit, 4, 1, Partial(INT32, finish), Widening(_multiply_bytes, _add_pairs, steps))
+
+
+def _matrix(name: str, operands: DType, total: DType, one_row: Dot | None = None) -> Dot:
+    """A register holds two columns of one row, and then of the next."""
+
+    def finish(sums: Sequence[Value]) -> list[list[Value]]:
+        rows = (0, 1, 4, 5), (2, 3, 6, 7)
+        return [[sums[i].shuffle(row, sums[i + 1]) for i in range(0, len(sums), 2)] for row in rows]
+
+    return Dot(operands, operands, total, native(name), rows=2, partial=Partial(total, finish), one_row=one_row)
+
+
+def _widen_halves(sums: Sequence[Value]) -> list[list[Value]]:
+    return [[half.to(FLOAT32) for total in sums for half in halves(total)]]
+
+
+def _lookup(table: Value, places: Value) -> Value:
+    each_byte = (places & 3) * 0x04040404 + 0x03020100
+    return intrinsic(f"{_NEON}.tbl1.v16i8", INT8, 16, table.bits(INT8), each_byte.bits(INT8)).bits(table.dtype)
+
+
+_SDOT = Dot(INT8, INT8, INT32, native(f"{_NEON}.sdot.v4i32.v16i8"))
+_SMMLA = _matrix(f"{_NEON}.smmla.v4i32.v16i8", INT8, INT32)
+_BFDOT = Dot(BFLOAT16, BFLOAT16, FLOAT32, native(f"{_NEON}.bfdot.v4f32.v8bf16"))
+_BFMMLA = _matrix(f"{_NEON}.bfmmla", BFLOAT16, FLOAT32, _BFDOT)
+# Sums of 128 products in half precision are wrong by about 0.15%, which is less than bf16's rounding of the factors.
+_HALF_FMA = Dot(FLOAT16, FLOAT16, FLOAT32, FMA.emit, partial=Partial(FLOAT16, _widen_halves, most_steps=64))
+
+ARM = Architecture(
+    "aarch64",
+    lambda: call_intrinsic("llvm.aarch64.hint", ir.VoidType(), const(1, INT32).raw),
+    _without_denormals,
+    ships="neon-dotprod",
+    dialect=Dialect(has_maximum=True, vector_register="w"),
+    # Android and Apple keep x18 for themselves. On little cores a pair of vectors loads more slowly than two do.
+    options=frozenset({"reserve-x18", "slow-paired-128"}),
+)
+NEON = Isa(
+    "neon",
+    ARM,
+    frozenset({"neon"}),
+    lanes=4,
+    registers=32,
+    # Two products of levels up to 127 fit 16 bits. Those of a layer that came quantised can be -128 times -128.
+    dots={"fp32": FMA, "int8": _widening(2), "quantised": replace(_widening(1), signs_left=True)},
+    lookup=_lookup,
+    by_element=True,
+    masks=False,
+    in_flight=4,
+)
+NEON_DOTPROD = NEON.extended(
+    "neon-dotprod", "dotprod", "fullfp16", int8=_SDOT, quantised=replace(_SDOT, signs_left=True), fp16=_HALF_FMA
+)
+NEON_I8MM = NEON_DOTPROD.extended(
+    "neon-i8mm", "i8mm", "bf16", int8=_SMMLA, quantised=replace(_SMMLA, signs_left=True), bf16=_BFMMLA
+)

@@ -1,0 +1,147 @@
+"""The inner loop of every product: sums in registers, fed by one multiply-accumulate instruction.
+
+Operands are addressed in 32-bit words, each holding `Dot.depth` neighbouring values along the summed axis. A step
+repeats one word of each left row across a vector, and multiplies it into a few vectors of right columns.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import NamedTuple, TypeAlias
+
+from palmtop.backends.cpu.isa import Dot, Isa
+from palmtop.backends.cpu.lang import INT32, Index, Pointer, Value, Var, halves, loop, pinned
+from palmtop.backends.cpu.lang.pipeline import Read, Work, pipelined
+
+LEAD = 6
+"""Multiplications between a load and its first use, which cover a little core's three or four cycles."""
+
+Sums: TypeAlias = Sequence[Sequence[Var]]
+
+
+class Matrix(NamedTuple):
+    """Rows of words, `stride` words apart."""
+
+    pointer: Pointer
+    stride: Index
+
+    def row(self, number: Index) -> Pointer:
+        return self.pointer.cast(INT32) + number * self.stride
+
+    def below(self, rows: Index) -> "Matrix":
+        return Matrix(self.row(rows), self.stride)
+
+
+class Left(NamedTuple):
+    """For a matrix instruction, a row stands for `Dot.rows` of them, whose runs take turns."""
+
+    word: Callable[[int, Index], Pointer]  # of a row, at a step
+    transposed: bool = False  # the words that lie side by side are one step's, rather than one row's
+
+
+def accumulate(
+    isa: Isa,
+    dot: Dot,
+    start: Sequence[Sequence[Value]],
+    steps: Index,
+    left: Left,
+    right: Matrix,
+    each_round: Callable[[Value, int], None] | None = None,
+    multiple: int = 1,
+) -> list[list[Value]]:
+    """`start` plus the product, in the instruction's own registers. `right` has a row for each step.
+
+    `each_round` is given a round's first step and its number of steps. `steps` is known to be a `multiple` of so many.
+    """
+    sums, lanes = [[Var(value) for value in row] for row in start], isa.lanes
+    if isa.by_element:
+        span = dot.widening.steps if dot.widening else lanes
+        works, whole = _Round(lanes, dot, sums, left, right).works, steps // span * span
+        for step in pipelined(0, whole, span, works(span), LEAD):
+            if each_round:
+                each_round(step, span)
+        if multiple % span:
+            for _ in pipelined(whole, steps, dot.rows, works(dot.rows), lead=0):
+                pass
+    else:
+        for step in loop(0, steps):
+            if each_round:
+                each_round(step, 1)
+            words = (right.row(step) + j * lanes for j in range(len(sums[0])))
+            columns = [word.cast(dot.right).load(lanes * dot.depth) for word in words]
+            for i, row in enumerate(sums):
+                word = left.word(i, step).cast(INT32).load().splat(lanes).bits(dot.left)
+                for total, column in zip(row, columns, strict=True):
+                    total.value = dot.emit(total.value, word, column)
+    return [[total.value for total in row] for row in sums]
+
+
+class _Round(NamedTuple):
+    """Several steps, written instruction by instruction. Each row keeps a register, and the columns stream past."""
+
+    lanes: int
+    dot: Dot
+    sums: Sums
+    left: Left
+    right: Matrix
+
+    def works(self, steps: int) -> list[Work]:
+        dot, lanes = self.dot, self.lanes
+
+        @cache
+        def columns(run: int, vector: int) -> Read:
+            offset = run * dot.run * self.right.stride // dot.depth + vector * lanes
+            return Read(lambda step: (self.right.row(step) + offset).load(lanes))
+
+        @cache
+        def rows(row: int, ahead: int, words: int, register: int = 0) -> Read:
+            return Read(
+                lambda step: self.left.word(row, step + ahead).cast(INT32).load(words).splat(lanes), (row, register)
+            )
+
+        def operand(row: int, run: int) -> tuple[Read, int | None]:
+            """With the element of it that is meant, if not all are."""
+            if dot.rows > 1:
+                return rows(row, run * dot.rows, lanes), None
+            if self.left.transposed:
+                return rows(row // lanes * lanes, run, lanes, run % 2), row % lanes
+            return rows(row, 0, steps), run
+
+        if dot.widening:
+            return list(self._widening(columns, lambda row, step: rows(row, step, 1, step)))
+        return [
+            Work((columns(run, j), read), partial(self._multiply, row[j], element))
+            for run in range(steps * dot.depth // dot.run)
+            for j in range(len(self.sums[0]))
+            for i, row in enumerate(self.sums)
+            for read, element in [operand(i, run)]
+        ]
+
+    def _multiply(self, total: Var, element: int | None, right: Value, left: Value) -> None:
+        if element is not None:
+            left = left.bits(self.dot.register_type)
+            left = left.shuffle([element] * left.lanes)
+        total.value = pinned(self.dot.emit(total.value, left.bits(self.dot.left), right.bits(self.dot.right)))
+
+    def _widening(self, columns: Callable[[int, int], Read], rows: Callable[[int, int], Read]) -> Iterator[Work]:
+        """A few sums go through each stage together, so that none waits for its own last result."""
+        dot, products = self.dot, dict[Var, Value]()
+        assert dot.widening
+        multiply, fold, steps = dot.widening
+
+        def add_product(total: Var, half: int, right: Value, left: Value) -> None:
+            product = multiply(*(halves(x.bits(dot.right))[half] for x in (left, right)))
+            products[total] = pinned(products[total] + product if total in products else product)
+
+        def add_to_total(total: Var) -> None:
+            total.value = pinned(fold(total.value, pinned(products.pop(total))))
+
+        pairs = range(0, len(self.sums[0]), 2)
+        places = [(i, j + half) for j in pairs for i in range(len(self.sums)) for half in (0, 1)]
+        groups = max(len(places) // dot.temporaries, 1)
+        for number in range(groups):
+            group = places[number * len(places) // groups : (number + 1) * len(places) // groups]
+            for step in range(steps):
+                for i, j in group:
+                    yield Work((columns(step, j // 2), rows(i, step)), partial(add_product, self.sums[i][j], j % 2))
+            for i, j in group:
+                yield Work((), partial(add_to_total, self.sums[i][j]))

@@ -1,0 +1,63 @@
+"""Loops whose instructions keep the order in which they are given, with each load well ahead of its first use.
+
+A core that runs in order waits for every operand that was loaded too late. LLVM never moves a load into the round
+before, and when it gathers a long round's loads at the top, it spills the sums to make room.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from palmtop.backends.cpu.lang.control import Var, loop, when
+from palmtop.backends.cpu.lang.values import Index, Value, index, pinned, select
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """A vector that each round loads once, given the round's position. Reads that name one `register` take turns."""
+
+    load: Callable[[Value], Value]
+    register: Hashable = None
+
+
+class Work(NamedTuple):
+    """One instruction. It is given the vectors of its `reads`, and pins its own result."""
+
+    reads: Sequence[Read]
+    do: Callable[..., None]
+
+
+def pipelined(start: Index, stop: Index, step: int, works: Sequence[Work], lead: int) -> Iterator[Value]:
+    """Like `loop`, and each round ends with the works. Loads come `lead` works early, and never run past `stop`."""
+    slots = _load_slots(works, lead)
+    with when(start < stop):
+        carried = {read: Var(read.load(index(start))) for read, slot in slots.items() if slot < 0}
+        for position in loop(start, stop, step):
+            yield position
+            following = select(position + step < stop, position + step, position)
+            vectors = {read: variable.value for read, variable in carried.items()}
+            for number, (reads, do) in enumerate(works):
+                for read, slot in slots.items():
+                    if slot == number:
+                        vectors[read] = read.load(position)
+                    elif slot == number - len(works):
+                        carried[read].value = read.load(following)
+                vectors |= {read: pinned(vectors[read]) for read in reads[:1]}  # or the work could move up
+                do(*(vectors[read] for read in reads))
+
+
+def _load_slots(works: Sequence[Work], lead: int) -> dict[Read, int]:
+    """The work before which each read is loaded. One below zero is in the round before."""
+    uses, turns = defaultdict[Read, list[int]](list), defaultdict[Hashable, list[Read]](list)
+    for number, work in enumerate(works):
+        for read in work.reads:
+            uses[read].append(number)
+    for read in uses:
+        turns[read if read.register is None else read.register].append(read)
+    slots = {}
+    for reads in turns.values():
+        free = uses[reads[-1]][-1] + 1 - len(works)
+        for read in reads:
+            slots[read], free = max(uses[read][0] - lead, free), uses[read][-1] + 1
+    return slots

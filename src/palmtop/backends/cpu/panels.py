@@ -1,0 +1,83 @@
+"""The order in which a layer's weights lie, and generated code that turns one such order into another."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from palmtop.backends.cpu.lang import INT32, UINT8, Index, Pointer, loop
+from palmtop.graph import Array, DType
+
+WORD = 4
+
+
+class Panels(NamedTuple):
+    """[prefix], then [group][panel], each [header row][column] in words and [run][column][value], padded with zeros."""
+
+    columns: int  # of a group
+    width: int  # the columns of a panel
+    header_rows: int
+    depth: int  # the values of a column, in whole runs and whole words
+    dtype: DType
+    run: int = 1
+    groups: int = 1
+    prefix_bytes: int = 0
+    corrected: bool = False  # the first header row undoes an offset of the activations, and is zero without one
+
+    @property
+    def count(self) -> int:
+        """Panels in a group."""
+        return -(-self.columns // self.width)
+
+    @property
+    def panel_bytes(self) -> int:
+        return (WORD * self.header_rows + self.dtype.itemsize * self.depth) * self.width
+
+    @property
+    def size(self) -> int:
+        return self.prefix_bytes + self.groups * self.count * self.panel_bytes
+
+    def pack(self, header: Sequence[Array], values: Array) -> Array:
+        """All but the prefix, from [column][value]."""
+        top = np.stack([row.view(np.int32) for row in header], axis=1)
+        parts = self._in_runs(top, self.header_rows, 1), self._in_runs(values, self.depth, self.run)
+        return np.concatenate(parts, axis=1)
+
+    def _in_runs(self, values: Array, depth: int, run: int) -> Array:
+        """The bytes of each panel."""
+        padded = np.zeros((self.groups, self.count * self.width, depth), values.dtype)
+        padded[:, : self.columns, : values.shape[1]] = values.reshape(self.groups, self.columns, -1)
+        runs = padded.view(f"u{run * values.itemsize}").reshape(self.groups * self.count, self.width, -1)
+        return np.ascontiguousarray(runs.transpose(0, 2, 1)).reshape(len(runs), -1).view(np.uint8)
+
+
+def emit_repack(old: Panels, new: Panels, source: Pointer, target: Pointer) -> None:
+    """The target starts zeroed."""
+    assert old.corrected >= new.corrected
+    source, target = source.cast(UINT8), target.cast(UINT8)
+    for position in loop(0, new.prefix_bytes // WORD):
+        target.cast(INT32)[position] = source.cast(INT32)[position]
+    together, unit = math.gcd(old.width, new.width) if old.run == new.run else 1, min(old.run, new.run)
+    for group in loop(0, new.groups):
+        for column in loop(0, new.columns, together):
+            reading, writing = _Column(old, source, group, column), _Column(new, target, group, column)
+            for row in range(old.corrected - new.corrected, new.header_rows):
+                writing.header(row).store(reading.header(row).load(together))
+            for position in loop(0, min(old.depth, new.depth), unit):
+                writing.value(position).store(reading.value(position).load(together * unit))
+
+
+class _Column:
+    def __init__(self, panels: Panels, start: Pointer, group: Index, column: Index) -> None:
+        number = group * panels.count + column // panels.width
+        self.panels, self.place = panels, column % panels.width
+        self.panel = (start + (panels.prefix_bytes + number * panels.panel_bytes)).cast(INT32)
+
+    def header(self, row: int) -> Pointer:
+        return self.panel + (row * self.panels.width + self.place)
+
+    def value(self, position: Index) -> Pointer:
+        width, run = self.panels.width, self.panels.run
+        values = (self.panel + self.panels.header_rows * width).cast(self.panels.dtype)
+        return values + ((position // run * width + self.place) * run + position % run)

@@ -1,0 +1,104 @@
+"""One object file that holds a model for every instruction set of an architecture, over one copy of the weights.
+
+The host takes the first variant whose features its processor has. If that one has `repacked_bytes`, the host puts the
+address of so many zeroed bytes in `abi.REPACKED` and calls `abi.REPACK` once, before `abi.PREPARE`.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from palmtop.backends.anatomy import Anatomy
+from palmtop.backends.cache import Section
+from palmtop.backends.cpu import abi, machine, support
+from palmtop.backends.cpu.anatomy import describe
+from palmtop.backends.cpu.compiler import details_of, manifest_of, prepare
+from palmtop.backends.cpu.isa import ISAS, isas_of
+from palmtop.backends.cpu.lang import Pointer, function
+from palmtop.backends.cpu.layout import ALIGNMENT
+from palmtop.backends.cpu.linking import Linker
+from palmtop.backends.cpu.lowering import lower
+from palmtop.backends.cpu.panels import emit_repack
+from palmtop.backends.cpu.plan import Buffer, Stored, Weights
+from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.cpu.program import Program
+from palmtop.backends.settings import Settings
+from palmtop.backends.signature import Signature
+from palmtop.graph import Graph, Node
+from palmtop.graph.dims import fixed
+from palmtop.hardware import Caches
+
+
+class Variant(NamedTuple):
+    name: str
+    features: tuple[str, ...]  # that the processor must have, in LLVM's names
+    symbols: Mapping[str, str]  # of the entry points, by their names in `abi`
+    context: abi.Context
+    repacked_bytes: int
+    details: Mapping[str, str]
+    anatomy: Anatomy  # which names its steps
+
+
+class Variants(NamedTuple):
+    code: bytes
+    weights: Section
+    variants: tuple[Variant, ...]  # fastest first
+    manifest: Mapping[str, Any]
+
+
+def compile_variants(graph: Graph, settings: Settings, triple: str, caches: Caches, prefix: str) -> Variants:
+    """Every symbol starts with `prefix`. An instruction set that would add nothing to a slower one is left out."""
+    architecture = triple.partition("-")[0]
+    isas = isas_of({"arm64": "aarch64"}.get(architecture, architecture))
+    graph = prepare(graph, settings, isas[-1])
+    isas = [isa for isa in isas if not any(support.refusal(isa, node) for node in graph.nodes)]
+    planners = {isa: Planner(isa, caches, widest=isas[-1]) for isa in isas}
+    plans = {isa: lower(graph, planner) for isa, planner in planners.items()}
+    shipped = plans[ISAS[isas[0].architecture.ships]].weights
+
+    linker, variants = Linker(prefix), list[Variant]()
+    for isa, plan in plans.items():
+        repacking = _Repacking(shipped, plan.weights)
+        program = Program(graph, plan, isa, list(Signature.of(graph).limits), repacking.homes)
+        function(program.module, abi.REPACK, partial(repacking.emit, program.module), pointers=1, exported=True)
+        symbols = linker.add(program.module, isa, (abi.MEASURE, abi.PREPARE, abi.RUN, abi.WORK, abi.REPACK))
+        if all(symbols != slower.symbols for slower in variants):
+            features, details = tuple(sorted(isa.features)), details_of(graph, isa)
+            anatomy = describe(plan, planners[isa])
+            variants.append(Variant(isa.name, features, symbols, program.words, repacking.size, details, anatomy))
+    code = machine.emit_object(str(linker), isas[0].llvm_features, triple)
+    return Variants(code, Section(shipped.size, shipped.write), tuple(reversed(variants)), manifest_of(graph, plan))
+
+
+class _Repacking:
+    """Where a variant finds each of its weights: among the shipped ones if they lie as it needs, else in its own."""
+
+    def __init__(self, shipped: Weights, needed: Weights) -> None:
+        self.homes: dict[Buffer, tuple[int, int]] = {}
+        self.moves: list[tuple[Stored, Stored]] = []
+        self.size = 0
+        originals = defaultdict[Node | None, list[Stored]](list)  # a constant may serve several layers
+        for stored in shipped.stored:
+            originals[stored.constant].append(stored)
+        for stored in needed.stored:
+            original = originals[stored.constant].pop(0)
+            if original.panels == stored.panels:
+                self.homes[stored.buffer] = abi.WEIGHTS, original.buffer.place
+            else:
+                self.homes[stored.buffer] = abi.REPACKED, self.size
+                self.moves.append((original, stored))
+                self.size += -(-fixed(stored.buffer.size) // ALIGNMENT) * ALIGNMENT
+
+    def emit(self, module: ir.Module, context: Pointer) -> None:
+        numbers: dict[object, int] = {}  # equal layers share a function
+        for original, stored in self.moves:
+            assert original.panels and stored.panels
+            orders = original.panels, stored.panels
+            name = f"repack_{numbers.setdefault(orders, len(numbers))}"
+            function(module, name, partial(emit_repack, *orders), pointers=2)(
+                Pointer.at(context[abi.WEIGHTS] + original.buffer.place),
+                Pointer.at(context[abi.REPACKED] + self.homes[stored.buffer][1]),
+            )
