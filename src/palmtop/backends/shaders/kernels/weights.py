@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from palmtop.backends.cpu import rotation
 from palmtop.backends.cpu.formats import FORMATS
-from palmtop.backends.cpu.packing import to_words
+from palmtop.backends.cpu.packing import scale_columns, to_words
 from palmtop.backends.shaders.lang import F32, I32, U32, Index, Memory, Value, call, const, vector
 from palmtop.graph import Array
 
@@ -63,15 +62,8 @@ class Packing:
     def _encoded(self, matrix: Array) -> tuple[Array, Array]:
         if self.precision in ("fp32", "quantised"):
             return np.ones(len(matrix), np.float32), to_words(matrix)
-        compression = FORMATS[self.precision].compression
-        ranges = np.maximum(np.abs(matrix).max(1), rotation.SMALLEST_RANGE)
-        scales = ranges / (compression.largest if compression else rotation.LEVELS)
-        with np.errstate(invalid="ignore"):  # a column with a NaN has a NaN for its scale, whatever its levels
-            levels = matrix / scales[:, None]
-            if compression is None:
-                return scales, to_words(np.rint(levels).astype(np.int8))
-            spare = -matrix.shape[1] % 64 if self.precision == "int4" else 0
-            return scales, compression.compress(np.pad(levels, [(0, 0), (0, spare)]))[0]
+        scales, stored, _ = scale_columns(FORMATS[self.precision], matrix)
+        return scales, to_words(stored)
 
 
 class Columns:
