@@ -13,7 +13,6 @@ import pytest
 from stand_ins.phone import Phone, program
 
 NO_SCANNING = {"ADB_MDNS": "0", "ADB_EMU": "0", "ADB_USB": "0", "ADB_LOCAL_TRANSPORT_MAX_PORT": "0"}
-PATH = os.environ["PATH"]
 
 
 def wait_until(condition, seconds=120):
@@ -50,10 +49,12 @@ def serving(command, port, log, **options):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _no_real_phones(tmp_path_factory):
-    """Keep the tests away from the user's own adb server and whatever is attached to it."""
+def _no_real_devices(tmp_path_factory):
+    """Keep the tests away from the user's own adb server and ssh configuration, and whatever lies behind them."""
     with pytest.MonkeyPatch.context() as patch:
-        put_on_path(patch, tmp_path_factory.mktemp("no-phones"), "adb", "echo List of devices attached")
+        folder = tmp_path_factory.mktemp("no-devices")
+        put_on_path(patch, folder, "adb", "echo List of devices attached")
+        put_on_path(patch, folder, "ssh", "echo this test lacks the board fixture >&2; exit 255")
         patch.delenv("ANDROID_SERIAL", raising=False)
         yield
 
@@ -62,9 +63,9 @@ def _no_real_phones(tmp_path_factory):
 def adb_server(tmp_path_factory):
     """The environment in which the real adb uses a private server."""
     home, port = tmp_path_factory.mktemp("adb"), free_port()
-    environment = {"PATH": PATH, "HOME": str(home), "TMPDIR": str(home), **NO_SCANNING}
-    with serving(["adb", "-P", str(port), "nodaemon", "server"], port, home / "log", env=environment):
-        yield {"PATH": PATH, "ADB_SERVER_SOCKET": f"tcp:127.0.0.1:{port}", **NO_SCANNING}
+    environment = {"HOME": str(home), "TMPDIR": str(home), **NO_SCANNING}
+    with serving([program("adb"), "-P", str(port), "nodaemon", "server"], port, home / "log", env=environment):
+        yield {"ADB_SERVER_SOCKET": f"tcp:127.0.0.1:{port}", **NO_SCANNING}
 
 
 @pytest.fixture(scope="session")
@@ -80,7 +81,7 @@ def plug_in(adb_server, tmp_path_factory, monkeypatch):
     """`plug_in("pixel-8", cpu="cortex-a76")` gives an attached `Phone`. Pass its `device` to palmtop."""
 
     def adb(*arguments):
-        subprocess.run(["adb", *arguments], env=adb_server, capture_output=True, timeout=120, check=False)
+        subprocess.run([program("adb"), *arguments], env=adb_server, capture_output=True, timeout=120, check=False)
 
     def attach(name="pixel-8", **options):
         phone = cleanup.enter_context(closing(Phone(tmp_path_factory.mktemp("phone"), name, **options)))
@@ -90,6 +91,7 @@ def plug_in(adb_server, tmp_path_factory, monkeypatch):
 
     for name, value in adb_server.items():
         monkeypatch.setenv(name, value)
+    put_on_path(monkeypatch, tmp_path_factory.mktemp("real-adb"), "adb", f'exec {program("adb")} "$@"')
     with ExitStack() as cleanup:
         yield attach
 

@@ -19,6 +19,7 @@ from stand_ins.adbd import Connection, spawn
 
 CAPTURES = Path(__file__).parents[3] / "shared" / "phones"
 OWN_PATHS = re.compile(r"(?<![\w/.-])(?=/(?:sys|proc|data|etc|lib)/)")
+REAL_PATH = f"{os.environ['PATH']}:/usr/sbin"  # before the fixtures put anything in front
 TOOLS = "base64 cat chmod df echo ls mkdir mv rm sleep stat tail touch true"
 
 # The captures hold none of these. They are made up, in the layouts that Android uses.
@@ -29,7 +30,7 @@ OPENGL_ES = "[ro.opengles.version]: [196610]\n"
 
 @cache
 def program(name):
-    path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    path = shutil.which(name, path=REAL_PATH)
     assert path, f"The tests need {name}."
     return path
 

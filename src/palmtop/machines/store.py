@@ -23,7 +23,7 @@ from palmtop.machines.process import Progress
 from palmtop.machines.shell import ScriptError
 
 MOST_BYTES = 2048 * MB
-MOST_LENT_BYTES = 64 * MB
+MOST_LENT_BYTES = 256 * MB
 SPARE_BYTES = 64 * MB
 """Left free for the device's own use."""
 
@@ -70,17 +70,17 @@ class Store:
         return [f"{self._files}/{name}" for name in names]
 
     def lend(self, path: Path) -> str:
-        """The same for a file that goes when the link closes, or earlier if it is large and another is lent."""
+        """The same for a file that goes when the link closes, or earlier to make way for others that are lent."""
         lent, size = f"{self.run_folder}/{content_name(path)}", path.stat().st_size
         with self._turn:
-            if lent not in self._lent:
-                if sum(self._lent.values()) > MOST_LENT_BYTES:
-                    self._link.run(shlex.join(["rm", "-f", *self._lent]))
-                    self._lent.clear()
+            if self._lent.pop(lent, None) is None:
+                while self._lent and sum(self._lent.values()) + size > MOST_LENT_BYTES:
+                    del self._lent[oldest := next(iter(self._lent))]
+                    self._link.run(f"rm -f {shlex.quote(oldest)}")
                 if size >= MB:
                     self._make_room(size, *self._list())
                 self._copy(path, lent)
-                self._lent[lent] = size
+            self._lent[lent] = size
         return lent
 
     def _list(self, first: str = "") -> tuple[int, dict[str, int]]:
