@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import palmtop
-from palmtop.backends import Settings
+from palmtop.backends import Settings, limits
 from palmtop.backends.events import Batch
 from palmtop.backends.limits import AMOUNTS, DONE, Bandwidth, Level, Limits, Probing
 from palmtop.backends.signature import Signature
@@ -183,3 +183,13 @@ def test_the_command_runs_every_op_on_this_machine(tmp_path):
     lines = list(csv.DictReader(render(record, "csv").decode("utf-8-sig").splitlines()))
     assert float(lines[0]["latency_ms"]) == pytest.approx(record.cases[0].figures.latency_ms, rel=1e-3)
     assert lines[-1]["name"] == "memory read and write"
+
+
+@pytest.mark.slow
+def test_a_board_is_held_to_its_own_limits(board, monkeypatch):
+    monkeypatch.setattr(limits, "cpu_levels", lambda caches, threads: (Level("memory", None, 1 << 20),))
+    monkeypatch.setattr(limits, "PRECISIONS", ("fp32",))
+    record = palmtop.bench("linear:64", device=board.device, threads=1, iterations=2)
+    (case,) = record.cases
+    assert (record.measured_on.device, case.outcome, len(case.figures.latencies_ms)) == (board.device, "right", 2)
+    assert case.figures.share_of_limit > 0 and list(record.limits.arithmetic_gops) == ["fp32"]

@@ -10,6 +10,7 @@ from palmtop.backends.events import Batch, Job
 from palmtop.profiling import measure
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.stations import Station, Subject
+from palmtop.profiling.stations.remote import RAMP_SECONDS
 
 LONGEST_SPIN = 0.3
 """Seconds to wait for an engine's idle threads to stop spinning."""
@@ -49,8 +50,8 @@ def _elsewhere(station: Station, subject: Subject) -> Session:
     prepared = station.prepare(subject, lambda stage: None)
 
     def turn(feed: Feed, runs: int) -> list[float]:
-        events = station.measure(prepared, [feed], Job(warmup=1, iterations=runs))
-        return [seconds for event in events if isinstance(event, Batch) for seconds in event.seconds]
+        events = station.measure(prepared, [feed], Job(iterations=runs, least_seconds=RAMP_SECONDS))
+        return [seconds for event in events if isinstance(event, Batch) for seconds in event.seconds][-runs:]
 
     return Session(prepared.details, prepared.anatomy, lambda feed: station.outputs(prepared, [feed])[0], turn, 2)
 
