@@ -3,35 +3,48 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from palmtop.errors import InputError, Interrupted, ModelError, PalmtopError, SettingsError, UnsupportedError
+from palmtop.errors import (
+    DeviceError,
+    InputError,
+    Interrupted,
+    ModelError,
+    PalmtopError,
+    SettingsError,
+    UnsupportedError,
+)
 
 if TYPE_CHECKING:
     from palmtop.backends import Model
     from palmtop.backends.cpu.explain import plan
+    from palmtop.commands.bench import bench
+    from palmtop.commands.compare import compare
+    from palmtop.commands.devices import devices
+    from palmtop.commands.export import export
+    from palmtop.commands.inspect import inspect
     from palmtop.commands.profile import profile
+    from palmtop.commands.report import report
+    from palmtop.commands.tune import tune
     from palmtop.hardware import Caches
     from palmtop.profiling.compiling import compile
-    from palmtop.profiling.report import Report
+    from palmtop.profiling.records import Comparison, Tuning
+    from palmtop.profiling.report import Fleet, Report
 
 __all__ = [
-    "Caches", "InputError", "Model", "ModelError", "PalmtopError", "Report", "SettingsError", "UnsupportedError",
-    "compile", "plan", "profile",
+    "Caches", "Comparison", "DeviceError", "Fleet", "InputError", "Interrupted", "Model", "ModelError", "PalmtopError",
+    "Report", "SettingsError", "Tuning", "UnsupportedError",
+    "bench", "compare", "compile", "devices", "export", "inspect", "plan", "profile", "report", "tune",
 ]  # fmt: skip
 
-# Imported on first use, so that `--help` and a cached model start quickly.
+# Imported on first use, so that `--help` and a cached model start quickly. A command is in the module of its name.
 _HOMES = {
-    "compile": "palmtop.profiling.compiling",
-    "Caches": "palmtop.hardware",
-    "plan": "palmtop.backends.cpu.explain",
-    "Model": "palmtop.backends",
-    "Report": "palmtop.profiling.report",
-    "Fleet": "palmtop.profiling.report",
-    "Tuning": "palmtop.profiling.records",
-    "Comparison": "palmtop.profiling.records",
-    **{
-        command: f"palmtop.commands.{command}"
-        for command in ("bench", "compare", "devices", "export", "inspect", "profile", "report", "tune")
-    },
+    "compile": "profiling.compiling",
+    "plan": "backends.cpu.explain",
+    "Caches": "hardware",
+    "Model": "backends",
+    "Report": "profiling.report",
+    "Fleet": "profiling.report",
+    "Tuning": "profiling.records",
+    "Comparison": "profiling.records",
 }
 
 
@@ -40,6 +53,6 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'palmtop' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"palmtop.{_HOMES.get(name, f'commands.{name}')}"), name)
