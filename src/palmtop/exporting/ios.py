@@ -57,8 +57,9 @@ def write_package(request: Request, bundle: Bundle, platform: Platform) -> tuple
     bundle.words |= {
         "INTERFACE": interface(request, parts),
         "INPUTS": "\n".join(_entry(name, array) for name, array in inputs.items()) or "        :",
-        "CONFIG": c_string(json.dumps(_config(request, parts))[1:-1]),
+        "CONFIG": c_string(json.dumps(_config(request))[1:-1]),
         "VERSION": version("palmtop"),
+        "BUDGET": str(request.budget_mb),
         "WARMUP": str(_WARMUP),
         "ITERATIONS": str(_ITERATIONS),
     }
@@ -69,7 +70,7 @@ def write_package(request: Request, bundle: Bundle, platform: Platform) -> tuple
     return parts, library.compile_parts(parts, platform, request.name)
 
 
-def _config(request: Request, parts: library.Parts) -> dict[str, object]:
+def _config(request: Request) -> dict[str, object]:
     """The part of a report's `config` that is known before the device runs anything."""
     settings = request.settings
     return {
@@ -77,10 +78,8 @@ def _config(request: Request, parts: library.Parts) -> dict[str, object]:
         "platform": "ios",
         "device": "local",
         **{field: getattr(settings, field) for field in ("backend", "precision", "no_fuse", "no_optimize", "preset")},
-        "batch_size": request.batch_size,
-        "sequence_length": request.sequence_length,
+        **request.about_example,
         "input_shapes": [{plain(name): array.shape for name, array in request.example.items()}],
-        "inputs": plain(request.origin),
         "num_timed_inputs": 1,
         "profiling_mode": "performance",
     }

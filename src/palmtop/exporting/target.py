@@ -27,6 +27,8 @@ class Request(NamedTuple):
     title: str  # what the user called the model: any text
     progress: Callable[[str], None]
     example: Mapping[str, Array] = {}  # typical inputs, every one of them
+    about_example: Mapping[str, object] = {}  # `inputs`, `batch_size` and `sequence_length`, as in a report
+    budget_mb: int = 0  # the platform's
 
 
 class Exported(NamedTuple):

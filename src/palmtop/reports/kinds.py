@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from palmtop.reports.document import Document
 
-KINDS = ("profile", "fleet", "tune", "compare", "bench", "inspect", "devices")
+KINDS = ("profile", "fleet", "tune", "compare", "bench", "inspect", "devices", "export")
 FORMATS = ("json", "html", "csv", "trace")
 
 

@@ -16,11 +16,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import xxhash
 
+from palmtop import hardware
 from palmtop.backends import cache
 from palmtop.importers.paths import expand_home
 
 if TYPE_CHECKING:
     from palmtop.backends import Chosen, Settings
+    from palmtop.exporting.platforms import Platform
     from palmtop.graph import Graph
     from palmtop.importers import ModelSource
     from palmtop.machines.process import Progress
@@ -59,14 +61,22 @@ class Examples(NamedTuple):
 class AutoPrecision:
     """A `backends.Chooser`, which seeks the fastest mix or else the smallest."""
 
-    def __init__(self, model: ModelSource, examples: Examples, smallest: bool = False) -> None:
-        self._model, self._examples, self._smallest = model, examples, smallest
-        self.key: object = examples.key, smallest
+    def __init__(
+        self, model: ModelSource, examples: Examples, smallest: bool = False, target: Platform | None = None
+    ) -> None:
+        self._model, self._examples, self._smallest, self._target = model, examples, smallest, target
+        self.key: object = examples.key, smallest, target
+
+    def aimed_at(self, platform: Platform) -> AutoPrecision:
+        """For code that will be linked for a platform. Only on one like this machine can its speed be timed here."""
+        is_alike = (platform.system, platform.architecture) == ("linux", hardware.host().architecture)
+        return self if is_alike else AutoPrecision(self._model, self._examples, self._smallest, platform)
 
     def choose(self, graph: Graph, settings: Settings, progress: Progress) -> Chosen:
         from palmtop.profiling.auto.choice import choose
 
-        return choose(self._model, graph, settings, self._examples.read(), progress, smallest=self._smallest)
+        given = self._examples.read()
+        return choose(self._model, graph, settings, given, progress, smallest=self._smallest, target=self._target)
 
 
 def _fingerprint(given: GivenInputs) -> object:

@@ -25,6 +25,7 @@ from palmtop.profiling.texts import takes_text
 from palmtop.profiling.workload import make_workload
 
 if TYPE_CHECKING:
+    from palmtop.exporting.platforms import Platform
     from palmtop.machines.process import Progress
     from palmtop.profiling.input_files import GivenInputs
 
@@ -42,6 +43,7 @@ def choose(
     progress: Progress,
     *,
     smallest: bool,
+    target: Platform | None,
 ) -> Chosen:
     sources, signature = stamp(_companions(model)), Signature.of(graph)
     interface = Interface(signature.inputs, signature.limits)
@@ -53,7 +55,7 @@ def choose(
     loaders = load_tokenizer, partial(importers.load_preprocessing, model)
     workload = make_workload(interface, AskedSizes(None, None, {}), given, *loaders)
     try:
-        found = search(graph, settings, workload.checked, progress, smallest=smallest)
+        found = search(graph, settings, workload.checked, progress, smallest=smallest, target=target)
     except NoMixError as reason:
         return Chosen(graph, Choice(_by_name(graph, {}), workload.origin, reason=str(reason)), sources)
     agreement = found.agreement

@@ -12,6 +12,8 @@ import numpy as np
 from palmtop.backends import Settings, compile_graph
 from palmtop.backends.backend import find_backend
 from palmtop.backends.signature import Signature
+from palmtop.exporting.engines.cpu.estimates import estimate as estimate_for
+from palmtop.exporting.platforms import Platform
 from palmtop.graph import Graph, Node, dims, ops
 from palmtop.machines.process import Progress
 from palmtop.profiling.agreement import GATE_MEAN, GATE_WORST, Agreement, measure_agreement
@@ -38,12 +40,19 @@ class NoMixError(Exception):
     """Says why the model stays in fp32."""
 
 
-def search(graph: Graph, settings: Settings, feeds: Sequence[Feed], progress: Progress, *, smallest: bool) -> Trial:
-    """`graph` is already optimised, and `feeds` are real inputs. For the smallest mix, bytes stand in for seconds."""
+def search(
+    graph: Graph, settings: Settings, feeds: Sequence[Feed], progress: Progress, *, smallest: bool, target: Platform | None = None
+) -> Trial:
+    """`graph` is already optimised, and `feeds` are real inputs. For the smallest mix, bytes stand in for seconds.
+
+    With a `target`, errors are still measured here, but speed is estimated for its processor and never timed.
+    """
     settings, signature = settings._replace(no_optimize=True), Signature.of(graph)
     sizes = [dict(zip(signature.limits, signature.bind(feed)[1], strict=True)) for feed in feeds]
     backend = find_backend(settings.backend)
-    estimates, offered = backend.estimate(graph, sizes), backend.offer().precisions
+    is_aimed = target is not None and settings.backend == Settings().backend
+    estimates = estimate_for(target, graph, sizes) if target and is_aimed else backend.estimate(graph, sizes)
+    offered = backend.offer().precisions
     if not (seconds := _worthwhile(_weight_bytes(estimates, offered) if smallest else estimates)):
         raise NoMixError(f"no layer would be {'smaller' if smallest else 'faster'} in a lower precision")
 
@@ -65,7 +74,8 @@ def search(graph: Graph, settings: Settings, feeds: Sequence[Feed], progress: Pr
         if _load(trial.agreement) > 1:
             trial = _back_off(trials, seconds, trial, progress)
         with trial.model:
-            if not smallest and (gain := speedup(trial.model, exact, spread(feeds, TIMED_INPUTS))) < LEAST_SPEEDUP:
+            is_timed = not smallest and not is_aimed
+            if is_timed and (gain := speedup(trial.model, exact, spread(feeds, TIMED_INPUTS))) < LEAST_SPEEDUP:
                 raise NoMixError(f"the best mix that passes the gate is no faster ({gain:.2f} times the speed)")
     return trial
 

@@ -13,6 +13,7 @@ from palmtop.exporting.library import Library, build_library
 from palmtop.exporting.platforms import Platform
 from palmtop.machines import memory
 from palmtop.machines.process import Progress
+from palmtop.profiling.auto import AutoPrecision
 from palmtop.profiling.stations import Subject
 
 _ANATOMY = "anatomy "
@@ -37,6 +38,7 @@ def link_subject(subject: Subject, platform: Platform, folder: Path, progress: P
     model, settings, chooser = subject
     if isinstance(model, str):
         progress("Reading the model")
+        chooser = chooser.aimed_at(platform) if isinstance(chooser, AutoPrecision) else chooser
         graph, choice, sources = backends.read_graph(model, settings, progress, chooser)
     else:
         graph, choice, sources = backends.optimized(model(), settings), None, {}

@@ -60,9 +60,9 @@ public final class @CLASS@: @unchecked Sendable {
 
     /// The weights are mapped, not read. With 0 threads it takes the number given at export, or the performance cores.
     public init(weights: URL = bundledWeights, threads: Int = 0, options: [String: String] = [:]) throws {
-        let texts = ([weights.path] + options.map { "\($0.key)=\($0.value)" }).map { strdup($0) }
-        defer { texts.forEach { free($0) } }
-        let pointers: [UnsafePointer<CChar>?] = texts.map { $0.map { UnsafePointer($0) } } + [nil]
+        let texts: [String] = [weights.path] + options.map { "\($0.key)=\($0.value)" }
+        let pointers: [UnsafePointer<CChar>?] = texts.map(copied) + [nil]
+        defer { pointers.forEach(release) }
         var error = palmtop_error()
         let created: OpaquePointer? = pointers.withUnsafeBufferPointer { list in
             var settings = palmtop_settings()
@@ -83,7 +83,7 @@ public final class @CLASS@: @unchecked Sendable {
             var raw = palmtop_tensor()
             let copy = UnsafeMutableRawBufferPointer.allocate(byteCount: tensor.data.count + 1, alignment: 16)
             copy.copyBytes(from: tensor.data)
-            (raw.name, raw.data, raw.bytes) = (UnsafePointer(strdup(name)), copy.baseAddress, tensor.data.count)
+            (raw.name, raw.data, raw.bytes) = (copied(name), copy.baseAddress, tensor.data.count)
             (raw.type, raw.rank) = (palmtop_type(rawValue: tensor.type.rawValue), Int32(tensor.shape.count))
             let sizes = Array(tensor.shape.prefix(Int(PALMTOP_MAX_RANK)))
             withUnsafeMutableBytes(of: &raw.shape) { shape in sizes.withUnsafeBytes { shape.copyMemory(from: $0) } }
@@ -91,7 +91,7 @@ public final class @CLASS@: @unchecked Sendable {
         }
         defer {
             for raw in given {
-                free(UnsafeMutablePointer(mutating: raw.name))
+                release(raw.name)
                 raw.data.deallocate()
             }
         }
@@ -117,6 +117,10 @@ public final class @CLASS@: @unchecked Sendable {
             totalSeconds: read.total_seconds, lastSeconds: read.last_seconds, details: text(read.details))
     }
 }
+
+private func copied(_ text: String) -> UnsafePointer<CChar>? { UnsafePointer(text.withCString { strdup($0) }) }
+
+private func release(_ text: UnsafePointer<CChar>?) { free(UnsafeMutablePointer(mutating: text)) }
 
 /// From a C array of characters, which Swift sees as a tuple.
 private func text<Characters>(_ characters: Characters) -> String {

@@ -1,0 +1,104 @@
+"""The folder that an export goes into. It is built apart and moved in last, and only palmtop's own files are replaced."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import xxhash
+
+from palmtop.errors import SettingsError
+from palmtop.importers.paths import expand_home, printable
+
+MANIFEST = "palmtop-export.json"
+"""Its `files` give the hash of each file that was written, by its path in the folder."""
+
+
+class ExportFolder:
+    """A new or empty folder, or an earlier export. Making one proves that it can be used, and changes nothing."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not os.fspath(path):
+            raise SettingsError("--output is empty. Name a folder for the export.")
+        self.name, self._path = printable(path), Path(os.path.realpath(expand_home(path)))
+        with self._explaining_errors():
+            self._own_files()
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty folder. If the block ends well, having written the manifest, its files become the export."""
+        home = next(folder for folder in (self._path, *self._path.parents) if folder.exists())
+        draft = home / f".palmtop-{os.urandom(8).hex()}"
+        with self._explaining_errors():
+            try:
+                draft.mkdir()
+                yield draft
+                if self._path.exists():
+                    self._merge(draft)
+                else:
+                    self._path.parent.mkdir(parents=True, exist_ok=True)
+                    draft.rename(self._path)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+
+    def _merge(self, draft: Path) -> None:
+        """File by file, so that what the user built beside them stays. A library refuses another export's weights."""
+        old, new = self._own_files(), [name for name in _files_in(draft) if name != MANIFEST]
+        for name in new:
+            if name not in old and os.path.lexists(self._path / name):
+                raise self._refusal(f"it holds a {name} that palmtop did not write")
+        for name in new:
+            (self._path / name).parent.mkdir(parents=True, exist_ok=True)
+        for name in (*new, MANIFEST):
+            (draft / name).replace(self._path / name)
+        for name in old.difference(new):
+            (self._path / name).unlink()
+            with suppress(OSError):
+                os.removedirs((self._path / name).parent)
+
+    def _own_files(self) -> set[str]:
+        """Those of the earlier export that are still there."""
+        if not self._path.exists():
+            return set()
+        if not (self._path / MANIFEST).exists():
+            if any(not entry.name.startswith(".") for entry in self._path.iterdir()):
+                raise self._refusal("it is not empty, and holds no earlier export")
+            return set()
+        try:
+            listed = dict(json.loads((self._path / MANIFEST).read_bytes())["files"])
+        except (ValueError, KeyError, TypeError):
+            raise self._refusal(f"its {MANIFEST} is damaged") from None
+        present = listed.keys() & _files_in(self._path)  # so a name that leads out of the folder means nothing
+        for name in sorted(present):
+            if _hash(self._path / name) != listed[name]:
+                raise self._refusal(f"{name} was changed after it was exported")
+        return present
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self._refusal((error.strerror or str(error)).lower()) from None
+
+    def _refusal(self, cause: str) -> SettingsError:
+        return SettingsError(f"Cannot export into {self.name}: {cause}. Choose another --output.")
+
+
+def hashes(folder: Path) -> dict[str, str]:
+    return {name: _hash(folder / name) for name in _files_in(folder)}
+
+
+def _files_in(folder: Path) -> list[str]:
+    paths = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
+    return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_file() and not path.is_symlink())
+
+
+def _hash(path: Path) -> str:
+    digest = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()

@@ -1,0 +1,101 @@
+"""From a request to a checked folder."""
+
+from __future__ import annotations
+
+import os
+from datetime import UTC, datetime
+from functools import partial
+from importlib.metadata import version
+
+from palmtop import backends, importers
+from palmtop.backends import Choice
+from palmtop.backends.signature import Signature
+from palmtop.errors import PalmtopError, SettingsError
+from palmtop.exporting import target as targets
+from palmtop.exporting.folder import MANIFEST, ExportFolder, hashes
+from palmtop.exporting.platforms import PLATFORMS
+from palmtop.exporting.text import identifier
+from palmtop.graph import Graph
+from palmtop.importers.paths import printable
+from palmtop.machines.process import Progress
+from palmtop.profiling.auto import AutoPrecision, Examples
+from palmtop.profiling.exports.checking import Verdict, judge
+from palmtop.profiling.exports.record import Export
+from palmtop.profiling.options import MEMORY_BUDGETS_MB
+from palmtop.profiling.report import PrecisionChoice
+from palmtop.profiling.request import Request
+from palmtop.profiling.session import read_once
+from palmtop.profiling.sizes import BATCH, LENGTH, TOO_LARGE, Interface
+from palmtop.profiling.workload import Workload, make_workload
+
+
+def export_model(
+    request: Request, target: str, folder: ExportFolder, name: str | None, check: bool, progress: Progress
+) -> Export:
+    examples, settings = read_once(request), request.settings_for(default_threads=0)
+    progress("Reading the model")
+    exact = backends.optimized(importers.load(request.model).graph, settings)
+    title = printable(request.model) if isinstance(request.model, str | os.PathLike) else request.model.graph.name
+    signature = Signature.of(exact)
+    interface = Interface(signature.inputs, signature.limits)
+    workload = _workload(request, interface, examples)
+    graph, choice = _choose(request, target, exact, examples, progress)
+
+    example = dict(zip((spec.name for spec in signature.inputs), signature.bind(workload.timed[0])[0], strict=True))
+    about_example = {
+        "inputs": workload.origin,
+        "batch_size": interface.size_in([example], BATCH),
+        "sequence_length": interface.size_in([example], LENGTH),
+    }
+    budget = MEMORY_BUDGETS_MB[request.platform]
+    order = targets.Request(
+        graph, settings, identifier(name or title), target, title, progress, example, about_example, budget
+    )
+    is_lowered = settings.precision != "fp32" and not (choice and choice.reason)
+    with folder.draft() as draft:
+        progress(f"Compiling for {target}")
+        exported = targets.find_target(target).export(order, draft)
+        verdict = Verdict(why_unchecked="--no-check was given")
+        if check:
+            verdict = judge(order, exact, exported, workload, is_lowered or bool(settings.options))
+        if choice and is_lowered and verdict.agreement and not verdict.agreement.passes_gate:
+            raise PalmtopError(
+                f"The precisions that auto chose fail the gate once exported: {'; '.join(verdict.agreement.failures)}. "
+                "Nothing was written. Name a --precision."
+            )
+        files = hashes(draft)
+        record = Export(
+            **verdict._asdict(),
+            **{field: getattr(settings, field) for field in ("backend", "precision", "accelerator", "preset")},
+            created_at=datetime.now(UTC),
+            palmtop_version=version("palmtop"),
+            model_name=title or "ONNX model",
+            name=order.name,
+            target=target,
+            folder=folder.name,
+            threads=settings.threads or None,
+            options=dict(settings.options),
+            details=dict(exported.details),
+            choice=PrecisionChoice(**choice._asdict()) if choice else None,
+            files=files,
+            file_bytes={file: (draft / file).stat().st_size for file in files},
+        )
+        (draft / MANIFEST).write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    return record
+
+
+def _workload(request: Request, interface: Interface, examples: Examples) -> Workload:
+    loaders = (partial(load, request.model) for load in (importers.load_tokenizer, importers.load_preprocessing))
+    try:
+        return make_workload(interface, request.sizes, examples.read(), *loaders)  # type: ignore[arg-type]
+    except MemoryError:
+        raise SettingsError(TOO_LARGE) from None
+
+
+def _choose(
+    request: Request, target: str, graph: Graph, examples: Examples, progress: Progress
+) -> tuple[Graph, Choice | None]:
+    if not isinstance(chooser := request.chooser(examples), AutoPrecision):
+        return graph, None
+    aimed = chooser.aimed_at(PLATFORMS[target]) if target in PLATFORMS else chooser
+    return aimed.choose(graph, request.settings, progress)[:2]

@@ -1,0 +1,54 @@
+"""What an export holds, and how it was checked."""
+
+from collections.abc import Iterator
+
+from palmtop.profiling.exports.record import Export
+from palmtop.reports.document import Column, Document, Facts, Section, Span, Table, Words
+from palmtop.reports.profile import facts
+from palmtop.reports.units import count, size
+
+RECORD = Export
+
+
+def document(export: Export) -> Document:
+    lines = [
+        ("Setting", _setting(export)),
+        ("Choice", facts.choice(export)),
+        ("Check", _check(export)),
+        ("Agreement", _agreement(export)),
+    ]
+    files = Table([Column("File"), Column("Size", numeric=True)], [(x, size(n)) for x, n in export.file_bytes.items()])
+    return Document(
+        export.model_name,
+        ["Exported ", Span(export.model_name, "strong"), f" for {export.target} to ", Span(export.folder, "strong")],
+        [Section("", [Facts(lines)]), Section("", [files])],
+    )
+
+
+def rows(export: Export) -> Iterator[dict[str, object]]:
+    for file, digest in export.files.items():
+        yield {"file": file, "bytes": export.file_bytes[file], "xxh3_128": digest}
+
+
+def _setting(export: Export) -> str:
+    threads = count(export.threads, "thread") if export.threads else "the device's fast cores"
+    parts = [export.backend, export.accelerator, export.precision, threads, export.preset and f"--preset {export.preset}"]
+    return ", ".join(filter(None, [*parts, *(f"{name}={value}" for name, value in export.options.items())]))
+
+
+def _check(export: Export) -> Words:
+    if (check := export.check) is None:
+        return Span(f"not run, because {export.why_unchecked}", "warning")
+    instructions = f" ({name})" if (name := export.details.get("instruction_set")) else ""
+    return (
+        f"{count(check.runs, 'run')} on {check.ran_on}{instructions}: "
+        f"a relative error of at most {check.difference:.1e} against fp32"
+    )
+
+
+def _agreement(export: Export) -> Words:
+    if export.agreement is None:
+        is_exact = export.precision == "fp32" or (export.choice and export.choice.reason)
+        return "" if is_exact else Span("not measured", "warning")
+    elsewhere = "" if export.agreement_is_of_export else " (the same precisions, compiled for the exporting machine)"
+    return [facts.agreement(export.agreement), elsewhere]

@@ -1,0 +1,16 @@
+import exports
+import pytest
+
+from palmtop.backends import Settings
+from palmtop.exporting.library import build_library
+from palmtop.exporting.platforms import PLATFORMS
+
+
+@pytest.fixture(scope="session")
+def text_graph():
+    return exports.text_graph()
+
+
+@pytest.fixture(scope="session")
+def text_library(text_graph, tmp_path_factory):
+    return build_library(text_graph, Settings(threads=0), PLATFORMS["linux-x64"], tmp_path_factory.mktemp("library"))
