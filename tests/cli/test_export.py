@@ -1,0 +1,98 @@
+"""`palmtop export` and `palmtop.export` from end to end, on a tiny model."""
+
+import json
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+from profiling_fakes import linear_model
+
+import palmtop
+from palmtop.cli import main
+from palmtop.exporting import bundle, local, toolchain
+from palmtop.profiling.auto import search
+from palmtop.reports.reading import read_report
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def _beside_a_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(linear_model(), "model.onnx")
+
+
+@pytest.fixture
+def feeds():
+    (spec,) = palmtop.compile("model.onnx").inputs
+    shape = [1 if isinstance(dim, str) else dim for dim in spec.shape]
+    return [{spec.name: np.random.default_rng(seed).standard_normal(shape, np.float32)} for seed in range(32)]
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, ["export", "-m", "model.onnx", "-o", "out", *arguments], catch_exceptions=False)
+
+
+def test_the_command_exports_checks_and_leaves_a_manifest(tmp_path):
+    result = run("--target", "linux-x64")
+    assert result.exit_code == 0 and result.stdout.startswith("Exported model.onnx for linux-x64 to out")
+    record = read_report("out/palmtop-export.json")
+    assert record.check.ran_on == "this machine" and record.check.difference < 1e-5
+    assert (record.threads, record.agreement) == (None, None)
+    assert {*record.files, "palmtop-export.json"} == {path.name for path in (tmp_path / "out").iterdir()}
+    assert {"libmodel.so", "model.h", "model.weights"} < set(record.files)
+
+
+def test_a_lower_precision_reports_its_agreement_and_saved_settings_count(tmp_path, feeds):
+    (tmp_path / "tuned.json").write_text(json.dumps({"settings": {"precision": "int8", "threads": 3}}))
+    record = palmtop.export("model.onnx", target="linux-arm64", output="out", config="tuned.json", inputs=feeds)
+    assert (record.precision, record.threads, record.check.ran_on) == ("int8", 3, "qemu")
+    assert record.agreement_is_of_export and 0.999 < record.agreement.mean < 1 and record.agreement.num_inputs == 32
+
+
+def test_auto_for_a_phone_is_gated_here_and_not_timed_here(feeds, monkeypatch):
+    monkeypatch.delattr(search, "speedup")
+    rng = np.random.default_rng(0)
+    wide = linear_model()
+    onnx.save(wide, "model.onnx")
+    record = palmtop.export("model.onnx", target="ios", output="out", preset="performance", inputs=feeds)
+    assert set(record.choice.layers.values()) == {"int8"} and record.agreement.passes_gate
+    assert not record.agreement_is_of_export and "only an iPhone" in record.why_unchecked
+
+
+def test_it_says_when_it_cannot_run_the_export(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda program: None)
+    assert "not run, because this machine cannot run aarch64 code without" in run("--target", "android").stdout
+
+
+def test_an_export_that_gives_wrong_answers_is_not_written(tmp_path, monkeypatch):
+    def run_wrongly(library, feeds):
+        outputs, details = local.run_here(library, feeds)
+        return local.Ran([{name: array[..., ::-1] for name, array in x.items()} for x in outputs], details)
+
+    monkeypatch.setattr(bundle, "run_here", run_wrongly)
+    result = run("--target", "linux-x64")
+    assert result.exit_code == 1 and "nothing was written" in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--target", "windows"], 2, "'windows' is not one of"),
+        (["--target", "linux-x64", "-b", "nnapi"], 1, "--target linux-x64 cannot use -b nnapi. Use: cpu"),
+        (["--target", "ios", "-b", "nnapi"], 1, "nnapi"),
+        (["--target", "android", "-o", "."], 1, "it is not empty"),
+    ],
+)
+def test_refusals(arguments, status, message):
+    result = run(*arguments)
+    assert result.exit_code == status and message in result.stderr
+
+
+def test_a_missing_linker_names_the_extra(monkeypatch):
+    monkeypatch.setattr(toolchain, "find_spec", lambda name: None)
+    toolchain._zig_folder.cache_clear()
+    assert "pip install 'palmtop[export]'" in run("--target", "linux-x64").stderr
