@@ -17,18 +17,18 @@ from palmtop.reports.reading import read_report
 
 pytestmark = pytest.mark.slow
 
+WIDTH = 256
+
 
 @pytest.fixture(autouse=True)
 def _beside_a_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    onnx.save(linear_model(), "model.onnx")
+    onnx.save(linear_model(width=WIDTH), "model.onnx")
 
 
 @pytest.fixture
 def feeds():
-    (spec,) = palmtop.compile("model.onnx").inputs
-    shape = [1 if isinstance(dim, str) else dim for dim in spec.shape]
-    return [{spec.name: np.random.default_rng(seed).standard_normal(shape, np.float32)} for seed in range(32)]
+    return [{"x": row} for row in np.random.default_rng(0).standard_normal((32, 1, WIDTH), np.float32)]
 
 
 def run(*arguments):
@@ -54,9 +54,6 @@ def test_a_lower_precision_reports_its_agreement_and_saved_settings_count(tmp_pa
 
 def test_auto_for_a_phone_is_gated_here_and_not_timed_here(feeds, monkeypatch):
     monkeypatch.delattr(search, "speedup")
-    rng = np.random.default_rng(0)
-    wide = linear_model()
-    onnx.save(wide, "model.onnx")
     record = palmtop.export("model.onnx", target="ios", output="out", preset="performance", inputs=feeds)
     assert set(record.choice.layers.values()) == {"int8"} and record.agreement.passes_gate
     assert not record.agreement_is_of_export and "only an iPhone" in record.why_unchecked
