@@ -21,6 +21,7 @@ int __wrap_sched_getaffinity(int process, size_t size, void *set) { return *(lon
 int main(int count, char **arguments) {
     allowed = strtol(arguments[1], NULL, 10);
     printf("%d %d", palmtop_count_cores().fast, palmtop_count_cores().usable);
+    return 0;
 }
 """
 
@@ -66,7 +67,11 @@ def test_second_hardware_threads_and_intel_efficiency_cores_are_left_out(count):
     "files",
     [
         {"/sys/fs/cgroup/cpu.max": "250000 100000\n"},
-        {"/proc/self/cgroup": "0::/a/b\n", "/sys/fs/cgroup/a/b/cpu.max": "max 1\n", "/sys/fs/cgroup/a/cpu.max": "2 1\n"},
+        {
+            "/proc/self/cgroup": "0::/a/b\n",
+            "/sys/fs/cgroup/a/b/cpu.max": "max 1\n",
+            "/sys/fs/cgroup/a/cpu.max": "2 1\n",
+        },
         {"/sys/fs/cgroup/cpu/cpu.cfs_quota_us": "200000\n", "/sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n"},
     ],
 )

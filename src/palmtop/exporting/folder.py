@@ -1,4 +1,4 @@
-"""The folder that an export goes into. It is built apart and moved in last, and only palmtop's own files are replaced."""
+"""The folder of an export. It is built apart and moved in last, and only palmtop's own files are replaced."""
 
 import json
 import os

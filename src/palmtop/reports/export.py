@@ -13,7 +13,7 @@ RECORD = Export
 def document(export: Export) -> Document:
     lines = [
         ("Setting", _setting(export)),
-        ("Choice", facts.choice(export)),
+        ("Choice", facts.choice(export.choice)),
         ("Check", _check(export)),
         ("Agreement", _agreement(export)),
     ]
@@ -32,7 +32,13 @@ def rows(export: Export) -> Iterator[dict[str, object]]:
 
 def _setting(export: Export) -> str:
     threads = count(export.threads, "thread") if export.threads else "the device's fast cores"
-    parts = [export.backend, export.accelerator, export.precision, threads, export.preset and f"--preset {export.preset}"]
+    parts = [
+        export.backend,
+        export.accelerator,
+        export.precision,
+        threads,
+        export.preset and f"--preset {export.preset}",
+    ]
     return ", ".join(filter(None, [*parts, *(f"{name}={value}" for name, value in export.options.items())]))
 
 

@@ -41,7 +41,13 @@ class NoMixError(Exception):
 
 
 def search(
-    graph: Graph, settings: Settings, feeds: Sequence[Feed], progress: Progress, *, smallest: bool, target: Platform | None = None
+    graph: Graph,
+    settings: Settings,
+    feeds: Sequence[Feed],
+    progress: Progress,
+    *,
+    smallest: bool,
+    target: Platform | None = None,
 ) -> Trial:
     """`graph` is already optimised, and `feeds` are real inputs. For the smallest mix, bytes stand in for seconds.
 

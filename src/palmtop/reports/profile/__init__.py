@@ -94,7 +94,7 @@ def _tiles(report: Report) -> list[Tile]:
 def _brief_lines(report: Report) -> list[tuple[str, Words]]:
     return [
         ("Setting", facts.setting_in_detail(report)),
-        ("Choice", facts.choice(report)),
+        ("Choice", facts.choice(report.choice)),
         ("Inputs", facts.inputs(report.config)),
         ("Latency", facts.latency(report)),
         ("Range", facts.extremes(report)),
@@ -115,7 +115,7 @@ def _conditions(report: Report) -> list[tuple[str, Words]]:
     return [
         ("Model", config.model_name),
         ("Setting", facts.setting_in_detail(report)),
-        ("Choice", facts.choice(report)),
+        ("Choice", facts.choice(report.choice)),
         ("Agreement", facts.agreement(report.agreement)),
         ("Inputs", facts.inputs(config)),
         ("Runs", f"{config.profiling_mode} mode, {config.warmup_iterations} to warm up; {facts.extremes(report)}"),

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from palmtop.profiling.agreement import Agreement
 from palmtop.profiling.options import MEMORY_BUDGETS_MB
-from palmtop.profiling.report import Config, Machine, Report
+from palmtop.profiling.report import Config, Machine, PrecisionChoice, Report
 from palmtop.reports.document import Note, Span, Words
 from palmtop.reports.units import count, duration, megabytes, shape
 
@@ -49,8 +49,8 @@ def setting_in_detail(report: Report) -> str:
     return setting(report.config) + _in_brackets(report.backend_details)
 
 
-def choice(report: Report) -> Words:
-    if (chosen := report.choice) is None:
+def choice(chosen: PrecisionChoice | None) -> Words:
+    if chosen is None:
         return ""
     if chosen.reason:
         return Span(f"fp32, because {chosen.reason}", "warning")

@@ -23,7 +23,7 @@ def offer(device: Description) -> Offer:
 
 
 def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
-    built = compile_variants(graph, settings, platform.triple, platform.caches, "palmtop_generated")
+    built = compile_variants(graph, settings, platform.triple, platform.caches, f"{platform.prefix}_generated")
     entries = {symbol: entry for variant in built.variants for entry, symbol in variant.symbols.items()}
     declarations = "".join(f"{entry.removeprefix('palmtop_')}_function {name};\n" for name, entry in entries.items())
     lookups = c_list(c_list(map(c_string, names)) for names in built.manifest["lookups"])
