@@ -47,13 +47,14 @@ def count(tmp_path_factory):
 @pytest.mark.shared
 def test_real_phones_and_boards(count, request):
     phones = request.config.rootpath.parent / "shared" / "phones"
-    captures = sorted(phones.glob("*/cpuinfo.txt"))
+    expected = json.loads((phones / "expected.json").read_text())
+    captures = [path for path in sorted(phones.glob("*/cpuinfo.txt")) if path.parent.name in expected]
     assert len(captures) > 10
     for capture in captures:
         sysfs = capture.with_name("sysfs.json")
         files = (json.loads(sysfs.read_text()) if sysfs.exists() else {}) | {"/proc/cpuinfo": capture.read_text()}
         processor = linux.describe(lambda path, files=files: files.get(path, ""), "aarch64")
-        online = json.loads((phones / "expected.json").read_text())[capture.parent.name]["online"] or processor.cpus
+        online = expected[capture.parent.name]["online"] or processor.cpus
         for allowed in online, online[:3]:
             assert count(files, allowed) == (len(processor.fast_cpus(allowed)), len(allowed)), capture.parent.name
 

@@ -113,13 +113,19 @@ def _write_entry(path: Path, parts: list[Section], size: int) -> mmap.mmap:
     return memory
 
 
-def _write_parts(parts: list[Section], write: Write) -> None:
+def in_pieces(write: Write) -> Write:
+    """For a file that will be mapped: see `_PIECE`."""
+
     def write_in_pieces(data: memoryview) -> None:
         for start in range(0, len(data), _PIECE):
             write(data[start : start + _PIECE])
 
+    return write_in_pieces
+
+
+def _write_parts(parts: list[Section], write: Write) -> None:
     for part in parts:
-        part.produce(write_in_pieces)
+        part.produce(in_pieces(write))
         write(memoryview(bytes(-part.size % _PAGE)))
 
 

@@ -9,7 +9,7 @@ import xxhash
 
 from palmtop.backends import Settings
 from palmtop.backends.anatomy import Anatomy
-from palmtop.backends.cache import Section
+from palmtop.backends.cache import Section, in_pieces
 from palmtop.backends.settings import MOST_THREADS
 from palmtop.backends.signature import Signature
 from palmtop.exporting import toolchain
@@ -114,7 +114,12 @@ def _write_weights(weights: Section, path: Path) -> bytes:
     """Their hash follows them in the file, and the library knows it."""
     digest = xxhash.xxh3_128()
     with path.open("wb") as file:
-        weights.produce(lambda piece: (digest.update(piece), file.write(piece)))
+
+        def write(piece: memoryview) -> None:
+            digest.update(piece)
+            file.write(piece)
+
+        weights.produce(in_pieces(write))
         assert file.tell() == weights.size
         file.write(digest.digest())
     return digest.digest()
