@@ -68,6 +68,19 @@ def test_products_of_two_tall_operands():
     check(lambda case: [ops.matmul(case.input(BATCH, LENGTH, 40), case.input(40, OTHER))], (1, 1201, 70), (2, 150, 3))
 
 
+@pytest.mark.usefixtures("guards")
+def test_whole_tiles_go_straight_into_their_result(vector_width):
+    def build(case):
+        x, image = case.input(BATCH, LENGTH, 21), case.input(BATCH, LENGTH, 3, 10)
+        return [
+            case.linear(x, 192),
+            ops.matmul(x, case.input(21, 192)),
+            case.conv(image, 384, (2, 1, 1, 0, 0), groups=2),
+        ]
+
+    check(build, (2, 61, 1), (1, 2, 1))
+
+
 @pytest.fixture
 def doubling():
     model = compile_graph(Case().graph(lambda case: [ops.mul(case.input(300, 200), 2)]), Settings())

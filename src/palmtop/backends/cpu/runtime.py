@@ -119,4 +119,7 @@ def _allocate(size: int) -> npt.NDArray[np.uint8]:
 
 
 def _address(array: npt.NDArray[Any]) -> int:
+    """`array.ctypes` takes three times as long, which a small model would feel."""
+    if array.size and array.flags.writeable:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
     return array.ctypes.data

@@ -100,7 +100,8 @@ static interval run(size_t turn, double *step_seconds) {
     for (size_t i = 0; i < output_count; i++) {
         if (outputs[i].bytes < capacities[i]) continue;
         free(outputs[i].data);
-        outputs[i].data = allocated(malloc(capacities[i] = outputs[i].bytes + 1));
+        /* On a cache line, as results are in Python, or a large one could not be written past the caches. */
+        if (posix_memalign(&outputs[i].data, 64, capacities[i] = outputs[i].bytes + 1)) allocated(NULL);
     }
     double start = now();
     check(!api.time_steps(model, inputs, input_count, outputs, output_count, step_seconds, &error));

@@ -28,6 +28,7 @@ enum { CLOCK_MONOTONIC = 1, CLOCK_PROCESS_CPUTIME_ID = 2 };
 
 void *malloc(size_t);
 void *calloc(size_t, size_t);
+int posix_memalign(void **, size_t, size_t);
 void *realloc(void *, size_t);
 void free(void *);
 void qsort(void *, size_t, size_t, int (*)(const void *, const void *));

@@ -26,7 +26,7 @@ from palmtop.backends.cpu.lang import (
     vectors,
     when,
 )
-from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.cpu.layout import Layout, collapse
 from palmtop.backends.cpu.panels import WORD
 from palmtop.graph import Dim, Shape
 from palmtop.graph.dims import at_most, ceil_div, maximum, product, round_up
@@ -77,6 +77,22 @@ class Product(Kernel):
             ):
                 with when(step + length >= steps):
                     yield top, rows, sums.row(top).cast(tile.dot.total)
+
+    def stores_straight(self, result: Layout, columns: Dim) -> bool:
+        """Whether tiles can go from registers into this result, since all are whole and are summed in one go."""
+        tile = self.tiling.tile
+        is_plain = not tile.format.scaled and tile.dot.rows == 1 and result.dtype == tile.dot.total
+        is_matrix = result.strides[-1] == 1 and len(_leading(result).shape) == 1 and columns % tile.columns == 0
+        return is_plain and is_matrix and at_most(self.steps, self.tiling.block_steps)
+
+    def multiply_into(
+        self, frame: Frame, result: Matrix, height: Value, left: Matrix, start: Pointer, panel: Pointer
+    ) -> None:
+        """`row_sums`, for a result that `stores_straight`."""
+        steps, columns = frame.size(self.steps), self.tiling.tile.columns
+        ahead = Matrix(panel.cast(INT32) + steps * columns, columns)
+        for _ in self.tiling.multiply(height, steps, left, panel, Matrix(start, 0), result, ahead):
+            pass
 
     def _expanded(self, frame: Frame, block: Pointer, steps: Index) -> Pointer:
         tile, compression = self.tiling.tile, self.tiling.tile.format.compression
@@ -162,6 +178,10 @@ class Linear(Product):
         header = panels.row(group * frame.size(self.grid[2]) + panel).cast(FLOAT32)
         scales, biases, packed = (header + tile.columns * row for row in range(1, packing.HEADER_ROWS + 1))
 
+        if not self.epilogue.formula.terms and self.stores_straight(result, result.shape[-1] // self.groups):
+            target = Matrix(frame.row(results[0], result, first) + column, frame.size(_leading(result).strides[0]))
+            self.multiply_into(frame, target, end - first, operand, header, packed)
+            return
         for top, height, sums in self.row_sums(frame, end - first, operand, header, packed):
             for places in panel_vectors(tile, columns, panel):
                 factors = [((scales + offset).load(lanes), (biases + offset).load(lanes)) for offset, _ in places]
@@ -220,9 +240,17 @@ class MatMul(Product):
         bands, _, blocks = map(frame.size, self.grid[-3:])
         first, end = share(frame.size(self.result.shape[-2]), bands * blocks, band * blocks + block)
         rows = Matrix(frame.at(left, self.left, [*batch, first]), frame.size(self.left.strides[-2]))
+        if self.stores_straight(self.result, self.result.shape[-1]):
+            target = Matrix(frame.at(result, self.result, [*batch, first, column]), frame.size(self.result.strides[-2]))
+            self.multiply_into(frame, target, end - first, rows, zeros, packed)
+            return
         for top, height, sums in self.row_sums(frame, end - first, rows, zeros, packed):
             for places in panel_vectors(tile, columns, panel):
                 for i in loop(0, height):
                     for offset, count in places:
                         value = (sums + i * tile.columns + offset).load(lanes)
                         frame.at(result, self.result, [*batch, first + top + i, column + offset]).store(value, count)
+
+
+def _leading(layout: Layout) -> Layout:
+    return collapse([layout.select(range(len(layout.shape) - 1))])[0]

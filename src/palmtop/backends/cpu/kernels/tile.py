@@ -75,12 +75,13 @@ class Tiling:
         """sums = start + left @ right, a tile at a time, by calls to a function that all kernels share.
 
         Yields each finished tile's first row and height. Tiles differ by at most a row, since a very short one would
-        wait on its own sums. They share out the prefetching of `steps` rows of `ahead`.
+        wait on its own sums. They share out the prefetching of `steps` rows of `ahead`. If `sums` has no stride,
+        every tile is written densely to the same place.
         """
         tile = self.tile
         name = f"tile_{tile.format.dot}_{tile.rows}x{tile.columns}{'_prefetching' * self.streams_weights}"
-        routine = function(builder().module, name, partial(_write_routine, self), pointers=5, integers=5)
-        together = tile.dot.rows
+        routine = function(builder().module, name, partial(_write_routine, self), pointers=5, integers=6)
+        together, sums_stride = tile.dot.rows, sums.stride if sums.stride != 0 else tile.columns
         tiles = (height + (tile.rows - 1)) // tile.rows
         ahead_bytes = (ahead.stride * 4 // PREFETCHES_PER_STEP - 1) // tiles + 1
         groups = (height + (together - 1)) // together
@@ -90,7 +91,7 @@ class Tiling:
             top = group * together
             upcoming = Pointer.at(ahead.pointer.address + number * steps * PREFETCHES_PER_STEP * ahead_bytes)
             pointers = left.row(group), right, start.row(top), sums.row(top), upcoming
-            routine(*pointers, count, steps, left.stride, start.stride, ahead_bytes)
+            routine(*pointers, count, steps, left.stride, start.stride, sums_stride, ahead_bytes)
             yield top, smaller(count * together, height - top) if together > 1 else count
 
 
@@ -105,6 +106,7 @@ def _write_routine(
     steps: Value,
     left_stride: Value,
     start_stride: Value,
+    sums_stride: Value,
     ahead_bytes: Value,
 ) -> None:
     tile, dot, lanes, columns = tiling.tile, tiling.tile.dot, tiling.tile.isa.lanes, tiling.tile.columns
@@ -129,4 +131,4 @@ def _write_routine(
         totals = accumulate(tile.isa, dot, registers, steps, rows, Matrix(right, columns), each_round, multiple)
         for i, row in enumerate(row for x in totals for row in (dot.partial.finish(x) if dot.partial else [x])):
             for j, total in enumerate(list(map(operator.add, row, initial(i))) if dot.partial else row):
-                (sums + i * columns + j * lanes).store(total)
+                (sums + i * sums_stride + j * lanes).store(total)
