@@ -27,8 +27,8 @@ from palmtop.graph.dims import at_most, ceil_div, maximum, minimum, product, rou
 
 TOGETHER = 4
 """Vectors that are combined with each other before they join a total."""
-AHEAD = 8192
-"""Bytes between a prefetch and its use. A processor's own prefetcher stops at the end of each page."""
+AHEAD, AHEAD_ACROSS = 8192, 1024
+"""Bytes between a prefetch and its use, as found on Zen 5. A core's own prefetcher stops at the end of a page."""
 WIDEST = 4096
 """Totals in a task that folds whole rows: they stay in L1."""
 
@@ -93,13 +93,15 @@ class Reduce(Sweep):
         def fold_in(numbers: Sequence[Index]) -> None:
             starts = [frame.at(source.pointer, self.folded, frame.unravel(i, self.folded.shape)) for i in numbers]
             for position, count in vectors(length, lanes):
+                for start in starts:
+                    ((start + position).cast(UINT8) + AHEAD_ACROSS).prefetch(level=1)
                 parts = [Cursor(start, source.stride).after(position).load(lanes, count) for start in starts]
                 (totals + position).store(combine((totals + position).load(lanes), tree(combine, parts)))
 
         for start in loop(0, length, lanes):
             (totals + start).store(identity)
-        for first in loop(0, rows - (TOGETHER - 1), TOGETHER):
-            fold_in([first + i for i in range(TOGETHER)])
+        for first in loop(0, rows // TOGETHER):  # rows far apart, so that each is the next of a long stream
+            fold_in([first + i * (rows // TOGETHER) for i in range(TOGETHER)])
         for row in loop(rows // TOGETHER * TOGETHER, rows):
             fold_in([row])
         for position, count in vectors(length, lanes):
