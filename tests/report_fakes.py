@@ -68,6 +68,7 @@ def full_report(name="model", runs=100, layers=24, **fields):
     ]  # fmt: skip
     roofline = {"gops": {"fp32": 140.0, "int8": 560.0}, "gb_per_sec": {"L2": 120.0, "memory": 40.0}, "share": 0.75}
     gain = {"speedup": 3.0, "speedup_interval": (2.9, 3.1), "latency_ms": 10.0, "peak_memory_mb": 60.0}
+    gain["reason"] = "3.0x faster, with agreement 0.99951"
     parts = {
         "starts_ms": list(accumulate(latencies, initial=0))[:-1],
         "layers": {"layers": described, "runs": 15, "sum_ms": 30.0, "without_timers_ms": 29.5, "roofline": roofline},
@@ -79,10 +80,9 @@ def full_report(name="model", runs=100, layers=24, **fields):
         "drift": {"early_ms": 28.0, "sustained_ms": 32.0, "flagged": True},
         "warnings": [{"kind": "drift", "message": "It slowed by 14% as it ran. The device may be heating up."}],
         "advice": [
-            {"flags": "--precision int8", "outcome": "recommended", "reason": "3.0x faster", "agreement": AGREEMENT}
-            | gain,
-            {"flags": f"-b {name}", "outcome": "untried", "reason": "no phone is attached"},
-            {"flags": "--threads 1", "outcome": "rejected", "reason": "1.9x slower", "latency_ms": 57.0},
+            {"flags": "--precision int8", "outcome": "recommended", "agreement": AGREEMENT, **gain},
+            {"flags": f"-b {name}", "outcome": "untried", "reason": "cannot run here"},
+            {"flags": "--threads 1", "outcome": "rejected", "reason": "is 1.9x as slow", "latency_ms": 57.0},
         ],
         "recommendations": ["Use int8.", "Try it on a phone.", "Peak memory must fall by 1 MB."],
     }  # fmt: skip

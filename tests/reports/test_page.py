@@ -71,7 +71,7 @@ def test_the_answer_comes_first_and_then_the_charts(show):
     assert page.inner_text("h1") == "model takes 30.5 ms on this machine (AMD EPYC)"
     titles = ["Latency over time", "Distribution", "Layers", "Roofline", "Memory", "Advice", "What ran"]
     assert page.locator("h2").all_inner_texts() == titles
-    assert [chart.bounding_box()["width"] > 400 for chart in page.get_by_role("img").all()] == [True] * 5
+    assert [chart.bounding_box()["width"] > 400 for chart in page.locator("[role=img]").all()] == [True] * 5
     assert page.evaluate("document.querySelector('polyline').points.length") == 100
 
 

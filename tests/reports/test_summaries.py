@@ -76,13 +76,11 @@ def test_layers_warnings_and_advice_follow():
     assert {"and 19 more", "Drift 28.0 ms early, 32.0 ms sustained"} < set(shown)
     assert "heating up" in shown[shown.index("Warnings") + 1]
     assert shown[shown.index("Advice") + 1 :] == [
-        "- Use --precision int8: 3.0x faster",
-        "10.0 ms, 3.00x the speed (99%: 2.90 to 3.10), peak 60 MB, "
-        "agreement mean 0.99951, worst 0.99887 against fp32 on 55 real inputs: passes the gate",
-        "- Not tried -b model: no phone is attached",
+        "- Use --precision int8: 3.0x faster, with agreement 0.99951",
+        "99% interval of the speed-up 2.90x to 3.10x; peak memory 60 MB; passes the gate on 55 real inputs",
+        "- Untried: -b model cannot run here",
         "! Peak memory must fall by 1 MB.",
-        "- Tried, not advised --threads 1: 1.9x slower",
-        "57.0 ms",
+        "- Not advised: --threads 1 is 1.9x as slow",
     ]
 
 
@@ -102,7 +100,7 @@ def test_generated_inputs_quantised_layers_and_scalars_read_plainly():
 def test_a_tuning_gives_its_pick_and_why_others_lost():
     shown = lines(tuning())
     assert shown[0] == "model is fastest with --precision int8 --threads 2, taking 13.5 ms on this machine (AMD EPYC)"
-    assert "--precision int8 --threads 2 13.5 ms 14.9 ms 150 MB 0.9995 / 0.9989 picked" in shown
+    assert "1 --precision int8 --threads 2 13.5 ms 14.9 ms 150 MB 0.9995 / 0.9989 picked" in shown
     assert "- --precision fp32 --threads 2: over the budget by 134 MB" in shown
     assert lines(tuning(picked=False))[0].startswith("No setting of model meets the constraints")
 

@@ -3,7 +3,8 @@
 import click
 
 from palmtop.cli import options
-from palmtop.cli.output import or_stdout, present, saved_to
+from palmtop.cli.output import or_stdout
+from palmtop.cli.running import run_and_present
 from palmtop.reports.kinds import FORMATS
 
 
@@ -14,4 +15,4 @@ def devices(device: str | None, output: str | None, format: str | None) -> None:
     """Describe this machine, its backends and its attached phones."""
     from palmtop.commands.devices import devices
 
-    present(devices(device, output=saved_to(output), format=format), or_stdout(output, format), format)
+    run_and_present(devices, or_stdout(output, format), format, device=device)

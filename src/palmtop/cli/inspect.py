@@ -14,6 +14,7 @@ from palmtop.reports.kinds import FORMATS
 @options.shared(
     "model", "platform", "backend", "precision", "threads", "config", "no_fuse", "no_optimize", *options.SIZES
 )
+@click.option("--device", metavar=options.DEVICES, help="Whose caches to plan for, and whose backends to ask.")
 @options.output(None, FORMATS[:-1])
 def inspect(output: str | None, format: str | None, **flags: Any) -> None:
     """Show a model's ops, costs and plans, and which backends can take it."""

@@ -61,11 +61,12 @@ def present(record: BaseModel, output: str | None = None, format: str | None = N
     from palmtop.reports.terminal import summary
 
     console = Console(soft_wrap=True, stderr=output in _STDOUT)
-    with console.capture() as shown:
-        console.print(summary(record, console.width if console.is_terminal else None))
+    text = summary(record, console.width if console.is_terminal else None)
     try:
-        with _writing():
-            click.echo(shown.get(), nl=False, err=output in _STDOUT, color=True)
+        with suppress(OSError) if console.stderr else _writing():
+            with console.capture() as shown:  # Rich itself would end the process at a broken pipe.
+                console.print(text)
+            click.echo(shown.get(), nl=False, err=console.stderr, color=True)
     finally:
         if path := saved_to(output):
             note(f"Saved the report to {click.format_filename(path)}")

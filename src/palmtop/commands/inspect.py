@@ -11,6 +11,7 @@ from palmtop.machines.process import Progress
 from palmtop.profiling.inspection import inspect_model
 from palmtop.profiling.inventory import Inspection
 from palmtop.profiling.request import Flags, make_request
+from palmtop.profiling.stations import open_station
 
 if TYPE_CHECKING:
     from palmtop.importers import ModelSource
@@ -19,17 +20,24 @@ if TYPE_CHECKING:
 def inspect(
     model: ModelSource | None = None,
     *,
+    device: str | None = None,
     output: str | os.PathLike[str] | None = None,
     format: str | None = None,
     progress: Progress | None = None,
     **flags: Unpack[Flags],
 ) -> Inspection:
-    """A model's inputs, ops and costs, its memory and cache plan, and the backends that can take it. Nothing runs.
+    """A model's inputs, ops and costs, its memory and cache plan, and which backends take it. Nothing is timed.
 
-    The arguments are those of `palmtop.profile`. `platform="android"` or `"ios"` plans for a phone's usual caches.
+    The arguments are those of `palmtop.profile`. The plan is for the caches of the device, or with none for those
+    usual on the platform.
     """
     if flags.get("inputs") is not None:
-        raise SettingsError("inspect runs nothing, so it takes no inputs. Give batch_size, seq_length or shape.")
+        raise SettingsError("inspect times nothing, so it takes no inputs. Give batch_size, seq_length or shape.")
     request = make_request(model, **flags)
     reads = {"the model": request.model, "the tuned settings": flags.get("config")}
-    return run_and_save(lambda: inspect_model(request, progress or silent), "inspect", output, format, reads)
+
+    def work() -> Inspection:
+        with open_station(device, request.platform) as station:
+            return inspect_model(request, station, progress or silent)
+
+    return run_and_save(work, "inspect", output, format, reads)

@@ -1,4 +1,4 @@
-"""What a model is made of, what it would need, and which backends can take it. Nothing is compiled or run."""
+"""What a model is made of, what it would need, and which backends can take it. Nothing is timed."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,36 +13,46 @@ from palmtop.backends.explanation import Explainable
 from palmtop.backends.signature import Signature
 from palmtop.errors import PalmtopError, SettingsError, UnsupportedError
 from palmtop.graph import Graph, Node, Sizes, dims, ops
+from palmtop.machines.description import Description
 from palmtop.machines.process import Progress
 from palmtop.passes import optimize
-from palmtop.profiling.inventory import CacheSizes, Inspection, Operation, Plan, Port, Support
+from palmtop.profiling.inventory import Availability, CacheSizes, Inspection, Operation, Plan, Port, Support
+from palmtop.profiling.measure import Feed
 from palmtop.profiling.modes.memory import largest_tensors
 from palmtop.profiling.request import Request, backends_for
-from palmtop.profiling.session import model_name
+from palmtop.profiling.session import model_name, outside_this_process
 from palmtop.profiling.sizes import Interface
-from palmtop.profiling.survey import availability
+from palmtop.profiling.stations import Station
+from palmtop.profiling.survey import availability, description_of, with_accelerators
 from palmtop.profiling.workload import usual_image_sizes
 
 
-def inspect_model(request: Request, progress: Progress) -> Inspection:
-    name, settings = model_name(request.model), request.settings
-    if settings.precision == "auto":
-        raise SettingsError("auto has to run the model, and inspect runs nothing. Name a fixed --precision.")
+def inspect_model(request: Request, station: Station, progress: Progress) -> Inspection:
+    name, settings = model_name(request.model), request.settings_for(station.default_threads)
+    if "auto" in (settings.precision, settings.backend):
+        flag = "--precision" if settings.precision == "auto" else "--backend"
+        raise SettingsError(f"auto has to time the model, and inspect times nothing. Name a fixed {flag}.")
     progress("Reading the model")
     imported = importers.load(request.model).graph
     graph = imported if settings.no_optimize else optimize(imported)
     signature = Signature.of(graph)
-    sizes = _sizes(request, signature)
+    feed = _zeros(request, signature)
+    sizes = dict(zip(signature.limits, signature.bind(feed)[1], strict=True))
     names = unique_names(node for node in graph.nodes if node.inputs)
     operations = [_operation(layer, node, sizes) for node, layer in names.items()]
-    plan, why_no_plan = None, None
+    device, plan, why_no_plan = description_of(station), None, None
     try:
-        plan = _plan(graph, settings, sizes, _caches(request.platform))
+        plan = _plan(graph, settings, sizes, _caches(request.platform, device))
     except UnsupportedError as error:
         why_no_plan = str(error)
     progress("Asking each backend")
+    offers = {other: availability(other, device) for other in backends_for(request.platform, built_backends())}
+    if device:
+        with outside_this_process(request.model) as (_, source):
+            offers[settings.backend] = with_accelerators(offers[settings.backend], station, progress, source, feed)
     return Inspection(
         model_name=name,
+        machine=station.machine,
         backend=settings.backend,
         precision=settings.precision,
         threads=settings.threads,
@@ -54,20 +64,22 @@ def inspect_model(request: Request, progress: Progress) -> Inspection:
         ops=operations,
         plan=plan,
         why_no_plan=why_no_plan,
-        support=[_support(other, graph, settings) for other in backends_for(request.platform, built_backends())],
+        support=[_support(offer, graph, settings) for offer in offers.values()],
     )
 
 
-def _sizes(request: Request, signature: Signature) -> dict[str, int]:
+def _zeros(request: Request, signature: Signature) -> Feed:
     interface = Interface(signature.inputs, signature.limits)
     usual = usual_image_sizes(interface, request.sizes, partial(importers.load_preprocessing, request.model))
     shapes = interface.shapes(request.sizes, usual)
     feed = {spec.name: np.zeros(shapes[spec.name], spec.dtype) for spec in signature.inputs}
     interface.check_obeyed(request.sizes, [feed])
-    return dict(zip(signature.limits, signature.bind(feed)[1], strict=True))
+    return feed
 
 
-def _caches(platform: str) -> hardware.Caches:
+def _caches(platform: str, device: Description | None) -> hardware.Caches:
+    if device:
+        return device.processor.caches
     return hardware.CACHE_PROFILES[platform] if platform in ("android", "ios") else hardware.host().caches
 
 
@@ -108,9 +120,8 @@ def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Cache
     )
 
 
-def _support(name: str, graph: Graph, asked: Settings) -> Support:
-    offer = availability(name)
-    obstacle = offer.obstacle
+def _support(offer: Availability, graph: Graph, asked: Settings) -> Support:
+    name, obstacle = offer.backend, offer.obstacle
     if not obstacle and asked.precision not in offer.precisions:
         obstacle = f"It has no {asked.precision}. Use one of: {', '.join(offer.precisions)}."
     settings = asked if name == asked.backend else asked._replace(backend=name, accelerator=None, options=())
@@ -118,4 +129,4 @@ def _support(name: str, graph: Graph, asked: Settings) -> Support:
         refusals = explain_refusals(find_backend(name).refusals(graph, settings))
     except PalmtopError as error:
         return Support(backend=name, refusals=None, obstacle=obstacle or str(error))
-    return Support(backend=name, refusals=refusals, obstacle=obstacle)
+    return Support(backend=name, refusals=refusals, obstacle=obstacle, accelerators=offer.accelerators)

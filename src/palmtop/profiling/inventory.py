@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from palmtop.backends.accelerators import Accelerator
 from palmtop.backends.explanation import OpPlan
 from palmtop.profiling.report import LiveTensor, Machine
 
@@ -53,13 +54,17 @@ class Support(BaseModel, frozen=True):
     refusals: list[str] | None
     """A line for each kind of op that it cannot take. None if it could not be asked."""
     obstacle: str | None
-    """Why it cannot run on this machine, or in this precision."""
+    """Why it cannot run on the device, or in this precision."""
+    accelerators: list[Accelerator] = []
+    """What each of a phone's takes of this model. Only the chosen backend's are asked."""
 
 
 class Inspection(BaseModel, frozen=True, protected_namespaces=()):
     kind: Literal["inspect"] = "inspect"
     schema_version: Literal[1] = 1
     model_name: str
+    machine: Machine
+    """Whose backends were asked."""
     backend: str
     precision: str
     threads: int
@@ -92,6 +97,7 @@ class Availability(BaseModel, frozen=True):
     software: bool = False
     """It only emulates an accelerator."""
     obstacle: str | None = None
+    accelerators: list[Accelerator] = []
 
 
 class Phone(BaseModel, frozen=True):

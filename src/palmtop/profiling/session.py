@@ -36,7 +36,7 @@ class Session:
     def __init__(
         self, request: Request, examples: Examples, station: Station, progress: Progress, cleanup: ExitStack
     ) -> None:
-        self.name, self._source = cleanup.enter_context(_outside_this_process(request.model))
+        self.name, self._source = cleanup.enter_context(outside_this_process(request.model))
         self.request, self.station, self.progress = request._replace(model=self._source), station, progress
         self.settings = request.settings_for(station.default_threads)
         self._examples, self._cleanup = examples, cleanup
@@ -124,7 +124,7 @@ def model_name(model: ModelSource) -> str:
 
 
 @contextmanager
-def _outside_this_process(model: ModelSource) -> Iterator[tuple[str, str]]:
+def outside_this_process(model: ModelSource) -> Iterator[tuple[str, str]]:
     """The model's name, and where another process finds it. A proto is saved, and so measured as its file would be."""
     name = model_name(model)
     if isinstance(model, str | os.PathLike):

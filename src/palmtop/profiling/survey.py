@@ -1,18 +1,29 @@
 """What a machine is, what it can sense and run, and which phones are attached to it."""
 
+from __future__ import annotations
+
 import os
 import re
+from collections.abc import Callable, Mapping
 
+import numpy as np
 from llvmlite import binding as llvm
 
 from palmtop import hardware
-from palmtop.backends.backend import Offer, built_backends, find_backend
+from palmtop.backends import Settings
+from palmtop.backends.accelerators import Surveyable
+from palmtop.backends.backend import built_backends, find_backend
+from palmtop.backends.events import Finished, Job
 from palmtop.errors import DeviceError, PalmtopError
+from palmtop.exporting.engine import built_engines, find_engine
+from palmtop.graph import Graph
 from palmtop.machines import adb
+from palmtop.machines.description import Description
 from palmtop.machines.process import Progress, call_in_fresh_process
 from palmtop.machines.sensors import Sensors
 from palmtop.profiling.inventory import Availability, CacheSizes, Cores, Devices, Phone
-from palmtop.profiling.stations import open_station
+from palmtop.profiling.measure import Feed
+from palmtop.profiling.stations import Station, Subject, open_station
 
 # Of the hundred features that LLVM knows, those that kernels can use.
 _VECTOR_FEATURES = re.compile(
@@ -20,12 +31,14 @@ _VECTOR_FEATURES = re.compile(
 )
 
 
-def survey(device: str | None) -> Devices:
+def survey(device: str | None, progress: Progress) -> Devices:
     phones, why_no_phones = None, None
     with open_station(device) as station:
-        if description := getattr(station, "description", None):
+        if description := description_of(station):
             processor, features, memory = description.processor, description.features, description.memory_bytes
-            backends = [_offered(name, offer) for name, offer in station.offers().items()]
+            backends = [
+                with_accelerators(availability(name, description), station, progress) for name in built_engines()
+            ]
         else:
             processor, memory = hardware.host(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
             present = (name for name, has in llvm.get_host_cpu_features().items() if has)
@@ -49,20 +62,42 @@ def survey(device: str | None) -> Devices:
         )
 
 
-def availability(backend: str) -> Availability:
-    """On this machine."""
+def description_of(station: Station) -> Description | None:
+    """None for this machine."""
+    return getattr(station, "description", None)
+
+
+def availability(backend: str, device: Description | None = None) -> Availability:
     try:
-        return _offered(backend, find_backend(backend).offer())
+        offer = find_engine(backend).offer(device) if device else find_backend(backend).offer()
     except PalmtopError as error:
         return Availability(backend=backend, obstacle=str(error))
+    return Availability(backend=backend, devices=offer.devices, precisions=offer.precisions, software=offer.software)
+
+
+def with_accelerators(
+    offer: Availability, station: Station, progress: Progress, model: str | None = None, feed: Feed | None = None
+) -> Availability:
+    """Adds the devices that the backend has to ask the station for, or why that failed."""
+
+    def ask(asked_about: str | Callable[[], Graph], settings: Settings) -> Mapping[str, str]:
+        prepared = station.prepare(Subject(asked_about, settings), progress)
+        zeros = feed or {x.name: np.zeros(tuple(map(int, x.shape)), x.dtype) for x in prepared.signature.inputs}
+        *_, last = station.measure(prepared, [zeros], Job())
+        assert isinstance(last, Finished)
+        return last.details
+
+    if offer.obstacle or not isinstance(backend := find_backend(offer.backend), Surveyable):
+        return offer
+    progress(f"Asking {offer.backend} for its devices")
+    try:
+        return offer.model_copy(update={"accelerators": backend.accelerators(ask, model)})
+    except PalmtopError as error:
+        return offer.model_copy(update={"obstacle": str(error)})
 
 
 def _every_backend(progress: Progress) -> list[Availability]:
     return [availability(name) for name in built_backends()]
-
-
-def _offered(backend: str, offer: Offer) -> Availability:
-    return Availability(backend=backend, devices=offer.devices, precisions=offer.precisions, software=offer.software)
 
 
 def _cores(cluster: hardware.Cluster) -> Cores:

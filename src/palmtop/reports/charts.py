@@ -65,6 +65,8 @@ class Line(NamedTuple):
     points: Sequence[Point]
     colour: Colour = "blue"
     legend: str = ""
+    label: str = ""
+    """Written above its right end."""
 
 
 class Area(NamedTuple):

@@ -1,26 +1,29 @@
 """A machine, what can run on it, and the phones attached to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from palmtop.backends.accelerators import Accelerator
 from palmtop.profiling.inventory import Availability, CacheSizes, Cores, Devices
-from palmtop.reports.document import Block, Document, Facts, Paragraph, Section, Span, Words
+from palmtop.reports.document import Block, Column, Document, Facts, Paragraph, Section, Span, Table, Words
 from palmtop.reports.profile import facts
 from palmtop.reports.units import count, number, size
 
 RECORD = Devices
 
+_DETAILS = {"api_level": "API level", "abi": "ABI", "vulkan": "Vulkan", "opengl_es": "OpenGL ES"}
+
 
 def document(found: Devices) -> Document:
     machine, name = found.machine, facts.device_name(found.machine)
     usable = sum(offer.obstacle is None for offer in found.backends)
-    phones = "" if found.phones is None else f", with {count(len(found.phones), 'phone')} attached"
+    phones = "" if not found.phones else f", and has {count(len(found.phones), 'phone')} attached"
     lines: list[tuple[str, Words]] = [
         ("System", f"{machine.system}, {machine.architecture}"),
-        *((name.replace("_", " ").capitalize(), value) for name, value in machine.details.items()),
         ("Cores", "\n".join(map(_cores, found.clusters))),
         ("Threads", f"{found.default_threads} by default, of {count(machine.usable_cpus, 'usable CPU')}"),
         ("Features", " ".join(found.features)),
         ("Memory", size(found.memory_bytes)),
+        *((label, machine.details.get(fact, "")) for fact, label in _DETAILS.items()),
         ("Sensors", ", ".join(found.sensors) or "none"),
         ("No energy", Span(found.why_no_energy or "", "faint")),
     ]
@@ -33,6 +36,7 @@ def document(found: Devices) -> Document:
         sections=[
             Section("", [Facts(lines)]),
             Section("Backends", [Facts([(offer.backend, _offer(offer)) for offer in found.backends])]),
+            *(Section(f"Devices of {x.backend}", [accelerators(x.accelerators)]) for x in found.backends),
             Section("Phones", _phones(found)),
         ],
     )
@@ -44,6 +48,14 @@ def rows(found: Devices) -> Iterator[dict[str, object]]:
         yield {"device": found.machine.device, "backend": offer.backend, **listed, "obstacle": offer.obstacle}
     for phone in found.phones or ():
         yield {"device": phone.device, "runs_on": phone.model, "obstacle": phone.obstacle}
+
+
+def accelerators(found: Sequence[Accelerator]) -> Table:
+    columns = Column("Name"), Column("Type"), Column("Version", minor=True), Column("Feature level", True, minor=True)
+    lines: list[list[Words]] = [
+        [x.name, x.type, x.version, str(x.feature_level), ", ".join(x.lacks) or Span("nothing", "good")] for x in found
+    ]
+    return Table([*columns, Column("Refuses")], lines)
 
 
 def caches(sizes: CacheSizes) -> str:

@@ -5,8 +5,21 @@ from collections.abc import Iterator, Sequence
 
 from palmtop.backends.explanation import OpPlan
 from palmtop.profiling.inventory import Inspection, Operation, Plan, Port, Support
-from palmtop.reports.devices import caches
-from palmtop.reports.document import Block, Column, Document, Facts, Paragraph, Section, Share, Span, Table, Words
+from palmtop.reports.devices import accelerators, caches
+from palmtop.reports.document import (
+    Block,
+    Column,
+    Document,
+    Facts,
+    Paragraph,
+    Section,
+    Share,
+    Span,
+    Table,
+    Words,
+    plain,
+)
+from palmtop.reports.profile.facts import place
 from palmtop.reports.profile.memory import tensors
 from palmtop.reports.units import count, percent, rate, shape, size
 
@@ -21,14 +34,17 @@ def document(found: Inspection) -> Document:
         title=found.model_name,
         answer=[
             *(Span(found.model_name, "strong"), " has ", parameters, " parameters, and a run does ", operations),
-            f" operations on {size(found.bytes)}",
+            f" operations and moves {size(found.bytes)}",
         ],
         sections=[
             Section("Inputs and outputs", [_ports(found)]),
             Section("Ops", [_kinds(found)], half=True),
             Section(f"Memory plan ({setting})", _memory(found.plan) if found.plan else unplanned, half=True),
             Section("Cache plan", _cache(found.plan) if found.plan else []),
-            Section("Backends", [Facts([(support.backend, _verdict(support)) for support in found.support])]),
+            Section(
+                f"Backends {plain(place(found.machine))}", [Facts([(x.backend, _verdict(x)) for x in found.support])]
+            ),
+            *(Section(f"Devices of {x.backend}", [accelerators(x.accelerators)]) for x in found.support),
         ],
     )
 
@@ -81,7 +97,7 @@ def _cache(plan: Plan) -> list[Block]:
         [[first.name or first.op, Span(f" and {len(others)} alike" if others else "", "faint")], *cells]
         for cells, (first, *others) in groups
     ]
-    return [Paragraph(f"For {caches(plan.caches)}"), Table(columns, lines, first=6)]
+    return [Paragraph(f"For {caches(plan.caches)}, with this machine's instructions"), Table(columns, lines, first=6)]
 
 
 def _verdict(support: Support) -> Words:

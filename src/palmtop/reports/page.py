@@ -1,8 +1,10 @@
 """One HTML page that needs no script, no font and no network."""
 
+import re
 from functools import cache
 
 import jinja2
+from markupsafe import Markup
 from pydantic import BaseModel
 
 from palmtop.reports.document import Document, plain, spans, visible
@@ -20,6 +22,11 @@ def lay_out(document: Document, kind: str) -> str:
     return _environment().get_template("page.html").render(document=document, kind=kind, most_rows=MOST_ROWS)
 
 
+def _breakable(text: str) -> Markup:
+    """A long layer name wraps at its dots and slashes, rather than in the middle of a word."""
+    return Markup("<wbr>").join(re.split(r"(?<=[./+])(?=[^\W\d])", text) if len(text) > 24 else [text])
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -30,5 +37,10 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    environment.filters |= {"spans": spans, "plain": plain, "type": lambda value: type(value).__name__}
+    environment.filters |= {
+        "spans": spans,
+        "plain": plain,
+        "breakable": _breakable,
+        "type": lambda value: type(value).__name__,
+    }
     return environment

@@ -64,11 +64,18 @@ def _tiles(pick: Candidate, tuning: Tuning) -> list[Tile]:
 
 def _table(tuning: Tuning, pick: Candidate | None) -> Table:
     has_energy = any(candidate.joules_per_inference is not None for candidate in tuning.candidates)
-    columns = [Column("Setting"), Column("Latency", True), Column("p95", True, minor=True), Column("Memory", True)]
+    columns = [
+        Column("#", True),
+        Column("Setting"),
+        Column("Latency", True),
+        Column("p95", True, minor=True),
+        Column("Memory", True),
+    ]
     columns += [Column("Energy", True, minor=tuning.goal != "energy")] * has_energy
     columns += [Column("Agreement (mean / worst)", True, minor=True), Column("Verdict")]
     lines: list[list[Words]] = [
         [
+            str(rank),
             x.flags,
             duration(x.latency_ms),
             duration(x.p95_latency_ms, x.latency_ms),
@@ -77,7 +84,7 @@ def _table(tuning: Tuning, pick: Candidate | None) -> Table:
             facts.agreement_cell(x.agreement) if x.agreement or x.precision == "fp32" else MISSING,
             Span("picked", "good") if x is pick else Span("ruled out", "bad") if x.objections else "fits",
         ]
-        for x in tuning.candidates
+        for rank, x in enumerate(tuning.candidates, 1)
     ]
     return Table(columns, lines, marked=0 if pick else None)
 
@@ -96,7 +103,13 @@ def _chart(tuning: Tuning, pick: Candidate | None) -> list[Block]:
     for candidate, ms, cost in measured:
         group = picked if candidate is pick else refused if candidate.objections else fitting
         group.append(
-            Dot(ms * scale, cost, f"{candidate.flags}: {duration(ms)}", radius=8 if candidate is pick else 5.5)
+            Dot(
+                ms * scale,
+                cost,
+                f"{candidate.flags}: {duration(ms)}",
+                label=str(tuning.candidates.index(candidate) + 1),
+                radius=8 if candidate is pick else 5.5,
+            )
         )
     rules = [] if by_energy else [Rule("y", tuning.budget_mb, f"budget {tuning.budget_mb} MB", "red")]
     if tuning.deadline_ms is not None:
@@ -115,4 +128,13 @@ def _chart(tuning: Tuning, pick: Candidate | None) -> list[Block]:
         Dots(picked, "green", "picked"),
     ]
     marks: list[Mark] = [*rules, *(group for group in groups if group.dots)]
-    return [Plot("Each setting's latency against its cost", x, y, marks, "Down and to the left is better.", height=260)]
+    return [
+        Plot(
+            "Each setting's latency against its cost",
+            x,
+            y,
+            marks,
+            "Down and to the left is better. The numbers are those of the table.",
+            height=260,
+        )
+    ]

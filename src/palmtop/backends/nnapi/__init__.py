@@ -8,6 +8,7 @@ from palmtop.backends.nnapi.options import read_options
 from palmtop.errors import UnsupportedError
 
 if TYPE_CHECKING:
+    from palmtop.backends.accelerators import Accelerator, Ask
     from palmtop.backends.settings import Settings
     from palmtop.graph import Graph, Node
 
@@ -22,6 +23,12 @@ def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
     from palmtop.backends.nnapi.plan import LEVELS
 
     return Lowering(graph, min(LEVELS), settings.precision == "fp16").refused
+
+
+def accelerators(ask: Ask, model: str | None) -> list[Accelerator]:
+    from palmtop.backends.nnapi.survey import SETTINGS, every_operation, read_devices
+
+    return read_devices(ask(model, SETTINGS._replace(no_optimize=False)) if model else ask(every_operation, SETTINGS))
 
 
 def limits(settings: Settings) -> NoReturn:

@@ -4,10 +4,10 @@ With the option `survey`, the engine asks every device about the model, runs not
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
+from palmtop.backends.accelerators import Accelerator
 from palmtop.backends.nnapi.plan import OPERATIONS
 from palmtop.backends.settings import Settings
 from palmtop.graph import FLOAT32, INT64, Graph, Input, Node, constant, ops
@@ -16,22 +16,13 @@ from palmtop.passes import idioms
 SETTINGS = Settings("nnapi", no_optimize=True, options=(("survey", "true"),))
 
 
-class Device(NamedTuple):
-    name: str
-    type: str  # npu, gpu, cpu, other or unknown
-    version: str
-    feature_level: int
-    takes: tuple[str, ...]  # the operations that it takes wherever the model has them
-    lacks: tuple[str, ...]  # and those that it refuses at least once
-
-
-def read_devices(details: Mapping[str, str]) -> list[Device]:
+def read_devices(details: Mapping[str, str]) -> list[Accelerator]:
     def names(bits: int) -> tuple[str, ...]:
         return tuple(name for place, name in enumerate(OPERATIONS) if bits >> place & 1)
 
     rows = (text.split("\t", 5) for key, text in details.items() if key.startswith("survey_"))
     return [
-        Device(name, kind, version, int(level), names(int(takes, 16) & ~int(lacks, 16)), names(int(lacks, 16)))
+        Accelerator(name, kind, version, int(level), names(int(takes, 16) & ~int(lacks, 16)), names(int(lacks, 16)))
         for kind, level, takes, lacks, name, version in rows
     ]
 

@@ -3,13 +3,13 @@
 from palmtop.profiling.report import Advice, Report
 from palmtop.reports.document import Note, Span, Tone, Words
 from palmtop.reports.profile import facts
-from palmtop.reports.units import duration, megabytes
+from palmtop.reports.units import count, megabytes
 
 _MARKS: dict[str, tuple[str, Tone]] = {
     "recommended": ("Use", "good"),
-    "unchecked": ("Check on real inputs", "warning"),
-    "untried": ("Not tried", "faint"),
-    "rejected": ("Tried, not advised", "plain"),
+    "unchecked": ("Unchecked:", "warning"),
+    "untried": ("Untried:", "faint"),
+    "rejected": ("Not advised:", "plain"),
 }
 
 
@@ -31,17 +31,21 @@ def notes(report: Report) -> list[Note]:
 
 
 def _note(advice: Advice) -> Note:
+    """A recommendation's reason stands by itself. Any other has the flags as its subject."""
     mark, tone = _MARKS[advice.outcome]
-    return Note([Span(mark, tone), " ", Span(advice.flags, "code"), f": {advice.reason}"], _evidence(advice), tone)
+    link = ": " if advice.outcome == "recommended" else " "
+    return Note([Span(mark, tone), " ", Span(advice.flags, "code"), link, advice.reason], _evidence(advice), tone)
 
 
 def _evidence(advice: Advice) -> Words:
-    figures = [] if advice.latency_ms is None else [duration(advice.latency_ms)]
-    if advice.speedup is not None and advice.speedup_interval:
+    figures = []
+    if advice.speedup_interval:
         low, high = advice.speedup_interval
-        figures.append(f"{advice.speedup:.2f}x the speed (99%: {low:.2f} to {high:.2f})")
+        figures.append(f"99% interval of the speed-up {low:.2f}x to {high:.2f}x")
     if advice.peak_memory_mb is not None:
-        figures.append(f"peak {megabytes(advice.peak_memory_mb)}")
+        figures.append(f"peak memory {megabytes(advice.peak_memory_mb)}")
     if advice.agreement is None:
-        return ", ".join(figures)
-    return [", ".join([*figures, "agreement "]), facts.agreement(advice.agreement)]
+        return "; ".join(figures)
+    if advice.outcome == "recommended":  # Its reason has the figures.
+        return "; ".join([*figures, f"passes the gate on {count(advice.agreement.num_inputs, 'real input')}"])
+    return ["; ".join([*figures, "agreement "]), facts.agreement(advice.agreement)]

@@ -47,7 +47,7 @@ def roofline(report: Report) -> list[Block]:
         return []
     ridges = [max(peaks.values()) / bandwidth for bandwidth in limits.gb_per_sec.values()]
     x = Axis.decades("operations per byte", [*(dot.x for dot in every), min(ridges) / 2, 2 * max(ridges)], headroom=2)
-    y = Axis.decades("GOP/s", [*(dot.y for dot in every), *peaks.values(), min(peaks.values()) / 4])
+    y = Axis.decades("GOP/s", [*(dot.y for dot in every), *peaks.values(), min(peaks.values()) / 4], headroom=2.5)
     marks = [*_roofs(limits, peaks, x, y), *(Dots(group, colours[kind], kind) for kind, group in dots.items() if group)]
     caption = (
         f"The lines are limits measured on this device, and the model reaches {percent(limits.share)} of what they "
@@ -67,13 +67,13 @@ def _roofs(limits: Roofline, peaks: dict[str, float], x: Axis, y: Axis) -> Itera
             yield Line(slope, "grey", ", ".join(caches) if level == caches[0] else "")
     for precision, peak in sorted(peaks.items(), key=lambda limit: -limit[1]):
         ceiling = [(peak / max(limits.gb_per_sec.values()), peak), (x.high, peak)]
-        yield Line(ceiling, "ink" if peak == top else "grey", f"{precision} {number(peak)} GOP/s")
+        yield Line(ceiling, "ink" if peak == top else "grey", label=f"{precision} {number(peak)} GOP/s")
 
 
 def _total(layers: Layers) -> str:
     total = (
         f"With timers on, {count(len(layers.layers), 'layer')} sum to {duration(layers.sum_ms)}; "
-        f"without, a run takes {duration(layers.without_timers_ms, layers.sum_ms)}"
+        f"without, a run takes {duration(layers.without_timers_ms)}"
     )
     return total + (f", at {percent(layers.roofline.share)} of the roofline." if layers.roofline else ".")
 
