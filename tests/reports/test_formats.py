@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import math
+import re
 from itertools import pairwise
 
 import jsonschema
@@ -68,6 +69,13 @@ def test_every_saved_report_matches_the_schema_and_a_wrong_one_does_not():
 def test_a_page_stays_small_for_many_runs_and_layers():
     page = render(full_report(runs=100_000, layers=5000), "html")
     assert len(page) < 250_000 and b"Another 4,750 are in the JSON report" in page
+
+
+def test_a_page_sums_the_layers_of_a_repeated_block():
+    # The Linear layers are 0, 5, 10, 15 and 20, which take 55 of the 300 parts of 30 ms.
+    assert re.search(
+        r"model.layer.\* \(5\)<.{0,80}Linear.{0,80}5.50 ms.{0,50}18%", render(full_report(), "html").decode()
+    )
 
 
 def test_a_long_series_keeps_its_one_spike():

@@ -79,7 +79,7 @@ def test_more_layers_unfold_without_a_script(show):
     page = show(full_report(), width=1280)
     fastest = page.get_by_role("cell", name="model.layer.1", exact=True)
     assert not fastest.is_visible()
-    page.get_by_text("Show 16 more").click()
+    page.get_by_text("Show 18 more").click()
     assert fastest.is_visible()
 
 

@@ -34,10 +34,9 @@ def lay_out(document: Document, width: int | None = None) -> Text:
     console = Console(width=width or _UNLIMITED)
     lines = _lines(console, styled(document.answer))
     for section in document.sections if document.brief is None else document.brief:
-        parts = [part for block in section.blocks for part in _renderables(console, block)]
-        if body := [
-            line for part in parts for line in _lines(console, Padding(part, (0, 0, 0, _INDENT), expand=False))
-        ]:
+        parts = (part for block in section.blocks for part in _renderables(console, block))
+        indented = (Padding.indent(part, _INDENT) for part in parts)
+        if body := [line for part in indented for line in _lines(console, part)]:
             lines += [Text(), *(_lines(console, styled(section.title, "bold")) if section.title else []), *body]
     return Text("\n").join(lines)
 

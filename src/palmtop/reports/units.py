@@ -53,6 +53,8 @@ def small(value: float | None, unit: str) -> str:
 def percent(fraction: float | None, signed: bool = False) -> str:
     if fraction is None:
         return MISSING
+    if 0 < fraction < 0.0005 and not signed:
+        return "<0.1%"
     return f"{fraction:{'+' if signed else ''}.{1 if 0 < abs(fraction) < 0.0995 else 0}%}"
 
 

@@ -36,7 +36,7 @@ def over_time(report: Report) -> list[Block]:
         rules.append(Rule("y", drift.sustained_ms * scale, f"sustained {duration(drift.sustained_ms)}", "amber"))
     marks: list[Mark] = [*series(xs, ys, legend="each run"), *rules]
     y = Axis.linear(unit, [*ys, *_around_median(report, scale), *(rule.value for rule in rules)])
-    x = Axis.linear(f"{clock} from the first run", xs, tight=True)
+    x = Axis.linear(f"{clock} from the first run", [0, *xs], tight=True)
     return [Plot(f"Latency over time: {facts.extremes(report)}", x, y, marks)]
 
 

@@ -1,6 +1,7 @@
 """Where the time goes, and how near each layer comes to the device's limits."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -11,21 +12,24 @@ from palmtop.reports.profile import facts
 from palmtop.reports.units import count, duration, number, percent
 
 MOST_DOTS = 300
+BRIEFEST_DOT = 0.003
+"""Of the slowest layer's time. A briefer one is all overhead, and would only stretch the axes."""
 _OTHERS = "others"
+_INDEX = re.compile(r"(?<![^\W_])\d+(?![^\W_])")  # the 3 of layer.3 and Conv_3, but not of fc3
 
 
 def in_brief(report: Report) -> list[Block]:
     if not report.layers or not report.layers.layers:
         return []
     by_kind = ", ".join(f"{part.label} {part.text}" for part in _by_kind(report.layers.layers))
-    return [_table(report.layers, first=5), Paragraph(f"By kind: {by_kind}. {_total(report.layers)}")]
+    return [_table(report.layers.layers, first=5), Paragraph(f"By kind: {by_kind}. {_total(report.layers)}")]
 
 
 def in_full(report: Report) -> list[Block]:
     if not report.layers or not report.layers.layers:
         return [Paragraph(facts.not_measured(report, "layers"))] if "layers" in report.not_measured else []
     stack = Stack("Time by kind of layer", _by_kind(report.layers.layers))
-    return [Paragraph(_total(report.layers)), stack, _table(report.layers, first=8)]
+    return [Paragraph(_total(report.layers)), stack, *_repeated(report.layers.layers), _table(report.layers.layers, 6)]
 
 
 def roofline(report: Report) -> list[Block]:
@@ -35,7 +39,7 @@ def roofline(report: Report) -> list[Block]:
     dots: dict[str, list[Dot]] = {kind: [] for kind in colours}
     longest = max((layer.ms for layer in layers), default=0)
     for layer in _slowest_first(layers)[:MOST_DOTS]:
-        if layer.operations and layer.bytes and layer.ms > 0:
+        if layer.operations and layer.bytes and layer.ms > BRIEFEST_DOT * longest:
             gops, radius = layer.operations / layer.ms / 1e6, 2.5 + 4 * math.sqrt(layer.ms / longest)
             hint = f"{layer.name}: {duration(layer.ms)}, {number(gops)} GOP/s"
             dot = Dot(layer.operations / layer.bytes, gops, hint, radius=radius)
@@ -51,7 +55,7 @@ def roofline(report: Report) -> list[Block]:
     marks = [*_roofs(limits, peaks, x, y), *(Dots(group, colours[kind], kind) for kind, group in dots.items() if group)]
     caption = (
         f"The lines are limits measured on this device, and the model reaches {percent(limits.share)} of what they "
-        "allow. A larger dot is a slower layer."
+        "allow. A larger dot is a slower layer; the briefest are left out."
     )
     return [Plot("Each layer's speed against its operations per byte", x, y, marks, caption, height=240)]
 
@@ -78,10 +82,38 @@ def _total(layers: Layers) -> str:
     return total + (f", at {percent(layers.roofline.share)} of the roofline." if layers.roofline else ".")
 
 
-def _table(layers: Layers, first: int) -> Table:
-    ordered = _slowest_first(layers.layers)
+def _repeated(layers: Sequence[Layer]) -> list[Block]:
+    """For a model that repeats a block, the totals of the layers whose names differ only in their numbers."""
+    groups = defaultdict[tuple[str, str], list[Layer]](list)
+    for layer in layers:
+        groups[_INDEX.sub("*", layer.name), layer.kind].append(layer)
+    if len(groups) > len(layers) / 2:
+        return []
+    return [_table([_together(name, group) for (name, _), group in groups.items()], 5, "Repeated layers, summed")]
+
+
+def _together(name: str, group: Sequence[Layer]) -> Layer:
+    if len(group) == 1:
+        return group[0]
+    ms = sum(layer.ms for layer in group)
+    least_ms = [layer.ms * layer.roofline_share for layer in group if layer.roofline_share is not None]
+    precisions, bounds = {layer.precision for layer in group}, {layer.bound for layer in group}
+    return Layer(
+        name=f"{name} ({len(group)})",
+        kind=group[0].kind,
+        start_ms=group[0].start_ms,
+        ms=ms,
+        share=sum(layer.share for layer in group),
+        precision=precisions.pop() if len(precisions) == 1 else "mixed",
+        roofline_share=sum(least_ms) / ms if ms and len(least_ms) == len(group) else None,
+        bound=bounds.pop() if len(bounds) == 1 else None,
+    )
+
+
+def _table(layers: Sequence[Layer], first: int, title: str = "Layer") -> Table:
+    ordered = _slowest_first(layers)
     longest, described = ordered[0].ms, any(layer.roofline_share is not None for layer in ordered)
-    columns = [Column("Layer"), Column("Kind", minor=True), Column("Time", True), Column("Share", True, described)]
+    columns = [Column(title), Column("Kind", minor=True), Column("Time", True), Column("Share", True, described)]
     columns += [Column("Of roofline", True), Column("Bound by", minor=True)] if described else []
     rows = []
     for layer in ordered:
