@@ -50,7 +50,7 @@ class Step:
 
 class Stored(NamedTuple):
     buffer: Buffer
-    constant: Node | None  # that it is made from
+    constant: Node | None  # by which another plan of the same graph finds it
     panels: Panels | None  # if it is not stored as it is
     make: Callable[[], Sequence[Array]]
 

@@ -34,8 +34,9 @@ class PlanBuilder:
             self.views[node] = _whole(buffer, node)
         return self.views[node]
 
-    def weights(self, layer: Node, panels: Panels, make: Callable[[], Sequence[Array]]) -> View:
-        return View(self.plan.weights.add(panels.size, make, layer.inputs[1], panels), UNUSED.layout)
+    def weights(self, panels: Panels, make: Callable[[], Sequence[Array]]) -> View:
+        """Known by the node's own constant, which is the same whatever the instruction set."""
+        return View(self.plan.weights.add(panels.size, make, self.node.inputs[1], panels), UNUSED.layout)
 
     def result(self, node: Node) -> View:
         """Where a node's dense result goes: straight into the caller's array if it is an output."""

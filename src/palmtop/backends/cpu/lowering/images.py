@@ -67,7 +67,7 @@ def _without_tiles(build: PlanBuilder, node: Node, op: ops.Conv, image: View) ->
     lanes, (weight, bias), (_, channels, width) = build.isa.lanes, node.inputs[1:3], layers.matrix_shape(node)
     panels = Panels(channels, lanes, 1, width, FLOAT32)  # which holds quantised taps exactly
     taps = build.weights(
-        node, panels, lambda: [panels.pack([bias.load()], weight.load().reshape(channels, -1).astype(FLOAT32))]
+        panels, lambda: [panels.pack([bias.load()], weight.load().reshape(channels, -1).astype(FLOAT32))]
     )
     epilogue, views = layers.epilogue_for(build, node, node.shape)
     kernel = windows.Windows(op, build.planner.window_block(op.window), lanes, image.layout, bias.dtype, epilogue)
@@ -101,7 +101,7 @@ def _winograd(build: PlanBuilder, node: Node, window: ops.Window, image: View, s
     channels, points = width // 9, (side + 2) ** 2
     panels = Panels(columns, tile.columns, 1, points * channels, FLOAT32)
     filters = build.weights(
-        node, panels, lambda: [panels.pack([bias.load()], winograd.evaluate_filters(side, weight.load()))]
+        panels, lambda: [panels.pack([bias.load()], winograd.evaluate_filters(side, weight.load()))]
     )
     epilogue, views = layers.epilogue_for(build, node, node.shape)
     kernel = winograd.Winograd(build.planner.winograd(tile, channels, points), side, window, image.layout, epilogue)

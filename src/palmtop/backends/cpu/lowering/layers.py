@@ -49,7 +49,7 @@ def packed_weights(build: PlanBuilder, layer: Node, norm: Node | None = None) ->
         gain_and_shift = (norm.inputs[1].load(), norm.inputs[2].load()) if norm else None
         return packing.pack_layer(tile, weight.load(), bias.load(), groups, gain_and_shift, calibration)
 
-    return build.weights(layer, packing.layer_panels(tile, columns, width, groups), pack)
+    return build.weights(packing.layer_panels(tile, columns, width, groups), pack)
 
 
 def epilogue_for(build: PlanBuilder, layer: Node, shape: Shape) -> tuple[Epilogue, list[View]]:
