@@ -111,6 +111,19 @@ class EngineExecutable(ABC):
                 raise InputError(f"{self._engine.title} could not run these inputs: {_quoted(error)}") from None
 
 
+@contextmanager
+def quiet_logging() -> Iterator[None]:
+    """For libraries that log advice which palmtop's user cannot act on."""
+    import logging
+
+    silenced = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(silenced)
+
+
 def file_section(path: Path) -> Section:
     """The file may be deleted before the section is written."""
     with path.open("rb") as file:

@@ -1,9 +1,10 @@
 """Finds the tables that a model's inputs index, in a graph of any format."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from palmtop.backends.signature import Signature
+from palmtop.graph import INT64, Graph, Node, ops
 
 Tensor = TypeVar("Tensor")
 
@@ -33,3 +34,15 @@ def describe_inputs(
         lookups += [(place, spec.name, *table) for table in dict.fromkeys(tables)]
         specs.append(spec._replace(table_rows=min((table.rows for table in tables), default=spec.table_rows)))
     return {"signature": signature._replace(inputs=tuple(specs)).to_json(), "lookups": lookups}
+
+
+def describe_graph(graph: Graph) -> dict[str, Any]:
+    def follow(node: Node) -> Iterator[Node | Table]:
+        for user in graph.users[node]:
+            if isinstance(user.op, ops.Gather) and user.inputs[1] is node:
+                if isinstance(rows := user.inputs[0].shape[user.op.axis], int):
+                    yield Table(user.inputs[0].name or user.name, -rows * user.op.wraps, rows)
+            elif isinstance(user.op, ops.Reshape | ops.Transpose | ops.Broadcast) or user.op == ops.Cast(INT64):
+                yield user
+
+    return describe_inputs(Signature.of(graph), graph.inputs, follow)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -13,8 +13,7 @@ import onnx_ir as ir
 from palmtop.backends import onnx_writer
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.engines import layers
-from palmtop.backends.engines.lookups import Table, describe_inputs
-from palmtop.backends.onnx_writer.forms import NEVER_NEGATIVE
+from palmtop.backends.engines.lookups import Table, describe_graph, describe_inputs
 from palmtop.backends.signature import Signature
 from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph import Graph
@@ -48,24 +47,24 @@ def adopt(model: ModelSource, stage: Stage) -> tuple[Build, tuple[Path, ...]] | 
     if not isinstance(source, Path | onnx.ModelProto):
         return None
     parsed = read_any_opset(source)
-    files, signature = _checked_files(parsed, source), _signature(parsed, source)
+    files, inputs = _checked_files(parsed, source), describe_inputs(_signature(parsed, source), _inputs(parsed), _follow)
     with TemporaryDirectory(prefix="palmtop-") as folder:
         if isinstance(source, Path):
             file = OnnxFile(source, lasts=True)
         else:
             file = OnnxFile(Path(folder, "model.onnx"), lasts=False)
             onnx.save(source, file.path)
-        return _described(stage(file, Path(folder)), parsed, signature, "the ONNX model as it is"), (*files, *versions)
+        return _described(stage(file, Path(folder)), parsed, inputs, "the ONNX model as it is"), (*files, *versions)
 
 
 def build(graph: Graph, stage: Stage) -> Build:
     model = onnx_writer.to_onnx(graph, for_timing=True)
     with TemporaryDirectory(prefix="palmtop-") as folder:
         path, _ = onnx_writer.save(model, Path(folder, "model.onnx"), external=True)
-        return _described(stage(OnnxFile(path, False), Path(folder)), model, Signature.of(graph), "written as ONNX")
+        return _described(stage(OnnxFile(path, False), Path(folder)), model, describe_graph(graph), "written as ONNX")
 
 
-def _described(staged: Build, model: ir.Model, signature: Signature, origin: str) -> Build:
+def _described(staged: Build, model: ir.Model, inputs: dict[str, Any], origin: str) -> Build:
     details = {"model": origin, **_stored_precision(model), **staged.manifest.get("details", {})}
     names = {
         name: layer_name(node)
@@ -73,7 +72,7 @@ def _described(staged: Build, model: ir.Model, signature: Signature, origin: str
         for name in (node.name, *(value.name for value in node.outputs))
         if name
     }
-    manifest = staged.manifest | describe_inputs(signature, _inputs(model), _follow) | {"details": details}
+    manifest = staged.manifest | inputs | {"details": details}
     sections: dict[str, Section] = {**staged.sections, layers.SECTION: layers.to_section(names)}
     return Build(manifest, sections)
 
@@ -120,7 +119,7 @@ def _follow(value: ir.Value) -> Iterator[ir.Value | Table]:
         elif node.op_type == "Gather" and place == 1 and (table := node.inputs[0]) and table.shape is not None:
             axis = node.attributes.get_int("axis", 0)
             if -len(table.shape) <= axis < len(table.shape) and isinstance(rows := table.shape[axis], int):
-                yield Table(table.name or "", 0 if NEVER_NEGATIVE in node.metadata_props else -rows, rows)
+                yield Table(table.name or "", -rows, rows)
 
 
 def _keeps_integers(node: ir.Node) -> bool:

@@ -11,9 +11,6 @@ from palmtop.passes.fold import folded
 from palmtop.passes.matching import matching_axes, uniform
 from palmtop.passes.planar import Planar
 
-NEVER_NEGATIVE = "palmtop.never_negative"
-"""Marks a Gather whose indices may not count from the end, which ONNX itself cannot say."""
-
 _RENAMED = {
     "maximum": "Max", "minimum": "Min", "power": "Pow", "absolute": "Abs", "rint": "Round", "truncating_div": "Div",
     "less_equal": "LessOrEqual",
@@ -56,11 +53,8 @@ def write_node(b: Builder, node: Node) -> ir.Value:
             return _slice(b, node.op, x[0])
         case ops.Concat(axis):
             return b.op("Concat", *x, axis=axis)
-        case ops.Gather(axis, wraps):
-            rows = b.op("Gather", *x, axis=axis)
-            if not wraps and (gather := rows.producer()):
-                gather.metadata_props[NEVER_NEGATIVE] = "true"
-            return rows
+        case ops.Gather(axis):
+            return b.op("Gather", *x, axis=axis)
         case ops.Reduce(combine, axes):
             return b.op(_REDUCTIONS[combine], *x, b.literal(axes))
         case idioms.Mean((2, 3)) if node.rank == 4:

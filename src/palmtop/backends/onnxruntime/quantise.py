@@ -1,10 +1,10 @@
 """ONNX Runtime's dynamic int8: weights scaled by channel, and activations by tensor as they are computed."""
 
-import logging
 from pathlib import Path
 
 import onnx
 
+from palmtop.backends.engines import quiet_logging
 from palmtop.backends.onnxruntime.library import import_onnxruntime
 from palmtop.errors import UnsupportedError
 
@@ -16,10 +16,9 @@ def quantise(source: Path, target: Path, *, external: bool = False) -> dict[str,
     import_onnxruntime()
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    model, silenced = onnx.load(source), logging.root.manager.disable  # given a path, it writes beside that file
+    model = onnx.load(source)  # given a path, it writes beside that file
     before = _count_quantised(model)
-    logging.disable(logging.WARNING)  # its advice goes to the root logger
-    try:
+    with quiet_logging():
         quantize_dynamic(
             model,
             target,
@@ -29,8 +28,6 @@ def quantise(source: Path, target: Path, *, external: bool = False) -> dict[str,
             use_external_data_format=external,
             extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT, "MatMulConstBOnly": True},
         )
-    finally:
-        logging.disable(silenced)
     result = onnx.load(target, load_external_data=False)
     if _count_quantised(result) == before:
         raise UnsupportedError(

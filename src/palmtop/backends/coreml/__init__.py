@@ -1,0 +1,92 @@
+"""Core ML: packages are written on any machine, and run on a Mac."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from palmtop.backends import cache
+from palmtop.backends.backend import Offer
+from palmtop.backends.coreml.library import ENGINE, PRECISIONS, import_coremltools
+from palmtop.backends.coreml.ranges import read_options
+from palmtop.backends.coreml.runtime import COMPUTE_UNITS, CoreMlExecutable, planned_devices
+from palmtop.backends.engines import file_section
+from palmtop.errors import SettingsError, UnsupportedError
+
+if TYPE_CHECKING:
+    from palmtop.backends.limits import Limits
+    from palmtop.backends.settings import Settings
+    from palmtop.graph import Graph, Node, Sizes
+
+OLDEST_MACOS = (14, 4)  # the first that tells where it will run each op
+
+load = CoreMlExecutable
+
+
+def offer() -> Offer:
+    _require_mac()
+    ENGINE.require()
+    devices = ("npu", "gpu", "cpu") if platform.machine() == "arm64" else ("gpu", "cpu")
+    return Offer(devices, PRECISIONS, uses_threads=False)
+
+
+def check(settings: Settings) -> None:
+    read_options(settings.options)
+    if settings.accelerator not in COMPUTE_UNITS:
+        raise SettingsError(f"Core ML has no accelerator called {settings.accelerator!r}. Use one of: cpu, gpu, npu.")
+    if (settings.accelerator, settings.precision) == ("npu", "fp32"):
+        raise SettingsError("The Neural Engine does not compute in fp32. Use --precision fp16, or another accelerator.")
+
+
+def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
+    from palmtop.backends.coreml import support
+
+    nodes = support.prepare(graph, settings.precision).nodes
+    return {node: reason for node in nodes if (reason := support.refusal(node))}
+
+
+def limits(settings: Settings) -> Limits:
+    raise UnsupportedError("Core ML cannot run a bare loop, so the limits of its devices cannot be measured.")
+
+
+def estimate(graph: Graph, runs: Sequence[Sizes]) -> dict[Node, dict[str, float]]:
+    raise UnsupportedError(f"Core ML does not say what each layer costs, so it has no auto. Use: {', '.join(PRECISIONS)}.")
+
+
+def fingerprint() -> object:
+    _require_mac()  # here, before any model is downloaded
+    return cache.stamp([ENGINE.require()]), platform.mac_ver()
+
+
+def build(graph: Graph, settings: Settings) -> cache.Build:
+    from palmtop.backends.coreml.package import write_package
+    from palmtop.backends.engines.lookups import describe_graph
+    from palmtop.backends.signature import Signature
+
+    _require_mac()
+    with TemporaryDirectory(prefix="palmtop-") as folder:
+        source, compiled = Path(folder, "model.mlpackage"), Path(folder, "model.mlmodelc")
+        package = write_package(graph, settings, source)
+        with ENGINE.loading():
+            import_coremltools().utils.compile_model(str(source), str(compiled))
+            planned = planned_devices(str(compiled), settings)
+        files = {str(path.relative_to(compiled)): file_section(path) for path in compiled.rglob("*") if path.is_file()}
+    manifest = {
+        "details": package.details | planned,
+        "inputs": list(package.inputs.values()),
+        "outputs": [(package.outputs[name], node.dtype.name, node.rank) for name, node in graph.outputs.items()],
+        "ranges": [(name, *package.ranges[name][:2]) for name in Signature.of(graph).limits],
+    }
+    return cache.Build(manifest | describe_graph(graph), files)
+
+
+def _require_mac() -> None:
+    release = platform.mac_ver()[0]
+    if not release or tuple(map(int, release.split("."))) < OLDEST_MACOS:
+        raise UnsupportedError(
+            "The coreml backend runs only on a Mac with macOS 14.4 or later. "
+            "To write a package for one, use: palmtop export --target coreml"
+        )

@@ -1,0 +1,48 @@
+"""Chooses what is computed in fp16. Products are, and whatever follows them until a value could leave its range."""
+
+import numpy as np
+
+from palmtop.graph import Graph, Node, ops
+from palmtop.passes import idioms
+from palmtop.passes.planar import Planar
+
+_HALF = np.finfo(np.float16)
+_PRODUCTS = (ops.Linear, ops.MatMul)
+_MOVEMENT = (*ops.VIEWS, ops.Gather, ops.Concat)
+_NEVER = (ops.LayerNorm, ops.Reduce, ops.CumSum, ops.Cast)
+_GROWS = (ops.exp, ops.power, ops.div)
+
+
+def choose_halves(graph: Graph) -> tuple[set[Node], set[Node]]:
+    """The nodes that compute in fp16, and those whose result is kept in it."""
+    computed: set[Node] = set()
+    kept: set[Node] = set()
+    for node in graph.nodes:
+        if node.dtype.kind != "f" or not node.inputs:
+            continue
+        if _computes_in_half(node, kept):
+            computed.add(node)
+        is_bounded = isinstance(node.op, idioms.Clip) and max(-node.op.low, node.op.high) <= _HALF.max
+        if node in computed or is_bounded or isinstance(node.op, ops.LayerNorm):
+            kept.add(node)
+    return computed, kept
+
+
+def _computes_in_half(node: Node, kept: set[Node]) -> bool:
+    floats = [x for x in node.inputs if x.dtype.kind == "f"]
+    is_square = node.op == ops.mul and node.inputs[0] is node.inputs[1]
+    if isinstance(node.op, _NEVER) or node.op in _GROWS or is_square:
+        return False
+    if not all(_fits(x) for x in floats if x.is_constant):
+        return False
+    if isinstance(node.op, _PRODUCTS) or (isinstance(node.op, Planar) and isinstance(node.op.inner, ops.Conv)):
+        return True
+    varying = [x for x in floats if not x.is_constant]
+    return all(x in kept for x in varying) if varying else isinstance(node.op, _MOVEMENT)
+
+
+def _fits(constant: Node) -> bool:
+    """A mask's lowest value would become infinite, and an epsilon would vanish."""
+    values = constant.load()
+    largest = max(values.max(), -values.min())
+    return bool(largest == 0 or _HALF.tiny <= largest <= _HALF.max)

@@ -1,0 +1,122 @@
+"""Writes a graph as an .mlpackage. It needs no Mac."""
+
+import io
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import redirect_stderr
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from palmtop.backends.backend import refuse_unsupported
+from palmtop.backends.coreml import support
+from palmtop.backends.coreml.library import ENGINE, PRECISIONS, import_coremltools
+from palmtop.backends.coreml.ranges import Range, choose_ranges
+from palmtop.backends.engines import quiet_logging
+from palmtop.backends.settings import Settings
+from palmtop.backends.signature import Signature
+from palmtop.errors import UnsupportedError
+from palmtop.graph import Graph, Node
+
+_DROPPED_PASSES = {"common::guard_negative_gather_indices"}  # it would let a negative id count from a table's end
+
+
+class Package(NamedTuple):
+    """What was written. Core ML allows only identifiers as names, so each maps the model's own to the package's."""
+
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    ranges: dict[str, Range]
+    details: dict[str, str]
+
+
+def write_package(
+    graph: Graph, settings: Settings, path: Path, shapes: Mapping[str, tuple[int, ...]] | None = None
+) -> Package:
+    """`shapes` are those of typical inputs."""
+    ENGINE.check_precision(settings, PRECISIONS)
+    signature, ct = Signature.of(graph), import_coremltools()
+    ranges = choose_ranges(signature, settings.options, shapes or {})
+    graph = support.prepare(graph, settings.precision)
+    refuse_unsupported("coreml", graph, support.refusal)
+
+    taken: set[str] = set()
+    inputs = _identifiers((spec.name for spec in signature.inputs), taken)
+    outputs = _identifiers(graph.outputs, taken)
+    sizes = {name: x.least if x.least == x.most else ct.RangeDim(*x) for name, x in ranges.items()}
+    features = [
+        ct.TensorType(inputs[spec.name], [sizes.get(str(dim), dim) for dim in spec.shape] or [1], _outer_type(node))
+        for spec, node in zip(signature.inputs, graph.inputs, strict=True)
+    ]
+    target = ct.target.iOS18 if settings.precision == "int4" else ct.target.iOS17
+    with ENGINE.loading(), quiet_logging(), redirect_stderr(io.StringIO()):  # it draws progress bars
+        program = _program(graph, settings.precision, features, outputs, target)
+        details = _details(program, settings.precision)
+        pipeline = ct.PassPipeline()
+        pipeline.remove_passes(_DROPPED_PASSES)
+        # FLOAT32 keeps the types that the program has. By default, every op would be lowered to fp16.
+        model = ct.convert(
+            program,
+            inputs=features,
+            minimum_deployment_target=target,
+            compute_precision=ct.precision.FLOAT32,
+            pass_pipeline=pipeline,
+            skip_model_load=True,
+        )
+    model.save(str(path))
+    needs = "iOS 18 or macOS 15" if settings.precision == "int4" else "iOS 17 or macOS 14"
+    return Package(inputs, outputs, ranges, details | {"needs": needs})
+
+
+def _outer_type(node: Node) -> Any:
+    from coremltools.converters.mil.mil import types
+
+    return types.fp32 if node.dtype.kind == "f" else types.int32
+
+
+def _identifiers(names: Iterable[str], taken: set[str]) -> dict[str, str]:
+    from coremltools.converters.mil.mil.passes.defs.preprocess import NameSanitizer
+
+    spelled = {}
+    for name in names:
+        identifier = NameSanitizer(prefix="var_").sanitize_name(re.sub(r"\W", "_", name, flags=re.ASCII) or "_")
+        while identifier in taken:
+            identifier += "_"
+        taken.add(identifier)
+        spelled[name] = identifier
+    return spelled
+
+
+def _program(graph: Graph, precision: str, features: list[Any], outputs: Mapping[str, str], target: Any) -> Any:
+    from coremltools.converters.mil import Builder as Mil
+    from coremltools.converters.mil.mil import Function, Program, types
+
+    from palmtop.backends.coreml.builder import Builder
+    from palmtop.backends.coreml.forms import write_node
+
+    placeholders = {x.name: Mil.placeholder(x.shape.symbolic_shape, x.dtype) for x in features}
+    with Function(placeholders, opset_version=target) as function:
+        builder = Builder(graph, dict(zip(graph.inputs, function.inputs.values(), strict=True)), precision)
+        for node in graph.nodes:
+            if node not in graph.inputs and not node.is_constant:
+                builder.write(node, write_node)
+        results = []
+        for name, node in graph.outputs.items():
+            value = builder.value(node, types.builtin_to_string(_outer_type(node)))
+            value = value if node.rank else builder.op("expand_dims", x=value, axes=[0])
+            results.append(Mil.identity(x=value, name=outputs[name]))
+        function.set_outputs(results)
+    program = Program()
+    program.add_function("main", function)
+    return program
+
+
+def _details(program: Any, precision: str) -> dict[str, str]:
+    if precision == "fp32":
+        return {"products": "fp32"}
+    if precision == "fp16":
+        return {"products": "fp16", "norms_and_sums": "fp32"}
+    if not any(op.op_type.startswith("constexpr_") for op in program.functions["main"].operations):
+        raise UnsupportedError(
+            f"{precision} applies to the weights of linear and convolution layers, and this model has none. Use fp16."
+        )
+    return {"weights": precision, **_details(program, "fp16")}
