@@ -49,6 +49,7 @@ class Reloaded:
             name: [values[x][()] for x in var] if isinstance(var, list | tuple) else values[var][()]
             for name, var in op.inputs.items()
         }
+        operands |= {name: bool(x) for name, x in operands.items() if name == "keep_dims"}  # NumPy wants Python's
         with Function({}, opset_version=self.main.opset_version), np.errstate(all="ignore"):
             rebuilt = getattr(Builder, op.op_type)(**operands)
         value = _in_torch(op.op_type, **operands) if rebuilt.val is None else rebuilt.val

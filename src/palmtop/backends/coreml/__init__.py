@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -17,13 +16,14 @@ from palmtop.backends.engines import file_section
 from palmtop.errors import SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
+    from palmtop.backends.coreml.package import Package
     from palmtop.backends.limits import Limits
     from palmtop.backends.settings import Settings
-    from palmtop.graph import Graph, Node, Sizes
+    from palmtop.graph import Graph, Node
 
 OLDEST_MACOS = (14, 4)  # the first that tells where it will run each op
 
-load = CoreMlExecutable
+load, estimate = CoreMlExecutable, ENGINE.refuse_auto
 
 
 def offer() -> Offer:
@@ -52,10 +52,6 @@ def limits(settings: Settings) -> Limits:
     raise UnsupportedError("Core ML cannot run a bare loop, so the limits of its devices cannot be measured.")
 
 
-def estimate(graph: Graph, runs: Sequence[Sizes]) -> dict[Node, dict[str, float]]:
-    raise UnsupportedError(f"Core ML does not say what each layer costs, so it has no auto. Use: {', '.join(PRECISIONS)}.")
-
-
 def fingerprint() -> object:
     _require_mac()  # here, before any model is downloaded
     return cache.stamp([ENGINE.require()]), platform.mac_ver()
@@ -63,22 +59,27 @@ def fingerprint() -> object:
 
 def build(graph: Graph, settings: Settings) -> cache.Build:
     from palmtop.backends.coreml.package import write_package
-    from palmtop.backends.engines.lookups import describe_graph
-    from palmtop.backends.signature import Signature
 
     _require_mac()
     with TemporaryDirectory(prefix="palmtop-") as folder:
-        source, compiled = Path(folder, "model.mlpackage"), Path(folder, "model.mlmodelc")
-        package = write_package(graph, settings, source)
+        return compile_package(graph, settings, write_package(graph, settings, Path(folder, "model.mlpackage")))
+
+
+def compile_package(graph: Graph, settings: Settings, package: Package) -> cache.Build:
+    """Its sections are the files of the compiled model."""
+    from palmtop.backends.engines.lookups import describe_graph
+
+    with TemporaryDirectory(prefix="palmtop-") as folder:
+        compiled = Path(folder, "model.mlmodelc")
         with ENGINE.loading():
-            import_coremltools().utils.compile_model(str(source), str(compiled))
+            import_coremltools().utils.compile_model(str(package.path), str(compiled))
             planned = planned_devices(str(compiled), settings)
         files = {str(path.relative_to(compiled)): file_section(path) for path in compiled.rglob("*") if path.is_file()}
     manifest = {
         "details": package.details | planned,
         "inputs": list(package.inputs.values()),
         "outputs": [(package.outputs[name], node.dtype.name, node.rank) for name, node in graph.outputs.items()],
-        "ranges": [(name, *package.ranges[name][:2]) for name in Signature.of(graph).limits],
+        "ranges": [(name, least, most) for name, (least, most, _) in package.ranges.items()],
     }
     return cache.Build(manifest | describe_graph(graph), files)
 

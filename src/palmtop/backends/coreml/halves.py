@@ -6,7 +6,7 @@ from palmtop.graph import Graph, Node, ops
 from palmtop.passes import idioms
 from palmtop.passes.planar import Planar
 
-_HALF = np.finfo(np.float16)
+_MOST, _LEAST = float(np.finfo(np.float16).max), float(np.finfo(np.float16).tiny)
 _PRODUCTS = (ops.Linear, ops.MatMul)
 _MOVEMENT = (*ops.VIEWS, ops.Gather, ops.Concat)
 _NEVER = (ops.LayerNorm, ops.Reduce, ops.CumSum, ops.Cast)
@@ -22,7 +22,7 @@ def choose_halves(graph: Graph) -> tuple[set[Node], set[Node]]:
             continue
         if _computes_in_half(node, kept):
             computed.add(node)
-        is_bounded = isinstance(node.op, idioms.Clip) and max(-node.op.low, node.op.high) <= _HALF.max
+        is_bounded = isinstance(node.op, idioms.Clip) and max(-node.op.low, node.op.high) <= _MOST
         if node in computed or is_bounded or isinstance(node.op, ops.LayerNorm):
             kept.add(node)
     return computed, kept
@@ -33,16 +33,17 @@ def _computes_in_half(node: Node, kept: set[Node]) -> bool:
     is_square = node.op == ops.mul and node.inputs[0] is node.inputs[1]
     if isinstance(node.op, _NEVER) or node.op in _GROWS or is_square:
         return False
-    if not all(_fits(x) for x in floats if x.is_constant):
+    sizes = [_largest(x) for x in floats if x.is_constant]
+    if not all(size <= _MOST for size in sizes):  # a mask's lowest value would become infinite
         return False
     if isinstance(node.op, _PRODUCTS) or (isinstance(node.op, Planar) and isinstance(node.op.inner, ops.Conv)):
         return True
+    if any(0 < size < _LEAST for size in sizes):  # and an epsilon would vanish
+        return False
     varying = [x for x in floats if not x.is_constant]
     return all(x in kept for x in varying) if varying else isinstance(node.op, _MOVEMENT)
 
 
-def _fits(constant: Node) -> bool:
-    """A mask's lowest value would become infinite, and an epsilon would vanish."""
+def _largest(constant: Node) -> float:
     values = constant.load()
-    largest = max(values.max(), -values.min())
-    return bool(largest == 0 or _HALF.tiny <= largest <= _HALF.max)
+    return float(max(values.max(), -values.min()))

@@ -17,12 +17,14 @@ from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Graph, Node
 
+_REPORTED = {"linear": "products", "conv": "products", "matmul": "products", "layer_norm": "norms"}
 _DROPPED_PASSES = {"common::guard_negative_gather_indices"}  # it would let a negative id count from a table's end
 
 
 class Package(NamedTuple):
     """What was written. Core ML allows only identifiers as names, so each maps the model's own to the package's."""
 
+    path: Path
     inputs: dict[str, str]
     outputs: dict[str, str]
     ranges: dict[str, Range]
@@ -64,7 +66,7 @@ def write_package(
         )
     model.save(str(path))
     needs = "iOS 18 or macOS 15" if settings.precision == "int4" else "iOS 17 or macOS 14"
-    return Package(inputs, outputs, ranges, details | {"needs": needs})
+    return Package(path, inputs, outputs, ranges, details | {"needs": needs})
 
 
 def _outer_type(node: Node) -> Any:
@@ -111,12 +113,15 @@ def _program(graph: Graph, precision: str, features: list[Any], outputs: Mapping
 
 
 def _details(program: Any, precision: str) -> dict[str, str]:
-    if precision == "fp32":
-        return {"products": "fp32"}
-    if precision == "fp16":
-        return {"products": "fp16", "norms_and_sums": "fp32"}
-    if not any(op.op_type.startswith("constexpr_") for op in program.functions["main"].operations):
-        raise UnsupportedError(
-            f"{precision} applies to the weights of linear and convolution layers, and this model has none. Use fp16."
-        )
-    return {"weights": precision, **_details(program, "fp16")}
+    """The types that the program really has."""
+    from coremltools.converters.mil.mil import types
+
+    used: dict[str, set[str]] = {}
+    for op in program.functions["main"].operations:
+        if op.op_type.startswith("constexpr_"):
+            used["weights"] = {precision}
+        elif op.op_type in _REPORTED:
+            used.setdefault(_REPORTED[op.op_type], set()).add(types.builtin_to_string(op.outputs[0].dtype))
+    if precision != "fp32" and not any(precision in found for found in used.values()):
+        raise UnsupportedError(f"{precision} applies to linear and convolution layers, and this model has none. Use fp32.")
+    return {kind: ", ".join(sorted(found)) for kind, found in used.items()}

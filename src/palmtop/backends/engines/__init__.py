@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from palmtop.backends.cache import Section
 from palmtop.backends.signature import index_error
@@ -56,6 +56,10 @@ class Engine(NamedTuple):
             raise UnsupportedError(
                 f"The {self.backend} backend cannot run {settings.precision} here. Use one of: {', '.join(offered)}."
             )
+
+    def refuse_auto(self, graph: object, runs: object) -> NoReturn:
+        """In place of a backend's `estimate`."""
+        raise UnsupportedError(f"auto chooses by what each layer costs, which {self.title} does not say. Name a --precision.")
 
     def refuse_switches(self, settings: Settings) -> None:
         if settings.no_fuse or settings.no_optimize:

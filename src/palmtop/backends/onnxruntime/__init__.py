@@ -23,7 +23,7 @@ _SLOW_FUSIONS = ("SkipLayerNormFusion",)  # on Zen 5, its kernel takes five time
 
 offer, fingerprint = partial(on_cpu.offer, ENGINE, PRECISIONS), partial(on_cpu.fingerprint, ENGINE)
 probing, limits = on_cpu.probing, on_cpu.limits
-load = Session
+load, estimate = Session, ENGINE.refuse_auto
 
 
 def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
