@@ -65,9 +65,9 @@ def test_an_index_outside_its_table_is_named(backend):
             with pytest.raises(PalmtopError, match=f"ids holds {value}, but the table table has rows 0 to 6"):
                 model.run({"ids": [[0, value]]})
     case = Case()
-    with compile_graph(case.graph(op_cases.gathers), Settings(backend)) as model:
-        with pytest.raises(PalmtopError, match="x0 holds -1"):
-            model.run(case.inputs((1, 1, 1)) | {"x0": [[-1]]})
+    written = compile_graph(case.graph(op_cases.gathers), Settings(backend))
+    with pytest.raises(PalmtopError, match="x0 holds -1"):
+        written.run(case.inputs((1, 1, 1)) | {"x0": [[-1]]})
 
 
 def test_results_outlive_the_next_call(backend):

@@ -24,8 +24,8 @@ NEED_TORCH = [
 ]
 WHOLLY_REFUSED = {op_cases.quantised_layers: "no integer layers", op_cases.layers_with_no_channels: "no empty tensors"}
 REFUSED_OUTPUTS = {
-    op_cases.integer_functions: 68,  # of 89: all on uint32, bitwise ops, and sums that wrap in 8 or 16 bits
-    op_cases.logic_and_casts: 16,  # to uint8, and to or from float64
+    op_cases.integer_functions: 51,  # of 88: all on uint32, bitwise ops, and sums that wrap in 8 or 16 bits
+    op_cases.logic_and_casts: 15,  # to uint8, and to or from float64
     op_cases.sums_of_nothing: 1,
     op_cases.attention_with_no_queries: 1,
 }
@@ -51,7 +51,7 @@ def without_refused_outputs(graph):
         if not coreml.refusals(replace(graph, outputs={name: node}), Settings())
     }
     used = Graph(graph.inputs, taken).nodes
-    return Graph(tuple(node for node in graph.inputs if node in used or node.dtype.kind == "i"), taken)
+    return Graph(tuple(node for node in graph.inputs if node in used), taken)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,11 @@ def test_sizes_are_flexible_unless_they_are_fixed(tmp_path):
     assert sizes() == [(1, 64), (1, LONGEST)]
     assert sizes(batch="1", length="4..9") == [(1, 1), (4, 9)]
     assert sizes(batch="2", length="9") == [2, 9]
-    for options, problem in ({"length": "41"}, "from 1 to 40"), ({"width": "3"}, "batch, length"), ({"batch": "0"}, "not"):
+    for options, problem in (
+        ({"length": "41"}, "from 1 to 40"),
+        ({"width": "3"}, "batch, length"),
+        ({"batch": "0"}, "not"),
+    ):
         with pytest.raises(PalmtopError, match=problem):
             sizes(**options)
 
@@ -144,5 +148,10 @@ def test_a_whole_model_reloads_and_matches(name, precision, least, tmp_path):
     signature = Signature.of(graph)
     inputs = {spec.name: array for spec, array in zip(signature.inputs, signature.bind(given)[0], strict=True)}
     for result, expected in both_results(written(optimize(graph), tmp_path, precision), graph, inputs):
-        print(name, precision, 1 - np.mean((result - expected).astype(float) ** 2) / (2 * expected.var()), abs(result - expected).max())
+        print(
+            name,
+            precision,
+            1 - np.mean((result - expected).astype(float) ** 2) / (2 * expected.var()),
+            abs(result - expected).max(),
+        )
         assert 1 - np.mean((result - expected) ** 2) / (2 * expected.var()) >= least

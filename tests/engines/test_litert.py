@@ -25,7 +25,9 @@ def test_a_file_runs_as_it_is_at_any_length(path):
 
 @pytest.mark.slow
 def test_the_report_of_a_quantised_file_says_what_it_is(tmp_path):
-    report = palmtop.profile(write_tflite(tmp_path / "int8.tflite", quantised=True), backend="litert", iterations=3)
+    report = palmtop.profile(
+        write_tflite(tmp_path / "int8.tflite", quantised=True), backend="litert", iterations=3, advice_seconds=0
+    )
     assert report.backend_details["products"] == "int8, dynamic"
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.library import Library, Parts
 from palmtop.exporting.local import find_launcher, run_here
@@ -40,8 +41,11 @@ class Bundle:
 
 
 def interface(request: Request, parts: Parts) -> str:
+    return spell_interface(request, parts.signature, parts.engine.options)
+
+
+def spell_interface(request: Request, signature: Signature, options: Mapping[str, str]) -> str:
     """For a README. Names are quoted inside a block of code, where no text is markup."""
-    signature = parts.signature
 
     def line(role: str, name: str, dtype: object, shape: Sequence[object], note: str = "") -> str:
         sizes = json.dumps(", ".join(map(str, shape)))[1:-1]
@@ -60,7 +64,7 @@ def interface(request: Request, parts: Parts) -> str:
                 for name, (low, high) in signature.limits.items()
                 if high
             ),
-            *(f"    option {name}: {json.dumps(value)} by default" for name, value in parts.engine.options.items()),
+            *(f"    option {name}: {json.dumps(value)} by default" for name, value in options.items()),
         ]
     )
 

@@ -1,6 +1,5 @@
 """`--target onnx`: a standard ONNX file, for other engines."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,9 +7,9 @@ from tempfile import TemporaryDirectory
 from palmtop.backends import onnx_writer
 from palmtop.backends.onnxruntime import PRECISIONS
 from palmtop.backends.onnxruntime.library import ENGINE, open_session, session_options
-from palmtop.backends.signature import Signature
+from palmtop.backends.signature import InputSpec, Signature
 from palmtop.errors import UnsupportedError
-from palmtop.exporting.bundle import Bundle, interface
+from palmtop.exporting.bundle import Bundle, spell_interface
 from palmtop.exporting.target import Exported, Request
 from palmtop.graph import Array
 
@@ -23,11 +22,8 @@ def export(request: Request, folder: Path) -> Exported:
     path = bundle.path("@NAME@.onnx")
     details = {"opset": str(onnx_writer.OPSET)} | _write(request, path)
     required = signature._replace(inputs=tuple(spec._replace(default=None) for spec in signature.inputs))
-    entries = (
-        f'    {json.dumps(spec.name)}: np.full({list(request.example[spec.name].shape)}, {spec.default or 0}, "{spec.dtype}"),'
-        for spec in signature.inputs
-    )
-    bundle.words |= {"INTERFACE": interface(request, required, {}), "INPUTS": "\n".join(entries)}
+    entries = (_entry(spec, request.example[spec.name]) for spec in signature.inputs)
+    bundle.words |= {"INTERFACE": spell_interface(request, required, {}), "INPUTS": "\n".join(entries)}
     bundle.fill({"onnx/README.md": "README.md", "onnx/example.py.in": "example.py"})
 
     def run(feeds: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
@@ -41,6 +37,10 @@ def export(request: Request, folder: Path) -> Exported:
     except UnsupportedError as reason:
         return Exported(None, str(reason), details)
     return Exported(run, f"{ENGINE.title} on this machine", details)
+
+
+def _entry(spec: InputSpec, example: Array) -> str:
+    return f'    {spec.name!a}: np.full({list(example.shape)}, {spec.default or 0}, "{spec.dtype}"),'
 
 
 def _write(request: Request, path: Path) -> dict[str, str]:

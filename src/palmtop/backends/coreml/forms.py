@@ -42,7 +42,7 @@ def _pointwise(b: Builder, node: Node, x: Var, *others: Var) -> Var:
         case ops.Elementwise("div") if node.dtype.kind != "f":
             return _integer_quotient(b, x, *others)
         case ops.Elementwise(name):
-            return b.op(_RENAMED.get(name, name), x=x, **{"y": y for y in others})  # noqa: B035
+            return b.op(_RENAMED.get(name, name), x=x, **dict(zip("y", others, strict=False)))
         case ops.Where():
             return b.op("select", cond=x, a=others[0], b=others[1])
         case ops.Cast(dtype):
@@ -61,8 +61,12 @@ def _pointwise(b: Builder, node: Node, x: Var, *others: Var) -> Var:
 
 def _integer_quotient(b: Builder, x: Var, y: Var) -> Var:
     """Rounded toward zero, and zero for a divisor of zero."""
-    whole = b.op("floor_div", x=b.op("abs", x=x), y=b.op("maximum", x=b.op("abs", x=y), y=1))
-    return b.op("mul", x=whole, y=b.op("mul", x=b.op("sign", x=x), y=b.op("sign", x=y)))
+    is_zero = b.cast(b.op("equal", x=y, y=0), "int32")
+    divisor = b.op("add", x=y, y=is_zero)
+    below = b.op("floor_div", x=x, y=divisor)
+    is_inexact = b.op("not_equal", x=b.op("mul", x=below, y=divisor), y=x)
+    rounds_up = b.cast(b.op("logical_and", x=is_inexact, y=b.op("less", x=below, y=0)), "int32")
+    return b.op("mul", x=b.op("add", x=below, y=rounds_up), y=b.op("sub", x=1, y=is_zero))
 
 
 def _along_axes(b: Builder, node: Node, x: Var, *others: Var) -> Var:

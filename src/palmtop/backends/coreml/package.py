@@ -123,5 +123,7 @@ def _details(program: Any, precision: str) -> dict[str, str]:
         elif op.op_type in _REPORTED:
             used.setdefault(_REPORTED[op.op_type], set()).add(types.builtin_to_string(op.outputs[0].dtype))
     if precision != "fp32" and not any(precision in found for found in used.values()):
-        raise UnsupportedError(f"{precision} applies to linear and convolution layers, and this model has none. Use fp32.")
+        raise UnsupportedError(
+            f"{precision} applies to linear and convolution layers, and this model has none. Use fp32."
+        )
     return {kind: ", ".join(sorted(found)) for kind, found in used.items()}

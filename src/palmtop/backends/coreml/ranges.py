@@ -28,7 +28,7 @@ def read_options(options: Iterable[tuple[str, str]]) -> dict[str, tuple[int, int
         match = re.fullmatch(r"([1-9]\d{0,8})(?:\.\.([1-9]\d{0,8}))?", text, re.ASCII)
         if not match or int(match[1]) > int(match[2] or match[1]):
             raise SettingsError(
-                f"Core ML's options give a size or a range of sizes, as in batch=1 or sequence=8..128, not {name}={text}."
+                f"Core ML's options give a size or a range, as in batch=1 or sequence=8..128, not {name}={text}."
             )
         asked[name] = int(match[1]), int(match[2] or match[1])
     return asked
@@ -49,8 +49,12 @@ def choose_ranges(
             lowest, highest = signature.limits[name]
             usual = (USUAL_SIDE if len(spec.shape) > 3 else USUAL_LENGTH) if axis else 1
             usual = max(shapes[spec.name][axis] if spec.name in shapes else usual, lowest)
-            least, most = asked.get(name, (max(lowest, 1), highest or max(MOST_OTHERWISE if axis else MOST_ROWS, usual)))
+            least, most = asked.get(
+                name, (max(lowest, 1), highest or max(MOST_OTHERWISE if axis else MOST_ROWS, usual))
+            )
             if least < lowest or most > (highest or most):
-                raise SettingsError(f"The model takes a {name} from {lowest} to {highest or 'any size'}. Stay inside that.")
+                raise SettingsError(
+                    f"The model takes a {name} from {lowest} to {highest or 'any size'}. Stay inside that."
+                )
             ranges[name] = Range(least, most, min(max(usual, least), most))
     return ranges

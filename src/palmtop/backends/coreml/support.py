@@ -3,6 +3,7 @@
 import numpy as np
 
 from palmtop.graph import BOOL, FLOAT32, Graph, Node, constant, ops, rewrite
+from palmtop.graph.node import broadcast_shapes
 from palmtop.passes import idioms
 from palmtop.passes.conventional import conventional
 from palmtop.passes.fold import folding_rules
@@ -23,7 +24,7 @@ def prepare(graph: Graph, precision: str) -> Graph:
         return _elementwise(node)
 
     # Once before, so that a convolution is still whole, and once after, for what was fused.
-    return rewrite(conventional(rewrite(graph, spell_out)), spell_out, *folding_rules())
+    return rewrite(conventional(rewrite(graph, spell_out)), spell_out, _widen_choice, *folding_rules())
 
 
 def refusal(node: Node) -> str | None:
@@ -58,6 +59,14 @@ def _attention(node: Node, *, in_half: bool) -> Node:
     if node.op.zero_nan:
         weights = ops.where(ops.equal(weights, weights), weights, constant(0, weights.dtype))
     return ops.matmul(weights, value)
+
+
+def _widen_choice(node: Node) -> Node | None:
+    """MIL takes the shape of a `select` from its two values alone."""
+    if node.op != ops.where or broadcast_shapes(*(x.shape for x in node.inputs[1:])) == node.shape:
+        return None
+    condition, chosen, other = node.inputs
+    return ops.where(condition, ops.Broadcast(node.shape)(chosen), other)
 
 
 def _elementwise(node: Node) -> Node | None:

@@ -59,7 +59,9 @@ class Engine(NamedTuple):
 
     def refuse_auto(self, graph: object, runs: object) -> NoReturn:
         """In place of a backend's `estimate`."""
-        raise UnsupportedError(f"auto chooses by what each layer costs, which {self.title} does not say. Name a --precision.")
+        raise UnsupportedError(
+            f"auto chooses by what each layer costs, which {self.title} does not say. Name a --precision."
+        )
 
     def refuse_switches(self, settings: Settings) -> None:
         if settings.no_fuse or settings.no_optimize:

@@ -47,7 +47,10 @@ def adopt(model: ModelSource, stage: Stage) -> tuple[Build, tuple[Path, ...]] | 
     if not isinstance(source, Path | onnx.ModelProto):
         return None
     parsed = read_any_opset(source)
-    files, inputs = _checked_files(parsed, source), describe_inputs(_signature(parsed, source), _inputs(parsed), _follow)
+    files, inputs = (
+        _checked_files(parsed, source),
+        describe_inputs(_signature(parsed, source), _inputs(parsed), _follow),
+    )
     with TemporaryDirectory(prefix="palmtop-") as folder:
         if isinstance(source, Path):
             file = OnnxFile(source, lasts=True)

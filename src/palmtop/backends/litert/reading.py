@@ -104,10 +104,10 @@ class _Subgraph:
                     ] += 1
         if len(counts) > 1:
             return {"products": " and ".join(f"{kind} ({count})" for kind, count in counts.most_common())}
-        return {"products": kind for kind in counts}
+        return {"products": next(iter(counts))} if counts else {}
 
     def _type(self, slot: int) -> str:
-        return _TYPES.get(self._tensors[slot].Type(), "an unknown type").lower()
+        return str(_TYPES.get(self._tensors[slot].Type(), "an unknown type")).lower()
 
 
 def _gather_axis(op: Any) -> int:

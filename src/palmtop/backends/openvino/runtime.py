@@ -79,7 +79,7 @@ class Request(EngineExecutable):
             return self._core.read_model(manifest["path"])
         mapped = np.frombuffer(sections[WEIGHTS], np.uint8)
         # It only reads the weights, but will share nothing that NumPy calls read-only.
-        weights = np.frombuffer((ctypes.c_uint8 * mapped.size).from_address(mapped.ctypes.data), np.uint8)
+        weights = np.ctypeslib.as_array((ctypes.c_uint8 * mapped.size).from_address(mapped.ctypes.data))
         return self._core.read_model(bytes(sections[MODEL]), import_openvino().Tensor(weights, shared_memory=True))
 
     def _compile(self, **more: bool) -> Any:
