@@ -111,6 +111,17 @@ def test_the_oldest_files_make_way_unless_in_use(phone, files, monkeypatch):
     assert {path.name for path in (phone.folder / "files").iterdir()} == set(files(1, 3, 4))
 
 
+def test_inputs_are_sent_once_and_do_not_stay(phone, files, monkeypatch):
+    monkeypatch.setattr(store, "MOST_LENT_BYTES", 700_000)
+    first, second, third = files(1, 2, 3).values()
+    (small,) = files(4, size=1000).values()
+    with connect(phone.device) as link:
+        lent = [phone.path(path) for path in map(Store(link).lend, [first, second, first, third, small])]
+        assert (len(phone.pushed), [path.exists() for path in lent]) == (3, [True, False, True, True, True])
+        assert lent[-1].read_bytes() == small.read_bytes()
+    assert not list(phone.folder.glob("*/*"))
+
+
 def test_a_full_phone(phone, files):
     phone.push_error = "write failed: No space left on device"
     with pytest.raises(DeviceError, match=r"is full. Free some space"):

@@ -127,11 +127,25 @@ def test_only_believable_cpu_zones_count(machine):
     assert sensors.read().throttled
 
 
+def test_a_pc_counts_throttling_events_and_a_raspberry_pi_has_flags(machine):
+    events, firmware = "/sys/devices/system/cpu/cpu0/thermal_throttle", "/sys/devices/platform/soc/soc:firmware"
+    machine.write(f"{HWMON}2", name="coretemp", temp1_input=71_000, temp2_input=74_000)
+    machine.write(events, package_throttle_count=5)
+    machine.write(firmware, get_throttled=50000)  # only what has happened since it started
+    sensors = machine.open()
+    assert sensors.read() == Reading(celsius=74, throttled=False)
+    machine.write(events, package_throttle_count=6)
+    assert [sensors.read().throttled, sensors.read().throttled] == [True, False]
+    machine.write(firmware, get_throttled=50005)
+    assert sensors.read().throttled
+
+
 @pytest.mark.shared
 def test_a_phone_on_its_cable(phone):
     sensors = phone.open("android")
+    phone.round_trips = 0
     assert sensors.read() == Reading(celsius=pytest.approx(68.2), battery_percent=64, throttled=True)
-    assert phone.round_trips == 2
+    assert phone.round_trips == 1
     assert "wireless adb" in sensors.why_no_energy
     assert sensors.battery_joules == pytest.approx(4.55 * 3600 * 3.85)
 

@@ -76,7 +76,7 @@ def test_a_full_profile_on_the_one_attached_phone(phone, model):
     machine = report.measured_on
     assert (machine.device, machine.name, machine.processor) == (phone.device, "Google Pixel 8", "Google Tensor G3")
     assert (machine.system, machine.platform, machine.details["vulkan"]) == ("Android 14", "android", "1.3")
-    assert report.backend_details["instruction_set"].startswith("neon")
+    assert report.backend_details["instruction_set"] == "neon-dotprod"
     assert 0.999 < report.agreement.mean < 1
     assert report.layers and not [gap for gap in report.not_measured if gap.startswith("layers")]
     wait_until_clean(phone)
@@ -171,13 +171,15 @@ def test_ctrl_c_keeps_the_samples_and_leaves_the_phone_clean(phone, model, tmp_p
     wait_until_clean(phone)
 
 
-def test_tune_and_compare_on_a_phone(phone, model):
+def test_tune_compare_and_bench_on_a_phone(phone, model):
     tuned = palmtop.tune(model, device=phone.device, backend="cpu", precision="fp32")
     assert tuned.measured_on.device == phone.device and tuned.settings
     compared = palmtop.compare(
         {"batch_size": 1}, {"batch_size": 256}, model=model, device=phone.device, threads=1, duration=2
     )
     assert compared.verdict == "slower"
+    (case,) = palmtop.bench("add:1000", device=phone.device, threads=1, iterations=2).cases
+    assert case.outcome == "right" and case.figures.share_of_limit > 0
 
 
 def test_what_a_device_cannot_run(plug_in, phone, model):

@@ -9,6 +9,7 @@ from palmtop.errors import DeviceError, SettingsError
 
 OPTIONS = (
     "BatchMode=yes",  # Fail instead of asking for a password.
+    "ConnectTimeout=30",
     "ServerAliveInterval=10",
     "RemoteCommand=none",
     "ClearAllForwardings=yes",  # Several connections are open at once, and would fight over the ports.

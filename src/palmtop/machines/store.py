@@ -8,6 +8,8 @@ when the next run finds that shell dead.
 """
 
 import hashlib
+import math
+import re
 import shlex
 import threading
 from collections.abc import Callable, Sequence
@@ -34,9 +36,9 @@ mkdir -p {folder}/files {folder}/runs && cd {folder} && {{
     trap 'rm -rf "$run"' EXIT; trap exit HUP PIPE TERM
     rm -rf "$run" && mkdir "$run" && echo "$PWD/$run"
 }}"""
-LIST = "df -Pk . && { stat -c '%Y %s %n' files/* 2>/dev/null; true; }"
-CLAIM = 'true >"$run/{name}.claim"; touch -c files/{name}; '
-UNLESS_CLAIMED = 'set -- runs/*/{name}.claim; [ -e "$1" ] || rm -f files/{name}; '
+LIST = "{ df -Pk . 2>/dev/null; echo --; stat -c '%Y %s %n' files/* 2>/dev/null; true; }"
+CLAIM = 'true >"$run/{name}.claim" && touch -c files/{name} && '
+UNLESS_CLAIMED = 'set -- runs/*/{name}.claim; [ -e "$1" ] || rm -f files/{name} && '
 FINISH = """
 if [ "$(stat -c %s {part})" = {size} ]; then chmod 700 {part} && mv -f {part} {destination}
 else echo "only part of a file arrived. Check the connection and try again."; false; fi"""
@@ -83,19 +85,18 @@ class Store:
             self._lent[lent] = size
         return lent
 
-    def _list(self, first: str = "") -> tuple[int, dict[str, int]]:
+    def _list(self, first: str = "") -> tuple[float, dict[str, int]]:
         """The free bytes, and the size of each file, starting with the one that was used longest ago."""
-        _, disk, *lines = self._link.run(first + LIST).splitlines()
-        # The names before and after the figures may hold spaces.
-        free_kib = int(disk.partition("% ")[0].split()[-2])
-        rows = sorted((int(used), int(size), path) for used, size, path in (line.split(" ", 2) for line in lines))
-        return free_kib * 1024, {path.removeprefix("files/"): size for _, size, path in rows}
+        disk, _, files = self._link.run(first + LIST).rpartition("--\n")
+        free_kib = re.search(r"(\d+) +\d+% ", disk)  # If df does not say, a copy that fails will.
+        rows = sorted(re.findall(r"(\d+) (\d+) files/(\w+)\n", files), key=lambda row: int(row[0]))
+        return int(free_kib[1]) * 1024 if free_kib else math.inf, {name: int(size) for _, size, name in rows}
 
-    def _make_room(self, needed: int, free: int, held: dict[str, int]) -> None:
+    def _make_room(self, needed: int, free: float, held: dict[str, int]) -> None:
         for name in list(held):
             if sum(held.values()) + needed <= MOST_BYTES and needed + SPARE_BYTES <= free:
                 break
-            free, held = self._list(UNLESS_CLAIMED.format(name=shlex.quote(name)))
+            free, held = self._list(UNLESS_CLAIMED.format(name=name))
         if needed + SPARE_BYTES > free:
             raise DeviceError(
                 f"The storage of {self._link.device} is full: this needs {(needed + SPARE_BYTES) / MB:.0f} MB, "

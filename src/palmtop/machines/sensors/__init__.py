@@ -1,6 +1,6 @@
 """Energy, heat, charge and clock speed, on this machine or on another.
 
-Opening surveys every sensor once. A reading then asks only for those that proved useful, in one round trip.
+Opening surveys the sensors. A reading then asks only for those that proved useful, in one round trip.
 """
 
 import sys
@@ -43,6 +43,8 @@ class Sensors:
         self._probe, self._now, self._lock = probe, now, threading.Lock()
         clocks = [f"{CPUS}/cpu{cpu}/cpufreq/scaling_cur_freq" for cpu in fast_cpus]
         facts = probe([*battery.survey(system), *energy.SURVEY, *heat.survey(system), *clocks])
+        # Names come before values, since reading a disk's or a modem's sensor can wake it or take seconds.
+        facts = {**facts, **probe([*energy.shortlist(facts), *heat.shortlist(facts)])}
         self._clocks = [path for path in clocks if number(facts.get(path))]
         self._gauge = battery.find(facts)
         self._heat = heat.Heat(facts)

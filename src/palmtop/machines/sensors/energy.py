@@ -7,10 +7,8 @@ from palmtop.machines.sensors.battery import Gauge
 
 RAPL = "/sys/class/powercap/intel-rapl:*"  # AMD's processors use this name too.
 HWMON = "/sys/class/hwmon/*"
-SURVEY = [
-    *(f"{RAPL}/{name}" for name in ("name", "energy_uj", "max_energy_range_uj")),
-    *(f"{HWMON}/{name}" for name in ("name", "power*_input", "in[1-3]_input", "in[1-3]_label", "curr[1-3]_input")),
-]
+SURVEY = [f"{HWMON}/name", *(f"{RAPL}/{name}" for name in ("name", "energy_uj", "max_energy_range_uj"))]
+MONITOR_FILES = ("power*_input", "in[1-3]_input", "in[1-3]_label", "curr[1-3]_input")
 
 # Chips that watch a supply. Graphics cards and disks report power too, but only their own.
 MONITORS = re.compile(r"ina\d+|ltc29\d+|ltc42\d+|pac19\d+")
@@ -29,6 +27,10 @@ class Meter:
         return None
 
 
+def shortlist(facts: Facts) -> list[str]:
+    return [beside(name, file) for name in _monitors(facts) for file in MONITOR_FILES]
+
+
 def find(facts: Facts, gauge: Gauge, system: str) -> Meter:
     """The most exact meter that works."""
     # The other zones lie inside a package (core, uncore) or around it (psys).
@@ -36,8 +38,8 @@ def find(facts: Facts, gauge: Gauge, system: str) -> Meter:
     counters = [beside(path, "energy_uj") for path in packages]
     if counters and all(number(facts.get(path)) is not None for path in counters):
         return _Counters(facts, counters)
-    for name in matching(facts, f"{HWMON}/name"):
-        if MONITORS.fullmatch(facts[name]) and (rails := _rails(facts, name)):
+    for name in _monitors(facts):
+        if rails := _rails(facts, name):
             return _Monitor(facts[name], rails)
     battery = _Drain(gauge, system) if gauge.needs else None
     if battery and battery.watts(facts):
@@ -109,6 +111,10 @@ class _Monitor(_Integrator):
                 microwatts *= factor
             total += microwatts / 1e6
         return total
+
+
+def _monitors(facts: Facts) -> list[str]:
+    return [name for name in matching(facts, f"{HWMON}/name") if MONITORS.fullmatch(facts[name])]
 
 
 def _rails(facts: Facts, name: str) -> list[list[str]]:

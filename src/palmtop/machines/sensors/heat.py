@@ -15,7 +15,7 @@ ANDROID_STATE = "dumpsys thermalservice"
 # A phone has dozens of zones. Some hold a fixed limit, a voltage or, under the bare name `soc`, the state of charge.
 CPU_ZONE = re.compile(r"cpu|cluster|core|^(big|mid|little)|x86_pkg|soc[-_]thermal|tsens", re.IGNORECASE)
 NOT_A_READING = re.compile(r"trip|limit|lmh|lowf", re.IGNORECASE)
-CPU_CHIPS = ("coretemp", "k10temp", "zenpower")
+CHIPS = ("coretemp", "k10temp", "zenpower")
 CPU_COOLER = re.compile(r"cpufreq|^cpu-cluster|^Processor$")
 
 BELIEVABLE_CELSIUS = (5, 125)
@@ -24,24 +24,23 @@ ANDROID_MODERATE = 2
 
 
 def survey(system: str) -> list[str]:
-    files = [f"{ZONES}/type", f"{ZONES}/temp", f"{COOLERS}/type", f"{COOLERS}/cur_state"]
-    files += [f"{HWMON}/name", f"{HWMON}/temp*_input", INTEL_EVENTS, RASPBERRY_FLAGS]
+    files = [f"{ZONES}/type", f"{COOLERS}/type", f"{HWMON}/name", INTEL_EVENTS, RASPBERRY_FLAGS]
     return [*files, ANDROID_STATE] if system == "android" else files
+
+
+def shortlist(facts: Facts) -> list[str]:
+    return _thermometers(facts) + _coolers(facts)
 
 
 class Heat:
     """Picks the sensors worth reading from the survey's `facts`."""
 
     def __init__(self, facts: Facts) -> None:
-        zones = [path for path in matching(facts, f"{ZONES}/type") if CPU_ZONE.search(facts[path])]
-        files = [beside(path, "temp") for path in zones if not NOT_A_READING.search(facts[path])]
-        for name in matching(facts, f"{HWMON}/name"):
-            files += matching(facts, beside(name, "temp*_input")) if facts[name] in CPU_CHIPS else []
-        # Android's service knows which sensors are the CPU's, where a zone's name is only a hint.
-        self._thermometers = [] if _android_celsius(facts) else [path for path in files if facts.get(path)]
-        coolers = [path for path in matching(facts, f"{COOLERS}/type") if CPU_COOLER.search(facts[path])]
-        self._coolers = [beside(path, "cur_state") for path in coolers if facts.get(beside(path, "cur_state"))]
-        self._flags = [path for path in matching(facts, RASPBERRY_FLAGS) if facts[path]]
+        def readable(patterns: list[str]) -> list[str]:
+            return [path for pattern in patterns for path in matching(facts, pattern) if facts[path]]
+
+        self._thermometers, self._coolers = readable(_thermometers(facts)), readable(_coolers(facts))
+        self._flags = readable([RASPBERRY_FLAGS])
         self._events = number(facts.get(INTEL_EVENTS))
         self.needs = [*self._thermometers, *self._coolers, *self._flags]
         self.needs += [INTEL_EVENTS] if self._events is not None else []
@@ -61,6 +60,18 @@ class Heat:
         if (android := _android_throttled(facts)) is not None:
             signs.append(android)
         return any(signs) if signs else None
+
+
+def _thermometers(facts: Facts) -> list[str]:
+    if _android_celsius(facts):  # The service knows which sensors are the CPU's, where a zone's name is only a hint.
+        return []
+    zones = [path for path in matching(facts, f"{ZONES}/type") if CPU_ZONE.search(facts[path])]
+    files = [beside(path, "temp") for path in zones if not NOT_A_READING.search(facts[path])]
+    return files + [beside(path, "temp*_input") for path in matching(facts, f"{HWMON}/name") if facts[path] in CHIPS]
+
+
+def _coolers(facts: Facts) -> list[str]:
+    return [beside(path, "cur_state") for path in matching(facts, f"{COOLERS}/type") if CPU_COOLER.search(facts[path])]
 
 
 def _believable(temperatures: list[float]) -> list[float]:

@@ -27,11 +27,11 @@ class Linked(NamedTuple):
     peak_mb: float | None
 
 
-def link_subject(subject: Subject, platform: Platform, folder: Path, progress: Progress) -> Linked:
-    """Write the runner, the library and its weights into `folder`."""
+def link_subject(subject: Subject, key: object, platform: Platform, folder: Path, progress: Progress) -> Linked:
+    """Write the runner, the library and its weights into `folder`. A graph is cached only if it has a `key`."""
     start, program = time.perf_counter(), folder / "runner"
     program.write_bytes(runner.build_runner(platform))
-    entry = _cache_entry(subject, platform)
+    entry = _cache_entry(subject, key, platform)
     if entry and (artifact := cache.fetch(entry)):
         return Linked(program, *_unpack(artifact, platform, folder), None, None)
 
@@ -50,9 +50,9 @@ def link_subject(subject: Subject, platform: Platform, folder: Path, progress: P
     return Linked(program, library, choice, time.perf_counter() - start, memory.peak_mb())
 
 
-def _cache_entry(subject: Subject, platform: Platform) -> Path | None:
+def _cache_entry(subject: Subject, key: object, platform: Platform) -> Path | None:
     model, settings, chooser = subject
-    if not isinstance(model, str) or not (identity := importers.identity(model)):
+    if not (identity := importers.identity(model) if isinstance(model, str) else key):
         return None
     shells = cache.stamp(sorted(Path(exporting.__file__).parent.rglob("*.[ch]")))
     return cache.entry_path(identity, settings._replace(threads=0), platform, shells, chooser and chooser.key)

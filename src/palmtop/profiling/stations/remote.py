@@ -80,7 +80,7 @@ class RemoteStation:
             system=device.release or "Linux",
             python_version=None,
             palmtop_version=version("palmtop"),
-            name=device.title,
+            name=device.title if device.model else None,
             platform="android" if device.system == "android" else None,
             details=device.details,
         )
@@ -106,15 +106,16 @@ class RemoteStation:
             return backend.limits(settings)  # It says why there are none.
         probing = backend.probing(settings, self.description.processor)
         if probing not in self._limits:
-            graph = partial(limits.probe_graph, limits.works_for(probing))
-            probe = self.prepare(Subject(graph, probing.settings), lambda stage: None)
+            works = limits.works_for(probing)
+            subject = Subject(partial(limits.probe_graph, works), probing.settings)
+            probe = self.prepare(subject, lambda stage: None, key=works)
             self._limits[probing] = limits.measure_limits(probing, partial(self._time_probe, probe))
         return self._limits[probing]
 
-    def prepare(self, subject: Subject, progress: Progress) -> Prepared:
+    def prepare(self, subject: Subject, progress: Progress, key: object = None) -> Prepared:
         find_engine(subject.settings.backend).offer(self.description)  # It says why, if it cannot run there.
         with TemporaryDirectory(prefix="palmtop-") as folder:
-            linked = call_in_fresh_process(partial(link_subject, subject, self._platform, Path(folder)), progress)
+            linked = call_in_fresh_process(partial(link_subject, subject, key, self._platform, Path(folder)), progress)
             library = linked.library
             place = Installed(library, *self._store.provide([linked.runner, library.path, library.weights], progress))
         # Only the device knows which of the library's variants it will take.
