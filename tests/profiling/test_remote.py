@@ -36,7 +36,8 @@ def model(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _short_probes(monkeypatch):
-    monkeypatch.setattr(limits, "MEMORY_WORKING_SETS", (1 << 20, 1 << 20))
+    monkeypatch.setattr(limits, "cpu_levels", lambda caches, threads: (limits.Level("memory", None, 1 << 20),))
+    monkeypatch.setattr(limits, "PRECISIONS", ("fp32", "int8"))
     monkeypatch.setattr(limits, "FIRST_AMOUNT", 1e5)
     monkeypatch.setattr(remote, "RAMP_SECONDS", 0)
 
