@@ -18,7 +18,8 @@ with needing_extra():
 if TYPE_CHECKING:
     from palmtop.graph import Array
 
-_DOT_EXTENSIONS = {"cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8"}
+_STANDARD_DOTS = "cl_khr_integer_dot_product"
+_DOT_EXTENSIONS = {_STANDARD_DOTS, "cl_arm_integer_dot_product_int8"}
 
 
 @cache
@@ -53,6 +54,7 @@ class OpenClDevice:
         with self.errors():
             self._context = _shared_context(device)
             self._queue = cl.CommandQueue(self._context)
+        self._options = ["-w", *["-cl-std=CL3.0"] * (_STANDARD_DOTS in device.extensions.split())]
         self._writing: list[Any] = []  # dropping one of these events would wait for it
 
     @contextmanager
@@ -66,7 +68,7 @@ class OpenClDevice:
         if not shaders:
             return []
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            program = cl.Program(self._context, "".join(shader["source"] for shader in shaders)).build("-w")
+            program = cl.Program(self._context, "".join(shader["source"] for shader in shaders)).build(self._options)
         return [(program, shader) for shader in shaders]
 
     def allocate(self, size: int, *, uniform: bool = False) -> Any:

@@ -71,10 +71,14 @@ class Tensor:
     @property
     def is_aligned(self) -> bool:
         """Whether four elements can be moved by one instruction."""
+        return self.layout.dtype.itemsize == 4 and self.lies_in_fours
+
+    @property
+    def lies_in_fours(self) -> bool:
         layout = self.layout
         steps = [stride for dim, stride in zip(layout.shape[:-1], layout.strides, strict=False) if dim != 1]
         whole = all(count % 4 == 0 for count in (self.offset, layout.shape[-1], *steps))
-        return whole and layout.strides[-1] == 1 and layout.dtype.itemsize == 4
+        return whole and layout.strides[-1] == 1
 
     def in_lanes(self, lanes: int) -> Tensor:
         return replace(self, lanes=lanes)
@@ -126,6 +130,9 @@ class Line:
         stride, length = x.layout.strides[-1], x.shape[-1]
         if x.lanes == 4 and x.is_aligned:
             return Memory.bound(x.binding, x.layout.dtype, 4)[self.start + index]
+        if x.lanes == 4 and x.layout.dtype.itemsize == 1 and x.lies_in_fours:
+            word = Memory.bound(x.binding, U32)[self.start // 4 + index]
+            return types.wrapped(word >> vector([const(8 * lane, U32) for lane in range(4)]), x.layout.dtype)
         if x.lanes == 1:
             return x.element(self.start + index * size(stride) if stride != 0 else self.start)
         lanes = []

@@ -60,15 +60,15 @@ class Share:
     def steps(self, count: Dim) -> Iterator[Index]:
         return loop(self.split, size(count), self._tile.splits)
 
-    def accumulate(self, lefts: Sequence[Value], rights: Sequence[Sequence[Value]], *, dots: bool = False) -> None:
-        """A vector of each row, by four vectors of each four columns."""
+    def accumulate(self, lefts: Sequence[Value], rights: Sequence[Sequence[Value]]) -> None:
+        """The words of each row, by as many vectors of each four columns. Integer words hold four bytes."""
         for j, i in product(range(len(rights)), range(len(lefts))):
             total = self._sums[i][j].value
             for k, right in enumerate(rights[j]):
-                if dots:
+                if total.dtype == I32:
                     total = vector([call("dot_bytes", lefts[i][k], right[n], total[n], dtype=I32) for n in range(4)])
                 else:
-                    total = fma(lefts[i][k].bits(total.dtype), right, total)
+                    total = fma(lefts[i][k], right, total)
             self._sums[i][j].value = total
 
     def results(self) -> Iterator[tuple[int, int, Value]]:
@@ -115,8 +115,8 @@ class Layer(Kernel):
         columns = [Columns(packing, weights.binding, share.matrix, number) for number in share.vectors]
         for tap, rows in self._taps(share, x):
             for step in share.steps(packing.steps):
-                lefts = [self._padded(line.load(step, beyond=0), inside) for line, inside in rows]
-                share.accumulate(lefts, [part.step(tap * packing.steps + step) for part in columns], dots=packing.dots)
+                lefts = [self._prepared(line.load(step, beyond=0), inside) for line, inside in rows]
+                share.accumulate(lefts, [part.step(tap * packing.steps + step) for part in columns])
 
         lines = [share.lines(operand.in_lanes(4)) for operand in (result, *extras)]
         for i, j, sums in share.results():
@@ -141,8 +141,12 @@ class Layer(Kernel):
                 rows.append((x.at(share.matrix, image, down, across), inside))
             yield tap, rows
 
-    def _padded(self, x: Value, inside: Value | None) -> Value:
-        return x if inside is None or self.patches is None else select(inside, x, self.patches.padding)
+    def _prepared(self, x: Value, inside: Value | None) -> Value:
+        if inside is not None and self.patches:
+            x = select(inside, x, self.patches.padding)
+        if self.packing.precision == "quantised":
+            return (x[0] | x[1] << 8 | x[2] << 16 | x[3] << 24) ^ 0x80808080
+        return x
 
 
 @dataclass(frozen=True)

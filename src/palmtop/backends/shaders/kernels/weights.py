@@ -54,6 +54,8 @@ class Packing:
     def pack(self, weight: Array, bias: Array) -> Array:
         taps = weight.reshape(len(weight), self.taps, self.depth)
         scales, words = self._encoded(np.pad(taps, [(0, 0), (0, 0), (0, -self.depth % 4)]).reshape(len(weight), -1))
+        if self.precision == "quantised":  # the kernel lowers the activations by 128, to multiply signed bytes
+            bias = bias + 128 * weight.reshape(len(weight), -1).sum(1, dtype=np.int32)
         columns = np.column_stack([scales.view(np.int32), bias.view(np.int32), words])
         spare = [(0, 0), (0, -self.columns % (4 * PANEL)), (0, 0)]
         panels = np.pad(columns.reshape(self.groups, self.columns, -1), spare).reshape(-1, 4 * PANEL, self.words)
@@ -81,18 +83,19 @@ class Columns:
         return scaled + self._word(-1).bits(F32)
 
     def step(self, number: Index) -> list[Value]:
-        """What each of the step's four words of activations is multiplied by."""
+        """What each word of the step's activations is multiplied by."""
         precision = self._packing.precision
         if self._packing.dots:
             return [self._bytes(4 * number + i) for i in range(4)]
+        if precision == "quantised":
+            return [self._bytes(number)]
         if precision == "fp32":
             return [self._word(4 * number + i).bits(F32) for i in range(4)]
         if precision == "fp16":
             pairs = [self._word(2 * number + i) for i in range(2)]
             halves = [(pair, half) for pair in pairs for half in ("low_half", "high_half")]
             return [vector([call(half, pair[lane], dtype=F32) for lane in range(4)]) for pair, half in halves]
-        levels = [(self._bytes(number) << 24 - 8 * i).bits(I32) >> 24 for i in range(4)]
-        return levels if precision == "quantised" else [level.to(F32) for level in levels]
+        return [((self._bytes(number) << 24 - 8 * i).bits(I32) >> 24).to(F32) for i in range(4)]
 
     def _word(self, number: Index) -> Value:
         return self._memory[self._start + (number + HEADER) * PANEL]

@@ -1,0 +1,82 @@
+"""The opencl backend's plan, as the tables that its C half replays. Their types are in opencl.h."""
+
+from pathlib import Path
+
+from palmtop.backends import Settings, anatomy
+from palmtop.backends.backend import Offer
+from palmtop.backends.shaders.compiler import compile_graph
+from palmtop.backends.shaders.plan import Plan
+from palmtop.backends.shaders.target import MOST_BINDINGS, PRECISIONS, Target
+from palmtop.errors import SettingsError, UnsupportedError
+from palmtop.exporting.engine import Engine
+from palmtop.exporting.platforms import Platform
+from palmtop.exporting.text import c_list, c_string
+from palmtop.graph import Graph
+from palmtop.machines.description import Description
+
+TARGET = Target("opencl")
+"""The GPU is not known yet, so the plan has the default tiles and needs no extension."""
+
+_SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("driver", "engine")]
+
+
+def offer(device: Description) -> Offer:
+    _require_opencl(device.system)
+    return Offer(("OpenCL",), PRECISIONS, uses_threads=False)
+
+
+def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
+    _require_opencl(platform.system)
+    if settings.options:
+        raise SettingsError("The opencl backend takes no --option. Leave it out.")
+    manifest, sections = compile_graph(graph, settings, TARGET)
+    described = bytearray()
+    sections[anatomy.SECTION].produce(described.extend)
+    return Engine(
+        _SOURCES,
+        {"plan.c": _tables(manifest["plan"])},
+        sections["weights"],
+        options={"accelerator": settings.accelerator or ""},
+        details=manifest["details"],
+        defines={"MOST_BINDINGS": MOST_BINDINGS},
+        anatomies={"": anatomy.Anatomy.from_section(bytes(described))},
+    )
+
+
+def _require_opencl(system: str) -> None:
+    if system not in ("android", "linux"):
+        raise UnsupportedError("The opencl backend runs on Android and Linux. Use the cpu backend for this device.")
+
+
+def _tables(plan: Plan) -> str:
+    tables: dict[str, tuple[str, list[object]]] = {
+        "size": ("size_rule", [c_list([kind.upper(), a, b]) for kind, a, b in plan["sizes"]]),
+        "uniform": ("int", [*plan["uniform"]]),
+        "shader": (
+            "shader",
+            [c_list([c_string(x["name"]), c_string(x["source"]), x["threads"]]) for x in plan["shaders"]],
+        ),
+        "buffer": ("buffer", [c_list([x["bytes"], *(x["weights"] or (0, 0))]) for x in plan["buffers"]]),
+        "dispatch": (
+            "dispatch",
+            [
+                c_list([x["shader"], len(x["buffers"]), c_list(x["buffers"]), c_list(x["groups"])])
+                for x in plan["dispatches"]
+            ],
+        ),
+        "input": ("int", [*plan["inputs"]]),
+        "output": ("int", [x["buffer"] for x in plan["outputs"]]),
+        "lookup": ("lookup", [c_list(map(c_string, names)) for names in plan["lookups"]]),
+    }
+    arrays = "".join(f"static const {kind} {name}_table[] = {c_list(rows)};\n" for name, (kind, rows) in tables.items())
+    fields = [
+        *(c_list([f"{name}_table", len(rows)]) for name, (_, rows) in tables.items()),
+        plan["uniform_bytes"],
+        plan["fault"],
+    ]
+    return f"""#include "opencl.h"
+{arrays}const plan *palmtop_opencl_plan(void) {{
+    static const plan model = {c_list(fields)};
+    return &model;
+}}
+"""
