@@ -21,7 +21,6 @@ from palmtop.backends.shaders.lang import (
     call,
     const,
     fma,
-    leave_if,
     loop,
     select,
     size,
@@ -76,10 +75,9 @@ class Share:
         tile, sums = self._tile, [total.value for row in self._sums for total in row]
         if tile.splits > 1:
             sums = fold(sums, Value.__add__, self._thread, tile.splits, tile.across * tile.down)
-            leave_if(const(self.split, I32) > 0)
         whole_rows, whole_vectors = self._rows % (tile.rows * tile.down), self._vectors % (tile.vectors * tile.across)
         for i, row in enumerate(self._own_rows):
-            with only_below(row, self._rows, certain=whole_rows == 0):
+            with only_below(self.split, 1, certain=tile.splits == 1), only_below(row, self._rows, certain=whole_rows == 0):
                 for j, number in enumerate(self._own_vectors):
                     with only_below(number, self._vectors, certain=whole_vectors == 0):
                         yield i, j, sums[i * tile.vectors + j]

@@ -1,7 +1,7 @@
 """Normalising rows, and quantising them for packed dot products. A workgroup takes a row."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar
@@ -19,7 +19,6 @@ from palmtop.backends.shaders.lang import (
     const,
     fma,
     larger,
-    leave_if,
     loop,
     select,
     smaller,
@@ -38,13 +37,9 @@ WIDEST_QUANTISED = 256 * 4 * HELD
 class LayerNorm(Kernel):
     epsilon: float
 
-    def emit(self, *operands: Tensor) -> None:
-        result, x, gain, shift = (operand.in_lanes(4) for operand in operands)
-        threads = threads_for(fixed(x.length) // 2)
-        row, thread = workgroup(threads, x.layout.rows)
-        normal = _normalised(x.row(row), thread, threads, self.epsilon)
-        for i in loop(thread, fixed(x.length), threads):
-            result.row(row).store(i, fma(normal(i), gain.at().load(i), shift.at().load(i)))
+    def emit(self, result: Tensor, x: Tensor, gain: Tensor, shift: Tensor) -> None:
+        threads = threads_for(fixed(x.shape[-1]) // 8)
+        _normalise((result, x, gain, shift), *workgroup(threads, x.layout.rows), threads, self.epsilon)
 
 
 @dataclass(frozen=True)
@@ -65,29 +60,32 @@ class NormaliseAndQuantise(Kernel):
 
     epsilon: float
 
-    def emit(self, *operands: Tensor) -> None:
-        result, levels, x, gain, shift, balance = (operand.in_lanes(4) for operand in operands)
-        threads = threads_for(fixed(x.length) // HELD, 256)
+    def emit(self, result: Tensor, levels: Tensor, x: Tensor, gain: Tensor, shift: Tensor, balance: Tensor) -> None:
+        threads = threads_for(fixed(x.shape[-1]) // (4 * HELD), 256)
         row, thread = workgroup(threads, x.layout.rows)
-        normal = _normalised(x.row(row), thread, threads, self.epsilon)
-        for i in loop(thread, fixed(x.length), threads):
-            result.row(row).store(i, fma(normal(i), gain.at().load(i), shift.at().load(i)))
-        _quantise(levels.row(row), normal, balance, thread, threads)
+        normal = _normalise((result, x, gain, shift), row, thread, threads, self.epsilon)
+        _quantise(levels.in_lanes(4).row(row), normal, balance.in_lanes(4), thread, threads)
 
 
-def _normalised(line: Line, thread: Value, threads: int, epsilon: float) -> Callable[[Index], Value]:
-    """The variance is taken around the mean, in a second pass over the cached row, so large values do not cancel."""
-    width = fixed(line.tensor.shape[-1])
+def _normalise(operands: Sequence[Tensor], row: Value, thread: Value, threads: int, epsilon: float) -> Callable[[Index], Value]:
+    """Stores the row, and gives a way to read it as it is before the gain and the shift.
+
+    The variance is taken around the mean, in a second pass over the cached row, so that large values do not cancel.
+    """
+    result, x, gain, shift = (operand.in_lanes(4) for operand in operands)
+    line, width = x.row(row), fixed(x.shape[-1])
 
     def mean_of(term: Callable[[Index], Value]) -> Value:
         total = Var(const(0, F32, 4))
-        for i in loop(thread, fixed(line.tensor.length), threads):
+        for i in loop(thread, fixed(x.length), threads):
             places = vector([const(4 * i + lane, I32) for lane in range(4)]) if width % 4 else None
             total.value += term(i) if places is None else select(places < width, term(i), 0)
         return workgroup_sum(call("dot", total.value, 1.0, lanes=1), thread, threads) / width
 
     mean = mean_of(line.load)
     scale = 1 / call("sqrt", mean_of(lambda i: (line.load(i) - mean) * (line.load(i) - mean)) + epsilon)
+    for i in loop(thread, fixed(x.length), threads):
+        result.row(row).store(i, fma((line.load(i) - mean) * scale, gain.at().load(i), shift.at().load(i)))
     return lambda i: (line.load(i) - mean) * scale
 
 
@@ -107,11 +105,10 @@ def _quantise(result: Line, load: Callable[[Index], Value], balance: Tensor, thr
     sizes = reduce(larger, (x.bits(U32) & 0x7FFFFFFF for x in held))  # as bits, NaN is the largest
     (largest,) = fold([reduce(larger, (sizes[lane] for lane in range(4)))], larger, thread, threads)
     reach = larger(largest, const(rotation.SMALLEST_RANGE, F32).bits(U32)).bits(F32)
-    leave_if(thread >= working)
     levels = [call("rint", x * (rotation.LEVELS / reach)).to(I32).bits(U32) & 0xFF for x in held]
     words = [reduce(operator.or_, (x[lane] << 8 * lane for lane in range(4))) for x in levels]
-    for j in range(HELD // 4):
-        result.store(thread * (HELD // 4) + j, vector(words[4 * j : 4 * j + 4]))
+    for j in range(HELD // 4):  # threads to spare repeat the last one's work
+        result.store(part * (HELD // 4) + j, vector(words[4 * j : 4 * j + 4]))
     with when(thread.equals(0)):
         result.store(working * (HELD // 4), (reach / rotation.LEVELS).bits(U32))
 

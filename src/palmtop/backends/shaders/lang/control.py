@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from palmtop.backends.shaders.lang.shader import I32, U32, Declared, current
-from palmtop.backends.shaders.lang.values import Index, Value, const, define
+from palmtop.backends.shaders.lang.values import Index, Value, const, define, smaller
 from palmtop.graph import Dim, DType
 
 
@@ -71,6 +71,7 @@ def when(condition: Value) -> AbstractContextManager[None]:
 
 
 def leave_if(condition: Value) -> None:
+    """Not for a kernel with a barrier."""
     current().write(f"if ({condition}) {{ return; }}")
 
 
@@ -114,8 +115,9 @@ def workgroup(threads: int, groups: Dim) -> tuple[Value, Value]:
     shader = current()
     shader.threads, shader.groups = threads, groups
     group, thread = (define(shader.spell(form), I32, 1) for form in ("group", "thread"))
-    leave_if(group >= size(groups))  # a long dispatch is folded into rows, and the last may not be full
-    return group, thread
+    # A long dispatch is folded into rows, and the last may have workgroups to spare. They repeat another's work, as
+    # PoCL miscompiles a return before a barrier.
+    return smaller(group, size(groups - 1)), thread
 
 
 def subgroup() -> tuple[Value, Value] | None:
