@@ -1,7 +1,11 @@
 """Devices, settings, caches and statistics, as the Android library handles them."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
+from exports import output_of, request
 from nnapi_stand_in import CPU, GPU, NPU, SONAME, device, link
 from op_cases import BATCH, LENGTH, Case
 
@@ -11,11 +15,11 @@ from palmtop.backends.events import Batch, Job
 from palmtop.backends.nnapi import check, survey
 from palmtop.backends.nnapi.plan import OPERATIONS
 from palmtop.errors import InputError, SettingsError, UnsupportedError
-from palmtop.exporting import toolchain
+from palmtop.exporting import android, toolchain
 from palmtop.exporting.engines import nnapi as engine
 from palmtop.exporting.local import run_here, stream_here
 from palmtop.exporting.platforms import PLATFORMS
-from palmtop.graph import Graph, ops
+from palmtop.graph import Graph, interpret, ops
 
 pytestmark = pytest.mark.slow
 
@@ -53,7 +57,7 @@ def test_a_device_that_is_passed_over_is_reported_with_its_reason(nnapi, library
     nnapi.pose(device("vendor-dsp", NPU, 4, NO_TANH), device("vendor-gpu", GPU, 3))
     details = nnapi.run(library, rows()).details
     assert [details[name] for name in ("device", "device_type", "feature_level")] == ["vendor-gpu", "gpu", "3"]
-    assert details["refusals"] == "vendor-dsp does not take TANH (squash)."
+    assert details["refusals"] == "vendor-dsp does not take TANH (squash)"
 
 
 @pytest.mark.parametrize(
@@ -166,6 +170,32 @@ def test_statistics_count_what_happened(nnapi, library):
     assert float(details["compile_ms"]) > 0
     assert float(details["mean_hardware_ms"]) >= 2
     assert nnapi.run(library, rows(), accelerator="gpu").details["mean_hardware_ms"] == "not measured"
+
+
+def test_the_runner_times_a_batch_apart_from_the_single_runs(nnapi, library):
+    nnapi.pose(device("dsp", NPU, 4, "slow=50"))
+    *_, finished = stream_here(library, [rows()], Job(traced=3), options={"concurrency": "4"})
+    assert finished.details["executions"] == "2"
+    assert finished.details["batched_rate"].endswith(" a second, 4 at once")
+    at_once = [call["at_once"] for call in nnapi.calls("execute")]
+    assert (at_once[:2], len(at_once), max(at_once)) == ([1, 1], 14, 4)
+
+
+def test_java_runs_a_batch_and_reads_the_statistics(nnapi, stand_in, tmp_path):
+    nnapi.pose(device("dsp", NPU, 4), device("mali", GPU, 4, "slow=200"))
+    graph, folder = layer(), tmp_path / "export"
+    android.export(request(graph, "layer", "android-x64")._replace(settings=Settings("nnapi")), folder)
+    libraries = folder / "src/main/jniLibs/x86_64"
+    for soname in PLATFORMS["android-x64"].libraries:
+        (libraries / soname).write_bytes(toolchain.stub(PLATFORMS["linux-x64"], soname, ()))
+    output_of("javac", "-d", folder, *folder.rglob("Layer.java"), Path(__file__).with_name("Batch.java"))
+    environment = os.environ | {"LD_LIBRARY_PATH": f"{libraries}:{stand_in.parent}"}
+    command = "java", "-Xcheck:jni", "-cp", folder, "Batch", folder / "src/main/assets/layer.weights"
+    *values, ran, compilations, executions = output_of(*command, env=environment).split()
+    expected = [interpret(graph, {"x0": rows(1)["x0"] * length / 8})["y"].flat[-1] for length in range(1, 7)]
+    np.testing.assert_allclose(list(map(float, values)), expected, atol=1e-5)
+    assert (ran, compilations, executions) == ("mali", "6", "6")
+    assert max(call["at_once"] for call in nnapi.calls("execute")) == 3
 
 
 def test_memory_levels_off_over_500_shapes(nnapi, library):

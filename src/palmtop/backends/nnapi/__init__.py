@@ -5,16 +5,19 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NoReturn
 
 from palmtop.backends.nnapi.options import read_options
-from palmtop.errors import UnsupportedError
+from palmtop.errors import SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
     from palmtop.backends.accelerators import Accelerator, Ask
     from palmtop.backends.settings import Settings
     from palmtop.graph import Graph, Node
 
+WHY_NO_AUTO = "only the phone can tell how its drivers round. `palmtop tune` tries fp16 there"
+
 
 def check(settings: Settings) -> None:
-    read_options(settings)
+    if read_options(settings)["survey"] == "true":
+        raise SettingsError("The option survey runs nothing, and is for apps. Use `palmtop devices --device adb`.")
 
 
 def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:

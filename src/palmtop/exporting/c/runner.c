@@ -191,6 +191,30 @@ static void traced_runs(int steps) {
     }
 }
 
+static void *run_on_a_lane(void *count) {
+    palmtop_tensor results[output_count + 1];
+    palmtop_error failure;
+    memset(results, 0, sizeof results); /* the first run allocates them */
+    for (int left = *(int *)count; left > 0; left--)
+        if (api.time_steps(model, feeds, input_count, results, output_count, NULL, &failure))
+            stop(failure.status, "", failure.message);
+    for (size_t i = 0; i < output_count; i++) free(results[i].data);
+    return NULL;
+}
+
+/* The rate of an engine that lets several calls in together. Like the traced runs, these are apart from the timed. */
+static void batched_runs(void) {
+    palmtop_statistics statistics;
+    api.read_statistics(model, &statistics);
+    int each = number(TRACED), started = 0;
+    if (statistics.at_once < 2 || !each) return;
+    pthread_t lanes[statistics.at_once];
+    double start = now();
+    while (started < statistics.at_once && !pthread_create(&lanes[started], NULL, run_on_a_lane, &each)) started++;
+    for (int lane = 0; lane < started; lane++) pthread_join(lanes[lane], NULL);
+    printf("palmtop detail batched_rate=%.1f a second, %d at once\n", started * each / (now() - start), started);
+}
+
 static void print_base64(const uint8_t *data, size_t size) {
     static const char DIGITS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     char text[4096];
@@ -231,6 +255,7 @@ static void carry_out_job(double process_start, double load_seconds) {
     }
     timed_runs();
     traced_runs(print_details());
+    batched_runs();
 }
 
 int main(int count, char **given) {

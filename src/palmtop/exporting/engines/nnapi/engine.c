@@ -72,7 +72,7 @@ static void describe_choice(const engine *self, palmtop_text *text) {
     palmtop_detail(text, "device_type", "%s", NNAPI_TYPES[chosen->type]);
     palmtop_detail(text, "driver_version", "%.200s", chosen->version);
     palmtop_detail(text, "feature_level", "%d", feature_level(chosen));
-    if (*self->passed_over) palmtop_detail(text, "refusals", "%.*s", (int)strlen(self->passed_over) - 1, self->passed_over);
+    if (*self->passed_over) palmtop_detail(text, "refusals", "%.*s", (int)strlen(self->passed_over) - 2, self->passed_over);
     if (!nnapi_is_alone(self))
         palmtop_detail(text, "cpu_fallback", "%s runs at least %u of %u operations", self->reference->name,
                        self->left_to_cpu, self->operations);
