@@ -16,8 +16,8 @@ pytestmark = pytest.mark.slow
 NOT_SUPPORTED = {
     "float_functions": {"rint"},
     "float_functions_of_special_values": {"rint"},
-    "integer_functions": {"div", "bit_and", "bit_or", "bit_xor", "bit_not"},
-    "small_integers": {"div", "bit_and", "bit_or", "bit_xor", "bit_not"},
+    "integer_functions": {"bit_and", "bit_or", "bit_xor", "bit_not"},
+    "small_integers": {"bit_and", "bit_or", "bit_xor", "bit_not"},
     "logic_and_casts": {"Input", "Cast"},  # of float64
     "long_rows": {"rint", "CumSum"},
     "reductions": {"CumSum", "Reduce"},  # a running total of floats, and a product
@@ -43,6 +43,7 @@ def more_than_four_axes(case):
         ops.Gather(3)(x, ids),
         ops.Reduce(ops.add, (1, 3))(x),
         ops.Softmax(3)(x),
+        ops.mul(ops.sub(x, ops.mean(x, (3, 4, 5))), case.weight(1, 1, 1, 1)),
         ops.matmul(x, case.input(3, 4, OTHER)),
         case.norm(case.linear(x, 6)),
     ]

@@ -16,6 +16,7 @@ from palmtop.backends.nnapi.operands import (
     call,
     filled,
     holding,
+    merged,
     operand,
     real,
     repeated,
@@ -109,10 +110,10 @@ class Lowering:
                 table, place = around(shape, axis)
                 indices = self._indices(node, op)
                 return call("GATHER", with_axis(table, place, indices.size), shaped(x, table), place, indices)
-            case ops.Reduce(ops.add | ops.maximum as combine, axes):
-                return _reduced("REDUCE_SUM" if combine == ops.add else "REDUCE_MAX", x, shape, axes, True)
-            case idioms.Mean(axes):
-                return _reduced("MEAN", x, shape, axes, 1)
+            case ops.Reduce(ops.add | ops.maximum as combine):
+                return _reduced("REDUCE_SUM" if combine == ops.add else "REDUCE_MAX", x, shape, node.shape, True)
+            case idioms.Mean():
+                return _reduced("MEAN", x, shape, node.shape, 1)
             case ops.Softmax(axis):
                 view, place = around(shape, axis)
                 is_usual = len(view) % 2 == 0 and place == len(view) - 1  # all that drivers before level 3 take
@@ -131,7 +132,7 @@ class Lowering:
             case _ if op in _COMPARISONS:
                 truth = self._binary(node, BOOL)
                 return call("SELECT", truth.shape, truth, filled(1, truth.shape), filled(0, truth.shape))
-            case _ if op in _BINARY and (op != ops.div or node.dtype == FLOAT32):
+            case _ if op in _BINARY:
                 return self._binary(node, FLOAT32)
             case _ if op in _UNARY:
                 return call(_UNARY[op], x.shape, x)
@@ -143,18 +144,17 @@ class Lowering:
         return operand(Feed(tensor, FLOAT32, holding(node.shape)))
 
     def _binary(self, node: Node, dtype: DType) -> Node:
+        whole, *parts = merged(node.shape, *(x.shape for x in node.inputs))
         sides = (
-            shaped(self.held[x], x.shape)
-            if node.rank <= MOST_AXES or x.size == 1
-            else repeated(self.held[x], x.shape, node.shape)
-            for x in node.inputs
+            shaped(self.held[x], part) if len(whole) <= MOST_AXES else repeated(self.held[x], part, whole)
+            for x, part in zip(node.inputs, parts, strict=True)
         )
         name = _BINARY[node.op]
-        return call(name, holding(node.shape), *sides, *[products.NO_ACTIVATION] * (name in FUSING), dtype=dtype)
+        return call(name, holding(whole), *sides, *[products.NO_ACTIVATION] * (name in FUSING), dtype=dtype)
 
     def _condition(self, choice: Node) -> Node:
         condition = choice.inputs[0]
-        if condition.op in _COMPARISONS and condition.shape == choice.shape:
+        if condition.op in _COMPARISONS and condition.shape == choice.shape and choice.rank <= MOST_AXES:
             return self.held[condition].inputs[0]
         spread = repeated(self.held[condition], condition.shape, choice.shape)
         return call("LESS", spread.shape, real(0), spread, dtype=BOOL)
@@ -218,11 +218,12 @@ def _check_type(node: Node) -> None:
         raise _RefusalError("NNAPI has no empty tensors")
 
 
-def _reduced(name: str, x: Node, shape: Shape, axes: tuple[int, ...], keep: bool | int) -> Node:
+def _reduced(name: str, x: Node, shape: Shape, result: Shape, keep: bool | int) -> Node:
+    shape, result = merged(shape, result)
+    axes = tuple(axis for axis, dim in enumerate(shape) if dim != result[axis])
     if axes and len(shape) <= MOST_AXES:
-        result = tuple(1 if axis in axes else dim for axis, dim in enumerate(shape))
         return call(name, result, shaped(x, shape), axes, keep)
     for axis in axes:
         view, place = around(shape, axis)
-        x, shape = _reduced(name, x, view, (place,), keep), with_axis(shape, axis, 1)
+        x, shape = _reduced(name, x, view, with_axis(view, place, 1), keep), with_axis(shape, axis, 1)
     return x

@@ -5,6 +5,7 @@ that it needs, so a reshape costs nothing until it is read, and a tensor of five
 """
 
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
@@ -94,6 +95,16 @@ def around(shape: Shape, axis: int) -> tuple[Shape, int]:
     if len(shape) <= MOST_AXES:
         return shape, axis
     return (dims.product(shape[:axis]), shape[axis], dims.product(shape[axis + 1 :])), 1
+
+
+def merged(whole: Shape, *parts: Shape) -> list[Shape]:
+    """A shape and those that broadcast to it. If it has too many axes, neighbours that repeat alike become one."""
+    if len(whole) <= MOST_AXES:
+        return [whole, *parts]
+    shapes = [(*[1] * (len(whole) - len(shape)), *shape) for shape in (whole, *parts)]
+    axes = (axis for axis, dim in enumerate(whole) if dim != 1)
+    runs = [list(run) for _, run in groupby(axes, lambda axis: [shape[axis] == 1 for shape in shapes])]
+    return [tuple(dims.product(shape[axis] for axis in run) for run in runs) for shape in shapes]
 
 
 def shaped(x: Node, shape: Shape) -> Node:

@@ -6,9 +6,10 @@ from functools import reduce
 
 import numpy as np
 
-from palmtop.graph import BOOL, FLOAT32, Node, constant, dims, ops
+from palmtop.graph import BOOL, FLOAT32, INT64, Node, constant, dims, ops
 from palmtop.graph.ops.movement import with_axis
 from palmtop.passes import idioms
+from palmtop.passes.fold import folded
 
 FUSE_CODES = {idioms.relu: 1, idioms.Clip(-1, 1): 2, idioms.Clip(0, 6): 3}
 """The activations that an operation can apply to its own result."""
@@ -32,7 +33,7 @@ def spell_out(node: Node, level: int, relaxed: bool) -> Node | None:
             return op.epilogue.decompose(replace(op, epilogue=ops.Formula())(*inputs[:3]), *inputs[3:])
         case ops.Conv(window=window, groups=groups):
             is_dilated = any(slide.dilation > 1 for slide in window)
-            return op.decompose(*inputs) if is_dilated and groups not in (1, x.shape[3]) else None
+            return _group_by_group(op, *inputs) if is_dilated and groups not in (1, x.shape[3]) else None
         case ops.Pool():
             return _pool(op, x)
         case ops.Linear() | ops.Softmax():
@@ -49,6 +50,8 @@ def spell_out(node: Node, level: int, relaxed: bool) -> Node | None:
             return _running_total(_floats(x), axis)
         case ops.Cast(dtype) if dtype == BOOL and x.dtype != BOOL:
             return ops.bit_not(ops.equal(x, 0))
+        case ops.div if node.dtype != FLOAT32:
+            return _quotient(*map(ops.Cast(INT64), inputs))
         case ops.less_equal:
             return ops.bit_or(ops.less(*inputs), ops.equal(*inputs))
         case ops.bit_and | ops.bit_or | ops.bit_xor | ops.bit_not if node.dtype == BOOL:
@@ -83,6 +86,25 @@ def _logic(node: Node) -> Node:
         case ops.bit_xor:
             return ops.absolute(ops.sub(p, q))
     return ops.sub(1, p)
+
+
+def _group_by_group(op: ops.Conv, x: Node, weight: Node, bias: Node) -> Node:
+    """NNAPI's grouped convolution has no dilation."""
+
+    def share(whole: Node, axis: int, group: int) -> Node:
+        length = whole.shape[axis] // op.groups
+        part = ops.Slice(axis, group * length, length)(whole)
+        return folded(part) if whole.is_constant else part
+
+    plain = replace(op, groups=1)
+    return ops.Concat(3)(*(plain(share(x, 3, i), share(weight, 0, i), share(bias, 0, i)) for i in range(op.groups)))
+
+
+def _quotient(x: Node, y: Node) -> Node:
+    """Of integers. Half is added to the dividend, so that a driver's inexact 6 / 3 cannot be cut to 1."""
+    divides = ops.minimum(ops.absolute(y), 1)  # 0 where the divisor is, which makes the result 0
+    dividend = ops.mul(ops.add(ops.add(x, x), ops.minimum(ops.maximum(x, -1), 1)), divides)
+    return ops.Cast(INT64)(ops.div(_floats(dividend), _floats(ops.add(ops.add(y, y), ops.sub(1, divides)))))
 
 
 def _pool(op: ops.Pool, x: Node) -> Node | None:
