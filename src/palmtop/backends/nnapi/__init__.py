@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from palmtop.graph import Graph, Node
 
 WHY_NO_AUTO = "only the phone can tell how its drivers round. `palmtop tune` tries fp16 there"
+"""The reason that `auto` gives for staying in fp32."""
 
 
 def check(settings: Settings) -> None:

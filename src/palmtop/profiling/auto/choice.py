@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from palmtop import importers
 from palmtop.backends import Choice, Chosen, Settings
 from palmtop.backends.anatomy import unique_names
+from palmtop.backends.backend import find_backend
 from palmtop.backends.cache import stamp
 from palmtop.backends.signature import Signature
 from palmtop.graph import Graph, Node, ops
@@ -46,6 +47,8 @@ def choose(
     target: Platform | None,
 ) -> Chosen:
     sources, signature = stamp(_companions(model)), Signature.of(graph)
+    if why_not := getattr(find_backend(settings.backend), "WHY_NO_AUTO", None):
+        return Chosen(graph, Choice(_by_name(graph, {}), reason=why_not), sources)
     interface = Interface(signature.inputs, signature.limits)
     load_tokenizer = cache(partial(importers.load_tokenizer, model))
     if given is None and not (takes_text(interface) and load_tokenizer()):
