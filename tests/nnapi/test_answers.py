@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from nnapi_stand_in import GPU, NPU, device, link
+from nnapi_stand_in import NPU, device, link
 from op_cases import BATCH, LENGTH, LOWEST, Case
 
 import palmtop
@@ -15,43 +15,29 @@ from palmtop.passes import optimize
 
 pytestmark = pytest.mark.slow
 
-
-def load(model):
-    return optimize(importers.load(model).graph)
-
-
-def assert_close(outputs, expected, tolerance):
-    for name, array in outputs.items():
-        np.testing.assert_allclose(array, expected[name], rtol=tolerance, atol=tolerance, err_msg=name)
+IDS = np.array([[101, 2023, 2003, 1037, 3231, 1997, 1996, 3042, 1012, 102], [101, 7592, 102, *[0] * 7]])
+TEXTS = {"input_ids": IDS, "attention_mask": (IDS > 0).astype(int)}
+IMAGE = {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
 
 
 @pytest.mark.models
-def test_minilm_matches_fp32(nnapi, tmp_path):
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    ids = np.array([[101, 2023, 2003, 1037, 3231, 1997, 1996, 3042, 1012, 102], [101, 7592, 102, *[0] * 7]])
-    feed = {"input_ids": ids, "attention_mask": (ids > 0).astype(int)}
+@pytest.mark.parametrize(
+    ("name", "feed", "levels"),
+    [
+        pytest.param("sentence-transformers/all-MiniLM-L6-v2", TEXTS, (3, 6), id="MiniLM"),
+        pytest.param("timm/mobilenetv3_small_100.lamb_in1k", IMAGE, (2, 4), id="MobileNetV3"),
+    ],
+)
+def test_a_whole_model_matches_fp32(nnapi, tmp_path, name, feed, levels):
     with palmtop.compile(name, threads=1) as model:
         expected = model.run(feed)
-    library = link(load(name), tmp_path)
-    for level in 3, 6:
+    library = link(optimize(importers.load(name).graph), tmp_path)
+    for level in levels:
         nnapi.pose(device("vendor-npu", NPU, level))
         (outputs,), details = nnapi.run(library, feed)
         assert details["device"] == "vendor-npu"
-        assert_close(outputs, expected, 1e-4)
-
-
-@pytest.mark.models
-def test_mobilenetv3_matches_fp32_even_on_a_driver_from_android_9(nnapi, tmp_path):
-    name = "timm/mobilenetv3_small_100.lamb_in1k"
-    feed = {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
-    with palmtop.compile(name, threads=1) as model:
-        expected = model.run(feed)
-    library = link(load(name), tmp_path)
-    for level in 2, 4:
-        nnapi.pose(device("vendor-gpu", GPU, level))
-        (outputs,), details = nnapi.run(library, feed)
-        assert details["device"] == "vendor-gpu"
-        assert_close(outputs, expected, 2e-4)
+        for output, array in outputs.items():
+            np.testing.assert_allclose(array, expected[output], rtol=1e-4, atol=1e-4, err_msg=output)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

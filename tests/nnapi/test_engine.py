@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from exports import output_of, request
+from exports import output_of
 from nnapi_stand_in import CPU, GPU, NPU, SONAME, device, link
 from op_cases import BATCH, LENGTH, Case
 
 import palmtop
 from palmtop.backends import Settings
+from palmtop.backends.accelerators import Accelerator
 from palmtop.backends.events import Batch, Job
 from palmtop.backends.nnapi import check, survey
 from palmtop.backends.nnapi.plan import OPERATIONS
@@ -19,6 +20,7 @@ from palmtop.exporting import android, toolchain
 from palmtop.exporting.engines import nnapi as engine
 from palmtop.exporting.local import run_here, stream_here
 from palmtop.exporting.platforms import PLATFORMS
+from palmtop.exporting.target import Request
 from palmtop.graph import Graph, interpret, ops
 
 pytestmark = pytest.mark.slow
@@ -87,7 +89,7 @@ def test_the_cpu_takes_the_rest_when_it_is_allowed_to(nnapi, library):
 
 def test_a_phone_with_no_nnapi_or_an_old_one_says_so(library, tmp_path, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
-    with pytest.raises(UnsupportedError, match="This device has no NNAPI"):
+    with pytest.raises(UnsupportedError, match="NNAPI cannot be loaded here"):
         run_here(library, [rows()])
     (tmp_path / SONAME).write_bytes(toolchain.stub(PLATFORMS["linux-x64"], SONAME, ["ANeuralNetworksModel_create"]))
     with pytest.raises(UnsupportedError, match="Before Android 10"):
@@ -173,7 +175,7 @@ def test_statistics_count_what_happened(nnapi, library):
 
 
 def test_the_runner_times_a_batch_apart_from_the_single_runs(nnapi, library):
-    nnapi.pose(device("dsp", NPU, 4, "slow=50"))
+    nnapi.pose(device("dsp", NPU, 4, "slow=100"))
     *_, finished = stream_here(library, [rows()], Job(traced=3), options={"concurrency": "4"})
     assert finished.details["executions"] == "2"
     assert finished.details["batched_rate"].endswith(" a second, 4 at once")
@@ -184,7 +186,8 @@ def test_the_runner_times_a_batch_apart_from_the_single_runs(nnapi, library):
 def test_java_runs_a_batch_and_reads_the_statistics(nnapi, stand_in, tmp_path):
     nnapi.pose(device("dsp", NPU, 4), device("mali", GPU, 4, "slow=200"))
     graph, folder = layer(), tmp_path / "export"
-    android.export(request(graph, "layer", "android-x64")._replace(settings=Settings("nnapi")), folder)
+    android.export(Request(graph, Settings("nnapi"), "layer", "android-x64", "layer", print, rows()), folder)
+    assert "Android 15 deprecates" in (folder / "README.md").read_text()
     libraries = folder / "src/main/jniLibs/x86_64"
     for soname in PLATFORMS["android-x64"].libraries:
         (libraries / soname).write_bytes(toolchain.stub(PLATFORMS["linux-x64"], soname, ()))
@@ -217,7 +220,7 @@ def test_a_survey_lists_each_device_and_runs_nothing(nnapi, tmp_path):
     library = link(survey.every_operation(), tmp_path, options=survey.SETTINGS.options)
     feed = {spec.name: np.zeros(spec.shape, spec.dtype) for spec in library.signature.inputs}
     dsp, old, reference = survey.read_devices(nnapi.run(library, feed).details)
-    assert (*dsp[:4], dsp.lacks) == ("dsp", "npu", "stand-in 1.0", 4, ("TANH",))
+    assert (dsp.name, dsp.type, dsp.feature_level, dsp.lacks) == ("dsp", "npu", 4, ("TANH",))
     assert (old.version, old.feature_level, "CONV_2D" in old.takes, "MEAN" in old.lacks) == ("UNKNOWN", 1, True, True)
-    assert reference == ("nnapi-reference", "cpu", "stand-in 1.0", 8, tuple(OPERATIONS), ())
+    assert reference == Accelerator("nnapi-reference", "cpu", "stand-in 1.0", 8, tuple(OPERATIONS), ())
     assert not nnapi.calls("compile")

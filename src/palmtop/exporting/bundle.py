@@ -41,7 +41,8 @@ class Bundle:
 
 
 def interface(request: Request, parts: Parts) -> str:
-    return spell_interface(request, parts.signature, parts.engine.options)
+    listing = spell_interface(request, parts.signature, parts.engine.options)
+    return f"{listing}\n\n{parts.engine.caveat}".rstrip()
 
 
 def spell_interface(request: Request, signature: Signature, options: Mapping[str, str]) -> str:

@@ -25,7 +25,9 @@ static void put(const Tensor *x, int64_t i, double value) {
     else ((uint8_t *)x->data)[i] = value;
 }
 
-static int option(const Call *c, int place, int otherwise) { return place < c->count ? at(&c->in[place], 0) : otherwise; }
+static int option(const Call *c, int place, int otherwise) {
+    return place < c->count ? at(&c->in[place], 0) : otherwise;
+}
 
 static bool same_shape(const Tensor *a, const Tensor *b) {
     return a->rank == b->rank && !memcmp(a->dims, b->dims, a->rank * sizeof *a->dims);
@@ -130,7 +132,8 @@ static bool reshape(const Call *c) {
 static bool copy_strided(const Call *c, const Tensor *shape, int64_t first, const int64_t *strides) {
     EACH(i, elements(shape)) {
         int64_t place = first, rest = i;
-        for (int axis = shape->rank; axis--; rest /= shape->dims[axis]) place += rest % shape->dims[axis] * strides[axis];
+        for (int axis = shape->rank; axis--; rest /= shape->dims[axis])
+            place += rest % shape->dims[axis] * strides[axis];
         put(c->out, i, at(c->in, place));
     }
     return true;

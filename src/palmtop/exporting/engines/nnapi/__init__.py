@@ -25,6 +25,10 @@ LITTLE_MEMORY_KB = 1 << 20
 """With less than this free, the preference `auto` is low power."""
 
 _SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("engine", "setup", "graph", "execution")]
+_CAVEAT = (
+    "It runs through NNAPI, so creating the model fails before Android 10 (API level 29). Android 15 deprecates\n"
+    "NNAPI. palmtop's NNAPI code has been tested against a stand-in, and never on a real phone."
+)
 
 
 class _Numbers(dict[Dim, int]):
@@ -67,9 +71,10 @@ const program *palmtop_nnapi_program(void) {{
     return &model;
 }}
 """
-    details = {"arithmetic": "fp32, relaxed to fp16" if lowered.relaxed else "fp32"}
+    arithmetic = "fp32, relaxed to fp16" if lowered.relaxed else "fp32"
+    details = {"api": "deprecated since Android 15", "arithmetic": arithmetic}
     defines = {"MOST_AXES": MOST_AXES}
-    return Engine(_SOURCES, {"program.c": text}, lowered.weights, options=options, details=details, defines=defines)
+    return Engine(_SOURCES, {"program.c": text}, lowered.weights, (), options, details, defines, caveat=_CAVEAT)
 
 
 def _plan(level: int, plan: Plan, numbers: _Numbers) -> str:

@@ -64,7 +64,9 @@ palmtop_status palmtop_engine_run(void *state, const palmtop_call *call, palmtop
 
 int palmtop_engine_steps(void *state) { return 0; }
 
-static int feature_level(const device *device) { return device->level > 1000000 ? device->level - 1000000 : device->level - 26; }
+static int feature_level(const device *device) {
+    return device->level > 1000000 ? device->level - 1000000 : device->level - 26;
+}
 
 static void describe_choice(const engine *self, palmtop_text *text) {
     const device *chosen = self->chosen;
@@ -72,7 +74,8 @@ static void describe_choice(const engine *self, palmtop_text *text) {
     palmtop_detail(text, "device_type", "%s", NNAPI_TYPES[chosen->type]);
     palmtop_detail(text, "driver_version", "%.200s", chosen->version);
     palmtop_detail(text, "feature_level", "%d", feature_level(chosen));
-    if (*self->passed_over) palmtop_detail(text, "refusals", "%.*s", (int)strlen(self->passed_over) - 2, self->passed_over);
+    if (*self->passed_over)
+        palmtop_detail(text, "refusals", "%.*s", (int)strlen(self->passed_over) - 2, self->passed_over);
     if (!nnapi_is_alone(self))
         palmtop_detail(text, "cpu_fallback", "%s runs at least %u of %u operations", self->reference->name,
                        self->left_to_cpu, self->operations);
@@ -83,7 +86,8 @@ static void describe_choice(const engine *self, palmtop_text *text) {
 
 static void describe_work(const engine *self, palmtop_text *text) {
     palmtop_detail(text, "preference", "%s", NNAPI_PREFERENCES[self->preference]);
-    palmtop_detail(text, "concurrency", "%d%s", self->at_once, self->at_once < self->asked_at_once ? " (the most on Android 10)" : "");
+    palmtop_detail(text, "concurrency", "%d%s", self->at_once,
+                   self->at_once < self->asked_at_once ? " (the most on Android 10)" : "");
     palmtop_detail(text, "weights", "%s", self->memory ? "mapped" : "copied");
     palmtop_detail(text, "compilations", "%lld", (long long)self->compilations);
     palmtop_detail(text, "compile_ms", "%.3f", self->compile_seconds * 1e3);

@@ -11,8 +11,8 @@ static palmtop_status check(const port *port, const double *numbers, int64_t val
                         port->name, (long long)value, (long long)least, (long long)end - 1);
 }
 
-static palmtop_status fill(const graph *graph, const port *port, const palmtop_tensor *input, void *buffer, size_t count,
-                           palmtop_error *error) {
+static palmtop_status fill(const graph *graph, const port *port, const palmtop_tensor *input, void *buffer,
+                           size_t count, palmtop_error *error) {
     for (size_t i = 0; i < count; i++) {
         int64_t value = input ? palmtop_integer_at(input, i) : i;
         if (check(port, graph->numbers, value, error)) return error->status;
@@ -54,7 +54,8 @@ palmtop_status nnapi_execute(const engine *self, const graph *graph, const palmt
     palmtop_status status = PALMTOP_OK;
     for (int i = 0; !result && !status && i < total; i++) {
         const port *port = &plan->ports[i];
-        const palmtop_tensor *tensor = port->tensor < 0 ? NULL : (i < inputs ? call->inputs : call->outputs) + port->tensor;
+        const palmtop_tensor *tensor =
+            port->tensor < 0 ? NULL : (i < inputs ? call->inputs : call->outputs) + port->tensor;
         size_t count = nnapi_count(&plan->operands[port->operand], graph->numbers);
         void *buffer = tensor && tensor->type == PALMTOP_FLOAT32 ? tensor->data : (ends[i].copy = malloc(4 * count));
         ends[i].tensor = tensor, ends[i].count = count;
@@ -63,7 +64,8 @@ palmtop_status nnapi_execute(const engine *self, const graph *graph, const palmt
         else if (!ends[i].copy || !(status = fill(graph, port, tensor, buffer, count, error)))
             result = self->Execution_setInput(execution, i, NULL, buffer, 4 * count);
     }
-    if (!status) status = nnapi_failure(result ?: compute(self, execution, durations), "run the model", self->chosen, error);
+    if (!status)
+        status = nnapi_failure(result ?: compute(self, execution, durations), "run the model", self->chosen, error);
     self->Execution_free(execution);
     for (int i = 0; i < total; i++) {
         if (!status && i >= inputs && ends[i].copy)

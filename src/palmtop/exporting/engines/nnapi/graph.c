@@ -19,7 +19,8 @@ static int add_operand(const engine *self, const graph *graph, uint32_t index) {
         else values[i].whole = value;
     }
     size_t bytes = given->type == BOOL ? 1 : 4 * nnapi_count(given, graph->numbers);
-    int result = self->Model_addOperand(graph->model, &(operand_type){given->type, given->rank, given->rank ? shape : NULL});
+    int result =
+        self->Model_addOperand(graph->model, &(operand_type){given->type, given->rank, given->rank ? shape : NULL});
     if (result) return result;
     if (given->value_count) return self->Model_setOperandValue(graph->model, index, values, bytes);
     if (given->offset < 0) return 0;
@@ -34,8 +35,9 @@ static palmtop_status check_sizes(const graph *graph, palmtop_error *error) {
         double count = nnapi_count(&graph->plan->operands[i], graph->numbers);
         if (4 * count > UINT32_MAX) return palmtop_no_memory(error);
         if (!count)
-            return palmtop_fail(error, PALMTOP_BAD_INPUT,
-                                "These inputs lead to an empty tensor, and NNAPI has none. Use the cpu backend for them.");
+            return palmtop_fail(
+                error, PALMTOP_BAD_INPUT,
+                "These inputs lead to an empty tensor, and NNAPI has none. Use the cpu backend for them.");
     }
     return PALMTOP_OK;
 }
@@ -56,10 +58,12 @@ static palmtop_status build(const engine *self, graph *graph, const device *devi
     for (const operation *step = plan->operations; !result && step < plan->operations + plan->operation_count; step++)
         result = self->Model_addOperation(graph->model, program->kinds[step->kind].code, step->input_count,
                                           plan->arguments + step->first_input, 1, &step->output);
-    uint32_t ends[plan->input_count + plan->output_count], *outputs = ends + plan->input_count;
+    uint32_t ends[plan->input_count + plan->output_count];
     for (uint32_t i = 0; i < plan->input_count + plan->output_count; i++) ends[i] = plan->ports[i].operand;
-    result = result ?: self->Model_identifyInputsAndOutputs(graph->model, plan->input_count, ends, plan->output_count, outputs)
-                    ?: self->Model_relaxComputationFloat32toFloat16(graph->model, program->relaxed)
+    if (!result)
+        result = self->Model_identifyInputsAndOutputs(graph->model, plan->input_count, ends, plan->output_count,
+                                                      ends + plan->input_count);
+    result = result ?: self->Model_relaxComputationFloat32toFloat16(graph->model, program->relaxed)
                     ?: self->Model_finish(graph->model);
     return nnapi_failure(result, "build the model", NULL, error);
 }
@@ -122,7 +126,8 @@ static uint64_t mixed(uint64_t state, uint64_t value) { /* SplitMix64's step: on
 /* NNAPI trusts equal tokens to mean equal models. It adds the device and its version by itself. */
 static void make_token(const engine *self, const graph *graph, uint64_t token[4]) {
     const program *program = palmtop_nnapi_program();
-    const uint64_t facts[] = {self->identity[0], self->identity[1], graph->plan->level, self->preference, nnapi_is_alone(self)};
+    const uint64_t facts[] = {self->identity[0], self->identity[1], graph->plan->level, self->preference,
+                              nnapi_is_alone(self)};
     for (int lane = 0; lane < 4; lane++) {
         token[lane] = program->digest[lane];
         for (size_t i = 0; i < sizeof facts / sizeof *facts; i++) token[lane] = mixed(token[lane], facts[i]);
@@ -135,10 +140,13 @@ palmtop_status nnapi_compile(engine *self, graph *graph, palmtop_error *error) {
     void *handles[] = {self->chosen->handle, nnapi_is_alone(self) ? NULL : self->reference->handle};
     uint64_t token[4];
     make_token(self, graph, token);
-    int result = self->Compilation_createForDevices(graph->model, handles, 2 - nnapi_is_alone(self), &graph->compilation)
-                     ?: self->Compilation_setPreference(graph->compilation, self->preference);
-    if (!result && self->cache_dir) result = self->Compilation_setCaching(graph->compilation, self->cache_dir, (uint8_t *)token);
-    return nnapi_failure(result ?: self->Compilation_finish(graph->compilation), "compile the model", self->chosen, error);
+    int result =
+        self->Compilation_createForDevices(graph->model, handles, 2 - nnapi_is_alone(self), &graph->compilation)
+            ?: self->Compilation_setPreference(graph->compilation, self->preference);
+    if (!result && self->cache_dir)
+        result = self->Compilation_setCaching(graph->compilation, self->cache_dir, (uint8_t *)token);
+    return nnapi_failure(result ?: self->Compilation_finish(graph->compilation), "compile the model", self->chosen,
+                         error);
 }
 
 void nnapi_release(engine *self, graph *graph) {

@@ -13,22 +13,26 @@ palmtop_status nnapi_failure(int result, const char *attempt, const device *devi
     };
     if (!result) return PALMTOP_OK;
     bool is_late = result == MISSED_DEADLINE_TRANSIENT || result == MISSED_DEADLINE_PERSISTENT;
-    return palmtop_fail(error, result == OUT_OF_MEMORY ? PALMTOP_NO_MEMORY : PALMTOP_UNAVAILABLE,
-                        "NNAPI failed to %s%s%s: %s (%d). %s", attempt, device ? " on " : "", device ? device->name : "",
-                        (unsigned)result < sizeof RESULTS / sizeof *RESULTS ? RESULTS[result] : "an unknown error", result,
-                        is_late ? "Raise timeout_ms." : "adb logcat has the reason. Try another accelerator or backend.");
+    return palmtop_fail(
+        error, result == OUT_OF_MEMORY ? PALMTOP_NO_MEMORY : PALMTOP_UNAVAILABLE, "NNAPI failed to %s%s%s: %s (%d). %s",
+        attempt, device ? " on " : "", device ? device->name : "",
+        (unsigned)result < sizeof RESULTS / sizeof *RESULTS ? RESULTS[result] : "an unknown error", result,
+        is_late ? "Raise timeout_ms." : "adb logcat has the reason. Try another accelerator or backend.");
 }
 
 /* It stays open: drivers keep threads of their own. */
 static palmtop_status open_library(engine *self, palmtop_error *error) {
     void *library = dlopen("libneuralnetworks.so", RTLD_NOW);
-    if (!library) return palmtop_fail(error, PALMTOP_UNAVAILABLE, "This device has no NNAPI (%s). Use the cpu backend.", dlerror());
+    if (!library)
+        return palmtop_fail(error, PALMTOP_UNAVAILABLE,
+                            "NNAPI cannot be loaded here (%s). It needs Android 10 or later.", dlerror());
     bool whole = true;
 #define FIND(result, name, ...) whole &= (self->name = dlsym(library, "ANeuralNetworks" #name)) != NULL;
     NNAPI_FUNCTIONS(FIND)
     self->Execution_setTimeout = dlsym(library, "ANeuralNetworksExecution_setTimeout");
     if (whole) return PALMTOP_OK;
-    return palmtop_fail(error, PALMTOP_UNAVAILABLE, "Before Android 10, NNAPI does not say what runs a model. Use the cpu backend.");
+    return palmtop_fail(error, PALMTOP_UNAVAILABLE,
+                        "Before Android 10, NNAPI does not say what runs a model. Use the cpu backend.");
 }
 
 static palmtop_status list_devices(engine *self, palmtop_error *error) {
@@ -119,7 +123,9 @@ static palmtop_status use_cache(engine *self, const char *folder, palmtop_error 
     snprintf(self->cache_dir, room, "%s/.", folder);
     int file = open(self->cache_dir, O_RDONLY | O_CLOEXEC);
     self->cache_dir[strlen(folder)] = 0;
-    if (file < 0) return palmtop_fail(error, PALMTOP_BAD_SETTINGS, "The cache_dir %s is no folder on this device. Create it.", folder);
+    if (file < 0)
+        return palmtop_fail(error, PALMTOP_BAD_SETTINGS, "The cache_dir %s is no folder on this device. Create it.",
+                            folder);
     close(file);
     return PALMTOP_OK;
 }
