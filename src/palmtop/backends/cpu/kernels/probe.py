@@ -118,10 +118,10 @@ class Probe(Kernel):
         with while_(lambda: left.value > 0):
             end = smaller(first.value + left.value, length)
             for position in loop(first.value, end, stride):
-                for start in starts if work.past_caches and not work.writes else ():  # beside stores it only hinders
-                    for line in range(0, stride, LINE_WORDS):
-                        (start + position + (2 * PAGE_WORDS + line)).prefetch(level=2)
                 for i, total in enumerate(seen):
+                    if work.past_caches and not work.writes and i * lanes % LINE_WORDS == 0:  # it only hinders stores
+                        for start in starts:
+                            (start + position + (2 * PAGE_WORDS + i * lanes)).prefetch(level=2)
                     visit(position + i * lanes, total)
             left.value -= end - first.value
             first.value = select(end < length, end, 0)
