@@ -74,7 +74,8 @@ def test_a_page_stays_small_for_many_runs_and_layers():
 def test_a_page_sums_the_layers_of_a_repeated_block():
     # The Linear layers are 0, 5, 10, 15 and 20, which take 55 of the 300 parts of 30 ms.
     assert re.search(
-        r"model.layer.\* \(5\)<.{0,80}Linear.{0,80}5.50 ms.{0,50}18%", render(full_report(), "html").decode()
+        r"model.layer.\* \(5\)<.{0,80}Linear.{0,80}5.50 ms.{0,50}18%",
+        render(full_report(), "html").decode().replace("<wbr>", ""),
     )
 
 
@@ -91,3 +92,8 @@ def test_axes_and_bins_put_values_where_they_belong():
     assert histogram([0.5, 0.6, 2.5, 99], axis, bins=4) == [(0, 1, 50), (2, 3, 25), (3, 4, 25)]
     assert Axis.decades("GOP/s", [0, 3, 100], headroom=1).place(10) == 50
     assert all(flat.low < flat.high for flat in (Axis.linear("", values) for values in ([], [0], [5, 5], [math.nan])))
+
+
+def test_a_page_says_at_its_top_that_a_file_came_quantised():
+    page = render(plain_report([1], backend_details={"products": "int8"}), "html")
+    assert b"cpu, fp32, 2 threads (products int8)" in page.partition(b"</header>")[0]

@@ -66,6 +66,7 @@ def test_energy_without_a_sensor_gives_the_reason_and_the_cpu_time():
     energy = dict.fromkeys(ENERGY) | {"cpu_ms_per_inference": 58, "samples": []}
     shown = lines(plain_report([20], energy=energy, not_measured={"energy.joules_per_inference": "it is charging"}))
     assert {"Energy not measured: it is charging", "CPU time 58.0 ms an inference"} < set(shown)
+    assert shown[0].endswith("its energy was not measured")
     assert not any(line.startswith(("Power", "Heat", "Battery")) for line in shown)
 
 
@@ -100,7 +101,8 @@ def test_generated_inputs_quantised_layers_and_scalars_read_plainly():
 def test_a_tuning_gives_its_pick_and_why_others_lost():
     shown = lines(tuning())
     assert shown[0] == "model is fastest with --precision int8 --threads 2, taking 13.5 ms on this machine (AMD EPYC)"
-    assert "1 --precision int8 --threads 2 13.5 ms 14.9 ms 150 MB 0.9995 / 0.9989 picked" in shown
+    assert "1 --precision int8 --threads 2 13.5 ms 150 MB 0.9995 / 0.9989 14.9 ms picked" in shown
+    assert "1 --precision int8 --threads 2 13.5 ms 150 MB 0.9995 / 0.9989" in lines(tuning(), width=72)
     assert "- --precision fp32 --threads 2: over the budget by 134 MB" in shown
     assert lines(tuning(picked=False))[0].startswith("No setting of model meets the constraints")
 

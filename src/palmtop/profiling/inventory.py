@@ -112,7 +112,7 @@ class Devices(BaseModel, frozen=True):
     machine: Machine
     clusters: list[Cores]
     """Fastest first."""
-    features: list[str]
+    features: tuple[str, ...]
     memory_bytes: int | None
     default_threads: int
     sensors: list[str]

@@ -42,7 +42,7 @@ def survey(device: str | None, progress: Progress) -> Devices:
         else:
             processor, memory = hardware.host(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
             present = (name for name, has in llvm.get_host_cpu_features().items() if has)
-            features = sorted(filter(_VECTOR_FEATURES.fullmatch, present))
+            features = tuple(sorted(filter(_VECTOR_FEATURES.fullmatch, present)))
             backends = call_in_fresh_process(_every_backend)  # Drivers are not loaded into the caller.
             try:
                 phones = [Phone(device=x.device, model=x.model, obstacle=x.problem) for x in adb.attached()]

@@ -4,7 +4,20 @@ from collections.abc import Iterator
 
 from palmtop.profiling.records import Comparison, Side
 from palmtop.reports.charts import SERIES, Area, Axis, Colour, Dot, Dots, Line, Mark, Plot, Rule, series
-from palmtop.reports.document import Column, Document, Facts, Note, Notes, Section, Span, Table, Tile, Tone, Words
+from palmtop.reports.document import (
+    Block,
+    Column,
+    Document,
+    Facts,
+    Note,
+    Notes,
+    Section,
+    Span,
+    Table,
+    Tile,
+    Tone,
+    Words,
+)
 from palmtop.reports.profile import facts
 from palmtop.reports.units import duration, megabytes, percent, time_unit
 
@@ -26,7 +39,7 @@ def document(comparison: Comparison) -> Document:
         ("Limit", _limit(comparison)),
     ]
     notes = Notes([*facts.interruption(comparison.interrupted), *map(Note, comparison.notes)])
-    figures = [_table(comparison), Facts(lines)]
+    figures: list[Block] = [_table(comparison), Facts(lines)]
     return Document(
         title=f"{second.label} against {first.label}",
         answer=_answer(comparison),
@@ -40,7 +53,7 @@ def document(comparison: Comparison) -> Document:
             Section("", [notes]),
             Section("The difference", [_difference(comparison)], half=True),
             Section("Each process", [_processes(comparison)], half=True),
-            Section("Side by side", [_table(comparison), Facts(lines)]),
+            Section("Side by side", figures),
         ],
         brief=[*(Section("", [block]) for block in figures), Section("", [notes])],
     )
@@ -103,7 +116,7 @@ def _table(comparison: Comparison) -> Table:
     sides = _sides(comparison).values()
     checked = any(side.agreement for side in sides)
     columns = [Column("Setting"), Column("Latency", True), Column("Memory", True)]
-    columns += [Column("Agreement (mean / worst)", True, minor=True)] * checked
+    columns += [facts.AGREEMENT] * checked
     lines: list[list[Words]] = [
         [
             side.label,

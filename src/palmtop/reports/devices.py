@@ -71,7 +71,7 @@ def _cores(cores: Cores) -> str:
 def _offer(offer: Availability) -> Words:
     if offer.obstacle:
         return Span(offer.obstacle, "faint")
-    emulated = Span(" (emulated on the CPU)" if offer.software else "", "warning")
+    emulated = Span(" (emulated)" if offer.software else "", "warning")
     return [Span("; ".join(offer.devices), "good"), emulated, f": {', '.join(offer.precisions)}"]
 
 

@@ -17,7 +17,7 @@ _COLUMNS = (
     Column("Latency", True),
     Column("p95", True, minor=True),
     Column("Memory", True),
-    Column("Agreement (mean / worst)", True, minor=True),
+    facts.AGREEMENT,
 )
 
 
@@ -64,7 +64,7 @@ def _row(report: Report, slowest: float) -> list[Words | Share]:
     return [
         _title(report),
         report.measured_on.processor,
-        facts.setting(report.config),
+        facts.setting_in_brief(report),
         Share(report.avg_latency_ms / slowest if slowest else 0, duration(report.avg_latency_ms)),
         duration(report.p95_latency_ms, report.avg_latency_ms),
         Span(megabytes(report.peak_memory_mb), "bad" if report.memory.within_budget is False else "plain"),

@@ -89,10 +89,10 @@ def _cache(plan: Plan) -> list[Block]:
         tile = ", ".join(f"{name.replace('_', ' ')} {extent}" for name, extent in step.tile.items())
         working_set = size(sum(access.working_set for access in step.operands.values()))
         streams = ", ".join(role for role, access in step.operands.items() if access.streams)
-        alike[step.kernel, tile, f"{step.tasks:,}", working_set, streams].append(step)
+        alike[tile, step.kernel, f"{step.tasks:,}", working_set, streams].append(step)
     groups = sorted(alike.items(), key=lambda group: -sum(x.size for step in group[1] for x in step.operands.values()))
-    columns = [Column("Step"), Column("Kernel", minor=True), Column("Tile"), Column("Tasks", True, minor=True)]
-    columns += [Column("A task's bytes", True), Column("Streams past L2", minor=True)]
+    columns = [Column("Step"), Column("Tile"), Column("Kernel", minor=True), Column("Tasks", True, minor=True)]
+    columns += [Column("A task's bytes", True, minor=True), Column("Streams past L2", minor=True)]
     lines: list[list[Words]] = [
         [[first.name or first.op, Span(f" and {len(others)} alike" if others else "", "faint")], *cells]
         for cells, (first, *others) in groups
@@ -105,4 +105,4 @@ def _verdict(support: Support) -> Words:
         return [Span("cannot take", "bad"), *(f"\n{line}" for line in support.refusals)]
     if support.refusals is None:
         return Span(support.obstacle or "", "faint")
-    return [Span("takes every op", "good"), Span(f". {support.obstacle}" if support.obstacle else "", "faint")]
+    return [Span("takes every op", "good"), Span(f", but:\n{support.obstacle}" if support.obstacle else "", "faint")]

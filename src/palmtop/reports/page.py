@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 from pydantic import BaseModel
 
-from palmtop.reports.document import Document, plain, spans, visible
+from palmtop.reports.document import Document, spans, visible
 from palmtop.reports.kinds import kind_of, view_of
 
 MOST_ROWS = 250
@@ -23,8 +23,8 @@ def lay_out(document: Document, kind: str) -> str:
 
 
 def _breakable(text: str) -> Markup:
-    """A long layer name wraps at its dots and slashes, rather than in the middle of a word."""
-    return Markup("<wbr>").join(re.split(r"(?<=[./+])(?=[^\W\d])", text) if len(text) > 24 else [text])
+    """A long layer name wraps at its punctuation, rather than in the middle of a word."""
+    return Markup("<wbr>").join(re.split(r"(?<=[./+])(?=[^\W\d])|(?<=:)", text) if len(text) > 12 else [text])
 
 
 @cache
@@ -39,7 +39,6 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "spans": spans,
-        "plain": plain,
         "breakable": _breakable,
         "type": lambda value: type(value).__name__,
     }

@@ -20,7 +20,7 @@ def read_report(path: str | os.PathLike[str]) -> BaseModel:
     fields = _parse(expand_home(path), name)
     if isinstance(fields, dict) and "traceEvents" in fields:
         raise InputError(f"{name} is a trace, which opens at ui.perfetto.dev. {_REMEDY}")
-    if not isinstance(fields, dict) or type(fields.get("schema_version")) is not int:
+    if not isinstance(fields, dict) or type(fields.get("schema_version")) not in (int, float):
         raise InputError(f"{name} is JSON, but has no schema_version number, so it is not a report. {_REMEDY}")
     kind, version = fields.get("kind", "profile"), fields["schema_version"]
     if kind not in KINDS:
@@ -59,7 +59,7 @@ def _fault(error: json.JSONDecodeError) -> str:
     if not text:
         return "is empty"
     if not text.startswith("{"):
-        return "is a page, not JSON" if text.startswith("<") else "is not JSON"
+        return "is a page, not JSON" if text.startswith("<") else f"is not JSON: it starts with {text[:12]!a}"
     if text.count("{") > text.count("}") and "\n" not in error.doc[error.pos :].rstrip():
         return f"is cut short at line {error.lineno}"
     return f"is not valid JSON at line {error.lineno}, column {error.colno} ({error.msg.lower()})"

@@ -71,15 +71,22 @@ def _renderables(console: Console, block: Block) -> Iterator[RenderableType]:
                 grid.add_row(bullet, styled([title, "\n" if spans(detail) else "", detail]))
             yield grid
         case Table() if block.rows:
-            whole = _table(block, with_minor=True)
-            fits = console.measure(whole, options=console.options.update_width(_UNLIMITED)).maximum + _INDENT
-            yield whole if fits <= console.width else _table(block, with_minor=False)
+            yield _fitted(console, block)
             if hidden := len(block.rows) - len(block.rows[: block.first]):
                 yield Text(f"and {hidden:,} more", "dim")
 
 
-def _table(table: Table, with_minor: bool) -> Grid:
-    kept = [index for index, column in enumerate(table.columns) if with_minor or not column.minor]
+def _fitted(console: Console, table: Table) -> Grid:
+    """Leaves out minor columns, from the right, until no cell has to wrap."""
+    kept, unbounded = list(range(len(table.columns))), console.options.update_width(_UNLIMITED)
+    for index in reversed(range(len(table.columns))):
+        needed = console.measure(_table(table, kept), options=unbounded).maximum + _INDENT
+        if table.columns[index].minor and needed > console.width:
+            kept.remove(index)
+    return _table(table, kept)
+
+
+def _table(table: Table, kept: list[int]) -> Grid:
     grid = Grid(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
     for column in (table.columns[index] for index in kept):
         grid.add_column(styled(column.title), justify="right" if column.numeric else "left", no_wrap=column.numeric)

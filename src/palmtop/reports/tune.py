@@ -19,13 +19,14 @@ def document(tuning: Tuning) -> Document:
     place = facts.place(tuning.measured_on, tuning.settings.platform if tuning.settings else "generic")
     answer: Words = [Span("No setting", "bad"), " of ", name, " meets the constraints ", place]
     if pick:
-        best, flags = _BEST[tuning.goal], Span(pick.flags, "code")
+        best, flags = _BEST[tuning.goal], facts.flags(pick.flags)
         answer = [name, f" is {best} with ", flags, ", taking ", Span(duration(pick.latency_ms), "figure"), " ", place]
     deadline = "" if tuning.deadline_ms is None else f", a deadline of {duration(tuning.deadline_ms)}"
-    constraints = f"the accuracy gate on {tuning.inputs}, a budget of {tuning.budget_mb} MB{deadline}"
+    inputs = "generated inputs" if tuning.inputs == "generated" else tuning.inputs
+    constraints = f"the accuracy gate on {inputs}, a budget of {tuning.budget_mb} MB{deadline}"
     lines = [("Within", constraints), ("Agreement", facts.agreement(pick.agreement) if pick else "")]
     objections = [
-        Note([Span(x.flags, "code"), ": ", "; ".join(x.objections)]) for x in tuning.candidates if x.objections
+        Note([facts.flags(x.flags), ": ", "; ".join(x.objections)]) for x in tuning.candidates if x.objections
     ]
     return Document(
         title=tuning.model_name,
@@ -68,20 +69,19 @@ def _table(tuning: Tuning, pick: Candidate | None) -> Table:
         Column("#", True),
         Column("Setting"),
         Column("Latency", True),
-        Column("p95", True, minor=True),
         Column("Memory", True),
     ]
     columns += [Column("Energy", True, minor=tuning.goal != "energy")] * has_energy
-    columns += [Column("Agreement (mean / worst)", True, minor=True), Column("Verdict")]
+    columns += [facts.AGREEMENT, Column("p95", True, minor=True), Column("Verdict", minor=True)]
     lines: list[list[Words]] = [
         [
-            str(rank),
-            x.flags,
+            Span(str(rank), "bad" if x.objections else "plain"),
+            facts.flags(x.flags),
             duration(x.latency_ms),
-            duration(x.p95_latency_ms, x.latency_ms),
             megabytes(x.peak_memory_mb),
             *[small(x.joules_per_inference, "J")] * has_energy,
             facts.agreement_cell(x.agreement) if x.agreement or x.precision == "fp32" else MISSING,
+            duration(x.p95_latency_ms, x.latency_ms),
             Span("picked", "good") if x is pick else Span("ruled out", "bad") if x.objections else "fits",
         ]
         for rank, x in enumerate(tuning.candidates, 1)

@@ -17,7 +17,7 @@ def document(report: Report) -> Document:
     return Document(
         title=config.model_name,
         answer=_answer(report),
-        context=f"{facts.setting(config)} · {facts.inputs(config)} · {facts.moment(report.created_at)}",
+        context=f"{facts.setting_in_brief(report)} · {facts.inputs(config)} · {facts.moment(report.created_at)}",
         tiles=_tiles(report),
         sections=[
             Section("", [Notes(advice.headlines(report))]),
@@ -68,7 +68,10 @@ def _answer(report: Report) -> Words:
         finding = [realtime.verdict(report.realtime, report.total_operations), f", taking {time}"]
     elif report.energy and report.energy.joules_per_inference is not None:
         finding = ["uses ", Span(small(report.energy.joules_per_inference, "J"), "figure"), f" and {time} a run"]
-    return [Span(config.model_name, "strong"), " ", finding, " ", facts.place(report.measured_on, config.platform)]
+    unsensed = report.energy and report.energy.joules_per_inference is None
+    caveat = Span("; its energy was not measured" if unsensed else "", "warning")
+    place = facts.place(report.measured_on, config.platform)
+    return [Span(config.model_name, "strong"), " ", finding, " ", place, caveat]
 
 
 def _tiles(report: Report) -> list[Tile]:

@@ -1,5 +1,6 @@
 """The lines of a profile that every mode has."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
@@ -7,10 +8,12 @@ from datetime import datetime
 from palmtop.profiling.agreement import Agreement
 from palmtop.profiling.options import MEMORY_BUDGETS_MB
 from palmtop.profiling.report import Config, Machine, PrecisionChoice, Report
-from palmtop.reports.document import Note, Span, Words
+from palmtop.reports.document import Column, Note, Span, Words
 from palmtop.reports.units import count, duration, megabytes, shape
 
 _TARGETS = {"android": "on an Android phone", "ios": "on an iOS device", "web": "in a browser"}
+
+AGREEMENT = Column("Agreement / worst", numeric=True, minor=True)
 
 
 def device_name(machine: Machine) -> str:
@@ -43,6 +46,12 @@ def setting(config: Config) -> str:
     parts += [f"{name}={value}" for name, value in config.options.items()]
     parts += [flag for flag, on in (("--no-fuse", config.no_fuse), ("--no-optimize", config.no_optimize)) if on]
     return ", ".join(parts)
+
+
+def setting_in_brief(report: Report) -> str:
+    """With the type of the products if it is another, as in a file that came quantised."""
+    products = report.backend_details.get("products", report.config.precision)
+    return setting(report.config) + ("" if products == report.config.precision else f" (products {products})")
 
 
 def setting_in_detail(report: Report) -> str:
@@ -97,7 +106,8 @@ def extremes(report: Report) -> str:
 
 
 def throughput(report: Report) -> str:
-    return f"{report.throughput_ops_per_sec:.1f} inferences/s, {report.cpu_usage_percent:.0f}% CPU"
+    busy = " while busy" if report.realtime else ""
+    return f"{report.throughput_ops_per_sec:.1f} inferences/s{busy}, {report.cpu_usage_percent:.0f}% CPU"
 
 
 def startup(report: Report) -> str:
@@ -137,6 +147,11 @@ def agreement(measured: Agreement | None) -> Words:
         Span("passes", "good") if measured.passes_gate else Span("does not pass", "bad"),
         " the gate",
     ]
+
+
+def flags(text: str) -> Words:
+    """Each with its value in a span of its own, which a narrow page keeps on one line."""
+    return [[" " * bool(place), Span(flag, "code")] for place, flag in enumerate(re.split(r" (?=-)", text))]
 
 
 def agreement_cell(measured: Agreement | None) -> Words:

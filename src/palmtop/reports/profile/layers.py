@@ -117,7 +117,7 @@ def _table(layers: Sequence[Layer], first: int, title: str = "Layer") -> Table:
     columns += [Column("Of roofline", True), Column("Bound by", minor=True)] if described else []
     rows = []
     for layer in ordered:
-        kind = [layer.kind, Span(f" {layer.precision}" if layer.precision else "", "faint")]
+        kind: Words = [layer.kind, Span(f" {layer.precision}" if layer.precision else "", "faint")]
         reached = "" if layer.roofline_share is None else Share(layer.roofline_share, percent(layer.roofline_share))
         time = duration(layer.ms, longest if layer.ms > longest / 10 else None)
         cells: list[Words | Share] = [layer.name, kind, time, percent(layer.share), reached, layer.bound or ""]
