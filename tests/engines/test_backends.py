@@ -1,5 +1,6 @@
 """The backends that read ONNX."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -146,3 +147,19 @@ print(*{{"onnx", "llvmlite", "palmtop.graph", "openvino_telemetry", "openvino.to
         [sys.executable, "-c", script, path], env=variables | {"HOME": str(home)}, capture_output=True, check=True
     )
     assert (ran.stdout.split(), list(home.iterdir())) == ([], [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_onnx_runtime_starts_the_threads_that_were_asked_for():
+    models, counts = [], []
+    for threads in 1, 1, 4:
+        models.append(palmtop.compile(embedding(), backend="onnxruntime", threads=threads))
+        counts.append({*os.listdir("/proc/self/task")})  # noqa: PTH208
+    assert [len(after - before) for before, after in itertools.pairwise(counts)] == [0, 3]  # beside the caller's
+
+
+def test_a_forked_child_gets_an_error_rather_than_a_hang(backend, monkeypatch):
+    with palmtop.compile(embedding(), backend=backend, threads=1) as model, monkeypatch.context() as patch:
+        patch.setattr(os, "getpid", lambda: -1)
+        with pytest.raises(PalmtopError, match="Compile the model in the child"):
+            model.run(IDS)

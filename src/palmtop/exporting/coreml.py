@@ -38,7 +38,7 @@ def export(request: Request, folder: Path) -> Exported:
     try:
         coreml.offer()
     except UnsupportedError:
-        return Exported(None, "Core ML runs only on Apple's systems, so it could not be run here", package.details)
+        return Exported(None, "Core ML could not be run here: it needs a Mac", package.details)
     if settings.options:
         return Exported(None, "--option limits its sizes, and the check needs inputs of every size", package.details)
     return Exported(run, "Core ML on this Mac", package.details)

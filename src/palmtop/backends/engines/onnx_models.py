@@ -57,7 +57,7 @@ def adopt(model: ModelSource, stage: Stage) -> tuple[Build, tuple[Path, ...]] | 
         else:
             file = OnnxFile(Path(folder, "model.onnx"), lasts=False)
             onnx.save(source, file.path)
-        return _described(stage(file, Path(folder)), parsed, inputs, "the ONNX model as it is"), (*files, *versions)
+        return _described(stage(file, Path(folder)), parsed, inputs, "as given"), (*files, *versions)
 
 
 def build(graph: Graph, stage: Stage) -> Build:

@@ -31,7 +31,7 @@ def describe(path: Path) -> dict[str, Any]:
     specs = tuple(main.spec(name, slot, inputs) for name, slot in inputs.items())
     limits = {dim: (1, None) for spec in specs for dim in spec.shape if isinstance(dim, str)}
     slots = list(inputs.values()), list(outputs.values())
-    details = {"model": "the .tflite file as it is", **main.products()}
+    details = {"model": "as given", **main.products()}
     described = describe_inputs(Signature(specs, limits, tuple(outputs), {}), slots[0], main.follow)
     return described | {"path": str(path), "slots": slots, "details": details}
 
