@@ -174,6 +174,15 @@ def test_a_wrong_input_is_named_and_the_model_still_runs(lookup, inputs, message
     assert lookup.run({"ids": [[3]]})["y"].tolist() == [[30]]
 
 
+def test_a_call_that_resembles_the_last_is_checked_as_closely(lookup):
+    ids = np.int64([[1, 2], [3, 4]])
+    for same_shape in (ids, ids, ids.T, ids.astype(np.int32), ids.astype(">i8"), ids.tolist()):
+        assert lookup.run({"ids": same_shape})["y"].tolist() == (10 * np.array(same_shape)).tolist()
+    assert lookup.run({"ids": ids, "scale": np.full((2, 2), 2, np.float32)})["y"].tolist() == (20 * ids).tolist()
+    with pytest.raises(palmtop.InputError, match="no input called 'mask'"):
+        lookup.run({"ids": ids, "mask": np.ones((2, 2), np.float32)})
+
+
 def test_an_id_too_large_for_int32_never_wraps():
     _, model = compiled(lambda case: [ops.neg(case.input(LENGTH, dtype=np.int32))])
     with pytest.raises(palmtop.InputError, match=f"x0 holds {2**40}"):

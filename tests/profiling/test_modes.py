@@ -148,3 +148,10 @@ def test_without_a_sensor_energy_says_so_and_gives_cpu_time():
     assert (report.total_operations, report.energy.joules_per_inference) == (40, None)
     assert report.energy.cpu_ms_per_inference == pytest.approx(500)
     assert report.not_measured["energy.joules_per_inference"] == "no sensor"
+
+
+def test_limits_that_the_model_outruns_are_not_reported():
+    spans, facts = [Span("dense", "Linear", 0, 0.002)], {"anatomy": ANATOMY, "limits": LIMITS}
+    report = ScriptedStation(lambda run: 0.002, spans=spans, facts=facts).profile()
+    assert report.layers.roofline is None and report.layers.layers[0].roofline_share is None
+    assert "other work" in report.not_measured["layers.roofline"]

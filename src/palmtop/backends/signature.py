@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     import numpy.typing as npt
 
     from palmtop.graph import Array, Dim, DType, Graph, Node
+
+
+_Binding: TypeAlias = "tuple[list[tuple[int, str, DType, tuple[int, ...]]], list[Any], list[int]]"
+"""The place, name, type and shape of each given input; the defaults of the others; the sizes."""
 
 
 class InputSpec(NamedTuple):
@@ -104,6 +108,32 @@ class Signature(NamedTuple):
 
     def _expected(self) -> str:
         return f"The model takes: {', '.join(spec.describe() for spec in self.inputs) or 'no inputs'}."
+
+
+class Binder:
+    """`Signature.bind` for repeated calls. Arrays just like the last ones, which needed no conversion, pass at once."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self._last: _Binding | None = None
+
+    def bind(self, given: Mapping[str, npt.ArrayLike]) -> tuple[list[Array], list[int]]:
+        if (last := self._last) and type(given) is dict and len(given) == len(last[0]):
+            arrays = last[1].copy()
+            for place, name, dtype, shape in last[0]:
+                array: Any = given.get(name)
+                if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype:
+                    break
+                if not ((flags := array.flags).c_contiguous and flags.aligned):
+                    break
+                arrays[place] = array
+            else:
+                return arrays, last[2]
+        arrays, sizes = self._signature.bind(given)
+        specs = self._signature.inputs
+        forms = [(i, spec.name, spec.dtype, arrays[i].shape) for i, spec in enumerate(specs) if spec.name in given]
+        self._last = forms, [None if spec.name in given else x for spec, x in zip(specs, arrays, strict=True)], sizes
+        return arrays, sizes
 
 
 def index_error(indices: str, table: str, *, value: int, rows: int) -> InputError:

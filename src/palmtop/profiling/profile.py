@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 
+from palmtop.backends import Settings
 from palmtop.backends.events import Batch, Job
 from palmtop.errors import Interrupted, UnsupportedError
 from palmtop.profiling.advice import Adviser
@@ -28,7 +29,9 @@ def profile_model(session: Session, options: Options, on_frame: OnFrame | None =
     session.progress(f"Loading {session.name}")
     prepared = settle_choices(session)
     feeds = _largest_first(spread(session.workload.timed, options.iterations))
-    found = Findings(prepared, feeds, Timings(len(feeds)), energy.SensorLog(session.station.sensors))
+    backend = prepared.subject.settings.backend
+    uses_threads = backend == Settings().backend or session.offer(backend).uses_threads  # Asking takes a second.
+    found = Findings(prepared, feeds, Timings(len(feeds)), energy.SensorLog(session.station.sensors), uses_threads)
     try:
         _time(session, options, found, on_frame)
         _measure_limits(session, found)

@@ -20,6 +20,8 @@ class Config(BaseModel, frozen=True, protected_namespaces=()):
     device: str
     precision: str
     threads: int
+    uses_threads: bool = True
+    """False for a backend that `threads` does not affect."""
     no_fuse: bool
     no_optimize: bool
     accelerator: str | None = None

@@ -69,13 +69,13 @@ class Session:
     @cached_property
     def offers(self) -> dict[str, Offer]:
         """The backends worth trying unasked: the platform's own, on real hardware."""
-        offers = self.station.offers()
+        offers = self._all_offers
         names = backends_for(self.request.platform, list(offers))
         return {name: offers[name] for name in names if not offers[name].software and not is_other_engine(name)}
 
     def offer(self, backend: str) -> Offer:
         """Raises the reason if it cannot run."""
-        return self.offers.get(backend) or find_backend(backend).offer()
+        return (None if is_other_engine(backend) else self._all_offers.get(backend)) or find_backend(backend).offer()
 
     def agreement(self, prepared: Prepared) -> Agreement | None:
         """None if nothing was traded for speed. A backend's option may trade precision too."""
@@ -85,6 +85,10 @@ class Session:
         self.progress(f"Measuring agreement with {EXACT}")
         feeds = self.workload.checked
         return measure_agreement(feeds, self.station.outputs(prepared, feeds), self._references, self.workload.real)
+
+    @cached_property
+    def _all_offers(self) -> dict[str, Offer]:
+        return self.station.offers()
 
     @cached_property
     def _references(self) -> list[Feed]:

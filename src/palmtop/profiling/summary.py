@@ -34,6 +34,7 @@ class Findings:
     feeds: list[Feed]  # the largest first
     timings: Timings
     log: SensorLog
+    uses_threads: bool
     limits: Limits | None = None
     agreement: Agreement | None = None
     advice: list[Advice] = field(default_factory=list)
@@ -126,6 +127,7 @@ def _config(session: Session, options: Options, found: Findings) -> Config:
     asked: dict[str, Any] = settings._asdict() | {"options": dict(settings.options)}
     return Config(
         **asked,
+        uses_threads=found.uses_threads,
         model_name=session.name,
         platform=session.request.platform,
         device=session.station.machine.device,

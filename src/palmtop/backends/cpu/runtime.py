@@ -24,6 +24,8 @@ from palmtop.backends.signature import index_error
 from palmtop.errors import InputError
 
 HUGE_PAGE = 2 << 20
+_DATA_FIELD = object.__basicsize__  # NumPy's ABI puts the pointer to an array's data first
+_word_at = ctypes.c_int64.from_address
 
 
 class CpuExecutable:
@@ -55,8 +57,9 @@ class CpuExecutable:
                 outputs = [make() for make in self._results]
             except (MemoryError, OSError, OverflowError, ValueError):
                 raise InputError("There is not enough memory for inputs this large. Use a smaller batch.") from None
-            context[self._words.inputs : self._words.private] = [_address(array) for array in (*inputs, *outputs)]
-            self._run(ctypes.addressof(context), self._pool.address)
+            for word, array in enumerate((*inputs, *outputs), self._words.inputs):
+                context[word] = _address(array)
+            self._run(*self._arguments)
             if context[abi.FAULT]:
                 lookup, value, rows = context[abi.FAULT : abi.FAULT + 3]
                 raise index_error(*self._lookups[lookup - 1], value=value, rows=rows)
@@ -88,6 +91,7 @@ class CpuExecutable:
     def _start_threads(self) -> None:
         self._sizes: Sequence[int] | None = None
         self._lock, self._pool = threading.RLock(), Pool(self._work, self._threads, self._context)
+        self._arguments = ctypes.c_int64(ctypes.addressof(self._context)), ctypes.c_int64(self._pool.address)
 
     def _resize(self, sizes: Sequence[int]) -> None:
         self._sizes = None
@@ -119,7 +123,5 @@ def _allocate(size: int) -> npt.NDArray[np.uint8]:
 
 
 def _address(array: npt.NDArray[Any]) -> int:
-    """`array.ctypes` takes three times as long, which a small model would feel."""
-    if array.size and array.flags.writeable:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
-    return array.ctypes.data
+    """As `PyArray_DATA` finds it. `array.ctypes` takes a microsecond, which a small model would feel."""
+    return _word_at(id(array) + _DATA_FIELD).value

@@ -11,6 +11,8 @@ from palmtop.graph.dims import fixed
 from palmtop.profiling.report import Layer, Layers, Roofline
 from palmtop.profiling.timings import Timings
 
+IMPOSSIBLE_SHARE = 1.15  # beyond what a drifting clock explains
+
 
 def time_layers(
     timings: Timings, anatomy: described.Anatomy | None, limits: Limits | None, gaps: dict[str, str]
@@ -42,6 +44,9 @@ def time_layers(
             layer = layer.model_copy(update=figures)
         layers.append(layer)
         start += time
+    if least_total > IMPOSSIBLE_SHARE * total:
+        gaps["layers.roofline"] = "the model outran the limits, so other work must have slowed their measurement"
+        return time_layers(timings, anatomy, None, gaps)
     if not anatomy:
         gaps["layers.roofline"] = "the backend does not say what each layer does"
     return Layers(

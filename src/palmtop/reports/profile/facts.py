@@ -41,7 +41,8 @@ def interruption(interrupted: bool) -> list[Note]:
 
 
 def setting(config: Config) -> str:
-    parts = [config.backend, *filter(None, [config.accelerator]), config.precision, count(config.threads, "thread")]
+    parts = [config.backend, *filter(None, [config.accelerator]), config.precision]
+    parts += [count(config.threads, "thread")] * config.uses_threads
     parts += [f"--preset {config.preset}"] if config.preset else []
     parts += [f"{name}={value}" for name, value in config.options.items()]
     parts += [flag for flag, on in (("--no-fuse", config.no_fuse), ("--no-optimize", config.no_optimize)) if on]

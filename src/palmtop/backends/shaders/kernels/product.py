@@ -77,7 +77,10 @@ class Share:
             sums = fold(sums, Value.__add__, self._thread, tile.splits, tile.across * tile.down)
         whole_rows, whole_vectors = self._rows % (tile.rows * tile.down), self._vectors % (tile.vectors * tile.across)
         for i, row in enumerate(self._own_rows):
-            with only_below(self.split, 1, certain=tile.splits == 1), only_below(row, self._rows, certain=whole_rows == 0):
+            with (
+                only_below(self.split, 1, certain=tile.splits == 1),
+                only_below(row, self._rows, certain=whole_rows == 0),
+            ):
                 for j, number in enumerate(self._own_vectors):
                     with only_below(number, self._vectors, certain=whole_vectors == 0):
                         yield i, j, sums[i * tile.vectors + j]

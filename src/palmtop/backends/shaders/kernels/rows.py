@@ -67,7 +67,9 @@ class NormaliseAndQuantise(Kernel):
         _quantise(levels.in_lanes(4).row(row), normal, balance.in_lanes(4), thread, threads)
 
 
-def _normalise(operands: Sequence[Tensor], row: Value, thread: Value, threads: int, epsilon: float) -> Callable[[Index], Value]:
+def _normalise(
+    operands: Sequence[Tensor], row: Value, thread: Value, threads: int, epsilon: float
+) -> Callable[[Index], Value]:
     """Stores the row, and gives a way to read it as it is before the gain and the shift.
 
     The variance is taken around the mean, in a second pass over the cached row, so that large values do not cancel.
