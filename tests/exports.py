@@ -2,8 +2,10 @@
 
 import ctypes
 import subprocess
+from pathlib import Path
 
 import numpy as np
+import ziglang
 
 from palmtop.backends import Settings
 from palmtop.exporting.description import TYPES
@@ -13,6 +15,14 @@ from palmtop.graph import FLOAT32, INT64, Graph, Input, constant, ops, symbol
 ROWS, WIDTH, LONGEST = 50, 64, 40
 AWKWARD = 'a "b"\\u000a\n*/ ??/ %s%n @NAME@ \\(x) é😀'
 """Each piece ends a string or a comment, or is an escape, in C, Java, Swift or the templates."""
+
+LIBCS = Path(ziglang.__file__).parent / "lib" / "libc"
+HEADERS = {
+    "arm64-apple-ios15.0": ["any-darwin-any"],
+    "aarch64-unknown-linux-gnu": ["aarch64-linux-gnu", "generic-glibc", "aarch64-linux-any", "any-linux-any"],
+    "x86_64-unknown-linux-gnu": ["x86-linux-gnu", "generic-glibc", "x86-linux-any", "any-linux-any"],
+    "aarch64-unknown-linux-musl": ["aarch64-linux-musl", "generic-musl"],
+}
 
 
 def text_graph(ids="ids", output="hidden", seed=0):
@@ -40,6 +50,14 @@ def output_of(*command, **options):
 
 def compile_c(*arguments, **options):
     assert not output_of("cc", "-Wall", "-Werror", *arguments, **options)
+
+
+def check_with_headers(triple, *arguments):
+    """Parse C with that system's own headers, which zig carries."""
+    folders = LIBCS.parent / "include", *(LIBCS / "include" / name for name in HEADERS[triple])
+    flags = [f"--target={triple}", "-fsyntax-only", "-nostdinc", "-Werror", "-D__GLIBC_MINOR__=17"]
+    flags += [f"-isystem{folder}" for folder in folders]
+    assert not output_of(LIBCS.parents[1] / "zig", "clang", *flags, *arguments)
 
 
 class Tensor(ctypes.Structure):

@@ -93,3 +93,9 @@ def test_a_missing_linker_names_the_extra(monkeypatch):
     monkeypatch.setattr(toolchain, "find_spec", lambda name: None)
     toolchain._zig_folder.cache_clear()
     assert "pip install 'palmtop[export]'" in run("--target", "linux-x64").stderr
+
+
+@pytest.mark.models
+def test_bert_s_android_library_is_small():
+    sizes = palmtop.export("bert-base", target="android", output="out", no_check=True).file_bytes
+    assert sizes["src/main/jniLibs/arm64-v8a/libbert_base_model.so"] < 500_000

@@ -59,7 +59,8 @@ public class Client {
         model.run(zeros, kept);
         boolean recycled = Arrays.equals(kept.get("total").floats(), all.get(0).get("total").floats());
         System.out.println(leftAlone + " " + recycled + " " + Arrays.toString(all.get(2).get("total").shape()));
-        System.out.println(model.statistics().runs + " " + model.statistics().failures + " " + model.statistics().threads);
+        System.out.println(model.statistics().runs + " " + model.statistics().failures
+                + " " + model.statistics().threads);
 
         for (TextModel each : models) each.close();
         model.close();

@@ -45,6 +45,8 @@ int main(int argc, char **argv) {
     palmtop_tensor input = {NULL, PALMTOP_INT64, 2, {1, 7}, ids, sizeof ids}, outputs[2] = {{0}};
     if (second_model_run(second, &input, 1, outputs, 2, &error)) abort();
     printf("%f %f\n", first_total(7), *(float *)outputs[1].data);
+    free(outputs[0].data);
+    free(outputs[1].data);
 
     refuse((palmtop_tensor){"ids", PALMTOP_INT64, 1, {7}, ids, sizeof ids});
     refuse((palmtop_tensor){"ids", PALMTOP_INT64, 2, {1, 1}, (int64_t[]){50}, 8});

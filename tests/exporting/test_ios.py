@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from exports import AWKWARD, compile_c, output_of, request, text_graph
+from exports import AWKWARD, LIBCS, check_with_headers, compile_c, output_of, request, text_graph
 
 from palmtop.exporting import ios, toolchain
 from palmtop.exporting.bundle import Bundle
@@ -30,7 +30,7 @@ int main(int argc, char **argv) {
 def test_each_slice_is_for_its_platform_and_needs_only_the_system(tmp_path):
     assert ios.export(request(GRAPH, "text_model", "ios"), tmp_path).run is None
     framework = tmp_path / "TextModelCore.xcframework"
-    declared = set(re.findall(r"(\w+)\(", (toolchain.SHELL / "system.h").read_text())) | {"bzero", "__chkstk_darwin"}
+    in_system = set(re.findall(r"\b_(\w+)", (LIBCS / "darwin" / "libSystem.tbd").read_text()))
     slices = plistlib.loads((framework / "Info.plist").read_bytes())["AvailableLibraries"]
     for entry, platform in zip(slices, ["ios", "iossimulator"], strict=True):
         path = framework / entry["LibraryIdentifier"] / entry["LibraryPath"]
@@ -42,7 +42,9 @@ def test_each_slice_is_for_its_platform_and_needs_only_the_system(tmp_path):
         )
         assert "text_model_run" in defined
         assert all(symbol.startswith("text_model_") for symbol in defined)
-        assert needed - defined <= declared
+        assert needed - defined <= in_system
+    includes = [f"-I{folder}" for folder in tmp_path.rglob("include")]
+    check_with_headers("arm64-apple-ios15.0", *includes, "-Wall", *tmp_path.rglob("*.c"))
 
 
 def test_the_timing_code_writes_a_report_that_palmtop_reads(tmp_path):

@@ -16,6 +16,7 @@ _ABIS = {"aarch64": "arm64-v8a", "x86_64": "x86_64"}
 _FILES = {
     "android/Model.java": "src/main/java/palmtop/@CLASS@.java",
     "android/Example.java": "example/Example.java",
+    "android/AndroidManifest.xml": "src/main/AndroidManifest.xml",
     "android/build.gradle.kts": "build.gradle.kts",
     "android/consumer-rules.pro": "consumer-rules.pro",
     "android/README.md": "README.md",
@@ -35,6 +36,10 @@ def export(request: Request, folder: Path) -> Exported:
         "INPUT_NAMES": ", ".join(java_string(spec.name) for spec in parts.signature.inputs),
         "OUTPUT_NAMES": ", ".join(map(java_string, parts.signature.output_names)),
         "INPUTS": "\n".join(_put(name, array) for name, array in example_inputs(request, parts).items()),
+        "DRIVERS": "".join(
+            f'\n        <uses-native-library android:name="{name}" android:required="false" />'
+            for name in parts.engine.drivers
+        ),
         "API_LEVEL": platform.triple.rpartition("android")[2],
     }
     bundle.write("include/@NAME@.h", library.public_header(request.name))

@@ -29,6 +29,7 @@ class Engine(NamedTuple):
     details: Mapping[str, str] = {}  # known now; the C half adds what is known on the device
     defines: Mapping[str, object] = {}  # macros for `sources` and `generated`
     anatomies: Mapping[str, Anatomy] = {}  # by the detail `instruction_set`, or under "" if there is only one
+    drivers: Sequence[str] = ()  # vendors' libraries that it opens, which an Android app must declare
     caveat: str = ""  # a paragraph for the README
 
 

@@ -56,11 +56,7 @@ class Session:
 
     @cached_property
     def workload(self) -> Workload:
-        loaders = partial(importers.load_tokenizer, self._source), partial(importers.load_preprocessing, self._source)
-        try:
-            return make_workload(self.interface, self.request.sizes, self._examples.read(), *loaders)
-        except MemoryError:
-            raise SettingsError(TOO_LARGE) from None
+        return workload_of(self.request, self.interface, self._examples)
 
     @property
     def can_pass_gate(self) -> bool:
@@ -103,6 +99,14 @@ class Session:
     @cached_property
     def _examples_on_disk(self) -> Examples:
         return self._cleanup.enter_context(self._examples.on_disk())
+
+
+def workload_of(request: Request, interface: Interface, examples: Examples) -> Workload:
+    loaders = partial(importers.load_tokenizer, request.model), partial(importers.load_preprocessing, request.model)
+    try:
+        return make_workload(interface, request.sizes, examples.read(), *loaders)
+    except MemoryError:
+        raise SettingsError(TOO_LARGE) from None
 
 
 def read_once(request: Request) -> Examples:

@@ -31,7 +31,8 @@ def rows(export: Export) -> Iterator[dict[str, object]]:
 
 
 def _setting(export: Export) -> str:
-    threads = count(export.threads, "thread") if export.threads else "the device's fast cores"
+    usual = "the device's fast cores" if export.backend == "cpu" else None
+    threads = count(export.threads, "thread") if export.threads else usual
     parts = [
         export.backend,
         export.accelerator,

@@ -72,7 +72,8 @@ static bool is_slow(int cpu, int design, const cpu_set *allowed) {
 /* The whole CPUs' worth of time that a control group allows. Version 2 writes no limit as "max", version 1 as -1. */
 static int group_quota(const char *group) {
     char line[LINE], *rest;
-    long quota = strtol(first_line(line, "/sys/fs/cgroup%s/cpu.max", group), &rest, 10), period = strtol(rest, NULL, 10);
+    long quota = strtol(first_line(line, "/sys/fs/cgroup%s/cpu.max", group), &rest, 10);
+    long period = strtol(rest, NULL, 10);
     if (quota <= 0) {
         quota = strtol(first_line(line, "/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us", group), NULL, 10);
         period = strtol(first_line(line, "/sys/fs/cgroup/cpu%s/cpu.cfs_period_us", group), NULL, 10);

@@ -47,7 +47,8 @@ NATIVE(int32_t, create, jobject texts, jobject weights, int32_t threads, jobject
     handle *made = calloc(1, sizeof *made);
     if (path && options && made) {
         GetByteArrayRegion(env, texts, 0, length, path);
-        for (char *text = path + strlen(path) + 1; text < path + length; text += strlen(text) + 1) options[count++] = text;
+        for (char *text = path + strlen(path) + 1; text < path + length; text += strlen(text) + 1)
+            options[count++] = text;
         palmtop_settings settings = {*path ? path : NULL, .threads = threads, .options = options};
         if (weights) {
             settings.weights = GetDirectBufferAddress(env, weights);
@@ -85,7 +86,8 @@ NATIVE(int32_t, call, int64_t address, jobject words, jobject buffers, jobject m
     }
     palmtop_error error = {PALMTOP_OK};
     if (address) {
-        palmtop_status status = palmtop_run(((handle *)address)->model, tensors, input_count, outputs, output_count, &error);
+        palmtop_model *model = ((handle *)address)->model;
+        palmtop_status status = palmtop_run(model, tensors, input_count, outputs, output_count, &error);
         return status ? outcome(env, &error, message) : PALMTOP_OK;
     }
     if (palmtop_measure(tensors, input_count, outputs, output_count, &error)) return outcome(env, &error, message);

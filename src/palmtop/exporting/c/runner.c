@@ -268,7 +268,8 @@ int main(int count, char **given) {
 
     double load_start = now();
     load_library();
-    palmtop_settings settings = {arguments[WEIGHTS], .threads = number(THREADS), .options = (const char **)given + OPTIONS};
+    const char **options = (const char **)arguments + OPTIONS;
+    palmtop_settings settings = {arguments[WEIGHTS], .threads = number(THREADS), .options = options};
     check((model = api.create(&settings, &error)));
     double load_seconds = now() - load_start;
     if (*arguments[FEEDS]) map_feeds(); /* With none, it only says what would run. */

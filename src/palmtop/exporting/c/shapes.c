@@ -31,11 +31,12 @@ static palmtop_status put_in_order(const palmtop_tensor *given, size_t count, pa
         size_t place = given[i].name ? 0 : i;
         while (given[i].name && place < signature->input_count && strcmp(given[i].name, signature->inputs[place].name))
             place++;
-        if (place >= signature->input_count)
-            return refuse_name(error, given[i].name ? "The model has no input called '%s'." : "There are too many inputs.",
-                               given[i].name);
+        if (place >= signature->input_count && given[i].name)
+            return refuse_name(error, "The model has no input called '%s'.", given[i].name);
+        if (place >= signature->input_count) return refuse_name(error, "%s", "There are too many inputs.");
         if (inputs[place].type) return refuse_name(error, "%s is given twice.", signature->inputs[place].name);
-        if (!given[i].type && given[i].data) return refuse_name(error, "%s has no type.", signature->inputs[place].name);
+        if (!given[i].type && given[i].data)
+            return refuse_name(error, "%s has no type.", signature->inputs[place].name);
         inputs[place] = given[i];
     }
     for (size_t i = 0; i < signature->input_count; i++) inputs[i].name = signature->inputs[i].name;
@@ -64,7 +65,8 @@ static palmtop_status match_shape(size_t number, const palmtop_tensor *input, in
                                 "%s has a %s of %lld, but the model takes at most %lld. Truncate or split the input.",
                                 spec->name, symbol->name, size, (long long)symbol->most);
         if (*known >= 0 && *known != size)
-            return palmtop_fail(error, PALMTOP_BAD_INPUT, "%s has a %s of %lld, but it is already %lld. Make them equal.",
+            return palmtop_fail(error, PALMTOP_BAD_INPUT,
+                                "%s has a %s of %lld, but it is already %lld. Make them equal.",
                                 spec->name, symbol->name, size, (long long)*known);
         *known = size;
     }
@@ -106,7 +108,8 @@ static palmtop_status shape_outputs(const int64_t *sizes, palmtop_tensor *output
         const palmtop_spec *spec = &model->signature.outputs[i];
         outputs[i] = (palmtop_tensor){spec->name, spec->type, spec->rank};
         for (int axis = 0; axis < spec->rank; axis++, next++) {
-            if (*next < 0) return palmtop_fail(error, PALMTOP_BAD_INPUT, "The inputs are too small to give %s.", spec->name);
+            if (*next < 0)
+                return palmtop_fail(error, PALMTOP_BAD_INPUT, "The inputs are too small to give %s.", spec->name);
             outputs[i].shape[axis] = min(*next, 2 * MOST_ELEMENTS);
         }
         if (too_large(&outputs[i])) return palmtop_no_memory(error);

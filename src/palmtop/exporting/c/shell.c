@@ -174,7 +174,8 @@ palmtop_status palmtop_measure(const palmtop_tensor *given, size_t given_count, 
     const description *described = palmtop_description();
     palmtop_tensor inputs[described->signature.input_count + 1], results[described->signature.output_count + 1];
     int64_t sizes[described->symbol_count + 1];
-    if (palmtop_bind(given, given_count, inputs, sizes, results, outputs ? output_count : 0, error)) return error->status;
+    if (palmtop_bind(given, given_count, inputs, sizes, results, outputs ? output_count : 0, error))
+        return error->status;
     for (size_t i = 0; i < output_count; i++) {
         results[i].data = outputs[i].data;
         outputs[i] = results[i];

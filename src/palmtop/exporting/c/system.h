@@ -18,7 +18,8 @@ enum { O_RDONLY = 0, O_WRONLY = 1, SEEK_END = 2, RTLD_NOW = 2 };
 #define MAP_FAILED ((void *)-1)
 #ifdef __APPLE__
 enum { MAP_ANONYMOUS = 0x1000, O_NONBLOCK = 4, O_CLOEXEC = 0x1000000 };
-enum { CLOCK_MONOTONIC = 8 /* CLOCK_UPTIME_RAW: Darwin's own counts whole microseconds */, CLOCK_PROCESS_CPUTIME_ID = 12 };
+enum { CLOCK_UPTIME_RAW = 8, CLOCK_PROCESS_CPUTIME_ID = 12 };
+#define CLOCK_MONOTONIC CLOCK_UPTIME_RAW /* Darwin's own counts whole microseconds */
 #else
 enum { MAP_ANONYMOUS = 0x20, O_NONBLOCK = 0x800, O_CLOEXEC = 0x80000, MADV_HUGEPAGE = 14 };
 enum { CLOCK_MONOTONIC = 1, CLOCK_PROCESS_CPUTIME_ID = 2 };

@@ -35,7 +35,8 @@ palmtop_status palmtop_fail(palmtop_error *error, palmtop_status status, const c
 }
 
 palmtop_status palmtop_no_memory(palmtop_error *error) {
-    return palmtop_fail(error, PALMTOP_NO_MEMORY, "There is not enough memory for inputs this large. Use a smaller batch.");
+    return palmtop_fail(error, PALMTOP_NO_MEMORY,
+                        "There is not enough memory for inputs this large. Use a smaller batch.");
 }
 
 palmtop_status palmtop_index_error(palmtop_error *error, const char *indices, const char *table, int64_t value,

@@ -23,7 +23,8 @@ static palmtop_status from_path(const char *path, weights *opened, palmtop_error
     char first;
     opened->file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (opened->file < 0 || read(opened->file, &first, 1) < 0) /* a folder opens, but cannot be read */
-        return palmtop_fail(error, PALMTOP_BAD_WEIGHTS, "%s is missing or cannot be read. Give the .weights file.", path);
+        return palmtop_fail(error, PALMTOP_BAD_WEIGHTS, "%s is missing or cannot be read. Give the .weights file.",
+                            path);
     if (check_size(path, lseek(opened->file, 0, SEEK_END), error)) return error->status;
     return map(opened, PROT_READ, MAP_PRIVATE, error);
 }

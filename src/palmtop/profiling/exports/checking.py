@@ -46,7 +46,8 @@ def judge(request: Request, exact: Graph, exported: Exported, workload: Workload
         try:
             outputs = exported.run([feeds[number] for number in chosen])
         except UnsupportedError as reason:
-            verdict = Verdict(why_unchecked=str(reason).rstrip("."))
+            cause = str(reason).partition(". ")[0].rstrip(".")  # its remedy is for the device, not for this machine
+            verdict = Verdict(why_unchecked=f"it cannot start here: {cause}")
     if outputs is not None:
         pairs = zip(outputs, [references[number] for number in chosen] if is_lowered else references, strict=True)
         worst = max(_difference(got[name], array) for got, expected in pairs for name, array in expected.items())

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 from datetime import UTC, datetime
-from functools import partial
 from importlib.metadata import version
 
 from palmtop import backends, importers
 from palmtop.backends import Choice
 from palmtop.backends.signature import Signature
-from palmtop.errors import PalmtopError, SettingsError
+from palmtop.errors import PalmtopError
 from palmtop.exporting import target as targets
 from palmtop.exporting.folder import MANIFEST, ExportFolder, hashes
 from palmtop.exporting.platforms import PLATFORMS
@@ -24,9 +23,8 @@ from palmtop.profiling.exports.record import Export
 from palmtop.profiling.options import MEMORY_BUDGETS_MB
 from palmtop.profiling.report import PrecisionChoice
 from palmtop.profiling.request import Request
-from palmtop.profiling.session import read_once
-from palmtop.profiling.sizes import BATCH, LENGTH, TOO_LARGE, Interface
-from palmtop.profiling.workload import Workload, make_workload
+from palmtop.profiling.session import read_once, workload_of
+from palmtop.profiling.sizes import BATCH, LENGTH, Interface
 
 
 def export_model(
@@ -38,7 +36,7 @@ def export_model(
     title = printable(request.model) if isinstance(request.model, str | os.PathLike) else request.model.graph.name
     signature = Signature.of(exact)
     interface = Interface(signature.inputs, signature.limits)
-    workload = _workload(request, interface, examples)
+    workload = workload_of(request, interface, examples)
     graph, choice = _choose(request, target, exact, examples, progress)
 
     example = dict(zip((spec.name for spec in signature.inputs), signature.bind(workload.timed[0])[0], strict=True))
@@ -82,14 +80,6 @@ def export_model(
         )
         (draft / MANIFEST).write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")
     return record
-
-
-def _workload(request: Request, interface: Interface, examples: Examples) -> Workload:
-    loaders = (partial(load, request.model) for load in (importers.load_tokenizer, importers.load_preprocessing))
-    try:
-        return make_workload(interface, request.sizes, examples.read(), *loaders)  # type: ignore[arg-type]
-    except MemoryError:
-        raise SettingsError(TOO_LARGE) from None
 
 
 def _choose(

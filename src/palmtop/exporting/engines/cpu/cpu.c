@@ -92,7 +92,8 @@ static palmtop_status start_workers(engine *self, palmtop_error *error) {
         worker *next = &self->workers[self->started];
         *next = (worker){self, self->started + 1};
         if (pthread_create(&next->thread, NULL, serve, next))
-            return palmtop_fail(error, PALMTOP_UNAVAILABLE, "The system refused %d threads. Ask for fewer.", self->threads);
+            return palmtop_fail(error, PALMTOP_UNAVAILABLE, "The system refused %d threads. Ask for fewer.",
+                                self->threads);
     }
     return PALMTOP_OK;
 }

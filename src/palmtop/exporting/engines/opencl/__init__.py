@@ -39,6 +39,7 @@ def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
         options={"accelerator": settings.accelerator or ""},
         details=manifest["details"],
         defines={"MOST_BINDINGS": MOST_BINDINGS},
+        drivers=("libOpenCL.so", "libGLES_mali.so", "libPVROCL.so"),
         anatomies={"": anatomy.Anatomy.from_section(bytes(described))},
     )
 

@@ -97,7 +97,7 @@ public final class @CLASS@ implements AutoCloseable {
         private final long[] shape;
         private final ByteBuffer data;
 
-        /** Over the remaining bytes, in native order. A direct buffer is used where it lies, and any other is copied. */
+        /** Over the remaining bytes, in native order. A direct buffer is used in place, and any other is copied. */
         public Tensor(Type type, ByteBuffer data, long... shape) {
             this.type = type;
             this.shape = shape.clone();
@@ -157,7 +157,7 @@ public final class @CLASS@ implements AutoCloseable {
         private static double byteCount(Type type, long[] shape) {
             double bytes = type.bytes;
             for (long size : shape) {
-                if (size < 0) throw new Failure(Status.BAD_INPUT, "The shape " + Arrays.toString(shape) + " is negative.");
+                if (size < 0) throw new Failure(Status.BAD_INPUT, Arrays.toString(shape) + " is no shape.");
                 bytes *= size;
             }
             return bytes;
@@ -189,7 +189,8 @@ public final class @CLASS@ implements AutoCloseable {
 
         @Override
         public String toString() {
-            return "runs=" + runs + " failures=" + failures + " lastMs=" + lastMs + " threads=" + threads + " " + details;
+            return "runs=" + runs + " failures=" + failures + " lastMs=" + lastMs
+                    + " threads=" + threads + " " + details;
         }
     }
 
@@ -304,7 +305,7 @@ public final class @CLASS@ implements AutoCloseable {
     private static List<String> names(String... names) { return Collections.unmodifiableList(Arrays.asList(names)); }
 
     private static ByteBuffer allocate(double bytes) {
-        if (bytes > Integer.MAX_VALUE) throw new Failure(Status.NO_MEMORY, "A tensor cannot exceed 2 GB. Use a smaller batch.");
+        if (bytes > Integer.MAX_VALUE) throw new Failure(Status.NO_MEMORY, "A tensor is over 2 GB. Split the batch.");
         return ByteBuffer.allocateDirect((int) bytes);
     }
 

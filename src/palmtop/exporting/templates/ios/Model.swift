@@ -26,7 +26,9 @@ public final class @CLASS@: @unchecked Sendable {
         public var shape: [Int]
         public var data: Data
 
-        public init(type: Element, shape: [Int], data: Data) { (self.type, self.shape, self.data) = (type, shape, data) }
+        public init(type: Element, shape: [Int], data: Data) {
+            (self.type, self.shape, self.data) = (type, shape, data)
+        }
 
         public init(zeros type: Element, shape: [Int]) {
             self.init(type: type, shape: shape, data: Data(count: max(0, shape.reduce(type.bytes, *))))
@@ -41,10 +43,12 @@ public final class @CLASS@: @unchecked Sendable {
         }
 
         /// nil unless the type is float32.
-        public var floats: [Float]? { type == .float32 ? data.withUnsafeBytes { Array($0.bindMemory(to: Float.self)) } : nil }
+        public var floats: [Float]? { type == .float32 ? values() : nil }
 
         /// nil unless the type is int64.
-        public var integers: [Int]? { type == .int64 ? data.withUnsafeBytes { Array($0.bindMemory(to: Int.self)) } : nil }
+        public var integers: [Int]? { type == .int64 ? values() : nil }
+
+        private func values<Value>() -> [Value] { data.withUnsafeBytes { Array($0.bindMemory(to: Value.self)) } }
     }
 
     public struct Statistics: Sendable {
@@ -104,7 +108,8 @@ public final class @CLASS@: @unchecked Sendable {
         for raw in outputs {
             let shape = withUnsafeBytes(of: raw.shape) { Array($0.bindMemory(to: Int.self).prefix(Int(raw.rank))) }
             let data = Data(bytesNoCopy: raw.data, count: raw.bytes, deallocator: .free)
-            results[String(cString: raw.name)] = Tensor(type: Element(rawValue: raw.type.rawValue)!, shape: shape, data: data)
+            let type = Element(rawValue: raw.type.rawValue)!
+            results[String(cString: raw.name)] = Tensor(type: type, shape: shape, data: data)
         }
         return results
     }
@@ -113,8 +118,9 @@ public final class @CLASS@: @unchecked Sendable {
         var read = palmtop_statistics()
         @NAME@_read_statistics(model, &read)
         return Statistics(
-            threads: Int(read.threads), runs: Int(read.runs), failures: Int(read.failures), loadSeconds: read.load_seconds,
-            totalSeconds: read.total_seconds, lastSeconds: read.last_seconds, details: text(read.details))
+            threads: Int(read.threads), runs: Int(read.runs), failures: Int(read.failures),
+            loadSeconds: read.load_seconds, totalSeconds: read.total_seconds, lastSeconds: read.last_seconds,
+            details: text(read.details))
     }
 }
 

@@ -114,7 +114,8 @@ static void write_machine(FILE *out, const char *system) {
 #else
     const char *device = "local", *platform = "null", *architecture = names.machine;
 #endif
-    fprintf(out, "\"measured_on\": {\"device\": \"%s\", \"processor\": \"%s\", \"platform\": %s, ", device, names.machine, platform);
+    fprintf(out, "\"measured_on\": {\"device\": \"%s\", \"processor\": \"%s\", \"platform\": %s, ", device,
+            names.machine, platform);
     fprintf(out, "\"architecture\": \"%s\", \"usable_cpus\": %ld, ", architecture, sysconf(_SC_NPROCESSORS_ONLN));
     fprintf(out, "\"python_version\": null, \"palmtop_version\": \"@VERSION@\", \"system\": ");
     quote(out, system, strlen(system));
@@ -138,7 +139,8 @@ static void write_report(FILE *out, timings *timed, const char *system) {
     fprintf(out, "},\n");
     write_latencies(out, timed->latencies, timed->iterations);
     number(out, "\"cpu_usage_percent\": ", 100 * timed->cpu / timed->elapsed);
-    number(out, ",\n\"startup\": {\"compile_ms\": null, \"from_cache\": true, \"load_ms\": ", statistics->load_seconds * 1e3);
+    number(out, ",\n\"startup\": {\"compile_ms\": null, \"from_cache\": true, \"load_ms\": ",
+           statistics->load_seconds * 1e3);
     number(out, ", \"first_run_ms\": ", timed->first_run);
     number(out, ", \"process_start_to_first_result_ms\": ", statistics->load_seconds * 1e3 + timed->first_run);
     fprintf(out, "},\n\"peak_memory_mb\": null,\n\"memory\": {\"compiling_peak_mb\": null, \"loading_peak_mb\": null, "

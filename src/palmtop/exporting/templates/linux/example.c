@@ -21,9 +21,11 @@ int main(int argc, char **argv) {
 
     for (int i = 0; i < @OUTPUT_COUNT@; i++) {
         printf("%s [", outputs[i].name);
-        for (int axis = 0; axis < outputs[i].rank; axis++) printf(axis ? ", %lld" : "%lld", (long long)outputs[i].shape[axis]);
+        for (int axis = 0; axis < outputs[i].rank; axis++)
+            printf(axis ? ", %lld" : "%lld", (long long)outputs[i].shape[axis]);
         printf("]");
-        if (outputs[i].type == PALMTOP_FLOAT32 && outputs[i].bytes) printf(" starts with %g", *(float *)outputs[i].data);
+        if (outputs[i].type == PALMTOP_FLOAT32 && outputs[i].bytes)
+            printf(" starts with %g", *(float *)outputs[i].data);
         printf("\n");
         free(outputs[i].data);
     }

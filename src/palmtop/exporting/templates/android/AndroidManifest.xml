@@ -1,0 +1,4 @@
+<manifest xmlns:android="http://schemas.android.com/apk/res/android">
+    <application>@DRIVERS@
+    </application>
+</manifest>
