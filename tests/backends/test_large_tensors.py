@@ -64,6 +64,16 @@ def test_first_layers_over_wide_images(vector_width):
     check(build, (2, 9, 301), (1, 2, 2))
 
 
+@pytest.mark.usefixtures("guards")
+def test_depthwise_layers_over_wide_images():
+    def build(case):
+        x = case.input(BATCH, LENGTH, OTHER, 37)
+        sliding = [[(3, 1, 1, 1, 1)], [(3, 2, 1, 0, 1)], [(2, 3, 1, 1, 2)], [(3, 1, 2, 2, 2), (3, 1, 1, 4, 3)]]
+        return [ops.add(case.conv(x, 37, *slides, groups=37), case.input(37)) for slides in sliding]
+
+    check(build, (2, 31, 45), (1, 2, 2))
+
+
 def test_products_of_two_tall_operands():
     check(lambda case: [ops.matmul(case.input(BATCH, LENGTH, 40), case.input(40, OTHER))], (1, 1201, 70), (2, 150, 3))
 

@@ -5,6 +5,7 @@ from onnx_exports import parse_model
 
 import palmtop
 from palmtop.backends import Settings, compile_graph
+from palmtop.backends.cpu.lowering import images
 from palmtop.graph import interpret
 from palmtop.hardware import CACHE_PROFILES, Caches, local
 
@@ -52,6 +53,13 @@ def test_blocks_grow_with_the_cache_and_only_large_weights_stream():
         assert (wide.operands["weights"].reuse, wide.operands["input"].reuse) == (1000, 96)
 
 
+@pytest.fixture
+def blocked_depthwise(monkeypatch):
+    """As on every instruction set but AVX-512."""
+    monkeypatch.setattr(images, "_suits_sliding", lambda *_: False)
+
+
+@pytest.mark.usefixtures("blocked_depthwise")
 def test_an_image_changes_layout_once():
     plan = palmtop.plan(BLOCK)
     assert [op.kernel for op in plan][:4] == ["Transpose", "Strips", "Windows", "Winograd"]
@@ -78,7 +86,8 @@ def test_a_block_runs_in_bands_only_if_its_images_overflow_the_cache():
     banded = {
         name: [op.kernel for op in palmtop.plan(thin, caches=name) if "band_rows" in op.tile] for name in CACHE_PROFILES
     }
-    assert banded == {"generic": ["Transpose", "Linear", "Windows"], "android": [], "ios": []}
+    assert banded.pop("generic") in (["Transpose", "Linear", depthwise] for depthwise in ("Windows", "Sliding"))
+    assert banded == {"android": [], "ios": []}
 
 
 def test_access_patterns():

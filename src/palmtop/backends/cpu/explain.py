@@ -8,7 +8,7 @@ from palmtop import hardware, importers
 from palmtop.backends.cpu import host_isa, rotation
 from palmtop.backends.cpu.anatomy import describe
 from palmtop.backends.cpu.compiler import prepare
-from palmtop.backends.cpu.kernels import attention, bands, general, product, rows, transpose, windows, winograd
+from palmtop.backends.cpu.kernels import attention, bands, general, product, rows, sliding, transpose, windows, winograd
 from palmtop.backends.cpu.kernels.base import THREADS
 from palmtop.backends.cpu.kernels.tile import Tiling
 from palmtop.backends.cpu.layout import Layout
@@ -189,6 +189,12 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
             loops = ("block", "channel vector", "row", "columns", "tap")
             layout = "NCHW" if kernel.colours else f"NC{lanes}HW{lanes}"
             return _Schedule(loops, tile_sizes, {"columns": windows.PIXELS}, uses, layout=layout)
+        case sliding.Sliding(window) as kernel:
+            uses = {"input": _Use(window.down.taps, pattern="strided")}
+            uses["weights"] = _Use(dims.product(node.shape[:-1]), dims.product(kernel.grid))
+            return _Schedule(
+                ("row", "channel vector", "columns", "tap"), {"channels": lanes}, {"tap": window.taps}, uses
+            )
         case transpose.Transpose() as kernel:
             square = {"rows": lanes, "columns": lanes}
             turn = "NCHW to NHWC" if isinstance(node.op, ops.Conv | ops.Pool) else "transposed"

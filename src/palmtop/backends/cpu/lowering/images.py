@@ -5,6 +5,7 @@ from dataclasses import replace
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.kernels import windows, winograd
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
+from palmtop.backends.cpu.kernels.sliding import Sliding
 from palmtop.backends.cpu.kernels.strips import MOST_COLOURS, Strips
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
@@ -70,8 +71,19 @@ def _without_tiles(build: PlanBuilder, node: Node, op: ops.Conv, image: View) ->
         panels, lambda: [panels.pack([bias.load()], weight.load().reshape(channels, -1).astype(FLOAT32))]
     )
     epilogue, views = layers.epilogue_for(build, node, node.shape)
+    if _suits_sliding(build, node, op, image):
+        return build.run(Sliding(op.window, image.layout, epilogue), *views, image, taps, overwritable=views[1:])
     kernel = windows.Windows(op, build.planner.window_block(op.window), lanes, image.layout, bias.dtype, epilogue)
     return build.run(kernel, *views, image, taps, overwritable=views[1:])
+
+
+def _suits_sliding(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> bool:
+    """The window must fit the registers, a row must repay loading it, and pixels must not crowd into a few sets."""
+    isa, across, layout = build.isa, op.window.across, image.layout
+    is_plain = is_depthwise(node) and layout.dtype == FLOAT32 and op.padding == 0 and across.dilation == 1
+    fits = isa.masks and not isa.in_order and 3 * op.window.taps <= isa.registers
+    crowded = 8 * layout.strides[2] % build.planner.crowding_stride == 0
+    return is_plain and fits and layout.has_dense_rows and not crowded and not at_most(across.places, SHORTEST_STRIP)
 
 
 def _suits_strips(node: Node, op: ops.Conv) -> bool:
