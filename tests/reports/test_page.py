@@ -1,11 +1,9 @@
 """Every kind of page, in a real browser."""
 
-import os
-import shutil
-
 import pytest
 from playwright.sync_api import sync_playwright
 from report_fakes import HOSTILE, every_record, full_report
+from stand_ins.browser import chromium_path
 
 import palmtop
 
@@ -20,10 +18,7 @@ OVERFLOWING = """() => [...document.querySelectorAll("body *")]
 
 @pytest.fixture(scope="module")
 def tab():
-    browser = os.environ.get("PALMTOP_BROWSER") or shutil.which("chromium")
-    if not browser:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH, nor in PALMTOP_BROWSER")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=browser) as chromium:
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium_path()) as chromium:
         context = chromium.new_context(offline=True)
         context.set_default_timeout(180_000)
         yield context.new_page()

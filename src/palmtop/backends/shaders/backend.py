@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from palmtop.backends.backend import Offer
 from palmtop.backends.settings import Settings
-from palmtop.backends.shaders.hosts import Adapter
+from palmtop.backends.shaders.hosts import Adapter, refuse_fork
 from palmtop.backends.shaders.runtime import ShaderExecutable
 from palmtop.backends.shaders.target import LARGEST_BINDING, PRECISIONS, Target
 from palmtop.errors import SettingsError, UnsupportedError
@@ -33,6 +33,7 @@ class ShaderBackend:
 
     def adapters(self) -> list[Adapter]:
         """The best first, and at least one."""
+        refuse_fork()
         found: list[Adapter] = import_module(f"palmtop.backends.shaders.hosts.{self.host}").adapters()
         if usable := [x for x in found if (x.interface == self.interface if self.interface else not x.software)]:
             return usable

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,10 +14,10 @@ import numpy as np
 
 from palmtop.backends.backend import Span
 from palmtop.backends.cache import Artifact
-from palmtop.backends.shaders.hosts import Adapter, Launch
+from palmtop.backends.shaders.hosts import Adapter, Launch, refuse_fork
 from palmtop.backends.shaders.plan import FAULT_WORDS, LARGEST_SIZE, Plan, work_out
 from palmtop.backends.signature import index_error
-from palmtop.errors import DeviceError, InputError, PalmtopError
+from palmtop.errors import InputError, PalmtopError
 
 if TYPE_CHECKING:
     from palmtop.graph import Array
@@ -33,7 +32,7 @@ class ShaderExecutable:
         self._plan: Plan = artifact.manifest["plan"]
         self._adapter, self._anatomy = adapter, artifact.sections["anatomy"]
         self.details = {"adapter": adapter.title, "driver": adapter.driver}
-        self._process, self._lock = os.getpid(), threading.Lock()
+        self._lock = threading.Lock()
         self._device = device = adapter.open()
         self._symbols: Sequence[int] | None = None
         self._calls: list[Any] | None = None
@@ -74,8 +73,7 @@ class ShaderExecutable:
 
     @contextmanager
     def _turn(self, symbols: Sequence[int]) -> Iterator[None]:
-        if self._process != os.getpid():
-            raise DeviceError("A GPU cannot be used after a fork. Start the process with multiprocessing's 'spawn'.")
+        refuse_fork()
         with self._lock:
             if not hasattr(self, "_device"):
                 raise PalmtopError("This model is closed. Compile it again to run it.")

@@ -37,7 +37,7 @@ CANDIDATES = {
 """Besides the defaults. With one tile across, a wave reads the same weights, which many GPUs then load only once."""
 TRIES = 3
 LONG_ENOUGH = 0.004  # seconds, for submitting and reading back to count for little
-MOST_REPEATS = 48
+MOST_REPEATS = 24
 
 
 @once

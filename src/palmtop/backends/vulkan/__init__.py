@@ -2,6 +2,6 @@
 
 from palmtop.backends.shaders.backend import ShaderBackend
 
-_it = ShaderBackend("vulkan", "webgpu", "Vulkan", "Install the Vulkan driver of your GPU, or use the cpu backend.")
-offer, check, refusals, fingerprint, build = _it.offer, _it.check, _it.refusals, _it.fingerprint, _it.build
-load, estimate, probing, limits = _it.load, _it.estimate, _it.probing, _it.limits
+BACKEND = ShaderBackend("vulkan", "webgpu", "Vulkan", "Install the Vulkan driver of your GPU, or use the cpu backend.")
+offer, check, refusals, fingerprint = BACKEND.offer, BACKEND.check, BACKEND.refusals, BACKEND.fingerprint
+build, load, estimate, probing, limits = BACKEND.build, BACKEND.load, BACKEND.estimate, BACKEND.probing, BACKEND.limits

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from palmtop.backends.shaders.plan import Shader
@@ -73,8 +76,17 @@ def needing_extra() -> Iterator[None]:
         ) from None
 
 
+_first_process = cache(os.getpid)
+
+
+def refuse_fork() -> None:
+    """A driver's threads do not survive a fork, so a child that used it would wait for ever."""
+    if os.getpid() != _first_process():
+        raise DeviceError("A GPU cannot be used after a fork. Start the process with multiprocessing's 'spawn'.")
+
+
 def failure(reason: object, *, out_of_memory: bool) -> DeviceError:
-    cause = " ".join(str(reason).split())[:600]
+    cause = textwrap.shorten(str(reason), 800)
     if out_of_memory:
         return DeviceError(f"The GPU is out of memory ({cause}). Use a smaller batch or a lower --precision.")
     return DeviceError(f"The GPU failed or was lost ({cause}). Try again in a new process, or use the cpu backend.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -32,6 +34,8 @@ _Usage = wgpu.BufferUsage
 @cache
 def adapters() -> list[Adapter]:
     """The most powerful first."""
+    if sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ:
+        os.environ.setdefault("NODEVICE_SELECT", "1")  # or Mesa looks for a desktop, and prints that there is none
     with suppress(RuntimeError):  # the application has started wgpu already
         set_instance_extras(backends=["Primary"])  # not OpenGL, whose probing prints errors where there is no display
     found = [x for x in wgpu.gpu.enumerate_adapters_sync() if x.info["backend_type"] in ("Vulkan", "Metal", "D3D12")]

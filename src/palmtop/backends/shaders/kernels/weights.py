@@ -10,11 +10,13 @@ import numpy as np
 
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.packing import scale_columns, to_words
-from palmtop.backends.shaders.lang import F32, I32, U32, Index, Memory, Value, call, const, vector
+from palmtop.backends.shaders.lang import F32, I32, U32, Index, Memory, Value, call, const
 from palmtop.graph import Array
 
 PANEL = 8  # vectors
 HEADER = 2
+BLOCK = 8
+"""Words of int8 that follow a scale of their own. Unrotated, a whole column's would round its small weights away."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,15 @@ class Packing:
         return -(-self.vectors // PANEL)
 
     @property
+    def has_blocks(self) -> bool:
+        return self.precision == "int8" and not self.dots
+
+    @property
     def words(self) -> int:
         """Of a column."""
         fours = self.taps * -(-self.depth // 4)
+        if self.has_blocks:
+            return HEADER + -(-fours // BLOCK) * (1 + BLOCK)
         return HEADER + {"fp32": 4 * fours, "fp16": 2 * fours, "int4": -(-fours // 16) * 9}.get(self.precision, fours)
 
     @property
@@ -64,6 +72,11 @@ class Packing:
     def _encoded(self, matrix: Array) -> tuple[Array, Array]:
         if self.precision in ("fp32", "quantised"):
             return np.ones(len(matrix), np.float32), to_words(matrix)
+        if self.has_blocks:
+            blocks = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % (4 * BLOCK))]).reshape(-1, 4 * BLOCK)
+            scales, stored, _ = scale_columns(FORMATS["int8"], blocks)
+            words = np.column_stack([scales.view(np.int32), to_words(stored)])
+            return np.ones(len(matrix), np.float32), words.reshape(len(matrix), -1)
         scales, stored, _ = scale_columns(FORMATS[self.precision], matrix)
         return scales, to_words(stored)
 
@@ -93,9 +106,12 @@ class Columns:
             return [self._word(4 * number + i).bits(F32) for i in range(4)]
         if precision == "fp16":
             pairs = [self._word(2 * number + i) for i in range(2)]
-            halves = [(pair, half) for pair in pairs for half in ("low_half", "high_half")]
-            return [vector([call(half, pair[lane], dtype=F32) for lane in range(4)]) for pair, half in halves]
-        return [((self._bytes(number) << 24 - 8 * i).bits(I32) >> 24).to(F32) for i in range(4)]
+            return [call(half, pair, dtype=F32) for pair in pairs for half in ("low_halves", "high_halves")]
+        if precision == "int4":
+            return _levels(self._bytes(number))
+        number = const(number, I32)
+        first = number // BLOCK * (1 + BLOCK)
+        return [level * self._word(first).bits(F32) for level in _levels(self._word(first + 1 + number % BLOCK))]
 
     def _word(self, number: Index) -> Value:
         return self._memory[self._start + (number + HEADER) * PANEL]
@@ -112,3 +128,7 @@ class Columns:
         )
         lowest = ((header >> 8) & 0xFF) ^ 0x80  # raised by 128, so that no byte carries into the next
         return (nibbles * (header & 0xFF) + lowest * 0x01010101) ^ 0x80808080
+
+
+def _levels(word: Value) -> list[Value]:
+    return [((word << 24 - 8 * i).bits(I32) >> 24).to(F32) for i in range(4)]

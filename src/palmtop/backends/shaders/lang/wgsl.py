@@ -25,8 +25,10 @@ FORMS = {
     "splat": "{type}({0})",
     "splat_truth": "{type}({0})",
     "vector": "{type}({0}, {1}, {2}, {3})",
-    "low_half": "unpack2x16float({0}).x",
-    "high_half": "unpack2x16float({0}).y",
+    **{
+        form: f"{{type}}({', '.join(f'unpack2x16float({{0}}.{lane}).{half}' for lane in 'xyzw')})"
+        for form, half in (("low_halves", "x"), ("high_halves", "y"))
+    },
     "let": "let {0} = {1};",
     "var": "var {0} = {1};",
     "for": "for (var {0} = {1}; {0} < {2}; {0} += {3})",

@@ -17,6 +17,8 @@ from palmtop.machines.description import Description
 TARGET = Target("opencl")
 """The GPU is not known yet, so the plan has the default tiles and needs no extension."""
 
+_ON_ANDROID = ("libOpenCL.so", "libGLES_mali.so", "libPVROCL.so")
+_LIBRARIES = ("libOpenCL.so.1", *_ON_ANDROID, "/vendor/lib64/libOpenCL.so", "/vendor/lib64/egl/libGLES_mali.so")
 _SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("driver", "engine")]
 
 
@@ -38,8 +40,8 @@ def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
         sections["weights"],
         options={"accelerator": settings.accelerator or ""},
         details=manifest["details"],
-        defines={"MOST_BINDINGS": MOST_BINDINGS},
-        drivers=("libOpenCL.so", "libGLES_mali.so", "libPVROCL.so"),
+        defines={"MOST_BINDINGS": MOST_BINDINGS, "LIBRARIES": ",".join(map(c_string, _LIBRARIES))},
+        drivers=_ON_ANDROID,
         anatomies={"": anatomy.Anatomy.from_section(bytes(described))},
     )
 

@@ -3,10 +3,7 @@
 
 enum { MOST_FOUND = 16 };
 
-static const char *const libraries[] = {
-    "libOpenCL.so.1", "libOpenCL.so", "libGLES_mali.so", "libPVROCL.so",
-    "/vendor/lib64/libOpenCL.so", "/vendor/lib64/egl/libGLES_mali.so",
-};
+static const char *const libraries[] = {LIBRARIES};
 
 /* A driver is never unloaded: its threads may outlive a context. */
 static bool load(driver *cl, const char *path) {

@@ -1,0 +1,61 @@
+"""The C half of the OpenCL engine, on the real driver of this machine and on a phone that has none."""
+
+from xml.etree import ElementTree
+
+import numpy as np
+import op_cases
+import pytest
+from exports import request, text_graph
+from op_cases import SIZES, Case, assert_matches
+
+import palmtop
+from palmtop.backends import Settings
+from palmtop.backends.events import Finished, Job, Traced
+from palmtop.exporting import android
+from palmtop.exporting.library import build_library
+from palmtop.exporting.local import run_here, stream_here
+from palmtop.exporting.platforms import PLATFORMS
+from palmtop.graph import interpret
+
+pytestmark = pytest.mark.slow
+
+
+def library_of(graph, folder):
+    return build_library(graph, Settings("opencl", threads=0), PLATFORMS["linux-x64"], folder)
+
+
+def test_an_exported_library_matches_the_numpy_meaning_at_every_size(opencl, tmp_path):
+    def build(case):
+        flags = case.choice([False, True], op_cases.LENGTH, dtype=np.bool_)
+        return [*op_cases.blocks_too_large_for_the_cache(case), *op_cases.gathers(case), flags]
+
+    case = Case()
+    graph = case.graph(build)
+    feeds = [case.inputs(sizes) for sizes in SIZES]
+    ran = run_here(library_of(graph, tmp_path), feeds)
+    assert ", OpenCL" in ran.details["adapter"]
+    for feed, outputs in zip(feeds, ran.outputs, strict=True):
+        for name, expected in interpret(graph, feed).items():
+            assert_matches(outputs[name], expected, where=name)
+
+
+def test_it_times_its_layers_and_names_what_is_wrong(opencl, tmp_path):
+    library, feeds = library_of(text_graph(), tmp_path), [{"ids": np.array([[1, 2, 3]])}]
+    *events, last = stream_here(library, feeds, Job(iterations=1, traced=1))
+    (traced,) = (event for event in events if isinstance(event, Traced))
+    assert isinstance(last, Finished)
+    assert [traced.spans[0].layer, traced.spans[-1].layer] == ["(upload)", "(read-back)"]
+    assert all(span.seconds > 0 for span in traced.spans)
+    with pytest.raises(palmtop.InputError, match=f"ids holds {2**40}"):
+        run_here(library, [{"ids": np.array([[2**40]])}])
+    with pytest.raises(palmtop.PalmtopError, match="No OpenCL device matches 'Voodoo'"):
+        run_here(library, feeds, options={"accelerator": "Voodoo"})
+
+
+def test_an_android_export_asks_for_the_driver_and_says_when_there_is_none(tmp_path):
+    asked = request(text_graph(), "text_model", "android")._replace(settings=Settings("opencl"))
+    exported = android.export(asked, tmp_path)
+    uses = ElementTree.parse(tmp_path / "src/main/AndroidManifest.xml").findall("application/uses-native-library")
+    assert "libOpenCL.so" in uses[0].attrib.values()
+    with pytest.raises(palmtop.PalmtopError, match="no OpenCL driver"):
+        exported.run([asked.example])

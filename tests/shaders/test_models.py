@@ -1,0 +1,45 @@
+"""Whole models and commands. `python -m benchmarks.gpu` checks the large checkpoints."""
+
+import numpy as np
+import pytest
+from checkpoints import padded_batch, reference_outputs, save_checkpoint, save_image_checkpoint
+
+import palmtop
+from palmtop.backends import Settings, limits
+from palmtop.backends.backend import find_backend
+
+pytestmark = pytest.mark.slow
+
+
+def assert_as_transformers(model, theirs, inputs):
+    references = reference_outputs(theirs, inputs)
+    for name, output in model.run(inputs).items():
+        np.testing.assert_allclose(output, references[name], atol=1e-4)
+
+
+@pytest.mark.models
+def test_bert_matches_transformers_in_seven_dispatches_a_layer(backend, tmp_path):
+    counts = []
+    for layers in 1, 3:
+        theirs = save_checkpoint(tmp_path / str(layers), layers=layers)
+        model = palmtop.compile(tmp_path / str(layers), backend=backend)
+        assert_as_transformers(model, theirs, padded_batch(theirs.config))
+        counts.append(int(model.details["dispatches"]))
+    assert counts[1] - counts[0] == 2 * 7
+    assert palmtop.compile(tmp_path / "3", backend=backend).from_cache
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("family", ["vit", "resnet"])
+def test_image_models_match_transformers(vulkan, family, tmp_path):
+    theirs = save_image_checkpoint(tmp_path, family, "ForImageClassification")
+    images = np.random.default_rng(0).standard_normal((2, 3, 16, 16), np.float32)
+    assert_as_transformers(palmtop.compile(tmp_path, backend=vulkan), theirs, {"pixel_values": images})
+
+
+def test_limits_are_measured_on_the_adapter(backend):
+    probing = find_backend(backend).probing(Settings(backend))
+    found = limits.measure_limits(probing._replace(levels=(limits.Level("memory", None, 4 << 20),), seconds=0.005))
+    assert found.operations["fp32"] > 0
+    assert "bf16" not in found.operations
+    assert min(found.bandwidths[0].read, found.bandwidths[0].mixed) > 0
