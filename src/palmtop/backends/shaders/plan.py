@@ -13,7 +13,7 @@ the index (low word, high word), and the rows of the table.
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypedDict
 
 FAULT_WORDS = 5
@@ -59,7 +59,7 @@ class Plan(TypedDict):
     lookups: list[tuple[str, str]]  # the names of the indices and of the table
 
 
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "mul": operator.mul,
     "floordiv": lambda left, right: left // right if right else 0,  # only an empty tensor divides by zero

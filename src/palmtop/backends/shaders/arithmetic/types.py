@@ -105,7 +105,7 @@ def _integer(x: Number) -> Wide:
         return x
     exponent = ((x.high >> 20) & 0x7FF).bits(I32) - 1023
     digits = Wide(x.low << 11, (x.high << 11) | (x.low >> 21) | 2**31)
-    whole = digits >> smaller(larger(63 - exponent, 0), 63)
+    whole: Wide = digits >> smaller(larger(63 - exponent, 0), 63)
     return whole.where(exponent >= 0, Wide.number(0)).negated_if(x.is_negative)
 
 

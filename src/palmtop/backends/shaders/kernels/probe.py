@@ -73,7 +73,7 @@ def _multiply(dots: bool, seed: Value, rounds: Value) -> Value:
             total.value = (
                 call("dot_bytes", x.bits(U32), seed.bits(U32), x, dtype=I32) if dots else fma(x, factor, factor)
             )
-    return reduce(larger, (total.value[lane] for total in sums for lane in range(total.lanes))).to(F32)  # type: ignore[no-any-return]
+    return reduce(larger, (total.value[lane] for total in sums for lane in range(total.lanes))).to(F32)
 
 
 def _sweep(work: ops.Traffic, memory: Tensor, group: Value, thread: Value, rounds: Value) -> None:

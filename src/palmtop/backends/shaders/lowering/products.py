@@ -36,7 +36,7 @@ def tile_for(build: Builder, height: Dim, vectors: Dim, steps: Dim) -> Tile:
     tiles = build.target.tiles
     tile = tiles.single if height <= MOST_SINGLE_ROWS else tiles.short if height <= MOST_SHORT_ROWS else tiles.tall
     tile = tile._replace(splits=threads_for(steps // 2, tile.splits))
-    while dims.round_up(vectors, tile.vectors * tile.across) > 1.2 * vectors:  # type: ignore[operator]
+    while dims.round_up(vectors, tile.vectors * tile.across) > 1.2 * vectors:
         if tile.across > 1:
             tile = tile._replace(across=tile.across // 2, down=tile.down * (2 if height > MOST_SINGLE_ROWS else 1))
         else:
