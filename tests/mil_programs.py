@@ -72,8 +72,12 @@ def _in_torch(kind, x, pad_type="valid", pad=(0, 0, 0, 0), **op):
     from torch.nn import functional
 
     def tensor(array):
-        return torch.tensor(array, dtype=torch.float32)
+        return torch.from_numpy(np.array(array, np.float32, order="C"))
 
+    if kind == "batch_norm":
+        mean, variance, gain, shift = (tensor(op[name]) for name in ("mean", "variance", "gamma", "beta"))
+        normal = (tensor(x).movedim(1, -1) - mean) * torch.rsqrt(variance + float(op["epsilon"]))
+        return (normal * gain + shift).movedim(-1, 1).numpy()
     if kind == "silu":
         return functional.silu(tensor(x)).numpy()
     assert pad_type in ("custom", "valid") and not op.get("ceil_mode") and not op.get("exclude_padding_from_average")

@@ -4,7 +4,9 @@ import numpy as np
 import op_cases
 import pytest
 from mil_programs import Reloaded
+from onnx_exports import run_onnxruntime
 from op_cases import BATCH, CASES, LENGTH, LOWEST, SIZES, Case, assert_matches
+from random_models import RandomModel
 from tiny_encoder import LONGEST, tiny_encoder
 
 from palmtop import PalmtopError, importers
@@ -68,6 +70,16 @@ def test_the_reloaded_program_gives_the_numpy_meaning(build, tmp_path):
     for sizes in SIZES[:2]:
         for name, results in zip(graph.outputs, both_results(program, graph, case.inputs(sizes)), strict=True):
             assert_matches(*results, where=f"{graph.outputs[name]} ({name}) at {sizes}")
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("seed", [9, 10, 11, 13, 17, 30])  # with six axes, a batch norm, and padding that varies
+def test_a_random_image_model_matches_onnx_runtime(seed, tmp_path):
+    source = RandomModel(seed)
+    model = source.build()
+    outputs = written(optimize(importers.load(model).graph), tmp_path).predict(source.inputs)
+    for result, expected in zip(outputs.values(), run_onnxruntime(model, source.inputs).values(), strict=True):
+        np.testing.assert_allclose(result, expected, 1e-4, 2e-5 * np.abs(expected).max(), strict=True)
 
 
 @pytest.mark.parametrize(("build", "reason"), WHOLLY_REFUSED.items())
@@ -148,10 +160,4 @@ def test_a_whole_model_reloads_and_matches(name, precision, least, tmp_path):
     signature = Signature.of(graph)
     inputs = {spec.name: array for spec, array in zip(signature.inputs, signature.bind(given)[0], strict=True)}
     for result, expected in both_results(written(optimize(graph), tmp_path, precision), graph, inputs):
-        print(
-            name,
-            precision,
-            1 - np.mean((result - expected).astype(float) ** 2) / (2 * expected.var()),
-            abs(result - expected).max(),
-        )
         assert 1 - np.mean((result - expected) ** 2) / (2 * expected.var()) >= least

@@ -4,6 +4,7 @@ import onnx_ir as ir
 import pytest
 from onnx_exports import run_onnxruntime
 from op_cases import BATCH, CASES, HALVING_3, LENGTH, ONE, OTHER, SAME_3, SIZES, Case, assert_matches, window
+from random_models import RandomModel
 from tiny_encoder import tiny_encoder
 
 from palmtop import importers
@@ -55,3 +56,15 @@ def test_an_encoder_keeps_its_names_and_sizes_with_its_weights_apart(tmp_path):
     assert {"self.query", "self.key", "norm"} <= {node.name for node in reread.nodes}
     inputs = {"ids": np.array([[3, 1, 4], [1, 5, 0]]), "mask": np.array([[1, 1, 1], [1, 1, 0]])}
     assert_matches(run_onnxruntime(path, inputs)["hidden"], interpret(graph, inputs)["hidden"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_model_is_the_same_once_read_optimised_and_written(seed):
+    source = RandomModel(seed)
+    model = source.build()
+    written = ir.to_proto(to_onnx(optimize(importers.load(model).graph)))
+    onnx.checker.check_model(written, full_check=True)
+    outputs = run_onnxruntime(written, source.inputs)
+    for name, expected in run_onnxruntime(model, source.inputs).items():
+        np.testing.assert_allclose(outputs[name], expected, 1e-4, 2e-5 * np.abs(expected).max(), strict=True)

@@ -8,6 +8,7 @@ from palmtop.errors import UnsupportedError
 from palmtop.graph import Dim, Node, Shape, dims, ops
 from palmtop.graph.ops.movement import with_axis
 from palmtop.passes import idioms
+from palmtop.passes.matching import uniform
 from palmtop.passes.planar import Planar
 
 _RENAMED = {
@@ -28,6 +29,8 @@ def write_node(b: Builder, node: Node) -> Var:
             return b.op("linear", x=b.value(x), weight=layer_weight(b, weight), bias=b.value(bias))
         case Planar():
             return _window(b, node.op, *node.inputs)
+        case ops.Concat(axis) if node.dtype.kind == "f" and (padded := _pad(b, node, axis)) is not None:
+            return padded
         case ops.Pointwise():
             return _pointwise(b, node, *map(b.value, node.inputs))
     return _along_axes(b, node, *map(b.value, node.inputs))
@@ -100,6 +103,17 @@ def _along_axes(b: Builder, node: Node, x: Var, *others: Var) -> Var:
         case ops.MatMul():
             return b.op("matmul", x=x, y=others[0])
     raise UnsupportedError(f"{node.op.kind} at {node.name!r} cannot be written for Core ML.")
+
+
+def _pad(b: Builder, node: Node, axis: int) -> Var | None:
+    """One tensor between borders of one value. A border may be empty at some sizes, which only `pad` allows."""
+    values = [uniform(x) for x in node.inputs]
+    if values.count(None) != 1 or len(borders := set(values) - {None}) != 1:
+        return None
+    place = values.index(None)
+    sides = (sum(x.shape[axis] for x in side) for side in (node.inputs[:place], node.inputs[place + 1 :]))
+    pad = b.shape([*[0, 0] * axis, *sides, *[0, 0] * (node.rank - 1 - axis)])
+    return b.op("pad", x=b.value(node.inputs[place]), pad=pad, constant_val=b.literal(borders.pop() or 0, node))
 
 
 def _reshape(b: Builder, x: Var, shape: Shape) -> Var:

@@ -18,7 +18,11 @@ from palmtop.errors import UnsupportedError
 from palmtop.graph import Graph, Node
 
 _REPORTED = {"linear": "products", "conv": "products", "matmul": "products", "layer_norm": "norms"}
-_DROPPED_PASSES = {"common::guard_negative_gather_indices"}  # it would let a negative id count from a table's end
+_DROPPED_PASSES = {
+    "common::guard_negative_gather_indices",  # it would let a negative id count from a table's end
+    "common::fuse_pad_conv",  # these fail on padding that depends on a size
+    "common::merge_consecutive_paddings",
+}
 
 
 class Package(NamedTuple):

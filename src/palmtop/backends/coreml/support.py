@@ -1,12 +1,16 @@
 """The graph as ops that Core ML has, and the nodes for which there are none."""
 
+from itertools import groupby
+
 import numpy as np
 
-from palmtop.graph import BOOL, FLOAT32, Graph, Node, constant, ops, rewrite
+from palmtop.graph import BOOL, FLOAT32, Graph, Node, constant, dims, ops, rewrite
 from palmtop.graph.node import broadcast_shapes
 from palmtop.passes import idioms
 from palmtop.passes.conventional import conventional
 from palmtop.passes.fold import folding_rules
+from palmtop.passes.matching import with_rank
+from palmtop.passes.simplify import join_repeated_movement
 
 MOST_AXES = 5
 HALF_MASK = 3e4
@@ -24,7 +28,8 @@ def prepare(graph: Graph, precision: str) -> Graph:
         return _elementwise(node)
 
     # Once before, so that a convolution is still whole, and once after, for what was fused.
-    return rewrite(conventional(rewrite(graph, spell_out)), spell_out, _widen_choice, *folding_rules())
+    graph = conventional(rewrite(graph, spell_out))
+    return rewrite(graph, spell_out, _widen_choice, _merge_axes, join_repeated_movement, *folding_rules())
 
 
 def refusal(node: Node) -> str | None:
@@ -59,6 +64,34 @@ def _attention(node: Node, *, in_half: bool) -> Node:
     if node.op.zero_nan:
         weights = ops.where(ops.equal(weights, weights), weights, constant(0, weights.dtype))
     return ops.matmul(weights, value)
+
+
+def _merge_axes(node: Node) -> Node | None:
+    """Upsampling and pixel shuffles pass through six axes, of which neighbours that move alike can be one."""
+    if node.rank <= MOST_AXES or not isinstance(node.op, ops.Transpose | ops.Broadcast):
+        return None
+    x = with_rank(node.inputs[0], node.rank)
+    order = node.op.order if isinstance(node.op, ops.Transpose) else range(node.rank)
+    repeats = [x.shape[axis] != size for axis, size in zip(order, node.shape, strict=True)]
+    groups = [list(run) for _, run in groupby(range(node.rank), lambda place: (order[place] - place, repeats[place]))]
+    if len(groups) == node.rank:
+        return _move_one_axis_first(x, node.op.order) if isinstance(node.op, ops.Transpose) else None
+    stored = sorted(groups, key=lambda group: order[group[0]])
+    merged = ops.Reshape(tuple(dims.product(x.shape[order[place]] for place in group) for group in stored))(x)
+    if isinstance(node.op, ops.Transpose):
+        moved = ops.Transpose(tuple(map(stored.index, groups)))(merged)
+    else:
+        moved = ops.Broadcast(tuple(dims.product(node.shape[place] for place in group) for group in groups))(merged)
+    return ops.Reshape(node.shape)(moved)
+
+
+def _move_one_axis_first(x: Node, order: tuple[int, ...]) -> Node:
+    """Moving a single axis never needs more than four."""
+    place = next(place for place, axis in enumerate(order) if axis != place)
+    first = (*order[: place + 1], *sorted(order[place + 1 :]))
+    moved = _merge_axes(ops.Transpose(first)(x))
+    assert moved is not None
+    return ops.Transpose(tuple(map(first.index, order)))(moved)
 
 
 def _widen_choice(node: Node) -> Node | None:
