@@ -22,3 +22,12 @@ def _temporary_cache(tmp_path_factory):
 def guards(monkeypatch):
     monkeypatch.setattr(runtime, "_allocate", lambda size: guarded_bytes(size, alignment=64))
     monkeypatch.setattr(runtime, "empty", guarded_empty)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """Keeps the tab that compiled models run in, so that the tests start one browser between them."""
+    from palmtop.backends.browser import shared_page
+
+    with shared_page() as page:
+        yield page

@@ -11,6 +11,7 @@ BACKENDS = (
     "cpu", "gpu", "metal", "vulkan", "opencl", "nnapi", "coreml", "wasm", "webgpu", "webnn",
     "onnxruntime", "openvino", "litert", "auto",
 )  # fmt: skip
+BROWSER_BACKENDS = ("wasm", "webgpu", "webnn")
 PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4", "auto")
 PRESETS = ("performance", "balanced", "low-power", "low-memory")
 MOST_THREADS = 256

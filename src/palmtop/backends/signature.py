@@ -152,11 +152,15 @@ def required_multiple(name: str, dim: Dim) -> int | None:
     return step if dims.from_json(dims.to_json(dim)) == dims.symbol(name, 0) // step * step else None
 
 
+def requirement_rule(name: str, dim: Dim) -> str:
+    return f"a multiple of {step}" if (step := required_multiple(name, dim)) else str(dim)
+
+
 def _check_requirement(name: str, dim: Dim, sizes: Mapping[str, int]) -> None:
     from palmtop.graph import dims
 
     if (needed := dims.evaluate(dim, sizes)) != sizes[name]:
-        rule = f"a multiple of {step}" if (step := required_multiple(name, dim)) else f"{dim}, which is {needed}"
+        rule = requirement_rule(name, dim) + ("" if required_multiple(name, dim) else f", which is {needed}")
         raise InputError(f"The inputs have a {name} of {sizes[name]}, but the model takes {rule}. Pad or crop them.")
 
 

@@ -13,6 +13,7 @@ from palmtop.backends import Settings
 from palmtop.backends.backend import Offer, built_backends, find_backend, is_other_engine
 from palmtop.backends.events import Event, Job
 from palmtop.backends.limits import Limits
+from palmtop.backends.settings import BROWSER_BACKENDS
 from palmtop.errors import UnsupportedError
 from palmtop.machines.process import Progress, call_in_fresh_process, stream_from_fresh_process
 from palmtop.machines.sensors import Sensors, local_sensors
@@ -62,7 +63,7 @@ class LocalStation:
 
 def _offers(progress: Progress) -> dict[str, Offer]:
     offers = {}
-    for name in filterfalse(is_other_engine, built_backends()):
+    for name in filterfalse(is_other_engine, (name for name in built_backends() if name not in BROWSER_BACKENDS)):
         with suppress(UnsupportedError):
             offers[name] = find_backend(name).offer()
     return offers

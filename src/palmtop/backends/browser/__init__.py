@@ -1,0 +1,72 @@
+"""What the browser's backends share. Each builds plain data, and has an engine in `js/` that runs it in a page.
+
+`runtime/model.js` says what an engine is. No build needs a browser, so the same one is run, measured and exported.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+from palmtop.backends.backend import Backend, Offer, find_backend
+from palmtop.backends.browser.executable import PageExecutable, engine_capabilities
+from palmtop.backends.browser.files import PLAN, describe_model
+from palmtop.backends.browser.shared import shared_page
+from palmtop.backends.cache import Artifact, Build, Section
+from palmtop.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from palmtop.backends.limits import Limits
+    from palmtop.backends.settings import Settings
+    from palmtop.graph import Graph
+
+__all__ = ["BrowserBackend", "InBrowser", "find_browser_backend", "package", "shared_page"]
+
+
+class BrowserBackend(Backend, Protocol):
+    """It may also have `refusals_in(graph, settings, capabilities)`, and `describe(capabilities)` for facts to print."""
+
+    def options(self, settings: Settings) -> dict[str, Any]:
+        """For the engine's `create`. In an export they are defaults."""
+
+    def offer_in(self, capabilities: Any) -> Offer:
+        """In the browser of which the engine's `capabilities()` said this."""
+
+
+def find_browser_backend(name: str) -> BrowserBackend:
+    return cast(BrowserBackend, find_backend(name))
+
+
+def package(graph: Graph, plan: object, details: Mapping[str, str], sections: Mapping[str, Section]) -> Build:
+    """Every section but the anatomy is a file that the engine may fetch by that name."""
+    text = json.dumps(plan, separators=(",", ":"), allow_nan=False).encode()
+    files = {PLAN: Section(len(text), lambda write: write(memoryview(text))), **sections}
+    return Build({"details": dict(details), "model": describe_model(graph)}, files)
+
+
+@dataclass(frozen=True)
+class InBrowser:
+    """The functions of a backend that need a browser, for this machine's."""
+
+    module: str
+
+    @property
+    def name(self) -> str:
+        return self.module.rpartition(".")[2]
+
+    def offer(self) -> Offer:
+        with shared_page() as page:
+            return find_browser_backend(self.name).offer_in(engine_capabilities(page, self.name))
+
+    def load(self, artifact: Artifact, settings: Settings) -> PageExecutable:
+        return PageExecutable(shared_page(), artifact, self.name, find_browser_backend(self.name).options(settings))
+
+    def limits(self, settings: Settings) -> Limits:
+        from palmtop import hardware
+        from palmtop.backends.limits import measure_limits
+
+        if not hasattr(backend := find_backend(self.name), "probing"):
+            raise UnsupportedError(f"The {self.name} backend cannot run a bare loop, so its limits are not known.")
+        return measure_limits(backend.probing(settings, hardware.host()))

@@ -1,0 +1,116 @@
+// A model on one backend: the shell around an engine.
+//
+// An engine is the module BACKEND/engine.js, with two functions:
+//   capabilities()                          facts about this browser, or an "unsupported" error
+//   create({plan, options, files, warn})    an object with these methods, of which no two run at once:
+//     run(call)      a new typed array for each output; signature.js makes the call
+//     trace(call)    [start, seconds] for each step, or null for one that was not needed (optional)
+//     details()      texts that say what really ran
+//     bytes()        the memory that it holds (optional)
+//     dispose()
+
+import { PalmtopError } from "./errors.js";
+import { Files } from "./files.js";
+import { bind } from "./signature.js";
+import { Statistics } from "./statistics.js";
+
+export async function openModel(description, build, { onProgress, signal, ...options } = {}) {
+  const start = performance.now();
+  const files = new Files(build, { onProgress, signal });
+  const warnings = [];
+  const warn = (text) => warnings.includes(text) || (warnings.push(text), console.warn(`palmtop: ${text}`));
+  let engine;
+  try {
+    const { create } = await import(`../${build.backend}/engine.js`);
+    const plan = await files.json("plan.json");
+    engine = await create({ plan, options: { ...build.options, ...options }, files, warn });
+    signal?.throwIfAborted();
+    files.finish();
+  } catch (error) {
+    await engine?.dispose();
+    throw signal?.aborted ? signal.reason : explained(build.backend, error);
+  }
+  return new Model(description, build, engine, warnings, performance.now() - start);
+}
+
+class Model {
+  #description;
+  #details;
+  #engine;
+  #loadMs;
+  #statistics = new Statistics();
+  #queue = Promise.resolve();
+  #disposal;
+
+  constructor(description, build, engine, warnings, loadMs) {
+    this.backend = build.backend;
+    this.inputs = description.inputs;
+    this.outputs = description.outputs.map(({ name, type }) => ({ name, type }));
+    this.warnings = warnings;
+    this.#description = description;
+    this.#details = build.details;
+    this.#engine = engine;
+    this.#loadMs = loadMs;
+  }
+
+  async run(inputs) {
+    try {
+      const begun = performance.now();
+      const call = bind(this.#description, inputs);
+      const binding = performance.now() - begun;
+      return await this.#inTurn(async () => {
+        const start = performance.now();
+        const arrays = await this.#engine.run(call);
+        this.#statistics.add(binding + performance.now() - start);
+        return Object.fromEntries(this.outputs.map(({ name }, i) => [name, { ...call.outputs[i], data: arrays[i] }]));
+      });
+    } catch (error) {
+      this.#statistics.failures++;
+      throw error;
+    }
+  }
+
+  async trace(inputs) {
+    const call = bind(this.#description, inputs);
+    return this.#inTurn(() => {
+      if (this.#engine.trace) return this.#engine.trace(call);
+      throw new PalmtopError("unsupported", `The ${this.backend} backend has no timers for its layers.`);
+    });
+  }
+
+  details() {
+    const warning = this.warnings.length ? { warning: this.warnings.join(" ") } : {};
+    return { ...this.#details, ...this.#engine?.details(), ...warning };
+  }
+
+  stats() {
+    return { ...this.#statistics.summary(), loadMs: this.#loadMs, memoryBytes: this.#engine?.bytes?.() ?? null };
+  }
+
+  resetStats() {
+    this.#statistics = new Statistics();
+  }
+
+  /** Runs that were already asked for finish first. */
+  dispose() {
+    return (this.#disposal ??= this.#inTurn(() => {
+      const engine = this.#engine;
+      this.#engine = null;
+      return engine.dispose();
+    }));
+  }
+
+  #inTurn(work) {
+    if (this.#disposal) throw new PalmtopError("settings", "This model was disposed of. Load it again to run it.");
+    const result = this.#queue.then(work).catch((error) => Promise.reject(explained(this.backend, error)));
+    const forget = () => {};
+    this.#queue = result.then(forget, forget);
+    return result;
+  }
+}
+
+function explained(backend, error) {
+  if (error instanceof PalmtopError) return error;
+  const remedy = /memory|allocat/i.test(error) ? "Use smaller inputs or a lower precision." : "Try another backend.";
+  return new PalmtopError("device", `The ${backend} backend failed (${error}). ${remedy}`, { cause: error });
+}

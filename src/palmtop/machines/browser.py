@@ -1,0 +1,163 @@
+"""This machine's Chrome, Chromium or Edge, started without a window and with a profile of its own.
+
+It is steered through a pipe, and quits when that closes. So it opens no port, and cannot outlive Python.
+"""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any, Protocol
+
+from palmtop.errors import DeviceError, UnsupportedError
+from palmtop.machines.page import OPENING_SECONDS, Page
+from palmtop.machines.server import PageServer
+
+PROGRAMS = (
+    "google-chrome", "google-chrome-stable", "chromium", "chromium-browser", "microsoft-edge", "microsoft-edge-stable",
+    "/opt/google/chrome/chrome", "/opt/microsoft/msedge/msedge", "/snap/bin/chromium",
+    *(
+        f"{folder}/Applications/{app}.app/Contents/MacOS/{app}"
+        for app in ("Google Chrome", "Chromium", "Microsoft Edge")
+        for folder in ("", "~")
+    ),
+)  # fmt: skip
+FLAGS = (
+    "--headless", "--remote-debugging-pipe", "--no-startup-window", "--no-first-run", "--no-default-browser-check",
+    # It loads nothing but palmtop's own page, and its sandbox cannot start as root or in most containers.
+    "--no-sandbox", "--disable-dev-shm-usage", "--password-store=basic", "--use-mock-keychain",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic",
+    "--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-extensions",
+    "--disable-component-extensions-with-background-pages", "--disable-default-apps", "--disable-breakpad",
+    # A tab that nobody sees must run as one in front does, and no process may start beside it.
+    "--disable-background-timer-throttling", "--disable-renderer-backgrounding",
+    "--disable-backgrounding-occluded-windows", "--disable-features=SpareRendererForSitePerProcess,BackForwardCache",
+    # A real GPU where there is one, and otherwise one in software.
+    "--enable-gpu", "--enable-unsafe-swiftshader", "--enable-unsafe-webgpu",
+    "--enable-features=WebMachineLearningNeuralNetwork",
+)  # fmt: skip
+QUITTING_SECONDS = 10
+_REMEDY = "Install Chrome, Chromium or Edge, or set PALMTOP_BROWSER to its executable."
+_WRAPPER = 'folder=$1; shift; "$@" 3<&0 4>&1 </dev/null >&2; rm -rf "$folder"'
+"""The browser takes its pipe as descriptors 3 and 4. The shell stays to remove the profile, even if Python is killed."""
+
+
+class Browser(Protocol):
+    def open(self, isolated: bool = True) -> Page:
+        """A fresh tab, in a process of its own."""
+
+    def processes(self) -> dict[int, float]:
+        """Those of this machine in which a page's work is done, each with its CPU seconds so far."""
+
+
+def find_browser() -> str:
+    if named := os.environ.get("PALMTOP_BROWSER"):
+        if found := _executable(named):
+            return found
+        raise UnsupportedError(f"PALMTOP_BROWSER is {named!r}, which is no program. {_REMEDY}")
+    if found := next(filter(None, map(_executable, PROGRAMS)), None):
+        return found
+    raise UnsupportedError(f"No browser was found. {_REMEDY}")
+
+
+@contextmanager
+def launch(executable: str | None = None) -> Iterator["LocalBrowser"]:
+    executable, folder = executable or find_browser(), tempfile.mkdtemp(prefix="palmtop-browser-")
+    command = ["sh", "-c", _WRAPPER, "sh", folder, executable, *FLAGS, f"--user-data-dir={folder}"]
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, bufsize=0, start_new_session=True
+        )
+        browser = LocalBrowser(process)
+        try:
+            try:
+                browser.ask("Browser.getVersion")
+            except DeviceError:
+                log.seek(0)
+                last = log.read().decode(errors="replace").strip().rpartition("\n")[2][-300:] or "it printed nothing"
+                raise UnsupportedError(f"{executable} did not start as a browser ({last}). {_REMEDY}") from None
+            yield browser
+        finally:
+            browser.quit()
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+class LocalBrowser:
+    """Speaks the few words of the DevTools protocol that it needs: JSON, with a zero byte after each message."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        assert process.stdin and process.stdout
+        self._process, self._requests, self._answers = process, process.stdin, process.stdout
+        self._owner, self._turn, self._numbers, self._unread = os.getpid(), threading.Lock(), count(1), b""
+
+    def open(self, isolated: bool = True) -> Page:
+        return Page(
+            self._visit, "The browser did not open palmtop's page. Check that it may reach 127.0.0.1.", isolated
+        )
+
+    def processes(self) -> dict[int, float]:
+        found = self.ask("SystemInfo.getProcessInfo")["processInfo"]
+        return {x["id"]: x["cpuTime"] for x in found if x["type"] in ("renderer", "GPU")}
+
+    def ask(self, method: str, **parameters: object) -> Any:
+        alarm = threading.Timer(OPENING_SECONDS, self._kill)
+        alarm.daemon = True
+        with self._turn, suppress(OSError, ValueError, EOFError):
+            try:
+                alarm.start()
+                number = next(self._numbers)
+                self._requests.write(
+                    json.dumps({"id": number, "method": method, "params": parameters}).encode() + b"\0"
+                )
+                while (answer := self._read()).get("id") != number:
+                    pass
+            finally:
+                alarm.cancel()
+            if "error" in answer:
+                raise DeviceError(f"The browser refused {method} ({answer['error']['message']}). Update it.")
+            return answer["result"]
+        raise DeviceError("The browser crashed or was ended. If memory ran out, try smaller inputs.")
+
+    def quit(self) -> None:
+        if self._owner != os.getpid():
+            return
+        self._requests.close()
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(QUITTING_SECONDS)
+        finally:
+            self._kill()
+            self._process.wait()
+            self._answers.close()
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a group that has ended
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _read(self) -> Any:
+        while b"\0" not in self._unread:
+            if not (more := self._answers.read(1 << 16)):
+                raise EOFError
+            self._unread += more
+        message, _, self._unread = self._unread.partition(b"\0")
+        return json.loads(message)
+
+    @contextmanager
+    def _visit(self, server: PageServer) -> Iterator[None]:
+        tab = self.ask("Target.createTarget", url=server.url)
+        try:
+            yield
+        finally:
+            with suppress(DeviceError):
+                self.ask("Target.closeTarget", **tab)
+
+
+def _executable(name: str) -> str | None:
+    return shutil.which(os.path.expanduser(name))  # noqa: PTH111  # Path.expanduser raises for an unknown user

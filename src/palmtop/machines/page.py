@@ -1,0 +1,113 @@
+"""A tab in some browser, in which Python calls JavaScript. The tab need only open an address, so a phone's will do."""
+
+import os
+import threading
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, ExitStack
+from itertools import count
+from pathlib import Path
+from queue import Empty
+from typing import Any, Self
+
+from palmtop.errors import DeviceError, InputError, PalmtopError, SettingsError, UnsupportedError
+from palmtop.machines import wire
+from palmtop.machines.process import OutOfTimeError, seconds_left
+from palmtop.machines.server import Content, PageServer
+
+OPENING_SECONDS = 120.0
+_ERRORS = {"input": InputError, "unsupported": UnsupportedError, "settings": SettingsError, "device": DeviceError}
+
+
+class Page:
+    """Threads may share one: their calls take turns. NumPy arrays travel both ways as {type, shape, data}."""
+
+    def __init__(
+        self, visit: Callable[[PageServer], AbstractContextManager[object]], why_unopened: str, isolated: bool = True
+    ) -> None:
+        """`visit` has a browser open the server's address, and undoes that on leaving."""
+        self.lost: str | None = None  # why it takes no more calls
+        self._process, self._turn, self._numbers = os.getpid(), threading.Lock(), count()
+        with ExitStack() as cleanup:
+            self._server = PageServer(isolated)
+            cleanup.callback(self._server.close)
+            self.serve("", Path(__file__).with_name("js"))
+            cleanup.enter_context(visit(self._server))
+            if not self._server.opened.wait(min(OPENING_SECONDS, max(seconds_left(), 0))):
+                raise OutOfTimeError if seconds_left() <= 0 else DeviceError(why_unopened)
+            self._cleanup = cleanup.pop_all()
+
+    def serve(self, name: str, content: Content) -> None:
+        """Give the page a file, or the files that a folder now holds, at this path from its own."""
+        if isinstance(content, Path) and content.is_dir():
+            files = filter(Path.is_file, content.rglob("*"))
+            self._server.files |= {Path(name, file.relative_to(content)).as_posix(): file for file in files}
+        else:
+            self._server.files[name] = content
+
+    def withdraw(self, folder: str) -> None:
+        for name in [name for name in self._server.files.copy() if name.startswith(f"{folder}/")]:
+            self._server.files.pop(name, None)
+
+    def call(self, module: str, name: str, *args: object) -> Any:
+        """The awaited result of a function that a served module exports."""
+        return list(self._replies({"module": module, "name": name, "args": args}))[-1]
+
+    def evaluate(self, source: str, *args: object) -> Any:
+        """The same for a function that is given as text."""
+        return list(self._replies({"source": source, "args": args}))[-1]
+
+    def stream(self, module: str, name: str, *args: object) -> Generator[Any, None, None]:
+        """What the function sends through one more argument, `send`, and last its result."""
+        return self._replies({"module": module, "name": name, "args": args, "streams": True})
+
+    def tell(self, module: str, name: str, *args: object) -> None:
+        """A call that nobody waits for. It takes no lock, so a finaliser may make it."""
+        self._server.commands.put(wire.pack({"id": None, "module": module, "name": name, "args": args}))
+
+    def close(self) -> None:
+        self.lost = self.lost or "The browser's tab was closed. Compile the model again to run it."
+        if self._process == os.getpid():
+            self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _replies(self, command: dict[str, object]) -> Generator[Any, None, None]:
+        if self._process != os.getpid():
+            raise DeviceError("A browser cannot be used after a fork. Start the process with the method 'spawn'.")
+        with self._turn:
+            number = next(self._numbers)
+            if not self.lost:
+                self._server.commands.put(wire.pack(command | {"id": number}))
+            while True:
+                reply = self._next_reply()
+                if reply["id"] != number:  # It answers a call that was interrupted.
+                    continue
+                if reply["kind"] == "error":
+                    raise _error(**reply["value"])
+                yield reply.get("value")
+                if reply["kind"] == "result":
+                    return
+
+    def _next_reply(self) -> Any:
+        if not self.lost:
+            try:
+                packed = self._server.replies.get(timeout=min(max(seconds_left(), 0), threading.TIMEOUT_MAX))
+            except Empty:
+                raise OutOfTimeError from None
+            if packed is not None:
+                return wire.unpack(packed)
+        self.lost = self.lost or (
+            "The browser's tab crashed, or was closed or cut off. If it ran out of memory, "
+            "try smaller inputs or a lower --precision."
+        )
+        raise DeviceError(self.lost)
+
+
+def _error(message: str, kind: str | None = None) -> PalmtopError:
+    if kind in _ERRORS:
+        return _ERRORS[kind](message)
+    return DeviceError(f"The page failed. Please report this, with the browser and the options: {message.strip()}")
