@@ -211,10 +211,12 @@ def difference(ours: list[Array], theirs: list[Array]) -> float:
 def engines(path: Path, inputs: dict[str, Array], threads: int) -> tuple[Callable[[], list[Array]], ...]:
     import onnxruntime
 
+    from benchmarks.engines.onnxruntime import SLOW_FUSIONS
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=SLOW_FUSIONS)
     model = palmtop.compile(path, threads=threads)
     return lambda: list(model.run(inputs).values()), lambda: session.run(None, inputs)
 

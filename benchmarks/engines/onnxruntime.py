@@ -12,11 +12,14 @@ if TYPE_CHECKING:
     from benchmarks.cases import AnyCase, AnyModel
 
 PACKAGES = ("onnxruntime",)
+SLOW_FUSIONS = {"SkipLayerNormFusion"}
+"""Its kernel is slower than the ops it replaces, on Zen 5 at least. The fused settings still have it, in their files."""
 REFERENCE = Setting("onnxruntime", "fp32", "fp32", "plain")
 FOR_TRANSFORMERS = (
     REFERENCE,
     Setting("onnxruntime", "fp32-fused", "fp32", "fused"),
     Setting("onnxruntime", "int8-dynamic", "int8", "dynamic"),
+    Setting("onnxruntime", "int8-unfused", "int8", "unfused"),
     Setting("onnxruntime", "int8-nbits", "int8", "nbits"),
 )
 SETTINGS = {
@@ -32,7 +35,7 @@ def convert(conversion: str, case: AnyCase, cache: Cache) -> Path:
         return plain
     if conversion == "static":
         return cache.converted("static.onnx", PACKAGES, write_static, plain, case.calibration_inputs())
-    write = {"fused": write_fused, "dynamic": write_dynamic, "nbits": write_nbits}[conversion]
+    write = {"fused": write_fused, "dynamic": write_dynamic, "unfused": write_unfused, "nbits": write_nbits}[conversion]
     return cache.converted(f"{conversion}.onnx", PACKAGES, write, plain, case.model)
 
 
@@ -48,10 +51,14 @@ def write_fused(target: Path, plain: Path, model: AnyModel, *, separate_projecti
 
 
 def write_dynamic(target: Path, plain: Path, model: AnyModel) -> None:
+    write_fused(target, plain, model)
+    write_unfused(target, target, model)
+
+
+def write_unfused(target: Path, plain: Path, model: AnyModel) -> None:
     from palmtop.backends.onnxruntime.quantise import quantise
 
-    write_fused(target, plain, model)
-    quantise(target, target)
+    quantise(plain, target)
 
 
 def write_nbits(target: Path, plain: Path, model: AnyModel) -> None:
@@ -86,5 +93,7 @@ def load(job: Job) -> Loaded:
     options.intra_op_num_threads = job.threads
     for symbol, size in job.sizes.items():
         options.add_free_dimension_override_by_name(symbol, size)
-    session = onnxruntime.InferenceSession(job.source, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(
+        job.source, options, ["CPUExecutionProvider"], disabled_optimizers=SLOW_FUSIONS
+    )
     return Loaded(lambda inputs: session.run(None, inputs)[0])
