@@ -3,10 +3,14 @@
 import numpy as np
 import pytest
 from checkpoints import padded_batch, reference_outputs, save_checkpoint, save_image_checkpoint
+from tiny_encoder import tiny_encoder
 
 import palmtop
 from palmtop.backends import Settings, limits
 from palmtop.backends.backend import find_backend
+from palmtop.passes import optimize
+from palmtop.reports.document import plain
+from palmtop.reports.profile import document
 
 pytestmark = pytest.mark.slow
 
@@ -43,3 +47,18 @@ def test_limits_are_measured_on_the_adapter(backend):
     assert found.operations["fp32"] > 0
     assert "bf16" not in found.operations
     assert min(found.bandwidths[0].read, found.bandwidths[0].mixed) > 0
+
+
+@pytest.mark.models
+def test_a_profile_names_the_adapter_and_lists_the_transfers(vulkan, tmp_path):
+    save_checkpoint(tmp_path / "model", layers=1)
+    report = palmtop.profile(tmp_path / "model", backend=vulkan, seq_length=8, iterations=2, advice_seconds=0)
+    assert report.backend_details["adapter"] in plain(document(report).answer)
+    assert {"(upload)", "(read-back)"} <= {layer.name for layer in report.layers.layers}
+
+
+def test_auto_has_an_estimate_for_every_product(vulkan):
+    graph = optimize(tiny_encoder())
+    estimates = find_backend(vulkan).estimate(graph, [{"batch": 1, "length": 9}])
+    assert [list(x) for x in estimates.values()] == [["fp32", "fp16", "int8"], ["fp32"], ["fp32", "fp16", "int8"]]
+    assert all(x["int8"] < x["fp16"] < x["fp32"] for x in estimates.values() if len(x) > 1)

@@ -6,7 +6,7 @@ from statistics import median
 
 from palmtop.profiling.bench.record import Bench, CaseResult, DeviceLimits, Figures
 from palmtop.reports.document import Column, Document, Facts, Note, Notes, Section, Share, Span, Table, Tile, Words
-from palmtop.reports.profile.facts import place
+from palmtop.reports.profile.facts import adapter, place
 from palmtop.reports.units import count, duration, number, percent, rate, size
 
 RECORD = Bench
@@ -67,8 +67,9 @@ def rows(record: Bench) -> Iterator[dict[str, object]]:
 
 def _answer(record: Bench) -> Words:
     config, shares = record.config, _shares(record.cases)
-    setting = Span(f"{config.backend}, {config.precision}, {count(config.threads, 'thread')}", "strong")
-    words: list[Words] = [setting, " ", place(record.measured_on)]
+    threads = "" if "adapter" in record.details else f", {count(config.threads, 'thread')}"
+    setting = Span(f"{config.backend}, {config.precision}{threads}", "strong")
+    words: list[Words] = [setting, " ", place(record.measured_on), adapter(record.details)]
     if record.cases:
         right = sum(case.outcome == "right" for case in record.cases)
         words += [f": {count(right, 'case')} right"]

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from palmtop.graph import Graph, Node, Sizes
     from palmtop.hardware import Processor
 
+CACHE_BYTES, CACHED_WORKING_SET = 4 << 20, 192 << 10
+"""No interface tells a GPU's caches. A phone's hold a few megabytes in all, and the nearest shared one this much."""
 PROBE_SECONDS = 0.05
 """Long enough that submitting a run and waiting for it count for about a hundredth."""
 
@@ -92,7 +94,8 @@ class ShaderBackend:
         from palmtop.backends.limits import Level, Probing
 
         probe = Settings(self.name, accelerator=settings.accelerator)
-        return Probing(probe, (Level("memory", None, LARGEST_BINDING),), PROBE_SECONDS)
+        levels = Level("cache", CACHE_BYTES, CACHED_WORKING_SET), Level("memory", None, LARGEST_BINDING)
+        return Probing(probe, levels, PROBE_SECONDS)
 
     def limits(self, settings: Settings) -> Limits:
         from palmtop.backends.limits import measure_limits

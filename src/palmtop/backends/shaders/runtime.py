@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -41,7 +42,7 @@ class ShaderExecutable:
         with device.errors():
             self._shaders = device.compile(self._plan["shaders"])
             self._uniform = device.allocate(self._plan["uniform_bytes"], uniform=True)
-            self._upload(np.frombuffer(artifact.sections["weights"], np.uint8))
+            self._upload(artifact.sections["weights"])
 
     def run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
         with self._turn(sizes):
@@ -82,8 +83,13 @@ class ShaderExecutable:
                     self._resize(symbols)
                 yield
 
-    def _upload(self, weights: Array) -> None:
-        pending = 0
+    def _upload(self, section: memoryview) -> None:
+        def settle() -> None:
+            self._device.wait()
+            if section.readonly and isinstance(section.obj, mmap.mmap):  # a file, whose pages need not stay in memory
+                section.obj.madvise(mmap.MADV_DONTNEED)
+
+        weights, pending = np.frombuffer(section, np.uint8), 0
         for number, buffer in enumerate(self._plan["buffers"]):
             if buffer["weights"]:
                 offset, length = buffer["weights"]
@@ -91,9 +97,9 @@ class ShaderExecutable:
                 self._buffers[number] = self._device.allocate(self._room[number])
                 self._device.write(self._buffers[number], weights[offset : offset + length])
                 if (pending := pending + length) > _UPLOAD_BYTES:
-                    self._device.wait()
+                    settle()
                     pending = 0
-        self._device.wait()
+        settle()
 
     def _resize(self, symbols: Sequence[int]) -> None:
         plan, device, self._symbols = self._plan, self._device, None

@@ -1,5 +1,6 @@
 """Finds the tiles that suit an adapter, by timing a few on one layer of each height. The result is cached."""
 
+from contextlib import suppress
 from functools import cache as once
 from time import perf_counter
 
@@ -11,6 +12,7 @@ from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.hosts import Adapter
 from palmtop.backends.shaders.runtime import ShaderExecutable
 from palmtop.backends.shaders.target import Tile, Tiles
+from palmtop.errors import DeviceError
 from palmtop.graph import FLOAT32, Graph, Input, constant, ops
 
 LAYERS = {"single": (1, 1024), "short": (128, 768), "tall": (3136, 128)}
@@ -51,7 +53,11 @@ def best_tiles(adapter: Adapter) -> Tiles:
 def _best(adapter: Adapter, height: str) -> Tile:
     default: Tile = getattr(Tiles(), height)
     repeats = min(int(LONG_ENOUGH / _seconds(adapter, height, default, 1) * 4) + 1, MOST_REPEATS)
-    return min([default, *CANDIDATES[height]], key=lambda tile: _seconds(adapter, height, tile, repeats))
+    times = {default: _seconds(adapter, height, default, repeats)}
+    for tile in CANDIDATES[height]:
+        with suppress(DeviceError):  # a phone's driver refuses a workgroup whose registers it cannot hold
+            times[tile] = _seconds(adapter, height, tile, repeats)
+    return min(times, key=times.__getitem__)
 
 
 def _seconds(adapter: Adapter, height: str, tile: Tile, repeats: int) -> float:

@@ -71,7 +71,7 @@ def _answer(report: Report) -> Words:
     unsensed = report.energy and report.energy.joules_per_inference is None
     caveat = Span("; its energy was not measured" if unsensed else "", "warning")
     place = facts.place(report.measured_on, config.platform)
-    return [Span(config.model_name, "strong"), " ", finding, " ", place, caveat]
+    return [Span(config.model_name, "strong"), " ", finding, " ", place, facts.adapter(report.backend_details), caveat]
 
 
 def _tiles(report: Report) -> list[Tile]:

@@ -27,6 +27,12 @@ def place(machine: Machine, platform: str = "generic") -> Words:
     return [f"on {device_name(machine)} ({machine.processor})", disclaimer]
 
 
+def adapter(details: Mapping[str, str]) -> Span:
+    """To follow `place`, which names only the CPU."""
+    name = details.get("adapter", "")
+    return Span(f", with {name}" if name else "", "warning" if "software" in name else "strong")
+
+
 def device(machine: Machine) -> str:
     parts = [machine.device, machine.name, machine.processor, machine.architecture, count(machine.usable_cpus, "CPU")]
     return ", ".join(filter(None, [*parts, machine.system])) + _in_brackets(machine.details)

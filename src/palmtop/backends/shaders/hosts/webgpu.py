@@ -1,4 +1,7 @@
-"""Vulkan, Metal and Direct3D, through wgpu."""
+"""Vulkan, Metal and Direct3D, through wgpu.
+
+What a run does many times, or waits on, calls wgpu's C library itself, which spares its Python wrappers and a thread.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,8 @@ from palmtop.errors import UnsupportedError
 
 with needing_extra():
     import wgpu
-    from wgpu.backends.wgpu_native._ffi import lib
+    from wgpu.backends.wgpu_native._api import libf as checked
+    from wgpu.backends.wgpu_native._ffi import ffi, lib
     from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 if TYPE_CHECKING:
@@ -70,6 +74,11 @@ class WebGpuDevice:
             self._device = _shared_device(adapter)
         self._queue = self._device.queue
         self._staging: Any = None
+        self._mapping: list[int] = []  # its status, once it has ended
+        record = self._mapping.append
+        self._callback = ffi.callback("WGPUBufferMapCallback", lambda status, *_: record(status))
+        fields = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._callback}
+        self._when_mapped = ffi.new("WGPUBufferMapCallbackInfo *", fields)
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -122,26 +131,27 @@ class WebGpuDevice:
             encoder.resolve_query_set(queries, 0, queries.count, stamps, 16 * first)
         self._queue.submit([self._finished(encoder)])
         ticks = np.frombuffer(self._queue.read_buffer(stamps), np.int64)[:-2].reshape(-1, 2)
-        tick = lib.wgpuQueueGetTimestampPeriod(self._queue._internal) * 1e-9  # wgpu has no method for it
+        tick = lib.wgpuQueueGetTimestampPeriod(self._queue._internal) * 1e-9
         return [(start, end) for start, end in ((ticks - ticks[:1, :1]) * tick).tolist()]
 
     def read(self, arrays: Sequence[Array]) -> None:
-        mapping = self._staging.map_async("READ_NOSYNC", 0, self._read_bytes)  # plain READ would submit once more
+        staging = self._staging._internal
+        self._mapping.clear()
         try:
-            mapping.sync_wait()
-        except KeyboardInterrupt:  # a buffer that is left mapped cannot be used again
-            mapping.sync_wait()
-            self._staging.unmap()
-            raise
-        mapped = np.frombuffer(self._staging.read_mapped(0, self._read_bytes, copy=False), np.uint8)
-        for array, offset in zip(arrays, self._offsets, strict=True):
-            array[:] = mapped[offset : offset + array.size]
-        del mapped
-        self._staging.unmap()
+            checked.wgpuBufferMapAsync(staging, lib.WGPUMapMode_Read, 0, self._read_bytes, self._when_mapped[0])
+            while not self._mapping:
+                checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
+            if self._mapping[0] != lib.WGPUMapAsyncStatus_Success:
+                raise RuntimeError("its results could not be read")
+            mapped = ffi.buffer(checked.wgpuBufferGetConstMappedRange(staging, 0, self._read_bytes), self._read_bytes)
+            for array, offset in zip(arrays, self._offsets, strict=True):
+                array[:] = np.frombuffer(mapped, np.uint8, array.size, offset)
+        finally:
+            checked.wgpuBufferUnmap(staging)
 
     def wait(self) -> None:
         self._queue.submit([])  # writes wait for a submission
-        self._queue.on_submitted_work_done_sync()
+        checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
 
     def _pipeline(self, shader: Shader) -> Any:
         kinds = ["uniform", *("storage" if writes else "read-only-storage" for writes in shader["writes"])]
@@ -165,8 +175,9 @@ class WebGpuDevice:
 
 def _encode_pass(encoder: Any, launches: Sequence[Launch], timestamps: object = None) -> None:
     commands = encoder.begin_compute_pass(timestamp_writes=timestamps)
-    for (pipeline, bindings), groups in launches:
-        commands.set_pipeline(pipeline)
-        commands.set_bind_group(0, bindings)
-        commands.dispatch_workgroups(*groups)
+    raw = commands._internal
+    for (pipeline, bindings), (across, down) in launches:  # a mistake here is reported when the encoder finishes
+        lib.wgpuComputePassEncoderSetPipeline(raw, pipeline._internal)
+        lib.wgpuComputePassEncoderSetBindGroup(raw, 0, bindings._internal, 0, ffi.NULL)
+        lib.wgpuComputePassEncoderDispatchWorkgroups(raw, across, down, 1)
     commands.end()
