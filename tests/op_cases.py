@@ -325,6 +325,42 @@ def quantised_layers(case):
     ]
 
 
+def more_than_four_axes(case):
+    x, ids = case.input(BATCH, 2, LENGTH, 3, 1, 4), case.choice(range(3), 2, OTHER, dtype=INT64)
+    return [
+        ops.Transpose((5, 0, 3, 4, 1, 2))(x),
+        ops.mul(ops.add(x, case.weight(2, 1, 3, 5, 1)), 0.5),
+        ops.where(ops.less(x, 0), case.input(LENGTH, 1, 1, 1), x),
+        ops.Concat(3)(x, ops.Slice(3, 2, 2, -1)(x)),
+        ops.Gather(3)(x, ids),
+        ops.Reduce(ops.add, (1, 3))(x),
+        ops.Softmax(3)(x),
+        ops.mul(ops.sub(x, ops.mean(x, (3, 4, 5))), case.weight(1, 1, 1, 1)),
+        ops.matmul(x, case.input(3, 4, OTHER)),
+        case.norm(case.linear(x, 6)),
+    ]
+
+
+def activations(case):
+    x = case.input(BATCH, OTHER, LENGTH, 6, fill=lambda shape: case.rng.uniform(-9, 9, shape))
+
+    def clip(y, low, high):
+        return ops.minimum(ops.maximum(y, low), high)
+
+    shared, gate = case.linear(x, 6), clip(ops.add(ops.mul(x, 1 / 6), 0.5), 0, 1)
+    layers = [case.conv(x, 6, (3, 1, dilation, 2, 2), groups=groups) for groups in (1, 2, 6) for dilation in (1, 2)]
+    return [
+        *(clip(layer, 0, 6) for layer in layers),
+        *(clip(ops.sub(x, low), low, high) for low, high in ((-1, 1), (0, 1), (-2, 3))),
+        ops.maximum(clip(case.linear(x, 5), -1, 1), 0),
+        ops.maximum(shared, 0),
+        shared,
+        gate,
+        ops.mul(x, gate),
+        ops.div(x, ops.add(ops.exp(ops.neg(x)), 1)),
+    ]
+
+
 PRODUCT_CASES = [
     linear_layers,
     weights_stored_in_another_order,

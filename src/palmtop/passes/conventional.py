@@ -11,7 +11,11 @@ from palmtop.passes.planar import channels_first
 
 def conventional(graph: Graph) -> Graph:
     """Nothing is fused or merged, images are `Planar`, and activations and means have the ops of `idioms`."""
-    return name_idioms(channels_first(_split_merged_linears(rewrite(graph, _unfuse))))
+    return name_idioms(channels_first(unfused(graph)))
+
+
+def unfused(graph: Graph) -> Graph:
+    return _split_merged_linears(rewrite(graph, _unfuse))
 
 
 def _unfuse(node: Node) -> Node | None:

@@ -58,7 +58,7 @@ def _planar_window(node: Node) -> Node | None:
     outside = op.padding(x.dtype) if isinstance(op, ops.Pool) else op.padding
     slides, afters = [], []
     for axis, slide in enumerate(op.window, 1):
-        after = _fixed_padding(slide, x.shape[axis])
+        after = fixed_padding(slide, x.shape[axis])
         # Engines pad a convolution with zeros only, and no place of a pool may lie wholly in the padding.
         if after is None or (max(dims.fixed(slide.before), after) >= slide.taps if is_pool else outside != 0):
             padded = ops.pad(x, axis, slide.before, slide.after(x.shape[axis]), constant(outside, x.dtype))
@@ -70,7 +70,7 @@ def _planar_window(node: Node) -> Node | None:
     return _LAST(ops.mul(result, op.window.taps) if planar.averages else result)
 
 
-def _fixed_padding(slide: ops.Slide, length: Dim) -> int | None:
+def fixed_padding(slide: ops.Slide, length: Dim) -> int | None:
     """The padding after the image that gives the slide its places at every size. Equal sides are tried first."""
     if not isinstance(slide.before, int) or slide.before < 0:
         return None

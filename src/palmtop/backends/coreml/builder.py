@@ -11,9 +11,9 @@ import numpy as np
 from coremltools.converters.mil import Builder as Mil
 from coremltools.converters.mil.mil import types
 
-from palmtop.backends.coreml.halves import choose_halves
 from palmtop.backends.sizes import SizeArithmetic
 from palmtop.graph import Dim, Graph, Node, dims
+from palmtop.passes.halves import choose_halves
 
 Var: TypeAlias = Any
 """A MIL variable, or an array that becomes a constant."""

@@ -4,7 +4,8 @@ import numpy as np
 from coremltools.converters.mil.mil import types
 
 from palmtop.backends.coreml.builder import Builder, Var
-from palmtop.graph import Array, Node
+from palmtop.graph import Node
+from palmtop.passes.halves import round_rows
 
 INT4_GROUP = 32
 
@@ -16,16 +17,10 @@ def layer_weight(b: Builder, weight: Node) -> Var:
     values = weight.load()
     rows, depth = values.shape[:2]
     if b.precision == "int8":
-        steps, scales = _rounded(values.reshape(rows, -1), 127)
+        steps, scales = round_rows(values.reshape(rows, -1), 127)
         data, scale = steps.reshape(values.shape), scales.reshape(rows)
         return b.op("constexpr_affine_dequantize", quantized_data=data, scale=scale, zero_point=np.int8(0), axis=0)
     groups = 1 if depth % INT4_GROUP else depth // INT4_GROUP
-    steps, scales = _rounded(values.reshape(rows * groups, -1), 7)
+    steps, scales = round_rows(values.reshape(rows * groups, -1), 7)
     data, scale = steps.reshape(values.shape), scales.reshape(rows, groups, *[1] * (weight.rank - 2))
     return b.op("constexpr_blockwise_shift_scale", data=data.astype(types.np_int4_dtype), scale=scale)
-
-
-def _rounded(rows: Array, most: int) -> tuple[Array, Array]:
-    """Whole steps, and each row's step."""
-    scales = np.maximum(np.abs(rows).max(1, keepdims=True) / most, np.finfo(np.float16).tiny).astype(np.float16)
-    return np.rint(rows / scales).clip(-most, most).astype(np.int8, order="C"), scales

@@ -8,14 +8,15 @@ import numpy as np
 
 from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Section, Write
+from palmtop.backends.guards import Guard
 from palmtop.backends.nnapi.lowering import Lowering
 from palmtop.backends.nnapi.operands import FUSING, SCALAR_TYPES, TENSOR_TYPES, Call, Feed, Numbers, Stored, call, real
-from palmtop.backends.nnapi.plan import LEVELS, Guard, Operand, Operation, Plan, Port
-from palmtop.backends.nnapi.spelling import HALF_MASK
+from palmtop.backends.nnapi.plan import LEVELS, Operand, Operation, Plan, Port
 from palmtop.backends.settings import Settings
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Array, Graph, Node, dims, substitute
 from palmtop.graph.graph import ancestors, with_operands
+from palmtop.passes.halves import HALF_MASK
 from palmtop.passes.idioms import name_idioms
 from palmtop.passes.matching import is_small
 

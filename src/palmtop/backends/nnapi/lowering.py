@@ -6,6 +6,7 @@ that the whole numbers which take part in arithmetic stay small enough to be exa
 
 import numpy as np
 
+from palmtop.backends.guards import Guard, guard_lookup
 from palmtop.backends.nnapi import products
 from palmtop.backends.nnapi.operands import (
     FUSING,
@@ -24,7 +25,7 @@ from palmtop.backends.nnapi.operands import (
     sliced,
     transposed,
 )
-from palmtop.backends.nnapi.plan import MOST_AXES, Guard
+from palmtop.backends.nnapi.plan import MOST_AXES
 from palmtop.backends.nnapi.spelling import FUSE_CODES, spell_out
 from palmtop.graph import BOOL, FLOAT32, DType, Graph, Input, Node, Op, Shape, dims, ops
 from palmtop.graph.ops.movement import with_axis
@@ -162,16 +163,11 @@ class Lowering:
     def _indices(self, gather: Node, op: ops.Gather) -> Node:
         """In int32, and certain to be inside the table, because a driver need not check."""
         table, indices = gather.inputs
-        rows, flat, source = table.shape[op.axis], (indices.size,), indices
-        while isinstance(source.op, ops.Reshape) or (
-            isinstance(source.op, ops.Cast) and np.can_cast(source.inputs[0].dtype, source.dtype)
-        ):
-            source = source.inputs[0]
-        guard = Guard(-rows if op.wraps else 0, rows, "", table.name or gather.name)
-        if isinstance(source.op, Input):
-            return operand(Feed(self._inputs.index(source), INT32, flat, guard._replace(name=source.op.name)))
-        if source.is_constant and source.load().min() >= 0 and dims.at_most(int(source.load().max()) + 1, rows):
+        rows, flat, (source, guard) = table.shape[op.axis], (indices.size,), guard_lookup(gather)
+        if guard is None:
             return operand(Stored(source, INT32, flat))
+        if isinstance(source.op, Input):
+            return operand(Feed(self._inputs.index(source), INT32, flat, guard))
         if dims.bounds(rows)[0] > self._exact:
             raise _RefusalError(f"computed indices are exact only below {self._exact} in this precision")
         self.guarded[self.held[indices], guard] = None

@@ -5,11 +5,12 @@ that it needs, so a reshape costs nothing until it is read, and a tensor of five
 """
 
 from dataclasses import dataclass, replace
-from itertools import groupby
 
 import numpy as np
 
-from palmtop.backends.nnapi.plan import MOST_AXES, Guard, Type
+from palmtop.backends.axes import AxisLimit
+from palmtop.backends.guards import Guard
+from palmtop.backends.nnapi.plan import MOST_AXES, Type
 from palmtop.graph import BOOL, FLOAT32, Dim, DType, Node, Op, Shape, constant, dims
 from palmtop.graph.ops.movement import with_axis
 
@@ -17,6 +18,8 @@ INT32: DType = np.dtype(np.int32)
 TENSOR_TYPES = {FLOAT32: Type.TENSOR_FLOAT32, INT32: Type.TENSOR_INT32, BOOL: Type.TENSOR_BOOL8}
 SCALAR_TYPES = {FLOAT32: Type.FLOAT32, INT32: Type.INT32, BOOL: Type.BOOL}
 FUSING = ("ADD", "SUB", "MUL", "DIV", "FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "GROUPED_CONV_2D")
+_AXES = AxisLimit(MOST_AXES)
+around, merged = _AXES.around, _AXES.merged
 
 
 @dataclass(frozen=True)
@@ -90,23 +93,6 @@ def holding(shape: Shape) -> Shape:
     return shape if 0 < len(shape) <= MOST_AXES else (dims.product(shape),)
 
 
-def around(shape: Shape, axis: int) -> tuple[Shape, int]:
-    """A shape that NNAPI takes and that keeps this axis, and where the axis is in it."""
-    if len(shape) <= MOST_AXES:
-        return shape, axis
-    return (dims.product(shape[:axis]), shape[axis], dims.product(shape[axis + 1 :])), 1
-
-
-def merged(whole: Shape, *parts: Shape) -> list[Shape]:
-    """A shape and those that broadcast to it. If it has too many axes, neighbours that repeat alike become one."""
-    if len(whole) <= MOST_AXES:
-        return [whole, *parts]
-    shapes = [(*[1] * (len(whole) - len(shape)), *shape) for shape in (whole, *parts)]
-    axes = (axis for axis, dim in enumerate(whole) if dim != 1)
-    runs = [list(run) for _, run in groupby(axes, lambda axis: [shape[axis] == 1 for shape in shapes])]
-    return [tuple(dims.product(shape[axis] for axis in run) for run in runs) for shape in shapes]
-
-
 def shaped(x: Node, shape: Shape) -> Node:
     shape = holding(shape)
     if x.shape == shape:
@@ -140,10 +126,8 @@ def transposed(x: Node, shape: Shape, order: tuple[int, ...]) -> Node:
         return operand(replace(x.op, shape=shape[::-1], turned_rows=dims.fixed(shape[0])))
     if len(shape) <= MOST_AXES:
         return call("TRANSPOSE", tuple(shape[axis] for axis in order), shaped(x, shape), order)
-    axes = list(range(len(shape)))
-    for axis in order:
-        x = transposed(x, around(tuple(shape[other] for other in axes), axes.index(axis))[0], (0, 2, 1))
-        axes = [*(other for other in axes if other != axis), axis]
+    for view in _AXES.moves(shape, order):
+        x = transposed(x, view, (0, 2, 1))
     return x
 
 

@@ -6,7 +6,8 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from palmtop.graph import Dim, Shape
+    from palmtop.backends.guards import Guard
+    from palmtop.graph import Shape
 
 OPERATIONS = {
     "ABS": 38, "ADD": 0, "BATCH_MATMUL": 102, "CAST": 45, "CONCATENATION": 2, "CONV_2D": 3, "DEPTHWISE_CONV_2D": 4,
@@ -52,15 +53,6 @@ class Operation(NamedTuple):
     inputs: tuple[int, ...]
     output: int
     layer: str  # the model's own name for what it came from
-
-
-class Guard(NamedTuple):
-    """The host holds every value to `least <= value < end`. With a `table`, they are indices into it."""
-
-    least: Dim
-    end: Dim
-    name: str
-    table: str | None = None
 
 
 class Port(NamedTuple):

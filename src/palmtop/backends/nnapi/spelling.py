@@ -10,12 +10,10 @@ from palmtop.graph import BOOL, FLOAT32, INT64, Node, constant, dims, ops
 from palmtop.graph.ops.movement import with_axis
 from palmtop.passes import idioms
 from palmtop.passes.fold import folded
+from palmtop.passes.halves import HALF_MASK
 
 FUSE_CODES = {idioms.relu: 1, idioms.Clip(-1, 1): 2, idioms.Clip(0, 6): 3}
 """The activations that an operation can apply to its own result."""
-
-HALF_MASK = 3e4
-"""Stands in for a larger number under relaxed fp16. It leaves room below 65504 for a score to be added."""
 
 _ERF = (-7.018275, 14.055842, -8.2493944, -0.3650619, 6.5826832, 4.5134742)
 """A minimax fit: erf(4t) is tanh(t * polynomial(t * t)) to within 2e-6. At t = 1 it rounds to 1, as GELU needs."""

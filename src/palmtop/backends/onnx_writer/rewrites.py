@@ -4,37 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from palmtop.graph import BOOL, FLOAT32, INT64, Node, constant, ops
-from palmtop.passes.matching import uniform
-
-_NARROW = tuple(map(np.dtype, ("i1", "i2", "u1", "u2", "u4")))
-
-
-def widen(node: Node) -> Node | None:
-    """Sums and products wrap in int64 to the same low bits."""
-    if not isinstance(node.op, ops.Elementwise | ops.Where | ops.Reduce | ops.CumSum | ops.MatMul):
-        return None
-    narrow = node.inputs[-1].dtype
-    if narrow not in _NARROW and (narrow.kind != "b" or node.op != ops.where):
-        return None
-    is_condition = [node.op == ops.where, *[False] * (len(node.inputs) - 1)]
-    wide = node.op(*(x if kept else ops.Cast(INT64)(x) for x, kept in zip(node.inputs, is_condition, strict=True)))
-    return wide if wide.dtype == node.dtype else ops.Cast(node.dtype)(wide)
-
-
-truncating_div = ops.Elementwise("truncating_div", 2, "iu", ops.div.meaning)
-"""Its divisor is neither 0 nor -1, which make a processor trap."""
-
-
-def guard_division(node: Node) -> Node | None:
-    if node.op != ops.div or node.dtype.kind == "f":
-        return None
-    x, y = node.inputs
-    if uniform(y) not in (None, 0, -1):
-        return truncating_div(x, y)
-    traps = ops.equal(y, 0) if node.dtype.kind == "u" else ops.bit_or(ops.equal(y, 0), ops.equal(y, -1))
-    return ops.where(traps, ops.mul(x, y), truncating_div(x, ops.where(traps, constant(1, node.dtype), y)))
-
+from palmtop.graph import BOOL, FLOAT32, Node, constant, ops
+from palmtop.passes.scalars import guard_division, widen
 
 RULES = (widen, guard_division)
 

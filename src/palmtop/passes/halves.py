@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from palmtop.graph import Graph, Node, ops
+from palmtop.graph import Array, Graph, Node, constant, ops
 from palmtop.passes import idioms
 from palmtop.passes.planar import Planar
 
+HALF_MASK = 3e4
+"""Hides a token as surely as the lowest float32, and stays finite in fp16 when a score is added."""
+
 _MOST, _LEAST = float(np.finfo(np.float16).max), float(np.finfo(np.float16).tiny)
-_PRODUCTS = (ops.Linear, ops.MatMul)
+_PRODUCTS = (ops.Layer, ops.MatMul)
 _MOVEMENT = (*ops.VIEWS, ops.Gather, ops.Concat)
 _NEVER = (ops.LayerNorm, ops.Reduce, ops.CumSum, ops.Cast)
 _GROWS = (ops.exp, ops.power, ops.div)
@@ -47,3 +50,22 @@ def _computes_in_half(node: Node, kept: set[Node]) -> bool:
 def _largest(constant: Node) -> float:
     values = constant.load()
     return float(max(values.max(), -values.min()))
+
+
+def spell_attention(node: Node, *, in_half: bool) -> Node:
+    """The query is scaled first, so that its product with the key stays inside fp16."""
+    assert isinstance(node.op, ops.Attention)
+    query, key, value, *masks = node.inputs
+    scores = ops.matmul(ops.mul(query, node.op.scale), ops.Transpose((0, 1, 3, 2))(key), name=node.name)
+    for mask in masks:  # one that is left whole keeps the softmax in fp32, where it can give NaN as it must
+        scores = ops.add(scores, idioms.Clip(-HALF_MASK, HALF_MASK)(mask) if in_half and not node.op.zero_nan else mask)
+    weights = ops.Softmax(3)(scores)
+    if node.op.zero_nan:
+        weights = ops.where(ops.equal(weights, weights), weights, constant(0, weights.dtype))
+    return ops.matmul(weights, value)
+
+
+def round_rows(rows: Array, most: int) -> tuple[Array, Array]:
+    """Whole steps up to `most` either way, and each row's step in fp16."""
+    scales = np.maximum(np.abs(rows).max(1, keepdims=True) / most, np.finfo(np.float16).tiny).astype(np.float16)
+    return np.rint(rows / scales).clip(-most, most).astype(np.int8, order="C"), scales

@@ -1,0 +1,61 @@
+// Finds a device that is really there. Chromium accepts "gpu" and "npu" without the hardware, and then uses the CPU.
+
+import { PalmtopError } from "../runtime/errors.js";
+
+export const ACCELERATORS = ["gpu", "npu", "cpu"];
+
+/** The context, and the devices that a small convolution was given. Only Chromium tells those. */
+async function open(accelerator, powerPreference) {
+  if (!navigator.ml) {
+    throw new PalmtopError(
+      "unsupported",
+      "This browser has no WebNN. Use Chrome or Edge with chrome://flags/#web-machine-learning-neural-network " +
+        "enabled, on https or localhost, or use the wasm backend.",
+    );
+  }
+  let context;
+  try {
+    // The specification has `accelerated`, and Chromium reads only `deviceType`.
+    context = await navigator.ml.createContext({ deviceType: accelerator, accelerated: accelerator !== "cpu", powerPreference });
+    const builder = new MLGraphBuilder(context);
+    const image = { dataType: "float32", shape: [1, 1, 1, 1] };
+    const y = builder.conv2d(builder.input("x", image), builder.constant(image, Float32Array.of(2)));
+    const graph = await builder.build({ y });
+    const devices = graph.devices && [...graph.devices];
+    graph.destroy();
+    return { context, devices };
+  } catch (error) {
+    context?.destroy();
+    const what = accelerator ? `on the ${accelerator.toUpperCase()}` : "at all";
+    const remedy = "Use another --accelerator, Google's own build of Chrome, or the wasm backend.";
+    throw new PalmtopError("unsupported", `This browser's WebNN does not start ${what} (${error.message}). ${remedy}`);
+  }
+}
+
+export function requireDevice(accelerator, devices) {
+  if (!accelerator || !devices || devices.includes(accelerator)) return;
+  const [asked, given] = [accelerator.toUpperCase(), devices.join(" and ").toUpperCase()];
+  throw new PalmtopError(
+    "unsupported",
+    `WebNN has no ${asked} for this model in this browser, and would run it on the ${given}. Use --accelerator ${devices[0]}.`,
+  );
+}
+
+/** The first of the accelerators that is there. With none, the browser chooses. */
+export async function openFirst(accelerators, power) {
+  let failure;
+  for (const accelerator of accelerators.length ? accelerators : [undefined]) {
+    let opened;
+    try {
+      opened = await open(accelerator, power);
+      requireDevice(accelerator, opened.devices);
+      return opened;
+    } catch (error) {
+      opened?.context.destroy();
+      failure = error;
+    }
+  }
+  throw failure;
+}
+
+export const isPhone = () => navigator.userAgentData?.mobile || /Android|iPhone|iPad/.test(navigator.userAgent);

@@ -1,0 +1,112 @@
+"""A model as plain data for `js/replay.js`, and its weights.
+
+sizes      the symbolic dimensions. Anywhere else, {"size": i} stands for the value of one
+operands   in order, each with a `type`, a `shape` and one of
+               input    the place of the model's input that fills it
+               offset   where its bytes are in the weights
+               count    its first value, after which it counts up
+               method   of MLGraphBuilder, with `arguments`, the operands that it `reads` and its layer's `label`.
+                        In the arguments, {"operand": i} stands for an earlier one
+outputs    the operand of each of the model's outputs
+guards     `least <= value < end` must hold throughout an `input`, before a run, or an `operand`, after it
+wide       the parameters, by method, that are given int64. If a browser lacks one, int32 stands in throughout
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from palmtop.backends.backend import refuse_unsupported
+from palmtop.backends.cache import Section
+from palmtop.backends.cpu.plan import Weights
+from palmtop.backends.webnn.choices import ALLOWED, DEFAULTS
+from palmtop.backends.webnn.lowering import Lowering
+from palmtop.backends.webnn.operands import Call, Counted, Feed, Stored, reshape
+from palmtop.graph import INT64, Array, Dim, Graph, Node, dims
+from palmtop.graph.graph import ancestors
+
+
+def make_plan(graph: Graph, precision: str) -> tuple[dict[str, Any], Section]:
+    lowering = Lowering(graph, precision)
+    refuse_unsupported("webnn", lowering.graph, lowering.refused.get)
+    outputs = [_computed(x) for x in lowering.outputs]
+    checked = [(x if isinstance(x.op, Feed) else _computed(x), guard) for x, guard in lowering.guarded]
+    nodes = ancestors([*outputs, *(x for x, _ in checked if not isinstance(x.op, Feed))])
+    writer = _Writer(nodes)
+    operands = [writer.operand(x, lowering.origins.get(x, x).name) for x in nodes]
+    guards = [
+        writer.encode(guard._asdict()) | ({"input": x.op.place} if isinstance(x.op, Feed) else writer.encode(x))
+        for x, guard in checked
+    ]
+    plan = {
+        "sizes": list(map(dims.to_json, writer.sizes)),
+        "operands": operands,
+        "outputs": [writer.numbers[x] for x in outputs],
+        "guards": guards,
+        "wide": wide_parameters(nodes),
+        "defaults": DEFAULTS,
+        "allowed": ALLOWED,
+    }
+    return plan, Section(writer.weights.size, writer.weights.write)
+
+
+def wide_parameters(operands: Sequence[Node]) -> list[tuple[str, str]]:
+    if any(x.dtype == np.uint32 for x in operands):  # It computes in int64, for which int32 cannot stand in.
+        return []
+    calls = (x.op for x in operands if isinstance(x.op, Call))
+    return sorted({(op.method, name) for op in calls for name, x in op.operands() if x.dtype == INT64})
+
+
+def _computed(x: Node) -> Node:
+    """A graph's output may be neither an input nor a constant."""
+    return x if isinstance(x.op, Call) else reshape(x, x.shape)
+
+
+class _Writer:
+    def __init__(self, nodes: tuple[Node, ...]) -> None:
+        self.numbers = {node: number for number, node in enumerate(nodes)}
+        self.sizes: dict[Dim, int] = {}
+        self.weights = Weights()
+        self._offsets: dict[tuple[Stored, object], int] = {}
+
+    def operand(self, x: Node, label: str) -> dict[str, Any]:
+        common = {"type": x.dtype.name, "shape": self.encode(x.shape)}
+        match x.op:
+            case Feed(place):
+                return common | {"input": place}
+            case Counted(start):
+                return common | {"count": self.encode(start)}
+            case Stored():
+                return common | {"offset": self._offset(x, x.op)}
+        assert isinstance(x.op, Call)
+        called = {"method": x.op.method, "arguments": self.encode(list(x.op.arguments.values())), "label": label}
+        reads = {"reads": [self.numbers[source] for source in x.inputs]}
+        return common | called | reads | ({"ofNothing": self.encode(x.op.of_nothing)} if x.op.of_nothing else {})
+
+    def encode(self, value: Any) -> Any:
+        """Numbers that JSON cannot hold become the text that JavaScript converts to them."""
+        match value:
+            case Node():
+                return {"operand": self.numbers[value]}
+            case dims.Expr():
+                return {"size": self.sizes.setdefault(value, len(self.sizes))}
+            case dict():
+                return {name: self.encode(item) for name, item in value.items()}
+            case list() | tuple():
+                return list(map(self.encode, value))
+            case float() if not math.isfinite(value):
+                return json.dumps(value)
+            case int() if abs(value) > 2**53:
+                return str(value)
+        return value
+
+    def _offset(self, x: Node, stored: Stored) -> int:
+        def make() -> list[Array]:
+            return [np.ascontiguousarray(stored.read(), x.dtype)]
+
+        if (key := (stored, x.dtype)) not in self._offsets:
+            self._offsets[key] = dims.fixed(self.weights.add(dims.fixed(x.size) * x.dtype.itemsize, make).offset)
+        return self._offsets[key]

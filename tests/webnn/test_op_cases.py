@@ -1,0 +1,40 @@
+"""The shared op cases in a real browser. What WebNN cannot take is an outcome too, and is listed here."""
+
+import numpy as np
+import pytest
+from op_cases import CASES, PRODUCT_CASES, SIZES, Case, activations, assert_matches, more_than_four_axes
+
+from palmtop.backends import Settings, compile_graph
+from palmtop.backends.webnn import refusals
+from palmtop.graph import Graph, interpret
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("page")]
+
+NOT_SUPPORTED = {"integer_functions": 38, "logic_and_casts": 11}
+"""How many outputs are refused: those in int16 or float64, bitwise ops on integers, and division in uint32."""
+
+
+def check(build, precision, sizes):
+    case, settings = Case(), Settings("webnn", precision, no_optimize=True)
+    graph = case.graph(build)
+    if build.__name__ in NOT_SUPPORTED:
+        taken = {name: y for name, y in graph.outputs.items() if not refusals(Graph(graph.inputs, {name: y}), settings)}
+        assert len(graph.outputs) - len(taken) == NOT_SUPPORTED[build.__name__]
+        graph = Graph(graph.inputs, taken)
+    with compile_graph(graph, settings) as model, np.errstate(all="ignore"):
+        for size in sizes:
+            inputs = case.inputs(size)
+            expected = interpret(graph, inputs)
+            for name, output in model.run(inputs).items():
+                assert_matches(output, expected[name], precision, f"{name}, {graph.outputs[name]}, at {size}")
+
+
+@pytest.mark.parametrize("build", [*CASES, more_than_four_axes, activations], ids=lambda build: build.__name__)
+def test_matches_numpy(build):
+    check(build, "fp32", [SIZES[0], SIZES[1], SIZES[3]])
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+@pytest.mark.parametrize("build", PRODUCT_CASES, ids=lambda build: build.__name__)
+def test_lower_precisions_stay_close(build, precision):
+    check(build, precision, SIZES[1:2])
