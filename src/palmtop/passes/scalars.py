@@ -1,8 +1,10 @@
 """Spells the arithmetic that other engines leave undefined, or have no kernels for, with what they all have."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from palmtop.graph import BOOL, INT64, Node, constant, ops
+from palmtop.graph import BOOL, FLOAT32, INT64, Node, constant, ops
 from palmtop.passes.matching import uniform
 
 _NARROW = tuple(map(np.dtype, ("i1", "i2", "u1", "u2", "u4")))
@@ -46,3 +48,14 @@ def spell_scalars(node: Node) -> Node | None:
     if isinstance(node.op, ops.Cast) and node.dtype == BOOL and node.inputs[0].dtype != BOOL:
         return ops.bit_not(ops.equal(node.inputs[0], 0))
     return None
+
+
+def keep_nan(node: Node, new: Mapping[Node, Node]) -> Node | None:
+    """For `substitute`. An engine's largest or smallest along an axis may pass over a NaN."""
+    if not isinstance(node.op, ops.Reduce) or node.op.combine not in (ops.maximum, ops.minimum):
+        return None
+    if node.dtype.kind != "f":
+        return None
+    x = new[node.inputs[0]]
+    nans = ops.Reduce(ops.add, node.op.axes)(ops.Cast(FLOAT32)(ops.bit_not(ops.equal(x, x))))
+    return ops.where(ops.Cast(BOOL)(nans), constant(np.nan, x.dtype), node.op(x, name=node.name))

@@ -108,5 +108,6 @@ class _Writer:
             return [np.ascontiguousarray(stored.read(), x.dtype)]
 
         if (key := (stored, x.dtype)) not in self._offsets:
-            self._offsets[key] = dims.fixed(self.weights.add(dims.fixed(x.size) * x.dtype.itemsize, make).offset)
+            self._offsets[key] = self.weights.size
+            self.weights.add(dims.fixed(x.size) * x.dtype.itemsize, make)
         return self._offsets[key]

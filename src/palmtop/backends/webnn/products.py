@@ -8,6 +8,7 @@ import numpy as np
 from palmtop.backends.webnn.operands import AXES, INT8, Stored, call, cast, leaf, shaped, sliced, transposed
 from palmtop.graph import FLOAT32, Array, Dim, Node, Shape, dims, ops
 from palmtop.passes.halves import round_rows
+from palmtop.passes.matching import is_small
 from palmtop.passes.planar import fixed_padding
 
 
@@ -16,7 +17,7 @@ def layer(node: Node, x: Node, weight: Node, bias: Node, *, in_int8: bool) -> No
         zeros = leaf(Stored(partial(np.zeros, dims.concrete(bias.shape, {}))), FLOAT32, bias.shape)
         total = cast(_multiply(node, cast(x, FLOAT32), weight, zeros, in_int8=False), bias.dtype)
         return call("add", node.shape, a=shaped(total, node.shape), b=bias)
-    return _multiply(node, x, weight, bias, in_int8=in_int8 and x.dtype == FLOAT32)
+    return _multiply(node, x, weight, bias, in_int8=in_int8 and x.dtype == FLOAT32 and not is_small(weight))
 
 
 def _multiply(node: Node, x: Node, weight: Node, bias: Node, *, in_int8: bool) -> Node:

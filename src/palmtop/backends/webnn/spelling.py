@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from palmtop.graph import BOOL, Graph, Node, ops, rewrite
+from palmtop.graph import BOOL, Graph, Node, ops, rewrite, substitute
 from palmtop.passes import idioms
 from palmtop.passes.conventional import unfused
 from palmtop.passes.fold import folding_rules
 from palmtop.passes.halves import spell_attention
 from palmtop.passes.ranks import merge_axes
-from palmtop.passes.scalars import guard_division, spell_scalars, widen
+from palmtop.passes.scalars import guard_division, keep_nan, spell_scalars, widen
 
 TYPES = ("float32", "float16", "int64", "int32", "uint32", "int8", "uint8")
 
@@ -17,7 +17,7 @@ def prepare(graph: Graph, precision: str) -> Graph:
     def attention(node: Node) -> Node | None:
         return spell_attention(node, in_half=precision == "fp16") if isinstance(node.op, ops.Attention) else None
 
-    graph = idioms.name_idioms(unfused(graph))
+    graph = idioms.name_idioms(substitute(unfused(graph), keep_nan))
     return rewrite(graph, attention, _spell_out, spell_scalars, widen, guard_division, merge_axes, *folding_rules())
 
 
