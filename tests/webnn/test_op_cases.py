@@ -20,13 +20,17 @@ from palmtop.graph import INT64, Graph, interpret, ops
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("page")]
 
 NOT_SUPPORTED = {"integer_functions": 35, "logic_and_casts": 11}
-"""How many outputs are refused: those in int16 or float64, bitwise ops on integers, and division in uint32.
+"""How many outputs are refused: those in int16 or float64, and bitwise ops on integers.
 
-Division in int64 takes only what fits int32, and has a test of its own.
+Division in int64 or uint32 takes only what fits int32, and has a test of its own.
 """
 
 ROUGH_AT_THE_ENDS = (ops.exp, ops.log, ops.sin, ops.cos, ops.maximum, ops.minimum)
 """WebNN leaves their accuracy open. Chromium's lose a NaN, and go wrong for the largest floats."""
+
+
+def is_wide_division(node):
+    return node.op == ops.div and node.dtype in (INT64, np.uint32)
 
 
 def check(build, precision, sizes):
@@ -35,7 +39,7 @@ def check(build, precision, sizes):
     if build.__name__ in NOT_SUPPORTED:
         taken = {name: y for name, y in graph.outputs.items() if not refusals(Graph(graph.inputs, {name: y}), settings)}
         assert len(graph.outputs) - len(taken) == NOT_SUPPORTED[build.__name__]
-        graph = Graph(graph.inputs, {name: y for name, y in taken.items() if (y.op, y.dtype) != (ops.div, INT64)})
+        graph = Graph(graph.inputs, {name: y for name, y in taken.items() if not is_wide_division(y)})
     with compile_graph(graph, settings) as model, np.errstate(all="ignore"):
         for size in sizes:
             inputs = case.inputs(size)

@@ -1,7 +1,5 @@
 """The graph as ops that WebNN has, and the nodes for which there are none."""
 
-import numpy as np
-
 from palmtop.graph import BOOL, Graph, Node, ops, rewrite, substitute
 from palmtop.passes import idioms
 from palmtop.passes.conventional import unfused
@@ -26,8 +24,6 @@ def refusal(node: Node) -> str | None:
         return f"WebNN has no arithmetic in {lacking[0]}"
     if node.dtype != BOOL and isinstance(node.op, ops.Elementwise) and node.op.name.startswith("bit_"):
         return "WebNN has no bitwise ops on integers"
-    if node.op == ops.div and node.dtype == np.uint32:
-        return "WebNN divides no integers but int32"
     return None
 
 
