@@ -1,8 +1,10 @@
 """Ways in which other engines have given wrong answers, or none, on a GPU."""
 
 import multiprocessing
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -184,3 +186,24 @@ def test_the_search_keeps_the_fastest_tile_and_runs_once(vulkan, monkeypatch):
     timed.clear()
     assert best_tiles.__wrapped__(adapter).tall == search.CANDIDATES["tall"][-1]
     assert not timed
+
+
+OUT_OF_MEMORY = """
+import resource, sys, numpy, psutil, pytest, op_cases, shader_checks
+from palmtop.errors import DeviceError
+from palmtop.graph import ops
+square = lambda case: ops.exp(ops.Broadcast((op_cases.LENGTH,) * 2)(case.input(op_cases.LENGTH)))
+graph = op_cases.Case().graph(lambda case: [ops.Reduce(ops.add, (0, 1))(square(case))])
+model = shader_checks.compiled(graph, sys.argv[1])
+model.run({"x0": [0]})
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (60 << 20), -1))
+with pytest.raises(DeviceError, match="out of memory .* Use a smaller batch"):
+    model.run({"x0": numpy.zeros(5600)})
+assert model.run({"x0": [0, 0]})["y0"] == 4
+"""
+
+
+def test_too_little_memory_is_an_error_and_the_model_still_runs(backend):
+    if not find_backend(backend).offer().software:
+        pytest.skip("a process's limits do not bound a real GPU's memory")
+    subprocess.run([sys.executable, "-c", OUT_OF_MEMORY, backend], cwd=Path(__file__).parent.parent, check=True)

@@ -8,6 +8,9 @@ from tiny_encoder import tiny_encoder
 import palmtop
 from palmtop.backends import Settings, limits
 from palmtop.backends.backend import find_backend
+from palmtop.backends.shaders import search
+from palmtop.backends.shaders.search import best_tiles
+from palmtop.backends.shaders.target import Tiles
 from palmtop.passes import optimize
 from palmtop.reports.document import plain
 from palmtop.reports.profile import document
@@ -50,7 +53,9 @@ def test_limits_are_measured_on_the_adapter(backend):
 
 
 @pytest.mark.models
-def test_a_profile_names_the_adapter_and_lists_the_transfers(vulkan, tmp_path):
+def test_a_profile_names_the_adapter_and_lists_the_transfers(vulkan, tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "_best", lambda adapter, height: Tiles().short)
+    best_tiles.__wrapped__(find_backend(vulkan).BACKEND.adapters()[0])  # for the process that compiles to find
     save_checkpoint(tmp_path / "model", layers=1)
     report = palmtop.profile(tmp_path / "model", backend=vulkan, seq_length=8, iterations=2, advice_seconds=0)
     assert report.backend_details["adapter"] in plain(document(report).answer)

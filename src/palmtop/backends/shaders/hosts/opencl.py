@@ -18,6 +18,7 @@ with needing_extra():
 if TYPE_CHECKING:
     from palmtop.graph import Array
 
+_OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 _STANDARD_DOTS = "cl_khr_integer_dot_product"
 _DOT_EXTENSIONS = {_STANDARD_DOTS, "cl_arm_integer_dot_product_int8"}
 
@@ -55,6 +56,8 @@ class OpenClDevice:
             self._context = _shared_context(device)
             self._queue = cl.CommandQueue(self._context)
         self._options = ["-w", *["-cl-std=CL3.0"] * (_STANDARD_DOTS in device.extensions.split())]
+        # PoCL would otherwise allocate at first use, and end the process if it could not.
+        self._placement = cl.mem_flags.ALLOC_HOST_PTR if device.type & cl.device_type.CPU else 0
         self._writing: list[Any] = []  # dropping one of these events would wait for it
 
     @contextmanager
@@ -62,7 +65,7 @@ class OpenClDevice:
         try:
             yield
         except cl.Error as error:
-            raise failure(error, out_of_memory=isinstance(error, cl.MemoryError)) from None
+            raise failure(error, out_of_memory=error.code in _OUT_OF_MEMORY) from None
 
     def compile(self, shaders: Sequence[Shader]) -> list[Any]:
         if not shaders:
@@ -72,7 +75,8 @@ class OpenClDevice:
         return [(program, shader) for shader in shaders]
 
     def allocate(self, size: int, *, uniform: bool = False) -> Any:
-        return cl.Buffer(self._context, cl.mem_flags.READ_ONLY if uniform else cl.mem_flags.READ_WRITE, size)
+        access = cl.mem_flags.READ_ONLY if uniform else cl.mem_flags.READ_WRITE
+        return cl.Buffer(self._context, access | self._placement, size)
 
     def write(self, buffer: Any, data: Array) -> None:
         if data.size:

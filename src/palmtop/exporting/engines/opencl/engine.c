@@ -36,6 +36,7 @@ static palmtop_status outcome(engine *e, palmtop_error *error) {
 
 static handle allocate(engine *e, uint64_t access, size_t bytes) {
     int code = 0;
+    if (e->cl.software) access |= CL_MEM_ALLOC_HOST_PTR; /* or PoCL allocates later, and aborts if it cannot */
     handle memory = e->cl.CreateBuffer(e->context, access, bytes, NULL, &code);
     return note(e, code) ? memory : NULL;
 }
