@@ -34,10 +34,8 @@ def offer() -> Offer:
 
 def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
     from palmtop.backends.cpu import support
-    from palmtop.graph import rewrite
 
-    nodes = rewrite(graph, support.decompose_if_needed).nodes
-    return {node: reason for node in nodes if (reason := support.refusal(host_isa(), node))}
+    return support.refusals(host_isa(), graph)
 
 
 def fingerprint() -> object:

@@ -55,7 +55,7 @@ def prepare(graph: Graph, settings: Settings, isa: Isa) -> Graph:
     if (asked := settings.precision) != "auto":
         if asked not in support.precisions(isa):
             raise UnsupportedError(
-                f"The cpu backend cannot run {asked} with {isa.name} instructions. "
+                f"The {settings.backend} backend cannot run {asked} with {isa.name} instructions. "
                 f"Use one of: {', '.join(support.precisions(isa))}."
             )
         graph = set_precisions(graph, partial(recipe, isa, asked))
@@ -64,7 +64,7 @@ def prepare(graph: Graph, settings: Settings, isa: Isa) -> Graph:
                 f"{asked} applies to linear and convolution layers with float32 weights, and none was found in this "
                 f"model. Use fp32{', or leave out --no-optimize' * settings.no_optimize}."
             )
-    refuse_unsupported("cpu", graph, partial(support.refusal, isa))
+    refuse_unsupported(settings.backend, graph, partial(support.refusal, isa))
     return graph if settings.no_fuse else fuse(graph)
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from palmtop.backends.cpu.isa import Isa
-from palmtop.backends.cpu.lang import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, Value
+from palmtop.backends.cpu.lang import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, INT32, Value, halves
 from palmtop.backends.cpu.rotation import LEVELS
 from palmtop.graph import Array, DType
 
@@ -46,6 +46,8 @@ class Format:
         """The same weights, as these instructions multiply them."""
         if self == FORMATS["fp16"] and "fp16" in isa.dots:
             return _MULTIPLIED_HALVES
+        if self.rotated and isa.dots[self.dot].right == INT16:
+            return _IN_SIXTEEN_BITS.get(self, self)
         return _WIDENED_BF16 if self.dot == "bf16" and "bf16" not in isa.dots else self
 
     def stored_words(self, steps: int) -> int:
@@ -69,6 +71,7 @@ def _compress_nibbles(values: Array) -> tuple[Array, Array]:
 
     Two groups are stored together: a word of their steps and lowest levels, then eight words with one in each nibble.
     """
+    values = np.pad(values, [(0, 0), (0, -values.shape[1] % (2 * _GROUP))])
     groups = values.reshape(len(values), -1, 2, _GROUP)
     low, high = groups.min(-1, keepdims=True), groups.max(-1, keepdims=True)
     step = np.clip(np.rint((high - low) / 15.5), 1, 16)  # clipping the ends a little beats a coarser step
@@ -91,6 +94,13 @@ def _expand_nibbles(words: list[Value]) -> list[Value]:
     return levels
 
 
+def _widen_bytes(words: list[Value]) -> list[Value]:
+    """Each word of four bytes becomes two steps of two 16-bit values."""
+    order = [2 * lane + half for half in (0, 1) for lane in range(words[0].lanes)]
+    pairs = (word.bits(INT16).shuffle(order).bits(INT8) for word in words)
+    return [half.to(INT16) for both in pairs for half in halves(both)]
+
+
 FORMATS = {
     "fp32": Format("fp32"),
     "fp16": Format("fp32", 2.0**15, compression=Compression(2, 1, FLOAT16, _expand_halves)),
@@ -104,5 +114,13 @@ _MULTIPLIED_HALVES = Format("fp16", 2.0**15, largest_activation=2.0**-7)
 """No product is above 256, so the 128 that are summed in half precision cannot overflow it."""
 _WIDENED_BF16 = Format("fp32", compression=Compression(2, 1, BFLOAT16, _expand_bf16))
 """For the cores of an export's target that have no bf16."""
+_IN_SIXTEEN_BITS = {
+    FORMATS[name]: replace(FORMATS[name], compression=compression)
+    for name, compression in [
+        ("int8", Compression(2, 1, INT8, _widen_bytes)),
+        ("int4", Compression(32, 9, INT32, lambda words: _widen_bytes(_expand_nibbles(words)), _compress_nibbles)),
+    ]
+}
+"""The same stored bytes, for an instruction that multiplies nothing narrower."""
 QUANTISED = Format("quantised")
 """For a layer that came already in integers."""

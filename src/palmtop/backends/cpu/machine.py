@@ -53,6 +53,8 @@ class LoadedCode:
 
 
 def _target_machine(triple: str | None, features: Iterable[str]) -> llvm.TargetMachine:
-    return llvm.Target.from_triple(triple or llvm.get_process_triple()).create_target_machine(
-        features=",".join(f"+{name}" for name in sorted(features)), opt=3, reloc="pic", codemodel="small"
+    triple = triple or llvm.get_process_triple()
+    reloc = "static" if triple.startswith("wasm") else "pic"  # a module has its memory to itself
+    return llvm.Target.from_triple(triple).create_target_machine(
+        features=",".join(f"+{name}" for name in sorted(features)), opt=3, reloc=reloc, codemodel="small"
     )

@@ -65,7 +65,7 @@ def scale_columns(form: Format, matrix: Array) -> tuple[Array, Array, Array]:
     matrix = matrix / scales[:, None]
     with np.errstate(invalid="ignore"):  # a column with a NaN has a NaN for its scale, whatever its levels
         if form.compression and form.compression.encode:
-            words, levels = form.compression.encode(_padded(matrix, form.compression.steps * WORD))
+            words, levels = form.compression.encode(matrix)
             return scales, words, levels[:, : matrix.shape[1]]
         levels = np.rint(matrix, out=matrix).astype(np.int8) if form.rotated else matrix.astype(np.float16)
     return scales, levels, levels

@@ -80,7 +80,8 @@ class Planner:
             block_steps = min(block_steps, tile.dot.partial.most_steps)
         if isinstance(steps, int):
             block_steps = -(-length // -(-length // block_steps))  # blocks of equal length
-        block_steps += -block_steps % 16  # and of whole compressed groups
+        group = max(tile.format.compression.steps if tile.format.compression else 1, 16)
+        block_steps += -block_steps % group  # and of whole compressed groups
         block_rows = min(block_rows, MOST_BLOCK_ROWS)
         return Tiling(tile, block_rows + -block_rows % tile.rows, block_steps, streams_weights=not resident)
 

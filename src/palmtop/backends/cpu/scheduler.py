@@ -83,7 +83,7 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
             private = alone | (end - first <= 1)
             with when(private):
                 for task in loop(0, end - first):
-                    call_through(step[KERNEL], context, step[OPERANDS], task, task - 1, 0)
+                    call_through(step[KERNEL], context, Pointer.at(step[OPERANDS]), task, task - 1, 0)
             with when(~private):
                 with when(finished.acquire() < first):
                     finished.release(first)
@@ -135,7 +135,8 @@ def _take_tasks(
         back = front + larger((stop - front) // select(owner.equals(thread), OWN_BITES, 2 * threads), 1)
         with when(claimed.swap_if(seen.value, back)):
             for task in loop(front - first, back - first):
-                call_through(step[KERNEL], pool[abi.POOL_CONTEXT], step[OPERANDS], task, previous.value, thread)
+                kernel, context, operands = step[KERNEL], pool[abi.POOL_CONTEXT], step[OPERANDS]
+                call_through(kernel, Pointer.at(context), Pointer.at(operands), task, previous.value, thread)
                 previous.value = task
             done.value += back - front
         seen.value = claimed.acquire()

@@ -7,7 +7,7 @@ from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.kernels.pointwise import ON_FLOAT32
 from palmtop.backends.cpu.lang import FLOAT16, UINT8
 from palmtop.backends.cpu.lowering.layers import format_of, matrix_shape
-from palmtop.graph import FLOAT32, Node, dims, ops
+from palmtop.graph import FLOAT32, Graph, Node, dims, ops, rewrite
 from palmtop.graph.ops.movement import with_axis
 
 _FLOATS = (FLOAT16, FLOAT32, np.dtype(np.float64))
@@ -19,6 +19,10 @@ DEEPEST_INT8 = 2**31 // 127**2
 
 def precisions(isa: Isa) -> list[str]:
     return [name for name, form in FORMATS.items() if form.dot in isa.dots]
+
+
+def refusals(isa: Isa, graph: Graph) -> dict[Node, str]:
+    return {node: reason for node in rewrite(graph, decompose_if_needed).nodes if (reason := refusal(isa, node))}
 
 
 def refusal(isa: Isa, node: Node) -> str | None:

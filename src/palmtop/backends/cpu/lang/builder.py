@@ -39,6 +39,7 @@ class Dialect(NamedTuple):
 
     has_maximum: bool = False  # one instruction gives the larger of two floats, or NaN if either is
     vector_register: str = "v"  # its constraint in inline assembly
+    recompiled: bool = False  # a browser's compiler follows, which builds constants in loops and folds no offsets
 
 
 _dialect = ContextVar("dialect", default=Dialect())  # noqa: B039  # a tuple

@@ -1,0 +1,111 @@
+"""Graph in; a module for each instruction set out, over one copy of the weights."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from palmtop.backends import anatomy
+from palmtop.backends.cache import Section
+from palmtop.backends.cpu import abi, machine
+from palmtop.backends.cpu.anatomy import describe
+from palmtop.backends.cpu.compiler import details_of, prepare
+from palmtop.backends.cpu.isa import Isa, wasm
+from palmtop.backends.cpu.lang import Function, Pointer, function
+from palmtop.backends.cpu.layout import ALIGNMENT
+from palmtop.backends.cpu.lowering import lower
+from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.cpu.program import Program
+from palmtop.backends.settings import Settings
+from palmtop.backends.signature import Signature
+from palmtop.backends.wasm import binary
+from palmtop.errors import UnsupportedError
+from palmtop.graph import FLOAT32, Array, Constant, Graph, Node, ops
+from palmtop.graph.graph import substitute, with_operands
+from palmtop.hardware import Caches
+
+TRIPLE = "wasm32-unknown-unknown"
+CACHES = Caches(l2=512 << 10)
+"""A page cannot ask. These suit a phone, and 128-bit vectors are too slow to gain from a desktop's larger ones."""
+MOST_WEIGHT_BYTES = binary.MOST_PAGES * binary.PAGE - (64 << 20)
+WEIGHTS = "weights.bin"
+ATTACH = "palmtop_attach"
+"""`void palmtop_attach(pool)` puts the host's two functions in the pool."""
+
+
+class Compiled(NamedTuple):
+    plan: dict[str, Any]  # for js/engine.js
+    details: dict[str, str]
+    sections: dict[str, Section]
+
+
+def compile_graph(graph: Graph, settings: Settings) -> Compiled:
+    """An instruction set that would add nothing to a slower one is left out."""
+    graph = _without_denormals(prepare(graph, settings, wasm.SIMD128))
+    planners = [Planner(isa, CACHES) for isa in wasm.ISAS]
+    plans = [lower(graph, planner) for planner in planners]
+    weights = plans[0].weights
+    assert all([x.panels for x in plan.weights.stored] == [x.panels for x in weights.stored] for plan in plans)
+    if weights.size > MOST_WEIGHT_BYTES:
+        raise UnsupportedError(
+            f"The weights take {weights.size / 2**30:.1f} GiB, and WebAssembly has 4 GiB in all. Use a lower precision."
+        )
+    sections = {WEIGHTS: Section(weights.size, weights.write)}
+    sections[anatomy.SECTION] = describe(plans[0], planners[0]).to_section()
+
+    modules, written = list[dict[str, Any]](), set[object]()
+    for isa, plan in zip(wasm.ISAS, plans, strict=True):
+        program = Program(graph, plan, isa, list(Signature.of(graph).limits))
+        if (key := (text := _with_host(program.module), isa.features)) not in written:
+            written.add(key)
+            modules.insert(0, _module(text, isa, sections) | {"context": program.words._asdict()})
+    details = details_of(graph, wasm.SIMD128)
+    del details["instruction_set"]  # which the page chooses
+    words = {name: value for name, value in vars(abi).items() if name.isupper() and isinstance(value, int)}
+    plan_for_host = {
+        "modules": modules,
+        "weights": WEIGHTS,
+        "words": words,
+        "alignment": ALIGNMENT,
+        "steps": len(plans[0].steps),
+        "dimensions": sum(output.rank for output in graph.outputs.values()),
+        "lookups": plans[0].lookups,
+    }
+    return Compiled(plan_for_host, details, sections)
+
+
+def _module(text: str, isa: Isa, sections: dict[str, Section]) -> dict[str, Any]:
+    code, *facts = binary.link(machine.emit_object(text, isa.llvm_features, TRIPLE))
+    sections[f"{isa.name}.wasm"] = Section(len(code), lambda write: write(memoryview(code)))
+    return {"name": isa.name, "file": f"{isa.name}.wasm", **dict(zip(binary.Module._fields[1:], facts, strict=True))}
+
+
+def _with_host(module: ir.Module) -> str:
+    """The module's text, with its entry points exported. Only the module can give an imported function an address."""
+
+    def attach(pool: Pointer) -> None:
+        for word, name, arguments in (abi.POOL_YIELD, "relax", 0), (abi.POOL_CLOCK, "stamp", 2):
+            signature = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * arguments)
+            pool[word] = Function(ir.Function(module, signature, name)).address
+
+    function(module, ATTACH, attach, pointers=1, exported=True)
+    for name in abi.MEASURE, abi.PREPARE, abi.RUN, abi.WORK, ATTACH:
+        set.add(module.globals[name].attributes, f'"wasm-export-name"="{name.removeprefix("palmtop_")}"')
+    return str(module)
+
+
+def _without_denormals(graph: Graph) -> Graph:
+    """WebAssembly cannot flush them, and many processors take a hundred cycles over each, so weights lose theirs."""
+
+    def flushed(weight: Node) -> Node:
+        def read() -> Array:
+            values = weight.load()
+            return np.asarray(values * (np.abs(values) >= np.finfo(FLOAT32).tiny))
+
+        assert isinstance(weight.op, Constant)
+        return replace(weight.op, read=read)(name=weight.name)
+
+    weights = {node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Layer) and node.op.precision == "fp32"}
+    weights = {node for node in weights if node.is_constant and node.dtype == FLOAT32}
+    return substitute(graph, lambda old, new: flushed(old) if old in weights else with_operands(old, new))

@@ -1,0 +1,198 @@
+// The host of the generated code: see cpu/abi.py. Memory holds, in order, the module's constants, the threads' stacks,
+// the blocks that host and code share, the weights, the inputs and outputs, and the arena, which grows.
+
+import { PalmtopError, indexError } from "../runtime/errors.js";
+import { ARRAYS, bytesOf } from "../runtime/tensors.js";
+import { hasThreads, instructionSets } from "./features.js";
+import { instantiate } from "./instance.js";
+
+const [PAGE, MOST_PAGES, WORD, STAMP, STACK] = [1 << 16, 1 << 16, 8, 16, 1 << 16];
+const MOST_THREADS = 256;
+const USUAL_THREADS = 4; // a page cannot tell fast cores from slow ones, and few phones have more fast ones
+const NOT_ISOLATED =
+  "Running on one thread. For more, serve the page with the headers Cross-Origin-Opener-Policy: same-origin and " +
+  "Cross-Origin-Embedder-Policy: require-corp.";
+
+const cores = () => navigator.hardwareConcurrency ?? 1;
+
+export async function capabilities() {
+  const sets = await instructionSets();
+  if (!sets.length) {
+    throw new PalmtopError("unsupported", "This browser has no WebAssembly SIMD. Use Chrome 91, Firefox 89, Safari 16.4 or later.");
+  }
+  return { instruction_sets: sets, threads: hasThreads(), cores: cores() };
+}
+
+export async function create({ plan, options, files, warn }) {
+  const sets = (await capabilities()).instruction_sets;
+  const cap = options.instruction_set ?? sets.at(-1);
+  if (!sets.includes(cap)) {
+    throw new PalmtopError("unsupported", `This browser cannot run ${cap}. Use one of: ${sets.join(", ")}.`);
+  }
+  const variant = plan.modules.find(({ name }) => sets.slice(0, sets.indexOf(cap) + 1).includes(name));
+  const wanted = options.threads || Math.min(cores(), USUAL_THREADS);
+  if (!Number.isInteger(wanted) || wanted < 1 || wanted > MOST_THREADS) {
+    throw new PalmtopError("settings", `threads must be a whole number from 1 to ${MOST_THREADS}, not ${wanted}.`);
+  }
+  if (wanted > 1 && !hasThreads()) warn(NOT_ISOLATED);
+  const engine = new Engine(plan, variant, hasThreads() ? wanted : 1, files.size(plan.weights));
+  try {
+    await engine.start(files);
+  } catch (error) {
+    await engine.dispose();
+    throw error;
+  }
+  return engine;
+}
+
+/** Phones refuse to set aside all 4 GiB of addresses, so the most that it may grow to is halved until they agree. */
+function allocate(bytes, shared) {
+  const initial = Math.ceil(bytes / PAGE);
+  for (let maximum = MOST_PAGES; maximum >= initial; maximum >>= 1) {
+    try {
+      return new WebAssembly.Memory({ initial, maximum, shared });
+    } catch (error) {
+      if (!(error instanceof RangeError)) throw error;
+    }
+  }
+  throw new PalmtopError("device", "This browser has too little memory for the model. Use a lower precision.");
+}
+
+class Engine {
+  #workers = [];
+  #sizes = null; // that the code is prepared for
+
+  constructor(plan, variant, threads, weightBytes) {
+    Object.assign(this, { plan, variant, threads, weightBytes, end: variant.data_bytes });
+    const { words } = plan;
+    this.stacks = this.#reserve(threads * STACK);
+    this.pool = this.#reserve(WORD * (words.POOL_QUEUES + threads * words.LINE));
+    this.alarm = this.#reserve(WORD);
+    this.context = this.#reserve(WORD * variant.context.length);
+    this.measured = this.#reserve(WORD * (plan.dimensions + 1));
+    this.stamps = this.#reserve(STAMP * (plan.steps + 1));
+    this.weights = this.#reserve(weightBytes);
+    this.fixedEnd = this.end;
+    this.memory = allocate(this.end, threads > 1);
+  }
+
+  async start(files) {
+    const { words, weights } = this.plan;
+    const loading = files.into(weights, new Uint8Array(this.memory.buffer, this.weights, this.weightBytes));
+    const [started, loaded] = await Promise.allSettled([this.#startThreads(files), loading]);
+    for (const { status, reason } of [started, loaded]) if (status === "rejected") throw reason;
+    this.#put(this.context, words.THREADS, this.threads);
+    this.#put(this.context, words.WEIGHTS, this.weights);
+  }
+
+  async run(call) {
+    const { words, lookups } = this.plan;
+    if (this.#workers.length) {
+      const alarm = new Int32Array(this.memory.buffer, this.alarm, 1);
+      Atomics.add(alarm, 0, 1);
+      Atomics.notify(alarm, 0);
+    }
+    if (this.#sizes !== String(call.sizes)) this.#resize(call);
+    const { buffer } = this.memory;
+    call.inputs.forEach(({ data }, i) => new Uint8Array(buffer).set(bytesOf(data), this.inputs[i]));
+    this.code.run(this.context, this.pool);
+    const [lookup, value, rows] = this.#words(this.context, words.FAULT, 3);
+    if (lookup) throw indexError(...lookups[Number(lookup) - 1], value, rows);
+    return call.outputs.map(({ type, shape }, i) => new ARRAYS[type](buffer, this.outputs[i], count(shape)).slice());
+  }
+
+  async trace(call) {
+    this.#put(this.pool, this.plan.words.POOL_STAMPS, this.stamps);
+    try {
+      await this.run(call);
+    } finally {
+      this.#put(this.pool, this.plan.words.POOL_STAMPS, 0);
+    }
+    const seconds = (step) => new Float64Array(this.memory.buffer, this.stamps + STAMP * step, 1)[0] / 1000;
+    return Array.from({ length: this.plan.steps }, (_, i) => [seconds(i) - seconds(0), seconds(i + 1) - seconds(i)]);
+  }
+
+  details() {
+    return { instruction_set: this.variant.name, threads: String(this.threads) };
+  }
+
+  bytes() {
+    return this.memory?.buffer.byteLength ?? 0;
+  }
+
+  async dispose() {
+    for (const worker of this.#workers.splice(0)) worker.terminate();
+    this.memory = this.code = null;
+  }
+
+  async #startThreads(files) {
+    const { memory, variant, threads, pool, alarm, plan: { words } } = this;
+    const binary = await files.bytes(variant.file);
+    if (threads === 1) binary[variant.memory_flags] = 1;
+    const module = await WebAssembly.compile(binary);
+    const setup = (thread) => ({ module, memory, table: variant.table, stack: this.stacks + (thread + 1) * STACK });
+    const stamp = (address) => (new Float64Array(memory.buffer, address, 1)[0] = performance.now());
+    this.code = await instantiate(setup(0), { stamp });
+    this.code.attach(pool);
+    const crowded = threads > cores();
+    this.#put(pool, words.POOL_THREADS, threads);
+    this.#put(pool, words.POOL_CROWDED, crowded);
+    const helpers = Array.from({ length: threads - 1 }, (_, i) => ({ ...setup(i + 1), thread: i + 1, pool, alarm, crowded }));
+    for (const problem of await Promise.all(helpers.map((helper) => this.#startWorker(helper)))) {
+      if (problem) throw new PalmtopError("device", `A worker did not start: ${problem}. Use one thread.`);
+    }
+  }
+
+  /** Resolves to what went wrong, or to null. */
+  #startWorker(setup) {
+    const worker = new Worker(new URL("./worker.js", import.meta.url), { type: "module" });
+    this.#workers.push(worker);
+    worker.postMessage(setup);
+    return new Promise((resolve) => {
+      worker.onmessage = ({ data }) => resolve(data);
+      worker.onerror = ({ message }) => resolve(message ?? "its script could not be loaded");
+    });
+  }
+
+  #resize({ sizes, inputs, outputs }) {
+    const { words, dimensions } = this.plan;
+    [this.#sizes, this.end] = [null, this.fixedEnd];
+    sizes.forEach((size, i) => this.#put(this.context, words.SIZES + i, size));
+    this.code.measure(this.context, this.measured);
+    const arenaBytes = Number(this.#words(this.measured, dimensions, 1)[0]);
+    const place = ({ type, shape }) => this.#reserve(count(shape) * ARRAYS[type].BYTES_PER_ELEMENT);
+    [this.inputs, this.outputs] = [inputs.map(place), outputs.map(place)];
+    this.#put(this.context, words.ARENA, this.#reserve(arenaBytes));
+    if (arenaBytes < 0 || !this.#grow(Math.ceil((this.end - this.bytes()) / PAGE))) {
+      throw new PalmtopError("input", "There is not enough memory for inputs this large. Use a smaller batch.");
+    }
+    [...this.inputs, ...this.outputs].forEach((at, i) => this.#put(this.context, this.variant.context.inputs + i, at));
+    this.code.prepare(this.context);
+    this.#sizes = String(sizes);
+  }
+
+  /** Sizes are worked out in 64 bits and memory ends at 4 GiB, so no 32-bit address can wrap. */
+  #grow(pages) {
+    try {
+      return pages <= 0 || this.memory.grow(pages) >= 0;
+    } catch {
+      return false;
+    }
+  }
+
+  #reserve(bytes) {
+    const start = this.end;
+    this.end += Math.ceil(bytes / this.plan.alignment) * this.plan.alignment;
+    return start;
+  }
+
+  #words(block, first, length) {
+    return new BigInt64Array(this.memory.buffer, block + WORD * first, length);
+  }
+
+  #put(block, word, value) {
+    this.#words(block, word, 1)[0] = BigInt(value);
+  }
+}
+
+const count = (shape) => shape.reduce((product, size) => product * size, 1);

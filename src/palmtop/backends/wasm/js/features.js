@@ -1,0 +1,24 @@
+// What this browser's WebAssembly can do, found by trying it.
+
+const [GET, CONSTANT, END, VECTOR] = [0x20, 0x41, 0x0b, 0xfd];
+const [SPLAT_BYTE, FIRST_LANE, RELAXED_DOT] = [[VECTOR, 0x0f], [VECTOR, 0x1b, 0], [VECTOR, 0x93, 0x02]];
+
+/** A module that exports one function, f(i32, i32) -> i32. */
+function moduleOf(...instructions) {
+  const body = [0, ...instructions.flat(), END];
+  const sections = [[1, 1, 0x60, 2, 0x7f, 0x7f, 1, 0x7f], [3, 1, 0], [7, 1, 1, 0x66, 0, 0], [10, 1, body.length, ...body]];
+  const header = [0, 0x61, 0x73, 0x6d, 1, 0, 0, 0];
+  return Uint8Array.from([...header, ...sections.flatMap(([id, ...content]) => [id, content.length, ...content])]);
+}
+
+/** The names of those that work here, slowest first, as in isa/wasm.py. */
+export async function instructionSets() {
+  if (!globalThis.WebAssembly?.validate(moduleOf(GET, 0, SPLAT_BYTE, FIRST_LANE))) return [];
+  const dot = moduleOf(GET, 0, SPLAT_BYTE, GET, 1, SPLAT_BYTE, CONSTANT, 0, SPLAT_BYTE, RELAXED_DOT, FIRST_LANE);
+  if (!WebAssembly.validate(dot)) return ["simd128"];
+  const { f } = (await WebAssembly.instantiate(dot)).instance.exports;
+  const isSigned = [[127, -127], [-127, -127], [1, -1]].every(([x, y]) => f(x, y) === 4 * x * y);
+  return ["simd128", "relaxed-simd", ...(isSigned ? ["relaxed-simd-sdot"] : [])];
+}
+
+export const hasThreads = () => globalThis.crossOriginIsolated === true;

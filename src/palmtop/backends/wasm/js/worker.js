@@ -1,0 +1,20 @@
+// A thread that helps with runs. It spins in generated code between calls, and sleeps here when calls stop.
+
+import { instantiate } from "./instance.js";
+
+const BRIEF_MILLISECONDS = 0.05;
+
+onmessage = async ({ data }) => {
+  const alarm = new Int32Array(data.memory.buffer, data.alarm, 2); // the second word is never rung
+  const relax = data.crowded ? () => Atomics.wait(alarm, 1, 0, BRIEF_MILLISECONDS) : undefined;
+  try {
+    const { work } = await instantiate(data, { relax });
+    postMessage(null);
+    for (let rung = 0; ; work(data.pool, BigInt(data.thread))) {
+      Atomics.wait(alarm, 0, rung);
+      rung = Atomics.load(alarm, 0);
+    }
+  } catch (error) {
+    postMessage(String(error));
+  }
+};
