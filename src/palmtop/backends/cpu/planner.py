@@ -60,7 +60,7 @@ class Planner:
             return round((max(sums, loads, 10) + loads / 10) / sums * padding / 0.03), -sums, -tile.rows
 
         # The width is that of a plain instruction, so that cores with and without it read the same weights.
-        best = min(map(tile, range(1, 5)), key=cost)
+        best = min(map(tile, range(1, self.isa.most_across + 1)), key=cost)
         if dot.widening:
             free = self.isa.registers - 2 * dot.temporaries - 2
             return replace(best, rows=free // (best.registers_across + dot.widening.steps))
@@ -119,7 +119,7 @@ class Planner:
     def attention_tile(self, precision: str) -> Tile:
         """Half the registers hold sums, in powers of two that divide usual head widths."""
         form = FORMATS[precision if precision in self.isa.dots else "fp32"]
-        return Tile(self.isa, form, rows=self.isa.registers // 4, vectors=2, row_by_row=True)
+        return Tile(self.isa, form, rows=-(-self.isa.registers // 4), vectors=2, row_by_row=True)
 
     def row_group(self, width: int) -> int:
         """Rows that a row kernel takes together: their float32 values and a copy fit in L1."""

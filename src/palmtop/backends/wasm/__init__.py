@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from palmtop.backends.limits import Probing
     from palmtop.graph import Graph, Node, Sizes
 
-CAP = "instruction_set"
-"""The one option: the fastest of the instruction sets that the page may take."""
-
 MODELLED_LIMITS = {"fp32": 48e9, "int8": 96e9}
 """Operations a second. Only their ratio counts: sixteen bits hold twice the values of thirty-two."""
 
@@ -45,8 +42,8 @@ def check(settings: Settings) -> None:
     if settings.accelerator is not None:
         raise SettingsError("The wasm backend takes no --accelerator. Leave it out.")
     for name, value in settings.options:
-        if name != CAP or value not in names:
-            raise SettingsError(f"The wasm backend's one option is {CAP}, which can be: {', '.join(names)}.")
+        if name != "instruction_set" or value not in names:
+            raise SettingsError(f"The wasm backend's one option is instruction_set, which can be: {', '.join(names)}.")
 
 
 def options(settings: Settings) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Graph in; a module for each instruction set out, over one copy of the weights."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,11 @@ from palmtop.backends.cpu import abi, machine
 from palmtop.backends.cpu.anatomy import describe
 from palmtop.backends.cpu.compiler import details_of, prepare
 from palmtop.backends.cpu.isa import Isa, wasm
-from palmtop.backends.cpu.lang import Function, Pointer, function
+from palmtop.backends.cpu.lang import INT32, UINT8, Function, Pointer, builder, const, function, loop
 from palmtop.backends.cpu.layout import ALIGNMENT
 from palmtop.backends.cpu.lowering import lower
+from palmtop.backends.cpu.panels import Panels
+from palmtop.backends.cpu.plan import Weights
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.cpu.program import Program
 from palmtop.backends.settings import Settings
@@ -41,12 +44,13 @@ class Compiled(NamedTuple):
 
 
 def compile_graph(graph: Graph, settings: Settings) -> Compiled:
-    """An instruction set that would add nothing to a slower one is left out."""
+    """For the instruction set that the settings name, or for each that adds something to a slower one."""
+    named = dict(settings.options).get("instruction_set")
+    isas = [isa for isa in wasm.ISAS if named in (None, isa.name)]
     graph = _without_denormals(prepare(graph, settings, wasm.SIMD128))
-    planners = [Planner(isa, CACHES) for isa in wasm.ISAS]
+    planners = [Planner(isa, CACHES) for isa in isas]
     plans = [lower(graph, planner) for planner in planners]
-    weights = plans[0].weights
-    assert all([x.panels for x in plan.weights.stored] == [x.panels for x in weights.stored] for plan in plans)
+    weights = plans[-1].weights
     if weights.size > MOST_WEIGHT_BYTES:
         raise UnsupportedError(
             f"The weights take {weights.size / 2**30:.1f} GiB, and WebAssembly has 4 GiB in all. Use a lower precision."
@@ -55,8 +59,9 @@ def compile_graph(graph: Graph, settings: Settings) -> Compiled:
     sections[anatomy.SECTION] = describe(plans[0], planners[0]).to_section()
 
     modules, written = list[dict[str, Any]](), set[object]()
-    for isa, plan in zip(wasm.ISAS, plans, strict=True):
+    for isa, plan in zip(isas, plans, strict=True):
         program = Program(graph, plan, isa, list(Signature.of(graph).limits))
+        function(program.module, abi.REPACK, partial(_repack, weights, plan.weights), pointers=1, exported=True)
         if (key := (text := _with_host(program.module), isa.features)) not in written:
             written.add(key)
             modules.insert(0, _module(text, isa, sections) | {"context": program.words._asdict()})
@@ -81,6 +86,23 @@ def _module(text: str, isa: Isa, sections: dict[str, Section]) -> dict[str, Any]
     return {"name": isa.name, "file": f"{isa.name}.wasm", **dict(zip(binary.Module._fields[1:], facts, strict=True))}
 
 
+def _repack(shipped: Weights, needed: Weights, context: Pointer) -> None:
+    """In place: weights differ only in the correction for unsigned activations, which signed ones must not have."""
+
+    def clear(panels: Panels, start: Pointer) -> None:
+        for panel in loop(0, panels.groups * panels.count):
+            first_row = start.cast(UINT8) + panels.prefix_bytes + panel * panels.panel_bytes
+            first_row.cast(INT32).store(const(0, INT32, panels.width))
+
+    numbers: dict[Panels, int] = {}  # equal layers share a function
+    for (buffer, _, old, _), (_, _, new, _) in zip(shipped.stored, needed.stored, strict=True):
+        if old != new:
+            assert old and old._replace(corrected=False) == new
+            name = f"clear_{numbers.setdefault(old, len(numbers))}"
+            start = Pointer.at(context[abi.WEIGHTS] + buffer.place)
+            function(builder().module, name, partial(clear, old), pointers=1)(start)
+
+
 def _with_host(module: ir.Module) -> str:
     """The module's text, with its entry points exported. Only the module can give an imported function an address."""
 
@@ -90,7 +112,7 @@ def _with_host(module: ir.Module) -> str:
             pool[word] = Function(ir.Function(module, signature, name)).address
 
     function(module, ATTACH, attach, pointers=1, exported=True)
-    for name in abi.MEASURE, abi.PREPARE, abi.RUN, abi.WORK, ATTACH:
+    for name in abi.MEASURE, abi.PREPARE, abi.RUN, abi.WORK, abi.REPACK, ATTACH:
         set.add(module.globals[name].attributes, f'"wasm-export-name"="{name.removeprefix("palmtop_")}"')
     return str(module)
 

@@ -89,6 +89,7 @@ class Isa:
     converts_float16: bool = True
     lookup: Callable[[Value, Value], Value] | None = None  # a vector's lanes, picked by the low bits of another's
     split_exp2: Callable[[Value, Callable[[Value], Value]], Value] | None = None  # 2**x, given it for fractions
+    most_across: int = 4  # registers in a row of a tile
     by_element: bool = False  # a multiplication can take one lane of a register for a whole operand
     masks: bool = True  # part of a vector is loaded or stored as quickly as a whole one
     in_flight: int = 1  # independent vectors that a loop must work on, because some cores never run ahead

@@ -1,9 +1,10 @@
 """WebAssembly's 128-bit vectors. The browser compiles them again, for a processor that is not known here."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 from palmtop.backends.cpu.isa.description import FMA, Architecture, Dot, Isa
-from palmtop.backends.cpu.lang import INT8, INT16, INT32, Dialect, Value, builder, intrinsic
+from palmtop.backends.cpu.lang import INT8, INT16, INT32, UINT8, Dialect, Value, builder, intrinsic
 
 
 def _in_halves(total: Value, left: Value, right: Value) -> Value:
@@ -20,7 +21,7 @@ WASM = Architecture(
     "wasm32",
     lambda: builder().fence("seq_cst"),  # there is no pause, and this takes about as long
     nullcontext,  # nothing flushes denormals
-    ships="simd128",
+    ships="relaxed-simd-vnni",
     dialect=Dialect(vector_register="r", recompiled=True),
     options=frozenset({"atomics", "bulk-memory"}),
 )
@@ -29,15 +30,21 @@ SIMD128 = Isa(
     WASM,
     frozenset({"simd128"}),
     lanes=4,
-    registers=13,  # of x86's sixteen, V8 keeps one and needs two more to copy sums through
-    dots={"fp32": FMA, "int8": _HALVES, "quantised": _HALVES},
+    registers=15,  # of x86's sixteen, V8 keeps one
+    dots={"fp32": replace(FMA, temporaries=1), "int8": _HALVES, "quantised": _HALVES},
     converts_float16=False,
+    most_across=2,  # at which all these sets choose the same panels
     masks=False,
 )
-RELAXED = SIMD128.extended("relaxed-simd", "relaxed-simd")
+RELAXED = SIMD128.extended("relaxed-simd", "relaxed-simd", fp32=FMA)
 SIGNED_DOT = RELAXED.extended("relaxed-simd-sdot", int8=Dot(INT8, INT8, INT32, _relaxed_bytes))
 """The standard defines the relaxed dot product for seven bits of its second operand, and lets an engine read the eighth
 either way. Arm's sdot takes it as a sign, which is exact. The host tries the instruction before it takes this set."""
 
-ISAS = SIMD128, RELAXED, SIGNED_DOT
+UNSIGNED_DOT = RELAXED.extended(
+    "relaxed-simd-vnni", int8=Dot(UINT8, INT8, INT32, lambda total, left, right: _relaxed_bytes(total, right, left))
+)
+"""x86's VNNI takes it as 128, which is exact too. Without VNNI the sums saturate, and neither set is taken."""
+
+ISAS = SIMD128, RELAXED, SIGNED_DOT, UNSIGNED_DOT
 """Slowest first."""

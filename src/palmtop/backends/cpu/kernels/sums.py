@@ -10,10 +10,13 @@ from typing import NamedTuple, TypeAlias
 
 from palmtop.backends.cpu.isa import Dot, Isa
 from palmtop.backends.cpu.lang import INT32, Index, Pointer, Value, Var, halves, loop, pinned
+from palmtop.backends.cpu.lang.builder import dialect
 from palmtop.backends.cpu.lang.pipeline import Read, Work, pipelined
 
 LEAD = 6
 """Multiplications between a load and its first use, which cover a little core's three or four cycles."""
+UNROLLED = 4
+"""Steps in a round of recompiled code, which pays for its addresses and a stack check in each."""
 
 Sums: TypeAlias = Sequence[Sequence[Var]]
 
@@ -62,6 +65,13 @@ def accumulate(
         if multiple % span:
             for _ in pipelined(whole, steps, dot.rows, works(dot.rows), lead=0):
                 pass
+    elif dialect().recompiled:
+        whole = steps // UNROLLED * UNROLLED
+        for step in loop(0, whole, UNROLLED):
+            _in_written_order(lanes, dot, sums, left, right, step, UNROLLED)
+        if multiple % UNROLLED:
+            for step in loop(whole, steps):
+                _in_written_order(lanes, dot, sums, left, right, step, 1)
     else:
         for step in loop(0, steps):
             if each_round:
@@ -73,6 +83,21 @@ def accumulate(
                 for total, column in zip(row, columns, strict=True):
                     total.value = dot.emit(total.value, word, column)
     return [[total.value for total in row] for row in sums]
+
+
+def _in_written_order(lanes: int, dot: Dot, sums: Sums, left: Left, right: Matrix, first: Value, steps: int) -> None:
+    """For a compiler that keeps the order it is given: one row's word is in a register at a time, and every load is
+    at a fixed distance from one of a few addresses.
+    """
+    top = Matrix(right.row(first).anchored(), right.stride)
+    starts = [(0, first + step) for step in range(steps)] if left.transposed else [(i, first) for i in range(len(sums))]
+    words = [left.word(*start).cast(INT32).anchored() for start in starts]
+    for step in range(steps):
+        columns = [pinned((top.row(step) + j * lanes).load(lanes)).bits(dot.right) for j in range(len(sums[0]))]
+        for i, row in enumerate(sums):
+            word = (words[step][i] if left.transposed else words[i][step]).splat(lanes).bits(dot.left)
+            for total, column in zip(row, columns, strict=True):
+                total.value = pinned(dot.emit(total.value, word, column))
 
 
 class _Round(NamedTuple):

@@ -15,6 +15,7 @@ from palmtop.backends.cpu.lang.builder import (
     UINT8,
     builder,
     call_intrinsic,
+    dialect,
     llvm_type,
     type_suffix,
 )
@@ -41,7 +42,14 @@ class Pointer:
         return Pointer(self.raw, dtype)
 
     def __add__(self, elements: Index) -> Pointer:
-        return Pointer(builder().gep(self.raw, [index(elements).raw], source_etype=llvm_type(self._stored)), self.dtype)
+        folds = dialect().recompiled and isinstance(elements, int) and elements > 0  # if it is known not to wrap
+        place = builder().gep(self.raw, [index(elements).raw], inbounds=folds, source_etype=llvm_type(self._stored))
+        return Pointer(place, self.dtype)
+
+    def anchored(self) -> Pointer:
+        """The same address, which LLVM can no longer take apart: offsets from it stay in their loads and stores."""
+        signature = ir.FunctionType(POINTER, [POINTER])
+        return Pointer(builder().asm(signature, "", "=r,0", [self.raw], False), self.dtype)
 
     def __getitem__(self, position: Index) -> Value:
         return (self + position).load()

@@ -143,7 +143,17 @@ def const(number: Any, dtype: DType, lanes: int = 1) -> Value:
     """A number, repeated over `lanes`, or a sequence with one number for each lane."""
     array = np.asarray(number).astype(dtype)
     numbers = array.astype(np.uint8 if dtype == BOOL else dtype).ravel().tolist() * lanes
-    return Value(llvm_type(dtype, len(numbers))(numbers if len(numbers) > 1 else numbers[0]), dtype)
+    raw = llvm_type(dtype, len(numbers))(numbers if len(numbers) > 1 else numbers[0])
+    is_pooled = dialect().recompiled and dtype == FLOAT32 and len(numbers) > 1 and array.any()
+    return Value(_from_memory(raw, f"constant_{array.tobytes().hex()}_{lanes}") if is_pooled else raw, dtype)
+
+
+def _from_memory(constant: ir.Constant, name: str) -> ir.Value:
+    """One load, where a browser would build the vector with four instructions. LLVM is not told that it is constant."""
+    module = builder().module
+    if name not in module.globals:
+        ir.GlobalVariable(module, constant.type, name).initializer = constant
+    return builder().load(module.globals[name])
 
 
 def index(position: Index) -> Value:

@@ -30,6 +30,7 @@ export async function create({ plan, options, files, warn }) {
     throw new PalmtopError("unsupported", `This browser cannot run ${cap}. Use one of: ${sets.join(", ")}.`);
   }
   const variant = plan.modules.find(({ name }) => sets.slice(0, sets.indexOf(cap) + 1).includes(name));
+  if (!variant) throw new PalmtopError("unsupported", `The model was not compiled for ${cap}. Leave out instruction_set.`);
   const wanted = options.threads || Math.min(cores(), USUAL_THREADS);
   if (!Number.isInteger(wanted) || wanted < 1 || wanted > MOST_THREADS) {
     throw new PalmtopError("settings", `threads must be a whole number from 1 to ${MOST_THREADS}, not ${wanted}.`);
@@ -83,6 +84,7 @@ class Engine {
     for (const { status, reason } of [started, loaded]) if (status === "rejected") throw reason;
     this.#put(this.context, words.THREADS, this.threads);
     this.#put(this.context, words.WEIGHTS, this.weights);
+    this.code.repack(this.context);
   }
 
   async run(call) {

@@ -17,8 +17,9 @@ export async function instructionSets() {
   const dot = moduleOf(GET, 0, SPLAT_BYTE, GET, 1, SPLAT_BYTE, CONSTANT, 0, SPLAT_BYTE, RELAXED_DOT, FIRST_LANE);
   if (!WebAssembly.validate(dot)) return ["simd128"];
   const { f } = (await WebAssembly.instantiate(dot)).instance.exports;
-  const isSigned = [[127, -127], [-127, -127], [1, -1]].every(([x, y]) => f(x, y) === 4 * x * y);
-  return ["simd128", "relaxed-simd", ...(isSigned ? ["relaxed-simd-sdot"] : [])];
+  const isExact = (largest) => [127, -127].every((x) => f(x, largest) === 4 * x * largest);
+  const dots = isExact(-127) ? ["relaxed-simd-sdot"] : isExact(255) ? ["relaxed-simd-vnni"] : [];
+  return ["simd128", "relaxed-simd", ...dots];
 }
 
 export const hasThreads = () => globalThis.crossOriginIsolated === true;

@@ -1,0 +1,43 @@
+import op_cases
+import pytest
+from op_cases import CASES, PRODUCT_CASES, SIZES, Case, assert_matches
+
+from palmtop.backends import Settings, compile_graph
+from palmtop.graph import interpret
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("browser")]
+
+
+def check(build, instruction_set, precision="fp32", threads=1):
+    case = Case()
+    graph = case.graph(build)
+    settings = Settings("wasm", precision, threads, no_optimize=True, options=(("instruction_set", instruction_set),))
+    with compile_graph(graph, settings) as model:
+        assert model.details["instruction_set"] == instruction_set
+        for sizes in SIZES:
+            inputs = case.inputs(sizes)
+            outputs = model.run(inputs)
+            for name, expected in interpret(graph, inputs).items():
+                where = f"{graph.outputs[name]} ({name}) at {sizes} in {precision}"
+                assert_matches(outputs[name], expected, precision, where)
+
+
+@pytest.mark.parametrize("build", CASES)
+def test_relaxed_simd_matches_the_numpy_meaning_on_two_threads(build):
+    check(build, "relaxed-simd", threads=2)
+
+
+@pytest.mark.parametrize("build", CASES)
+def test_plain_simd_matches_the_numpy_meaning_on_one_thread(build):
+    check(build, "simd128")
+
+
+@pytest.mark.parametrize("build", PRODUCT_CASES)
+def test_int8_stays_close_with_the_fastest_instruction(instruction_sets, build):
+    check(build, instruction_sets[-1], "int8", threads=2)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8", "int4"])
+@pytest.mark.parametrize("build", [op_cases.linear_layers, op_cases.blocks_too_large_for_the_cache])
+def test_weights_that_are_widened_stay_close(build, precision):
+    check(build, "simd128", precision)
