@@ -92,6 +92,7 @@ class CaseResult:
     rows: list[Row]
     limits: dict[int, Mapping[str, float]] = field(default_factory=dict)
     other_load: dict[int, float] = field(default_factory=dict)
+    goals: Mapping[str, float] | None = None  # by contest, in place of those below
 
 
 class Contest(NamedTuple):
@@ -156,7 +157,9 @@ def ratios(result: CaseResult) -> Iterator[Ratio]:
     for threads in result.threads:
         timed = [row for row in result.rows if row.runs and not row.timings[threads].dropped]
         text_goals = TEXT_GOALS if threads > 1 else ONE_THREAD_TEXT_GOALS
-        goals = text_goals if result.case.model.kind == TEXT else GOALS.get(result.case.model.name, {})
+        goals = result.goals or (
+            text_goals if result.case.model.kind == TEXT else GOALS.get(result.case.model.name, {})
+        )
         timed.sort(key=lambda row: row.timings[threads].latency)
         for contest in CONTESTS:
             peer = next((row for row in timed if row.setting.is_peer and contest.admits_peer(row)), None)

@@ -45,8 +45,10 @@ class Scorer:
 
     def key(self, setting: Setting) -> object:
         """Results depend on the processor's features, which decide which kernels run."""
-        code = versions(engine_named(setting.engine).PACKAGES) if setting.is_peer else palmtop_code()
-        return setting, self.source(setting), code, sorted(get_host_cpu_features().items()), self.batches
+        return setting, self.source(setting), self.code(setting), sorted(get_host_cpu_features().items()), self.batches
+
+    def code(self, setting: Setting) -> object:
+        return versions(engine_named(setting.engine).PACKAGES) if setting.is_peer else palmtop_code()
 
     def measure(self, setting: Setting) -> Score:
         self.cache.progress(f"scoring {setting.name}")

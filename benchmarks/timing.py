@@ -2,11 +2,12 @@
 
 import random
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from statistics import median
 from time import perf_counter
+from typing import Any
 
 import psutil
 
@@ -39,13 +40,20 @@ def floor_seconds(case: AnyCase, limits: Mapping[str, float], products: str, att
     return sum(operations / limits.get(kind, limits["fp32"]) for operations, kind in work)
 
 
-def time_rounds(result: CaseResult, threads: int, rounds: int, drop_slow: bool) -> None:
+def time_rounds(
+    result: CaseResult,
+    threads: int,
+    rounds: int,
+    drop_slow: bool,
+    open_worker: Callable[[Job], Any] = start_warm,
+    measure_limits: Callable[[], Mapping[str, float]] = arithmetic_limits,
+) -> None:
     with ExitStack() as stack:
         workers: dict[str, Worker] = {}
 
         def start(row: Row, job: Job) -> None:
             with row.attempt():
-                workers[row.setting.name] = stack.enter_context(start_warm(job))
+                workers[row.setting.name] = stack.enter_context(open_worker(job))
                 row.timings[threads] = Timing()
 
         rows = [row for row in result.rows if row.runs]
@@ -55,7 +63,7 @@ def time_rounds(result: CaseResult, threads: int, rounds: int, drop_slow: bool) 
         order, limits = random.Random(0), []
         began, others_before = perf_counter(), others_cpu_seconds()
         for number in range(rounds):
-            limits.append(arithmetic_limits())  # in every round, since the clock changes by a tenth within minutes
+            limits.append(measure_limits())  # in every round, since the clock changes by a tenth within minutes
             rows = [row for row in rows if row.runs and not row.timings[threads].dropped]
             for row in order.sample(rows, len(rows)):
                 worker, timing = workers[row.setting.name], row.timings[threads]
@@ -76,7 +84,7 @@ def time_rounds(result: CaseResult, threads: int, rounds: int, drop_slow: bool) 
 def others_cpu_seconds() -> float:
     """The machine's busy time, less that of the benchmark and its workers. Only differences mean anything."""
     machine, benchmark = psutil.cpu_times(), psutil.Process()
-    ours = [process.cpu_times() for process in (benchmark, *benchmark.children())]
+    ours = [process.cpu_times() for process in (benchmark, *benchmark.children(recursive=True))]
     busy = machine.user + machine.nice + machine.system + machine.steal
     return float(busy - sum(times.user + times.system for times in ours))
 

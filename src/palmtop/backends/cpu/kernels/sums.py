@@ -69,7 +69,7 @@ def accumulate(
         whole = steps // UNROLLED * UNROLLED
         for step in loop(0, whole, UNROLLED):
             _in_written_order(lanes, dot, sums, left, right, step, UNROLLED)
-        if multiple % UNROLLED:
+        if (steps if isinstance(steps, int) else multiple) % UNROLLED:
             for step in loop(whole, steps):
                 _in_written_order(lanes, dot, sums, left, right, step, 1)
     else:

@@ -176,6 +176,8 @@ def unify(*operands: Operand) -> list[Value]:
 def select(condition: Value, chosen: Operand, other: Operand) -> Value:
     left, right = unify(chosen, other)
     lanes = max(condition.lanes, left.lanes)
+    if dialect().recompiled and left.dtype.kind == "f" and left.dtype != FLOAT16 and condition.lanes > 1:
+        left = _disguised(left.splat(lanes))  # or LLVM may make it a relaxed minimum, which loses track of NaN
     return Value(builder().select(condition.raw, left.splat(lanes).raw, right.splat(lanes).raw), left.dtype)
 
 
@@ -192,7 +194,17 @@ def smaller(x: Operand, limit: Operand) -> Value:
 def _extreme(name: str, beyond: Callable[[Value, Value], Value], x: Value, limit: Value) -> Value:
     if x.dtype == FLOAT32 and dialect().has_maximum:
         return intrinsic(f"llvm.{name}.{type_suffix(x.dtype, x.lanes)}", x.dtype, x.lanes, x, limit)
+    if x.dtype == FLOAT32 and x.lanes == 4 and dialect().recompiled:
+        return intrinsic(f"llvm.wasm.p{name[:3]}.v4f32", x.dtype, x.lanes, x, limit)
     return select(beyond(limit, x), limit, x)
+
+
+def _disguised(vector: Value) -> Value:
+    """The same lanes, which LLVM cannot recognise."""
+    whole = 16 // vector.dtype.itemsize
+    if vector.lanes > whole:
+        return join([_disguised(half) for half in halves(vector)])
+    return pinned(vector.shuffle([lane % vector.lanes for lane in range(whole)])).shuffle(range(vector.lanes))
 
 
 def pinned(vector: Value) -> Value:

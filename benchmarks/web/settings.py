@@ -1,0 +1,59 @@
+"""The ways to run a model in a page, and the files that each needs."""
+
+import tarfile
+from pathlib import Path
+
+from benchmarks.cache import Cache, run_logged
+from benchmarks.cases import AnyCase
+from benchmarks.engine import CNN, TEXT, Setting
+from benchmarks.engines import onnxruntime
+from palmtop.backends import Settings, read_graph
+from palmtop.backends import cache as compiled
+from palmtop.backends.backend import find_backend
+
+PEER = "onnxruntime-web"
+PEER_PACKAGE = f"{PEER}@1.31.1"
+PEER_ON_WASM = {"script": "ort.wasm.min.mjs", "providers": ["wasm"]}
+
+
+def settings_for(kind: str) -> list[Setting]:
+    """The peer gets every conversion that it gets outside the browser. `simd128` is what Safari would run."""
+    peers = [setting._replace(engine=PEER, options=PEER_ON_WASM) for setting in onnxruntime.SETTINGS[kind]]
+    own = [
+        Setting("palmtop", precision + suffix, precision, "hub", {"backend": "wasm", "options": options})
+        for precision in (["fp32"] if kind == CNN else ["fp32", "int8"])
+        for suffix, options in (("", {}), ("-simd128", {"instruction_set": "simd128"}))
+    ]
+    return [*own, *peers]
+
+
+def goals_for(kind: str) -> dict[str, float]:
+    return {"fp32": 1.5} | ({"passes the gate": 2.0} if kind == TEXT else {})
+
+
+def source_for(setting: Setting, case: AnyCase, cache: Cache) -> str:
+    return str(onnxruntime.convert(setting.conversion, case, cache)) if setting.is_peer else case.model.name
+
+
+def peer_scripts(cache: Cache) -> Path:
+    """The package as npm publishes it. None of its scripts run, and it needs no dependency in a page."""
+
+    def unpack(folder: Path) -> None:
+        cache.progress(f"fetching {PEER_PACKAGE}")
+        run_logged(["npm", "pack", "--ignore-scripts", PEER_PACKAGE], folder.parent, cwd=folder.parent)
+        (archive,) = folder.parent.glob("*.tgz")
+        with tarfile.open(archive) as files:
+            files.extractall(folder, filter="data")
+        archive.unlink()
+
+    return cache.entry(PEER, PEER_PACKAGE, unpack) / "package" / "dist"
+
+
+def build_for(setting: Setting, model: str) -> compiled.Artifact:
+    """What an export would ship. It is kept in palmtop's own cache, which any edit of the compiler empties."""
+    settings = Settings(setting.options["backend"], setting.precision)
+    path = compiled.entry_path(__name__, model, settings)
+    if artifact := compiled.fetch(path):
+        return artifact
+    graph, _, sources = read_graph(model, settings, lambda _: None, None)
+    return compiled.store(path, find_backend(settings.backend).build(graph, settings), sources)
