@@ -84,7 +84,7 @@ def full_report(name="model", runs=100, layers=24, **fields):
             {"flags": f"-b {name}", "outcome": "untried", "reason": "cannot run here"},
             {"flags": "--threads 1", "outcome": "rejected", "reason": "is 1.9x as slow", "latency_ms": 57.0},
         ],
-        "recommendations": ["Use int8.", "Try it on a phone.", "Peak memory must fall by 1 MB."],
+        "recommendations": ["Use int8.", "Try it on a phone."],
     }  # fmt: skip
     return plain_report(latencies, name, **parts | fields)
 

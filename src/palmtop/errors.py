@@ -6,6 +6,9 @@ from typing import Any
 class PalmtopError(Exception):
     """The base of every error that palmtop raises on purpose."""
 
+    record: Any = None
+    """What the command would have returned, as far as it got, if it had measured something."""
+
 
 class ModelError(PalmtopError):
     """A model cannot be found or read."""
@@ -23,6 +26,10 @@ class SettingsError(PalmtopError):
     """An option has an impossible value."""
 
 
+class NotSavedError(SettingsError):
+    """The work was done, but its file could not be written, as when the disk has filled."""
+
+
 class DeviceError(PalmtopError):
     """A phone or board cannot be reached or used."""
 
@@ -33,3 +40,11 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, record: Any) -> None:
         super().__init__()
         self.record = record
+
+
+def cut_short(cause: KeyboardInterrupt | PalmtopError, record: Any) -> Interrupted | PalmtopError:
+    """What to raise so that the record is still saved and shown."""
+    if isinstance(cause, KeyboardInterrupt):
+        return Interrupted(record)
+    cause.record = record
+    return cause

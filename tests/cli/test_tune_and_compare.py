@@ -1,6 +1,7 @@
 """`tune`, `--config`, the presets and `compare` from end to end, on a tiny model."""
 
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -64,6 +65,22 @@ def test_saved_reports_can_fail_a_build(tmp_path, ms, status, verdict):
     assert result.exit_code == status and verdict in result.stdout.lower()
 
 
+def test_a_format_without_an_output_goes_to_stdout_or_a_file_of_its_own_suffix(tmp_path, monkeypatch):
+    (tmp_path / "a.json").write_text(scripted_report([1]).model_dump_json())
+    assert "cannot tell" in run("compare a.json a.json -f csv").stdout.splitlines()[2]
+    monkeypatch.setattr("palmtop.commands.profile.profile_model", lambda *arguments: scripted_report([1]))
+    run("profile -m linear.onnx -f html")
+    assert [path.name for path in tmp_path.glob("profiling_report.*")] == ["profiling_report.html"]
+
+
+def test_a_disk_that_fills_meanwhile_leaves_the_summary(tmp_path, monkeypatch):
+    (tmp_path / "a.json").write_text(scripted_report([1]).model_dump_json())
+    monkeypatch.setattr("pathlib.Path.write_bytes", Mock(side_effect=OSError(28, "No space left on device")))
+    result = run("compare a.json a.json -o b.json")
+    assert result.exit_code == 1 and "Cannot tell" in result.stdout
+    assert "No space left" in result.stderr and "Saved" not in result.stderr
+
+
 def test_a_setting_is_read_as_it_is_typed():
     assert _parse("model=a,b.onnx, no-fuse,threads=2,shape=x=1x4,option=k=v") == {
         "model": "a,b.onnx", "no_fuse": True, "threads": 2, "shape": ["x=1x4"], "option": ["k=v"],
@@ -80,6 +97,9 @@ def test_a_setting_is_read_as_it_is_typed():
         ("compare treads=1 threads=2", "'treads'"),
         ("compare threads=two threads=2", "threads must be a whole number"),
         ("compare precision threads=2", "is no setting"),
+        ("compare fp32 int8", "write precision=fp32"),
+        ("compare linear.onnx linear.onnx", "write model=linear.onnx"),
+        ("bench -b auto", "one backend at a time"),
         ("tune -p ios -b nnapi", "does not exist on ios"),
         ("tune -m missing.onnx -b cpu --precision fp32", "missing.onnx"),
         ("tune -m linear.onnx -o missing/tuned.json", "Cannot write"),

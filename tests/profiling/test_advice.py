@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from profiling_fakes import REAL_INPUTS, ScriptedStation
@@ -44,6 +46,19 @@ def test_an_inaccurate_setting_is_told_a_slower_one():
     assert report.recommendations[0].startswith("Use --precision bf16: 1.") and "as slow" in report.advice[0].reason
 
 
+def test_fp32_is_the_last_resort_of_an_inaccurate_setting():
+    offer = Offer(("core",), ("fp32", "bf16", "int8", "auto"))
+    errors = {"int8": 0.5, "bf16": 0.5, "auto": UnsupportedError("No mix.")}
+    report, outcomes = advise(station(errors=errors, backends={"cpu": offer}), precision="bf16")
+    assert outcomes == {"--precision fp32": "recommended", "--precision auto": "rejected"}
+    assert report.recommendations[1].startswith("Do not rely on bf16")
+
+
+def test_times_over_a_second_read_plainly():
+    report, _ = advise(station(seconds=lambda run: 50 * SECONDS[run.settings.precision]), iterations=1)
+    assert "(1.00 s against 3.00 s)" in report.recommendations[0]
+
+
 def test_generated_inputs_recommend_no_lower_precision():
     report, outcomes = advise(station(), inputs=None)
     assert outcomes["--precision int8"] == "unchecked" and "30 real --inputs" in report.recommendations[0]
@@ -74,6 +89,13 @@ def test_trials_are_time_boxed_and_can_be_turned_off(monkeypatch):
     assert set(outcomes.values()) == {"untried"} and "--advice-seconds" in report.recommendations[0]
     device = station()
     assert not advise(device, advice_seconds=0)[0].advice and device.processes == 1
+
+
+@pytest.mark.parametrize("error", [process.OutOfTimeError(), UnsupportedError("A driver crashed.")])
+def test_a_device_that_cannot_list_its_backends_still_gets_its_report(error):
+    device = station()
+    device.offers = Mock(side_effect=error)
+    assert advise(device)[1] == {"another setting": "untried"}
 
 
 def test_an_accelerator_that_is_not_here_is_untried(monkeypatch):

@@ -124,7 +124,9 @@ def test_without_limits_there_are_times_and_no_shares():
 
 
 def test_ctrl_c_keeps_what_was_measured():
-    record = bench(Phone(interrupt_at="mul"), "add:8", "mul:8", "sub:8")
+    with pytest.raises(palmtop.Interrupted) as stop:
+        bench(Phone(interrupt_at="mul"), "add:8", "mul:8", "sub:8")
+    record = stop.value.record
     assert record.interrupted and [case.name for case in record.cases] == ["add:8"]
 
 

@@ -44,6 +44,12 @@ def test_a_tenth_slower_is_caught(allowed, failed):
     assert comparison.interval[0] < 1.1 < comparison.interval[1]
 
 
+def test_a_side_that_fails_the_gate_is_named():
+    station = noisy_station(0)
+    reports = [station.profile(precision=precision) for precision in ("fp32", "int8")]
+    assert any(note.startswith("b does not pass") for note in compare_reports(reports, "ab", None).notes)
+
+
 def test_saved_reports_tell_a_large_change_and_say_how_they_differ():
     assert saved(noisy_station(0, slowdown=0.5)).verdict == "faster"
     station = noisy_station(0)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from child_tasks import HungryModel
-from profiling_fakes import SIGNATURE, ScriptedStation
+from profiling_fakes import REAL_INPUTS, SIGNATURE, ScriptedStation
 
 from palmtop.backends.anatomy import Anatomy, Layer, Tensor
 from palmtop.backends.backend import Span
@@ -72,6 +72,10 @@ def test_noise_names_its_cause(threads, others, cause):
 def test_inputs_of_different_cost_are_not_noise():
     inputs = [{"x": np.full((1, 4), value, np.float32)} for value in (1, 5, 9)]
     assert not ScriptedStation(lambda run: float(run.feed["x"][0, 0]) / 100).profile(inputs=inputs).warnings
+
+
+def test_drift_shows_with_as_many_inputs_as_the_gate_needs():
+    assert ScriptedStation(lambda run: 0.01 * (1 + run.number / 100)).profile(inputs=REAL_INPUTS).drift.flagged
 
 
 def test_layers_are_timed_apart_from_the_headline_and_set_against_the_roofline():

@@ -1,12 +1,15 @@
 import codecs
 import json
+import os
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 from profiling_fakes import REAL_INPUTS, ScriptedStation, exact_outputs
 
 import palmtop
 from palmtop.backends.backend import Offer
+from palmtop.commands.tune import _lasting_path
 from palmtop.errors import Interrupted
 from palmtop.profiling import tuning
 from palmtop.profiling.request import make_request
@@ -54,6 +57,35 @@ def test_the_budget_and_the_deadline_constrain_it(station, tmp_path):
     assert path.read_text() == "earlier"
 
 
+def test_a_device_that_heats_up_does_not_favour_what_was_timed_only_once(station):
+    seconds = station.seconds
+    station.seconds = lambda run: seconds(run) * (3 if run.process >= 9 else 1)
+    result = tune()
+    assert (result.settings.precision, result.settings.threads, result.candidates[0].turns) == ("int8", 2, 5)
+
+
+def test_the_deadline_is_not_judged_on_one_short_turn(station):
+    station.seconds = lambda run: 0.05 if (run.process, run.number) == (0, 12) else 0.02
+    assert tune(precision="int8", threads=2, backend="cpu", deadline=25).settings
+    station.seconds = lambda run: 0.05 if station.processes > first else 0.02
+    first = station.processes
+    assert not tune(precision="int8", threads=2, backend="cpu", deadline=25).settings
+
+
+def test_an_option_stays_with_its_backend(station, tmp_path, monkeypatch):
+    monkeypatch.setattr("palmtop.profiling.request.check_options", lambda settings: None)
+    (tmp_path / "old.json").write_text(json.dumps({"settings": {"backend": "vulkan", "accelerator": "chip"}}))
+    settings = tune(config=tmp_path / "old.json").settings
+    assert (settings.backend, settings.accelerator) == ("cpu", None)
+
+
+def test_the_path_of_a_pipe_is_not_saved(tmp_path):
+    (file := tmp_path / "texts.txt").touch()
+    reader, writer = os.pipe()
+    with os.fdopen(reader), os.fdopen(writer, "w"):
+        assert (_lasting_path(file), _lasting_path(f"/dev/fd/{reader}")) == (str(file), None)
+
+
 def test_a_given_flag_is_not_varied(station):
     assert {candidate.flags for candidate in tune(precision="bf16", threads=4, backend="cpu").candidates} == {
         "-b cpu --precision bf16 --threads 4"
@@ -86,6 +118,20 @@ def test_ctrl_c_saves_the_best_so_far(station, tmp_path):
     with pytest.raises(Interrupted):
         tune(output=tmp_path / "tuned.json")
     assert make_request(config=tmp_path / "tuned.json").settings.precision == "bf16"
+
+
+def test_a_device_that_drops_leaves_what_was_measured(station, tmp_path):
+    station.errors["int8"] = palmtop.DeviceError("The phone is gone.")
+    with pytest.raises(palmtop.DeviceError):
+        tune(output=tmp_path / "tuned.json")
+    assert make_request(config=tmp_path / "tuned.json").settings.precision == "bf16"
+    del station.errors["int8"]
+    station.outputs = Mock(side_effect=palmtop.DeviceError("The phone is gone."))
+    with pytest.raises(palmtop.DeviceError):
+        palmtop.profile("model", precision="int8", output=tmp_path / "run.json")
+    report = palmtop.report(tmp_path / "run.json")
+    assert (report.interrupted, report.total_operations) == (True, 100)
+    assert report.not_measured["agreement"] == "the run was interrupted"
 
 
 def interrupt():

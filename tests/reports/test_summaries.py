@@ -18,7 +18,7 @@ from report_fakes import (
 from rich.cells import cell_len
 from rich.console import Console
 
-from palmtop.reports import units
+from palmtop.profiling import units
 from palmtop.reports.live import LiveView
 from palmtop.reports.terminal import summary
 
@@ -71,7 +71,8 @@ def test_energy_without_a_sensor_gives_the_reason_and_the_cpu_time():
 
 
 def test_layers_warnings_and_advice_follow():
-    shown = lines(full_report(interrupted=True))
+    over = {"budget_mb": 50, "within_budget": False}
+    shown = lines(full_report(interrupted=True, memory=full_report().memory.model_copy(update=over), peak_memory_mb=51))
     assert "Interrupted" in shown[2]
     assert shown[shown.index("Slowest layers") + 2] == "model.layer.23 model fp32 2.40 ms 8.0% 75% arithmetic"
     assert {"and 19 more", "Drift 28.0 ms early, 32.0 ms sustained"} < set(shown)
@@ -79,8 +80,8 @@ def test_layers_warnings_and_advice_follow():
     assert shown[shown.index("Advice") + 1 :] == [
         "- Use --precision int8: 3.0x faster, with agreement 0.99951",
         "99% interval of the speed-up 2.90x to 3.10x; peak memory 60 MB; passes the gate on 55 real inputs",
+        "! Peak memory must fall by 1 MB to fit the budget of 50 MB.",
         "- Untried: -b model cannot run here",
-        "! Peak memory must fall by 1 MB.",
         "- Not advised: --threads 1 is 1.9x as slow",
     ]
 
@@ -161,4 +162,4 @@ def test_a_log_gets_a_plain_line_every_two_seconds():
     for frame in range(1, 46):
         clock[0] = frame / 10
         view(7, False)
-    assert notes == [f"{frames} frames at 10 fps, 0 missed; lately 7.00 ms, at worst 7.00 ms" for frames in (20, 40)]
+    assert notes == [f"{frames} frames at 10 fps, 0 missed; lately 7.00 ms, at worst 7.00 ms" for frames in (21, 41)]

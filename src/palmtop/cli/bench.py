@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from palmtop.cli import options
-from palmtop.cli.output import note, present, saved_to
+from palmtop.cli.running import run_and_present
 
 
 @click.command()
@@ -15,7 +15,7 @@ from palmtop.cli.output import note, present, saved_to
     "-i", "--iterations", type=options.POSITIVE, metavar="N", show_default="0.2 s of them", help="Timed runs a case."
 )
 @options.output(None, ("json", "html", "csv"))
-def bench(output: str | None, **flags: Any) -> None:
+def bench(**flags: Any) -> None:
     """Time kernels against the measured limits of the device.
 
     CASES are groups, ops, or ops with sizes of your own. Without any, all the groups run.
@@ -32,10 +32,7 @@ def bench(output: str | None, **flags: Any) -> None:
     """
     from palmtop.commands.bench import bench
 
-    record = bench(**flags, output=saved_to(output), progress=note)
-    present(record, output, flags["format"])
-    if record.interrupted:
-        raise KeyboardInterrupt
+    record = run_and_present(bench, **flags)
     if any(case.outcome == "wrong" for case in record.cases):
         raise click.ClickException("A result was wrong. Please report this, with the summary above.")
     if record.cases and not any(case.figures for case in record.cases):

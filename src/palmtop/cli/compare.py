@@ -15,7 +15,11 @@ from palmtop.profiling.options import COMPARE_SECONDS
 @click.argument("second")
 @options.shared(*options.SETTING, *options.SIZES, "device")
 @click.option(
-    "--duration", type=options.ABOVE_ZERO, metavar="SECONDS", default=COMPARE_SECONDS, help="The most time for turns."
+    "--duration",
+    type=options.ABOVE_ZERO,
+    metavar="SECONDS",
+    default=COMPARE_SECONDS,
+    help="Stop then, after 4 rounds.",
 )
 @click.option(
     "--fail-if-slower", type=click.FloatRange(min=0), metavar="PERCENT", help="Exit with 1 if it is slower by more."

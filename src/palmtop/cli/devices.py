@@ -3,7 +3,6 @@
 import click
 
 from palmtop.cli import options
-from palmtop.cli.output import or_stdout
 from palmtop.cli.running import run_and_present
 from palmtop.reports.kinds import FORMATS
 
@@ -15,4 +14,4 @@ def devices(device: str | None, output: str | None, format: str | None) -> None:
     """Describe this machine, its backends and its attached phones."""
     from palmtop.commands.devices import devices
 
-    run_and_present(devices, or_stdout(output, format), format, device=device)
+    run_and_present(devices, output, format, device=device)

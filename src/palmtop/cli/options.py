@@ -114,6 +114,9 @@ def shared(*names: str) -> Callable[[Command], Command]:
 
 
 def output(default: str | None, formats: tuple[str, ...]) -> Callable[[Command], Command]:
-    path = click.option("-o", "--output", metavar="PATH", default=default, help="The file to save, or - for stdout.")
+    """`default` is only shown: see `output.destination`."""
+    path = click.option(
+        "-o", "--output", metavar="PATH", show_default=default or False, help="The file to save, or - for stdout."
+    )
     kind = click.option("-f", "--format", type=click.Choice(formats), help="By default, the output's suffix.")
     return lambda command: path(kind(command))

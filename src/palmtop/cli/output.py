@@ -44,9 +44,13 @@ def watching(fps: float | None) -> Iterator[dict[str, Callable[..., None]]]:
         yield {"progress": progress, "on_frame": view}
 
 
-def or_stdout(output: str | None, format: str | None) -> str | None:
-    """For a command with no default file: a format that was asked for has to go somewhere."""
-    return _STDOUT[0] if format and output is None else output
+def destination(output: str | None, format: str | None, stem: str | None = None) -> str | None:
+    """Without `-o`, the command's own file in that format. If it has none, a format that was named goes to stdout."""
+    if output is not None:
+        return output
+    if stem:
+        return f"{stem}.{format or 'json'}"
+    return _STDOUT[0] if format else None
 
 
 def saved_to(output: str | None) -> str | None:

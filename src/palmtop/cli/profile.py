@@ -11,6 +11,7 @@ from palmtop.profiling.options import DEFAULT_FPS, MODES, Options
 from palmtop.reports.kinds import FORMATS
 
 _USUAL = Options()
+_STEM = "profiling_report"
 
 
 @click.command()
@@ -33,13 +34,14 @@ _USUAL = Options()
     help="The most time to spend trying other settings.",
 )
 @click.option("--no-advice", is_flag=True, help="Try no other settings.")
-@options.output("profiling_report.json", FORMATS)
+@options.output(f"{_STEM}.json", FORMATS)
 def profile(device: tuple[str, ...], no_advice: bool, **flags: Any) -> None:
     """Measure a model's latency, memory, energy and accuracy."""
     from palmtop.commands.profile import profile
 
     flags |= {"advice_seconds": 0} if no_advice else {}
     flags["device"] = device if len(device) > 1 else next(iter(device), None)
-    record = run_and_present(profile, pace=Options(mode=flags["mode"], fps=flags["fps"]).pace, **flags)
+    pace = Options(mode=flags["mode"], fps=flags["fps"]).pace
+    record = run_and_present(profile, stem=_STEM, pace=pace, **flags)
     if failures := getattr(record, "failures", None):
         raise PalmtopError(f"There is no result from {', '.join(failures)}.")

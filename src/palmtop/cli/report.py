@@ -5,7 +5,7 @@ import json
 import click
 
 from palmtop.cli import options
-from palmtop.cli.output import or_stdout, present, saved_to, send
+from palmtop.cli.output import destination, present, saved_to, send
 from palmtop.reports.kinds import FORMATS
 
 
@@ -25,4 +25,4 @@ def report(saved: str | None, output: str | None, format: str | None, schema: bo
         raise click.UsageError("Name a saved report, such as profiling_report.json.")
     from palmtop.commands.report import report
 
-    return present(report(saved, output=saved_to(output), format=format), or_stdout(output, format), format)
+    return present(report(saved, output=saved_to(output), format=format), destination(output, format), format)

@@ -8,11 +8,13 @@ from palmtop.cli import options
 from palmtop.cli.running import run_and_present
 from palmtop.errors import PalmtopError
 
+_STEM = "tuned"
+
 
 @click.command()
 @options.shared(*options.SETTING, *options.SIZES, "device", "max_memory")
 @click.option("--deadline", type=options.ABOVE_ZERO, metavar="MS", help="The most that the p95 latency may be.")
-@options.output("tuned.json", ("json", "html", "csv"))
+@options.output(f"{_STEM}.json", ("json", "html", "csv"))
 def tune(**flags: Any) -> None:
     """Find the fastest setting that stays accurate, and save it for --config.
 
@@ -20,5 +22,6 @@ def tune(**flags: Any) -> None:
     """
     from palmtop.commands.tune import tune
 
-    if run_and_present(tune, is_saved=lambda tuning: tuning.settings is not None, **flags).settings is None:
+    tuning = run_and_present(tune, stem=_STEM, is_saved=lambda tuning: tuning.settings is not None, **flags)
+    if tuning.settings is None:
         raise PalmtopError("No setting qualifies, so none was saved. Loosen what the table says stands in the way.")

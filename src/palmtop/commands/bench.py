@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 
-from palmtop.errors import SettingsError
+from palmtop.commands.saving import run_and_save, silent
 from palmtop.profiling.bench.cases import select_cases
 from palmtop.profiling.bench.record import Bench
 from palmtop.profiling.bench.running import run_bench
+from palmtop.profiling.options import check_count
 from palmtop.profiling.request import make_request
 from palmtop.profiling.stations import open_station
-from palmtop.reports.files import ReportFile
 
 
 def bench(
@@ -33,15 +33,15 @@ def bench(
     only if `output` is given.
     """
     chosen = select_cases([cases] if isinstance(cases, str) else cases)
-    if iterations is not None and (not isinstance(iterations, int) or iterations < 1):
-        raise SettingsError(f"iterations must be a whole number from 1, not {iterations!r}.")
+    if iterations is not None:
+        check_count("--iterations", iterations, least=1)
     request = make_request(
         platform=platform, backend=backend, accelerator=accelerator, option=option, precision=precision, threads=threads
     )
-    file = None if output is None else ReportFile(output, format, kind="bench")
-    with open_station(device, request.platform) as station:
-        settings = request.settings_for(station.default_threads)
-        record = run_bench(station, settings, chosen, iterations, progress or (lambda message: None))
-    if file:
-        file.write(record)
-    return record
+
+    def work() -> Bench:
+        with open_station(device, request.platform) as station:
+            settings = request.settings_for(station.default_threads)
+            return run_bench(station, settings, chosen, iterations, progress or silent)
+
+    return run_and_save(work, "bench", output, format, reads={})

@@ -6,8 +6,10 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
+from palmtop.backends.settings import BACKENDS, PRECISIONS, PRESETS
 from palmtop.commands.saving import run_and_save, silent
 from palmtop.errors import InputError, SettingsError
 from palmtop.importers.paths import expand_home, printable
@@ -95,10 +97,20 @@ def _read(side: Contender, place: str) -> tuple[Any, str]:
     label = printable(side)
     if isinstance(side, str) and not os.path.lexists(expand_home(side)) and ("=" in side or re.fullmatch(_NAMES, side)):
         return _parse(side), label
+    if hint := _likely_meant(label):
+        raise SettingsError(f"{label} is no saved report. To compare settings, write {hint}={label}.")
     record = read_report(side)
     if not isinstance(record, Report | Tuning):
         raise InputError(f"{label} is not the profile of one device, nor a file that tune saved.")
     return record if isinstance(record, Report) else {"config": side}, label
+
+
+def _likely_meant(word: str) -> str | None:
+    """The option whose value was typed alone."""
+    if word.endswith((".onnx", ".tflite")) or os.path.lexists(Path(word, "config.json")):
+        return "model"
+    options = {"precision": PRECISIONS, "backend": BACKENDS, "preset": PRESETS}
+    return None if os.path.lexists(word) else next((name for name, known in options.items() if word in known), None)
 
 
 def _parse(text: str) -> dict[str, Any]:

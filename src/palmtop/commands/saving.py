@@ -1,4 +1,4 @@
-"""What the commands that measure have in common: a file that is checked first, and written even after Ctrl-C."""
+"""What commands have in common: a file that is checked first, and written even after Ctrl-C or an error."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from palmtop.errors import Interrupted
+from palmtop.errors import Interrupted, NotSavedError, PalmtopError, cut_short
 from palmtop.reports.files import ReportFile
 from palmtop.reports.kinds import check_format
 
@@ -33,12 +33,18 @@ def run_and_save(
     file = ReportFile(output, format, kind)
     for role, source in reads.items():
         file.check_apart_from(source, role)
-    record = None
+
+    def save(record: Record | None) -> None:
+        try:
+            if record is not None and is_worth_saving(record):
+                file.write(record)
+        except PalmtopError as error:
+            raise cut_short(NotSavedError(str(error)), record) from None
+
     try:
-        return (record := work())
-    except Interrupted as interruption:
-        record = interruption.record
+        record = work()
+    except (Interrupted, PalmtopError) as stop:
+        save(stop.record)
         raise
-    finally:
-        if record is not None and is_worth_saving(record):
-            file.write(record)
+    save(record)
+    return record

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from palmtop.backends import Settings
 from palmtop.commands.saving import run_and_save, silent
-from palmtop.errors import Interrupted
+from palmtop.errors import DeviceError, cut_short
 from palmtop.importers.names import locate
 from palmtop.importers.paths import expand_home
 from palmtop.machines.process import Progress
@@ -50,11 +50,11 @@ def tune(
             search = Search(session, budget_mb, deadline)
             try:
                 _search(search, session)
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, DeviceError) as stop:
                 if not search.ranked():
                     raise
-                raise Interrupted(_record(request, session, search, budget_mb, deadline, interrupted=True)) from None
-            return _record(request, session, search, budget_mb, deadline, interrupted=False)
+                raise cut_short(stop, _record(request, session, search, interrupted=True)) from None
+            return _record(request, session, search, interrupted=False)
 
     reads = {"the model": request.model, "the inputs": request.inputs}
     return run_and_save(work, "tune", output, format, reads, lambda tuning: tuning.settings is not None)
@@ -71,32 +71,44 @@ def _search(search: Search, session: Session) -> None:
     )
 
 
-def _record(
-    request: Request, session: Session, search: Search, budget_mb: int, deadline: float | None, interrupted: bool
-) -> Tuning:
+def _record(request: Request, session: Session, search: Search, interrupted: bool) -> Tuning:
     candidates, notes = search.candidates(), []
     if not session.can_pass_gate:
         notes.append(f"No precision below fp32 can pass the gate without {GATE_INPUTS} real --inputs.")
     if session.settings.preset == "low-power" and search.goal != "energy":
         notes.append(f"Energy was not measured, so low-power uses one thread: {session.station.sensors.why_no_energy}")
+    settings = None if candidates[0].objections else _saved(request, search.ranked()[0].settings)
+    if settings and settings.model is None:
+        notes.append("The file does not hold the model. Give it again beside --config.")
+    if settings and settings.inputs is None and request.inputs is not None:
+        notes.append("The file does not hold the inputs. Give them again beside --config.")
     return Tuning(
         created_at=datetime.now(UTC),
         interrupted=interrupted,
         model_name=session.name,
-        settings=None if candidates[0].objections else _saved(request, search.ranked()[0].settings),
+        settings=settings,
         inputs=session.workload.origin,
         measured_on=session.station.machine,
         goal=search.goal,
-        budget_mb=budget_mb,
-        deadline_ms=deadline,
+        budget_mb=int(search.budget_mb),
+        deadline_ms=search.deadline_ms,
         candidates=candidates,
         notes=notes,
     )
 
 
+def _lasting_path(inputs: object) -> str | None:
+    """None for arrays or a pipe. A name such as /dev/stdin will mean something else next time."""
+    if not isinstance(inputs, str | os.PathLike):
+        return None
+    path = expand_home(inputs).absolute()
+    path = path.resolve() if path.parts[1:2] in (("dev",), ("proc",)) else path
+    return str(path) if path.is_file() or path.is_dir() else None
+
+
 def _saved(request: Request, settings: Settings) -> TunedSettings:
     """Paths are absolute, so that the file works from any folder."""
-    model, inputs = request.model, request.inputs
+    model = request.model
     if isinstance(model, str | os.PathLike) and isinstance(place := locate(model), Path):
         model = place
     return TunedSettings(
@@ -104,7 +116,7 @@ def _saved(request: Request, settings: Settings) -> TunedSettings:
         option=dict(settings.options),
         model=str(model) if isinstance(model, str | Path) else None,
         platform=request.platform,
-        inputs=str(expand_home(inputs).absolute()) if isinstance(inputs, str | os.PathLike) else None,
+        inputs=_lasting_path(request.inputs),
         batch_size=request.sizes.batch_size,
         seq_length=request.sizes.seq_length,
         shape=dict(request.sizes.shapes),

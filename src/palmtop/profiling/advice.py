@@ -1,6 +1,5 @@
-"""Advice that was tried: each other setting takes turns with the profiled one, and must pass the gate."""
+"""Advice that was tried: which other settings are worth a trial, in the order that they are likely to gain."""
 
-import math
 from collections.abc import Iterator
 
 from palmtop.backends import Settings
@@ -8,32 +7,24 @@ from palmtop.backends.backend import built_backends
 from palmtop.errors import PalmtopError
 from palmtop.machines.process import OutOfTimeError, seconds_left, time_box
 from palmtop.profiling.agreement import GATE_INPUTS, Agreement
+from palmtop.profiling.duel import Duel
 from palmtop.profiling.options import PLATFORM_ACCELERATORS, Options
-from palmtop.profiling.report import Advice
+from palmtop.profiling.report import Advice, Outcome
 from palmtop.profiling.request import spell_flags
-from palmtop.profiling.session import EXACT, Session
+from palmtop.profiling.session import EXACT, Session, with_backend
 from palmtop.profiling.stations import Prepared
 from palmtop.profiling.timings import Timings
-from palmtop.profiling.turns import Player, play_round, ratio_of
+from palmtop.profiling.turns import Player
 
-WORTH_SAYING = 1.05  # in time or in memory
-HOPELESS = 1.2  # A setting that takes this much longer in its first turn gets no more, unless it saves memory.
-LEAST_ROUNDS, MOST_ROUNDS = 3, 8
-SURE_ENOUGH = 0.25  # The interval's half-width, as a share of the gain.
-_OUTCOMES = ("recommended", "unchecked", "untried", "rejected")
-
-
-def sentence(advice: Advice) -> str:
-    if advice.outcome == "recommended":
-        return f"Use {advice.flags}: {advice.reason}."
-    return f"{advice.outcome.capitalize()}: {advice.flags} {advice.reason}."
+_LADDER = ("int8", "bf16", "fp16", EXACT)  # the fastest first
+_OUTCOMES: tuple[Outcome, ...] = ("recommended", "unchecked", "untried", "rejected")  # the best first
 
 
 class Adviser:
     def __init__(
         self, session: Session, prepared: Prepared, timings: Timings, agreement: Agreement | None, options: Options
     ) -> None:
-        self._session, self._prepared, self._options = session, prepared, options
+        self._session, self._prepared, self._agreement, self._options = session, prepared, agreement, options
         self._settings = prepared.subject.settings
         self._is_inaccurate = bool(agreement and not agreement.passes_gate and session.can_pass_gate)
         over_budget = (timings.peak_mb or 0) > options.budget_mb(session.request.platform)
@@ -44,46 +35,54 @@ class Adviser:
         if not self._options.advice_seconds:
             return
         with time_box(self._options.advice_seconds):
-            for trial in self._trials():
-                advice.append(trial)
-                advice.sort(key=self._rank)
+            try:
+                for trial in self._trials():
+                    advice.append(trial)
+                    advice.sort(key=self._rank)
+            except (OutOfTimeError, PalmtopError) as error:  # in finding out what the device offers
+                advice.append(Advice(flags="another setting", outcome="untried", reason=self._excuse(error)))
 
     def _trials(self) -> Iterator[Advice]:
+        """`auto` comes late, as its search may take all the time that is left."""
         session, settings = self._session, self._settings
-        try:
-            offer = session.offer(settings.backend)
-        except OutOfTimeError:
-            return
-        quick, slow = self._precisions(offer.precisions)
-        found_one = False
-        for precision in quick:
+        offered, ladder = session.offer(settings.backend).precisions, self._ladder()
+        reached = None
+        for precision in (precision for precision in ladder if precision in offered):
             yield (trial := self._try(settings._replace(precision=precision)))
-            if found_one := trial.outcome in ("recommended", "unchecked"):
-                slow = slow if precision != "int8" else []  # No mix is faster than int8 throughout.
+            if trial.outcome in ("recommended", "unchecked"):
+                reached = precision
                 break
-        if settings.no_fuse or settings.no_optimize:
-            yield self._try(settings._replace(no_fuse=False, no_optimize=False))
-        for threads in {1, session.station.default_threads} - {settings.threads} if offer.uses_threads else ():
-            yield self._try(settings._replace(threads=threads))
-        for backend, other in session.offers.items():
-            if backend != settings.backend and settings.precision in other.precisions:
-                yield self._try(settings._replace(backend=backend, accelerator=None, options=()))
-        for precision in slow + [EXACT] * (self._is_inaccurate and not found_one and not slow):
-            yield self._try(settings._replace(precision=precision))
+        if not self._is_inaccurate:  # or they would fail the gate too
+            yield from map(self._try, self._in_the_same_precision())
+        if session.can_pass_gate:
+            # No mix is faster than int8 throughout.
+            if "auto" in offered and settings.precision != "auto" and ladder and reached != "int8":
+                yield self._try(settings._replace(precision="auto"))
+            if "int4" in offered and settings.precision != "int4" and self._seeks_memory and not self._is_inaccurate:
+                yield self._try(settings._replace(precision="int4"))
         for backend in PLATFORM_ACCELERATORS.get(session.request.platform, ()):
             if backend in built_backends() and backend not in (settings.backend, *session.offers):
                 reason = f"may be faster on {session.request.platform}, but cannot run where this was measured"
                 yield Advice(flags=f"-b {backend}", outcome="untried", reason=reason)
 
-    def _precisions(self, offered: tuple[str, ...]) -> tuple[list[str], list[str]]:
-        """Fixed recipes, fastest first, and then `auto`, whose search may take all the time that is left."""
-        ladder, current = ["int8", "bf16", "fp16"], self._settings.precision
-        if self._is_inaccurate:
-            ladder = [precision for precision in ladder if precision != current]
-        elif current != EXACT:
-            ladder = ladder[: ladder.index(current)] if current in ladder else []
-        searches = bool(ladder) and "auto" in offered and self._session.can_pass_gate
-        return [precision for precision in ladder if precision in offered], ["auto"] * searches
+    def _ladder(self) -> tuple[str, ...]:
+        """The fixed recipes to try until one gains: the faster ones, or the more exact if this one fails the gate."""
+        current = self._settings.precision
+        if current not in _LADDER:
+            return _LADDER if self._is_inaccurate else ()
+        rung = _LADDER.index(current)
+        return _LADDER[rung + 1 :] if self._is_inaccurate else _LADDER[:rung]
+
+    def _in_the_same_precision(self) -> Iterator[Settings]:
+        session, settings = self._session, self._settings
+        if settings.no_fuse or settings.no_optimize:
+            yield settings._replace(no_fuse=False, no_optimize=False)
+        if session.offer(settings.backend).uses_threads:
+            for threads in sorted({1, session.station.default_threads} - {settings.threads}):
+                yield settings._replace(threads=threads)
+        for backend, offer in session.offers.items():
+            if backend != settings.backend and settings.precision in offer.precisions:
+                yield with_backend(settings, backend)
 
     def _try(self, settings: Settings) -> Advice:
         flags = spell_flags(settings, self._settings)
@@ -92,48 +91,43 @@ class Adviser:
                 raise OutOfTimeError
             self._session.progress(f"Trying {flags}")
             return self._judge(flags, self._session.prepare(settings))
-        except OutOfTimeError:
-            reason = f"did not fit in {self._options.advice_seconds:g} s: raise --advice-seconds, or run `palmtop tune`"
-            return Advice(flags=flags, outcome="untried", reason=reason)
+        except OutOfTimeError as error:
+            return Advice(flags=flags, outcome="untried", reason=self._excuse(error))
         except PalmtopError as error:
-            return Advice(flags=flags, outcome="rejected", reason=f"cannot run: {str(error).rstrip('.')}")
+            return Advice(flags=flags, outcome="rejected", reason=self._excuse(error))
+
+    def _excuse(self, error: Exception) -> str:
+        if isinstance(error, OutOfTimeError):
+            return f"did not fit in {self._options.advice_seconds:g} s: raise --advice-seconds, or run `palmtop tune`"
+        return f"cannot run: {str(error).rstrip('.')}"
 
     def _judge(self, flags: str, prepared: Prepared) -> Advice:
-        if prepared.choice and prepared.choice.reason and not self._is_inaccurate:
+        settings = prepared.subject.settings
+        if prepared.choice and prepared.choice.reason and settings.precision != self._settings.precision:
             return Advice(flags=flags, outcome="rejected", reason=f"stays in {EXACT}, as {prepared.choice.reason}")
         period = 1 / self._options.pace if self._options.pace else 0.0
         current, other = (Player(self._session, each, period) for each in (self._prepared, prepared))
-        play_round([current, other])
-        saved = None if current.peak_mb is None or other.peak_mb is None else current.peak_mb - other.peak_mb
-        is_smaller = bool(saved and other.peak_mb and saved > (WORTH_SAYING - 1) * other.peak_mb)
-        is_needed = self._is_inaccurate and other.settings.precision != self._settings.precision
-        is_wanted = is_needed or (is_smaller and self._seeks_memory)
-        if is_wanted or other.latency_ms < HOPELESS * current.latency_ms:
-            _play_until_sure(current, other)
-        gain = ratio_of(current, other) if len(other.turns) > 1 else None
-        speedup = current.latency_ms / other.latency_ms
-        is_faster = bool(gain and gain.low > 1 and speedup >= WORTH_SAYING)
-        is_slower = speedup < 1 / WORTH_SAYING and (gain is None or gain.high < 1)
-        gains = is_faster or is_wanted or (is_smaller and speedup > 1 / WORTH_SAYING)
-        agreement = self._session.agreement(prepared) if gains else None
-
-        change = f"{speedup:.2f}x as fast" if is_faster else f"{1 / speedup:.2f}x as slow" if is_slower else "no faster"
-        reason = f"{change} ({other.latency_ms:.3g} ms against {current.latency_ms:.3g} ms)"
-        reason += f", {saved:.0f} MB less" if is_smaller else ""
-        outcome, objection = self._verdict(agreement) if gains else ("rejected", "")
+        duel = Duel(current, other, is_needed=self._is_inaccurate, seeks_memory=self._seeks_memory)
+        duel.play()
+        outcome: Outcome = "rejected"
+        agreement, gate = None, ""
+        if duel.is_worthwhile:
+            has_same_answers = settings._replace(threads=self._settings.threads) == self._settings
+            agreement = self._agreement if has_same_answers else self._session.agreement(prepared)
+            outcome, gate = self._verdict(agreement)
         return Advice(
             flags=flags,
-            outcome=outcome,  # type: ignore[arg-type]
-            reason=("is " if outcome != "recommended" else "") + reason + objection,
-            speedup=speedup,
-            speedup_interval=gain and (gain.low, gain.high),
+            outcome=outcome,
+            reason=("" if outcome == "recommended" else "is ") + duel.phrase + gate,
+            speedup=duel.speedup,
+            speedup_interval=duel.interval,
             latency_ms=other.latency_ms,
             peak_memory_mb=other.peak_mb,
-            memory_saved_mb=saved,
+            memory_saved_mb=duel.saved_mb,
             agreement=agreement,
         )
 
-    def _verdict(self, agreement: Agreement | None) -> tuple[str, str]:
+    def _verdict(self, agreement: Agreement | None) -> tuple[Outcome, str]:
         if agreement is None:
             return "recommended", ""
         if agreement.passes_gate:
@@ -145,15 +139,3 @@ class Adviser:
     def _rank(self, advice: Advice) -> tuple[int, float, float]:
         saved = round((advice.memory_saved_mb or 0) / 5) if self._seeks_memory else 0  # Peaks vary by a few MB.
         return _OUTCOMES.index(advice.outcome), -saved, -(advice.speedup or 0)
-
-
-def _play_until_sure(current: Player, other: Player) -> None:
-    """Stops on the interval's width, never on its verdict, which would find gains that are not there."""
-    while len(other.turns) < MOST_ROUNDS:
-        if seconds_left() <= 0:
-            raise OutOfTimeError
-        play_round([current, other])
-        ratio = ratio_of(current, other)
-        wanted = max(math.log(WORTH_SAYING), SURE_ENOUGH * abs(math.log(ratio.value)))
-        if len(other.turns) >= LEAST_ROUNDS and ratio.margin <= wanted:
-            return

@@ -9,9 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-from palmtop.errors import Interrupted
+from palmtop.errors import DeviceError, cut_short
 from palmtop.profiling.agreement import Agreement
-from palmtop.profiling.intervals import CONFIDENCE, Ratio
+from palmtop.profiling.intervals import CONFIDENCE, SMALLEST_CHANGE, Ratio
 from palmtop.profiling.records import Comparison, Side
 from palmtop.profiling.report import Report
 from palmtop.profiling.turns import Player, play_round, ratio_of
@@ -28,20 +28,20 @@ def compare_in_turns(
 ) -> Comparison:
     first, second = players
     agreements = [player.session.agreement(player.prepared) for player in players]
-    end, interrupted = time.monotonic() + seconds, False
+    end, stop = time.monotonic() + seconds, None
     try:
         while not _is_settled(second, first, out_of_time=time.monotonic() > end):
             play_round(players)
             if len(first.turns) % 4 == 0:
                 first.session.progress(f"Timed {len(first.turns)} processes of each")
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, DeviceError) as cause:
         if min(len(first.turns), len(second.turns)) < 2:
             raise
-        interrupted = True
+        stop = cause
     sides = [_side(*each) for each in zip(players, labels, agreements, strict=True)]
-    comparison = _conclude(sides, "interleaved", ratio_of(second, first), fail_if_slower, [], interrupted)
-    if interrupted:
-        raise Interrupted(comparison)
+    comparison = _conclude(sides, "interleaved", ratio_of(second, first), fail_if_slower, [], stop is not None)
+    if stop:
+        raise cut_short(stop, comparison)
     return comparison
 
 
@@ -67,6 +67,7 @@ def compare_reports(reports: Sequence[Report], labels: Sequence[str], fail_if_sl
         "processors": first.measured_on.processor != second.measured_on.processor,
     }
     notes = [f"The reports are of different {what}." for what, differ in differences.items() if differ]
+    notes += [f"{label} was interrupted." for report, label in zip(reports, labels, strict=True) if report.interrupted]
     if ratio.verdict == "cannot tell":
         notes.append("Separate runs differ by chance. To find a smaller change, compare two settings instead.")
     return _conclude(sides, "saved reports", ratio, fail_if_slower, notes, False)
@@ -107,6 +108,11 @@ def _conclude(
     notes: list[str],
     interrupted: bool,
 ) -> Comparison:
+    for side in sides:
+        if side.agreement and not side.agreement.passes_gate:
+            notes.append(f"{side.label} does not pass the accuracy gate: {'; '.join(side.agreement.failures)}.")
+    if ratio.verdict == "cannot tell" and not ratio.low <= 1 <= ratio.high:
+        notes.append(f"A change under {SMALLEST_CHANGE:.0%} is never called a difference.")
     if fail_if_slower is not None and ratio.verdict == "cannot tell" and ratio.high > 1 + fail_if_slower / 100:
         notes.append(f"A slowdown of up to {ratio.high - 1:.0%} is not ruled out, and only a certain one fails.")
     return Comparison(

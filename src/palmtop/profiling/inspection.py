@@ -20,7 +20,7 @@ from palmtop.profiling.inventory import Availability, CacheSizes, Inspection, Op
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.modes.memory import largest_tensors
 from palmtop.profiling.request import Request, backends_for
-from palmtop.profiling.session import model_name, outside_this_process
+from palmtop.profiling.session import model_name, outside_this_process, with_backend
 from palmtop.profiling.sizes import Interface
 from palmtop.profiling.stations import Station
 from palmtop.profiling.survey import availability, description_of, with_accelerators
@@ -124,7 +124,7 @@ def _support(offer: Availability, graph: Graph, asked: Settings) -> Support:
     name, obstacle = offer.backend, offer.obstacle
     if not obstacle and asked.precision not in offer.precisions:
         obstacle = f"It has no {asked.precision}. Use one of: {', '.join(offer.precisions)}."
-    settings = asked if name == asked.backend else asked._replace(backend=name, accelerator=None, options=())
+    settings = with_backend(asked, name)
     try:
         refusals = explain_refusals(find_backend(name).refusals(graph, settings))
     except PalmtopError as error:

@@ -5,14 +5,14 @@ from contextlib import nullcontext
 
 from palmtop.backends import Settings
 from palmtop.backends.events import Batch, Job
-from palmtop.errors import Interrupted, UnsupportedError
+from palmtop.errors import DeviceError, InputError, PalmtopError, cut_short
 from palmtop.profiling.advice import Adviser
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.modes import energy
 from palmtop.profiling.modes.realtime import frames_and_delays
 from palmtop.profiling.options import Options
 from palmtop.profiling.report import Report
-from palmtop.profiling.session import Session
+from palmtop.profiling.session import Session, trades_accuracy
 from palmtop.profiling.summary import Findings, summarize
 from palmtop.profiling.timings import Timings
 from palmtop.profiling.tuning import settle_choices
@@ -37,13 +37,13 @@ def profile_model(session: Session, options: Options, on_frame: OnFrame | None =
         _measure_limits(session, found)
         found.agreement = session.agreement(prepared)
         Adviser(session, prepared, found.timings, found.agreement, options).advise(found.advice)
-    except KeyboardInterrupt:
-        if not found.timings.seconds:
+    except (KeyboardInterrupt, PalmtopError) as stop:
+        if not found.timings.seconds or isinstance(stop, InputError):
             raise
         found.interrupted = True
-        unreached = ("layers", "layers.roofline", *["agreement"] * (prepared.subject.settings.precision != "fp32"))
+        unreached = ("layers", "layers.roofline", *["agreement"] * trades_accuracy(prepared))
         found.gaps = dict.fromkeys(unreached, "the run was interrupted") | found.gaps
-        raise Interrupted(summarize(session, options, found)) from None
+        raise cut_short(stop, summarize(session, options, found)) from None
     return summarize(session, options, found)
 
 
@@ -90,7 +90,9 @@ def _measure_limits(session: Session, found: Findings) -> None:
         session.progress("Measuring the device's limits")
         try:
             found.limits = session.station.limits(found.prepared.subject.settings)
-        except UnsupportedError as error:
+        except DeviceError:
+            raise
+        except PalmtopError as error:
             found.gaps["layers.roofline"] = str(error)
 
 

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from palmtop.profiling.agreement import Agreement
 from palmtop.profiling.report import Machine
 
+Goal = Literal["latency", "memory", "energy"]
+
 
 class Candidate(BaseModel, frozen=True):
     """One setting that `tune` tried. The figures are None if it could not run."""
@@ -20,6 +22,8 @@ class Candidate(BaseModel, frozen=True):
     p95_latency_ms: float | None = None
     peak_memory_mb: float | None = None
     joules_per_inference: float | None = None
+    turns: int | None = None
+    """How many processes the figures come from."""
     agreement: Agreement | None = None
     """None in fp32."""
     objections: list[str] = []
@@ -56,7 +60,7 @@ class Tuning(BaseModel, frozen=True, protected_namespaces=()):
     inputs: str
     """What the gate was applied on, as in a report."""
     measured_on: Machine
-    goal: Literal["latency", "memory", "energy"]
+    goal: Goal
     budget_mb: int
     deadline_ms: float | None
     candidates: list[Candidate]

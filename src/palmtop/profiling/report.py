@@ -10,6 +10,9 @@ from pydantic import BaseModel
 
 from palmtop.profiling.agreement import Agreement
 
+Outcome = Literal["recommended", "rejected", "unchecked", "untried"]
+"""`unchecked` gained, but there were too few real inputs for the gate."""
+
 
 class Config(BaseModel, frozen=True, protected_namespaces=()):
     """The settings that really ran."""
@@ -199,8 +202,7 @@ class Advice(BaseModel, frozen=True):
     """Another setting, timed in turns with this one. The figures are None if it was not tried."""
 
     flags: str
-    outcome: Literal["recommended", "rejected", "unchecked", "untried"]
-    """`unchecked` gained, but there were too few real inputs for the gate."""
+    outcome: Outcome
     reason: str
     """The gain or the objection, as a phrase."""
     speedup: float | None = None
@@ -219,7 +221,7 @@ class Report(BaseModel, frozen=True):
     schema_version: Literal[1] = 1
     created_at: datetime
     interrupted: bool = False
-    """Ctrl-C came first, and the report holds what had been measured."""
+    """Ctrl-C or an error came first, and the report holds what had been measured."""
     config: Config
     measured_on: Machine
     backend_details: dict[str, str]
@@ -250,7 +252,7 @@ class Report(BaseModel, frozen=True):
     advice: list[Advice] = []
     """Best first."""
     recommendations: list[str]
-    """As sentences: the advice that was not rejected, and then what this run itself calls for."""
+    """As sentences: the advice that was not rejected, and what this run itself calls for."""
     not_measured: dict[str, str]
     """The reason for each null, by its dotted path."""
     latencies_ms: list[float]

@@ -74,9 +74,7 @@ class Session:
         return (None if is_other_engine(backend) else self._all_offers.get(backend)) or find_backend(backend).offer()
 
     def agreement(self, prepared: Prepared) -> Agreement | None:
-        """None if nothing was traded for speed. A backend's option may trade precision too."""
-        settings = prepared.subject.settings
-        if not settings.options and (settings.precision == EXACT or (prepared.choice and prepared.choice.reason)):
+        if not trades_accuracy(prepared):
             return None
         self.progress(f"Measuring agreement with {EXACT}")
         feeds = self.workload.checked
@@ -99,6 +97,17 @@ class Session:
     @cached_property
     def _examples_on_disk(self) -> Examples:
         return self._cleanup.enter_context(self._examples.on_disk())
+
+
+def trades_accuracy(prepared: Prepared) -> bool:
+    """Whether it has an agreement to measure. A backend's option may lower the precision too."""
+    settings, stayed_exact = prepared.subject.settings, prepared.choice and prepared.choice.reason
+    return bool(settings.options) or not (settings.precision == EXACT or stayed_exact)
+
+
+def with_backend(settings: Settings, backend: str) -> Settings:
+    """An accelerator and options belong to the backend that they were given for."""
+    return settings if backend == settings.backend else settings._replace(backend=backend, accelerator=None, options=())
 
 
 def workload_of(request: Request, interface: Interface, examples: Examples) -> Workload:

@@ -1,6 +1,5 @@
 """Turn raw measurements into the report."""
 
-import math
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -10,7 +9,6 @@ from pydantic import BaseModel
 
 from palmtop.backends.limits import Limits
 from palmtop.machines.sensors import Reading
-from palmtop.profiling.advice import sentence
 from palmtop.profiling.agreement import Agreement
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
@@ -19,6 +17,7 @@ from palmtop.profiling.modes.memory import CACHED, NO_PEAK, account_for_memory
 from palmtop.profiling.modes.realtime import judge_pace
 from palmtop.profiling.modes.stability import judge_stability
 from palmtop.profiling.options import Options
+from palmtop.profiling.recommendations import recommendations
 from palmtop.profiling.report import Advice, Config, PrecisionChoice, Report, Startup
 from palmtop.profiling.session import Session
 from palmtop.profiling.sizes import BATCH, LENGTH
@@ -49,7 +48,8 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
     sizes = dict(zip(prepared.signature.limits, prepared.signature.bind(found.feeds[0])[1], strict=True))
     anatomy = prepared.anatomy.at(sizes, settings.threads) if prepared.anatomy else None
     readings = [entry.reading for entry in found.log.busy] or [Reading()]
-    drift, warnings = judge_stability(timings, readings[0], readings[-1], machine.usable_cpus - settings.threads, gaps)
+    spare_cpus = machine.usable_cpus - settings.threads if found.uses_threads else 0
+    drift, warnings = judge_stability(timings, found.feeds, readings[0], readings[-1], spare_cpus, gaps)
     memory, leaks = account_for_memory(timings, prepared, anatomy, options.budget_mb(session.request.platform), gaps)
     latencies = 1000 * np.array(timings.seconds)
     median, p90, p95, p99 = np.percentile(latencies, (50, 90, 95, 99))
@@ -95,7 +95,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
     reasons = _USUAL_GAPS | gaps
     return report.model_copy(
         update={
-            "recommendations": _recommendations(report),
+            "recommendations": recommendations(report),
             "not_measured": {path: reason for path, reason in reasons.items() if _is_null(report, path)},
         }
     )
@@ -140,21 +140,3 @@ def _config(session: Session, options: Options, found: Findings) -> Config:
         warmup_iterations=options.warmup,
         profiling_mode=options.mode,
     )
-
-
-def _recommendations(report: Report) -> list[str]:
-    sentences = [sentence(advice) for advice in report.advice if advice.outcome == "recommended"]
-    if report.peak_memory_mb is not None and not report.memory.within_budget:
-        excess = math.ceil(report.peak_memory_mb - report.memory.budget_mb)
-        sentences.append(f"Peak memory must fall by {excess} MB to fit the budget of {report.memory.budget_mb} MB.")
-    if not report.startup.from_cache:
-        sentences.append(
-            "The compiled model was not kept in the cache, so the start-up time and the memory include compiling. "
-            "Check that the cache's folder can be written, or move it with PALMTOP_CACHE_DIR."
-        )
-    if report.agreement and not report.agreement.passes_gate:
-        sentences.append(
-            f"Do not rely on {report.config.precision} for this model yet: "
-            f"it did not pass the accuracy gate ({'; '.join(report.agreement.failures)})."
-        )
-    return sentences + [sentence(advice) for advice in report.advice if advice.outcome in ("unchecked", "untried")]

@@ -57,12 +57,6 @@ class Timings:
         return float(self.medians.mean())
 
     @property
-    def levelled(self) -> NDArray[np.float64]:
-        """Each run as if all feeds took equally long."""
-        seconds = np.array(self.seconds)
-        return np.asarray(seconds / np.resize(self.medians, len(seconds)) * self.typical)
-
-    @property
     def peak_mb(self) -> float | None:
         peaks = self.loaded and self.loaded.loading_peak_mb, self.last and self.last.peak_mb
         return max((peak for peak in peaks if isinstance(peak, float | int)), default=None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 
@@ -13,19 +12,18 @@ from palmtop.backends.events import Job
 from palmtop.errors import DeviceError, PalmtopError, UnsupportedError
 from palmtop.profiling.agreement import Agreement
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
-from palmtop.profiling.records import Candidate
+from palmtop.profiling.records import Candidate, Goal
 from palmtop.profiling.request import spell_flags
-from palmtop.profiling.session import EXACT, Session
+from palmtop.profiling.session import EXACT, Session, with_backend
 from palmtop.profiling.stations import Prepared
 from palmtop.profiling.timings import Timings
 from palmtop.profiling.turns import Player, play_round
-
-Goal = Literal["latency", "memory", "energy"]
+from palmtop.profiling.units import count
 
 LEADERS, CLOSE, FINAL_ROUNDS = 4, 1.4, 5
 """So many settings, within this factor of the best, get so many more turns."""
 TIE = 1.03
-"""Among settings this close to the best, the more exact wins, and then the one with fewer threads."""
+"""Among settings this close to the best, fp32 wins, then fewer threads, and then a fixed recipe over `auto`."""
 ENERGY_SECONDS = 4.0
 
 
@@ -36,11 +34,12 @@ class Entry:
     agreement: Agreement | None = None
     joules: float | None = None
     faults: list[str] = field(default_factory=list)  # that no other thread count would mend
+    is_finalist: bool = False
 
 
 class Search:
     def __init__(self, session: Session, budget_mb: float = math.inf, deadline_ms: float | None = None) -> None:
-        self._session, self._budget_mb, self._deadline_ms = session, budget_mb, deadline_ms
+        self._session, self.budget_mb, self.deadline_ms = session, budget_mb, deadline_ms
         self._entries: list[Entry] = []
         preset, can_sense = session.settings.preset, not session.station.sensors.why_no_energy
         self.goal: Goal = (
@@ -53,20 +52,22 @@ class Search:
         for backend in backends:
             for precision in precisions or sorted(session.offer(backend).precisions, key=lambda name: name != EXACT):
                 if precision != "auto" or precisions or session.can_pass_gate:
-                    self._enter(session.settings._replace(backend=backend, precision=precision))
+                    self._enter(with_backend(session.settings, backend)._replace(precision=precision))
         sound = [entry for entry in self.ranked() if not entry.faults]
         for entry in sound[:2] if varies_threads else ():
             if session.offer(entry.settings.backend).uses_threads:
                 for threads in _thread_counts(session.station.default_threads):
                     if threads != entry.settings.threads:
                         self._enter(entry.settings._replace(threads=threads), like=entry)
-        self._play_final()
+        if self.goal == "latency":
+            self._play_finals()
 
     def ranked(self) -> list[Entry]:
-        """Best first."""
-        entries = sorted(self._entries, key=lambda entry: (bool(self._objections(entry)), self._cost(entry)))
-        if ties := self._near_best(entries, TIE):
-            pick = min(ties, key=lambda entry: (entry.agreement is not None, entry.settings.threads, self._cost(entry)))
+        """Best first. Finalists come before the others, whose one turn may have been on a cooler device."""
+        entries = sorted(self._entries, key=lambda entry: (*self._tier(entry), self._cost(entry)))
+        rivals = [entry for entry in entries if self._tier(entry) == self._tier(entries[0])]
+        if (ties := self._near_first(rivals, TIE)) and not self._objections(entries[0]):
+            pick = min(ties, key=_simplicity)
             entries.sort(key=lambda entry: entry is not pick)
         return entries
 
@@ -81,6 +82,7 @@ class Search:
                 p95_latency_ms=_p95_ms(entry.player) if entry.player else None,
                 peak_memory_mb=entry.player.peak_mb if entry.player else None,
                 joules_per_inference=entry.joules,
+                turns=len(entry.player.turns) if entry.player else None,
                 agreement=entry.agreement,
                 objections=self._objections(entry),
             )
@@ -93,12 +95,7 @@ class Search:
         session.progress(f"Trying {spell_flags(settings)}")
         try:
             prepared = session.prepare(settings)
-            if (
-                prepared.choice
-                and prepared.choice.reason
-                and "precision" not in session.request.given
-                and self._has(EXACT)
-            ):
+            if prepared.choice and prepared.choice.reason and self._has_tried(settings._replace(precision=EXACT)):
                 raise UnsupportedError(f"it stays in {EXACT}, as {prepared.choice.reason}")
             player = Player(session, prepared)
             player.take_turn()
@@ -113,22 +110,37 @@ class Search:
             entry.faults.append(str(error))
         self._entries.append(entry)
 
-    def _has(self, precision: str) -> bool:
-        return any(entry.settings.precision == precision for entry in self._entries)
+    def _has_tried(self, settings: Settings) -> bool:
+        return any(entry.settings == settings for entry in self._entries)
 
-    def _play_final(self) -> None:
-        leaders = [entry.player for entry in self._near_best(self.ranked(), CLOSE)[:LEADERS] if entry.player]
-        if self.goal == "latency" and len(leaders) > 1:
-            self._session.progress(f"Timing the best {len(leaders)} in turns")
+    def _play_finals(self) -> None:
+        """If the leaders then miss the deadline, the next best get their turns."""
+        while leaders := self._near_first(sorted(filter(self._has_a_chance, self._entries), key=self._cost), CLOSE):
+            players = [entry.player for entry in leaders[:LEADERS] if entry.player]
+            if len(players) == 1 and self.deadline_ms is None:
+                return
+            self._session.progress(f"Timing the best {count(len(players), 'setting')} again")
+            for entry in leaders[:LEADERS]:
+                entry.is_finalist = True
             for _ in range(FINAL_ROUNDS):
-                play_round(leaders)
-            for player in leaders:
+                play_round(players)
+            for player in players:
                 del player.turns[0]  # taken minutes apart, and picked for being good
+            if not all(map(self._objections, leaders[:LEADERS])):
+                return
 
-    def _near_best(self, entries: list[Entry], factor: float) -> list[Entry]:
-        eligible = [entry for entry in entries if not self._objections(entry)]
-        best = min((self._cost(entry)[0] for entry in eligible), default=0)
-        return [entry for entry in eligible if self._cost(entry)[0] <= factor * best < math.inf]
+    def _has_a_chance(self, entry: Entry) -> bool:
+        """The p95 of one short turn is too rough to rule a setting out."""
+        if entry.is_finalist or entry.faults or entry.player is None:
+            return False
+        fits = (entry.player.peak_mb or 0) <= self.budget_mb
+        return fits and entry.player.latency_ms <= (self.deadline_ms or math.inf)
+
+    def _tier(self, entry: Entry) -> tuple[bool, bool]:
+        return bool(self._objections(entry)), not entry.is_finalist
+
+    def _near_first(self, entries: list[Entry], factor: float) -> list[Entry]:
+        return [entry for entry in entries if self._cost(entry)[0] <= factor * self._cost(entries[0])[0] < math.inf]
 
     def _cost(self, entry: Entry) -> tuple[float, float]:
         """By the goal, and then by latency, which decides if the goal's figure could not be measured."""
@@ -139,10 +151,10 @@ class Search:
 
     def _objections(self, entry: Entry) -> list[str]:
         objections = list(entry.faults)
-        if entry.player and (entry.player.peak_mb or 0) > self._budget_mb:
-            objections.append(f"over the budget of {self._budget_mb} MB")
-        if entry.player and self._deadline_ms and _p95_ms(entry.player) > self._deadline_ms:
-            objections.append(f"p95 misses the deadline of {self._deadline_ms:g} ms")
+        if entry.player and (entry.player.peak_mb or 0) > self.budget_mb:
+            objections.append(f"over the budget of {self.budget_mb} MB")
+        if entry.player and self.deadline_ms and _p95_ms(entry.player) > self.deadline_ms:
+            objections.append(f"p95 misses the deadline of {self.deadline_ms:g} ms")
         return objections
 
 
@@ -161,6 +173,11 @@ def backends_to_try(session: Session) -> list[str]:
     """One for each device, since `gpu` is another name for Vulkan or Metal."""
     first_for = {offer.devices[:1]: name for name, offer in reversed(session.offers.items())}
     return [name for name in session.offers if name in first_for.values()]
+
+
+def _simplicity(entry: Entry) -> tuple[bool, int, bool]:
+    """A fixed recipe is the same wherever its file is used, while `auto` chooses again."""
+    return entry.agreement is not None, entry.settings.threads, entry.settings.precision == "auto"
 
 
 def _thread_counts(fast_cores: int) -> list[int]:

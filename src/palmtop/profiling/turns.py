@@ -4,7 +4,8 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from palmtop.backends.events import Job
+from palmtop.backends.events import Batch, Job
+from palmtop.machines.process import OutOfTimeError, seconds_left
 from palmtop.profiling.intervals import Ratio, paired_ratio
 from palmtop.profiling.session import Session
 from palmtop.profiling.stations import Prepared
@@ -27,9 +28,8 @@ class Player:
         self.turns: list[Timings] = []
 
     def take_turn(self) -> None:
-        self.turns.append(
-            Timings(len(self.feeds)).gather(self.session.station.measure(self.prepared, self.feeds, self._job))
-        )
+        events = self.session.station.measure(self.prepared, self.feeds, self._job)
+        self.turns.append(Timings(len(self.feeds)).gather(events, _mind_the_time))
 
     @property
     def seconds(self) -> list[float]:
@@ -42,6 +42,12 @@ class Player:
     @property
     def peak_mb(self) -> float | None:
         return max((peak for turn in self.turns if (peak := turn.peak_mb) is not None), default=None)
+
+
+def _mind_the_time(batch: Batch) -> None:
+    """A time box ends a process on this machine by itself, but not one on a phone or in a browser."""
+    if seconds_left() <= 0:
+        raise OutOfTimeError
 
 
 def play_round(players: Sequence[Player]) -> None:

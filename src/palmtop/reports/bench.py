@@ -5,9 +5,9 @@ from itertools import groupby
 from statistics import median
 
 from palmtop.profiling.bench.record import Bench, CaseResult, DeviceLimits, Figures
+from palmtop.profiling.units import count, duration, number, percent, rate, size
 from palmtop.reports.document import Column, Document, Facts, Note, Notes, Section, Share, Span, Table, Tile, Words
 from palmtop.reports.profile.facts import adapter, place
-from palmtop.reports.units import count, duration, number, percent, rate, size
 
 RECORD = Bench
 

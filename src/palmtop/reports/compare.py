@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from palmtop.profiling.records import Comparison, Side
+from palmtop.profiling.units import duration, megabytes, percent, time_unit
 from palmtop.reports.charts import SERIES, Area, Axis, Colour, Dot, Dots, Line, Mark, Plot, Rule, series
 from palmtop.reports.document import (
     Block,
@@ -19,7 +20,6 @@ from palmtop.reports.document import (
     Words,
 )
 from palmtop.reports.profile import facts
-from palmtop.reports.units import duration, megabytes, percent, time_unit
 
 RECORD = Comparison
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from palmtop.profiling.exports.record import Export
+from palmtop.profiling.units import count, size
 from palmtop.reports.document import Column, Document, Facts, Section, Span, Table, Words
 from palmtop.reports.profile import facts
-from palmtop.reports.units import count, size
 
 RECORD = Export
 

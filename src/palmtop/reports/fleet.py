@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from palmtop.profiling.report import Fleet, Report
+from palmtop.profiling.units import count, duration, megabytes
 from palmtop.reports.document import Column, Document, Note, Notes, Section, Share, Span, Table, Words
 from palmtop.reports.profile import advice, facts, latency
 from palmtop.reports.sheet import flattened
-from palmtop.reports.units import count, duration, megabytes
 
 RECORD = Fleet
 
@@ -68,5 +68,5 @@ def _row(report: Report, slowest: float) -> list[Words | Share]:
         Share(report.avg_latency_ms / slowest if slowest else 0, duration(report.avg_latency_ms)),
         duration(report.p95_latency_ms, report.avg_latency_ms),
         Span(megabytes(report.peak_memory_mb), "bad" if report.memory.within_budget is False else "plain"),
-        facts.agreement_cell(report.agreement),
+        facts.agreement_cell(report.agreement, report.config.precision == "fp32"),
     ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from palmtop.backends.explanation import OpPlan
 from palmtop.profiling.inventory import Inspection, Operation, Plan, Port, Support
+from palmtop.profiling.units import count, percent, rate, shape, size
 from palmtop.reports.devices import accelerators, caches
 from palmtop.reports.document import (
     Block,
@@ -21,7 +22,6 @@ from palmtop.reports.document import (
 )
 from palmtop.reports.profile.facts import place
 from palmtop.reports.profile.memory import tensors
-from palmtop.reports.units import count, percent, rate, shape, size
 
 RECORD = Inspection
 

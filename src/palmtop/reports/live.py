@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from palmtop.profiling.units import count, duration
 from palmtop.reports.document import Span, Words, plain
 from palmtop.reports.terminal import styled
-from palmtop.reports.units import count, duration
 
 SECONDS_BETWEEN_LINES = 2.0
 RECENT_FRAMES = 120
@@ -28,14 +28,16 @@ class LiveView:
         self._recent = deque[tuple[float, bool]](maxlen=RECENT_FRAMES)
         self._frames = self._missed = 0
         self._live: Live | None = None
-        self._next_line = now() + SECONDS_BETWEEN_LINES
+        self._last_line = 0.0
 
     def __call__(self, latency_ms: float, missed: bool) -> None:
         self._recent.append((latency_ms, missed))
         self._frames, self._missed = self._frames + 1, self._missed + missed
         if not self._console.is_interactive:
-            if self._now() >= self._next_line:
-                self._next_line = self._now() + SECONDS_BETWEEN_LINES
+            if self._frames == 1:
+                self._last_line = self._now()
+            elif self._now() >= self._last_line + SECONDS_BETWEEN_LINES:
+                self._last_line = self._now()
                 self._note(plain(self._status(list(self._recent))))
         elif self._live is None:
             self._live = Live(

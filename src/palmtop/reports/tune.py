@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from palmtop.profiling.records import Candidate, Tuning
+from palmtop.profiling.units import count, duration, megabytes, small, time_unit
 from palmtop.reports.charts import Axis, Dot, Dots, Mark, Plot, Rule
 from palmtop.reports.document import Block, Column, Document, Facts, Note, Notes, Section, Span, Table, Tile, Words
 from palmtop.reports.profile import facts
-from palmtop.reports.units import MISSING, count, duration, megabytes, small, time_unit
 
 RECORD = Tuning
 
@@ -73,6 +73,7 @@ def _table(tuning: Tuning, pick: Candidate | None) -> Table:
     ]
     columns += [Column("Energy", True, minor=tuning.goal != "energy")] * has_energy
     columns += [facts.AGREEMENT, Column("p95", True, minor=True), Column("Verdict", minor=True)]
+    columns += [Column("Turns", True, minor=True)]
     lines: list[list[Words]] = [
         [
             Span(str(rank), "bad" if x.objections else "plain"),
@@ -80,9 +81,10 @@ def _table(tuning: Tuning, pick: Candidate | None) -> Table:
             duration(x.latency_ms),
             megabytes(x.peak_memory_mb),
             *[small(x.joules_per_inference, "J")] * has_energy,
-            facts.agreement_cell(x.agreement) if x.agreement or x.precision == "fp32" else MISSING,
+            facts.agreement_cell(x.agreement, x.precision == "fp32"),
             duration(x.p95_latency_ms, x.latency_ms),
             Span("picked", "good") if x is pick else Span("ruled out", "bad") if x.objections else "fits",
+            str(x.turns or ""),
         ]
         for rank, x in enumerate(tuning.candidates, 1)
     ]

@@ -9,7 +9,7 @@ from statistics import median
 
 from palmtop.backends import Settings
 from palmtop.backends.limits import Limits
-from palmtop.errors import SettingsError, UnsupportedError
+from palmtop.errors import DeviceError, SettingsError, UnsupportedError, cut_short
 from palmtop.graph.dims import fixed
 from palmtop.machines.process import Progress
 from palmtop.profiling.bench.cases import Case
@@ -25,12 +25,13 @@ MOST_RUNS = 500
 
 
 def run_bench(station: Station, settings: Settings, cases: list[Case], runs: int | None, progress: Progress) -> Bench:
-    """After Ctrl-C it gives what it has, unless that is nothing."""
     if settings.precision == "auto":
         raise SettingsError(f"bench times one precision at a time. Use one of: {', '.join(TOLERANCES)}.")
+    if settings.backend == "auto":
+        raise SettingsError("bench times one backend at a time. Name one of those that `palmtop devices` lists.")
     results: list[CaseResult] = []
     details: list[Mapping[str, str]] = []
-    limits, judge, notes, interrupted = None, None, [], False
+    limits, judge, notes, stop = None, None, [], None
     try:
         with ExitStack() as stack:
             progress("Measuring the limits")
@@ -43,13 +44,13 @@ def run_bench(station: Station, settings: Settings, cases: list[Case], runs: int
             for number, case in enumerate(cases, 1):
                 progress(f"Timing {case.name} ({number} of {len(cases)})")
                 results.append(_run_case(station, settings, Problem(case), judge, runs, details))
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, DeviceError) as cause:
         if not limits and not results:
             raise
-        interrupted = True
-    return Bench(
+        stop = cause
+    record = Bench(
         created_at=datetime.now(UTC),
-        interrupted=interrupted,
+        interrupted=stop is not None,
         config=BenchConfig(**settings._asdict(), option=dict(settings.options), num_iterations=runs),
         measured_on=station.machine,
         details={name: text for each in details[:1] for name, text in each.items() if all(name in x for x in details)},
@@ -57,6 +58,9 @@ def run_bench(station: Station, settings: Settings, cases: list[Case], runs: int
         cases=results,
         notes=notes,
     )
+    if stop:
+        raise cut_short(stop, record)
+    return record
 
 
 def _run_case(

@@ -1,34 +1,41 @@
 """Whether the latency held steady, and the likely cause if it did not."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from palmtop.machines.sensors import Reading
+from palmtop.profiling.measure import Feed
 from palmtop.profiling.report import Caution, Drift
 from palmtop.profiling.timings import Timings
+from palmtop.profiling.units import duration
 
-LEAST_RUNS, LEAST_RUNS_A_FEED = 20, 4
+LEAST_RUNS, LEAST_RUNS_A_GROUP = 20, 4
 DRIFT = 1.10
 NOISE = 0.10  # the standard deviation, as a share of the mean, once the drift is taken out
 _HEATING_CELSIUS, _SLOWER_CLOCK, _BUSY_CORES = 3, 0.95, 0.15
 
 
 def judge_stability(
-    timings: Timings, before: Reading, after: Reading, spare_cpus: int, gaps: dict[str, str]
+    timings: Timings, feeds: Sequence[Feed], before: Reading, after: Reading, spare_cpus: int, gaps: dict[str, str]
 ) -> tuple[Drift | None, list[Caution]]:
     """The readings are from the start and the end of the timed runs."""
-    if len(timings.seconds) < (least := max(LEAST_RUNS, LEAST_RUNS_A_FEED * timings.feeds)):
+    groups = _groups(feeds, len(timings.seconds))
+    if len(timings.seconds) < (least := max(LEAST_RUNS, LEAST_RUNS_A_GROUP * len(set(groups)))):
         gaps["drift"] = f"it takes {least} runs to tell"
         return None, []
-    fifths = np.array_split(1000 * timings.levelled, 5)
+    fifths = np.array_split(1000 * _levelled(timings.seconds, groups), 5)
     (early_low, early, early_high), (late_low, late, late_high) = (
         np.percentile(fifth, (25, 50, 75)) for fifth in (fifths[0], fifths[-1])
     )
     slowed, quickened = late > DRIFT * early and late_low > early_high, early > DRIFT * late and early_low > late_high
-    change = f"from {early:.3g} ms to {late:.3g} ms"
+    change = f"from {duration(early)} to {duration(late)}"
     cautions = []
     if slowed:
-        cause = _heat(before, after) or _contention(timings, spare_cpus) or _NO_SENSOR_SHOWS
-        message = f"Runs slowed {change}, {cause}. Expect the sustained figure in long use."
+        heat, contention = _heat(before, after), _contention(timings, spare_cpus)
+        is_passing = contention and not heat and spare_cpus >= 0
+        remedy = "Measure again when they are idle" if is_passing else "Expect the sustained figure in long use"
+        message = f"Runs slowed {change}, {heat or contention or _NO_SENSOR_SHOWS}. {remedy}."
         cautions.append(Caution(kind="drift", message=message))
     elif quickened:
         message = f"Runs sped up {change}, as when a clock is still rising or caches are filling. Raise --warmup."
@@ -41,6 +48,23 @@ def judge_stability(
 
 
 _NO_SENSOR_SHOWS = "most likely because the processor lowered its clock, though no sensor here shows it"
+
+
+def _groups(feeds: Sequence[Feed], runs: int) -> list[int]:
+    """For each feed, which others should take as long: none, or with too few runs for that, those of its shapes."""
+    if runs >= LEAST_RUNS_A_GROUP * len(feeds):
+        return list(range(len(feeds)))
+    shapes = [[array.shape for array in feed.values()] for feed in feeds]
+    return [shapes.index(shape) for shape in shapes]
+
+
+def _levelled(seconds: Sequence[float], groups: Sequence[int]) -> np.ndarray:
+    """Each run as if all groups took equally long."""
+    times, group_of_run = np.array(seconds), np.resize(groups, len(seconds))
+    usual = np.empty_like(times)
+    for group in set(group_of_run):
+        usual[group_of_run == group] = np.median(times[group_of_run == group])
+    return np.asarray(times / usual * usual.mean())
 
 
 def _without_trend(times: np.ndarray) -> np.ndarray:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from palmtop.profiling.report import Report
+from palmtop.profiling.units import duration, megabytes, percent, small
 from palmtop.reports.document import Document, Facts, Notes, Section, Span, Tile, Words
 from palmtop.reports.profile import advice, energy, facts, latency, layers, memory, realtime
 from palmtop.reports.sheet import flattened
-from palmtop.reports.units import duration, megabytes, percent, small
 
 RECORD = Report
 
@@ -94,6 +94,11 @@ def _tiles(report: Report) -> list[Tile]:
     return tiles
 
 
+def _agreement(report: Report) -> Words:
+    is_missing = report.interrupted and report.agreement is None and report.config.precision != "fp32"
+    return facts.not_measured(report, "agreement") if is_missing else facts.agreement(report.agreement)
+
+
 def _brief_lines(report: Report) -> list[tuple[str, Words]]:
     return [
         ("Setting", facts.setting_in_detail(report)),
@@ -109,7 +114,7 @@ def _brief_lines(report: Report) -> list[tuple[str, Words]]:
         ("Memory", facts.peak_memory(report)),
         ("Parts", memory.parts(report)),
         ("Growth", memory.growth(report) if report.config.profiling_mode == "memory" else ""),
-        ("Agreement", facts.agreement(report.agreement)),
+        ("Agreement", _agreement(report)),
     ]
 
 
@@ -119,7 +124,7 @@ def _conditions(report: Report) -> list[tuple[str, Words]]:
         ("Model", config.model_name),
         ("Setting", facts.setting_in_detail(report)),
         ("Choice", facts.choice(report.choice)),
-        ("Agreement", facts.agreement(report.agreement)),
+        ("Agreement", _agreement(report)),
         ("Inputs", facts.inputs(config)),
         ("Runs", f"{config.profiling_mode} mode, {config.warmup_iterations} to warm up; {facts.extremes(report)}"),
         ("Rate", facts.throughput(report)),

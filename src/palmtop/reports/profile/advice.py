@@ -1,9 +1,10 @@
 """What to change: each flag with the gain that was measured, or a mark that it was not tried."""
 
+from palmtop.profiling.recommendations import remarks
 from palmtop.profiling.report import Advice, Report
+from palmtop.profiling.units import count, megabytes
 from palmtop.reports.document import Note, Span, Tone, Words
 from palmtop.reports.profile import facts
-from palmtop.reports.units import count, megabytes
 
 _MARKS: dict[str, tuple[str, Tone]] = {
     "recommended": ("Use", "good"),
@@ -14,9 +15,9 @@ _MARKS: dict[str, tuple[str, Tone]] = {
 
 
 def headlines(report: Report) -> list[Note]:
-    """What a reader must not miss: the warnings, and the best advice."""
+    """What a reader must not miss: the warnings, a failed gate or budget, and the best advice."""
     best = [_note(advice)._replace(detail="") for advice in report.advice if advice.outcome == "recommended"][:1]
-    return [*facts.interruption(report.interrupted), *warnings(report), *best]
+    return [*facts.interruption(report.interrupted), *warnings(report), *_remarks(report), *best]
 
 
 def warnings(report: Report) -> list[Note]:
@@ -24,10 +25,13 @@ def warnings(report: Report) -> list[Note]:
 
 
 def notes(report: Report) -> list[Note]:
-    """The first `recommendations` only put the advice that was not rejected into sentences."""
-    offered = [_note(advice) for advice in report.advice if advice.outcome != "rejected"]
-    others = [Note(sentence, tone="warning") for sentence in report.recommendations[len(offered) :]]
-    return [*offered, *others, *(_note(advice) for advice in report.advice if advice.outcome == "rejected")]
+    recommended = [_note(advice) for advice in report.advice if advice.outcome == "recommended"]
+    others = [_note(advice) for advice in report.advice if advice.outcome != "recommended"]
+    return [*recommended, *_remarks(report), *others]
+
+
+def _remarks(report: Report) -> list[Note]:
+    return [Note(sentence, tone="warning") for sentence in remarks(report)]
 
 
 def _note(advice: Advice) -> Note:

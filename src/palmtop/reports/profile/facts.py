@@ -8,8 +8,8 @@ from datetime import datetime
 from palmtop.profiling.agreement import Agreement
 from palmtop.profiling.options import MEMORY_BUDGETS_MB
 from palmtop.profiling.report import Config, Machine, PrecisionChoice, Report
+from palmtop.profiling.units import MISSING, count, duration, megabytes, shape
 from palmtop.reports.document import Column, Note, Span, Words
-from palmtop.reports.units import count, duration, megabytes, shape
 
 _TARGETS = {"android": "on an Android phone", "ios": "on an iOS device", "web": "in a browser"}
 
@@ -161,9 +161,9 @@ def flags(text: str) -> Words:
     return [[" " * bool(place), Span(flag, "code")] for place, flag in enumerate(re.split(r" (?=-)", text))]
 
 
-def agreement_cell(measured: Agreement | None) -> Words:
+def agreement_cell(measured: Agreement | None, is_exact: bool = True) -> Words:
     if measured is None:
-        return Span("fp32", "faint")
+        return Span("fp32" if is_exact else MISSING, "faint")
     return Span(f"{measured.mean:.4f} / {measured.worst:.4f}", "plain" if measured.passes_gate else "bad")
 
 

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from palmtop.profiling.report import Layer, Layers, Report, Roofline
+from palmtop.profiling.units import count, duration, number, percent
 from palmtop.reports.charts import SERIES, Axis, Colour, Dot, Dots, Line, Mark, Part, Plot, Stack
 from palmtop.reports.document import Block, Column, Paragraph, Share, Span, Table, Words
 from palmtop.reports.profile import facts
-from palmtop.reports.units import count, duration, number, percent
 
 MOST_DOTS = 300
 BRIEFEST_DOT = 0.003
@@ -76,7 +76,7 @@ def _roofs(limits: Roofline, peaks: dict[str, float], x: Axis, y: Axis) -> Itera
 
 def _total(layers: Layers) -> str:
     total = (
-        f"With timers on, {count(len(layers.layers), 'layer')} sum to {duration(layers.sum_ms)}; "
+        f"With timers on, the sum of {count(len(layers.layers), 'layer')} is {duration(layers.sum_ms)}; "
         f"without, a run takes {duration(layers.without_timers_ms)}"
     )
     return total + (f", at {percent(layers.roofline.share)} of the roofline." if layers.roofline else ".")
