@@ -7,13 +7,15 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from palmtop.backends.cpu import arm_host
+
 _lock = threading.Lock()  # LLVM's global context is not safe to share
 
 
 @cache
 def host_features() -> frozenset[str]:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    if llvm.get_process_triple().startswith(("aarch64", "arm64")):
+        return arm_host.features(ctypes.CDLL(None))
     return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
 
 
@@ -39,8 +41,10 @@ class LoadedCode:
     """Object code mapped into this process, until the last of its functions is dropped."""
 
     def __init__(self, code: bytes) -> None:
-        host_features()
         with _lock:
+            llvm.initialize_native_target()
+            llvm.initialize_native_asmprinter()
+            # llvmlite's memory manager keeps code and constants together, within the reach of Arm's relocations.
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(None, ()), use_lmm=True)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()

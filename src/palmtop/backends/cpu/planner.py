@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from palmtop.backends.cpu.formats import FORMATS, Format
 from palmtop.backends.cpu.isa import Isa
+from palmtop.backends.cpu.kernels.sums import LONG_ROUND
 from palmtop.backends.cpu.kernels.tile import Tile, Tiling
 from palmtop.graph import Dim, dims, ops
 from palmtop.hardware import Caches
@@ -49,7 +50,7 @@ class Planner:
 
         def tile(across: int) -> Tile:
             if self.isa.by_element:  # each row keeps a register, and two take the columns in turn
-                rows = (self.isa.registers - 2) // (across + 1)
+                rows = (self.isa.registers - 2) // (across + 1) // 2 * 2  # rows are multiplied two in a cycle
             else:
                 rows = (self.isa.registers - across - 1 - dot.temporaries) // across
             return Tile(self.isa, form, min(rows, MOST_TILE_ROWS), across * unit)
@@ -64,7 +65,7 @@ class Planner:
         if dot.widening:
             free = self.isa.registers - 2 * dot.temporaries - 2
             return replace(best, rows=free // (best.registers_across + dot.widening.steps))
-        return replace(best, rows=best.rows // dot.rows * dot.rows)
+        return best
 
     def product(self, tile: Tile, columns: Dim, steps: Dim) -> Tiling:
         """Weights that fit in L2 stay there, and rows pass through L1. Larger ones stream past rows that stay in L2."""
@@ -83,7 +84,7 @@ class Planner:
         group = max(tile.format.compression.steps if tile.format.compression else 1, 16)
         block_steps += -block_steps % group  # and of whole compressed groups
         block_rows = min(block_rows, MOST_BLOCK_ROWS)
-        return Tiling(tile, block_rows + -block_rows % tile.rows, block_steps, streams_weights=not resident)
+        return self._tiling(tile, block_rows, block_steps, steps, streams_weights=not resident)
 
     def winograd_size(self, channels: int, columns: int) -> int | None:
         """The side of the squares in which a 3x3 convolution is computed, or None if Winograd's method would lose.
@@ -99,7 +100,12 @@ class Planner:
         """A block's transformed squares and their sums stay in L2."""
         block_rows = self.caches.l2 * 2 // 5 // (4 * points * (channels + tile.columns))
         block_rows = min(max(block_rows, 16), 64)
-        return Tiling(tile, block_rows + -block_rows % tile.rows, channels, streams_weights=True)
+        return self._tiling(tile, block_rows, channels, channels, streams_weights=True)
+
+    def _tiling(self, tile: Tile, rows: int, block_steps: int, steps: Dim, *, streams_weights: bool) -> Tiling:
+        """A loop that takes several steps at a time needs no code for those left over if there are never any."""
+        fits = (n for n in (LONG_ROUND, self.isa.lanes) if self.isa.by_element and steps % n == 0)
+        return Tiling(tile, rows + -rows % tile.rows, block_steps, streams_weights, next(fits, 1))
 
     def window_block(self, window: ops.Window) -> tuple[int, int]:
         """The rows and columns of results whose inputs, one vector of channels deep, fit in L1."""

@@ -86,6 +86,11 @@ def emit_hadamard(block: Sequence[Value]) -> list[Value]:
     for step in (1 << bit for bit in range(lanes.bit_length() - 1)):
         signs = const([-1 if lane & step else 1 for lane in range(lanes)], FLOAT32)
         vectors = [fma(x, signs, x.shuffle([lane ^ step for lane in range(lanes)])) for x in vectors]
+    return emit_butterflies(vectors)
+
+
+def emit_butterflies(vectors: list[Value]) -> list[Value]:
+    """Between vectors, lane by lane. It also joins the transforms of a block's equal parts into the block's."""
     for step in (1 << bit for bit in range(len(vectors).bit_length() - 1)):
         vectors = [vectors[i ^ step] - x if i & step else x + vectors[i ^ step] for i, x in enumerate(vectors)]
     return vectors

@@ -21,6 +21,7 @@ from palmtop.backends.cpu.lang import (
     larger,
     leave,
     loop,
+    order_stores,
     select,
     when,
     while_,
@@ -90,6 +91,7 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
                 shared(pool, step, first, end, 0)
             stamp(pool, number + 1)
         finished.release(run_end)
+        order_stores()  # the table may be rewritten next: see `follow`
 
     def follow(pool: Pointer, run_end: Value, thread: Value) -> None:
         """The table is rewritten between runs, so what was read of it counts only if this run is then still going."""

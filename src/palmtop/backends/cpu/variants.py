@@ -5,7 +5,7 @@ address of so many zeroed bytes in `abi.REPACKED` and calls `abi.REPACK` once, b
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,18 +16,19 @@ from palmtop.backends.cache import Section
 from palmtop.backends.cpu import abi, machine, support
 from palmtop.backends.cpu.anatomy import describe
 from palmtop.backends.cpu.compiler import details_of, manifest_of, prepare
-from palmtop.backends.cpu.isa import ISAS, isas_of
+from palmtop.backends.cpu.isa import ISAS, Isa, isas_of
 from palmtop.backends.cpu.lang import Pointer, function
 from palmtop.backends.cpu.layout import ALIGNMENT
 from palmtop.backends.cpu.linking import Linker
 from palmtop.backends.cpu.lowering import lower
+from palmtop.backends.cpu.lowering.layers import format_of
 from palmtop.backends.cpu.panels import emit_repack
 from palmtop.backends.cpu.plan import Buffer, Stored, Weights
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.cpu.program import Program
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
-from palmtop.graph import Graph, Node
+from palmtop.graph import Graph, Node, ops
 from palmtop.graph.dims import fixed
 from palmtop.hardware import Caches
 
@@ -55,22 +56,34 @@ def compile_variants(graph: Graph, settings: Settings, triple: str, caches: Cach
     isas = isas_of({"arm64": "aarch64"}.get(architecture, architecture))
     graph = prepare(graph, settings, isas[-1])
     isas = [isa for isa in isas if not any(support.refusal(isa, node) for node in graph.nodes)]
-    planners = {isa: Planner(isa, caches, widest=isas[-1]) for isa in isas}
-    plans = {isa: lower(graph, planner) for isa, planner in planners.items()}
-    shipped = plans[ISAS[isas[0].architecture.ships]].weights
+    shipped = lower(graph, Planner(ISAS[isas[0].architecture.ships], caches, widest=isas[-1])).weights
 
     linker, variants = Linker(prefix), list[Variant]()
-    for isa, plan in plans.items():
+    for isa in _distinct(isas, graph):
+        planner = Planner(isa, caches, widest=isas[-1])
+        plan = lower(graph, planner)
         repacking = _Repacking(shipped, plan.weights)
         program = Program(graph, plan, isa, list(Signature.of(graph).limits), repacking.homes)
         function(program.module, abi.REPACK, partial(repacking.emit, program.module), pointers=1, exported=True)
         symbols = linker.add(program.module, isa, (abi.MEASURE, abi.PREPARE, abi.RUN, abi.WORK, abi.REPACK))
         if all(symbols != slower.symbols for slower in variants):
             features, details = tuple(sorted(isa.features)), details_of(graph, isa)
-            anatomy = describe(plan, planners[isa])
+            anatomy = describe(plan, planner)
             variants.append(Variant(isa.name, features, symbols, program.words, repacking.size, details, anatomy))
     code = machine.emit_object(str(linker), isas[0].llvm_features, triple)
     return Variants(code, Section(shipped.size, shipped.write), tuple(reversed(variants)), manifest_of(graph, plan))
+
+
+def _distinct(isas: Sequence[Isa], graph: Graph) -> list[Isa]:
+    """Spares writing the code of one that adds only multiplications which the model has no use for."""
+    products = [node for node in graph.nodes if isinstance(node.op, ops.Layer | ops.Attention)]
+    if any(isinstance(node.op, ops.Probe) for node in graph.nodes):
+        return list(isas)
+    first: dict[object, Isa] = {}
+    for isa in isas:
+        used = {format_of(node).on(isa).dot for node in products}
+        first.setdefault((isa.lanes, *(isa.dots[name] for name in sorted(used))), isa)
+    return list(first.values())
 
 
 class _Repacking:

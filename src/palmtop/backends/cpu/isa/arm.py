@@ -4,10 +4,11 @@ import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 
 from llvmlite import ir
 
-from palmtop.backends.cpu.isa.description import FMA, Architecture, Dot, Isa, Partial, Widening, native
+from palmtop.backends.cpu.isa.description import FMA, Architecture, Dot, Isa, MultiplyAdd, Partial, Widening, native
 from palmtop.backends.cpu.lang import (
     BFLOAT16,
     FLOAT16,
@@ -63,6 +64,11 @@ def _widening(steps: int) -> Dot:
     return Dot(INT8, INT8, INT32, emit, 4, 1, Partial(INT32, finish), Widening(_multiply_bytes, _add_pairs, steps))
 
 
+def _by_element(name: str) -> MultiplyAdd:
+    """Only the last operand can be one lane of a register."""
+    return lambda total, left, right: native(name)(total, right, left)
+
+
 def _matrix(name: str, operands: DType, total: DType, one_row: Dot | None = None) -> Dot:
     """A register holds two columns of one row, and then of the next."""
 
@@ -77,24 +83,28 @@ def _widen_halves(sums: Sequence[Value]) -> list[list[Value]]:
     return [[half.to(FLOAT32) for total in sums for half in halves(total)]]
 
 
+@lru_cache(maxsize=1)  # a polynomial looks up all its coefficients at the same places
+def _bytes_of(places: Value) -> Value:
+    return ((places & 3) * 0x04040404 + 0x03020100).bits(INT8)
+
+
 def _lookup(table: Value, places: Value) -> Value:
-    each_byte = (places & 3) * 0x04040404 + 0x03020100
-    return intrinsic(f"{_NEON}.tbl1.v16i8", INT8, 16, table.bits(INT8), each_byte.bits(INT8)).bits(table.dtype)
+    return intrinsic(f"{_NEON}.tbl1.v16i8", INT8, 16, table.bits(INT8), _bytes_of(places)).bits(table.dtype)
 
 
-_SDOT = Dot(INT8, INT8, INT32, native(f"{_NEON}.sdot.v4i32.v16i8"))
+_SDOT = Dot(INT8, INT8, INT32, _by_element(f"{_NEON}.sdot.v4i32.v16i8"))
 _SMMLA = _matrix(f"{_NEON}.smmla.v4i32.v16i8", INT8, INT32)
-_BFDOT = Dot(BFLOAT16, BFLOAT16, FLOAT32, native(f"{_NEON}.bfdot.v4f32.v8bf16"))
+_BFDOT = Dot(BFLOAT16, BFLOAT16, FLOAT32, _by_element(f"{_NEON}.bfdot.v4f32.v8bf16"))
 _BFMMLA = _matrix(f"{_NEON}.bfmmla", BFLOAT16, FLOAT32, _BFDOT)
 # Sums of 128 products in half precision are wrong by about 0.15%, which is less than bf16's rounding of the factors.
 _HALF_FMA = Dot(FLOAT16, FLOAT16, FLOAT32, FMA.emit, partial=Partial(FLOAT16, _widen_halves, most_steps=64))
 
 ARM = Architecture(
     "aarch64",
-    lambda: call_intrinsic("llvm.aarch64.hint", ir.VoidType(), const(1, INT32).raw),
+    lambda: call_intrinsic("llvm.aarch64.isb", ir.VoidType(), const(15, INT32).raw),  # `yield` takes no time at all
     _without_denormals,
     ships="neon-dotprod",
-    dialect=Dialect(has_maximum=True, vector_register="w"),
+    dialect=Dialect(has_maximum=True, overlaps=True, vector_register="w"),
     # Android and Apple keep x18 for themselves. On little cores a pair of vectors loads more slowly than two do.
     options=frozenset({"reserve-x18", "slow-paired-128"}),
 )

@@ -6,6 +6,7 @@ Scores are held transposed, a query to a lane, so the softmax needs no work acro
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -117,7 +118,7 @@ class _Head:
     def pack_keys_and_values(self) -> None:
         kernel, lanes, depth = self.kernel, self.lanes, self.dot.depth
         for key in loop(0, self.used_keys):
-            for word in range(0, self.key_words, lanes):
+            for word in self.frame.overlapping(range(0, self.key_words, lanes)):
                 (self.keys + key * self.key_words + word).store(self._words(self.key, kernel.key, key, word))
             bias = const(0, FLOAT32)
             if kernel.mask is not None and not self.masks_each_query:
@@ -126,7 +127,7 @@ class _Head:
             self.key_biases[key] = select(key < self.key_count, bias, -math.inf)
         for step in loop(0, self.used_keys // depth):
             rows = [self._row(self.value, kernel.value, step * depth + k) for k in range(depth)]
-            for column in range(0, self.value_words, lanes):
+            for column in self.frame.overlapping(range(0, self.value_words, lanes)):
                 count = self.frame.size(kernel.value.shape[3]) - column
                 packed = self._interleave([(row + column).load(lanes, count) for row in rows])
                 (self.values + step * self.value_words + column).store(packed)
@@ -163,11 +164,11 @@ class _Head:
                 steps,
                 Left(lambda i, step, keys=keys: keys + i * self.key_words + step),  # type: ignore[misc]
                 Matrix(self.queries, columns),
-                multiple=lanes,
+                multiple=self.key_words,
             )
             for j, top in enumerate(highest):
                 scores = []
-                for i in range(rows):
+                for i in self.frame.overlapping(range(rows)):
                     place, bias = self.scores + (key + i) * columns + j * lanes, self.key_biases[key + i]
                     if self.masks_each_query:
                         bias = select(key + i < self.key_count, place.load(lanes), bias)
@@ -181,11 +182,13 @@ class _Head:
         lanes, depth, columns = self.lanes, self.dot.depth, self.tile.columns
         tolerance = vector_math.FINE if self.dot.left == FLOAT32 else vector_math.COARSE
         totals = [Var(const(0, FLOAT32, lanes)) for _ in highest]
-        for word in loop(0, self.used_keys // depth):
-            for j, (top, total) in enumerate(zip(highest, totals, strict=True)):
+        together = max(self.frame.isa.in_flight // (depth * len(highest)), 1)
+        for first in loop(0, self.used_keys // depth, together):
+            for ahead, j in self.frame.overlapping(list(product(range(together), range(len(highest)))), depth):
+                word, top = first + ahead, highest[j]
                 scores = [(self.scores + (word * depth + k) * columns + j * lanes).load(lanes) for k in range(depth)]
                 weights = [vector_math.exp_of_negative(score - top, self.frame.isa, tolerance) for score in scores]
-                total.value += tree(Value.__add__, weights)
+                totals[j].value += tree(Value.__add__, weights)
                 (self.scores.cast(INT32) + word * columns + j * lanes).store(self._interleave(weights))
         for j, total in enumerate(totals):
             (self.inverses + j * lanes).store(1 / larger(total.value, 0.5))  # it is under 1 only with no keys

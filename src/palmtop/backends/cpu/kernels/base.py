@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from palmtop.backends.anatomy import THREADS
 from palmtop.backends.cpu.isa import Isa
-from palmtop.backends.cpu.lang import Index, Pointer, Value, index, larger, loop, select, smaller
+from palmtop.backends.cpu.lang import Index, Pointer, Value, index, larger, loop, overlapped, select, smaller
 from palmtop.backends.cpu.layout import ALIGNMENT, Layout, collapse
 from palmtop.graph import Dim, DType, Shape, dims
 
@@ -64,10 +64,21 @@ class Frame:
             for position in loop(larger(first, start), smaller(end, start + length)):
                 yield position, [*leading, position - start][: len(shape)]
 
-    def together(self, vectors: Sequence[T]) -> list[Sequence[T]]:
-        """In groups that are each loaded, worked on and stored at once."""
-        size = self.isa.in_flight
-        return [vectors[start : start + size] for start in range(0, len(vectors), size)]
+    def overlapping(self, items: Sequence[T], vectors_each: int = 1) -> Iterator[T]:
+        """For independent pieces of work with no branch: as many overlap as the core needs."""
+        size = max(self.isa.in_flight // vectors_each, 1)
+        for start in range(0, len(items), size):
+            with overlapped():
+                yield from items[start : start + size]
+
+    def unrolled(self, start: Index, stop: Index, step: int = 1) -> Iterator[Value]:
+        """Like `loop`, for rounds that can be `overlapping`."""
+        rest, stride = start, self.isa.in_flight * step
+        if self.isa.in_order:
+            rest = start + (stop - start) // stride * stride
+            for position in loop(start, rest, stride):
+                yield from (position + offset for offset in self.overlapping(range(0, stride, step)))
+        yield from loop(rest, stop, step)
 
     def starts_block(self, task: Value, panel: Index) -> Value:
         """False if this thread has just done the panel before, and so has the block's rows ready in its scratch."""

@@ -109,7 +109,7 @@ class Convolution(Linear):
 
         def copy(i: Index, j: Index, length: int) -> None:
             start = frame.at(source, self.source, [batch, top + i * down.dilation, left + j * across.dilation])
-            for position, size in _pieces(length, lanes):
+            for position, size in pieces(length, lanes):
                 put(i, j, position, (start + group * channels + position).load(size))
 
         inside = (top >= 0) & (top + down.reach(1) <= height) & (left >= 0) & (left + across.reach(1) <= width)
@@ -127,11 +127,11 @@ class Convolution(Linear):
                         if present:
                             copy(i, j, channels)
                             continue
-                        for position, size in _pieces(channels, lanes):
+                        for position, size in pieces(channels, lanes):
                             put(i, j, position, const(self.op.padding, FLOAT32, size))
 
 
-def _pieces(length: int, lanes: int) -> Iterator[tuple[Index, int]]:
+def pieces(length: int, lanes: int) -> Iterator[tuple[Index, int]]:
     """Whole vectors and then ever shorter ones, which copy faster than a masked one."""
     for position in (
         loop(0, length // lanes * lanes, lanes) if length > SHORT_RUN * lanes else range(0, length - lanes + 1, lanes)

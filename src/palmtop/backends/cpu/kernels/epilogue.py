@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from palmtop.backends.cpu import vector_math
 from palmtop.backends.cpu.kernels.base import Cursor, Frame
@@ -10,14 +9,6 @@ from palmtop.backends.cpu.kernels.pointwise import compute
 from palmtop.backends.cpu.lang import Index, Pointer, Value
 from palmtop.backends.cpu.layout import Layout
 from palmtop.graph import ops
-
-
-class Sum(NamedTuple):
-    """A vector on its way out, and its place in each of the epilogue's operands."""
-
-    cursors: Sequence[Cursor]
-    value: Value
-    count: Index | None
 
 
 @dataclass(frozen=True)
@@ -36,9 +27,7 @@ class Epilogue:
         pairs = zip(operands, self.layouts, strict=True)
         return [Cursor(frame.row(x, layout, row), frame.size(layout.strides[-1])).after(column) for x, layout in pairs]
 
-    def store(self, frame: Frame, sums: Sequence[Sum]) -> None:
-        """Nothing is stored until all is loaded, which leaves LLVM free to interleave the vectors' work."""
-        inputs = [[value, *(x.load(value.lanes, count) for x in cursors[1:])] for cursors, value, count in sums]
-        results = [compute(self.formula, operands, frame.isa, self.tolerance) for operands in inputs]
-        for (cursors, _, count), result in zip(sums, results, strict=True):
-            cursors[0].store(result, count)
+    def store(self, frame: Frame, cursors: Sequence[Cursor], offset: Index, value: Value, count: Index | None) -> None:
+        result, *extras = (cursor.after(offset) for cursor in cursors)
+        inputs = [value, *(extra.load(value.lanes, count) for extra in extras)]
+        result.store(compute(self.formula, inputs, frame.isa, self.tolerance), count)

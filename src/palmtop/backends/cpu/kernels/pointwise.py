@@ -6,7 +6,7 @@ from functools import partial
 
 from palmtop.backends.cpu import vector_math
 from palmtop.backends.cpu.isa import Isa
-from palmtop.backends.cpu.lang import Value, const, larger, select, smaller, unary
+from palmtop.backends.cpu.lang import FLOAT32, Value, const, dialect, larger, select, smaller, unary
 from palmtop.graph import Op, ops
 
 
@@ -18,7 +18,10 @@ def _divide(x: Value, y: Value) -> Value:
 
 
 def _keeping_nan(choose: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    return lambda x, y: select(y.equals(y), choose(x, y), y)
+    def keeping(x: Value, y: Value) -> Value:
+        return choose(x, y) if dialect().has_maximum and x.dtype == FLOAT32 else select(y.equals(y), choose(x, y), y)
+
+    return keeping
 
 
 ON_ANY_TYPE: Mapping[Op, Callable[..., Value]] = {

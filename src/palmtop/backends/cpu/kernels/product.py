@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from palmtop.backends.cpu import packing
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, owners, share
-from palmtop.backends.cpu.kernels.epilogue import Epilogue, Sum
+from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.sums import Matrix
 from palmtop.backends.cpu.kernels.tile import Tile, Tiling
 from palmtop.backends.cpu.lang import (
@@ -81,7 +81,8 @@ class Product(Kernel):
     def stores_straight(self, result: Layout, columns: Dim) -> bool:
         """Whether tiles can go from registers into this result, since all are whole and are summed in one go."""
         tile = self.tiling.tile
-        is_plain = not tile.format.scaled and tile.dot.rows == 1 and result.dtype == tile.dot.total
+        is_plain = not (tile.format.scaled or tile.format.compression) and tile.dot.rows == 1
+        is_plain &= result.dtype == tile.dot.total
         is_matrix = result.strides[-1] == 1 and len(_leading(result).shape) == 1 and columns % tile.columns == 0
         return is_plain and is_matrix and at_most(self.steps, self.tiling.block_steps)
 
@@ -182,22 +183,25 @@ class Linear(Product):
             target = Matrix(frame.row(results[0], result, first) + column, frame.size(_leading(result).strides[0]))
             self.multiply_into(frame, target, end - first, operand, header, packed)
             return
+
+        def factors(offset: int) -> tuple[Value, Value]:
+            return (scales + offset).load(lanes), (biases + offset).load(lanes)
+
         for top, height, sums in self.row_sums(frame, end - first, operand, header, packed):
             for places in panel_vectors(tile, columns, panel):
-                factors = [((scales + offset).load(lanes), (biases + offset).load(lanes)) for offset, _ in places]
+                # In order, a load beside each multiplication is free, and the formula needs the registers.
+                held = {} if frame.isa.in_order else {offset: factors(offset) for offset, _ in places}
                 for i in loop(0, height):
                     cursors = self.epilogue.cursors(frame, results, first + top + i, column)
                     row_scale: Value | int = 1
                     if tile.format.scales_rows:
                         row_scale = (left.row(top + i) + frame.size(self.steps)).cast(FLOAT32).load()
-                    for together in frame.together(list(zip(places, factors, strict=True))):
-                        values = []
-                        for (offset, count), (scale, bias) in together:
-                            value = (sums + i * tile.columns + offset).load(lanes)
-                            if tile.format.scaled:
-                                value = fma(value.to(FLOAT32), scale * row_scale, bias)
-                            values.append(Sum([x.after(offset) for x in cursors], value, count))
-                        self.epilogue.store(frame, values)
+                    for offset, count in frame.overlapping(places):
+                        value = (sums + i * tile.columns + offset).load(lanes)
+                        if tile.format.scaled:
+                            scale, bias = held.get(offset) or factors(offset)
+                            value = fma(value.to(FLOAT32), scale * row_scale, bias)
+                        self.epilogue.store(frame, cursors, offset, value, count)
 
 
 @dataclass(frozen=True)

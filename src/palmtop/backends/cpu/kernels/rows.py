@@ -14,12 +14,15 @@ from palmtop.backends.cpu.lang import (
     Pointer,
     Value,
     Var,
+    builder,
     const,
     fma,
     fold_lanes,
     iota,
+    join,
     larger,
     loop,
+    overlapped,
     select,
     smaller,
     tree,
@@ -29,6 +32,9 @@ from palmtop.backends.cpu.layout import Layout
 from palmtop.backends.cpu.vector_math import ROUNDER
 from palmtop.graph import Shape
 from palmtop.graph.dims import ceil_div, fixed
+
+PART = 8
+"""Vectors of a block that are rotated together, where a whole block is too many."""
 
 Places = list[tuple[Index, int]]
 """The position of each vector in a block of a row, and how many of its lanes are inside the row."""
@@ -85,7 +91,8 @@ class _Group:
         self.plain, self.quantised, self.source = operands[:3]
         self.gain, self.shift, self.balance = (vector.cast(FLOAT32) for vector in operands[3:])
         self.means, self.gains, self.factors, self.rotated = (kernel.array(frame, name) for name in kernel.scratch)
-        self.padded = rotation.padded(kernel.width)
+        self.loaded: dict[object, Value] = {}
+        self.whole, self.padded = kernel.width // rotation.BLOCK * rotation.BLOCK, rotation.padded(kernel.width)
 
     def find_mean(self, i: Value) -> None:
         self.means[i] = self._average(lambda total, at, count: total + self._load(i, at, count))
@@ -101,24 +108,23 @@ class _Group:
         kernel, lanes = self.kernel, self.lanes
         # Compared as integers, magnitudes keep their order and a NaN is the largest.
         largest = Var(const(rotation.SMALLEST_RANGE, FLOAT32, lanes).bits(INT32))
-        for places in self._blocks():
-            if kernel.epsilon is None:
-                block = [self._load(i, *place) for place in places]
-            else:
-                block = [self._centred(i, *place) * self.gains[i] for place in places]
-            if kernel.plain:
-                for x, (at, count) in zip(block, places, strict=True):
-                    gain, shift = ((vector + at).load(lanes, count) for vector in (self.gain, self.shift))
-                    (self._row(self.plain, kernel.plain, i) + at).store(fma(x, gain, shift), count)
-            if kernel.quantised:
-                balanced = [
-                    fma(x, (self.balance + at).load(lanes), (self.balance + self.padded + at).load(lanes))
-                    for x, (at, _) in zip(block, places, strict=True)
-                ]
-                block = rotation.emit_hadamard(balanced)
-                for x, (at, _) in zip(block, places, strict=True):
-                    (self.rotated + i * self.padded + at).store(x)
+
+        def keep(places: Places, block: Sequence[Value], is_final: bool) -> None:
+            for x, (at, _) in zip(block, places, strict=True):
+                self._rotated(i, at).store(x)
+            if is_final:
                 largest.value = larger(largest.value, tree(larger, [abs(x).bits(INT32) for x in block]))
+
+        # A whole block in narrow vectors would leave no registers to hide their latency, so it is rotated in two goes.
+        size = PART * lanes if self.frame.isa.in_order else rotation.BLOCK
+        for places in self._blocks(size):
+            with overlapped():
+                block = self._normalised(i, places)
+                if kernel.quantised:
+                    length = self.padded - self.whole if isinstance(places[0][0], int) else rotation.BLOCK
+                    keep(places, rotation.emit_hadamard(self._balanced(block, places)), length <= size)
+        for across in self._across_parts(size) if kernel.quantised else ():
+            keep(across, rotation.emit_butterflies([self._rotated(i, at).load(lanes) for at, _ in across]), True)
         if kernel.quantised:
             scale = fold_lanes(larger, largest.value).bits(FLOAT32) * (1 / rotation.LEVELS)
             (self._row(self.quantised, kernel.quantised, i) + self.padded).cast(FLOAT32).store(scale)
@@ -126,11 +132,40 @@ class _Group:
 
     def round_to_levels(self, i: Value, layout: Layout) -> None:
         row, factor = self._row(self.quantised, layout, i), self.factors[i]
-        rounder = ROUNDER + self.frame.isa.dots["int8"].left_offset
+        rounder, together = ROUNDER + self.frame.isa.dots["int8"].left_offset, self.frame.isa.in_flight
         for places in self._blocks():
-            for at, _ in places:
-                x = (self.rotated + i * self.padded + at).load(self.lanes)
-                (row + at).store(fma(x, factor, rounder).bits(INT32))  # the low byte
+            for start in self.frame.overlapping(range(0, len(places), together)):
+                rotated = [self._rotated(i, at).load(self.lanes) for at, _ in places[start : start + together]]
+                levels = join([fma(x, factor, rounder) for x in rotated])
+                (row + places[start][0]).store(levels.bits(INT32))  # the low byte
+
+    def _rotated(self, i: Value, at: Index) -> Pointer:
+        return self.rotated + i * self.padded + at
+
+    def _normalised(self, i: Value, places: Places) -> list[Value]:
+        """Also writes the plain result."""
+        if self.kernel.epsilon is None:
+            block = [self._load(i, *place) for place in places]
+        else:
+            block = [self._centred(i, *place) * self._of_row(self.gains, i) for place in places]
+        if self.kernel.plain:
+            for x, (at, count) in zip(block, places, strict=True):
+                gain, shift = ((vector + at).load(self.lanes, count) for vector in (self.gain, self.shift))
+                (self._row(self.plain, self.kernel.plain, i) + at).store(fma(x, gain, shift), count)
+        return block
+
+    def _balanced(self, block: Sequence[Value], places: Places) -> list[Value]:
+        return [
+            fma(x, (self.balance + at).load(self.lanes), (self.balance + self.padded + at).load(self.lanes))
+            for x, (at, _) in zip(block, places, strict=True)
+        ]
+
+    def _of_row(self, figures: Pointer, i: Value) -> Value:
+        """Loaded once in a block of code, since LLVM cannot tell that the stores between leave it alone."""
+        key = figures, builder().block
+        if key not in self.loaded:
+            self.loaded[key] = figures[i]
+        return self.loaded[key]
 
     def _row(self, tensor: Pointer, layout: Layout, i: Value) -> Pointer:
         return self.frame.row(tensor, layout, self.first + i)
@@ -139,7 +174,7 @@ class _Group:
         return (self._row(self.source, self.kernel.source, i) + at).load(self.lanes, count).to(FLOAT32)
 
     def _centred(self, i: Value, at: Index, count: int) -> Value:
-        x = self._load(i, at, count) - self.means[i]
+        x = self._load(i, at, count) - self._of_row(self.means, i)
         return x if count >= self.lanes else select(iota(self.lanes) < count, x, 0)
 
     def _average(self, add: Callable[[Value, Index, int], Value]) -> Value:
@@ -149,12 +184,19 @@ class _Group:
                 total.value = add(total.value, *place)
         return fold_lanes(operator.add, tree(operator.add, [total.value for total in totals])) * (1 / self.kernel.width)
 
-    def _blocks(self) -> Iterator[Places]:
-        """A loop over the row's whole rotation blocks, then the smaller one that holds the rest."""
+    def _blocks(self, size: int = rotation.BLOCK) -> Iterator[Places]:
+        """A loop over the row's whole rotation blocks, then the smaller one that holds the rest, in parts of `size`."""
         width, lanes = self.kernel.width, self.lanes
-        whole = width // rotation.BLOCK * rotation.BLOCK
-        if whole:
-            for start in loop(0, whole, rotation.BLOCK):
-                yield [(start + offset, lanes) for offset in range(0, rotation.BLOCK, lanes)]
-        if whole < width:
-            yield [(at, width - at) for at in range(whole, self.padded, lanes)]
+        if self.whole:
+            for start in loop(0, self.whole, size):
+                yield [(start + offset, lanes) for offset in range(0, size, lanes)]
+        for start in range(self.whole, self.padded, size):
+            yield [(at, width - at) for at in range(start, min(start + size, self.padded), lanes)]
+
+    def _across_parts(self, size: int) -> Iterator[Places]:
+        """The vectors at one place in each part of a block, for the blocks that have several parts."""
+        for first, end, block in (0, self.whole, rotation.BLOCK), (self.whole, self.padded, self.padded - self.whole):
+            if first < end and block > size:
+                for start in loop(first, end, block):
+                    for offset in self.frame.overlapping(range(0, size, self.lanes), 2):
+                        yield [(start + (offset + part), self.lanes) for part in range(0, block, size)]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, owners, share
-from palmtop.backends.cpu.kernels.epilogue import Epilogue, Sum
+from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.general import GRAIN
 from palmtop.backends.cpu.lang import FLOAT32, Index, Pointer, Value, Var, const, fma, index, loop, select, vectors
 from palmtop.backends.cpu.layout import ALIGNMENT, Layout
@@ -79,4 +79,4 @@ class Sliding(Kernel):
                 for variable, pixel in zip(variables, pixels, strict=True):
                     variable.value = pixel
             cursors = self.epilogue.cursors(frame, results, (batch * rows + row) * columns + position, channel)
-            self.epilogue.store(frame, [Sum(cursors, total, count)])
+            self.epilogue.store(frame, cursors, 0, total, count)

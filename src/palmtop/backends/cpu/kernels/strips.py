@@ -7,6 +7,7 @@ weights in that order too, a patch is a stretch of the strip, and neighbouring p
 from dataclasses import dataclass
 
 from palmtop.backends.cpu.kernels.base import Frame, Scratch
+from palmtop.backends.cpu.kernels.convolution import pieces
 from palmtop.backends.cpu.kernels.product import Linear
 from palmtop.backends.cpu.kernels.tile import Matrix
 from palmtop.backends.cpu.lang import FLOAT32, Index, Pointer, Value, const, index, larger, loop, select, smaller, when
@@ -50,7 +51,8 @@ class Strips(Linear):
 
         def copy(column: Value, line: Index) -> None:
             colour = frame.at(source, self.source, [batch, top + line * down.dilation, left + column])
-            (strip + column * self.column_words + line * colours).store(colour.load(MOST_COLOURS, colours))
+            for at, size in [(0, MOST_COLOURS)] if frame.isa.masks else pieces(colours, MOST_COLOURS):
+                (strip + column * self.column_words + line * colours + at).store((colour + at).load(size, colours))
 
         def copy_or_pad(start: Index, stop: Index) -> None:
             for column in loop(start, stop):
@@ -65,6 +67,6 @@ class Strips(Linear):
         stop = select(has_all_lines, larger(smaller(width - left, columns), start), start)
         copy_or_pad(0, start)
         for column in loop(start, stop):
-            for line in range(down.taps):
+            for line in frame.overlapping(range(down.taps)):
                 copy(column, line)
         copy_or_pad(stop, columns)

@@ -9,12 +9,11 @@ from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 from palmtop.backends.cpu.isa import Dot, Isa
-from palmtop.backends.cpu.lang import INT32, Index, Pointer, Value, Var, halves, loop, pinned
-from palmtop.backends.cpu.lang.builder import dialect
+from palmtop.backends.cpu.lang import BFLOAT16, INT32, Index, Pointer, Value, Var, dialect, halves, loop, pinned
 from palmtop.backends.cpu.lang.pipeline import Read, Work, pipelined
 
-LEAD = 6
-"""Multiplications between a load and its first use, which cover a little core's three or four cycles."""
+LONG_ROUND = 8
+"""Steps, which are enough for the loop's own instructions not to count on a core that starts two in a cycle."""
 UNROLLED = 4
 """Steps in a round of recompiled code, which pays for its addresses and a stack check in each."""
 
@@ -57,13 +56,14 @@ def accumulate(
     """
     sums, lanes = [[Var(value) for value in row] for row in start], isa.lanes
     if isa.by_element:
-        span = dot.widening.steps if dot.widening else lanes
+        span = LONG_ROUND if multiple % LONG_ROUND == 0 and dot.run >= dot.depth else lanes
         works, whole = _Round(lanes, dot, sums, left, right).works, steps // span * span
-        for step in pipelined(0, whole, span, works(span), LEAD):
+        for step in pipelined(0, whole, span, works(span)):
             if each_round:
                 each_round(step, span)
         if multiple % span:
-            for _ in pipelined(whole, steps, dot.rows, works(dot.rows), lead=0):
+            fewest = dot.widening.steps if dot.widening else dot.rows
+            for _ in pipelined(whole, steps, fewest, works(fewest)):
                 pass
     elif dialect().recompiled:
         whole = steps // UNROLLED * UNROLLED
@@ -120,7 +120,8 @@ class _Round(NamedTuple):
         @cache
         def rows(row: int, ahead: int, words: int, register: int = 0) -> Read:
             return Read(
-                lambda step: self.left.word(row, step + ahead).cast(INT32).load(words).splat(lanes), (row, register)
+                lambda step: self.left.word(row, step + ahead).cast(INT32).load(words).splat(lanes).bits(dot.left),
+                (row, register),
             )
 
         def operand(row: int, run: int) -> tuple[Read, int | None]:
@@ -129,12 +130,18 @@ class _Round(NamedTuple):
                 return rows(row, run * dot.rows, lanes), None
             if self.left.transposed:
                 return rows(row // lanes * lanes, run, lanes, run % 2), row % lanes
-            return rows(row, 0, steps), run
+            first, element = divmod(run, lanes * dot.depth // dot.run)
+            return rows(row, first * lanes, min(steps, lanes)), element
 
         if dot.widening:
-            return list(self._widening(columns, lambda row, step: rows(row, step, 1, step)))
+            together = dot.widening.steps
+            return [
+                work
+                for first in range(0, steps, together)
+                for work in self._widening(first, columns, lambda row, step: rows(row, step, 1, step % together))
+            ]
         return [
-            Work((columns(run, j), read), partial(self._multiply, row[j], element))
+            Work((columns(run, j), read), partial(self._multiply, row[j], element), pinned=int(dot.left == BFLOAT16))
             for run in range(steps * dot.depth // dot.run)
             for j in range(len(self.sums[0]))
             for i, row in enumerate(self.sums)
@@ -147,13 +154,15 @@ class _Round(NamedTuple):
             left = left.shuffle([element] * left.lanes)
         total.value = pinned(self.dot.emit(total.value, left.bits(self.dot.left), right.bits(self.dot.right)))
 
-    def _widening(self, columns: Callable[[int, int], Read], rows: Callable[[int, int], Read]) -> Iterator[Work]:
+    def _widening(
+        self, first: int, columns: Callable[[int, int], Read], rows: Callable[[int, int], Read]
+    ) -> Iterator[Work]:
         """A few sums go through each stage together, so that none waits for its own last result."""
         dot, products = self.dot, dict[Var, Value]()
         assert dot.widening
         multiply, fold, steps = dot.widening
 
-        def add_product(total: Var, half: int, right: Value, left: Value) -> None:
+        def add_product(total: Var, half: int, left: Value, right: Value) -> None:
             product = multiply(*(halves(x.bits(dot.right))[half] for x in (left, right)))
             products[total] = pinned(products[total] + product if total in products else product)
 
@@ -165,8 +174,8 @@ class _Round(NamedTuple):
         groups = max(len(places) // dot.temporaries, 1)
         for number in range(groups):
             group = places[number * len(places) // groups : (number + 1) * len(places) // groups]
-            for step in range(steps):
+            for step in range(first, first + steps):
                 for i, j in group:
-                    yield Work((columns(step, j // 2), rows(i, step)), partial(add_product, self.sums[i][j], j % 2))
+                    yield Work((rows(i, step), columns(step, j // 2)), partial(add_product, self.sums[i][j], j % 2))
             for i, j in group:
                 yield Work((), partial(add_to_total, self.sums[i][j]))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from palmtop.backends.cpu import rotation
 from palmtop.backends.cpu.formats import Format
 from palmtop.backends.cpu.isa import Dot, Isa
 from palmtop.backends.cpu.kernels.base import owners
@@ -47,11 +46,6 @@ class Tile:
         return self.vectors * self.isa.lanes
 
     @property
-    def step_multiple(self) -> int:
-        """The steps of a sum always come in so many."""
-        return rotation.SMALLEST_BLOCK // self.dot.depth if self.format.rotated else 1
-
-    @property
     def registers_across(self) -> int:
         """That hold the sums of `Dot.rows` rows."""
         return self.vectors * self.dot.run // self.dot.depth * (2 if self.dot.widening else 1)
@@ -65,6 +59,7 @@ class Tiling:
     block_rows: int
     block_steps: int  # of a panel, which stay in cache while a block's rows pass
     streams_weights: bool  # they do not stay in L2, so each block of steps is prefetched during the one before
+    step_multiple: int = 1  # every block's steps come in so many
 
     def row_blocks(self, rows: Dim) -> Dim:
         return ceil_div(ceil_div(rows, self.block_rows), owners(rows)) * owners(rows)
@@ -80,6 +75,7 @@ class Tiling:
         """
         tile = self.tile
         name = f"tile_{tile.format.dot}_{tile.rows}x{tile.columns}{'_prefetching' * self.streams_weights}"
+        name += f"_by_{self.step_multiple}" * (self.step_multiple > 1)
         routine = function(builder().module, name, partial(_write_routine, self), pointers=5, integers=6)
         together, sums_stride = tile.dot.rows, sums.stride if sums.stride != 0 else tile.columns
         tiles = (height + (tile.rows - 1)) // tile.rows
@@ -114,7 +110,8 @@ def _write_routine(
     rows = Left(lambda row, step: Matrix(left, left_stride).row(row) + step * dot.rows)
 
     def prefetch(step: Value, steps: int) -> None:
-        for number in range(0, PREFETCHES_PER_STEP * tiling.streams_weights, steps):
+        apart = 1 if steps == 1 else PREFETCHES_PER_STEP * lanes  # a round of several steps has a slot for few
+        for number in range(0, PREFETCHES_PER_STEP * steps * tiling.streams_weights, apart):
             Pointer.at(ahead.address + (step * PREFETCHES_PER_STEP + number) * ahead_bytes).prefetch(level=2)
 
     def initial(row: int) -> list[Value]:
@@ -127,7 +124,7 @@ def _write_routine(
         ]
         # One row goes straight through the weights, and the processor's own prefetcher follows that best.
         each_round = prefetch if count > 1 else None
-        multiple = tile.step_multiple
+        multiple = tiling.step_multiple
         totals = accumulate(tile.isa, dot, registers, steps, rows, Matrix(right, columns), each_round, multiple)
         for i, row in enumerate(row for x in totals for row in (dot.partial.finish(x) if dot.partial else [x])):
             for j, total in enumerate(list(map(operator.add, row, initial(i))) if dot.partial else row):

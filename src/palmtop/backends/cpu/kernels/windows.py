@@ -5,11 +5,13 @@ where every tap is at a fixed distance and stays in L1. It is channel-packed the
 as a plane for each colour stays in planes, and so is never transposed.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, owners, share
-from palmtop.backends.cpu.kernels.epilogue import Epilogue, Sum
+from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE
 from palmtop.backends.cpu.lang import (
     FLOAT32,
@@ -21,10 +23,12 @@ from palmtop.backends.cpu.lang import (
     fma,
     larger,
     loop,
+    pinned,
     select,
     smaller,
     vectors,
 )
+from palmtop.backends.cpu.lang.pipeline import Read, Work, pipelined
 from palmtop.backends.cpu.layout import Layout
 from palmtop.graph import DType, Shape, ops
 from palmtop.graph.dims import ceil_div, fixed, minimum, product
@@ -73,7 +77,7 @@ class Windows(Kernel):
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         *results, source, weights = operands
-        lanes, (down, across), sums = self.lanes, self.op.window, self.array(frame, "sums")
+        lanes, down, sums = self.lanes, self.op.window.down, self.array(frame, "sums")
         _, height, width, channels = map(frame.size, self.epilogue.result.shape)
         batch, strip, part_of_row, part_of_channels = frame.unravel(task, self.grid)
         top, bottom = share(height, frame.size(self.grid[1]), strip)
@@ -86,23 +90,21 @@ class Windows(Kernel):
 
         for colour in loop(0, self.colours):
             copy(colour, colour, None)
-        for offset, count in vectors(smaller(channels - first_channel, VECTORS_IN_TASK * lanes), lanes):
+        here = smaller(channels - first_channel, VECTORS_IN_TASK * lanes)
+        whole = not frame.isa.masks and isinstance(channels, int) and channels % lanes == 0
+        for offset, count in ((offset, None) for offset in loop(0, here, lanes)) if whole else vectors(here, lanes):
             channel = first_channel + offset
             if not self.colours:
                 copy(channel, 0, count)
             taps = weights.cast(FLOAT32) + channel * (1 + self.op.window.taps * (self.colours or 1))
             for row in loop(0, bottom - top):
-                for column in loop(0, columns, PIXELS):
-                    for i, total in enumerate(
-                        self._fold(frame, row * down.stride, column * across.stride, taps + lanes)
-                    ):
-                        (sums + (column + i) * lanes).store(total)
+                self._sum_row(frame, row * down.stride, columns, taps + lanes)
                 bias = taps.cast(self.total).load(lanes) if isinstance(self.op, ops.Conv) else None
-                for column in loop(0, columns):
+                for column in frame.unrolled(0, columns):
                     value = (sums + column * lanes).load(lanes).to(self.total)
                     pixel = (batch * height + top + row) * width + left + column
                     cursors = self.epilogue.cursors(frame, results, pixel, channel)
-                    self.epilogue.store(frame, [Sum(cursors, value if bias is None else value + bias, count)])
+                    self.epilogue.store(frame, cursors, 0, value if bias is None else value + bias, count)
 
     def _copy(
         self,
@@ -126,13 +128,60 @@ class Windows(Kernel):
             end = select((top + row >= 0) & (top + row < height), stop, start)
             for column in loop(0, start, together):
                 frame.at(block, self.copied, [plane, row, column]).store(padding)
-            for column in loop(start, end, together):
+
+            def copy(column: Index, count: Index | None, row: Value = row) -> None:
                 pixels = frame.at(image, self.source, [0, top + row, left + column])
-                frame.at(block, self.copied, [plane, row, column]).store(
-                    pixels.load(lanes, end - column if self.colours else count)
-                )
+                frame.at(block, self.copied, [plane, row, column]).store(pixels.load(lanes, count))
+
+            if self.colours and not frame.isa.masks:
+                for offset, left_over in vectors(end - start, lanes):
+                    copy(start + offset, left_over)
+            else:
+                for column in frame.unrolled(start, end, together):
+                    copy(column, end - column if self.colours else count)
             for column in loop(end, columns, together):
                 frame.at(block, self.copied, [plane, row, column]).store(padding)
+
+    def _sum_row(self, frame: Frame, top: Value, columns: Value, taps: Pointer) -> None:
+        window, sums = self.op.window, self.array(frame, "sums")
+        if frame.isa.in_order and not self.colours and max(slide.taps for slide in window) <= MOST_UNROLLED_TAPS:
+            self._sum_row_in_order(frame, top, columns, taps)
+            return
+        for column in loop(0, columns, PIXELS):
+            for i, total in enumerate(self._fold(frame, top, column * window.across.stride, taps)):
+                (sums + (column + i) * self.lanes).store(total)
+
+    def _sum_row_in_order(self, frame: Frame, top: Value, columns: Value, taps: Pointer) -> None:
+        """Every tap is written out, so that each load can start well before it is needed."""
+        lanes, (down, across), totals = self.lanes, self.op.window, dict[int, Value]()
+        start = frame.at(self.array(frame, "block"), self.copied, [0, top]).address
+        pixel_bytes, results = across.stride * lanes * FLOAT32.itemsize, Var(self.array(frame, "sums").address)
+
+        @cache
+        def pixel(y: int, x: int) -> Read:
+            return Read(lambda corner: frame.at(Pointer.at(corner), self.copied, [0, y, x]).load(lanes), register=x)
+
+        @cache
+        def weight(tap: int) -> Read:
+            return Read(lambda _: (taps + tap * lanes).load(lanes))
+
+        def add(place: int, *factors: Value) -> None:
+            if isinstance(self.op, ops.Pool):
+                total = ON_ANY_TYPE[self.op.combine](totals[place], *factors) if place in totals else factors[0]
+            else:
+                total = fma(factors[0], factors[1], totals[place]) if place in totals else factors[0] * factors[1]
+            totals[place] = pinned(total)
+
+        works = []
+        for tap, (i, j) in enumerate(itertools.product(range(down.taps), range(across.taps))):
+            weights = [weight(tap)] if isinstance(self.op, ops.Conv) else []
+            for place in range(PIXELS):
+                x = pixel(i * down.dilation, j * across.dilation + place * across.stride)
+                works.append(Work([*weights, x], partial(add, place)))
+        for _ in pipelined(start, start + columns * pixel_bytes, PIXELS * pixel_bytes, works):
+            for place, total in totals.items():
+                (Pointer.at(results.value, FLOAT32) + place * lanes).store(total)
+            results.value += PIXELS * lanes * FLOAT32.itemsize
 
     def _fold(self, frame: Frame, top: Value, left: Value, taps: Pointer) -> list[Value]:
         lanes, (down, across), planes = self.lanes, self.op.window, self.colours or 1

@@ -11,8 +11,9 @@ from functools import cache
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots, polyval
 
+from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, share
-from palmtop.backends.cpu.kernels.epilogue import Epilogue, Sum
+from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.sums import Matrix
 from palmtop.backends.cpu.kernels.tile import Tiling
 from palmtop.backends.cpu.lang import (
@@ -26,6 +27,7 @@ from palmtop.backends.cpu.lang import (
     index,
     local_array,
     loop,
+    overlapped,
     select,
     smaller,
     vectors,
@@ -152,7 +154,7 @@ class Winograd(Kernel):
             def load(number: Index, channel: Index = channel, count: Index | None = count) -> Value:
                 return (Pointer.at(pixels[number], FLOAT32) + channel).load(lanes, count)
 
-            for i, j, value in _transform(matrix, load, lanes, span):
+            for i, j, value in _transform(matrix, load, frame.isa, span):
                 (target + (i * span + j) * self.channel_stride + channel).store(value)
 
     def _interpolate(
@@ -172,26 +174,27 @@ class Winograd(Kernel):
         def load(point: Index) -> Value:
             return (sums + point * self.sums_stride).load(lanes)
 
-        for i, j, value in _transform(matrix, load, lanes, smaller(height - top, side)):
+        for i, j, value in _transform(matrix, load, frame.isa, smaller(height - top, side)):
             with when(left + j < width):
                 pixel = (place[0] * height + top + i) * width + left + j
                 cursors = self.epilogue.cursors(frame, results, pixel, column)
-                self.epilogue.store(frame, [Sum(cursors, value + bias, count)])
+                self.epilogue.store(frame, cursors, 0, value + bias, count)
 
 
 def _transform(
-    matrix: Array, load: Callable[[Index], Value], lanes: int, rows: Index
+    matrix: Array, load: Callable[[Index], Value], isa: Isa, rows: Index
 ) -> Iterator[tuple[Value, int, Value]]:
     """The first `rows` of `matrix @ square @ matrix.T`, with their places. `load` numbers the square row by row."""
-    span = matrix.shape[1]
+    span, lanes = matrix.shape[1], isa.lanes
     partial = local_array(FLOAT32, matrix.size * lanes)
-    for column in loop(0, span):
-        for i, value in enumerate(_apply(matrix, [load(i * span + column) for i in range(span)])):
-            (partial + (i * span + column) * lanes).store(value)
+    for first in loop(0, span, together := 2 if isa.in_order else 1):
+        with overlapped():
+            for column in (first + offset for offset in range(together)):
+                for i, value in enumerate(_apply(matrix, [load(i * span + column) for i in range(span)])):
+                    (partial + (i * span + column) * lanes).store(value)
     for row in loop(0, rows):
-        for j, value in enumerate(
-            _apply(matrix, [(partial + (row * span + j) * lanes).load(lanes) for j in range(span)])
-        ):
+        values = _apply(matrix, [(partial + (row * span + j) * lanes).load(lanes) for j in range(span)])
+        for j, value in enumerate(values):
             yield row, j, value
 
 

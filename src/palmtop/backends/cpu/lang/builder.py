@@ -38,6 +38,7 @@ class Dialect(NamedTuple):
     """Where the best IR for the same thing differs between architectures."""
 
     has_maximum: bool = False  # one instruction gives the larger of two floats, or NaN if either is
+    overlaps: bool = False  # some cores run in order: see `overlapped`
     vector_register: str = "v"  # its constraint in inline assembly
     recompiled: bool = False  # a browser's compiler follows, which builds constants in loops and folds no offsets
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from palmtop.backends.cpu.lang.builder import INT64, POINTER, builder, llvm_type, writing
+from palmtop.backends.cpu.lang.builder import INT64, POINTER, builder, dialect, llvm_type, writing
 from palmtop.backends.cpu.lang.memory import Pointer
 from palmtop.backends.cpu.lang.values import Index, Value, index
 from palmtop.graph import DType
@@ -115,6 +115,25 @@ def vectors(length: Index, lanes: int) -> Iterator[tuple[Index, Index | None]]:
     if isinstance(length, Value) or length % lanes:
         with when(whole < length):
             yield whole, length - whole
+
+
+@contextmanager
+def overlapped() -> Iterator[None]:
+    """Lets the work on a few vectors overlap, for a core that cannot start one while another waits.
+
+    LLVM keeps each load behind every earlier store, so the stores written inside are put off until the end. The code
+    must not branch, nor load what it has stored, except through a `Var`.
+    """
+    block, start = builder().block, len(builder().block.instructions)
+    yield
+    if dialect().overlaps:
+        assert builder().block is block
+        block.instructions[start:] = sorted(block.instructions[start:], key=_writes_memory)
+
+
+def _writes_memory(instruction: ir.Instruction) -> bool:
+    is_variable = instruction.opname == "store" and isinstance(instruction.operands[1], ir.AllocaInstr)
+    return bool(instruction.type == ir.VoidType()) and not is_variable
 
 
 def switch(selector: Value, cases: Iterable[int]) -> Iterator[int]:

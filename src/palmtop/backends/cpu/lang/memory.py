@@ -126,6 +126,11 @@ class Pointer:
         return value.to(BOOL) if self.dtype == BOOL else value.bits(self.dtype)
 
 
+def order_stores() -> None:
+    """Whoever sees a later store sees the earlier ones too, which a `release` promises only of itself."""
+    builder().fence("release")
+
+
 def _mask(lanes: int, count: Index | None) -> ir.Value | None:
     if count is None or (isinstance(count, int) and count >= lanes):
         return None

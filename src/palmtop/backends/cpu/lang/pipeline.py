@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from palmtop.backends.cpu.lang.control import Var, loop, when
-from palmtop.backends.cpu.lang.values import Index, Value, index, pinned, select
+from palmtop.backends.cpu.lang.values import Index, Value, index, pinned, smaller
+
+LEAD = 6
+"""Works between a load and its first use, which cover a little core's three or four cycles."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,32 +25,38 @@ class Read:
 
 
 class Work(NamedTuple):
-    """One instruction. It is given the vectors of its `reads`, and pins its own result."""
+    """One instruction. It is given the vectors of its `reads`, one of them through a pin, and pins its own result.
+
+    The pin also hides what LLVM knew of that vector, which would keep it from choosing smull2, or bfdot by element.
+    """
 
     reads: Sequence[Read]
     do: Callable[..., None]
+    pinned: int = 0
 
 
-def pipelined(start: Index, stop: Index, step: int, works: Sequence[Work], lead: int) -> Iterator[Value]:
-    """Like `loop`, and each round ends with the works. Loads come `lead` works early, and never run past `stop`."""
-    slots = _load_slots(works, lead)
+def pipelined(start: Index, stop: Index, step: int, works: Sequence[Work]) -> Iterator[Value]:
+    """Like `loop`, and each round starts with the works. No load is for a position from `stop` on."""
+    slots = _load_slots(works)
     with when(start < stop):
+        last = start + (stop - start - 1) // step * step
         carried = {read: Var(read.load(index(start))) for read, slot in slots.items() if slot < 0}
         for position in loop(start, stop, step):
-            yield position
-            following = select(position + step < stop, position + step, position)
+            following = smaller(position + step, last)
             vectors = {read: variable.value for read, variable in carried.items()}
-            for number, (reads, do) in enumerate(works):
+            for number, (reads, do, held) in enumerate(works):
                 for read, slot in slots.items():
                     if slot == number:
                         vectors[read] = read.load(position)
                     elif slot == number - len(works):
                         carried[read].value = read.load(following)
-                vectors |= {read: pinned(vectors[read]) for read in reads[:1]}  # or the work could move up
+                if reads:  # without a pin, the work could move up
+                    vectors[reads[held]] = pinned(vectors[reads[held]])
                 do(*(vectors[read] for read in reads))
+            yield position
 
 
-def _load_slots(works: Sequence[Work], lead: int) -> dict[Read, int]:
+def _load_slots(works: Sequence[Work]) -> dict[Read, int]:
     """The work before which each read is loaded. One below zero is in the round before."""
     uses, turns = defaultdict[Read, list[int]](list), defaultdict[Hashable, list[Read]](list)
     for number, work in enumerate(works):
@@ -59,5 +68,5 @@ def _load_slots(works: Sequence[Work], lead: int) -> dict[Read, int]:
     for reads in turns.values():
         free = uses[reads[-1]][-1] + 1 - len(works)
         for read in reads:
-            slots[read], free = max(uses[read][0] - lead, free), uses[read][-1] + 1
+            slots[read], free = max(uses[read][0] - LEAD, free), uses[read][-1] + 1
     return slots

@@ -210,7 +210,8 @@ def _disguised(vector: Value) -> Value:
 def pinned(vector: Value) -> Value:
     """The same register, at no cost. LLVM keeps pins, loads and stores in the order in which they were written."""
     signature = ir.FunctionType(vector.raw.type, [vector.raw.type])
-    return Value(builder().asm(signature, "", f"={dialect().vector_register},0", [vector.raw], True), vector.dtype)
+    raw = builder().asm(signature, "", f"={dialect().vector_register},0", [vector.raw], side_effect=True)
+    return Value(raw, vector.dtype)
 
 
 def intrinsic(name: str, dtype: DType, lanes: int, *arguments: Value) -> Value:
