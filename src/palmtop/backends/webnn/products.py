@@ -21,7 +21,11 @@ def layer(node: Node, x: Node, weight: Node, bias: Node, *, in_int8: bool) -> No
 
 
 def _multiply(node: Node, x: Node, weight: Node, bias: Node, *, in_int8: bool) -> Node:
-    if not isinstance(op := node.op, ops.Conv):
+    op = node.op
+    if isinstance(op, ops.Linear) and x.rank == 4:  # An image stays in whichever layout the device gives convolutions.
+        op = ops.Conv(window=ops.Window(*map(ops.Slide, x.shape[1:3])))
+        weight = shaped(weight, (weight.shape[0], 1, 1, weight.shape[1]))
+    if not isinstance(op, ops.Conv):
         rows = dims.product(x.shape[:-1])
         left, options = shaped(x, (rows, x.shape[-1])), {"c": bias, "bTranspose": True}
         return call("gemm", (rows, weight.shape[0]), a=left, b=_in_floats(weight, in_int8), options=options)
