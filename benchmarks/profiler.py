@@ -52,9 +52,8 @@ def advice(model: str, threads: int) -> None:
         model, **{"threads": threads, flag: int(value) if value.isdecimal() else value}, advice_seconds=0
     )
     low, high = best.speedup_interval
-    print(
-        f"stated {best.speedup:.2f}x ({low:.2f} to {high:.2f}), got {report.avg_latency_ms / followed.avg_latency_ms:.2f}x"
-    )
+    got = report.avg_latency_ms / followed.avg_latency_ms
+    print(f"stated {best.speedup:.2f}x ({low:.2f} to {high:.2f}), got {got:.2f}x")
 
 
 def with_itself(model: str, threads: int, saved: bool) -> None:

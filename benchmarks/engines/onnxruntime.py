@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 PACKAGES = ("onnxruntime",)
 SLOW_FUSIONS = {"SkipLayerNormFusion"}
-"""Its kernel is slower than the ops it replaces, on Zen 5 at least. The fused settings still have it, in their files."""
+"""Its kernel is slower than the ops it replaces, on Zen 5 at least. The fused settings have it in their files."""
 REFERENCE = Setting("onnxruntime", "fp32", "fp32", "plain")
 FOR_TRANSFORMERS = (
     REFERENCE,
