@@ -1,5 +1,6 @@
 """The shell of the C API, called in this process."""
 
+import ctypes
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,12 +8,14 @@ import numpy as np
 import op_cases
 import psutil
 import pytest
-from exports import LONGEST, ROWS, ApiError, CModel, Tensor, text_graph
+import xxhash
+from exports import LONGEST, ROWS, ApiError, CModel, Tensor, compile_c, text_graph
 
 from palmtop.backends import Settings
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.library import build_library
 from palmtop.exporting.platforms import PLATFORMS
+from palmtop.exporting.toolchain import SHELL
 from palmtop.graph import FLOAT32, Graph, Input, interpret, ops, symbol
 
 pytestmark = pytest.mark.slow
@@ -152,9 +155,29 @@ def test_other_weights_are_refused(text_library, tmp_path):
             CModel(text_library, weights)
 
 
+def test_damage_is_found_unless_the_app_says_not_to_look(text_library, tmp_path):
+    weights, path = np.fromfile(text_library.weights, np.uint8), tmp_path / "flipped"
+    weights[weights.size // 2] ^= 1
+    weights.tofile(path)
+    for damaged, name in (path, "flipped"), (weights, "The buffer"):
+        with pytest.raises(ApiError, match=f"{name} is damaged"):
+            CModel(text_library, damaged)
+        with CModel(text_library, damaged, options=["verify_weights=false"]) as model:
+            assert model.run({"ids": IDS})["total"].shape == (2, 1, 64)
+
+
+def test_the_checksum_is_xxh64(tmp_path):
+    compile_c("-O2", "-shared", "-fPIC", "-fno-builtin", SHELL / "checksum.c", "-o", tmp_path / "checksum.so")
+    checksum = ctypes.CDLL(tmp_path / "checksum.so").palmtop_checksum
+    checksum.restype, data = ctypes.c_uint64, np.random.default_rng(0).bytes(5_000_001)
+    for size in *range(100), len(data):
+        assert checksum(data, ctypes.c_size_t(size), False) == xxhash.xxh64_intdigest(data[:size])
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
+        ({"options": ["verify_weights=no"]}, "verify_weights cannot be 'no'. Use one of: false true"),
         ({"threads": -1}, "threads must be from 1 to 256"),
         ({"threads": 257}, "not 257"),
         ({"options": ["colour=red"]}, "no option 'colour=red'. This model has: instruction_set="),

@@ -31,7 +31,7 @@ def check_interface(graph: Graph) -> None:
             )
 
 
-def describe(graph: Graph, engine: Engine, identity: bytes, threads: int) -> str:
+def describe(graph: Graph, engine: Engine, identity: bytes, checksum: int, threads: int) -> str:
     signature = Signature.of(graph)
     symbols, outputs = list(signature.limits), graph.outputs
     derived = [*signature.requirements.values(), *(dim for node in outputs.values() for dim in node.shape)]
@@ -70,7 +70,7 @@ const description *palmtop_description(void) {{
         .requirements = requirements, .requirement_count = {len(signature.requirements)},
         .indices = indices, .index_count = {len(tables["index_rule indices"])},
         .derive = derive,
-        .weights_bytes = {engine.weights.size}, .identity = {c_list(identity)},
+        .weights_bytes = {engine.weights.size}, .identity = {c_list(identity)}, .checksum = {checksum}u,
         .threads = {threads}, .options = options, .details = {c_string(details)},
     }};
     return &model;

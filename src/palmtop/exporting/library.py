@@ -23,7 +23,10 @@ from palmtop.hardware.cores import CORES
 from palmtop.hardware.linux import EFFICIENCY_CAPACITY
 
 HEADER = SHELL / "palmtop.h"
-_SHELL_SOURCES = tuple(SHELL / f"{name}.c" for name in ("shell", "shapes", "values", "weights", "cores", "text"))
+_SHELL_SOURCES = tuple(
+    SHELL / f"{name}.c" for name in ("shell", "settings", "shapes", "values", "weights", "checksum", "cores", "text")
+)
+_SHELL_OPTIONS = {"verify_weights": "true"}
 
 
 class Library(NamedTuple):
@@ -57,8 +60,9 @@ def build_library(graph: Graph, settings: Settings, platform: Platform, folder: 
 def build_parts(graph: Graph, settings: Settings, platform: Platform, weights: Path) -> Parts:
     check_interface(graph)
     engine = build_engine(graph, settings, platform)
-    identity = _write_weights(engine.weights, weights)
-    return Parts(engine, describe(graph, engine, identity, settings.threads), Signature.of(graph), weights)
+    engine = engine._replace(options={**engine.options, **_SHELL_OPTIONS})
+    identity, checksum = _write_weights(engine.weights, weights)
+    return Parts(engine, describe(graph, engine, identity, checksum, settings.threads), Signature.of(graph), weights)
 
 
 def compile_parts(parts: Parts, platform: Platform, name: str) -> list[bytes]:
@@ -110,16 +114,17 @@ def _renamed(header: Path, prefix: str) -> dict[str, str]:
     return {f"palmtop_{rest}": f"{prefix}_{rest}" for rest in re.findall(r"\bpalmtop_(\w+)\(", header.read_text())}
 
 
-def _write_weights(weights: Section, path: Path) -> bytes:
-    """Their hash follows them in the file, and the library knows it."""
-    digest = xxhash.xxh3_128()
+def _write_weights(weights: Section, path: Path) -> tuple[bytes, int]:
+    """Gives the hash that follows them in the file and names them, and a simpler one that the library recomputes."""
+    digest, checksum = xxhash.xxh3_128(), xxhash.xxh64()
     with path.open("wb") as file:
 
         def write(piece: memoryview) -> None:
             digest.update(piece)
+            checksum.update(piece)
             file.write(piece)
 
         weights.produce(in_pieces(write))
         assert file.tell() == weights.size
         file.write(digest.digest())
-    return digest.digest()
+    return digest.digest(), checksum.intdigest()

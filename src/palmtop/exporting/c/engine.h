@@ -53,6 +53,10 @@ palmtop_status palmtop_no_memory(palmtop_error *error); /* for inputs this large
 /* The app's value, or else the export's. NULL only for a name that the engine's Python half did not declare. */
 const char *palmtop_option(const palmtop_setup *setup, const char *name);
 
+/* The value's place among `words`, which NULL ends, or among false and true. -1 and an error if it is none of them. */
+int palmtop_word_option(const palmtop_setup *setup, const char *name, const char *const *words, palmtop_error *error);
+int palmtop_switch_option(const palmtop_setup *setup, const char *name, palmtop_error *error);
+
 size_t palmtop_item_bytes(palmtop_type type);
 size_t palmtop_count(const palmtop_tensor *tensor);
 int64_t palmtop_integer_at(const palmtop_tensor *tensor, size_t i); /* of any type but the floats */

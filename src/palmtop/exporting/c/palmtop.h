@@ -72,7 +72,7 @@ typedef struct {
 
 /* Zero is the default of every field. Give the weights in one of the two ways. */
 typedef struct {
-    const char *weights_path; /* mapped, not read: leave the file as it is while the model lives */
+    const char *weights_path; /* mapped, not copied: leave the file as it is while the model lives */
     const void *weights;      /* the file's bytes, which must outlive the model; copied only if not 4-byte aligned */
     size_t weights_bytes;
     int threads;                /* 0: the number given at export or, without one, this device's fast cores */
@@ -93,7 +93,8 @@ typedef struct {
 /* The inputs and outputs, in the model's order. */
 const palmtop_signature *palmtop_describe(void);
 
-/* NULL if it fails. Weights that are cut short or belong to another export are refused. */
+/* NULL if it fails. Weights that are cut short, damaged or another export's are refused. Finding damage takes one pass
+ * over them, which the option "verify_weights=false" skips. */
 palmtop_model *palmtop_create(const palmtop_settings *settings, palmtop_error *error);
 
 /* Runs the model. Several threads may call it on one model.

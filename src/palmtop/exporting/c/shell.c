@@ -13,35 +13,6 @@ struct palmtop_model {
 
 const palmtop_signature *palmtop_describe(void) { return &palmtop_description()->signature; }
 
-/* The last value that `options` give to the name that is `length` characters long. */
-static const char *find_option(const char *const *options, const char *name, size_t length) {
-    const char *value = NULL;
-    for (; options && *options; options++)
-        if (!strncmp(*options, name, length) && (*options)[length] == '=') value = *options + length + 1;
-    return value;
-}
-
-const char *palmtop_option(const palmtop_setup *setup, const char *name) {
-    const char *given = find_option(setup->options, name, strlen(name));
-    return given ? given : find_option(palmtop_description()->options, name, strlen(name));
-}
-
-static palmtop_status check_settings(const palmtop_settings *settings, palmtop_error *error) {
-    if (settings->threads < 0 || settings->threads > MOST_THREADS)
-        return palmtop_fail(error, PALMTOP_BAD_SETTINGS, "threads must be from 1 to %d, or 0 for the default, not %d.",
-                            MOST_THREADS, settings->threads);
-    const char *const *known = palmtop_description()->options;
-    for (const char *const *option = settings->options; option && *option; option++) {
-        const char *equals = strchr(*option, '=');
-        if (equals && find_option(known, *option, equals - *option)) continue;
-        palmtop_text text = {error->message, sizeof error->message};
-        palmtop_append(&text, "There is no option '%s'. This model has:%s", *option, *known ? "" : " none");
-        while (*known) palmtop_append(&text, " %s", *known++);
-        return error->status = PALMTOP_BAD_SETTINGS;
-    }
-    return PALMTOP_OK;
-}
-
 static void reset_lock(palmtop_model *model) {
     pthread_mutex_init(&model->lock, NULL);
     pthread_cond_init(&model->freed, NULL);
@@ -85,7 +56,7 @@ palmtop_model *palmtop_create(const palmtop_settings *settings, palmtop_error *e
     }
     reset_lock(model);
     model->weights.file = -1;
-    if (check_settings(settings, error) || palmtop_open_weights(settings, &model->weights, error) ||
+    if (palmtop_check_settings(settings, error) || palmtop_open_weights(settings, &model->weights, error) ||
         start_engine(model, settings, error)) {
         palmtop_destroy(model);
         return NULL;

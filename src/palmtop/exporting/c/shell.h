@@ -37,12 +37,15 @@ typedef struct {
     void (*derive)(const double *sizes, double *derived);
     size_t weights_bytes; /* in the file, the identity follows them */
     uint8_t identity[PALMTOP_IDENTITY_BYTES];
+    uint64_t checksum; /* of the weights */
     int threads;
     const char *const *options; /* as in palmtop_settings */
     const char *details;
 } description;
 
 const description *palmtop_description(void);
+
+#define UNALIGNED(type, data, i) (((const struct __attribute__((packed)) { type value; } *)(data))[i].value)
 
 static inline double floordiv(double dividend, double divisor) {
     double quotient = divisor ? dividend / divisor : 0;
@@ -59,6 +62,9 @@ palmtop_status palmtop_bind(const palmtop_tensor *given, size_t count, palmtop_t
 /* values.c: makes a bound input what an engine takes. If that needs a copy, `copy` is set for the caller to free. */
 palmtop_status palmtop_make_ready(size_t number, palmtop_tensor *input, void **copy, palmtop_error *error);
 
+/* settings.c */
+palmtop_status palmtop_check_settings(const palmtop_settings *settings, palmtop_error *error);
+
 /* weights.c */
 typedef struct {
     const void *data;
@@ -67,6 +73,9 @@ typedef struct {
 } weights;
 palmtop_status palmtop_open_weights(const palmtop_settings *settings, weights *opened, palmtop_error *error);
 void palmtop_close_weights(weights *opened);
+
+/* checksum.c: XXH64 with the seed 0. If `data` maps a file, the pages that were read can be given back on the way. */
+uint64_t palmtop_checksum(const void *data, size_t bytes, bool gives_pages_back);
 
 /* cores.c: of the CPUs that this thread may use. */
 typedef struct {

@@ -30,8 +30,6 @@ size_t palmtop_count(const palmtop_tensor *tensor) {
 
 static bool is_float(palmtop_type type) { return type >= PALMTOP_FLOAT16; }
 
-#define UNALIGNED(type, data, i) (((const struct __attribute__((packed)) { type value; } *)(data))[i].value)
-
 int64_t palmtop_integer_at(const palmtop_tensor *tensor, size_t i) {
     switch (tensor->type) {
     case PALMTOP_BOOL:

@@ -1,4 +1,4 @@
-/* Maps the weights, and checks that they are this library's without reading them. */
+/* Maps the weights, and checks that they are this library's, and whole. */
 #include "shell.h"
 
 static size_t file_bytes(void) { return palmtop_description()->weights_bytes + PALMTOP_IDENTITY_BYTES; }
@@ -38,17 +38,26 @@ static palmtop_status from_buffer(const palmtop_settings *settings, weights *ope
     return PALMTOP_OK;
 }
 
-palmtop_status palmtop_open_weights(const palmtop_settings *settings, weights *opened, palmtop_error *error) {
+static palmtop_status check_contents(const char *what, const weights *opened, bool reads_all, palmtop_error *error) {
     const description *model = palmtop_description();
+    if (memcmp((const char *)opened->data + model->weights_bytes, model->identity, PALMTOP_IDENTITY_BYTES))
+        return palmtop_fail(error, PALMTOP_BAD_WEIGHTS,
+                            "%s holds other weights than this library was made for. Take both from the same export.",
+                            what);
+    /* Most rows of a table are never needed, so they should not stay resident. A buffer would lose its contents. */
+    if (reads_all && palmtop_checksum(opened->data, model->weights_bytes, opened->file >= 0) != model->checksum)
+        return palmtop_fail(error, PALMTOP_BAD_WEIGHTS, "%s is damaged. Copy the .weights file again.", what);
+    return PALMTOP_OK;
+}
+
+palmtop_status palmtop_open_weights(const palmtop_settings *settings, weights *opened, palmtop_error *error) {
     const char *path = settings->weights_path;
     if (!path == !settings->weights)
         return palmtop_fail(error, PALMTOP_BAD_SETTINGS, "Give the weights either as a path or as a buffer.");
-    if (path ? from_path(path, opened, error) : from_buffer(settings, opened, error)) return error->status;
-    if (!memcmp((const char *)opened->data + model->weights_bytes, model->identity, PALMTOP_IDENTITY_BYTES))
-        return PALMTOP_OK;
-    return palmtop_fail(error, PALMTOP_BAD_WEIGHTS,
-                        "%s holds other weights than this library was made for. Take both from the same export.",
-                        path ? path : "The buffer");
+    int reads_all = palmtop_switch_option(&(palmtop_setup){.options = settings->options}, "verify_weights", error);
+    if (reads_all < 0 || (path ? from_path(path, opened, error) : from_buffer(settings, opened, error)))
+        return error->status;
+    return check_contents(path ? path : "The buffer", opened, reads_all, error);
 }
 
 void palmtop_close_weights(weights *opened) {

@@ -2,7 +2,6 @@
 #include "nnapi.h"
 
 const char *const NNAPI_PREFERENCES[] = {"low-power", "single", "sustained", "auto", NULL};
-static const char *const SWITCH[] = {"false", "true", NULL};
 const char *const NNAPI_TYPES[] = {"unknown", "other", "cpu", "gpu", "npu", NULL};
 
 palmtop_status nnapi_failure(int result, const char *attempt, const device *device, palmtop_error *error) {
@@ -87,18 +86,7 @@ static palmtop_status order_devices(engine *self, const char *order, palmtop_err
     return error->status = PALMTOP_UNAVAILABLE;
 }
 
-/* These two give -1 for a value that is not allowed. */
-static int word_option(const palmtop_setup *setup, const char *name, const char *const *words, palmtop_error *error) {
-    const char *value = palmtop_option(setup, name);
-    for (int i = 0; words[i]; i++)
-        if (!strcmp(value, words[i])) return i;
-    palmtop_text text = {error->message, sizeof error->message};
-    palmtop_append(&text, "%s cannot be '%s'. Use one of:", name, value);
-    while (*words) palmtop_append(&text, " %s", *words++);
-    error->status = PALMTOP_BAD_SETTINGS;
-    return -1;
-}
-
+/* -1 for a value that is not allowed. */
 static int number_option(const palmtop_setup *setup, const char *name, int least, int most, palmtop_error *error) {
     char *end;
     const char *value = palmtop_option(setup, name);
@@ -134,12 +122,12 @@ palmtop_status nnapi_set_up(engine *self, const palmtop_setup *setup, palmtop_er
     const char *cache_dir = palmtop_option(setup, "cache_dir");
     bool has_timeout = strcmp(palmtop_option(setup, "timeout_ms"), "none");
     int mapped, cpu_fallback, survey;
-    if ((self->preference = word_option(setup, "preference", NNAPI_PREFERENCES, error)) < 0 ||
+    if ((self->preference = palmtop_word_option(setup, "preference", NNAPI_PREFERENCES, error)) < 0 ||
         (self->asked_at_once = number_option(setup, "concurrency", 1, MOST_AT_ONCE, error)) < 0 ||
         (has_timeout && (self->timeout_ms = number_option(setup, "timeout_ms", 100, 999999999, error)) < 0) ||
-        (mapped = word_option(setup, "mapped_weights", SWITCH, error)) < 0 ||
-        (cpu_fallback = word_option(setup, "cpu_fallback", SWITCH, error)) < 0 ||
-        (survey = word_option(setup, "survey", SWITCH, error)) < 0 ||
+        (mapped = palmtop_switch_option(setup, "mapped_weights", error)) < 0 ||
+        (cpu_fallback = palmtop_switch_option(setup, "cpu_fallback", error)) < 0 ||
+        (survey = palmtop_switch_option(setup, "survey", error)) < 0 ||
         (*cache_dir && use_cache(self, cache_dir, error)) || open_library(self, error) || list_devices(self, error) ||
         order_devices(self, palmtop_option(setup, "accelerator"), error))
         return error->status;

@@ -58,7 +58,7 @@ public final class @CLASS@ implements AutoCloseable {
         private int threads;
         private final List<String> options = new ArrayList<>();
 
-        /** The file is mapped, not read. Leave it as it is while the model lives. */
+        /** The file is mapped, not copied. Leave it as it is while the model lives. */
         public Settings weights(String path) {
             this.path = path;
             buffer = null;
@@ -74,8 +74,10 @@ public final class @CLASS@ implements AutoCloseable {
 
         /** Maps part of a file, such as an uncompressed asset. The descriptor may then be closed. */
         public Settings weights(FileDescriptor file, long offset, long length) throws IOException {
-            // Closing the stream would close the caller's descriptor.
-            return weights(new FileInputStream(file).getChannel().map(FileChannel.MapMode.READ_ONLY, offset, length));
+            // On Android this leaves the descriptor open, and StrictMode reports a channel that is not closed.
+            try (FileInputStream stream = new FileInputStream(file)) {
+                return weights(stream.getChannel().map(FileChannel.MapMode.READ_ONLY, offset, length));
+            }
         }
 
         /** By default, the number given at export or, without one, the device's fast cores. */

@@ -62,7 +62,7 @@ public final class @CLASS@: @unchecked Sendable {
 
     private let model: OpaquePointer
 
-    /// The weights are mapped, not read. With 0 threads it takes the number given at export, or the performance cores.
+    /// The weights are mapped, not copied. With 0 threads it takes the number given at export or the fast cores.
     public init(weights: URL = bundledWeights, threads: Int = 0, options: [String: String] = [:]) throws {
         let texts: [String] = [weights.path] + options.map { "\($0.key)=\($0.value)" }
         let pointers: [UnsafePointer<CChar>?] = texts.map(copied) + [nil]
