@@ -38,6 +38,7 @@ NOT_SUPPORTED = {
     "layers_with_no_channels": {"Input", "Constant", "Reshape", "Linear", "neg"},
     "attention_with_no_queries": {"Input", "Attention"},
 }
+PADDED_WIDELY = (1, 1, 1, 1, 1), (2, 2, 1, 3, 3), (3, 1, 1, 0, 3)
 
 
 def small_integers(case):
@@ -48,7 +49,13 @@ def small_integers(case):
 def windows_that_leave_room(case):
     x = case.input(BATCH, 9, 11, 3)
     few = ops.Window(ops.Slide(2, 3, 2), window(x, (3, 2, 1, 0, 0)).across._replace(places=3))
-    return [ops.Conv(window=few)(x, case.weight(4, 3, 3, 3), case.weight(4)), ops.Pool(ops.maximum, few)(x)]
+    y = case.input(BATCH, LENGTH, 5, 4)
+    return [
+        ops.Conv(window=few)(x, case.weight(4, 3, 3, 3), case.weight(4)),
+        ops.Pool(ops.maximum, few)(x),
+        ops.Concat(1)(x),
+        *(case.conv(y, 4, slide, groups=groups) for slide in PADDED_WIDELY for groups in (1, 2, 4)),
+    ]
 
 
 @pytest.mark.parametrize("build", [*CASES, small_integers, more_than_four_axes, activations, windows_that_leave_room])

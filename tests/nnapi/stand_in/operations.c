@@ -183,7 +183,7 @@ static bool tile(const Call *c) {
 
 static bool concatenation(const Call *c) {
     int axis = option(c, c->count - 1, 0), rank = c->out->rank;
-    REQUIRE(0 <= axis && axis < rank);
+    REQUIRE(c->count > 2 && 0 <= axis && axis < rank);
     int64_t total = 0, next = 0;
     EACH(part, c->count - 1) {
         Tensor shape = c->in[part];
@@ -308,7 +308,9 @@ static bool window(const Call *c) {
         int64_t same = scheme == 1 ? fmax((length - 1) / stride[i] * stride[i] + reach - length, 0) : 0;
         int64_t after = scheme ? same - same / 2 : option(c, place + 2 * i + 1, 0);
         before[i] = scheme ? same / 2 : option(c, place + 2 * i, 0);
-        REQUIRE(before[i] >= 0 && after >= 0 && (!pools || (before[i] < taps[i] && after < taps[i])));
+        REQUIRE(before[i] >= 0 && after >= 0);
+        // Not in the headers, but in Android's own operations.
+        REQUIRE(before[i] < reach && after < reach);
         shape.dims[axes[i]] = (length + before[i] + after - reach + stride[i]) / stride[i];
     }
     int64_t units = shape.dims[channel_axis] = pools ? channels : filter->dims[depthwise ? 3 : 0];

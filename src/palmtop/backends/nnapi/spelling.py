@@ -6,8 +6,9 @@ from functools import reduce
 
 import numpy as np
 
-from palmtop.graph import BOOL, FLOAT32, INT64, Node, constant, dims, ops
+from palmtop.graph import BOOL, FLOAT32, INT64, Dim, Node, constant, dims, ops
 from palmtop.graph.ops.movement import with_axis
+from palmtop.graph.ops.windows import pad
 from palmtop.passes import idioms
 from palmtop.passes.fold import folded
 from palmtop.passes.halves import HALF_MASK
@@ -29,9 +30,13 @@ def spell_out(node: Node, level: int, relaxed: bool) -> Node | None:
     match op:
         case ops.Layer() if op.epilogue.terms:
             return op.epilogue.decompose(replace(op, epilogue=ops.Formula())(*inputs[:3]), *inputs[3:])
+        case ops.Conv(window=window) if any(map(_is_padded_too_widely, window, x.shape[1:3])):
+            return _padded_apart(op, *inputs)
         case ops.Conv(window=window, groups=groups):
             is_dilated = any(slide.dilation > 1 for slide in window)
             return _group_by_group(op, *inputs) if is_dilated and groups not in (1, x.shape[3]) else None
+        case ops.Concat() if len(inputs) == 1:  # Android wants two
+            return x
         case ops.Pool():
             return _pool(op, x)
         case ops.Linear() | ops.Softmax():
@@ -84,6 +89,23 @@ def _logic(node: Node) -> Node:
         case ops.bit_xor:
             return ops.absolute(ops.sub(p, q))
     return ops.sub(1, p)
+
+
+def _is_padded_too_widely(slide: ops.Slide, length: Dim) -> bool:
+    """Android refuses a window that lies wholly in the padding, though its headers do not say so."""
+    return any(isinstance(side, int) and side >= slide.reach(1) for side in (slide.before, slide.after(length)))
+
+
+def _padded_apart(op: ops.Conv, x: Node, weight: Node, bias: Node) -> Node:
+    slides = list(op.window)
+    for axis, slide in enumerate(op.window, 1):
+        if _is_padded_too_widely(slide, x.shape[axis]):
+            # No border may be empty. What the windows do not reach is cut off again.
+            before, after = dims.maximum(slide.before, 1), dims.maximum(slide.after(x.shape[axis]), 1)
+            x = pad(x, axis, before, after, constant(0, x.dtype))
+            x = ops.Slice(axis, before - slide.before, slide.reach(slide.places))(x)
+            slides[axis - 1] = slide._replace(before=0)
+    return replace(op, window=ops.Window(*slides))(x, weight, bias)
 
 
 def _group_by_group(op: ops.Conv, x: Node, weight: Node, bias: Node) -> Node:
