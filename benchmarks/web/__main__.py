@@ -18,11 +18,12 @@ from benchmarks.engines.onnxruntime import REFERENCE
 from benchmarks.results import CaseResult
 from benchmarks.scoring import Scorer
 from benchmarks.timing import time_rounds
-from benchmarks.web.settings import PEER_PACKAGE, goals_for, settings_for, source_for
+from benchmarks.web.settings import PEER_PACKAGE, goals_for, settings_for, source_for, webnn_settings_for
 from benchmarks.web.tab import Tab
 from palmtop.backends import Settings
 from palmtop.backends.limits import Probing, measure_limits
 from palmtop.errors import PalmtopError
+from palmtop.hardware import usable_cpus
 from palmtop.machines.browser import LocalBrowser, launch
 
 WEB_MODELS = MODELS[1], MODELS[0], MODELS[4]
@@ -62,6 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("-m", "--models", nargs="+", default=WEB_MODELS, metavar="NAME", help="default: MiniLM, BERT and MobileNetV3")
+    add("-b", "--backend", choices=("wasm", "webnn"), default="wasm", help="of both engines (default: wasm)")
     add("-l", "--lengths", nargs="+", type=positive, default=[128], metavar="N", help="tokens (default: 128)")
     add("-t", "--threads", nargs="+", type=positive, default=[1, 2], metavar="N", help="default: 1 2")
     add("-s", "--settings", nargs="+", default=["*"], metavar="PATTERN", help="that names end in, such as '/fp32'")
@@ -78,13 +80,18 @@ def run(arguments: argparse.Namespace, browser: LocalBrowser) -> bool:
     progress = Console(markup=False, highlight=False, stderr=True, style="dim", soft_wrap=True).print
     cache, threads = Cache(arguments.cache.resolve(), progress), sorted(set(arguments.threads))
     console.print(f"{version_of(browser)}, {PEER_PACKAGE}")
-    limits = {} if arguments.prepare else measure_limits(Probing(Settings("wasm"), (), seconds=0.02)).operations
+    if is_webnn := arguments.backend == "webnn":  # It runs native code, and may use every core.
+        threads = [usable_cpus()]
+    probing = Probing(Settings("cpu" if is_webnn else "wasm"), (), seconds=0.02)
+    limits = {} if arguments.prepare else measure_limits(probing).operations
+    if is_webnn and limits:  # and it multiplies only in fp32
+        limits = {"fp32": limits["fp32"]}
     results: list[CaseResult] = []
     for case in [case for name in arguments.models for case in chosen_cases(name, arguments, cache)]:
-        offered = settings_for(case.model.kind)
+        offered = (webnn_settings_for if is_webnn else settings_for)(case.model.kind)
         settings = [x for x in offered if any(fnmatch(x.name, f"*{pattern}") for pattern in arguments.settings)]
         rows = list(map(PageScorer(case, cache, max(threads), browser).prepare, settings))
-        results.append(result := CaseResult(case, threads, rows, goals=goals_for(case.model.kind)))
+        results.append(result := CaseResult(case, threads, rows, goals=goals_for(case.model.kind, arguments.backend)))
         if arguments.prepare:
             report.print_scores(console, str(case), rows)
             continue

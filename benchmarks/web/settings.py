@@ -14,6 +14,7 @@ from palmtop.backends.backend import find_backend
 PEER = "onnxruntime-web"
 PEER_PACKAGE = f"{PEER}@1.31.1"
 PEER_ON_WASM = {"script": "ort.wasm.min.mjs", "providers": ["wasm"]}
+PEER_ON_WEBNN = {"script": "ort.all.min.mjs", "providers": [{"name": "webnn", "deviceType": "cpu"}]}
 
 
 def settings_for(kind: str) -> list[Setting]:
@@ -27,7 +28,16 @@ def settings_for(kind: str) -> list[Setting]:
     return [*own, *peers]
 
 
-def goals_for(kind: str) -> dict[str, float]:
+def webnn_settings_for(kind: str) -> list[Setting]:
+    """Both on the CPU device. What the peer's provider does not take, it runs in WebAssembly."""
+    peers = [x._replace(engine=f"{PEER}-webnn", options=PEER_ON_WEBNN) for x in onnxruntime.SETTINGS[kind]]
+    options = {"backend": "webnn", "options": {"accelerator": "cpu"}}
+    return [*(Setting("palmtop", f"webnn-{x}", x, "hub", options) for x in ("fp32", "fp16", "int8")), *peers]
+
+
+def goals_for(kind: str, backend: str) -> dict[str, float]:
+    if backend == "webnn":
+        return {"fp32": 1.0, "passes the gate": 1.0}
     return {"fp32": 1.5} | ({"passes the gate": 2.0} if kind == TEXT else {})
 
 

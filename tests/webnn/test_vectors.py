@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from op_cases import CASES, PRODUCT_CASES, Case, activations, more_than_four_axes
+from op_cases import CASES, Case, activations, linear_layers, more_than_four_axes
 
 from palmtop.backends import Settings, compile_graph, webnn
 from palmtop.backends.webnn.lowering import Lowering
@@ -48,7 +48,7 @@ def emitted():
     """The features of each method, over all the op cases."""
     found = defaultdict(set)
     runs = [(build, "fp32") for build in (*CASES, more_than_four_axes, activations, gates)]
-    for build, precision in runs + [(PRODUCT_CASES[0], "int8")]:
+    for build, precision in [*runs, (linear_layers, "int8")]:
         for x in ancestors(Lowering(Case().graph(build), precision).outputs):
             if isinstance(x.op, Call):
                 found[x.op.method] |= features(x.op.arguments.get("options", {}))
@@ -64,7 +64,7 @@ def is_never_emitted(case):
     method, tensors = method_of(case), (case["graph"]["inputs"] | case["graph"]["expectedOutputs"]).values()
     types = {x["descriptor"]["dataType"] for x in tensors}
     if method == "slice":
-        sizes = list(case["graph"]["operators"][0]["arguments"][2].values())[0]
+        (sizes,) = case["graph"]["operators"][0]["arguments"][2].values()
         return any(stride > size for stride, size in zip(options_of(case).get("strides", sizes), sizes, strict=True))
     is_large = any(np.prod(x["descriptor"]["shape"]) > LARGEST for x in tensors)
     return is_large or types & {"int4", "uint4"} or (method == "clamp" and not types <= {"float32", "float16"})
