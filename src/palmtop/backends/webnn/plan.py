@@ -56,8 +56,8 @@ def make_plan(graph: Graph, precision: str) -> tuple[dict[str, Any], Section]:
 def wide_parameters(operands: Sequence[Node]) -> list[tuple[str, str]]:
     if any(x.dtype == np.uint32 for x in operands):  # It computes in int64, for which int32 cannot stand in.
         return []
-    calls = (x.op for x in operands if isinstance(x.op, Call))
-    return sorted({(op.method, name) for op in calls for name, x in op.operands() if x.dtype == INT64})
+    calls = ((y.op.method, [*y.op.operands(), ("output", y)]) for y in operands if isinstance(y.op, Call))
+    return sorted({(method, name) for method, named in calls for name, x in named if x.dtype == INT64})
 
 
 def _computed(x: Node) -> Node:
