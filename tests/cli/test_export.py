@@ -52,6 +52,15 @@ def test_a_lower_precision_reports_its_agreement_and_saved_settings_count(tmp_pa
     assert record.agreement_is_of_export and 0.999 < record.agreement.mean < 1 and record.agreement.num_inputs == 32
 
 
+@pytest.mark.parametrize(("platform", "given", "threads"), [(None, None, None), (None, 2, 2), ("android", None, 16)])
+def test_threads_tuned_on_a_desktop_stay_out_of_a_phone(tmp_path, platform, given, threads):
+    machine, said = {"platform": platform, "architecture": "aarch64"}, []
+    (tmp_path / "tuned.json").write_text(json.dumps({"settings": {"threads": 16}, "measured_on": machine}))
+    flags = {"config": "tuned.json", "threads": given, "no_check": True, "progress": said.append}
+    assert palmtop.export("model.onnx", target="android", output="out", **flags).threads == threads
+    assert ("another kind of device" in said[0]) == (threads is None)
+
+
 def test_auto_for_a_phone_is_gated_here_and_not_timed_here(feeds, monkeypatch):
     monkeypatch.delattr(search, "speedup")
     record = palmtop.export("model.onnx", target="ios", output="out", preset="performance", inputs=feeds)

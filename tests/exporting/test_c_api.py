@@ -97,10 +97,13 @@ def test_bad_buffers_for_outputs_are_refused(model):
     for outputs, message in [
         ([small, enough], "hidden needs 3072 bytes, but its buffer has 3068"),
         ([Tensor.of("y", unaligned(enough.array)), enough], "not aligned"),
+        ([enough, enough], "The output total shares memory with hidden"),
         ([enough], "has 2 outputs, but there are tensors for 1"),
     ]:
         with pytest.raises(ApiError, match=message):
             model.run({"ids": IDS}, outputs)
+    with pytest.raises(ApiError, match="The output hidden shares memory with mask"):
+        model.run({"ids": IDS, "mask": enough.array[-12:].reshape(2, 6)}, [enough, small])
 
 
 def test_threads_share_a_model_over_many_shapes(model, text_graph):

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import xxhash
-
 from palmtop.errors import SettingsError
 from palmtop.importers.paths import expand_home, printable
+from palmtop.machines.store import content_name
 
 MANIFEST = "palmtop-export.json"
 """Its `files` give the hash of each file that was written, by its path in the folder."""
@@ -72,7 +71,7 @@ class ExportFolder:
             raise self._refusal(f"its {MANIFEST} is damaged") from None
         present = listed.keys() & _files_in(self._path)  # so a name that leads out of the folder means nothing
         for name in sorted(present):
-            if _hash(self._path / name) != listed[name]:
+            if content_name(self._path / name) != listed[name]:
                 raise self._refusal(f"{name} was changed after it was exported")
         return present
 
@@ -88,17 +87,9 @@ class ExportFolder:
 
 
 def hashes(folder: Path) -> dict[str, str]:
-    return {name: _hash(folder / name) for name in _files_in(folder)}
+    return {name: content_name(folder / name) for name in _files_in(folder)}
 
 
 def _files_in(folder: Path) -> list[str]:
     paths = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
     return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_file() and not path.is_symlink())
-
-
-def _hash(path: Path) -> str:
-    digest = xxhash.xxh3_128()
-    with path.open("rb") as file:
-        while piece := file.read(1 << 20):
-            digest.update(piece)
-    return digest.hexdigest()

@@ -68,6 +68,7 @@ class Request(NamedTuple):
     given: frozenset[str]  # the options that were given by themselves
     inputs: InputSource | None
     sizes: AskedSizes
+    tuned_on: object = None  # the config's `measured_on`, as JSON
 
     def settings_for(self, default_threads: int) -> Settings:
         return self.settings if self.has_threads else self.settings._replace(threads=default_threads)
@@ -118,6 +119,7 @@ def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> Re
         given=frozenset(given),
         inputs=chosen.get("inputs"),
         sizes=sizes.checked(),
+        tuned_on=chosen.get("tuned_on"),
     )
 
 
@@ -165,4 +167,4 @@ def _read_config(path: str | os.PathLike[str], has_inputs: bool) -> dict[str, An
             raise SettingsError(f"{option} cannot be {json.dumps(value)} in {name}. {remedy}")
     if saved.get("precision") == "auto" and record.get("inputs") == "given arrays" and not has_inputs:
         raise SettingsError(f"{name} was tuned on arrays that it does not hold. Give the same inputs again.")
-    return saved
+    return saved | {"tuned_on": record.get("measured_on")}

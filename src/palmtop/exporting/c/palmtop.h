@@ -104,11 +104,12 @@ palmtop_model *palmtop_create(const palmtop_settings *settings, palmtop_error *e
  *
  * `outputs` has one tensor for each of the model's, and gets their names, types and shapes. Where `data` is NULL, it
  * is allocated, and the caller frees it with free(). Otherwise it is the caller's buffer, with room for `bytes`, and
- * overlaps no other. A call that fails leaves nothing to free. */
+ * overlaps no other tensor. A call that fails leaves nothing to free. */
 palmtop_status palmtop_run(palmtop_model *model, const palmtop_tensor *inputs, size_t input_count,
                            palmtop_tensor *outputs, size_t output_count, palmtop_error *error);
 
-/* Sets the names, types, shapes and `bytes` of the outputs that inputs of these shapes give. No data is touched. */
+/* Sets the names, types, shapes and `bytes` of the outputs that inputs of these shapes give. No data is read, and each
+ * output's `data` becomes NULL. */
 palmtop_status palmtop_measure(const palmtop_tensor *inputs, size_t input_count, palmtop_tensor *outputs,
                                size_t output_count, palmtop_error *error);
 

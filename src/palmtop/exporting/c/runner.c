@@ -4,6 +4,7 @@
 #include "system.h"
 
 #include "feeds.h"
+#include "usage.h"
 
 enum { LIBRARY = 1, NAME, WEIGHTS, FEEDS, THREADS, CPUS, OUTPUTS };
 enum { WARMUP = OUTPUTS + 1, ITERATIONS, LEAST_SECONDS, PERIOD, TRACED, BATCH_SECONDS, OPTIONS };
@@ -22,8 +23,8 @@ static char **arguments;
 static palmtop_model *model;
 static palmtop_error error;
 static size_t input_count, output_count, feed_count;
-static palmtop_tensor *feeds, *outputs;
-static size_t *capacities; /* of the outputs' buffers, which are kept between runs as an app would keep them */
+static palmtop_tensor *feeds, *measured;
+static palmtop_tensor *outputs; /* whose buffers are kept between runs, as an app would keep them */
 
 static double number(int argument) { return strtod(arguments[argument], NULL); }
 static double now(void) { return seconds_on(CLOCK_MONOTONIC); }
@@ -87,7 +88,7 @@ static void map_feeds(void) {
     feeds = allocated(calloc(feed_count * input_count + 1, sizeof *feeds));
     read_feeds(mapping, feeds, feed_count * input_count);
     outputs = allocated(calloc(output_count + 1, sizeof *outputs));
-    capacities = allocated(calloc(output_count + 1, sizeof *capacities));
+    measured = allocated(calloc(output_count + 1, sizeof *measured));
 }
 
 typedef struct {
@@ -96,12 +97,12 @@ typedef struct {
 
 static interval run(size_t turn, double *step_seconds) {
     const palmtop_tensor *inputs = feeds + turn % feed_count * input_count;
-    check(!api.measure(inputs, input_count, outputs, output_count, &error));
+    check(!api.measure(inputs, input_count, measured, output_count, &error));
     for (size_t i = 0; i < output_count; i++) {
-        if (outputs[i].bytes < capacities[i]) continue;
+        if (measured[i].bytes < outputs[i].bytes) continue;
         free(outputs[i].data);
         /* On a cache line, as results are in Python, or a large one could not be written past the caches. */
-        if (posix_memalign(&outputs[i].data, 64, capacities[i] = outputs[i].bytes + 1)) allocated(NULL);
+        if (posix_memalign(&outputs[i].data, 64, outputs[i].bytes = measured[i].bytes + 1)) allocated(NULL);
     }
     double start = now();
     check(!api.time_steps(model, inputs, input_count, outputs, output_count, step_seconds, &error));
@@ -115,42 +116,6 @@ static void await_frame(double origin, double period) {
     nanosleep(&(struct timespec){rest, (rest - (long)rest) * 1e9}, NULL);
 }
 
-/* The number that `format` finds first in a file, from the line that holds `after` on. -1 if there is none. */
-static double scan(const char *path, const char *after, const char *format) {
-    char line[1024];
-    double value = -1;
-    FILE *file = fopen(path, "re");
-    for (bool reached = false; file && value < 0 && fgets(line, sizeof line, file);)
-        if ((reached |= strstr(line, after) != NULL)) sscanf(line, format, &value);
-    if (file) fclose(file);
-    return value;
-}
-
-static double peak_kb(void) { return scan("/proc/self/status", "", "VmHWM: %lf"); }
-
-static double resident_weights_kb(void) {
-    char *path = realpath(arguments[WEIGHTS], (char[4096]){0});
-    return path ? scan("/proc/self/smaps", path, "Rss: %lf") : -1;
-}
-
-static bool reset_peak(void) {
-    int file = open("/proc/self/clear_refs", O_WRONLY);
-    bool done = write(file, "5", 1) == 1;
-    close(file);
-    return done;
-}
-
-static double busy_seconds(void) { /* of the whole machine */
-    char line[1024];
-    double ticks[6]; /* user, nice, system, irq, softirq and steal */
-    FILE *file = fopen("/proc/stat", "re");
-    bool found = file && fgets(line, sizeof line, file) &&
-                 sscanf(line, "cpu %lf %lf %lf %*f %*f %lf %lf %lf", ticks, ticks + 1, ticks + 2, ticks + 3, ticks + 4,
-                        ticks + 5) == 6;
-    if (file) fclose(file);
-    return found ? (ticks[0] + ticks[1] + ticks[2] + ticks[3] + ticks[4] + ticks[5]) / 100 : -1;
-}
-
 static void timed_runs(void) {
     static interval batch[MOST_IN_A_BATCH];
     const double iterations = number(ITERATIONS), least_seconds = number(LEAST_SECONDS), period = number(PERIOD);
@@ -162,7 +127,7 @@ static void timed_runs(void) {
         bool done = runs >= iterations && end - origin >= least_seconds;
         if (!done && end - last_sent < batch_seconds && held < MOST_IN_A_BATCH) continue;
         double cpu = seconds_on(CLOCK_PROCESS_CPUTIME_ID) - first_cpu;
-        printf("palmtop batch %.9f %.0f %.0f %.2f", cpu, peak_kb(), scan("/proc/self/status", "", "VmRSS: %lf"),
+        printf("palmtop batch %.9f %.0f %.0f %.2f", cpu, peak_kb(), resident_kb(),
                first_busy < 0 ? -1 : busy_seconds() - first_busy);
         for (size_t i = 0; i < held; i++) printf(" %.9f %.9f", batch[i].start - origin, batch[i].end - batch[i].start);
         printf("\n");
@@ -235,7 +200,7 @@ static void print_outputs(void) {
         for (const palmtop_tensor *output = outputs; output < outputs + output_count; output++) {
             printf(" %d,", output->type);
             for (int axis = 0; axis < output->rank; axis++) printf("%lld,", (long long)output->shape[axis]);
-            print_base64(output->data, output->bytes);
+            print_base64(output->data, measured[output - outputs].bytes);
         }
         printf("\n");
     }
@@ -279,8 +244,8 @@ int main(int count, char **given) {
     } else {
         carry_out_job(start, load_seconds);
     }
-    double resident_kb = resident_weights_kb();
+    double weights_kb = resident_kb_of(arguments[WEIGHTS]);
     api.destroy(model);
-    printf("palmtop end %.0f\n", resident_kb);
+    printf("palmtop end %.0f\n", weights_kb);
     return 0;
 }

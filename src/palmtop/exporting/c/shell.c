@@ -99,6 +99,25 @@ static palmtop_status find_room(palmtop_tensor *result, const palmtop_tensor *gi
     return PALMTOP_OK;
 }
 
+static bool overlap(const palmtop_tensor *one, const palmtop_tensor *other) {
+    uintptr_t first = (uintptr_t)one->data, second = (uintptr_t)other->data;
+    return one->bytes && other->bytes && first < second + other->bytes && second < first + one->bytes;
+}
+
+/* It is an easy slip when a model's state is fed back, and kernels would read what they had just overwritten. */
+static palmtop_status check_overlaps(const palmtop_call *call, palmtop_error *error) {
+    for (size_t i = 0; i < call->output_count; i++) {
+        for (size_t k = 0; k < call->input_count + i; k++) {
+            const palmtop_tensor *other = k < i ? &call->outputs[k] : &call->inputs[k - i];
+            if (overlap(&call->outputs[i], other))
+                return palmtop_fail(error, PALMTOP_BAD_INPUT,
+                                    "The output %s shares memory with %s. Give it a buffer of its own.",
+                                    call->outputs[i].name, other->name);
+        }
+    }
+    return PALMTOP_OK;
+}
+
 palmtop_status palmtop_time_steps(palmtop_model *model, const palmtop_tensor *given, size_t given_count,
                                   palmtop_tensor *outputs, size_t output_count, double *step_seconds,
                                   palmtop_error *error) {
@@ -117,6 +136,7 @@ palmtop_status palmtop_time_steps(palmtop_model *model, const palmtop_tensor *gi
     palmtop_status status = palmtop_bind(given, given_count, inputs, sizes, results, outputs ? output_count : 0, error);
     for (size_t i = 0; !status && i < input_count; i++) status = palmtop_make_ready(i, &inputs[i], &copies[i], error);
     for (; !status && placed < result_count; placed++) status = find_room(&results[placed], &outputs[placed], error);
+    if (!status) status = check_overlaps(&call, error);
     if (!status) status = run_on_a_lane(model, &call, error);
 
     for (size_t i = 0; i < input_count; i++) free(copies[i]);
@@ -147,14 +167,13 @@ palmtop_status palmtop_measure(const palmtop_tensor *given, size_t given_count, 
     int64_t sizes[described->symbol_count + 1];
     if (palmtop_bind(given, given_count, inputs, sizes, results, outputs ? output_count : 0, error))
         return error->status;
-    for (size_t i = 0; i < output_count; i++) {
-        results[i].data = outputs[i].data;
-        outputs[i] = results[i];
-    }
+    for (size_t i = 0; i < output_count; i++) outputs[i] = results[i];
     return PALMTOP_OK;
 }
 
 void palmtop_read_statistics(palmtop_model *model, palmtop_statistics *statistics) {
+    *statistics = (palmtop_statistics){0};
+    if (!model) return;
     lock(model);
     *statistics = model->statistics;
     pthread_mutex_unlock(&model->lock);

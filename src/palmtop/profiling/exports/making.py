@@ -30,6 +30,12 @@ from palmtop.profiling.sizes import BATCH, LENGTH, Interface
 def export_model(
     request: Request, target: str, folder: ExportFolder, name: str | None, check: bool, progress: Progress
 ) -> Export:
+    if _has_foreign_threads(request, target):
+        progress(
+            "The config was tuned on another kind of device, so its threads are left out: the export takes the fast "
+            "cores. Give --threads, or tune with --device."
+        )
+        request = request._replace(has_threads=False)
     examples, settings = read_once(request), request.settings_for(default_threads=0)
     progress("Reading the model")
     exact = backends.optimized(importers.load(request.model).graph, settings)
@@ -80,6 +86,14 @@ def export_model(
         )
         (draft / MANIFEST).write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")
     return record
+
+
+def _has_foreign_threads(request: Request, target: str) -> bool:
+    """The best count on a desktop says nothing about a phone."""
+    machine, platform = request.tuned_on, PLATFORMS.get(target)
+    if not (platform and isinstance(machine, dict) and request.has_threads) or "threads" in request.given:
+        return False
+    return (machine.get("platform") or "linux", machine.get("architecture")) != (platform.system, platform.architecture)
 
 
 def _choose(

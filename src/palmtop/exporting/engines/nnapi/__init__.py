@@ -27,7 +27,9 @@ LITTLE_MEMORY_KB = 1 << 20
 _SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("engine", "setup", "graph", "execution")]
 _CAVEAT = (
     "It runs through NNAPI, so creating the model fails before Android 10 (API level 29). Android 15 deprecates\n"
-    "NNAPI. palmtop's NNAPI code has been tested against a stand-in, and never on a real phone."
+    "NNAPI. palmtop's NNAPI code has been tested against a stand-in, and never on a real phone.\n\n"
+    "Give it the weights by their path, after copying the asset to a file once. From an asset or a buffer, NNAPI\n"
+    "copies them into memory for each set of sizes."
 )
 
 
