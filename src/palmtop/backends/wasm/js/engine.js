@@ -99,7 +99,7 @@ class Engine {
     call.inputs.forEach(({ data }, i) => new Uint8Array(buffer).set(bytesOf(data), this.inputs[i]));
     this.code.run(this.context, this.pool);
     const [lookup, value, rows] = this.#words(this.context, words.FAULT, 3);
-    if (lookup) throw indexError(...lookups[Number(lookup) - 1], value, rows);
+    if (lookup) throw indexError(...lookups[Number(lookup) - 1], value, Number(rows));
     return call.outputs.map(({ type, shape }, i) => new ARRAYS[type](buffer, this.outputs[i], count(shape)).slice());
   }
 

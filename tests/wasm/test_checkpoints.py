@@ -1,0 +1,47 @@
+"""Real checkpoints in a real browser, against the CPU backend, which other tests hold to transformers and timm."""
+
+import numpy as np
+import pytest
+
+import palmtop
+from palmtop.backends import Settings, read_graph, wasm
+from palmtop.backends.anatomy import SECTION
+from palmtop.backends.browser.files import scripts
+from palmtop.importers import load_tokenizer
+from palmtop.profiling.agreement import measure_agreement
+from palmtop.profiling.samples import sample_texts
+
+pytestmark = [pytest.mark.slow, pytest.mark.models]
+
+MINILM, MOBILENET = "sentence-transformers/all-MiniLM-L6-v2", "timm/mobilenetv3_small_100.lamb_in1k"
+
+
+def encoded(texts):
+    tokenizer = load_tokenizer(MINILM)
+    return [{"input_ids": np.array([tokenizer.encode(text).ids[:128]])} for text in texts]
+
+
+@pytest.mark.usefixtures("browser")
+@pytest.mark.parametrize("name", [MINILM, MOBILENET])
+def test_fp32_matches(name):
+    with palmtop.compile(name, threads=1) as reference, palmtop.compile(name, backend="wasm", threads=2) as model:
+        image = {model.inputs[0].name: np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+        for inputs in encoded(sample_texts()[::20]) if name == MINILM else [image]:
+            for output, expected in zip(model.run(inputs).values(), reference.run(inputs).values(), strict=True):
+                np.testing.assert_allclose(output, expected, rtol=0, atol=1e-3)
+
+
+def test_int8_passes_the_gate(instruction_sets):
+    inputs, options = encoded(["", *sample_texts()[::2]]), {"instruction_set": instruction_sets[-1]}
+    with palmtop.compile(MINILM, threads=1) as reference:
+        references = [reference.run(batch) for batch in inputs]
+    with palmtop.compile(MINILM, backend="wasm", precision="int8", threads=1, options=options) as model:
+        agreement = measure_agreement(inputs, [model.run(batch) for batch in inputs], references, real=True)
+    assert agreement.passes_gate, agreement
+
+
+def test_all_the_code_for_bert_in_int8_leaves_room_in_300_kb():
+    settings = Settings("wasm", "int8")
+    sections = wasm.build(read_graph("bert-base", settings, print, None)[0], settings).sections
+    generated = sum(section.size for name, section in sections.items() if name not in (SECTION, "weights.bin"))
+    assert generated + sum(path.stat().st_size for path in scripts(["wasm"]).values()) < 260_000
