@@ -76,6 +76,7 @@ def test_any_number_of_threads_gives_the_same_bits_and_idle_ones_sleep():
         time.sleep(0.5)
         before = browser.processes()
         time.sleep(1)
+        print(before, browser.processes(), browser.ask("SystemInfo.getProcessInfo"))
         assert max(seconds - before.get(process, 0) for process, seconds in browser.processes().items()) < 0.1
         executable.close()
 

@@ -16,13 +16,14 @@ def _relaxed_bytes(total: Value, left: Value, right: Value) -> Value:
 
 
 _HALVES = Dot(INT16, INT16, INT32, _in_halves, temporaries=1)
+_EXTREMES = {("minimum", "v4f32"): "llvm.wasm.pmin.v4f32", ("maximum", "v4f32"): "llvm.wasm.pmax.v4f32"}
 
 WASM = Architecture(
     "wasm32",
     lambda: builder().fence("seq_cst"),  # there is no pause, and this takes about as long
     nullcontext,  # nothing flushes denormals
     ships="relaxed-simd-vnni",
-    dialect=Dialect(vector_register="r", recompiled=True),
+    dialect=Dialect(vector_register="r", recompiled=True, extremes=_EXTREMES),
     options=frozenset({"atomics", "bulk-memory"}),
 )
 SIMD128 = Isa(

@@ -16,6 +16,7 @@ from palmtop.backends.cpu.lang import (
     Var,
     builder,
     const,
+    dialect,
     fma,
     fold_lanes,
     iota,
@@ -91,6 +92,7 @@ class _Group:
         self.plain, self.quantised, self.source = operands[:3]
         self.gain, self.shift, self.balance = (vector.cast(FLOAT32) for vector in operands[3:])
         self.means, self.gains, self.factors, self.rotated = (kernel.array(frame, name) for name in kernel.scratch)
+        self.unrolled = PART * self.lanes if dialect().recompiled else rotation.BLOCK  # code that is downloaded
         self.loaded: dict[object, Value] = {}
         self.whole, self.padded = kernel.width // rotation.BLOCK * rotation.BLOCK, rotation.padded(kernel.width)
 
@@ -116,7 +118,7 @@ class _Group:
                 largest.value = larger(largest.value, tree(larger, [abs(x).bits(INT32) for x in block]))
 
         # A whole block in narrow vectors would leave no registers to hide their latency, so it is rotated in two goes.
-        size = PART * lanes if self.frame.isa.in_order else rotation.BLOCK
+        size = PART * lanes if self.frame.isa.in_order else self.unrolled
         for places in self._blocks(size):
             with overlapped():
                 block = self._normalised(i, places)
@@ -133,7 +135,8 @@ class _Group:
     def round_to_levels(self, i: Value, layout: Layout) -> None:
         row, factor = self._row(self.quantised, layout, i), self.factors[i]
         rounder, together = ROUNDER + self.frame.isa.dots["int8"].left_offset, self.frame.isa.in_flight
-        for places in self._blocks():
+        together = 4 if dialect().recompiled else together  # a whole vector of bytes needs no general shuffle
+        for places in self._blocks(self.unrolled):
             for start in self.frame.overlapping(range(0, len(places), together)):
                 rotated = [self._rotated(i, at).load(self.lanes) for at, _ in places[start : start + together]]
                 levels = join([fma(x, factor, rounder) for x in rotated])
@@ -179,12 +182,12 @@ class _Group:
 
     def _average(self, add: Callable[[Value, Index, int], Value]) -> Value:
         totals = [Var(const(0, FLOAT32, self.lanes)) for _ in range(4)]
-        for places in self._blocks():
+        for places in self._blocks(self.unrolled):
             for total, place in zip(cycle(totals), places):
                 total.value = add(total.value, *place)
         return fold_lanes(operator.add, tree(operator.add, [total.value for total in totals])) * (1 / self.kernel.width)
 
-    def _blocks(self, size: int = rotation.BLOCK) -> Iterator[Places]:
+    def _blocks(self, size: int) -> Iterator[Places]:
         """A loop over the row's whole rotation blocks, then the smaller one that holds the rest, in parts of `size`."""
         width, lanes = self.kernel.width, self.lanes
         if self.whole:

@@ -1,6 +1,6 @@
 """Where instructions are being written, and the LLVM type of each NumPy type."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -41,6 +41,7 @@ class Dialect(NamedTuple):
     overlaps: bool = False  # some cores run in order: see `overlapped`
     vector_register: str = "v"  # its constraint in inline assembly
     recompiled: bool = False  # a browser's compiler follows, which builds constants in loops and folds no offsets
+    extremes: Mapping[tuple[str, str], str] = {}  # by name and type: intrinsics that keep their first operand's NaN
 
 
 _dialect = ContextVar("dialect", default=Dialect())  # noqa: B039  # a tuple

@@ -194,8 +194,8 @@ def smaller(x: Operand, limit: Operand) -> Value:
 def _extreme(name: str, beyond: Callable[[Value, Value], Value], x: Value, limit: Value) -> Value:
     if x.dtype == FLOAT32 and dialect().has_maximum:
         return intrinsic(f"llvm.{name}.{type_suffix(x.dtype, x.lanes)}", x.dtype, x.lanes, x, limit)
-    if x.dtype == FLOAT32 and x.lanes == 4 and dialect().recompiled:
-        return intrinsic(f"llvm.wasm.p{name[:3]}.v4f32", x.dtype, x.lanes, x, limit)
+    if instruction := dialect().extremes.get((name, type_suffix(x.dtype, x.lanes))):
+        return intrinsic(instruction, x.dtype, x.lanes, x, limit)
     return select(beyond(limit, x), limit, x)
 
 
