@@ -68,6 +68,7 @@ def test_any_number_of_threads_gives_the_same_bits_and_idle_ones_sleep():
         assert "Cross-Origin-Embedder-Policy" in details["warning"]
         assert_matches(alone, interpret(graph, inputs)["y0"])
 
+        others = browser.processes()
         executable = PageExecutable(browser.open(), artifact, "wasm", {"threads": 5})
         for _ in range(20):
             np.testing.assert_array_equal(executable.run(list(inputs.values()), [])[0], alone)
@@ -76,8 +77,7 @@ def test_any_number_of_threads_gives_the_same_bits_and_idle_ones_sleep():
         time.sleep(0.5)
         before = browser.processes()
         time.sleep(1)
-        print(before, browser.processes(), browser.ask("SystemInfo.getProcessInfo"))
-        assert max(seconds - before.get(process, 0) for process, seconds in browser.processes().items()) < 0.1
+        assert max(seconds - before[tab] for tab, seconds in browser.processes().items() if tab not in others) < 0.05
         executable.close()
 
 
@@ -132,3 +132,19 @@ def test_weights_beyond_32_bits_are_refused_before_they_are_read():
 def test_impossible_settings_are_refused(wrong):
     with pytest.raises(SettingsError, match="wasm backend"):
         wasm.check(Settings("wasm", **wrong))
+
+
+@pytest.mark.usefixtures("browser")
+def test_every_float16_converts_as_numpy_does():
+    halves = np.arange(2**16).astype(np.uint16).view(np.float16)
+    wide = halves.astype(np.float32)
+    with np.errstate(all="ignore"):
+        ties = (wide[:-1] + wide[1:]) / 2
+        floats = np.concatenate([wide, ties, ties * 1.0001, ties * 0.9999, [65519, 65520, 1e9]]).astype(np.float32)
+        narrowed = floats.astype(np.float16)
+    half, single = Input("half", halves.dtype, (BATCH,))(), Input("single", FLOAT32, (LENGTH,))()
+    graph = Graph((half, single), {"wide": ops.Cast(FLOAT32)(half), "narrow": ops.Cast(halves.dtype)(single)})
+    with compile_graph(graph, Settings("wasm", options=PLAIN)) as model:
+        outputs = model.run({"half": halves, "single": floats})
+    np.testing.assert_array_equal(outputs["wide"], wide)
+    np.testing.assert_array_equal(outputs["narrow"], narrowed)

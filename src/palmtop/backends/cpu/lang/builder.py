@@ -1,9 +1,9 @@
 """Where instructions are being written, and the LLVM type of each NumPy type."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -41,7 +41,8 @@ class Dialect(NamedTuple):
     overlaps: bool = False  # some cores run in order: see `overlapped`
     vector_register: str = "v"  # its constraint in inline assembly
     recompiled: bool = False  # a browser's compiler follows, which builds constants in loops and folds no offsets
-    extremes: Mapping[tuple[str, str], str] = {}  # by name and type: intrinsics that keep their first operand's NaN
+    extreme_of_four: str = ""  # the intrinsic for "min" or "max" of four floats that keeps its first operand's NaN
+    convert_half: Callable[[Any], Any] | None = None  # a value from float16 to float32 or back, if no instruction does
 
 
 _dialect = ContextVar("dialect", default=Dialect())  # noqa: B039  # a tuple

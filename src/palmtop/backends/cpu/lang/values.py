@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
@@ -97,6 +97,8 @@ class Value:
             return self.to(FLOAT32).to(dtype)  # the only conversions that processors have for them
         if dtype == BOOL:
             return ~self.equals(0)
+        if FLOAT16 in (dtype, self.dtype) and (convert := dialect().convert_half):
+            return cast(Value, convert(self))
         if self.dtype == BFLOAT16:
             return (self.bits(INT16).to(INT32) << 16).bits(FLOAT32)
         target, grows = llvm_type(dtype, self.lanes), self.dtype == BOOL or dtype.itemsize > self.dtype.itemsize
@@ -194,8 +196,8 @@ def smaller(x: Operand, limit: Operand) -> Value:
 def _extreme(name: str, beyond: Callable[[Value, Value], Value], x: Value, limit: Value) -> Value:
     if x.dtype == FLOAT32 and dialect().has_maximum:
         return intrinsic(f"llvm.{name}.{type_suffix(x.dtype, x.lanes)}", x.dtype, x.lanes, x, limit)
-    if instruction := dialect().extremes.get((name, type_suffix(x.dtype, x.lanes))):
-        return intrinsic(instruction, x.dtype, x.lanes, x, limit)
+    if x.dtype == FLOAT32 and x.lanes == 4 and dialect().extreme_of_four:
+        return intrinsic(dialect().extreme_of_four.format(name[:3]), x.dtype, x.lanes, x, limit)
     return select(beyond(limit, x), limit, x)
 
 
