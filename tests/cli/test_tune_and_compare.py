@@ -1,6 +1,7 @@
 """`tune`, `--config`, the presets and `compare` from end to end, on a tiny model."""
 
 import json
+import signal
 from unittest.mock import Mock
 
 import numpy as np
@@ -81,6 +82,21 @@ def test_a_disk_that_fills_meanwhile_leaves_the_summary(tmp_path, monkeypatch):
     assert "No space left" in result.stderr and "Saved" not in result.stderr
 
 
+def test_a_second_ctrl_c_does_not_lose_what_the_first_saves(tmp_path, monkeypatch):
+    def profile_model(*arguments):
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+        raise palmtop.Interrupted(scripted_report([1]))
+
+    monkeypatch.setattr("palmtop.commands.profile.profile_model", profile_model)
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert run("profile -m linear.onnx").exit_code == 130 and (tmp_path / "profiling_report.json").exists()
+    finally:
+        signal.signal(signal.SIGINT, inherited)
+
+
 def test_a_setting_is_read_as_it_is_typed():
     assert _parse("model=a,b.onnx, no-fuse,threads=2,shape=x=1x4,option=k=v") == {
         "model": "a,b.onnx", "no_fuse": True, "threads": 2, "shape": ["x=1x4"], "option": ["k=v"],
@@ -99,6 +115,7 @@ def test_a_setting_is_read_as_it_is_typed():
         ("compare precision threads=2", "is no setting"),
         ("compare fp32 int8", "write precision=fp32"),
         ("compare linear.onnx linear.onnx", "write model=linear.onnx"),
+        ("profile -b auto --accelerator gpu", "Name it with -b"),
         ("bench -b auto", "one backend at a time"),
         ("tune -p ios -b nnapi", "does not exist on ios"),
         ("tune -m missing.onnx -b cpu --precision fp32", "missing.onnx"),

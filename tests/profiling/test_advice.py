@@ -98,6 +98,13 @@ def test_a_device_that_cannot_list_its_backends_still_gets_its_report(error):
     assert advise(device)[1] == {"another setting": "untried"}
 
 
+def test_a_gain_is_kept_if_the_time_runs_out_before_the_gate():
+    device = station()
+    device.outputs = Mock(side_effect=process.OutOfTimeError)
+    report, outcomes = advise(device)
+    assert outcomes["--precision int8"] == "unchecked" and report.advice[0].speedup == pytest.approx(3, rel=0.05)
+
+
 def test_an_accelerator_that_is_not_here_is_untried(monkeypatch):
     monkeypatch.setattr("palmtop.profiling.advice.built_backends", lambda: ["cpu", "coreml", "nnapi"])
     report, outcomes = advise(station(), platform="ios")

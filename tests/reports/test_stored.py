@@ -4,14 +4,17 @@ import json
 import subprocess
 import sys
 
+import onnx
 import pytest
 from click.testing import CliRunner
+from profiling_fakes import linear_model
 from report_fakes import STORED, every_record
 
 import palmtop
 from palmtop.cli import main
 from palmtop.reports.kinds import render
 from palmtop.reports.reading import read_report
+from palmtop.reports.terminal import summary
 
 FIRST = STORED / "schema-1.json"
 TEXT = FIRST.read_text()
@@ -21,7 +24,26 @@ TEXT = FIRST.read_text()
 def test_a_stored_report_opens_whole_and_renders(path, tmp_path):
     record = palmtop.report(path, output=tmp_path / "page.html")
     assert record.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_text())
-    assert "all-MiniLM-L6-v2" in (tmp_path / "page.html").read_text() and render(record, "csv")
+    answer = str(summary(record)).splitlines()[0]
+    assert "AMD EPYC" in answer or "2 devices" in answer
+    assert "AMD EPYC" in (tmp_path / "page.html").read_text() and len(render(record, "csv").splitlines()) > 2
+    if isinstance(record, palmtop.Report):
+        events = json.loads(render(record, "trace"))["traceEvents"]
+        assert sum(event["name"] == "run" for event in events) == record.total_operations
+
+
+def test_a_stored_tuning_works_as_a_config(tmp_path, monkeypatch):
+    """Its two paths were absolute, and were made relative to store it."""
+    monkeypatch.chdir(tmp_path)
+    onnx.save(linear_model(), "linear.onnx")
+    with palmtop.compile(config=STORED / "schema-1-tuned.json") as model:
+        assert (model.settings[:3], model.output_names) == (("cpu", "int8", 1), ("y",))
+
+
+def test_stored_profiles_can_be_compared():
+    assert "different modes" in str(
+        palmtop.compare(*(STORED / f"schema-1-{x}.json" for x in ("advice", "energy"))).notes
+    )
 
 
 def test_every_kind_comes_back_as_it_was_saved(tmp_path):

@@ -18,6 +18,7 @@ from report_fakes import (
 from rich.cells import cell_len
 from rich.console import Console
 
+import palmtop
 from palmtop.profiling import units
 from palmtop.reports.live import LiveView
 from palmtop.reports.terminal import summary
@@ -84,6 +85,16 @@ def test_layers_warnings_and_advice_follow():
         "- Untried: -b model cannot run here",
         "- Not advised: --threads 1 is 1.9x as slow",
     ]
+
+
+def test_advice_with_one_reason_shares_a_line():
+    advice = [{"flags": flags, "outcome": "untried", "reason": "did not fit"} for flags in ("-b gpu", "--threads 1")]
+    assert "- Untried: -b gpu, --threads 1 did not fit" in lines(plain_report([1], advice=advice))
+
+
+def test_several_devices_show_what_the_mode_asked_about():
+    fleet = palmtop.Fleet(reports=[full_report(realtime=REALTIME, energy=ENERGY)], failures={})
+    assert any(line.endswith("5 of 100 125 mJ") for line in lines(fleet))
 
 
 def test_generated_inputs_quantised_layers_and_scalars_read_plainly():

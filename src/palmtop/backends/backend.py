@@ -115,8 +115,10 @@ def is_other_engine(name: str) -> bool:
 def check_options(settings: Settings) -> None:
     if settings.accelerator is None and not settings.options:
         return
+    flag = "--option" if settings.options else "--accelerator"
+    if settings.backend == "auto":
+        raise SettingsError(f"{flag} belongs to one backend. Name it with -b, in place of auto.")
     if not isinstance(backend := find_backend(settings.backend), Configurable):
-        flag = "--option" if settings.options else "--accelerator"
         raise SettingsError(f"The {settings.backend} backend takes no {flag}. Leave it out.")
     backend.check(settings)
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from palmtop.cli.output import destination, present, saved_to, watching
@@ -12,6 +16,8 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 Record = TypeVar("Record", bound="BaseModel")
+
+SECONDS_TO_SAVE = 5.0
 
 
 def run_and_present(
@@ -32,10 +38,31 @@ def run_and_present(
         return record
 
     try:
-        with watching(pace) as callbacks:
+        with _one_interruption(), watching(pace) as callbacks:
             record = command(**options, **callbacks, output=saved_to(output), format=format)
     except (Interrupted, PalmtopError) as stop:
         if stop.record is not None:
             show(stop.record, was_written=not isinstance(stop, NotSavedError))
         raise
     return show(record)
+
+
+@contextmanager
+def _one_interruption() -> Iterator[None]:
+    """An impatient second Ctrl-C would lose what the first is saving."""
+    last = -math.inf
+
+    def interrupt(*_: object) -> None:
+        nonlocal last
+        if time.monotonic() - last > SECONDS_TO_SAVE:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # as in a job that ignores it
+        yield
+        return
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

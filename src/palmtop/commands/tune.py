@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from palmtop.backends import Settings
 from palmtop.commands.saving import run_and_save, silent
-from palmtop.errors import DeviceError, cut_short
+from palmtop.errors import DeviceError, SettingsError, cut_short
 from palmtop.importers.names import locate
 from palmtop.importers.paths import expand_home
 from palmtop.machines.process import Progress
@@ -41,6 +41,8 @@ def tune(
     result's `settings` is None and nothing is saved. `config=output` then gives the setting to any other command.
     """
     request = make_request(model, **flags)
+    if not isinstance(device, str | None):
+        raise SettingsError("The best setting differs between devices, so tune takes one. Call it once for each.")
     budget_mb = Options(max_memory=max_memory).checked().budget_mb(request.platform)
     if deadline is not None:
         check_amount("--deadline", deadline)

@@ -112,9 +112,11 @@ class Adviser:
         outcome: Outcome = "rejected"
         agreement, gate = None, ""
         if duel.is_worthwhile:
-            has_same_answers = settings._replace(threads=self._settings.threads) == self._settings
-            agreement = self._agreement if has_same_answers else self._session.agreement(prepared)
-            outcome, gate = self._verdict(agreement)
+            try:
+                agreement = self._agreement_of(prepared)
+                outcome, gate = self._verdict(agreement)
+            except OutOfTimeError as error:
+                outcome, gate = "unchecked", f", but checking its accuracy {self._excuse(error)}"
         return Advice(
             flags=flags,
             outcome=outcome,
@@ -126,6 +128,12 @@ class Adviser:
             memory_saved_mb=duel.saved_mb,
             agreement=agreement,
         )
+
+    def _agreement_of(self, prepared: Prepared) -> Agreement | None:
+        """Threads do not change the answers."""
+        if prepared.subject.settings._replace(threads=self._settings.threads) == self._settings:
+            return self._agreement
+        return self._session.agreement(prepared)
 
     def _verdict(self, agreement: Agreement | None) -> tuple[Outcome, str]:
         if agreement is None:

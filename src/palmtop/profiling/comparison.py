@@ -52,6 +52,7 @@ def compare_reports(reports: Sequence[Report], labels: Sequence[str], fail_if_sl
     sides = [
         Side(
             label=label,
+            model_name=report.config.model_name,
             measured_on=report.measured_on,
             latency_ms=report.median_latency_ms,
             latencies_ms=[report.median_latency_ms],
@@ -92,6 +93,7 @@ def _uncertainty(report: Report) -> float:
 def _side(player: Player, label: str, agreement: Agreement | None) -> Side:
     return Side(
         label=label,
+        model_name=player.session.name,
         measured_on=player.session.station.machine,
         latency_ms=player.latency_ms,
         latencies_ms=[1000 * seconds for seconds in player.seconds],

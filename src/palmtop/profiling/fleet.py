@@ -20,7 +20,9 @@ def profile_fleet(
     options: Options,
     progress: Progress,
 ) -> Fleet:
-    if not devices or len(set(devices)) < len(devices):
+    if not devices:
+        raise SettingsError("The list of devices is empty. Name one, or leave it out for this machine.")
+    if len(set(devices)) < len(devices):
         raise SettingsError("Name each --device once: two runs on one device would slow each other.")
     reports: dict[str, Report] = {}
     failures: dict[str, str] = {}

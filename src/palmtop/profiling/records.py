@@ -68,8 +68,9 @@ class Tuning(BaseModel, frozen=True, protected_namespaces=()):
     notes: list[str]
 
 
-class Side(BaseModel, frozen=True):
+class Side(BaseModel, frozen=True, protected_namespaces=()):
     label: str
+    model_name: str | None = None
     measured_on: Machine
     latency_ms: float
     latencies_ms: list[float]

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from palmtop.profiling.agreement import Agreement
 
 Outcome = Literal["recommended", "rejected", "unchecked", "untried"]
-"""`unchecked` gained, but there were too few real inputs for the gate."""
+"""`unchecked` gained, but there were too few real inputs for the gate, or too little time."""
 
 
 class Config(BaseModel, frozen=True, protected_namespaces=()):

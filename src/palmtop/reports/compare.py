@@ -34,6 +34,7 @@ def document(comparison: Comparison) -> Document:
     first, second = comparison.first, comparison.second
     change, interval = percent(comparison.ratio - 1, signed=True), _interval(comparison)
     lines: list[tuple[str, Words]] = [
+        ("Model", " and ".join(dict.fromkeys(side.model_name for side in (first, second) if side.model_name))),
         ("Time", f"{change} (99% interval: {interval})"),
         ("Method", _method(comparison)),
         ("Limit", _limit(comparison)),
@@ -52,7 +53,7 @@ def document(comparison: Comparison) -> Document:
         sections=[
             Section("", [notes]),
             Section("The difference", [_difference(comparison)], half=True),
-            Section("Each process", [_processes(comparison)], half=True),
+            Section("Each process", [_processes(comparison)] if comparison.method == "interleaved" else [], half=True),
             Section("Side by side", figures),
         ],
         brief=[*(Section("", [block]) for block in figures), Section("", [notes])],
@@ -65,7 +66,7 @@ def rows(comparison: Comparison) -> Iterator[dict[str, object]]:
     for name, side in _sides(comparison).items():
         yield {
             "side": name,
-            **side.model_dump(include={"label", "latency_ms", "peak_memory_mb"}),
+            **side.model_dump(include={"label", "model_name", "latency_ms", "peak_memory_mb"}),
             "processor": side.measured_on.processor,
             "processes": len(side.latencies_ms),
             **facts.agreement_columns(side.agreement),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from palmtop.profiling.report import Fleet, Report
-from palmtop.profiling.units import count, duration, megabytes
+from palmtop.profiling.units import count, duration, megabytes, small
 from palmtop.reports.document import Column, Document, Note, Notes, Section, Share, Span, Table, Words
 from palmtop.reports.profile import advice, facts, latency
 from palmtop.reports.sheet import flattened
@@ -23,10 +23,9 @@ _COLUMNS = (
 
 def document(fleet: Fleet) -> Document:
     reports = sorted(fleet.reports, key=lambda report: report.avg_latency_ms)
-    slowest = max((report.avg_latency_ms for report in reports), default=0)
     failures = [Note([Span(device, "strong"), f": {error}"], tone="bad") for device, error in fleet.failures.items()]
     overview = [
-        Section("Devices", [Table(_COLUMNS, [_row(report, slowest) for report in reports])]),
+        Section("Devices", [_table(reports), Notes(_caveats(reports))]),
         Section("Failed", [Notes(failures)]),
     ]
     charts = (Section(_title(x), [*latency.over_time(x), Notes(advice.headlines(x))], half=True) for x in reports)
@@ -58,6 +57,25 @@ def _answer(reports: list[Report]) -> Words:
 def _title(report: Report) -> str:
     machine = report.measured_on
     return f"{machine.name} ({machine.device})" if machine.name else machine.device
+
+
+def _table(reports: list[Report]) -> Table:
+    """With a column for what the mode asked about."""
+    slowest = max((report.avg_latency_ms for report in reports), default=0)
+    asked = {
+        "Missed": [x.realtime and f"{x.realtime.missed_deadlines:,} of {x.total_operations:,}" for x in reports],
+        "Energy": [x.energy and small(x.energy.joules_per_inference, "J") for x in reports],
+    }
+    extra = {title: cells for title, cells in asked.items() if any(cells)}
+    rows = [[*_row(x, slowest), *(cells[i] or "" for cells in extra.values())] for i, x in enumerate(reports)]
+    return Table([*_COLUMNS, *(Column(title, True) for title in extra)], rows)
+
+
+def _caveats(reports: list[Report]) -> list[Note]:
+    in_python = [_title(report) for report in reports if report.measured_on.python_version]
+    if 0 < len(in_python) < len(reports):
+        return [Note(f"The figures of {', '.join(in_python)} include Python, and the others' do not.")]
+    return []
 
 
 def _row(report: Report, slowest: float) -> list[Words | Share]:

@@ -10,6 +10,8 @@ from palmtop.reports.profile import facts
 
 RECORD = Tuning
 
+IN_SIGHT = 2
+"""A limit further than this beyond every setting is not drawn, or it would squeeze them into a corner."""
 _BEST = {"latency": "fastest", "memory": "smallest", "energy": "most frugal"}
 
 
@@ -113,10 +115,11 @@ def _chart(tuning: Tuning, pick: Candidate | None) -> list[Block]:
                 radius=8 if candidate is pick else 5.5,
             )
         )
-    rules = [] if by_energy else [Rule("y", tuning.budget_mb, f"budget {tuning.budget_mb} MB", "red")]
-    if tuning.deadline_ms is not None:
+    dots, rules = [*picked, *fitting, *refused], []
+    if not by_energy and tuning.budget_mb < IN_SIGHT * max(dot.y for dot in dots):
+        rules.append(Rule("y", tuning.budget_mb, f"budget {tuning.budget_mb} MB", "red"))
+    if tuning.deadline_ms is not None and tuning.deadline_ms * scale < IN_SIGHT * max(dot.x for dot in dots):
         rules.append(Rule("x", tuning.deadline_ms * scale, f"deadline {duration(tuning.deadline_ms)}", "amber"))
-    dots = [*picked, *fitting, *refused]
     x = Axis.linear(
         f"latency, {unit}", [0, *(1.05 * dot.x for dot in dots), *(r.value for r in rules if r.axis == "x")]
     )

@@ -1,5 +1,8 @@
 """What to change: each flag with the gain that was measured, or a mark that it was not tried."""
 
+from collections.abc import Sequence
+from itertools import groupby
+
 from palmtop.profiling.recommendations import remarks
 from palmtop.profiling.report import Advice, Report
 from palmtop.profiling.units import count, megabytes
@@ -16,7 +19,7 @@ _MARKS: dict[str, tuple[str, Tone]] = {
 
 def headlines(report: Report) -> list[Note]:
     """What a reader must not miss: the warnings, a failed gate or budget, and the best advice."""
-    best = [_note(advice)._replace(detail="") for advice in report.advice if advice.outcome == "recommended"][:1]
+    best = [_note([advice])._replace(detail="") for advice in report.advice if advice.outcome == "recommended"][:1]
     return [*facts.interruption(report.interrupted), *warnings(report), *_remarks(report), *best]
 
 
@@ -25,20 +28,22 @@ def warnings(report: Report) -> list[Note]:
 
 
 def notes(report: Report) -> list[Note]:
-    recommended = [_note(advice) for advice in report.advice if advice.outcome == "recommended"]
-    others = [_note(advice) for advice in report.advice if advice.outcome != "recommended"]
-    return [*recommended, *_remarks(report), *others]
+    recommended = [_note([advice]) for advice in report.advice if advice.outcome == "recommended"]
+    others = (advice for advice in report.advice if advice.outcome != "recommended")
+    alike = groupby(others, lambda advice: advice.model_dump(exclude={"flags"}))
+    return [*recommended, *_remarks(report), *(_note(list(group)) for _, group in alike)]
 
 
 def _remarks(report: Report) -> list[Note]:
     return [Note(sentence, tone="warning") for sentence in remarks(report)]
 
 
-def _note(advice: Advice) -> Note:
-    """A recommendation's reason stands by itself. Any other has the flags as its subject."""
+def _note(alike: Sequence[Advice]) -> Note:
+    """For advice that differs only in its flags. They are the reason's subject, unless it is recommended."""
+    advice, flags = alike[0], [[", " * bool(place), Span(each.flags, "code")] for place, each in enumerate(alike)]
     mark, tone = _MARKS[advice.outcome]
     link = ": " if advice.outcome == "recommended" else " "
-    return Note([Span(mark, tone), " ", Span(advice.flags, "code"), link, advice.reason], _evidence(advice), tone)
+    return Note([Span(mark, tone), " ", flags, link, advice.reason], _evidence(advice), tone)
 
 
 def _evidence(advice: Advice) -> Words:

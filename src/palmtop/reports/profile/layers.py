@@ -75,11 +75,11 @@ def _roofs(limits: Roofline, peaks: dict[str, float], x: Axis, y: Axis) -> Itera
 
 
 def _total(layers: Layers) -> str:
-    total = (
-        f"With timers on, the sum of {count(len(layers.layers), 'layer')} is {duration(layers.sum_ms)}; "
-        f"without, a run takes {duration(layers.without_timers_ms)}"
+    reached = f", at {percent(layers.roofline.share)} of the roofline" if layers.roofline else ""
+    return (
+        f"With timers on, the sum of {count(len(layers.layers), 'layer')} is {duration(layers.sum_ms)}{reached}; "
+        f"without, a run takes {duration(layers.without_timers_ms)}."
     )
-    return total + (f", at {percent(layers.roofline.share)} of the roofline." if layers.roofline else ".")
 
 
 def _repeated(layers: Sequence[Layer]) -> list[Block]:
