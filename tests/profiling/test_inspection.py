@@ -31,6 +31,7 @@ def _two_backends(monkeypatch):
     monkeypatch.setitem(sys.modules, novel.__name__, novel)
     for module in (inspection, survey):
         monkeypatch.setattr(module, "built_backends", lambda: ["cpu", "nnapi", "novel"])
+    monkeypatch.setattr(survey, "survey_browser", lambda device: ({}, []))
     monkeypatch.setattr(survey, "call_in_fresh_process", lambda work: work(print))
 
 

@@ -1,8 +1,9 @@
-"""The device's end of adb's wire protocol: enough for `adb shell` and `adb push`.
+"""The device's end of adb's wire protocol: enough for `adb shell`, `adb push` and `adb reverse`.
 
 See protocol.txt, SYNC.TXT and shell_protocol.h in Android's adb sources.
 """
 
+import itertools
 import queue
 import socket
 import struct
@@ -12,6 +13,7 @@ from contextlib import suppress
 HEADER = struct.Struct("<4s5I")
 VERSION, MOST_PAYLOAD = 0x01000001, 256 * 1024
 STDIN, STDOUT, STDERR, EXIT, CLOSE_STDIN = range(5)
+OWN_NUMBERS = itertools.count(1 << 30)
 
 
 def spawn(function, *arguments):
@@ -49,6 +51,12 @@ class Connection:
             for stream in self.streams.values():
                 stream.end()
 
+    def forward(self, listener, destination):
+        while True:
+            client, number = listener.accept()[0], next(OWN_NUMBERS)
+            self.streams[number] = stream = Stream(self, number)
+            spawn(stream.carry, client, destination)
+
     def handle(self, command, first, second, data):
         stream = self.streams.get(second)
         if command == b"CNXN" and self.phone.authorised:
@@ -63,18 +71,19 @@ class Connection:
             stream.arrivals.put(data)
             self.send(b"OKAY", second, first)
         elif command == b"OKAY" and stream:
+            stream.theirs = first
             stream.acknowledged.release()
         elif command == b"CLSE" and stream:
             self.streams.pop(second).end()
 
 
 class Stream:
-    """Both ends know it by the number that the server chose."""
+    """Both ends know it by the number that the server chose, unless the phone opened it."""
 
     def __init__(self, connection, number):
         self.connection, self.phone, self.number = connection, connection.phone, number
         self.arrivals, self.unread, self.ended = queue.SimpleQueue(), bytearray(), False
-        self.acknowledged = threading.Semaphore()
+        self.acknowledged, self.theirs = threading.Semaphore(), number
 
     def end(self):
         self.ended = True
@@ -94,7 +103,7 @@ class Stream:
         self.acknowledged.acquire()
         if self.ended:
             raise EOFError
-        self.connection.send(b"WRTE", self.number, self.number, data)
+        self.connection.send(b"WRTE", self.number, self.theirs, data)
 
     def serve(self, service):
         try:
@@ -102,8 +111,44 @@ class Stream:
                 self.sync()
             elif service.startswith("shell,v2,"):
                 self.shell(service.partition(":")[2])
+            elif service.startswith("reverse:"):
+                self.reverse(*service.split(":", 2)[1:])
         finally:
             self.connection.send(b"CLSE", self.number, self.number)
+
+    def reverse(self, request, ports):
+        if request == "killforward":
+            with self.phone.reversed.pop(ports) as listener:
+                listener.shutdown(socket.SHUT_RDWR)
+            return self.write(b"OKAY")
+        own, destination = ports.split(";")
+        assert own == "tcp:0"
+        listener = socket.create_server(("127.0.0.1", 0))
+        port = str(listener.getsockname()[1])
+        self.phone.reversed[f"tcp:{port}"] = listener
+        spawn(self.connection.forward, listener, destination)
+        return self.write(f"OKAY{len(port):04x}{port}".encode())
+
+    def carry(self, client, destination):
+        """Between a program on the phone and a port of the server's machine."""
+
+        def inwards():
+            try:
+                while (data := self.arrivals.get()) is not None:
+                    client.sendall(data)
+            finally:
+                client.shutdown(socket.SHUT_RDWR)
+
+        self.acknowledged.acquire()  # The server's OKAY gives it back.
+        self.connection.send(b"OPEN", self.number, 0, f"{destination}\0".encode())
+        spawn(inwards)
+        try:
+            while data := client.recv(65536):
+                self.write(data)
+        finally:
+            self.end()
+            self.connection.send(b"CLSE", self.number, self.theirs)
+            client.close()
 
     def shell(self, command):
         with self.phone.start(command) as process:

@@ -45,6 +45,7 @@ class Phone:
         self.root, self.system, self.cpu, self.authorised = folder, system, cpu, authorised
         self.environment = environment or {}
         self.pushed, self.push_error, self.processes, self.peers, self.plugged = [], "", [], [], True
+        self.reversed = {}  # the listeners of `adb reverse`
         self.on_push = self.on_output = lambda _: None
         self._furnish(CAPTURES / name)
         self.banner = f"device::ro.product.model={name};features=shell_v2"

@@ -36,28 +36,38 @@ def compile_model(
     model: importers.ModelSource, settings: Settings, progress: Callable[[str], None], chooser: Chooser | None = None
 ) -> Model:
     """Load the model from the cache, or compile it and put it there."""
-    engine, identity = find_backend(settings.backend), importers.identity(model)
-    key = identity, settings._replace(threads=0, preset=None), engine.fingerprint(), chooser and chooser.key
-    path = cache.entry_path(*key) if identity else None
-    if path and (artifact := cache.fetch(path)):
-        return _load(engine, artifact, settings, from_cache=True)
-
-    progress("Reading the model")
-    if isinstance(engine, Adoptive) and (adopted := engine.adopt(model, settings)):
-        build, files = adopted
-        return _load(engine, cache.store(path, build, cache.stamp(files)), settings, from_cache=False)
-    graph, choice, sources = read_graph(model, settings, progress, chooser)
-    progress("Generating kernels")
-    build = _build(engine, graph, settings, choice)
-    progress("Packing weights")
-    return _load(engine, cache.store(path, build, sources), settings, from_cache=False)
+    artifact, from_cache = build_model(model, settings, progress, chooser)
+    return _load(artifact, settings, from_cache=from_cache)
 
 
 def compile_graph(graph: Graph, settings: Settings) -> Model:
     """Compile a graph that was built in memory. Nothing is cached."""
-    engine = find_backend(settings.backend)
-    build = _build(engine, optimized(graph, settings), settings)
-    return _load(engine, cache.store(None, build, {}), settings, from_cache=False)
+    return _load(build_graph(graph, settings), settings, from_cache=False)
+
+
+def build_model(
+    model: importers.ModelSource, settings: Settings, progress: Callable[[str], None], chooser: Chooser | None = None
+) -> tuple[cache.Artifact, bool]:
+    """All but loading it. Says too whether it was in the cache."""
+    engine, identity = find_backend(settings.backend), importers.identity(model)
+    key = identity, settings._replace(threads=0, preset=None), engine.fingerprint(), chooser and chooser.key
+    path = cache.entry_path(*key) if identity else None
+    if path and (artifact := cache.fetch(path)):
+        return artifact, True
+
+    progress("Reading the model")
+    if isinstance(engine, Adoptive) and (adopted := engine.adopt(model, settings)):
+        build, files = adopted
+        return cache.store(path, build, cache.stamp(files)), False
+    graph, choice, sources = read_graph(model, settings, progress, chooser)
+    progress("Generating kernels")
+    build = _build(engine, graph, settings, choice)
+    progress("Packing weights")
+    return cache.store(path, build, sources), False
+
+
+def build_graph(graph: Graph, settings: Settings) -> cache.Artifact:
+    return cache.store(None, _build(find_backend(settings.backend), optimized(graph, settings), settings), {})
 
 
 def read_graph(
@@ -84,8 +94,8 @@ def _build(engine: Backend, graph: Graph, settings: Settings, choice: Choice | N
     return build._replace(manifest=build.manifest | {"signature": Signature.of(graph).to_json(), "choice": choice})
 
 
-def _load(engine: Backend, artifact: cache.Artifact, settings: Settings, *, from_cache: bool) -> Model:
+def _load(artifact: cache.Artifact, settings: Settings, *, from_cache: bool) -> Model:
     manifest = artifact.manifest
     signature, choice = Signature.from_json(manifest["signature"]), manifest.get("choice")
-    executable = engine.load(artifact, settings)
+    executable = find_backend(settings.backend).load(artifact, settings)
     return Model(executable, artifact, signature, settings, from_cache, Choice(*choice) if choice else None)

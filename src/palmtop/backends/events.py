@@ -36,7 +36,7 @@ class Loaded(NamedTuple):
 class Batch(NamedTuple):
     starts: Sequence[float]  # counted from the end of the warm-up, as the multiples of the period are
     seconds: Sequence[float]
-    cpu_seconds: float  # of this process, since the first timed run began
+    cpu_seconds: float | None  # of this process, since the first timed run began; a browser may not tell
     peak_mb: float | None
     resident_mb: float | None
     others_cpu_seconds: float | None = None  # of the rest of the machine, over the same time

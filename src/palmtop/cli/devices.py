@@ -9,9 +9,10 @@ from palmtop.reports.kinds import FORMATS
 
 @click.command()
 @click.option("--device", metavar=options.DEVICES, help="Describe this one rather than this machine.")
+@click.option("--browser", is_flag=True, help="Open the phone's browser too, and ask what it has.")
 @options.output(None, FORMATS[:-1])
-def devices(device: str | None, output: str | None, format: str | None) -> None:
+def devices(device: str | None, browser: bool, output: str | None, format: str | None) -> None:
     """Describe this machine, its backends and its attached phones."""
     from palmtop.commands.devices import devices
 
-    run_and_present(devices, output, format, device=device)
+    run_and_present(devices, output, format, device=device, browser=browser)

@@ -51,7 +51,12 @@ _OPTIONS = {
         help=f"The target, with a memory budget of {', '.join(map(str, MEMORY_BUDGETS_MB.values()))} MB.",
     ),
     "backend": click.option(
-        "-b", "--backend", callback=_known_name, metavar="NAME", show_default="cpu", help="What runs it."
+        "-b",
+        "--backend",
+        callback=_known_name,
+        metavar="NAME",
+        show_default="cpu; wasm on the web",
+        help="What runs it.",
     ),
     "device": click.option("--device", metavar=DEVICES, help="Where it runs: here, or the one phone with -p android."),
     "accelerator": click.option("--accelerator", metavar="cpu|gpu|npu|NAME", help="For a backend that has a choice."),

@@ -40,7 +40,7 @@ def bench(
     )
 
     def work() -> Bench:
-        with open_station(device, request.platform) as station:
+        with open_station(device, request.platform, request.settings.backend) as station:
             settings = request.settings_for(station.default_threads)
             return run_bench(station, settings, chosen, iterations, progress or silent)
 

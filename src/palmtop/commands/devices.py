@@ -11,9 +11,13 @@ from palmtop.profiling.survey import survey
 def devices(
     device: str | None = None,
     *,
+    browser: bool = False,
     output: str | os.PathLike[str] | None = None,
     format: str | None = None,
     progress: Progress | None = None,
 ) -> Devices:
-    """Describe this machine, its backends and its attached phones, or the device `adb:SERIAL` or `ssh:HOST`."""
-    return run_and_save(lambda: survey(device, progress or silent), "devices", output, format, reads={})
+    """Describe this machine, its backends and its attached phones, or the device `adb:SERIAL` or `ssh:HOST`.
+
+    This machine's browser is always asked what it has, and a phone's only with `browser`.
+    """
+    return run_and_save(lambda: survey(device, progress or silent, browser), "devices", output, format, reads={})

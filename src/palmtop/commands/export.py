@@ -37,7 +37,7 @@ def export(
     """
     backends = find_target(target).BACKENDS
     flags["platform"] = target if target in PLATFORMS else "generic"
-    if "cpu" not in backends and flags.get("backend") is None:
+    if target not in PLATFORMS and "cpu" not in backends and flags.get("backend") is None:
         flags["backend"] = backends[0]
     request = make_request(model, **flags)
     if request.settings.backend not in backends:

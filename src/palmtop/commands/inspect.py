@@ -37,7 +37,7 @@ def inspect(
     reads = {"the model": request.model, "the tuned settings": flags.get("config")}
 
     def work() -> Inspection:
-        with open_station(device, request.platform) as station:
+        with open_station(device, request.platform, request.settings.backend) as station:
             return inspect_model(request, station, progress or silent)
 
     return run_and_save(work, "inspect", output, format, reads)

@@ -98,6 +98,9 @@ class Adb:
     def push(self, source: Path, destination: str) -> list[str]:
         return [*self._adb, "push", str(source.absolute()), destination]
 
+    def reverse(self, *arguments: str) -> list[str]:
+        return [*self._adb, "reverse", *arguments]
+
     def remedy(self, complaint: str) -> str:
         if "support PTY args" in complaint:
             return "palmtop needs Android 7 or later."

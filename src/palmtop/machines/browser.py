@@ -38,7 +38,8 @@ FLAGS = (
     "--disable-component-extensions-with-background-pages", "--disable-default-apps", "--disable-breakpad",
     # A tab that nobody sees must run as one in front does, and no process may start beside it.
     "--disable-background-timer-throttling", "--disable-renderer-backgrounding",
-    "--disable-backgrounding-occluded-windows", "--disable-features=SpareRendererForSitePerProcess,BackForwardCache",
+    "--disable-backgrounding-occluded-windows", "--js-flags=--expose-gc",
+    "--disable-features=SpareRendererForSitePerProcess,BackForwardCache,WebUIOmniboxPopup,WebUIOmniboxAimPopup",
     # A real GPU where there is one, and otherwise one in software.
     "--enable-gpu", "--enable-unsafe-swiftshader", "--enable-unsafe-webgpu",
     "--enable-features=WebMachineLearningNeuralNetwork",
@@ -54,7 +55,7 @@ class Browser(Protocol):
         """A fresh tab, in a process of its own."""
 
     def processes(self) -> dict[int, float]:
-        """Those of this machine in which a page's work is done, each with its CPU seconds so far."""
+        """The tabs' and the GPU's, each with its CPU seconds so far. None are known on another device."""
 
 
 def find_browser() -> str:
@@ -151,7 +152,7 @@ class LocalBrowser:
 
     @contextmanager
     def _visit(self, server: PageServer) -> Iterator[None]:
-        tab = self.ask("Target.createTarget", url=server.url)
+        tab = self.ask("Target.createTarget", url=server.url())
         try:
             yield
         finally:

@@ -21,6 +21,12 @@ def resident_mb() -> float | None:
     return _status_mb("VmRSS:")
 
 
+def others_mb(process: int) -> tuple[float, float] | None:
+    """What is resident in another process, and its peak. None if it has ended, or the system does not say."""
+    resident, peak = (_status_mb(field, process) for field in ("VmRSS:", "VmHWM:"))
+    return None if resident is None or peak is None else (resident, peak)
+
+
 def mapped_mb(suffix: str) -> float | None:
     """What is resident of the mapped files whose names end so. None if there are none, or the system does not say."""
     sizes, counts = [], False
@@ -32,15 +38,15 @@ def mapped_mb(suffix: str) -> float | None:
     return sum(sizes) if sizes else None
 
 
-def reset_peak() -> bool:
+def reset_peak(process: int | str = "self") -> bool:
     """Lower the peak to what is resident now, and say whether that was possible."""
     try:
-        Path("/proc/self/clear_refs").write_text("5")  # See proc_pid_clear_refs(5).
+        Path(f"/proc/{process}/clear_refs").write_text("5")  # See proc_pid_clear_refs(5).
     except OSError:
         return False
     return True
 
 
-def _status_mb(field: str) -> float | None:
-    lines = read_file("/proc/self/status").splitlines()
+def _status_mb(field: str, process: int | str = "self") -> float | None:
+    lines = read_file(f"/proc/{process}/status").splitlines()
     return next((int(line.split()[1]) / 1024 for line in lines if line.startswith(field)), None)

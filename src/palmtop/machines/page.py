@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from itertools import count
 from pathlib import Path
@@ -50,15 +50,11 @@ class Page:
 
     def call(self, module: str, name: str, *args: object) -> Any:
         """The awaited result of a function that a served module exports."""
-        return list(self._replies({"module": module, "name": name, "args": args}))[-1]
+        return self._ask({"module": module, "name": name, "args": args})
 
     def evaluate(self, source: str, *args: object) -> Any:
         """The same for a function that is given as text."""
-        return list(self._replies({"source": source, "args": args}))[-1]
-
-    def stream(self, module: str, name: str, *args: object) -> Generator[Any, None, None]:
-        """What the function sends through one more argument, `send`, and last its result."""
-        return self._replies({"module": module, "name": name, "args": args, "streams": True})
+        return self._ask({"source": source, "args": args})
 
     def tell(self, module: str, name: str, *args: object) -> None:
         """A call that nobody waits for. It takes no lock, so a finaliser may make it."""
@@ -75,22 +71,18 @@ class Page:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _replies(self, command: dict[str, object]) -> Generator[Any, None, None]:
+    def _ask(self, command: dict[str, object]) -> Any:
         if self._process != os.getpid():
             raise DeviceError("A browser cannot be used after a fork. Start the process with the method 'spawn'.")
         with self._turn:
             number = next(self._numbers)
             if not self.lost:
                 self._server.commands.put(wire.pack(command | {"id": number}))
-            while True:
-                reply = self._next_reply()
-                if reply["id"] != number:  # It answers a call that was interrupted.
-                    continue
-                if reply["kind"] == "error":
-                    raise _error(**reply["value"])
-                yield reply.get("value")
-                if reply["kind"] == "result":
-                    return
+            while (reply := self._next_reply())["id"] != number:
+                pass  # It answers a call that was interrupted.
+        if "error" in reply:
+            raise _error(**reply["error"])
+        return reply.get("result")
 
     def _next_reply(self) -> Any:
         if not self.lost:

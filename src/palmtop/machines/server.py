@@ -29,7 +29,6 @@ class PageServer(ThreadingTCPServer):
     def __init__(self, isolated: bool) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.port, self.root = self.server_address[1], f"/{secrets.token_urlsafe(18)}/"
-        self.url = f"http://127.0.0.1:{self.port}{self.root}index.html"
         self.headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
         self.headers |= ISOLATION if isolated else {}
         self.files: dict[str, Content] = {}
@@ -38,6 +37,10 @@ class PageServer(ThreadingTCPServer):
         self.opened = threading.Event()
         self._connections: set[socket.socket] = set()
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def url(self, port: int | None = None) -> str:
+        """A phone reaches it at a port of its own."""
+        return f"http://127.0.0.1:{port or self.port}{self.root}index.html"
 
     def close(self) -> None:
         self.commands.put(None)

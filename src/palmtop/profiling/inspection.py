@@ -1,6 +1,6 @@
 """What a model is made of, what it would need, and which backends can take it. Nothing is timed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,13 +9,15 @@ from palmtop import hardware, importers
 from palmtop.backends import Settings
 from palmtop.backends.anatomy import bytes_read, unique_names
 from palmtop.backends.backend import built_backends, explain_refusals, find_backend
-from palmtop.backends.explanation import Explainable
+from palmtop.backends.explanation import Explainable, OpPlan
+from palmtop.backends.settings import BROWSER_BACKENDS
 from palmtop.backends.signature import Signature
 from palmtop.errors import PalmtopError, SettingsError, UnsupportedError
 from palmtop.graph import Graph, Node, Sizes, dims, ops
 from palmtop.machines.description import Description
 from palmtop.machines.process import Progress
 from palmtop.passes import optimize
+from palmtop.profiling.capabilities import browser_availability, browser_facts, planned_in_browser
 from palmtop.profiling.inventory import Availability, CacheSizes, Inspection, Operation, Plan, Port, Support
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.modes.memory import largest_tensors
@@ -23,6 +25,7 @@ from palmtop.profiling.request import Request, backends_for
 from palmtop.profiling.session import model_name, outside_this_process, with_backend
 from palmtop.profiling.sizes import Interface
 from palmtop.profiling.stations import Station
+from palmtop.profiling.stations.browser import BrowserStation
 from palmtop.profiling.survey import availability, description_of, with_accelerators
 from palmtop.profiling.workload import usual_image_sizes
 
@@ -46,10 +49,15 @@ def inspect_model(request: Request, station: Station, progress: Progress) -> Ins
     except UnsupportedError as error:
         why_no_plan = str(error)
     progress("Asking each backend")
-    offers = {other: availability(other, device) for other in backends_for(request.platform, built_backends())}
-    if device:
-        with outside_this_process(request.model) as (_, source):
-            offers[settings.backend] = with_accelerators(offers[settings.backend], station, progress, source, feed)
+    if isinstance(station, BrowserStation):
+        browser, support = browser_facts(station), [_in_browser(station, x, graph, settings) for x in station.backends]
+    else:
+        others = [x for x in backends_for(request.platform, built_backends()) if x not in BROWSER_BACKENDS]
+        offers = {other: availability(other, device) for other in others}
+        if device:
+            with outside_this_process(request.model) as (_, source):
+                offers[settings.backend] = with_accelerators(offers[settings.backend], station, progress, source, feed)
+        browser, support = {}, [_support(offer, graph, settings) for offer in offers.values()]
     return Inspection(
         model_name=name,
         machine=station.machine,
@@ -64,7 +72,8 @@ def inspect_model(request: Request, station: Station, progress: Progress) -> Ins
         ops=operations,
         plan=plan,
         why_no_plan=why_no_plan,
-        support=[_support(offer, graph, settings) for offer in offers.values()],
+        support=support,
+        browser=browser,
     )
 
 
@@ -108,9 +117,12 @@ def _parameters(nodes: Sequence[Node]) -> int:
 
 
 def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Caches) -> Plan:
-    if not isinstance(backend := find_backend(settings.backend), Explainable):
+    if settings.backend in BROWSER_BACKENDS:
+        anatomy, steps = planned_in_browser(graph, settings).at(sizes, settings.threads), list[OpPlan]()
+    elif isinstance(backend := find_backend(settings.backend), Explainable):
+        anatomy, steps = backend.explanation(graph, settings, sizes, caches)
+    else:
         raise UnsupportedError(f"The {settings.backend} backend plans only as it compiles. Use profile --mode memory.")
-    anatomy, steps = backend.explanation(graph, settings, sizes, caches)
     return Plan(
         weight_bytes=anatomy.weight_bytes,
         arena_bytes=anatomy.arena_bytes,
@@ -120,13 +132,26 @@ def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Cache
     )
 
 
-def _support(offer: Availability, graph: Graph, asked: Settings) -> Support:
+def _in_browser(station: BrowserStation, name: str, graph: Graph, settings: Settings) -> Support:
+    offer = browser_availability(station, name)
+    own = None if offer.obstacle else getattr(find_backend(name), "refusals_in", None)
+    support = _support(offer, graph, settings, own and partial(own, capabilities=station.capabilities(name)))
+    supported = "not" if support.obstacle else "partly" if support.refusals else "fully"
+    return support.model_copy(update={"supported": supported, "facts": offer.facts})
+
+
+def _support(
+    offer: Availability,
+    graph: Graph,
+    asked: Settings,
+    refuse: Callable[[Graph, Settings], dict[Node, str]] | None = None,
+) -> Support:
     name, obstacle = offer.backend, offer.obstacle
     if not obstacle and asked.precision not in offer.precisions:
         obstacle = f"It has no {asked.precision}. Use one of: {', '.join(offer.precisions)}."
     settings = with_backend(asked, name)
     try:
-        refusals = explain_refusals(find_backend(name).refusals(graph, settings))
+        refusals = explain_refusals((refuse or find_backend(name).refusals)(graph, settings))
     except PalmtopError as error:
         return Support(backend=name, refusals=None, obstacle=obstacle or str(error))
     return Support(backend=name, refusals=refusals, obstacle=obstacle, accelerators=offer.accelerators)

@@ -57,6 +57,9 @@ class Support(BaseModel, frozen=True):
     """Why it cannot run on the device, or in this precision."""
     accelerators: list[Accelerator] = []
     """What each of a phone's takes of this model. Only the chosen backend's are asked."""
+    supported: Literal["fully", "partly", "not"] | None = None
+    """In a browser. A backend that takes only part of a model cannot run it."""
+    facts: dict[str, str] = {}
 
 
 class Inspection(BaseModel, frozen=True, protected_namespaces=()):
@@ -78,6 +81,7 @@ class Inspection(BaseModel, frozen=True, protected_namespaces=()):
     plan: Plan | None
     why_no_plan: str | None
     support: list[Support]
+    browser: dict[str, str] = {}
 
 
 class Cores(BaseModel, frozen=True):
@@ -98,6 +102,8 @@ class Availability(BaseModel, frozen=True):
     """It only emulates an accelerator."""
     obstacle: str | None = None
     accelerators: list[Accelerator] = []
+    facts: dict[str, str] = {}
+    """What a browser says of its ops, types and limits."""
 
 
 class Phone(BaseModel, frozen=True):
@@ -121,3 +127,5 @@ class Devices(BaseModel, frozen=True):
     phones: list[Phone] | None
     """Those attached to this machine. None when another device is described, or adb failed."""
     why_no_phones: str | None = None
+    browser: dict[str, str] = {}
+    """Its name and features, if one was asked."""

@@ -186,7 +186,7 @@ class SensorSample(BaseModel, frozen=True):
 
 class Energy(BaseModel, frozen=True):
     source: str | None
-    cpu_ms_per_inference: float
+    cpu_ms_per_inference: float | None
     joules_per_inference: float | None
     """Above idle."""
     watts: float | None
@@ -237,7 +237,7 @@ class Report(BaseModel, frozen=True):
     total_operations: int
     peak_memory_mb: float | None
     """The higher of the peaks while loading and while running."""
-    cpu_usage_percent: float
+    cpu_usage_percent: float | None
     """100 for each core that was kept busy."""
     startup: Startup
     memory: Memory

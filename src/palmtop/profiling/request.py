@@ -98,7 +98,7 @@ def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> Re
     platform = chosen.get("platform", "generic")
     check_choice("--platform", platform, PLATFORMS)
     settings = check_settings(
-        chosen.get("backend", "cpu"),
+        chosen.get("backend", "wasm" if platform == "web" else "cpu"),
         chosen.get("precision", "fp32"),
         chosen.get("threads"),
         chosen.get("no_fuse", False),

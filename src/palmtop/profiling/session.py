@@ -9,7 +9,7 @@ from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from palmtop import hardware, importers
 from palmtop.backends import Settings
@@ -71,6 +71,8 @@ class Session:
 
     def offer(self, backend: str) -> Offer:
         """Raises the reason if it cannot run."""
+        if own := getattr(self.station, "offer", None):
+            return cast(Offer, own(backend))
         return (None if is_other_engine(backend) else self._all_offers.get(backend)) or find_backend(backend).offer()
 
     def agreement(self, prepared: Prepared) -> Agreement | None:
@@ -126,7 +128,7 @@ def read_once(request: Request) -> Examples:
 
 @contextmanager
 def open_session(request: Request, examples: Examples, device: str | None, progress: Progress) -> Iterator[Session]:
-    with open_station(device, request.platform) as station, ExitStack() as cleanup:
+    with open_station(device, request.platform, request.settings.backend) as station, ExitStack() as cleanup:
         yield Session(request, examples, station, progress, cleanup)
 
 

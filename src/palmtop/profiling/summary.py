@@ -70,7 +70,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
         throughput_ops_per_sec=1000 / latencies.mean(),
         total_operations=len(latencies),
         peak_memory_mb=timings.peak_mb,
-        cpu_usage_percent=100 * timings.last.cpu_seconds / timings.elapsed,
+        cpu_usage_percent=timings.last.cpu_seconds and 100 * timings.last.cpu_seconds / timings.elapsed,
         startup=Startup(
             compile_ms=None if prepared.compile_seconds is None else 1000 * prepared.compile_seconds,
             from_cache=timings.loaded.from_cache,
@@ -92,7 +92,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
         latencies_ms=latencies.tolist(),
         starts_ms=[1000 * start for start in timings.starts],
     )
-    reasons = _USUAL_GAPS | gaps
+    reasons = _USUAL_GAPS | gaps | getattr(session.station, "gaps", {})
     return report.model_copy(
         update={
             "recommendations": recommendations(report),

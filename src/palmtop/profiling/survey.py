@@ -14,6 +14,7 @@ from palmtop.backends import Settings
 from palmtop.backends.accelerators import Surveyable
 from palmtop.backends.backend import built_backends, find_backend
 from palmtop.backends.events import Finished, Job
+from palmtop.backends.settings import BROWSER_BACKENDS
 from palmtop.errors import DeviceError, PalmtopError
 from palmtop.exporting.engine import built_engines, find_engine
 from palmtop.graph import Graph
@@ -21,6 +22,7 @@ from palmtop.machines import adb
 from palmtop.machines.description import Description
 from palmtop.machines.process import Progress, call_in_fresh_process
 from palmtop.machines.sensors import Sensors
+from palmtop.profiling.capabilities import survey_browser
 from palmtop.profiling.inventory import Availability, CacheSizes, Cores, Devices, Phone
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.stations import Station, Subject, open_station
@@ -31,7 +33,8 @@ _VECTOR_FEATURES = re.compile(
 )
 
 
-def survey(device: str | None, progress: Progress) -> Devices:
+def survey(device: str | None, progress: Progress, asks_browser: bool = False) -> Devices:
+    """This machine's browser is always asked. A phone's would come to the front of its screen."""
     phones, why_no_phones = None, None
     with open_station(device) as station:
         if description := description_of(station):
@@ -48,6 +51,7 @@ def survey(device: str | None, progress: Progress) -> Devices:
                 phones = [Phone(device=x.device, model=x.model, obstacle=x.problem) for x in adb.attached()]
             except DeviceError as error:
                 why_no_phones = str(error)
+        browser, in_browser = survey_browser(device) if asks_browser or not description else ({}, [])
         return Devices(
             machine=station.machine,
             clusters=[_cores(cluster) for cluster in processor.clusters],
@@ -56,9 +60,10 @@ def survey(device: str | None, progress: Progress) -> Devices:
             default_threads=station.default_threads,
             sensors=_working(station.sensors),
             why_no_energy=station.sensors.why_no_energy,
-            backends=backends,
+            backends=backends + in_browser,
             phones=phones,
             why_no_phones=why_no_phones,
+            browser=browser,
         )
 
 
@@ -97,7 +102,7 @@ def with_accelerators(
 
 
 def _every_backend(progress: Progress) -> list[Availability]:
-    return [availability(name) for name in built_backends()]
+    return [availability(name) for name in built_backends() if name not in BROWSER_BACKENDS]
 
 
 def _cores(cluster: hardware.Cluster) -> Cores:

@@ -35,8 +35,10 @@ def document(found: Devices) -> Document:
         ],
         sections=[
             Section("", [Facts(lines)]),
+            Section("Browser", [Facts(list(found.browser.items()))]),
             Section("Backends", [Facts([(offer.backend, _offer(offer)) for offer in found.backends])]),
             *(Section(f"Devices of {x.backend}", [accelerators(x.accelerators)]) for x in found.backends),
+            *(Section(f"{x.backend} in this browser", [Facts(list(x.facts.items()))]) for x in found.backends),
             Section("Phones", _phones(found)),
         ],
     )

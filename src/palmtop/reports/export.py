@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from palmtop.backends.settings import BROWSER_BACKENDS
 from palmtop.profiling.exports.record import Export
 from palmtop.profiling.units import count, size
 from palmtop.reports.document import Column, Document, Facts, Section, Span, Table, Words
@@ -16,6 +17,7 @@ def document(export: Export) -> Document:
         ("Choice", facts.choice(export.choice)),
         ("Check", _check(export)),
         ("Agreement", _agreement(export)),
+        *((name, export.details[name]) for name in BROWSER_BACKENDS if name in export.details),
     ]
     files = Table([Column("File"), Column("Size", numeric=True)], [(x, size(n)) for x, n in export.file_bytes.items()])
     return Document(

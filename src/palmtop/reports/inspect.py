@@ -17,6 +17,7 @@ from palmtop.reports.document import (
     Share,
     Span,
     Table,
+    Tone,
     Words,
     plain,
 )
@@ -40,11 +41,13 @@ def document(found: Inspection) -> Document:
             Section("Inputs and outputs", [_ports(found)]),
             Section("Ops", [_kinds(found)], half=True),
             Section(f"Memory plan ({setting})", _memory(found.plan) if found.plan else unplanned, half=True),
-            Section("Cache plan", _cache(found.plan) if found.plan else []),
+            Section("Cache plan", _cache(found.plan) if found.plan and found.plan.steps else []),
+            Section("Browser", [Facts(list(found.browser.items()))]),
             Section(
                 f"Backends {plain(place(found.machine))}", [Facts([(x.backend, _verdict(x)) for x in found.support])]
             ),
             *(Section(f"Devices of {x.backend}", [accelerators(x.accelerators)]) for x in found.support),
+            *(Section(f"{x.backend} in this browser", [Facts(list(x.facts.items()))]) for x in found.support),
         ],
     )
 
@@ -101,6 +104,10 @@ def _cache(plan: Plan) -> list[Block]:
 
 
 def _verdict(support: Support) -> Words:
+    if support.supported:
+        tone: Tone = "good" if support.supported == "fully" else "bad"
+        verdict = f"{support.supported} supported{', so it cannot run this model' * (support.supported == 'partly')}"
+        return [Span(verdict, tone), *(f"\n{line}" for line in [support.obstacle, *(support.refusals or ())] if line)]
     if support.refusals:
         return [Span("cannot take", "bad"), *(f"\n{line}" for line in support.refusals)]
     if support.refusals is None:

@@ -18,11 +18,20 @@ from palmtop.backends.cache import Artifact, Build, Section
 from palmtop.errors import UnsupportedError
 
 if TYPE_CHECKING:
-    from palmtop.backends.limits import Limits
+    from palmtop.backends.limits import Limits, Probing
     from palmtop.backends.settings import Settings
     from palmtop.graph import Graph
+    from palmtop.hardware import Processor
 
-__all__ = ["BrowserBackend", "InBrowser", "find_browser_backend", "package", "shared_page"]
+__all__ = [
+    "BrowserBackend",
+    "InBrowser",
+    "find_browser_backend",
+    "json_section",
+    "package",
+    "probing_of",
+    "shared_page",
+]
 
 
 class BrowserBackend(Backend, Protocol):
@@ -41,9 +50,12 @@ def find_browser_backend(name: str) -> BrowserBackend:
 
 def package(graph: Graph, plan: object, details: Mapping[str, str], sections: Mapping[str, Section]) -> Build:
     """Every section but the anatomy is a file that the engine may fetch by that name."""
-    text = json.dumps(plan, separators=(",", ":"), allow_nan=False).encode()
-    files = {PLAN: Section(len(text), lambda write: write(memoryview(text))), **sections}
-    return Build({"details": dict(details), "model": describe_model(graph)}, files)
+    return Build({"details": dict(details), "model": describe_model(graph)}, {PLAN: json_section(plan), **sections})
+
+
+def json_section(content: object) -> Section:
+    text = json.dumps(content, separators=(",", ":"), allow_nan=False).encode()
+    return Section(len(text), lambda write: write(memoryview(text)))
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,10 @@ class InBrowser:
         from palmtop import hardware
         from palmtop.backends.limits import measure_limits
 
-        if not hasattr(backend := find_backend(self.name), "probing"):
-            raise UnsupportedError(f"The {self.name} backend cannot run a bare loop, so its limits are not known.")
-        return measure_limits(backend.probing(settings, hardware.host()))
+        return measure_limits(probing_of(settings, hardware.host()))
+
+
+def probing_of(settings: Settings, processor: Processor) -> Probing:
+    if not hasattr(backend := find_backend(settings.backend), "probing"):
+        raise UnsupportedError(f"The {settings.backend} backend cannot run a bare loop, so its limits are not known.")
+    return cast("Probing", backend.probing(settings, processor))

@@ -1,6 +1,7 @@
-// What Python calls in a page to run a compiled model.
+// What Python calls in a page to run and time a compiled model.
 
 import { openModel } from "./runtime/model.js";
+import { clockNote, clockTick, timeRuns } from "./runtime/timing.js";
 
 const models = new Map();
 const named = (model, arrays) => Object.fromEntries(model.inputs.map(({ name }, i) => [name, arrays[i]]));
@@ -15,9 +16,44 @@ export async function run(key, arrays) {
   return model.outputs.map(({ name }) => outputs[name]);
 }
 
+/** The outputs, and the seconds of the fastest of so many runs. */
+export async function fastest(key, arrays, tries) {
+  models.get(key).resetStats();
+  let outputs;
+  for (let i = 0; i < tries; i++) outputs = await run(key, arrays);
+  return [outputs, Math.max(models.get(key).stats().minMs / 1000, clockTick())];
+}
+
 export function trace(key, arrays) {
   const model = models.get(key);
   return model.trace(named(model, arrays));
+}
+
+let batches, ahead, job, shared;
+
+/** Gives the seconds of the load and of the first run. */
+export async function beginJob(key, arrays, asked) {
+  const model = models.get(key);
+  const feeds = arrays.map((feed) => named(model, feed));
+  [job, shared, batches] = [asked, 0, timeRuns(model, feeds, asked)];
+  await model.run(feeds[0]);
+  const { loadMs, firstRunMs } = model.stats();
+  return [loadMs / 1000, firstRunMs / 1000];
+}
+
+/** Null after the last. The page rests while Python reads its memory, unless that would cost it a frame. */
+export async function nextBatch(collectsGarbage) {
+  const { value } = await (ahead ?? batches.next());
+  ahead = job.period ? batches.next() : null;
+  shared += value?.shared ?? 0;
+  if (collectsGarbage) globalThis.gc?.();
+  return value;
+}
+
+export function endJob(key) {
+  const { memoryBytes } = models.get(key).stats();
+  const held = memoryBytes === null ? {} : { allocated: `${(memoryBytes / 2 ** 20).toFixed(1)} MB` };
+  return { ...details(key), ...held, ...clockNote(shared) };
 }
 
 export const details = (key) => models.get(key).details();

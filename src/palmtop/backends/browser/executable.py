@@ -40,6 +40,11 @@ class PageExecutable:
         outputs: list[Array] = self._page.call(DRIVER, "run", self._folder, inputs)
         return outputs
 
+    def fastest(self, inputs: Sequence[Array], tries: int) -> tuple[list[Array], float]:
+        """The outputs, and the seconds of the fastest of so many runs by the page's clock."""
+        outputs, seconds = self._page.call(DRIVER, "fastest", self._folder, inputs, tries)
+        return outputs, seconds
+
     def trace(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Span]:
         return name_steps(self._page.call(DRIVER, "trace", self._folder, inputs), self._anatomy)
 

@@ -50,7 +50,7 @@ def estimate(graph: Graph, runs: Sequence[Sizes]) -> dict[Node, dict[str, float]
 
 
 def options(settings: Settings) -> dict[str, Any]:
-    return {"accelerator": settings.accelerator, "powerPreference": POWER.get(settings.preset or "")}
+    return {"accelerator": settings.accelerator, "power": POWER.get(settings.preset or "")}
 
 
 def offer_in(capabilities: Any) -> Offer:

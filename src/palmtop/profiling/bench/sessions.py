@@ -28,7 +28,7 @@ class Session(NamedTuple):
 @contextmanager
 def open_session(station: Station, subject: Subject) -> Iterator[Session]:
     """Here the graph stays loaded in this process, since starting one for each turn would take longer than the turn."""
-    if station.machine.device != "local":
+    if station.machine.device != "local" or station.machine.platform == "web":
         yield _elsewhere(station, subject)
         return
 

@@ -14,6 +14,7 @@ from palmtop.exporting import target as targets
 from palmtop.exporting.folder import MANIFEST, ExportFolder, hashes
 from palmtop.exporting.platforms import PLATFORMS
 from palmtop.exporting.text import identifier
+from palmtop.exporting.web.builds import CHOOSER
 from palmtop.graph import Graph
 from palmtop.importers.paths import printable
 from palmtop.machines.process import Progress
@@ -102,4 +103,5 @@ def _choose(
     if not isinstance(chooser := request.chooser(examples), AutoPrecision):
         return graph, None
     aimed = chooser.aimed_at(PLATFORMS[target]) if target in PLATFORMS else chooser
-    return aimed.choose(graph, request.settings, progress)[:2]
+    settings = request.settings._replace(backend=CHOOSER) if request.settings.backend == "auto" else request.settings
+    return aimed.choose(graph, settings, progress)[:2]

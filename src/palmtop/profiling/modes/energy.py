@@ -77,7 +77,7 @@ def account_for_energy(timings: Timings, log: SensorLog, gaps: dict[str, str]) -
     }
     return Energy(
         source=sensors.source,
-        cpu_ms_per_inference=1000 * timings.last.cpu_seconds / len(timings.seconds),
+        cpu_ms_per_inference=(cpu := timings.last.cpu_seconds) and 1000 * cpu / len(timings.seconds),
         joules_per_inference=above_idle and above_idle * timings.elapsed / len(timings.seconds),
         watts=watts,
         idle_watts=idle,

@@ -1,4 +1,4 @@
-"""A station is a place where models are compiled for and measured: this machine, a phone or a board."""
+"""A station is a place where models are compiled for and measured: this machine, a phone, a board or a browser."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from palmtop.backends.settings import BROWSER_BACKENDS
 
 if TYPE_CHECKING:
     from palmtop.backends import Choice, Chooser, Settings
@@ -45,7 +47,10 @@ class Prepared(NamedTuple):
 
 
 class Station(Protocol):
-    """Every method raises a `PalmtopError` for what a user can act on."""
+    """Every method raises a `PalmtopError` for what a user can act on.
+
+    It may have `gaps`, its own reasons for a report's nulls, and `offer(backend)`, which raises why that cannot run.
+    """
 
     @property
     def machine(self) -> Machine: ...
@@ -70,8 +75,14 @@ class Station(Protocol):
     def outputs(self, prepared: Prepared, feeds: Sequence[Feed]) -> list[Feed]: ...
 
 
-def open_station(device: str | None, platform: str = "generic") -> AbstractContextManager[Station]:
-    """With no device named, it is the one attached phone for Android, if there is one, and otherwise this machine."""
+def open_station(device: str | None, platform: str = "generic", backend: str = "") -> AbstractContextManager[Station]:
+    """With no device named, it is the one attached phone for Android, if there is one, and otherwise this machine.
+
+    It is that device's browser for a browser's backend, and for `auto` on the web.
+    """
+    if backend in BROWSER_BACKENDS or (platform, backend) == ("web", "auto"):
+        browser: AbstractContextManager[Station] = import_module(f"{__name__}.browser").open_browser(device or LOCAL)
+        return browser
     if device != LOCAL and (device is not None or platform == "android"):
         station: AbstractContextManager[Station] | None = import_module(f"{__name__}.remote").find_station(device)
         if station is not None:

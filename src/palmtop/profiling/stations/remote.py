@@ -71,19 +71,7 @@ class RemoteStation:
 
     @cached_property
     def machine(self) -> Machine:
-        device = self.description
-        return Machine(
-            device=self._link.device,
-            processor=device.chip or device.processor.name,
-            architecture=device.processor.architecture,
-            usable_cpus=len(device.allowed),
-            system=device.release or "Linux",
-            python_version=None,
-            palmtop_version=version("palmtop"),
-            name=device.title if device.model else None,
-            platform="android" if device.system == "android" else None,
-            details=device.details,
-        )
+        return machine_of(self.description, self._link.device)
 
     @property
     def default_threads(self) -> int:
@@ -165,6 +153,21 @@ class RemoteStation:
                     yield f"{last}\n"
         except ScriptError as error:
             raise DeviceError(_obituary(self._link.device, error.status, last)) from None
+
+
+def machine_of(device: Description, name: str) -> Machine:
+    return Machine(
+        device=name,
+        processor=device.chip or device.processor.name,
+        architecture=device.processor.architecture,
+        usable_cpus=len(device.allowed),
+        system=device.release or "Linux",
+        python_version=None,
+        palmtop_version=version("palmtop"),
+        name=device.title if device.model else None,
+        platform="android" if device.system == "android" else None,
+        details=device.details,
+    )
 
 
 def platform_of(device: Description, name: str) -> Platform:

@@ -25,7 +25,7 @@ def lines(report: Report) -> list[tuple[str, Words]]:
     return [
         ("Energy", used),
         ("Power", power),
-        ("CPU time", f"{duration(energy.cpu_ms_per_inference)} an inference"),
+        ("CPU time", "" if (cpu := energy.cpu_ms_per_inference) is None else f"{duration(cpu)} an inference"),
         ("Heat", ", ".join(f"{value:.0f} °C {when}" for when, value in temperatures.items() if value is not None)),
         ("Battery", "" if drain is None else f"{number(drain)}% an hour at this power"),
     ]

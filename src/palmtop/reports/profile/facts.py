@@ -24,7 +24,8 @@ def place(machine: Machine, platform: str = "generic") -> Words:
     """The device that ran it. If that is not of the platform that was asked for, it says so."""
     target = None if machine.platform == platform else _TARGETS.get(platform)
     disclaimer = Span(f", and was not timed {target}" if target else "", "warning")
-    return [f"on {device_name(machine)} ({machine.processor})", disclaimer]
+    browser = f"in {name} " if (name := machine.details.get("browser")) else ""
+    return [f"{browser}on {device_name(machine)} ({machine.processor})", disclaimer]
 
 
 def adapter(details: Mapping[str, str]) -> Span:
@@ -114,7 +115,8 @@ def extremes(report: Report) -> str:
 
 def throughput(report: Report) -> str:
     busy = " while busy" if report.realtime else ""
-    return f"{report.throughput_ops_per_sec:.1f} inferences/s{busy}, {report.cpu_usage_percent:.0f}% CPU"
+    cpu = "" if report.cpu_usage_percent is None else f", {report.cpu_usage_percent:.0f}% CPU"
+    return f"{report.throughput_ops_per_sec:.1f} inferences/s{busy}{cpu}"
 
 
 def startup(report: Report) -> str:

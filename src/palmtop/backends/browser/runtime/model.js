@@ -38,6 +38,7 @@ class Model {
   #details;
   #engine;
   #loadMs;
+  #firstRunMs = null;
   #statistics = new Statistics();
   #queue = Promise.resolve();
   #disposal;
@@ -61,7 +62,9 @@ class Model {
       return await this.#inTurn(async () => {
         const start = performance.now();
         const arrays = await this.#engine.run(call);
-        this.#statistics.add(binding + performance.now() - start);
+        const ms = binding + performance.now() - start;
+        this.#statistics.add(ms);
+        this.#firstRunMs ??= ms;
         return Object.fromEntries(this.outputs.map(({ name }, i) => [name, { ...call.outputs[i], data: arrays[i] }]));
       });
     } catch (error) {
@@ -84,7 +87,8 @@ class Model {
   }
 
   stats() {
-    return { ...this.#statistics.summary(), loadMs: this.#loadMs, memoryBytes: this.#engine?.bytes?.() ?? null };
+    const start = { loadMs: this.#loadMs, firstRunMs: this.#firstRunMs };
+    return { ...this.#statistics.summary(), ...start, memoryBytes: this.#engine?.bytes?.() ?? null };
   }
 
   resetStats() {

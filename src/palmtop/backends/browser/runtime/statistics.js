@@ -32,7 +32,7 @@ export class Statistics {
   }
 }
 
-function percentile(sorted, fraction) {
+export function percentile(sorted, fraction) {
   const place = (sorted.length - 1) * fraction;
   const [below, above] = [sorted[Math.floor(place)], sorted[Math.ceil(place)]];
   return below + (above - below) * (place % 1);

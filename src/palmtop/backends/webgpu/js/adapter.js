@@ -1,14 +1,15 @@
 import { PalmtopError } from "../runtime/errors.js";
 
 /** `accelerator` is "gpu" to refuse a software adapter, and "cpu" to ask for one. */
-export async function findAdapter({ accelerator, powerPreference } = {}) {
+export async function findAdapter({ accelerator, power } = {}) {
   const refuse = (reason) => {
     throw new PalmtopError("unsupported", `${reason} Use the wasm backend.`);
   };
   if (!navigator.gpu) {
     refuse(isSecureContext ? "This browser has no WebGPU." : "WebGPU needs a page from https or localhost.");
   }
-  const wish = { powerPreference: powerPreference ?? undefined, forceFallbackAdapter: accelerator === "cpu" };
+  const powerPreference = power && power !== "default" ? power : undefined;
+  const wish = { powerPreference, forceFallbackAdapter: accelerator === "cpu" };
   const adapter = await navigator.gpu.requestAdapter(wish);
   if (!adapter) refuse(`This browser has WebGPU, but no ${accelerator === "cpu" ? "software " : ""}adapter for it.`);
   const { software, adapter: title } = describe(adapter);

@@ -1,0 +1,63 @@
+// Loads an export on the first of its backends that works in this browser.
+
+import { PalmtopError } from "./errors.js";
+import { Files } from "./files.js";
+import { openModel } from "./model.js";
+import { ARRAYS, count } from "./tensors.js";
+
+export async function loadExport(exported, { backend, check, ...options } = {}) {
+  const names = exported.builds.map((build) => build.backend);
+  const wanted = backend === undefined || backend === "auto" ? names : [backend].flat();
+  if (!wanted.length || !wanted.every((name) => names.includes(name))) {
+    throw new PalmtopError("settings", `This export has no backend '${backend}'. Use one of: ${names.join(", ")}.`);
+  }
+  const chooses = wanted.length > 1;
+  const skipped = [];
+  for (const name of wanted) {
+    const build = exported.builds[names.indexOf(name)];
+    try {
+      const asked = { ...(chooses ? build.whenChosen : {}), ...options };
+      const model = await openModel(exported.model, build, asked);
+      if (check ?? chooses) await checkAnswers(model, exported, build.tolerance, options.signal);
+      return Object.assign(model, { skipped });
+    } catch (error) {
+      if (!chooses || options.signal?.aborted) throw error;
+      skipped.push({ backend: name, kind: error.kind, reason: error.message });
+    }
+  }
+  const reasons = skipped.map(({ backend, reason }) => `\n${backend}: ${reason}`).join("");
+  const kind = skipped.some(({ kind }) => kind === "download") ? "download" : "unsupported";
+  throw new PalmtopError(kind, `No backend of this export works here.${reasons}`);
+}
+
+/** Inputs of the shapes that the model was exported with, and some of the values that they give in fp32. */
+export async function readExample(exported, signal) {
+  const { inputs, outputs } = await new Files({ files: exported.files }, { signal }).json("example.json");
+  const tensors = inputs.map(({ name, type, shape, values }) => {
+    const cast = type.endsWith("int64") ? BigInt : Number;
+    const data = ARRAYS[type].from({ length: count(shape) }, (_, i) => cast(values[i % values.length]));
+    return [name, { type, shape, data }];
+  });
+  return { inputs: Object.fromEntries(tensors), outputs };
+}
+
+/** Disposes of a model that fails. */
+async function checkAnswers(model, exported, tolerance, signal) {
+  try {
+    const example = await readExample(exported, signal);
+    const outputs = await model.run(example.inputs);
+    for (const { name, places, values } of example.outputs) {
+      const errors = places.map((place, i) => Number(outputs[name].data[place]) - values[i]);
+      const error = Math.hypot(...errors) / (Math.hypot(...values) + 1e-4);
+      if (error <= tolerance) continue;
+      const off = Number.isFinite(error) ? `off by ${Math.round(100 * error)}%` : "not finite";
+      const cause = `The ${model.backend} backend gives wrong answers here: ${name} is ${off} on the built-in check.`;
+      throw new PalmtopError("device", `${cause} Use another backend.`);
+    }
+    signal?.throwIfAborted();
+    model.resetStats();
+  } catch (error) {
+    await model.dispose();
+    throw error;
+  }
+}

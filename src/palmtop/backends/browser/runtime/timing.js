@@ -1,0 +1,67 @@
+// Times a model in the page, for `palmtop profile` and for an export's own page. All times are in seconds.
+
+const LEAST_TICKS = 20;
+const MOST_IN_A_BATCH = 4096;
+
+const now = () => performance.now() / 1000;
+
+/** Browsers blur the clock: Chrome to 5 microseconds in an isolated page and 100 in any other, Safari to 1000. */
+export function clockTick() {
+  const steps = [];
+  for (let last = now(); steps.length < 5; ) {
+    const time = now();
+    if (time > last) steps.push(time - last);
+    last = time;
+  }
+  return Math.min(...steps);
+}
+
+/**
+ * The timed runs in batches of {starts, seconds, shared}, after an empty batch for the warm-up.
+ *
+ * Runs too short for the clock are timed together and share the time equally; `shared` counts them. With a period,
+ * each run waits for the next multiple of it, and is timed alone.
+ */
+export async function* timeRuns(model, feeds, { warmup, iterations, leastSeconds = 0, period = 0, batchSeconds = 0.25 }) {
+  const shortest = period ? 0 : LEAST_TICKS * clockTick();
+  let origin = now();
+  for (let run = 0; run < warmup; run++) {
+    if (period) await nextFrame(origin, period);
+    await model.run(feeds[run % feeds.length]);
+  }
+  yield { starts: [], seconds: [], shared: 0 };
+  origin = now();
+  for (let runs = 0, done = false; !done; ) {
+    const batch = { starts: [], seconds: [], shared: 0 };
+    const begun = now();
+    do {
+      if (period) await nextFrame(origin, period);
+      const start = now();
+      let [together, end] = [0, start];
+      do {
+        await model.run(feeds[(runs + together++) % feeds.length]);
+        end = now();
+      } while (end - start < shortest);
+      const each = (end - start) / together;
+      for (let i = 0; i < together && !done; i++) {
+        batch.starts.push(start - origin + i * each);
+        batch.seconds.push(each);
+        batch.shared += together > 1;
+        done = ++runs >= iterations && batch.starts.at(-1) + each >= leastSeconds;
+      }
+    } while (!done && now() - begun < batchSeconds && batch.seconds.length < MOST_IN_A_BATCH);
+    yield batch;
+  }
+}
+
+/** For a report's details. */
+export function clockNote(shared) {
+  return shared ? { clock: `${shared} runs were too short for the page's clock, and have their group's mean time` } : {};
+}
+
+/** A timer may fire a little early. */
+async function nextFrame(origin, period) {
+  const due = now() + period - ((now() - origin) % period);
+  await new Promise((resolve) => setTimeout(resolve, 1000 * (due - now())));
+  while (now() < due);
+}

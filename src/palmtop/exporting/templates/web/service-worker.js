@@ -1,0 +1,36 @@
+// Keeps the example working offline: the scripts from the start, and a backend's data once it has been downloaded.
+
+const PREFIX = `palmtop ${registration.scope} `;
+const CACHE = `${PREFIX}@VERSION@`;
+const SCRIPTS = @CACHED@;
+
+addEventListener("install", (event) => {
+  const fresh = SCRIPTS.map((path) => new Request(path, { cache: "no-cache" }));
+  event.waitUntil(caches.open(CACHE).then((cache) => cache.addAll(fresh)).then(() => skipWaiting()));
+});
+
+addEventListener("activate", (event) => event.waitUntil(takeOver()));
+
+addEventListener("fetch", (event) => {
+  if (event.request.method === "GET" && event.request.url.startsWith(registration.scope)) event.respondWith(answer(event));
+});
+
+async function takeOver() {
+  const older = (await caches.keys()).filter((name) => name.startsWith(PREFIX) && name !== CACHE);
+  await Promise.all([...older.map((name) => caches.delete(name)), clients.claim()]);
+}
+
+/** A data file has its hash in its address, and so is never stale. A script is taken from the cache only offline. */
+async function answer(event) {
+  const { request } = event;
+  const cache = await caches.open(CACHE);
+  if (!new URL(request.url).searchParams.has("hash")) {
+    return fetch(request).catch(async () => (await cache.match(request, { ignoreSearch: true })) ?? Response.error());
+  }
+  const kept = await cache.match(request);
+  if (kept) return kept;
+  const response = await fetch(request);
+  const isData = response.ok && !response.headers.get("Content-Type")?.startsWith("text/html");
+  if (isData) event.waitUntil(cache.put(request, response.clone()));
+  return response;
+}
