@@ -13,7 +13,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
-from pathlib import Path
 from typing import Any, Protocol
 
 from palmtop.errors import DeviceError, UnsupportedError
@@ -47,7 +46,7 @@ FLAGS = (
 QUITTING_SECONDS = 10
 _REMEDY = "Install Chrome, Chromium or Edge, or set PALMTOP_BROWSER to its executable."
 _WRAPPER = 'folder=$1; shift; "$@" 3<&0 4>&1 </dev/null >&2; rm -rf "$folder"'
-"""The browser takes its pipe as descriptors 3 and 4. The shell stays to remove the profile, even if Python is killed."""
+"""The browser takes its pipe as descriptors 3 and 4. The shell removes the profile, even if Python is killed."""
 
 
 class Browser(Protocol):

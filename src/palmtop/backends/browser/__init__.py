@@ -35,7 +35,7 @@ __all__ = [
 
 
 class BrowserBackend(Backend, Protocol):
-    """It may also have `refusals_in(graph, settings, capabilities)`, and `describe(capabilities)` for facts to print."""
+    """It may also have `refusals_in(graph, settings, capabilities)`, and `describe(capabilities)` to print."""
 
     def options(self, settings: Settings) -> dict[str, Any]:
         """For the engine's `create`. In an export they are defaults."""
