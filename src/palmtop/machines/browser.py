@@ -37,7 +37,7 @@ FLAGS = (
     "--disable-component-extensions-with-background-pages", "--disable-default-apps", "--disable-breakpad",
     # A tab that nobody sees must run as one in front does, and no process may start beside it.
     "--disable-background-timer-throttling", "--disable-renderer-backgrounding",
-    "--disable-backgrounding-occluded-windows", "--js-flags=--expose-gc",
+    "--disable-backgrounding-occluded-windows", "--js-flags=--expose-gc", "--enable-precise-memory-info",
     "--disable-features=SpareRendererForSitePerProcess,BackForwardCache,WebUIOmniboxPopup,WebUIOmniboxAimPopup",
     # A real GPU where there is one, and otherwise one in software.
     "--enable-gpu", "--enable-unsafe-swiftshader", "--enable-unsafe-webgpu",

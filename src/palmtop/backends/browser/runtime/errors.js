@@ -12,7 +12,7 @@ export function indexError(indices, table, value, rows) {
   const where = indices ? `${indices} holds` : "The inputs lead to the index";
   return new PalmtopError(
     "input",
-    `${where} ${value}, but the table${table ? ` ${table}` : ""} has rows 0 to ${rows - 1}. ` +
+    `${where} ${value}, but the table${table ? ` ${table}` : ""} has rows 0 to ${Number(rows) - 1}. ` +
       "Check that the inputs were made for this model, with its own tokenizer.",
   );
 }
