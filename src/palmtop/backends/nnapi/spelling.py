@@ -93,7 +93,7 @@ def _logic(node: Node) -> Node:
 
 def _is_padded_too_widely(slide: ops.Slide, length: Dim) -> bool:
     """Android refuses a window that lies wholly in the padding, though its headers do not say so."""
-    return any(isinstance(side, int) and side >= slide.reach(1) for side in (slide.before, slide.after(length)))
+    return not all(dims.at_most(side, slide.reach(1) - 1) for side in (slide.before, slide.after(length)))
 
 
 def _padded_apart(op: ops.Conv, x: Node, weight: Node, bias: Node) -> Node:
@@ -134,8 +134,7 @@ def _pool(op: ops.Pool, x: Node) -> Node | None:
         ones = constant(np.ones((channels, op.window.down.taps, op.window.across.taps, 1), FLOAT32))
         return ops.Conv(window=op.window, groups=channels)(x, ones, constant(np.zeros(channels, FLOAT32)))
     fits = op.combine == ops.maximum and all(
-        slide.dilation == 1 and all(dims.at_most(side, slide.taps - 1) for side in (slide.before, slide.after(length)))
-        for slide, length in slides
+        slide.dilation == 1 and not _is_padded_too_widely(slide, length) for slide, length in slides
     )
     return None if fits else op.decompose(x)
 
