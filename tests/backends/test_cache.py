@@ -118,11 +118,11 @@ def test_the_least_recently_used_entries_go_and_other_files_stay(tmp_path, folde
     running = palmtop.compile(second)
     (entry,) = folder.iterdir()
     monkeypatch.setattr(cache, "MOST_BYTES", 2 * entry.stat().st_size)
-    for path in entry, folder / "notes.palmtop", folder / f"{entry.stem}.0.palmtop-draft":
+    for path in entry, folder / "notes.palmtop":
         path.touch()
         os.utime(path, (0, 0))
     run(first), run(third)
-    assert not entry.exists() and not list(folder.glob("*-draft")) and (folder / "notes.palmtop").exists()
+    assert not entry.exists() and (folder / "notes.palmtop").exists()
     assert run(first)[1] and run(third)[1]
     assert running.run(X)["y"][0, 0] == 8
 

@@ -49,7 +49,7 @@ def test_an_interruption_leaves_things_as_they_were(tmp_path):
         (None, {"notes": "mine"}, "it is not empty, and holds no earlier export"),
         ({"a": "1"}, {"a": "mine"}, "a was changed after it was exported"),
         ({"a": "1"}, {"z/b": "mine"}, "it holds a z/b that palmtop did not write"),
-        ({"a": "1"}, {"z": "mine"}, "file exists"),
+        ({"a": "1"}, {"z": "mine"}, "its file z is where a folder must go"),
         ({"a": "1"}, {MANIFEST: "[1]"}, "is damaged"),
     ],
 )

@@ -96,3 +96,9 @@ def test_a_missing_photograph_is_not_blamed_on_its_format(folder):
 def test_a_batch_that_cannot_fit_in_memory_is_never_made(folder):
     with pytest.raises(SettingsError, match="do not fit in memory"):
         workload(folder, batch_size=10**15)
+
+
+def test_copies_of_a_photograph_count_once(folder):
+    for shade in range(2, 31):
+        Image.new("L", (10, 10), 1).save(folder / f"photos/{shade:02}.png")
+    assert shades(workload(folder).checked) == [[0], [1]]

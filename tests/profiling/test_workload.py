@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from profiling_fakes import spec
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from palmtop import InputError, SettingsError
+from palmtop.graph import symbol
 from palmtop.profiling.input_files import GivenInputs, read_inputs
 from palmtop.profiling.options import AskedSizes, parse_shapes
 from palmtop.profiling.samples import sample_texts
@@ -33,7 +36,7 @@ def encoder(shape=("batch", "sequence"), longest=512):
 
 
 def workload(interface, given=None, load_tokenizer=tokenizer, batch_size=None, seq_length=None, shape=None):
-    asked = AskedSizes(batch_size, seq_length, parse_shapes(shape))
+    asked = AskedSizes(batch_size, seq_length, parse_shapes(shape)).checked()
     return make_workload(interface, asked, given, load_tokenizer, lambda: None)
 
 
@@ -187,10 +190,39 @@ def test_an_empty_batch_is_not_timed():
 @pytest.mark.parametrize("size", ["batch_size", "seq_length"])
 def test_texts_that_cannot_fit_in_memory_are_never_made(size):
     with pytest.raises(SettingsError, match="do not fit in memory"):
-        workload(encoder(longest=None), **{size: 10**15})
+        workload(encoder(longest=None), **{size: 10**12})
 
 
 @pytest.mark.parametrize("sizes", [5, "2x64"])
 def test_a_shape_by_name_must_be_a_sequence_of_sizes(sizes):
     with pytest.raises(SettingsError, match="must be a tuple"):
         parse_shapes({"x": sizes})
+
+
+def multiple_of(step, name):
+    return {name: symbol(name) // step * step}
+
+
+def test_sizes_that_palmtop_chooses_meet_the_models_requirements():
+    text = replace(encoder(longest=200), requirements=multiple_of(48, "sequence"))
+    made = workload(text)
+    assert made.timed[0]["input_ids"].shape == (1, 144)
+    assert {feed["input_ids"].shape[1] for feed in made.checked} == {48, 96, 144, 192}
+    with pytest.raises(SettingsError, match="a multiple of 48, such as 144"):
+        workload(text, seq_length=100)
+
+    image = replace(IMAGE, requirements=multiple_of(32, "height") | multiple_of(2, "n"))
+    assert image.shapes(AskedSizes(None, None, {}), {"height": 200, "width": 200}) == {"image": (2, 3, 224, 200)}
+
+
+def test_a_size_that_follows_from_others_is_worked_out():
+    inputs = [spec("ids", (1, "length")), spec("cache", (1, 2, "past", 4), "float32"), spec("mask", (1, "total"))]
+    decoder = Interface(inputs, {}, {"total": symbol("past") + symbol("length")})
+    assert workload(decoder, seq_length=3, shape="cache=1x2x7x4").timed[0]["mask"].shape == (1, 10)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf_16_is_named(tmp_path, encoding):
+    (tmp_path / "texts.txt").write_text("red\r\ngreen\r\n", encoding)
+    with pytest.raises(InputError, match=r"write UTF-16\. Save it as UTF-8"):
+        read_inputs(tmp_path / "texts.txt")

@@ -9,7 +9,6 @@ import json
 import mmap
 import os
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -28,7 +27,6 @@ _PIECE = 64 << 10
 """Linux caches a file in pieces as large as those it was written or read ahead in, up to 2 MB, and one touch makes a
 whole piece resident. Small pieces keep the unused rows of an embedding table out of a process's memory."""
 _HASH_BYTES = 16
-_ABANDONED_SECONDS = 3600
 
 Write: TypeAlias = Callable[[memoryview], object]
 Stamps: TypeAlias = dict[str, list[int]]
@@ -97,10 +95,12 @@ def store(path: Path | None, build: Build, sources: Stamps) -> Artifact:
 
 
 def _write_entry(path: Path, parts: list[Section], size: int) -> mmap.mmap:
+    from palmtop.machines.drafts import draft_folder
+
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     _make_room(path.parent, size)
-    draft = path.with_name(f"{path.stem}.{os.urandom(8).hex()}{SUFFIX}-draft")
-    try:
+    with draft_folder(path.parent) as folder:
+        draft = folder / path.name
         with open(draft, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             _write_parts(parts, file.write)
             file.flush()
@@ -108,8 +108,6 @@ def _write_entry(path: Path, parts: list[Section], size: int) -> mmap.mmap:
             file.flush()
             memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
     return memory
 
 
@@ -172,15 +170,14 @@ def _paged(size: int) -> int:
 
 
 def _make_room(folder: Path, size: int) -> None:
-    """Remove the least recently used entries, and drafts that a killed process left. Nothing else is touched."""
+    """Remove the least recently used entries. Nothing else is touched."""
     entries = []
-    for path in folder.glob("[0-9a-f]" * 32 + f"*{SUFFIX}*"):
+    for path in folder.glob("[0-9a-f]" * 32 + SUFFIX):
         with suppress(FileNotFoundError):  # another process may be doing the same
             entries.append((path.stat().st_mtime, path.stat().st_size, path))
-    for used, entry_size, path in sorted(entries, reverse=True):
-        if path.suffix == SUFFIX:
-            size += entry_size
-        if size > MOST_BYTES if path.suffix == SUFFIX else time.time() - used > _ABANDONED_SECONDS:
+    for _, entry_size, path in sorted(entries, reverse=True):
+        size += entry_size
+        if size > MOST_BYTES:
             path.unlink(missing_ok=True)
 
 

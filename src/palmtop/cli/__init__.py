@@ -31,6 +31,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except PalmtopError as error:
             raise click.ClickException(str(error)) from None
+        except MemoryError:
+            raise click.ClickException("There is not enough memory. Try a smaller model or smaller inputs.") from None
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
 

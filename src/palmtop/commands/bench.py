@@ -7,7 +7,7 @@ from palmtop.commands.saving import run_and_save, silent
 from palmtop.profiling.bench.cases import select_cases
 from palmtop.profiling.bench.record import Bench
 from palmtop.profiling.bench.running import run_bench
-from palmtop.profiling.options import check_count
+from palmtop.profiling.options import MOST_RUNS, check_count
 from palmtop.profiling.request import make_request
 from palmtop.profiling.stations import open_station
 
@@ -34,7 +34,7 @@ def bench(
     """
     chosen = select_cases([cases] if isinstance(cases, str) else cases)
     if iterations is not None:
-        check_count("--iterations", iterations, least=1)
+        check_count("--iterations", iterations, least=1, most=MOST_RUNS)
     request = make_request(
         platform=platform, backend=backend, accelerator=accelerator, option=option, precision=precision, threads=threads
     )

@@ -15,7 +15,7 @@ from palmtop.errors import InputError, SettingsError
 from palmtop.importers.paths import expand_home, printable
 from palmtop.machines.process import Progress
 from palmtop.profiling.comparison import compare_in_turns, compare_reports
-from palmtop.profiling.options import COMPARE_SECONDS, check_amount
+from palmtop.profiling.options import COMPARE_SECONDS, MOST_SECONDS, check_amount
 from palmtop.profiling.records import Comparison, Tuning
 from palmtop.profiling.report import Report
 from palmtop.profiling.request import Flags, make_request
@@ -52,7 +52,7 @@ def compare(
     `"precision=int8,threads=1"`, or a file that `tune` saved. Settings take turns for up to `duration` seconds, and the
     other arguments apply to both. The result is `failed` if it is slower by more than `fail_if_slower` percent.
     """
-    check_amount("--duration", duration)
+    check_amount("--duration", duration, most=MOST_SECONDS)
     if fail_if_slower not in (None, 0):
         check_amount("--fail-if-slower", fail_if_slower)
     shared = {name: value for name, value in {"model": model, "device": device, **flags}.items() if value is not None}

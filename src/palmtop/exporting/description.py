@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 
+from palmtop.backends.engines.lookups import describe_graph
 from palmtop.backends.signature import InputSpec, Signature, required_multiple
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.engine import Engine
 from palmtop.exporting.text import c_list, c_string
-from palmtop.graph import INT64, Dim, DType, Graph, Node, dims, ops
+from palmtop.graph import Dim, DType, Graph, dims
 
 MOST_RANK = 8
 TYPES = (
@@ -49,7 +50,8 @@ def describe(graph: Graph, engine: Engine, identity: bytes, checksum: int, threa
             for step in [required_multiple(name, dim)]
         ],
         "index_rule indices": [
-            c_list([number, *table]) for number, node in enumerate(graph.inputs) for table in _tables(graph, node)
+            c_list([number, c_string(table), least, rows])
+            for number, _, table, least, rows in describe_graph(graph)["lookups"]
         ],
         "char *const options": [*(c_string(f"{name}={value}") for name, value in engine.options.items()), "NULL"],
     }
@@ -91,19 +93,6 @@ def _input_rule(spec: InputSpec, symbols: list[str]) -> str:
     axes = c_list(symbols.index(dim) if isinstance(dim, str) else -1 for dim in spec.shape)
     fill = int.from_bytes(np.array(spec.default or 0, spec.dtype).tobytes(), "little")
     return c_list([c_string(spec.describe()), axes, int(spec.default is not None), f"{fill}u"])
-
-
-def _tables(graph: Graph, node: Node) -> Iterator[tuple[str, int, int]]:
-    """Each table that all of an input's values index: its name, the least index, and its rows."""
-    for user in graph.users[node] if node.dtype.kind in "iu" else ():
-        match user.op:
-            case ops.Gather(axis, wraps) if user.inputs[1] is node:
-                if isinstance(rows := user.inputs[0].shape[axis], int):
-                    yield c_string(user.inputs[0].name), -rows * wraps, rows
-            case ops.Reshape() | ops.Transpose() | ops.Broadcast():
-                yield from _tables(graph, user)
-            case ops.Cast() if user.dtype == INT64:
-                yield from _tables(graph, user)
 
 
 class _Spelled(str):

@@ -2,17 +2,20 @@
 
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from palmtop.errors import SettingsError
 from palmtop.importers.paths import expand_home, printable
+from palmtop.machines.drafts import draft_folder
 from palmtop.machines.store import content_name
 
 MANIFEST = "palmtop-export.json"
-"""Its `files` give the hash of each file that was written, by its path in the folder."""
+"""Its `files` give the hash of each file that was written, by its path in the folder.
+
+While files are being replaced, `arriving` gives those of the new ones, so that the next export can mend a killed one.
+"""
 
 
 class ExportFolder:
@@ -29,18 +32,14 @@ class ExportFolder:
     def draft(self) -> Iterator[Path]:
         """An empty folder. If the block ends well, having written the manifest, its files become the export."""
         home = next(folder for folder in (self._path, *self._path.parents) if folder.exists())
-        draft = home / f".palmtop-{os.urandom(8).hex()}"
-        with self._explaining_errors():
-            try:
-                draft.mkdir()
-                yield draft
-                if self._path.exists():
-                    self._merge(draft)
-                else:
-                    self._path.parent.mkdir(parents=True, exist_ok=True)
-                    draft.rename(self._path)
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
+        with self._explaining_errors(), draft_folder(home) as private:
+            (draft := private / "export").mkdir()
+            yield draft
+            if self._path.exists():
+                self._merge(draft)
+            else:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                draft.rename(self._path)
 
     def _merge(self, draft: Path) -> None:
         """File by file, so that what the user built beside them stays. A library refuses another export's weights."""
@@ -48,30 +47,36 @@ class ExportFolder:
         for name in new:
             if name not in old and os.path.lexists(self._path / name):
                 raise self._refusal(f"it holds a {name} that palmtop did not write")
+            if blocker := next((x for x in (self._path / name).parents if x.is_file()), None):
+                raise self._refusal(f"its file {blocker.name} is where a folder must go")
+        (interim := draft.with_name(MANIFEST)).write_text(json.dumps({"files": old, "arriving": hashes(draft)}))
+        interim.replace(self._path / MANIFEST)
         for name in new:
             (self._path / name).parent.mkdir(parents=True, exist_ok=True)
-        for name in (*new, MANIFEST):
             (draft / name).replace(self._path / name)
-        for name in old.difference(new):
+        for name in old.keys() - new:
             (self._path / name).unlink()
             with suppress(OSError):
                 os.removedirs((self._path / name).parent)
+        (draft / MANIFEST).replace(self._path / MANIFEST)
 
-    def _own_files(self) -> set[str]:
-        """Those of the earlier export that are still there."""
+    def _own_files(self) -> dict[str, str]:
+        """Those of the earlier export that are still there, with their hashes."""
         if not self._path.exists():
-            return set()
+            return {}
         if not (self._path / MANIFEST).exists():
             if any(not entry.name.startswith(".") for entry in self._path.iterdir()):
                 raise self._refusal("it is not empty, and holds no earlier export")
-            return set()
+            return {}
         try:
-            listed = dict(json.loads((self._path / MANIFEST).read_bytes())["files"])
+            manifest = json.loads((self._path / MANIFEST).read_bytes())
+            listed, arriving = dict(manifest["files"]), dict(manifest.get("arriving", {}))
         except (ValueError, KeyError, TypeError):
             raise self._refusal(f"its {MANIFEST} is damaged") from None
-        present = listed.keys() & _files_in(self._path)  # so a name that leads out of the folder means nothing
-        for name in sorted(present):
-            if content_name(self._path / name) != listed[name]:
+        names = (listed | arriving).keys() & _files_in(self._path)  # so a name that leads outside means nothing
+        present = {name: content_name(self._path / name) for name in sorted(names)}
+        for name, found in present.items():
+            if found not in (listed.get(name), arriving.get(name)):
                 raise self._refusal(f"{name} was changed after it was exported")
         return present
 

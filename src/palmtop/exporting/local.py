@@ -6,7 +6,6 @@ import subprocess
 import sys
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from palmtop import hardware
@@ -16,6 +15,7 @@ from palmtop.exporting import runner, toolchain
 from palmtop.exporting.library import Library
 from palmtop.exporting.platforms import PLATFORMS, Platform
 from palmtop.graph import Array
+from palmtop.machines.drafts import draft_folder
 
 _LINUX = {"x86_64": "linux-x64", "aarch64": "linux-arm64"}
 _DEBIAN_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
@@ -63,22 +63,22 @@ def stream_here(
     options: Mapping[str, str] | None = None,
 ) -> Generator[Event | runner.Outputs, None, None]:
     launcher, linux = find_launcher(library.platform, cpu), PLATFORMS[_LINUX[library.platform.architecture]]
-    with TemporaryDirectory(prefix="palmtop-") as name:
-        program, inputs = Path(name, "runner"), Path(name, "feeds")
+    with draft_folder() as folder:
+        program, inputs = folder / "runner", folder / "feeds"
         program.write_bytes(runner.build_runner(linux))
         program.chmod(0o700)
         runner.write_feeds(inputs, library.signature, feeds)
         # An Android library calls nothing that glibc lacks, so empty libraries of the names it asks for are enough.
         for soname in set(library.platform.libraries) - set(linux.libraries):
-            Path(name, soname).write_bytes(toolchain.stub(linux, soname, ()))
-        search = os.pathsep.join(filter(None, [name, os.environ.get("LD_LIBRARY_PATH")]))
+            (folder / soname).write_bytes(toolchain.stub(linux, soname, ()))
+        search = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
         files = runner.Files(*(str(path.absolute()) for path in (program, library.path, library.weights, inputs)))
         with subprocess.Popen(
             [*launcher.command, *runner.arguments(files, library, job, threads, options=options)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            cwd=name,
+            cwd=folder,
             env={**os.environ, "LD_LIBRARY_PATH": search},
             encoding="utf-8",
             errors="replace",

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from palmtop.backends import onnx_writer
 from palmtop.backends.onnxruntime import PRECISIONS
@@ -12,6 +11,7 @@ from palmtop.errors import UnsupportedError
 from palmtop.exporting.bundle import Bundle, spell_interface
 from palmtop.exporting.target import Exported, Request
 from palmtop.graph import Array
+from palmtop.machines.drafts import draft_folder
 
 BACKENDS = ("onnxruntime",)
 
@@ -50,7 +50,7 @@ def _write(request: Request, path: Path) -> dict[str, str]:
         return {}
     from palmtop.backends.onnxruntime.quantise import quantise
 
-    with TemporaryDirectory(prefix="palmtop-") as scratch:
+    with draft_folder() as scratch:
         source, *weights = onnx_writer.save(model, Path(scratch, path.name))
         with ENGINE.loading():
             return quantise(source, path, external=bool(weights))

@@ -2,16 +2,15 @@
 
 import re
 import subprocess
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache as once
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from palmtop.backends import cache
 from palmtop.errors import PalmtopError, UnsupportedError
 from palmtop.exporting.platforms import PLATFORMS, Platform
+from palmtop.machines.drafts import draft_folder
 
 __all__ = ["PLATFORMS", "Platform"]
 
@@ -37,7 +36,7 @@ def compile_texts(
     files: Mapping[str, str], platform: Platform, defines: Defines, includes: Iterable[Path]
 ) -> list[bytes]:
     """Generated files, by name. Those that are not `.c` are there to be included."""
-    with _scratch() as folder:
+    with draft_folder() as folder:
         for name, text in files.items():
             (folder / name).write_text(text, encoding="utf-8")
         includes = list(includes)
@@ -101,7 +100,7 @@ def _clang(source: Path, platform: Platform, defines: Defines, includes: Iterabl
 
 def _zig(arguments: Sequence[str], files: Mapping[str, bytes]) -> bytes:
     """Run one of zig's tools among these files, and return the file `out`."""
-    with _scratch() as folder:
+    with draft_folder() as folder:
         for name, content in files.items():
             (folder / name).write_bytes(content)
         done = subprocess.run(
@@ -130,9 +129,3 @@ def _cached(key: object, build: Callable[[], bytes]) -> bytes:
 
 def _numbered(objects: Sequence[bytes]) -> dict[str, bytes]:
     return {f"part{number}.o": content for number, content in enumerate(objects)}
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="palmtop-") as folder:
-        yield Path(folder)

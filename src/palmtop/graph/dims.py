@@ -11,7 +11,15 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
+
+from palmtop.errors import UnsupportedError
+
+MOST_DEPTH = 64
+_MOST_ATOMS = 4096
+"""In a size that is written out in full. Real models need a few dozen, and each further step can double them."""
+_MOST_CASES = 64  # that a proof may try
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,10 @@ class Symbol:
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.least, math.inf if self.most is None else self.most
+
 
 @dataclass(frozen=True)
 class Call:
@@ -34,7 +46,37 @@ class Call:
     left: Dim
     right: Dim
 
+    def __post_init__(self) -> None:
+        _require_simple(self.depth <= MOST_DEPTH)
+
     def __str__(self) -> str:
+        return self._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    @cached_property
+    def depth(self) -> int:
+        inner = (atom for side in (self.left, self.right) for atoms, _ in _terms(side) for atom in atoms)
+        return 1 + max((atom.depth for atom in inner if isinstance(atom, Call)), default=0)
+
+    @cached_property
+    def length(self) -> int:
+        return 1 + _length((*_terms(self.left), *_terms(self.right)))
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        left, right = bounds(self.left), bounds(self.right)
+        if self.function != "floordiv":
+            choose = FUNCTIONS[self.function]
+            return choose(left[0], right[0]), choose(left[1], right[1])
+        if isinstance(self.right, int) and self.right > 0:
+            low, high = (end if math.isinf(end) else end // self.right for end in left)
+            return low, high
+        return (0, left[1]) if left[0] >= 0 and right[0] >= 0 else (-math.inf, math.inf)
+
+    @cached_property
+    def _text(self) -> str:
         return f"{self.function}({self.left}, {self.right})"
 
 
@@ -49,9 +91,12 @@ class Expr:
     terms: tuple[tuple[Monomial, int], ...]
 
     def __add__(self, other: Dim) -> Dim:
-        return _polynomial([*self.terms, *_terms(other)])
+        return self if other == 0 else _polynomial([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
+        _require_simple(len(self.terms) * len(_terms(other)) <= _MOST_ATOMS)
         return _polynomial((a + b, m * n) for a, m in self.terms for b, n in _terms(other))
 
     __radd__ = __add__
@@ -135,7 +180,7 @@ def maximum(left: Dim, right: Dim) -> Dim:
 
 def at_most(left: Dim, right: Dim) -> bool:
     """Whether `left <= right` is certain for every allowed size."""
-    return _is_never_negative(right - left)
+    return _is_never_negative(right - left, iter(range(_MOST_CASES, 0, -1)))
 
 
 def bounds(dim: Dim) -> tuple[float, float]:
@@ -144,8 +189,8 @@ def bounds(dim: Dim) -> tuple[float, float]:
     high: float = 0
     for atoms, coefficient in _terms(dim):
         ends: list[float] = [coefficient]
-        for atom_ends in map(_atom_bounds, atoms):
-            ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in atom_ends]
+        for atom in atoms:
+            ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in atom.bounds]
         low, high = low + min(ends), high + max(ends)
     return low, high
 
@@ -211,7 +256,17 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     for atoms, coefficient in terms:
         total[tuple(sorted(atoms, key=str))] += coefficient
     kept = sorted(((atoms, n) for atoms, n in total.items() if n), key=lambda term: (-len(term[0]), str(term[0])))
+    _require_simple(_length(kept) <= _MOST_ATOMS)
     return Expr(tuple(kept)) if any(atoms for atoms, _ in kept) else total[()]
+
+
+def _length(terms: Iterable[tuple[Monomial, int]]) -> int:
+    return sum(atom.length if isinstance(atom, Call) else 1 for atoms, _ in terms for atom in atoms)
+
+
+def _require_simple(is_simple: bool) -> None:
+    if not is_simple:
+        raise UnsupportedError("a size follows from the inputs' in too many steps; export the model with fixed sizes")
 
 
 def _floordiv(dividend: Dim, divisor: Dim) -> Dim:
@@ -278,32 +333,23 @@ def _quotients(dim: Dim) -> Iterator[tuple[Expr, Dim, int, int]]:
                 yield _atom(call), dividend, divisor, coefficient
 
 
-def _is_never_negative(dim: Dim) -> bool:
+def _is_never_negative(dim: Dim, cases_left: Iterator[int]) -> bool:
     """Intervals alone cannot show `n - 2 * (n // 2) >= 0`, so a quotient is also tried with its worst remainder.
 
     A `min` or `max` is tried with each of its sides.
     """
     if bounds(dim)[0] >= 0:
         return True
+    if not next(cases_left, 0):
+        return False
     for quotient, dividend, divisor, coefficient in _quotients(dim):
         worst = dividend - (divisor - 1 if coefficient > 0 else 0)
-        return _is_never_negative((dim - quotient * coefficient) * divisor + worst * coefficient + divisor - 1)
+        scaled = (dim - quotient * coefficient) * divisor + worst * coefficient + divisor - 1
+        return _is_never_negative(scaled, cases_left)
     for atoms, coefficient in _terms(dim):
         match atoms:
             case (Call("min" | "max" as function, left, right) as call,):
                 needed = any if (function == "max") == (coefficient > 0) else all
-                return needed(_is_never_negative(dim + (side - _atom(call)) * coefficient) for side in (left, right))
+                cases = (dim + (side - _atom(call)) * coefficient for side in (left, right))
+                return needed(_is_never_negative(case, cases_left) for case in cases)
     return False
-
-
-def _atom_bounds(atom: Symbol | Call) -> tuple[float, float]:
-    if isinstance(atom, Symbol):
-        return atom.least, math.inf if atom.most is None else atom.most
-    left, right = bounds(atom.left), bounds(atom.right)
-    if atom.function != "floordiv":
-        choose = FUNCTIONS[atom.function]
-        return choose(left[0], right[0]), choose(left[1], right[1])
-    if isinstance(atom.right, int) and atom.right > 0:
-        low, high = (end if math.isinf(end) else end // atom.right for end in left)
-        return low, high
-    return (0, left[1]) if left[0] >= 0 and right[0] >= 0 else (-math.inf, math.inf)

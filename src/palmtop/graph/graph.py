@@ -40,10 +40,14 @@ class Graph:
                 users[operand].append(node)
         return users
 
+    @cached_property
+    def results(self) -> frozenset[Node]:
+        return frozenset(self.outputs.values())
+
     def only_user(self, node: Node) -> Node | None:
         """The one node that reads `node`, unless others do too or it is an output."""
         users = self.users[node]
-        return users[0] if len(users) == 1 and node not in self.outputs.values() else None
+        return users[0] if len(users) == 1 and node not in self.results else None
 
     def __str__(self) -> str:
         numbers = {node: number for number, node in enumerate(self.nodes)}

@@ -46,7 +46,7 @@ def read_json(path: Path) -> dict[str, Any]:
     check_file(path)
     try:
         content = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(content, dict):
         raise ModelError(f"{path} must hold a JSON object.")

@@ -70,10 +70,9 @@ def _is_worth_folding(node: Node) -> bool:
             return False
         case ops.Conv(window=window) | ops.Pool(window=window) if any(isinstance(x.before, dims.Expr) for x in window):
             return False
-        case ops.Gather(axis, wraps):
+        case ops.Gather(axis):
             # An index outside its table stays in the graph, to be reported when the model runs.
-            indices, (rows,) = node.inputs[1].load(), dims.concrete(node.inputs[0].shape[axis : axis + 1], {})
-            if ((indices >= rows) | (indices < (-rows if wraps else 0))).any():
+            if node.op.outside(node.inputs[1].load(), dims.fixed(node.inputs[0].shape[axis])).size:
                 return False
     if not all(isinstance(dim, int) for dim in node.shape):
         return False

@@ -22,11 +22,10 @@ def _find_groups(graph: Graph) -> dict[Node, list[Node]]:
     """The members of each group, by its last node, with users before their operands."""
     groups: dict[Node, list[Node]] = {}
     last_of: dict[Node, Node] = {}
-    outputs = set(graph.outputs.values())
     for node in reversed(graph.nodes):
         is_pointwise = isinstance(node.op, ops.Pointwise) and not isinstance(node.op, ops.Formula)
         homes = {last_of.get(user) for user in graph.users[node]}
-        last = homes.pop() if len(homes) == 1 and node not in outputs else None
+        last = homes.pop() if len(homes) == 1 and node not in graph.results else None
         if last is not None and last.shape == node.shape and len(groups[last]) < MOST_MEMBERS:
             if is_pointwise:
                 groups[last].append(node)

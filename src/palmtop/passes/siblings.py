@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from palmtop.graph import Dim, Graph, Node, Op, ops, substitute
 from palmtop.passes.fold import folded
 
+MOST_NAMED = 8
+
 
 def merge_sibling_linears(graph: Graph) -> Graph:
     families: dict[tuple[Op, Node], list[Node]] = defaultdict(list)
@@ -18,13 +20,12 @@ def merge_sibling_linears(graph: Graph) -> Graph:
         feeds_pointwise = any(isinstance(user.op, ops.Pointwise) for user in graph.users[node])
         if isinstance(node.op, ops.Linear) and not node.op.epilogue.terms and not feeds_pointwise:
             families[node.op, node.inputs[0]].append(node)
+    siblings_of = {node: family for family in families.values() if len(family) > 1 for node in family}
     parts: dict[Node, Node] = {}
 
     def take_part(old: Node, new: Mapping[Node, Node]) -> Node | None:
-        if isinstance(old.op, ops.Linear) and old not in parts:
-            siblings = families.get((old.op, old.inputs[0]), [])
-            if len(siblings) > 1 and old in siblings:
-                parts.update(_merged(siblings, new[old.inputs[0]]))
+        if old in siblings_of and old not in parts:
+            parts.update(_merged(siblings_of[old], new[old.inputs[0]]))
         return parts.get(old)
 
     return substitute(graph, take_part)
@@ -45,4 +46,5 @@ def _merged(siblings: Sequence[Node], x: Node) -> dict[Node, Node]:
 def _joint_name(names: Sequence[str]) -> str:
     """`self.query` and `self.key` give `self.query+key`."""
     shared = os.path.commonprefix(names).rfind(".") + 1  # noqa: RUF071 (characters are what is wanted)
-    return names[0][:shared] + "+".join(dict.fromkeys(name[shared:] for name in names if name))
+    ends = list(dict.fromkeys(name[shared:] for name in names if name))
+    return names[0][:shared] + "+".join(ends if len(ends) <= MOST_NAMED else [ends[0], f"{len(ends) - 1} more"])

@@ -13,6 +13,8 @@ from palmtop.passes.matching import (
     with_rank,
 )
 
+MOST_PARTS = 64  # of a Concat that is searched, which keeps each slice's cost fixed
+
 
 def drop_identity(node: Node) -> Node | None:
     match node.op:
@@ -116,6 +118,8 @@ def _merged_axes(old: Shape, new: Shape) -> list[range] | None:
 def slice_from_concat(node: Node) -> Node | None:
     """A slice that lies within one of the joined tensors is a slice of that one."""
     if not isinstance(node.op, ops.Slice) or node.op.step != 1 or node.inputs[0].op != ops.Concat(node.op.axis):
+        return None
+    if len(node.inputs[0].inputs) > MOST_PARTS:
         return None
     axis, length = node.op.axis, node.op.length
     start: Dim = node.op.start

@@ -7,9 +7,18 @@ from palmtop.graph.ops.movement import with_axis
 from palmtop.passes.fold import folded
 from palmtop.passes.matching import matching_axes, uniform
 
+DEPTH = 16  # of the movement looked through, which keeps each question's cost fixed
+
 
 def absorb_padding(node: Node) -> Node | None:
-    """A border that holds what the window reads outside the image anyway."""
+    """Borders that hold what the window reads outside the image anyway. All at once, to save a pass for each."""
+    absorbed = None
+    while wider := _absorb_border(absorbed or node):
+        absorbed = wider
+    return absorbed
+
+
+def _absorb_border(node: Node) -> Node | None:
     if not isinstance(node.op, ops.Conv | ops.Pool):
         return None
     (x, *others), (down, across) = node.inputs, node.op.window
@@ -33,25 +42,29 @@ def _zeros_never_win(x: Node, axis: int, slide: ops.Slide) -> bool:
 
 
 def _is_never_negative(x: Node) -> bool:
-    if isinstance(x.op, ops.Concat | ops.Transpose | ops.Reshape):
-        return all(map(_is_never_negative, x.inputs))
-    return uniform(x) == 0 or (x.op == ops.maximum and 0 in map(uniform, x.inputs))
+    sources = {x}
+    for _ in range(DEPTH):
+        moved = {node for node in sources if isinstance(node.op, ops.Concat | ops.Transpose | ops.Reshape)}
+        sources = (sources - moved).union(*(node.inputs for node in moved))
+    return all(uniform(node) == 0 or (node.op == ops.maximum and 0 in map(uniform, node.inputs)) for node in sources)
 
 
-def _without_border(node: Node, axis: int, value: float) -> tuple[Node, Dim] | None:
+def _without_border(node: Node, axis: int, value: float, depth: int = DEPTH) -> tuple[Node, Dim] | None:
     """`node` without its borders of `value` along one axis, and the width of the one in front."""
+    if not depth:
+        return None
     match node.op:
         case ops.Transpose(order):
-            found = _without_border(node.inputs[0], order[axis], value)
+            found = _without_border(node.inputs[0], order[axis], value, depth - 1)
             return found and (node.op(found[0]), found[1])
         case ops.Reshape() if axis in (sources := matching_axes(node.inputs[0].shape, node.shape) or {}):
-            if found := _without_border(node.inputs[0], sources[axis], value):
+            if found := _without_border(node.inputs[0], sources[axis], value, depth - 1):
                 return ops.Reshape(with_axis(node.shape, axis, found[0].shape[sources[axis]]))(found[0]), found[1]
         case ops.Concat(joined) if len(middle := [x for x in node.inputs if uniform(x) != value]) == 1:
             place = node.inputs.index(middle[0])
             if joined == axis:
                 return middle[0], sum(x.shape[axis] for x in node.inputs[:place])
-            if found := _without_border(middle[0], axis, value):
+            if found := _without_border(middle[0], axis, value, depth - 1):
                 parts = (
                     found[0] if x is middle[0] else _border(x, axis, found[0].shape[axis], value) for x in node.inputs
                 )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from palmtop.errors import InputError
 from palmtop.profiling.sizes import check_fits
@@ -39,7 +40,9 @@ class ImageFeeds:
 
     def __init__(self, spec: InputSpec, preprocessing: Preprocessing, photographs: Sequence[Path]) -> None:
         self._name = spec.name
-        self._images = [preprocessing.read(path).astype(spec.dtype, copy=False) for path in photographs]
+        images = (preprocessing.read(path).astype(spec.dtype, copy=False) for path in photographs)
+        # Copies of one photograph must not count as the many that the gate needs.
+        self._images = list({xxh3_128_digest(image.tobytes()): image for image in images}.values())
 
     def batches(self, batch_size: int) -> list[Feed]:
         """The last batch is completed with the first photographs."""

@@ -19,6 +19,8 @@ from palmtop.profiling.measure import Feed
 
 InputSource: TypeAlias = str | os.PathLike[str] | Sequence[Mapping[str, ArrayLike]]
 
+MOST_CHARACTERS = 100_000_000
+
 _WHAT_WORKS = "--inputs takes a text file, a folder of photographs or an .npz."
 _SAVE_ARRAYS = "Write an .npz with numpy.savez(path, input_name=array)."
 
@@ -54,13 +56,19 @@ def read_inputs(source: InputSource) -> GivenInputs:
 
 
 def _read_texts(path: Path) -> list[str]:
-    not_text = InputError(f"{path} is not UTF-8 text. Save it as UTF-8 with one text a line, or give an .npz.")
+    not_text = InputError(
+        f"{path} is not UTF-8 text. Notepad's \"Unicode\" and Windows PowerShell's > write UTF-16. "
+        "Save it as UTF-8 with one text a line, or give an .npz."
+    )
     try:
-        content = path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            content = file.read(MOST_CHARACTERS + 1)
     except UnicodeDecodeError:
         raise not_text from None
     if "\0" in content:
         raise not_text
+    if len(content) > MOST_CHARACTERS:
+        raise InputError(f"{path} holds over {MOST_CHARACTERS:,} characters. A few hundred of its lines are enough.")
     if texts := [text for line in content.split("\n") if (text := line.strip())]:
         return texts
     raise InputError(f"{path} is empty. Give one text a line.")

@@ -78,7 +78,7 @@ def inspect_model(request: Request, station: Station, progress: Progress) -> Ins
 
 
 def _zeros(request: Request, signature: Signature) -> Feed:
-    interface = Interface(signature.inputs, signature.limits)
+    interface = Interface.of(signature)
     usual = usual_image_sizes(interface, request.sizes, partial(importers.load_preprocessing, request.model))
     shapes = interface.shapes(request.sizes, usual)
     feed = {spec.name: np.zeros(shapes[spec.name], spec.dtype) for spec in signature.inputs}

@@ -12,6 +12,7 @@ from palmtop.backends.events import Batch, Event, Finished, Job, Loaded, Traced
 from palmtop.errors import UnsupportedError
 from palmtop.machines import memory
 from palmtop.machines.load import busy_seconds
+from palmtop.profiling.options import MOST_RUNS
 from palmtop.profiling.stations import Prepared, Subject
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def _timed_batches(model: Model, feeds: Sequence[Feed], job: Job, clock: Clock) 
         end = now()
         starts.append(start - origin)
         seconds.append(end - start)
-        done = runs >= job.iterations and end - origin >= job.least_seconds
+        done = runs >= job.iterations and (end - origin >= job.least_seconds or runs >= MOST_RUNS)
         if done or end - last_sent >= job.batch_seconds or len(seconds) == _MOST_IN_A_BATCH:
             cpu, busy = clock.cpu() - first_cpu, busy_seconds()
             others = None if busy is None or first_busy is None else max(0.0, busy - first_busy - cpu)

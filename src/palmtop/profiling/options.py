@@ -1,6 +1,5 @@
 """What to profile and how. Imports nothing heavy, so the command line can show these defaults."""
 
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import NamedTuple
@@ -17,7 +16,12 @@ DEFAULT_MODEL = "bert-base"
 DEFAULT_BATCH_SIZE = 1
 DEFAULT_SEQ_LENGTH = 128
 DEFAULT_FPS = 30.0
+MOST_RUNS = 10_000_000
+"""Every run's time is kept, in memory and in the report."""
 COMPARE_SECONDS = 60.0
+MOST_SECONDS = 7 * 24 * 3600
+FPS_RANGE = 0.001, 1_000_000
+_LARGEST = 10**12
 
 
 class Options(NamedTuple):
@@ -41,13 +45,14 @@ class Options(NamedTuple):
 
     def checked(self) -> "Options":
         check_choice("--mode", self.mode, MODES)
-        check_count("--iterations", self.iterations, least=1)
-        check_count("--warmup", self.warmup, least=0)
+        check_count("--iterations", self.iterations, least=1, most=MOST_RUNS)
+        check_count("--warmup", self.warmup, least=0, most=MOST_RUNS)
         if self.max_memory is not None:
             check_count("--max-memory", self.max_memory, least=1)
-        for flag, amount in (("--fps", self.fps), ("--duration", self.duration)):
-            if amount is not None:
-                check_amount(flag, amount)
+        if self.fps is not None:
+            check_amount("--fps", self.fps, *FPS_RANGE)
+        if self.duration is not None:
+            check_amount("--duration", self.duration, most=MOST_SECONDS)
         if self.advice_seconds != 0:
             check_amount("--advice-seconds", self.advice_seconds)
         if self.fps is not None and self.mode not in ("realtime", "energy"):
@@ -82,7 +87,7 @@ def parse_shapes(shape: str | Sequence[str] | Mapping[str, Sequence[int]] | None
     shapes = {}
     for text in [shape] if isinstance(shape, str) else shape or ():
         name, _, sizes = str(text).rpartition("=")
-        if not name or not all(size.isdecimal() for size in sizes.split("x")):
+        if not name or not all(size.isdecimal() and len(size) < 20 for size in sizes.split("x")):
             raise SettingsError(f"--shape takes an input's name and sizes, such as image=1x3x224x224, not {text!r}.")
         shapes[name] = tuple(int(size) for size in sizes.split("x"))
     return shapes
@@ -103,9 +108,10 @@ def parse_options(option: str | Sequence[str] | Mapping[str, object] | None) -> 
     return tuple(sorted(options.items()))
 
 
-def check_amount(flag: str, value: object) -> None:
-    if not isinstance(value, Real) or isinstance(value, bool) or not 0 < float(value) < math.inf:
+def check_amount(flag: str, value: object, least: float = 0, most: float = _LARGEST) -> None:
+    if not isinstance(value, Real) or isinstance(value, bool) or value <= 0:
         raise SettingsError(f"{flag} must be a number above 0, not {value!r}.")
+    _check_range(flag, value, least, most)
 
 
 def check_choice(flag: str, value: object, known: Collection[str]) -> None:
@@ -113,6 +119,13 @@ def check_choice(flag: str, value: object, known: Collection[str]) -> None:
         raise SettingsError(f"{flag} cannot be {value!r}. Use {' or '.join(known)}.")
 
 
-def check_count(flag: str, value: object, least: int) -> None:
+def check_count(flag: str, value: object, least: int, most: int = _LARGEST) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise SettingsError(f"{flag} must be a whole number, {least} or more, not {value!r}.")
+    _check_range(flag, value, least, most)
+
+
+def _check_range(flag: str, value: Real, least: float, most: float) -> None:
+    if value < least or not value <= most:
+        limit = f"at least {least:,}" if value < least else f"at most {most:,}"
+        raise SettingsError(f"{flag} must be {limit}, not {value!r}.")

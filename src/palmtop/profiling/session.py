@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, cast
 
 from palmtop import hardware, importers
@@ -16,6 +15,7 @@ from palmtop.backends import Settings
 from palmtop.backends.backend import Offer, find_backend, is_other_engine
 from palmtop.errors import ModelError, SettingsError
 from palmtop.importers.paths import printable
+from palmtop.machines.drafts import draft_folder
 from palmtop.machines.process import Progress
 from palmtop.profiling.agreement import GATE_INPUTS, Agreement, measure_agreement
 from palmtop.profiling.auto import Examples
@@ -46,7 +46,7 @@ class Session:
         examples = self._examples_on_disk if settings.precision == "auto" else None
         chooser = self.request._replace(settings=settings).chooser(examples)
         prepared = self.station.prepare(Subject(self._source, settings, chooser), self.progress)
-        self._interface = Interface(prepared.signature.inputs, prepared.signature.limits)
+        self._interface = Interface.of(prepared.signature)
         return prepared
 
     @property
@@ -151,7 +151,7 @@ def outside_this_process(model: ModelSource) -> Iterator[tuple[str, str]]:
         return
     import onnx
 
-    with TemporaryDirectory(prefix="palmtop-") as folder:
+    with draft_folder() as folder:
         path = Path(folder, "model.onnx")
         onnx.save(model, path)
         yield name, str(path)

@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from palmtop.backends.signature import Signature, required_multiple
 from palmtop.errors import SettingsError
 from palmtop.profiling.options import DEFAULT_BATCH_SIZE, DEFAULT_SEQ_LENGTH, AskedSizes
 
 if TYPE_CHECKING:
     from palmtop.backends import InputSpec
+    from palmtop.graph import Dim
     from palmtop.profiling.measure import Feed
 
 BATCH, LENGTH = "--batch-size", "--seq-length"
@@ -30,6 +33,11 @@ class Interface:
 
     inputs: Sequence[InputSpec]
     limits: Mapping[str, tuple[int, int | None]]
+    requirements: Mapping[str, Dim] = field(default_factory=dict)  # as in `Graph`
+
+    @staticmethod
+    def of(signature: Signature) -> Interface:
+        return Interface(signature.inputs, signature.limits, signature.requirements)
 
     @cached_property
     def flags(self) -> dict[str, str]:
@@ -46,18 +54,34 @@ class Interface:
         return flags
 
     def bounds(self, dim: int | str) -> tuple[int, int | None]:
-        return self.limits.get(dim, (0, None)) if isinstance(dim, str) else (dim, dim)
+        if isinstance(dim, int):
+            return dim, dim
+        (least, most), step = self.limits.get(dim, (0, None)), self._steps.get(dim, 1)
+        return least + -least % step, most and most - most % step
+
+    def fitting(self, dim: int | str, wanted: int) -> int:
+        """The next size that the model takes, or else its largest."""
+        (least, most), step = self.bounds(dim), self._steps.get(dim, 1)
+        size = max(least, wanted + -wanted % step)
+        return min(size, most or size)
 
     def shapes(self, asked: AskedSizes, usual: Mapping[str, int] | None = None) -> dict[str, tuple[int, ...]]:
         """Every input's shape. A default gives way to the model's limits, and a size that was asked for does not.
 
         `usual` gives values to symbols that no flag sets.
         """
-        sizes = {**(usual or {}), **self._sizes_in(asked.shapes)}
+        sizes = {symbol: self.fitting(symbol, size) for symbol, size in (usual or {}).items()}
+        sizes |= self._sizes_in(asked.shapes)
+        derived = {name: dim for name, dim in self.requirements.items() if name not in self._steps}
         for symbol, flag in self.flags.items():
-            least, most = self.bounds(symbol)
-            size = _asked(asked)[flag] or max(least, min(_DEFAULTS[flag], most or _DEFAULTS[flag]))
-            self._check_size(flag, symbol, sizes.setdefault(symbol, size))
+            if symbol not in derived:
+                size = _asked(asked)[flag] or self.fitting(symbol, _DEFAULTS[flag])
+                self._check_size(flag, symbol, sizes.setdefault(symbol, size))
+        for symbol, dim in derived.items():
+            from palmtop.graph import dims
+
+            with suppress(KeyError):  # What it follows from is open too, and is asked for below.
+                sizes.setdefault(symbol, dims.evaluate(dim, sizes))
         for spec in self.inputs:
             if open_dims := [dim for dim in spec.shape if isinstance(dim, str) and dim not in sizes]:
                 pattern = _spell([sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in spec.shape])
@@ -93,6 +117,11 @@ class Interface:
     def __str__(self) -> str:
         return ", ".join(f"{spec.name}={_spell(spec.shape)}" for spec in self.inputs) or "no inputs"
 
+    @cached_property
+    def _steps(self) -> dict[int | str, int]:
+        """What some symbols must be a multiple of."""
+        return {name: step for name, dim in self.requirements.items() if (step := required_multiple(name, dim))}
+
     def _axes(self, flag: str) -> list[tuple[str, int]]:
         """Where the flag's size shows: at its symbols, or in a fixed shape at the first axis and an id's second."""
         symbols = [symbol for symbol in self.flags if self.flags[symbol] == flag]
@@ -121,6 +150,10 @@ class Interface:
             raise SettingsError(f"{flag} asks for {size}, but this model needs at least {least}.")
         if most is not None and size > most:
             raise SettingsError(f"{flag} asks for {size}, but this model takes at most {most}.")
+        if size % (step := self._steps.get(dim, 1)):
+            raise SettingsError(
+                f"{flag} asks for {size}, but this model takes a multiple of {step}, such as {self.fitting(dim, size)}."
+            )
 
 
 def check_fits(input_bytes: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,7 +35,7 @@ class TextFeeds:
         self._texts = list(texts)
         batch, length = next(spec.shape for spec in interface.inputs if spec.name == IDS)
         self._fewest_rows = max(1, interface.bounds(batch)[0])
-        self._shortest, self._longest = interface.bounds(length)
+        self._longest, self._padded = interface.bounds(length)[1], partial(interface.fitting, length)
 
     def filled(self, batch_size: int, length: int) -> Feed:
         """One batch without padding. Each row starts at another text and runs on through the following ones."""
@@ -66,7 +67,7 @@ class TextFeeds:
         return _truncate(encoding, length)
 
     def _feed(self, rows: Sequence[Sequence[int]]) -> Feed:
-        ids = np.zeros((len(rows), max(1, self._shortest, *map(len, rows))), np.int64)
+        ids = np.zeros((len(rows), self._padded(max(1, *map(len, rows)))), np.int64)
         mask = np.zeros_like(ids)
         for index, row in enumerate(rows):
             ids[index, : len(row)] = row

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from palmtop.errors import SettingsError
 from palmtop.importers.paths import expand_home
+from palmtop.machines.drafts import draft_folder
 from palmtop.reports.kinds import FORMATS, check_format, render
 
 if TYPE_CHECKING:
@@ -68,11 +69,9 @@ class ReportFile:
 
     @contextmanager
     def _draft(self) -> Iterator[Path]:
-        draft = Path(os.path.realpath(self._path)).with_name(f".palmtop-{os.urandom(8).hex()}")
-        try:
-            yield draft
-        finally:
-            draft.unlink(missing_ok=True)
+        path = Path(os.path.realpath(self._path))
+        with draft_folder(path.parent) as folder:
+            yield folder / path.name
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:

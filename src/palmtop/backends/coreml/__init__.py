@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import platform
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from palmtop.backends import cache
@@ -14,6 +13,7 @@ from palmtop.backends.coreml.ranges import read_options
 from palmtop.backends.coreml.runtime import COMPUTE_UNITS, CoreMlExecutable, planned_devices
 from palmtop.backends.engines import file_section
 from palmtop.errors import SettingsError, UnsupportedError
+from palmtop.machines.drafts import draft_folder
 
 if TYPE_CHECKING:
     from palmtop.backends.coreml.package import Package
@@ -61,7 +61,7 @@ def build(graph: Graph, settings: Settings) -> cache.Build:
     from palmtop.backends.coreml.package import write_package
 
     _require_mac()
-    with TemporaryDirectory(prefix="palmtop-") as folder:
+    with draft_folder() as folder:
         return compile_package(graph, settings, write_package(graph, settings, Path(folder, "model.mlpackage")))
 
 
@@ -69,7 +69,7 @@ def compile_package(graph: Graph, settings: Settings, package: Package) -> cache
     """Its sections are the files of the compiled model."""
     from palmtop.backends.engines.lookups import describe_graph
 
-    with TemporaryDirectory(prefix="palmtop-") as folder:
+    with draft_folder() as folder:
         compiled = Path(folder, "model.mlmodelc")
         with ENGINE.loading():
             import_coremltools().utils.compile_model(str(package.path), str(compiled))

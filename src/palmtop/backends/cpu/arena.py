@@ -1,5 +1,6 @@
 """Shares memory between tensors whose lives do not overlap, for every input size at once."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,11 +31,30 @@ class Arena:
     slot_of: dict[Buffer, int]
 
 
+class _FreeSlots:
+    def __init__(self) -> None:
+        self._by_size: dict[int, list[tuple[int, int]]] = {}  # when each was freed, and which it is
+        self._clock = itertools.count()
+
+    def add(self, slot: int, size: int) -> None:
+        self._by_size.setdefault(size, []).append((next(self._clock), slot))
+
+    def take(self, wanted: int) -> int | None:
+        """The closest in size and, of those, the last freed, which is the likeliest to be in cache."""
+        if not self._by_size:
+            return None
+        size = min(self._by_size, key=lambda size: (abs(size - wanted), -self._by_size[size][-1][0]))
+        _, slot = self._by_size[size].pop()
+        if not self._by_size[size]:
+            del self._by_size[size]
+        return slot
+
+
 def plan_arena(steps: Sequence[Scheduled]) -> Arena:
     last_use = {view.buffer: step for step in steps for view in step.operands}
     slots: list[dict[Dim, int]] = []  # each size, and its typical value
     slot_of: dict[Buffer, int] = {}
-    free: list[int] = []
+    free = _FreeSlots()
 
     for step in steps:
         buffers = [view.buffer for view in step.operands if view.buffer.region == "arena"]
@@ -48,14 +68,11 @@ def plan_arena(steps: Sequence[Scheduled]) -> Arena:
         for buffer in buffers:
             typical = dims.evaluate(buffer.size, _TYPICAL_SIZES)
             if buffer not in slot_of:
-                if not free:
-                    free.append(len(slots))
+                if (slot := free.take(typical)) is None:
+                    slot = len(slots)
                     slots.append({})
-                # The closest in size and, of those, the last freed, which is the likeliest to be in cache.
-                slot_of[buffer] = min(
-                    reversed(free), key=lambda slot: abs(max(slots[slot].values(), default=0) - typical)
-                )
-                free.remove(slot_of[buffer])
+                slot_of[buffer] = slot
             slots[slot_of[buffer]][buffer.size] = typical
-        free += (slot_of[buffer] for buffer in dying)
+        for buffer in dying:
+            free.add(slot_of[buffer], max(slots[slot_of[buffer]].values()))
     return Arena([list(sizes) for sizes in slots], slot_of)

@@ -1,9 +1,10 @@
 """Writes a whole plan as one LLVM module with the entry points of `abi`."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import accumulate
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from llvmlite import ir
 
@@ -31,10 +32,9 @@ from palmtop.backends.cpu.plan import Buffer, Plan, Step, View
 from palmtop.backends.cpu.scheduler import END_TASK, FIRST_TASK, KERNEL, OPERANDS, STEP_WORDS, write_scheduler
 from palmtop.graph import Dim, Graph
 from palmtop.graph.dims import evaluate, product
+from palmtop.graph.limits import MOST_ELEMENTS
 
-T = TypeVar("T")
 Homes: TypeAlias = Mapping[Buffer, tuple[int, int]]
-MOST_ELEMENTS = 2**40
 ITEMS_PER_FUNCTION = 64
 """LLVM's time grows faster than a function's length."""
 
@@ -82,10 +82,16 @@ class Program:
 
     def _measure(self, context: Pointer, dims: Pointer) -> None:
         frame = self._frame(context)
-        sizes = [frame.size(dim) for output in self.graph.outputs.values() for dim in output.shape]
-        arena_bytes = self._slot_offsets(frame)[-1] + self._scratch_bytes(frame) * context[abi.THREADS]
-        for i, size in enumerate([*sizes, select(self._is_too_large(frame), -1, arena_bytes)]):
-            dims[i] = size
+        sizes = list(enumerate(dim for output in self.graph.outputs.values() for dim in output.shape))
+        self._in_pieces("sizes", self._write_sizes, sizes, context, dims)
+        slots = (_room_for(frame, sizes) * count for sizes, count in Counter(map(tuple, self.arena.slots)).items())
+        arena_bytes = sum(slots, self._scratch_bytes(frame) * context[abi.THREADS])
+        dims[len(sizes)] = select(self._is_too_large(frame), -1, arena_bytes)
+
+    def _write_sizes(self, sizes: list[tuple[int, Dim]], context: Pointer, dims: Pointer) -> None:
+        frame = self._frame(context)
+        for i, dim in sizes:
+            dims[i] = frame.size(dim)
 
     def _is_too_large(self, frame: Frame) -> Value:
         """Worked out in floats, since it is what keeps the integer sizes from overflowing."""
@@ -101,27 +107,31 @@ class Program:
         )
 
     def _prepare(self, context: Pointer) -> None:
-        frame = self._frame(context)
-        *slots, scratch = (context[abi.ARENA] + offset for offset in self._slot_offsets(frame))
-        for i, address in enumerate(slots):
-            context[self.slots + i] = address
-        context[abi.SCRATCH], context[abi.SCRATCH_BYTES] = scratch, self._scratch_bytes(frame)
-        self._in_pieces(context, "steps", self._write_steps, list(enumerate(self.plan.steps)))
-        self._in_pieces(context, "operands", self._write_operands, self._operands_in("weights", "arena"))
+        context[abi.SCRATCH], context[abi.SCRATCH_BYTES] = context[abi.ARENA], self._scratch_bytes(self._frame(context))
+        self._in_pieces("slots", self._write_slots, list(enumerate(self.arena.slots)), context)
+        self._in_pieces("steps", self._write_steps, list(enumerate(self.plan.steps)), context)
+        self._in_pieces("operands", self._write_operands, self._operands_in("weights", "arena"), context)
 
     def _run(self, context: Pointer, pool: Pointer) -> None:
-        self._in_pieces(context, "arguments", self._write_operands, self._operands_in("input", "output"))
+        self._in_pieces("arguments", self._write_operands, self._operands_in("input", "output"), context)
         with when(context[abi.FAULT] > 0):
             context[abi.FAULT] = 0
         with self.isa.architecture.without_denormals():
             self.lead(pool, context, context + self.table)
 
-    def _in_pieces(
-        self, context: Pointer, name: str, write: Callable[[list[T], Pointer], None], items: list[T]
-    ) -> None:
+    def _in_pieces(self, name: str, write: Callable[..., None], items: Sequence[object], *pointers: Pointer) -> None:
         for start in range(0, len(items), ITEMS_PER_FUNCTION):
             body = partial(write, items[start : start + ITEMS_PER_FUNCTION])
-            function(self.module, f"write_{name}_{start}", body, pointers=1)(context)
+            function(self.module, f"write_{name}_{start}", body, pointers=len(pointers))(*pointers)
+
+    def _write_slots(self, slots: list[tuple[int, Sequence[Dim]]], context: Pointer) -> None:
+        """Each takes its room from where the scratch memory would start, which leaves that after the last."""
+        frame, end = self._frame(context), context[abi.SCRATCH]
+        room_for = cache(partial(_room_for, frame))
+        for number, sizes in slots:
+            context[self.slots + number] = end
+            end = end + room_for(tuple(sizes))
+        context[abi.SCRATCH] = end
 
     def _write_steps(self, steps: list[tuple[int, Step]], context: Pointer) -> None:
         frame = self._frame(context)
@@ -139,19 +149,20 @@ class Program:
 
     def _write_operands(self, operands: list[tuple[int, View]], context: Pointer) -> None:
         frame = self._frame(context)
+        read = cache(context.__getitem__)  # LLVM cannot tell that the stores leave these words alone.
         for word, view in operands:
             buffer = view.buffer
             match buffer.region:
                 case "weights":
                     home, place = self.homes.get(buffer, (abi.WEIGHTS, buffer.place))
-                    start = context[home] + place
+                    start = read(home) + place
                 case "input":
-                    start = context[self.words.inputs + buffer.place]
+                    start = read(self.words.inputs + buffer.place)
                 case "output":
-                    start = context[self.words.outputs + buffer.place]
+                    start = read(self.words.outputs + buffer.place)
                 case "arena":
-                    start = context[self.slots + self.arena.slot_of[buffer]]
-            context[word] = start + frame.size(view.offset)
+                    start = read(self.slots + self.arena.slot_of[buffer])
+            context[word] = start + frame.size(view.offset) if view.offset else start
 
     def _frame(self, context: Pointer, thread: Index = 0, previous_task: Index = -1) -> Frame:
         sizes = {name: context[abi.SIZES + i] for i, name in enumerate(self.symbols)}
@@ -159,13 +170,6 @@ class Program:
         return Frame(
             self.isa, sizes | {str(THREADS): context[abi.THREADS]}, scratch, context + abi.FAULT, index(previous_task)
         )
-
-    def _slot_offsets(self, frame: Frame) -> list[Value]:
-        """Where each slot starts, and then where the last one ends."""
-        offsets = [index(0)]
-        for sizes in self.arena.slots:
-            offsets.append(offsets[-1] + _room_for(frame, sizes))
-        return offsets
 
     def _scratch_bytes(self, frame: Frame) -> Value:
         return _room_for(frame, dict.fromkeys(kernel.scratch_bytes for kernel in self.kernels))

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeAlias
 
 import onnx
@@ -24,6 +23,7 @@ from palmtop.importers.onnx.reading import read_any_opset
 from palmtop.importers.onnx.symbols import InputSizes
 from palmtop.importers.onnx.tensors import Weights
 from palmtop.importers.onnx.translation import layer_name
+from palmtop.machines.drafts import draft_folder
 
 _KEEPS_VALUES = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _QUANTISED = ("Quantize", "QLinear", "Integer", "NBits", "QAttention", "QGemm")
@@ -51,20 +51,20 @@ def adopt(model: ModelSource, stage: Stage) -> tuple[Build, tuple[Path, ...]] | 
         _checked_files(parsed, source),
         describe_inputs(_signature(parsed, source), _inputs(parsed), _follow),
     )
-    with TemporaryDirectory(prefix="palmtop-") as folder:
+    with draft_folder() as folder:
         if isinstance(source, Path):
             file = OnnxFile(source, lasts=True)
         else:
             file = OnnxFile(Path(folder, "model.onnx"), lasts=False)
             onnx.save(source, file.path)
-        return _described(stage(file, Path(folder)), parsed, inputs, "as given"), (*files, *versions)
+        return _described(stage(file, folder), parsed, inputs, "as given"), (*files, *versions)
 
 
 def build(graph: Graph, stage: Stage) -> Build:
     model = onnx_writer.to_onnx(graph, for_timing=True)
-    with TemporaryDirectory(prefix="palmtop-") as folder:
+    with draft_folder() as folder:
         path, _ = onnx_writer.save(model, Path(folder, "model.onnx"), external=True)
-        return _described(stage(OnnxFile(path, False), Path(folder)), model, describe_graph(graph), "written as ONNX")
+        return _described(stage(OnnxFile(path, False), folder), model, describe_graph(graph), "written as ONNX")
 
 
 def _described(staged: Build, model: ir.Model, inputs: dict[str, Any], origin: str) -> Build:

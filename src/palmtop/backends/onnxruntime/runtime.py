@@ -64,9 +64,10 @@ class Session(EngineExecutable):
     def _record(self, feed: dict[str, Array]) -> list[list[Span]]:
         import json
         from pathlib import Path
-        from tempfile import TemporaryDirectory
 
-        with TemporaryDirectory(prefix="palmtop-") as folder:
+        from palmtop.machines.drafts import draft_folder
+
+        with draft_folder() as folder:
             options = session_options(self._settings.threads)
             options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
             session, start = self._open(options), time.perf_counter()

@@ -142,10 +142,16 @@ class Gather(Op):
         require(indices.dtype == INT64, f"indices must be int64, not {indices.dtype}")
         return table.dtype, with_axis(table.shape, self.axis, *indices.shape)
 
+    def least_index(self, rows: int) -> int:
+        return -rows if self.wraps else 0
+
+    def outside(self, indices: Array, rows: int) -> Array:
+        found: Array = indices[(indices >= rows) | (indices < self.least_index(rows))]
+        return found
+
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Array:
         table, indices = inputs
         rows = table.shape[self.axis]
-        outside = indices[(indices >= rows) | (indices < (-rows if self.wraps else 0))]
-        if outside.size:
+        if (outside := self.outside(indices, rows)).size:
             raise InputError(f"index {outside[0]} is outside a table of {rows} rows")
         return table.take(indices, self.axis)

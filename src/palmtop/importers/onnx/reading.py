@@ -1,7 +1,8 @@
 """From a file or a proto to a model that is ready to translate: flat, sorted and without dead nodes."""
 
+import functools
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
 from palmtop.errors import ModelError, UnsupportedError
+from palmtop.graph.limits import MOST_NODES
 
 OLDEST_OPSET = 11
 LARGEST_PARSED_TENSOR = 1024  # bytes
@@ -36,6 +38,8 @@ def read_any_opset(source: Path | onnx.ModelProto) -> ir.Model:
     if not proto.graph.output or not proto.opset_import:
         raise ModelError(f"{title} lacks outputs or an opset, so it is cut short or not a model. Export it again.")
     try:
+        if (count := _count_nodes(proto)) > MOST_NODES:
+            raise UnsupportedError(f"{title} has {count:,} nodes, and the limit is {MOST_NODES:,}. Export it in parts.")
         model = ir.from_proto(proto)
         InlinePass()(model)
         model.graph.sort()
@@ -43,6 +47,29 @@ def read_any_opset(source: Path | onnx.ModelProto) -> ir.Model:
     except (ValueError, RuntimeError) as error:
         raise ModelError(f"{title} is not a valid model: {_first_cause(error)}") from error
     return model
+
+
+def _count_nodes(model: onnx.ModelProto) -> int:
+    """As it will be once functions are inlined, which a small file can make any size."""
+    bodies = {(function.domain, function.name, function.overload): function.node for function in model.functions}
+    calling: set[object] = set()
+
+    @functools.cache
+    def in_function(key: tuple[str, str, str]) -> int:
+        if key in calling:
+            raise ValueError(f"the function {key[1]} calls itself")
+        calling.add(key)
+        return count(bodies[key])
+
+    def count(nodes: Iterable[onnx.NodeProto]) -> int:
+        total = 0
+        for node in nodes:
+            key = node.domain, node.op_type, node.overload
+            total += max(1, in_function(key)) if key in bodies else 1
+            total += sum(count(attribute.g.node) for attribute in node.attribute if attribute.HasField("g"))
+        return total
+
+    return count(model.graph.node)
 
 
 def _title(source: Path | onnx.ModelProto) -> str:

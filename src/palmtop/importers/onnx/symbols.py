@@ -17,6 +17,7 @@ import onnx_ir as ir
 from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph import Dim, Input, Node, dims, ops
 from palmtop.graph.dims import Call, Expr, Symbol
+from palmtop.graph.limits import check_shape
 from palmtop.importers.onnx.tensors import element_type
 
 DEFAULTS = {"attention_mask": 1, "token_type_ids": 0}
@@ -55,6 +56,7 @@ class InputSizes:
             can_be_filled = all(isinstance(dim, int) or dim in always_given for dim in shape)
             default = DEFAULTS.get(name) if can_be_filled else None
             try:
+                check_shape(shape)
                 nodes.append(Input(name, element_type(value.dtype or 0), shape, default)(name=name))
             except UnsupportedError as error:
                 raise UnsupportedError(f"input {name!r}: {error}") from None

@@ -13,6 +13,7 @@ import onnx_ir as ir
 import palmtop.importers.onnx.converters  # noqa: F401 (fills the registry)
 from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph import FLOAT32, Graph, GraphError, Node, ops
+from palmtop.graph.limits import check_shape
 from palmtop.graph.node import DimMismatchError, require
 from palmtop.importers.onnx.reading import opset_of
 from palmtop.importers.onnx.registry import CONVERTERS, DATA_DEPENDENT, Context, Converter
@@ -75,6 +76,8 @@ class _Translation:
                 pass
             except UnsupportedError as error:
                 self._refused[_op_name(source), str(error)].append(_label(source))
+            except MemoryError:
+                self._refused[_op_name(source), "it needs more memory than there is"].append(_label(source))
             except (GraphError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
                 # Python's own errors are how an attribute of the wrong type or length shows.
                 raise ModelError(f"{_op_name(source)} node {_label(source)} is not valid: {error}") from error
@@ -120,6 +123,7 @@ class _Translation:
         return [self._as_declared(value) for value in graph.outputs]
 
     def _define(self, value: ir.Value, node: Node) -> None:
+        check_shape(node.shape)
         if node.dtype == FLOAT16:
             self._halves.add(value)
             node = ops.Cast(FLOAT32)(node)

@@ -49,9 +49,9 @@ class Examples(NamedTuple):
     @contextmanager
     def on_disk(self) -> Iterator[Examples]:
         """The same, for a process whose memory is measured, and which should not hold them unless it searches."""
-        from tempfile import TemporaryDirectory
+        from palmtop.machines.drafts import draft_folder
 
-        with TemporaryDirectory(prefix="palmtop-") as folder:
+        with draft_folder() as folder:
             path = Path(folder, "inputs")
             with path.open("wb") as file:
                 pickle.dump(self.read, file, pickle.HIGHEST_PROTOCOL)

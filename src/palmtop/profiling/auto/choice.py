@@ -49,7 +49,7 @@ def choose(
     sources, signature = stamp(_companions(model)), Signature.of(graph)
     if why_not := getattr(find_backend(settings.backend), "WHY_NO_AUTO", None):
         return Chosen(graph, Choice(_by_name(graph, {}), reason=why_not), sources)
-    interface = Interface(signature.inputs, signature.limits)
+    interface = Interface.of(signature)
     load_tokenizer = cache(partial(importers.load_tokenizer, model))
     if given is None and not (takes_text(interface) and load_tokenizer()):
         reason = f"there are no real inputs to check a lower precision on. Give {GATE_INPUTS} or more with --inputs"

@@ -42,7 +42,7 @@ def export_model(
     exact = backends.optimized(importers.load(request.model).graph, settings)
     title = printable(request.model) if isinstance(request.model, str | os.PathLike) else request.model.graph.name
     signature = Signature.of(exact)
-    interface = Interface(signature.inputs, signature.limits)
+    interface = Interface.of(signature)
     workload = workload_of(request, interface, examples)
     graph, choice = _choose(request, target, exact, examples, progress)
 

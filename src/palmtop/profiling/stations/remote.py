@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from palmtop.backends import Settings, limits
@@ -22,6 +21,7 @@ from palmtop.exporting.platforms import PLATFORMS, Platform
 from palmtop.graph import Array
 from palmtop.machines import adb
 from palmtop.machines.description import Description, describe
+from palmtop.machines.drafts import draft_folder
 from palmtop.machines.link import Link, connect
 from palmtop.machines.process import Progress, call_in_fresh_process
 from palmtop.machines.sensors import Sensors
@@ -102,8 +102,8 @@ class RemoteStation:
 
     def prepare(self, subject: Subject, progress: Progress, key: object = None) -> Prepared:
         find_engine(subject.settings.backend).offer(self.description)  # It says why, if it cannot run there.
-        with TemporaryDirectory(prefix="palmtop-") as folder:
-            linked = call_in_fresh_process(partial(link_subject, subject, key, self._platform, Path(folder)), progress)
+        with draft_folder() as folder:
+            linked = call_in_fresh_process(partial(link_subject, subject, key, self._platform, folder), progress)
             library = linked.library
             place = Installed(library, *self._store.provide([linked.runner, library.path, library.weights], progress))
         # Only the device knows which of the library's variants it will take.
@@ -141,7 +141,7 @@ class RemoteStation:
             list(lines)  # Its shell is then free for the next run.
 
     def _send(self, library: Library, feeds: Sequence[Feed]) -> str:
-        with TemporaryDirectory(prefix="palmtop-") as folder:
+        with draft_folder() as folder:
             runner.write_feeds(Path(folder, "feeds"), library.signature, feeds)
             return self._store.lend(Path(folder, "feeds"))
 

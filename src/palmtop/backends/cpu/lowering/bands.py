@@ -70,7 +70,8 @@ def lower_run(build: PlanBuilder, run: Sequence[Node], lower_nodes: Callable[[Pl
         x = op(x, *node.inputs[1:3], *extras, name=node.name)
 
     inner = PlanBuilder(Graph(tuple(views), {"result": x}), build.planner, Plan(weights=build.plan.weights))
-    inner.views, inner.outputs = views, [(x, band_of(result, 0, level))]
+    inner.views = views
+    inner.write_output_to(x, band_of(result, 0, level))
     lower_nodes(inner)
     arena = plan_arena(inner.plan.steps)
 

@@ -22,7 +22,12 @@ class PlanBuilder:
         self.graph, self.planner, self.isa, self.plan = graph, planner, planner.isa, plan
         self.views = {node: _whole(Buffer("input", place=i), node) for i, node in enumerate(graph.inputs)}
         self.outputs = [(x, _whole(Buffer("output", place=i), x)) for i, x in enumerate(graph.outputs.values())]
+        self._output_of = dict(reversed(self.outputs))
         self.quantised: dict[Node, tuple[View, View]] = {}  # the rows and weights of layers that a LayerNorm has served
+
+    def write_output_to(self, node: Node, view: View) -> None:
+        """For a plan within a plan, whose one output is a part of something larger."""
+        self.outputs, self._output_of = [(node, view)], {node: view}
 
     def run(self, kernel: Kernel, *operands: View, overwritable: Sequence[View] = ()) -> View:
         self.plan.steps.append(Step(self.node, kernel, operands, tuple(overwritable)))
@@ -40,8 +45,7 @@ class PlanBuilder:
 
     def result(self, node: Node) -> View:
         """Where a node's dense result goes: straight into the caller's array if it is an output."""
-        output = next((view for output, view in self.outputs if output is node), None)
-        return output or temporary(Layout.dense(node.dtype, node.shape))
+        return self._output_of.get(node) or temporary(Layout.dense(node.dtype, node.shape))
 
     def broadcast(self, node: Node, shape: Shape) -> View:
         """Turned first if it is strided along the last axis, which is quicker than gathering it lane by lane."""

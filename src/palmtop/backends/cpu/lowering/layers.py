@@ -85,7 +85,7 @@ def _reading_products(build: PlanBuilder, node: Node) -> list[Node] | None:
     readers, pending = [], [node]
     while pending:
         value = pending.pop()
-        if value in build.graph.outputs.values():
+        if value in build.graph.results:
             return None
         for user in build.graph.users[value]:
             if isinstance(user.op, ops.VIEWS):

@@ -1,0 +1,25 @@
+"""How large a model may be. Each limit is far above real models, and keeps a mistaken one from taking the machine."""
+
+import math
+from collections import defaultdict
+
+from palmtop.errors import UnsupportedError
+from palmtop.graph import dims
+from palmtop.graph.dims import Shape
+
+MOST_NODES = 100_000
+MOST_AXES = 16
+MOST_ELEMENTS = 2**40
+"""In one tensor, which keeps every offset in generated code far inside 64 bits."""
+
+_ONES = defaultdict[str, int](lambda: 1)
+_SAFE = {**dims.FUNCTIONS, "floordiv": lambda dividend, divisor: dividend // (divisor or 1)}
+
+
+def check_shape(shape: Shape) -> None:
+    """Refuses what is too large whatever the inputs. An empty axis counts as 1, since the others still have strides."""
+    if len(shape) > MOST_AXES:
+        raise UnsupportedError(f"a tensor has {len(shape)} axes, and the limit is {MOST_AXES}")
+    sizes = [dims.evaluate(dim, _ONES, _SAFE) for dim in shape]
+    if math.prod(max(1, abs(size)) for size in sizes) > MOST_ELEMENTS:
+        raise UnsupportedError(f"a tensor of shape {sizes} is over the limit of 2**40 elements")
