@@ -21,7 +21,9 @@ from benchmarks.timing import time_rounds
 from benchmarks.web.settings import PEER_PACKAGE, goals_for, settings_for, source_for, webnn_settings_for
 from benchmarks.web.tab import Tab
 from palmtop.backends import Settings
-from palmtop.backends.limits import Probing, measure_limits
+from palmtop.backends.browser import limits_in
+from palmtop.backends.cpu.peak import arithmetic_limits
+from palmtop.backends.limits import Probing
 from palmtop.errors import PalmtopError
 from palmtop.hardware import usable_cpus
 from palmtop.machines.browser import LocalBrowser, launch
@@ -56,6 +58,14 @@ def version_of(browser: LocalBrowser) -> str:
     return str(browser.ask("Browser.getVersion")["product"])
 
 
+def one_cores_limits(browser: LocalBrowser, is_webnn: bool) -> dict[str, float]:
+    """WebNN multiplies only in fp32."""
+    if is_webnn:
+        return {"fp32": arithmetic_limits()["fp32"]}
+    measured = limits_in(browser.open(), Probing(Settings("wasm"), (), seconds=0.02)).operations
+    return {precision: measured[precision] for precision in ("fp32", "int8")}
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m benchmarks.web",
@@ -82,10 +92,7 @@ def run(arguments: argparse.Namespace, browser: LocalBrowser) -> bool:
     console.print(f"{version_of(browser)}, {PEER_PACKAGE}")
     if is_webnn := arguments.backend == "webnn":  # It runs native code, and may use every core.
         threads = [usable_cpus()]
-    probing = Probing(Settings("cpu" if is_webnn else "wasm"), (), seconds=0.02)
-    limits = {} if arguments.prepare else measure_limits(probing).operations
-    if is_webnn and limits:  # and it multiplies only in fp32
-        limits = {"fp32": limits["fp32"]}
+    limits = {} if arguments.prepare else one_cores_limits(browser, is_webnn)
     results: list[CaseResult] = []
     for case in [case for name in arguments.models for case in chosen_cases(name, arguments, cache)]:
         offered = (webnn_settings_for if is_webnn else settings_for)(case.model.kind)

@@ -7,9 +7,6 @@ from benchmarks.cache import Cache, run_logged
 from benchmarks.cases import AnyCase
 from benchmarks.engine import CNN, TEXT, Setting
 from benchmarks.engines import onnxruntime
-from palmtop.backends import Settings, read_graph
-from palmtop.backends import cache as compiled
-from palmtop.backends.backend import find_backend
 
 PEER = "onnxruntime-web"
 PEER_PACKAGE = f"{PEER}@1.31.1"
@@ -57,13 +54,3 @@ def peer_scripts(cache: Cache) -> Path:
         archive.unlink()
 
     return cache.entry(PEER, PEER_PACKAGE, unpack) / "package" / "dist"
-
-
-def build_for(setting: Setting, model: str) -> compiled.Artifact:
-    """What an export would ship. It is kept in palmtop's own cache, which any edit of the compiler empties."""
-    settings = Settings(setting.options["backend"], setting.precision)
-    path = compiled.entry_path(__name__, model, settings)
-    if artifact := compiled.fetch(path):
-        return artifact
-    graph, _, sources = read_graph(model, settings, lambda _: None, None)
-    return compiled.store(path, find_backend(settings.backend).build(graph, settings), sources)

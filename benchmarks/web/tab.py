@@ -9,9 +9,10 @@ from typing import Any, Self
 from benchmarks.cache import Cache, StepError
 from benchmarks.engine import Job, UnavailableError
 from benchmarks.engines.onnxruntime import SLOW_FUSIONS
-from benchmarks.web.settings import build_for, peer_scripts
+from benchmarks.web.settings import peer_scripts
 from benchmarks.worker import TURN_RUNS, TURN_SECONDS, WARM_SECONDS, Ready
 from palmtop import PalmtopError, UnsupportedError
+from palmtop.backends import Settings, build_model
 from palmtop.backends.browser.executable import serve_build
 from palmtop.machines.browser import Browser
 
@@ -35,7 +36,10 @@ class Tab:
                 page.serve("model.onnx", Path(job.source))
                 page.call(SESSION, "openPeer", options, job.threads, job.sizes, sorted(SLOW_FUSIONS))
             else:
-                artifact, chosen = build_for(job.setting, job.source), {"threads": job.threads, **options["options"]}
+                artifact, _ = build_model(
+                    job.source, Settings(options["backend"], job.setting.precision), lambda _: None
+                )
+                chosen = {"threads": job.threads, **options["options"]}
                 page.call(SESSION, "openPalmtop", *serve_build(page, "model", artifact, options["backend"], chosen))
             page.call(SESSION, "repeat", dict(job.inputs), FIRST_RUNS, FIRST_SECONDS)
             self._inputs, self._cleanup = dict(job.inputs), cleanup.pop_all()

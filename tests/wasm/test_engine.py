@@ -7,10 +7,10 @@ import pytest
 from op_cases import BATCH, LENGTH, Case, assert_matches
 
 from palmtop import InputError, SettingsError, UnsupportedError
-from palmtop.backends import Settings, cache, compile_graph, optimized, wasm
-from palmtop.backends.browser import shared_page
+from palmtop.backends import Settings, build_graph, compile_graph, wasm
+from palmtop.backends.browser import limits_in, shared_page
 from palmtop.backends.browser.executable import PageExecutable
-from palmtop.backends.limits import Probing, measure_limits
+from palmtop.backends.limits import Probing
 from palmtop.backends.wasm import compiler
 from palmtop.graph import FLOAT32, INT64, Constant, Graph, Input, constant, interpret, ops
 from palmtop.machines.browser import launch
@@ -25,8 +25,7 @@ def two_layers(case):
 
 
 def artifact_of(graph, precision="fp32", options=()):
-    settings = Settings("wasm", precision, options=options)
-    return cache.store(None, wasm.build(optimized(graph, settings), settings), {})
+    return build_graph(graph, Settings("wasm", precision, options=options))
 
 
 def run_in(tab, artifact, inputs, **options):
@@ -108,9 +107,8 @@ def test_each_step_is_timed_in_order():
     assert first.start == 0 < first.seconds == pytest.approx(second.start)
 
 
-@pytest.mark.usefixtures("browser")
 def test_limits_are_measured_in_the_page():
-    limits = measure_limits(Probing(Settings("wasm", options=PLAIN), levels=()))
+    limits = limits_in(shared_page(), Probing(Settings("wasm", options=PLAIN), levels=()))
     assert set(limits.operations) == {"fp32", "fp16", "int8", "int4"}
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -20,8 +21,9 @@ from palmtop.errors import UnsupportedError
 if TYPE_CHECKING:
     from palmtop.backends.limits import Limits, Probing
     from palmtop.backends.settings import Settings
-    from palmtop.graph import Graph
+    from palmtop.graph import Array, Graph
     from palmtop.hardware import Processor
+    from palmtop.machines.page import Page
 
 __all__ = [
     "BrowserBackend",
@@ -77,9 +79,23 @@ class InBrowser:
 
     def limits(self, settings: Settings) -> Limits:
         from palmtop import hardware
-        from palmtop.backends.limits import measure_limits
 
-        return measure_limits(probing_of(settings, hardware.host()))
+        return limits_in(shared_page(), probing_of(settings, hardware.host()))
+
+
+def limits_in(tab: AbstractContextManager[Page], probing: Probing) -> Limits:
+    """By the page's clock: a call from Python takes about as long as a probe."""
+    from palmtop.backends import build_graph, limits
+
+    def clock(amounts: Array, tries: int) -> tuple[Array, float]:
+        (done,), seconds = probe.fastest([amounts], tries)
+        return done, seconds
+
+    settings = probing.settings
+    artifact = build_graph(limits.probe_graph(limits.works_for(probing)), settings)
+    options = find_browser_backend(settings.backend).options(settings)
+    with closing(PageExecutable(tab, artifact, settings.backend, options)) as probe:
+        return limits.measure_limits(probing, clock)
 
 
 def probing_of(settings: Settings, processor: Processor) -> Probing:

@@ -5,7 +5,7 @@
     void palmtop_prepare(context)         after the sizes or the arena have changed
     void palmtop_run(context, pool)       runs the model, as thread 0
     void palmtop_work(pool, thread)       helps with runs, and returns once none has come for a while
-    void palmtop_repack(context)          only in an export: see `variants`
+    void palmtop_repack(context)          only where instruction sets share weights: see `variants`
 
 The code holds no address and calls no library: all it needs comes through these blocks.
 """

@@ -10,7 +10,7 @@ from palmtop import backends, hardware
 from palmtop.backends import Choice, Settings, limits
 from palmtop.backends.anatomy import SECTION, Anatomy
 from palmtop.backends.backend import Offer, built_backends
-from palmtop.backends.browser import find_browser_backend, probing_of
+from palmtop.backends.browser import find_browser_backend, limits_in, probing_of
 from palmtop.backends.browser.executable import (
     DRIVER,
     PageExecutable,
@@ -24,7 +24,6 @@ from palmtop.backends.events import Batch, Event, Finished, Job, Loaded, Traced
 from palmtop.backends.settings import BROWSER_BACKENDS
 from palmtop.backends.signature import Signature
 from palmtop.errors import PalmtopError, SettingsError, UnsupportedError
-from palmtop.graph import Array
 from palmtop.machines import memory
 from palmtop.machines.adb import Adb
 from palmtop.machines.browser import Browser, launch
@@ -111,9 +110,7 @@ class BrowserStation:
     def limits(self, settings: Settings) -> limits.Limits:
         probing = probing_of(settings, self._processor)
         if probing not in self._limits:
-            probe = backends.build_graph(limits.probe_graph(limits.works_for(probing)), probing.settings)
-            with self._loaded(probe, probing.settings) as executable:
-                self._limits[probing] = limits.measure_limits(probing, partial(_time_probe, executable))
+            self._limits[probing] = limits_in(self._tab(), probing)
         return self._limits[probing]
 
     def prepare(self, subject: Subject, progress: Progress) -> Prepared:
@@ -183,8 +180,3 @@ def _compile(model: str, subject: Subject, progress: Progress) -> tuple[float | 
     start = time.perf_counter()
     from_cache = backends.build_model(model, subject.settings, progress, subject.chooser)[1]
     return (None, None) if from_cache else (time.perf_counter() - start, memory.peak_mb())
-
-
-def _time_probe(probe: PageExecutable, amounts: Array, tries: int) -> tuple[Array, float]:
-    (done,), seconds = probe.fastest([amounts], tries)
-    return done, seconds
