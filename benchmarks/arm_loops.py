@@ -67,7 +67,8 @@ class Loop(NamedTuple):
     def only_multiplies(self) -> bool:
         """Whether it is the loop of a product or a window, rather than one that converts or normalises."""
         others = (line for line in self.arithmetic if not _MULTIPLY.match(line))
-        return bool(self.multiplies) and all(line.startswith(("sadalp", "fmul")) for line in others)
+        stores = sum(line.startswith("st") for line in self.memory)
+        return self.multiplies.total() > 2 * stores and all(line.startswith(("sadalp", "fmul")) for line in others)
 
     @property
     def chain(self) -> list[str]:

@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 from palmtop.backends.cpu.isa import Dot, Isa
-from palmtop.backends.cpu.lang import BFLOAT16, INT32, Index, Pointer, Value, Var, dialect, halves, loop, pinned
+from palmtop.backends.cpu.lang import BFLOAT16, INT32, Index, Pointer, Value, Var, dialect, halves, loop, pinned, unary
 from palmtop.backends.cpu.lang.pipeline import Read, Work, pipelined
 
 LONG_ROUND = 8
@@ -141,7 +141,7 @@ class _Round(NamedTuple):
                 for work in self._widening(first, columns, lambda row, step: rows(row, step, 1, step % together))
             ]
         return [
-            Work((columns(run, j), read), partial(self._multiply, row[j], element), pinned=int(dot.left == BFLOAT16))
+            Work((columns(run, j), read), partial(self._multiply, row[j], element))
             for run in range(steps * dot.depth // dot.run)
             for j in range(len(self.sums[0]))
             for i, row in enumerate(self.sums)
@@ -150,6 +150,8 @@ class _Round(NamedTuple):
 
     def _multiply(self, total: Var, element: int | None, right: Value, left: Value) -> None:
         if element is not None:
+            if left.dtype == BFLOAT16:  # LLVM chooses bfdot by element only if it cannot see where this came from
+                left = unary("arithmetic.fence", left)
             left = left.bits(self.dot.register_type)
             left = left.shuffle([element] * left.lanes)
         total.value = pinned(self.dot.emit(total.value, left.bits(self.dot.left), right.bits(self.dot.right)))

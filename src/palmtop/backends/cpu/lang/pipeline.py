@@ -25,14 +25,13 @@ class Read:
 
 
 class Work(NamedTuple):
-    """One instruction. It is given the vectors of its `reads`, one of them through a pin, and pins its own result.
+    """One instruction. It is given the vectors of its `reads`, the first through a pin, and pins its own result.
 
-    The pin also hides what LLVM knew of that vector, which would keep it from choosing smull2, or bfdot by element.
+    The pin also hides what LLVM knew of that vector, which would keep it from choosing smull2.
     """
 
     reads: Sequence[Read]
     do: Callable[..., None]
-    pinned: int = 0
 
 
 def pipelined(start: Index, stop: Index, step: int, works: Sequence[Work]) -> Iterator[Value]:
@@ -44,14 +43,14 @@ def pipelined(start: Index, stop: Index, step: int, works: Sequence[Work]) -> It
         for position in loop(start, stop, step):
             following = smaller(position + step, last)
             vectors = {read: variable.value for read, variable in carried.items()}
-            for number, (reads, do, held) in enumerate(works):
+            for number, (reads, do) in enumerate(works):
                 for read, slot in slots.items():
                     if slot == number:
                         vectors[read] = read.load(position)
                     elif slot == number - len(works):
                         carried[read].value = read.load(following)
                 if reads:  # without a pin, the work could move up
-                    vectors[reads[held]] = pinned(vectors[reads[held]])
+                    vectors[reads[0]] = pinned(vectors[reads[0]])
                 do(*(vectors[read] for read in reads))
             yield position
 
