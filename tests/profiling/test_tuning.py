@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from unittest.mock import Mock
 
 import pytest
-from profiling_fakes import REAL_INPUTS, ScriptedStation, exact_outputs
+from profiling_fakes import REAL_INPUTS, ScriptedStation, exact_outputs, linear_model
 
 import palmtop
 from palmtop.backends.backend import Offer
@@ -77,6 +77,14 @@ def test_an_option_stays_with_its_backend(station, tmp_path, monkeypatch):
     (tmp_path / "old.json").write_text(json.dumps({"settings": {"backend": "vulkan", "accelerator": "chip"}}))
     settings = tune(config=tmp_path / "old.json").settings
     assert (settings.backend, settings.accelerator) == ("cpu", None)
+
+
+def test_a_tuning_of_a_proto_never_falls_back_to_the_default_model(station, tmp_path):
+    path = tmp_path / "tuned.json"
+    palmtop.tune(linear_model(), precision="fp32", threads=1, max_memory=1000, output=path)
+    with pytest.raises(palmtop.SettingsError, match="Give the same model"):
+        make_request(config=path)
+    assert make_request("model", config=path).settings.threads == 1
 
 
 def test_the_path_of_a_pipe_is_not_saved(tmp_path):
@@ -162,6 +170,7 @@ def test_a_flag_wins_over_a_preset_and_that_over_the_saved_file(station, tmp_pat
         ({"settings": {"preset": "quick"}}, "--preset cannot be"),
         ({"settings": {"platform": "ios", "backend": "nnapi"}}, "does not exist on ios"),
         ({"inputs": "given arrays", "settings": {"precision": "auto"}}, "Give the same inputs"),
+        ({"inputs": "/dev/stdin", "settings": {"precision": "auto", "inputs": None}}, "Give the same inputs"),
     ],
 )
 def test_a_bad_saved_file_is_refused_by_its_cause(tmp_path, content, message):

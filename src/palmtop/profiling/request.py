@@ -57,6 +57,7 @@ _PRESETS: dict[str | None, dict[str, Any]] = {
     "low-power": {"precision": "auto", "threads": 1},
     "low-memory": {"precision": "auto", "threads": 1},
 }
+_OWN_INPUTS = ("generated", "built-in texts")  # as a workload calls those that nobody gave
 _SAVED_TYPES = {"model": str, "inputs": str, "option": dict, "shape": dict, "no_fuse": bool, "no_optimize": bool}
 
 
@@ -87,7 +88,7 @@ def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> Re
     if unknown := [name for name in flags if name not in Flags.__annotations__]:
         raise SettingsError(f"There is no option called {unknown[0]!r}.")
     given = {name: value for name, value in {"model": model, **flags}.items() if _is_given(value)}
-    saved = _read_config(flags["config"], "inputs" in given) if flags.get("config") is not None else {}  # type: ignore[arg-type]
+    saved = _read_config(flags["config"], given) if flags.get("config") is not None else {}  # type: ignore[arg-type]
     for preset in (saved.get("preset"), given.get("preset")):
         if preset is not None:
             check_choice("--preset", preset, PRESETS)
@@ -146,7 +147,7 @@ def _is_given(value: object) -> bool:
     return value is not None and value != ()
 
 
-def _read_config(path: str | os.PathLike[str], has_inputs: bool) -> dict[str, Any]:
+def _read_config(path: str | os.PathLike[str], given: Mapping[str, object]) -> dict[str, Any]:
     """Plain JSON rather than the typed record, whose import would double the time of a cached start."""
     name, remedy = printable(path), "Give a file that `palmtop tune` saved."
     try:
@@ -165,6 +166,9 @@ def _read_config(path: str | os.PathLike[str], has_inputs: bool) -> dict[str, An
             raise SettingsError(f"{name} has a setting called {option!r}, which is no option of palmtop's.")
         if not isinstance(value, _SAVED_TYPES.get(option, str | int)):
             raise SettingsError(f"{option} cannot be {json.dumps(value)} in {name}. {remedy}")
-    if saved.get("precision") == "auto" and record.get("inputs") == "given arrays" and not has_inputs:
-        raise SettingsError(f"{name} was tuned on arrays that it does not hold. Give the same inputs again.")
+    if record["settings"].get("model", "") is None and "model" not in given:
+        raise SettingsError(f"{name} was tuned on a ModelProto, which it does not hold. Give the same model again.")
+    lacks_inputs = "inputs" not in {*saved, *given} and record.get("inputs", "generated") not in _OWN_INPUTS
+    if lacks_inputs and given.get("precision", saved.get("precision")) == "auto":
+        raise SettingsError(f"{name} was tuned on inputs that it does not hold. Give the same inputs again.")
     return saved | {"tuned_on": record.get("measured_on")}
