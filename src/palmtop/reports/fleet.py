@@ -62,13 +62,20 @@ def _title(report: Report) -> str:
 def _table(reports: list[Report]) -> Table:
     """With a column for what the mode asked about."""
     slowest = max((report.avg_latency_ms for report in reports), default=0)
-    asked = {
-        "Missed": [x.realtime and f"{x.realtime.missed_deadlines:,} of {x.total_operations:,}" for x in reports],
-        "Energy": [x.energy and small(x.energy.joules_per_inference, "J") for x in reports],
-    }
-    extra = {title: cells for title, cells in asked.items() if any(cells)}
-    rows = [[*_row(x, slowest), *(cells[i] or "" for cells in extra.values())] for i, x in enumerate(reports)]
-    return Table([*_COLUMNS, *(Column(title, True) for title in extra)], rows)
+    columns, lines = list(_COLUMNS), [_row(report, slowest) for report in reports]
+    for title, cell in (("Missed", _missed), ("Energy", _joules)):
+        if any(map(cell, reports)):
+            columns.append(Column(title, True))
+            lines = [[*line, cell(report)] for line, report in zip(lines, reports, strict=True)]
+    return Table(columns, lines)
+
+
+def _missed(report: Report) -> str:
+    return f"{report.realtime.missed_deadlines:,} of {report.total_operations:,}" if report.realtime else ""
+
+
+def _joules(report: Report) -> str:
+    return small(report.energy.joules_per_inference, "J") if report.energy else ""
 
 
 def _caveats(reports: list[Report]) -> list[Note]:

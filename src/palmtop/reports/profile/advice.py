@@ -40,7 +40,8 @@ def _remarks(report: Report) -> list[Note]:
 
 def _note(alike: Sequence[Advice]) -> Note:
     """For advice that differs only in its flags. They are the reason's subject, unless it is recommended."""
-    advice, flags = alike[0], [[", " * bool(place), Span(each.flags, "code")] for place, each in enumerate(alike)]
+    advice = alike[0]
+    flags: list[Words] = [[", " * bool(place), Span(each.flags, "code")] for place, each in enumerate(alike)]
     mark, tone = _MARKS[advice.outcome]
     link = ": " if advice.outcome == "recommended" else " "
     return Note([Span(mark, tone), " ", flags, link, advice.reason], _evidence(advice), tone)
