@@ -59,6 +59,12 @@ def test_the_command_runs_what_it_wrote(model, tmp_path):
     assert {name.split("/")[0] for name in record.files if "/" in name} == {"runtime", "webgpu"}
 
 
+def test_auto_leaves_out_a_backend_that_lacks_the_precision(model, tmp_path):
+    record = palmtop.export(model, target="web", backend="auto", precision="int4", output=tmp_path / "out")
+    assert record.details["webnn"].startswith("left out") and record.details["wasm"] == "taken here, and checked"
+    assert not (tmp_path / "out/webnn").exists() and record.agreement.mean < 0.999
+
+
 def test_with_no_browser_it_is_exported_and_not_run(model, tmp_path, monkeypatch):
     monkeypatch.setenv("PALMTOP_BROWSER", "/no/such/chrome")
     record = palmtop.export(model, target="web", backend="webgpu", output=tmp_path / "out")

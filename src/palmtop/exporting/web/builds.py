@@ -11,7 +11,7 @@ from palmtop.backends.browser import find_browser_backend
 from palmtop.backends.cache import Section
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.target import Request
-from palmtop.exporting.web.example import TOLERANCES, in_fp32
+from palmtop.exporting.web.example import in_fp32
 
 ORDER = ("webgpu", "webnn", "wasm")
 """For `auto`. WebNN comes after WebGPU since it builds a graph for each new shape, and wasm works everywhere."""
@@ -64,5 +64,4 @@ def _write_build(request: Request, settings: Settings, folder: Path) -> dict[str
         "options": backend.options(settings),
         "whenChosen": WHEN_CHOSEN.get(name, {}),
         "details": manifest["details"],
-        "tolerance": TOLERANCES[settings.precision],
     }

@@ -5,6 +5,9 @@ import { Files } from "./files.js";
 import { openModel } from "./model.js";
 import { ARRAYS, count } from "./tensors.js";
 
+/** The length of the error over that of the output. Rounding gives a millionth, but can tip a quantised value. */
+const FP32_TOLERANCE = 0.05;
+
 export async function loadExport(exported, { backend, check, ...options } = {}) {
   const names = exported.builds.map((build) => build.backend);
   const wanted = backend === undefined || backend === "auto" ? names : [backend].flat();
@@ -18,7 +21,7 @@ export async function loadExport(exported, { backend, check, ...options } = {}) 
     try {
       const asked = { ...(chooses ? build.whenChosen : {}), ...options };
       const model = await openModel(exported.model, build, asked);
-      if (check ?? chooses) await checkAnswers(model, exported, build.tolerance, options.signal);
+      if (check ?? chooses) await checkAnswers(model, exported, build.precision === "fp32", options.signal);
       return Object.assign(model, { skipped });
     } catch (error) {
       if (!chooses || options.signal?.aborted) throw error;
@@ -26,7 +29,7 @@ export async function loadExport(exported, { backend, check, ...options } = {}) 
     }
   }
   const reasons = skipped.map(({ backend, reason }) => `\n${backend}: ${reason}`).join("");
-  const kind = skipped.some(({ kind }) => kind === "download") ? "download" : "unsupported";
+  const kind = ["download", "device", "settings"].find((x) => skipped.some(({ kind }) => kind === x)) ?? "unsupported";
   throw new PalmtopError(kind, `No backend of this export works here.${reasons}`);
 }
 
@@ -42,14 +45,14 @@ export async function readExample(exported, signal) {
 }
 
 /** Disposes of a model that fails. */
-async function checkAnswers(model, exported, tolerance, signal) {
+async function checkAnswers(model, exported, isExact, signal) {
   try {
     const example = await readExample(exported, signal);
     const outputs = await model.run(example.inputs);
-    for (const { name, places, values } of example.outputs) {
+    for (const { name, places, values, tolerance } of example.outputs) {
       const errors = places.map((place, i) => Number(outputs[name].data[place]) - values[i]);
       const error = Math.hypot(...errors) / (Math.hypot(...values) + 1e-4);
-      if (error <= tolerance) continue;
+      if (error <= (isExact ? FP32_TOLERANCE : tolerance)) continue;
       const off = Number.isFinite(error) ? `off by ${Math.round(100 * error)}%` : "not finite";
       const cause = `The ${model.backend} backend gives wrong answers here: ${name} is ${off} on the built-in check.`;
       throw new PalmtopError("device", `${cause} Use another backend.`);
