@@ -1,5 +1,6 @@
 """Ways in which other engines have given wrong answers, or none, on a GPU."""
 
+import itertools
 import multiprocessing
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from op_cases import LENGTH, LOWEST, Case, assert_matches
 from shader_checks import compiled
@@ -67,8 +69,12 @@ def test_new_shapes_compile_nothing_and_memory_levels_off(encoder, monkeypatch):
     encoder.run(tokens(3, LONGEST))
     for method in "compile", "allocate", "bind":
         monkeypatch.setattr(encoder._executable._device, method, None)
-    for batch, length in ((batch, length) for batch in range(4) for length in range(1, LONGEST, 3)):
-        assert encoder.run(tokens(batch, length))["hidden"].shape[:2] == (batch, length)
+    resident = []
+    for _ in range(3):
+        for batch, length in itertools.product(range(4), range(1, LONGEST)):
+            assert encoder.run(tokens(batch, length))["hidden"].shape[:2] == (batch, length)
+        resident.append(psutil.Process().memory_info().rss)
+    assert resident[-1] - resident[0] < 8 << 20
 
 
 def test_layers_are_timed_between_the_upload_and_the_read_back(encoder):

@@ -36,6 +36,7 @@ class ShaderExecutable:
         self._lock = threading.Lock()
         self._device = device = adapter.open()
         self._symbols: Sequence[int] | None = None
+        self._ended_well = False  # if the last run did, the fault is still zero
         self._calls: list[Any] | None = None
         self._buffers: dict[int, Any] = {}
         self._room: dict[int, int] = {}
@@ -132,7 +133,10 @@ class ShaderExecutable:
         self._symbols = symbols
 
     def _write(self, inputs: Sequence[Array]) -> None:
-        for number, array in zip((self._plan["fault"], *self._plan["inputs"]), (_NO_FAULT, *inputs), strict=True):
+        if not self._ended_well:
+            self._device.write(self._buffers[self._plan["fault"]], _NO_FAULT)
+        self._ended_well = False
+        for number, array in zip(self._plan["inputs"], inputs, strict=True):
             self._device.write(self._buffers[number], _bytes(array))
 
     def _read(self) -> list[Array]:
@@ -141,6 +145,7 @@ class ShaderExecutable:
         if fault[0]:
             index = int(fault[2:4].view(np.int64)[0])
             raise index_error(*self._plan["lookups"][fault[1]], value=index, rows=int(fault[4]))
+        self._ended_well = True
         return outputs
 
     @cached_property

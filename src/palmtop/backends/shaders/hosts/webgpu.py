@@ -1,6 +1,7 @@
 """Vulkan, Metal and Direct3D, through wgpu.
 
-What a run does many times, or waits on, calls wgpu's C library itself, which spares its Python wrappers and a thread.
+Whatever a run does calls wgpu's C library itself, since the Python wrappers would take as long again. A mistake in
+commands is reported when their encoder finishes, so only the calls that can fail are `checked`.
 """
 
 from __future__ import annotations
@@ -97,7 +98,8 @@ class WebGpuDevice:
 
     def write(self, buffer: Any, data: Array) -> None:
         if data.size:
-            self._queue.write_buffer(buffer, 0, np.pad(data, (0, -data.size % 4)) if data.size % 4 else data)
+            words = ffi.from_buffer(np.pad(data, (0, -data.size % 4)) if data.size % 4 else data)
+            checked.wgpuQueueWriteBuffer(self._queue._internal, buffer._internal, 0, words, len(words))
 
     def bind(self, shader: Any, buffers: Sequence[Any]) -> Any:
         pipeline, layout = shader
@@ -112,24 +114,36 @@ class WebGpuDevice:
         self._ready = None
 
     def submit(self) -> None:
-        """WebGPU cannot replay commands, so those of the next run are encoded while the GPU is busy with this one."""
-        commands, self._ready = self._ready or self._encoded(), None
-        self._queue.submit([commands])
+        """WebGPU cannot replay commands, so those of the next run are encoded while the GPU is busy with this one.
+
+        They are not finished until they are needed: wgpu leaks finished commands that new sizes make useless.
+        """
+        encoder, self._ready = self._ready or self._encoded(), None
+        commands = self._finished(encoder)
+        checked.wgpuQueueSubmit(self._queue._internal, 1, [commands])
         self._ready = self._encoded()
 
     def time(self) -> list[tuple[float, float]]:
         if "timestamp-query" not in self._device.features:
             raise UnsupportedError("This GPU has no timestamp queries, so its layers cannot be timed.")
-        encoder, launches = self._device.create_command_encoder(), self._launches
+        encoder, launches, sets = self._encoder(), self._launches, []
         stamps = self._device.create_buffer(size=16 * len(launches) + 16, usage=_Usage.QUERY_RESOLVE | _Usage.COPY_SRC)
         for first in range(0, len(launches), _MOST_TIMED):
             some = launches[first : first + _MOST_TIMED]
-            queries = self._device.create_query_set(type="timestamp", count=2 * len(some))
+            sets.append(self._device.create_query_set(type="timestamp", count=2 * len(some)))
             for i, launch in enumerate(some):
-                ends = {"beginning_of_pass_write_index": 2 * i, "end_of_pass_write_index": 2 * i + 1}
-                _encode_pass(encoder, [launch], {"query_set": queries, **ends})
-            encoder.resolve_query_set(queries, 0, queries.count, stamps, 16 * first)
-        self._queue.submit([self._finished(encoder)])
+                ends = {
+                    "querySet": sets[-1]._internal,
+                    "beginningOfPassWriteIndex": 2 * i,
+                    "endOfPassWriteIndex": 2 * i + 1,
+                }
+                writes = ffi.new("WGPUPassTimestampWrites *", ends)
+                _encode_pass(encoder, [launch], ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
+            lib.wgpuCommandEncoderResolveQuerySet(
+                encoder, sets[-1]._internal, 0, 2 * len(some), stamps._internal, 16 * first
+            )
+        commands = self._finished(encoder)
+        checked.wgpuQueueSubmit(self._queue._internal, 1, [commands])
         ticks = np.frombuffer(self._queue.read_buffer(stamps), np.int64)[:-2].reshape(-1, 2)
         tick = lib.wgpuQueueGetTimestampPeriod(self._queue._internal) * 1e-9
         return [(start, end) for start, end in ((ticks - ticks[:1, :1]) * tick).tolist()]
@@ -161,23 +175,29 @@ class WebGpuDevice:
         whole = self._device.create_pipeline_layout(bind_group_layouts=[layout])
         return self._device.create_compute_pipeline(layout=whole, compute=stage), layout
 
+    def _encoder(self) -> Any:
+        encoder = checked.wgpuDeviceCreateCommandEncoder(self._device._internal, ffi.NULL)
+        return ffi.gc(encoder, lib.wgpuCommandEncoderRelease)
+
     def _encoded(self) -> Any:
-        encoder = self._device.create_command_encoder()
-        _encode_pass(encoder, self._launches)
-        return self._finished(encoder)
+        encoder = self._encoder()
+        _encode_pass(encoder, self._launches, ffi.NULL)
+        return encoder
 
     def _finished(self, encoder: Any) -> Any:
         for (buffer, size), offset in zip(self._reads, self._offsets, strict=True):
             if size:
-                encoder.copy_buffer_to_buffer(buffer, 0, self._staging, offset, size)
-        return encoder.finish()
+                lib.wgpuCommandEncoderCopyBufferToBuffer(
+                    encoder, buffer._internal, 0, self._staging._internal, offset, size
+                )
+        return ffi.gc(checked.wgpuCommandEncoderFinish(encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
 
 
-def _encode_pass(encoder: Any, launches: Sequence[Launch], timestamps: object = None) -> None:
-    commands = encoder.begin_compute_pass(timestamp_writes=timestamps)
-    raw = commands._internal
-    for (pipeline, bindings), (across, down) in launches:  # a mistake here is reported when the encoder finishes
-        lib.wgpuComputePassEncoderSetPipeline(raw, pipeline._internal)
-        lib.wgpuComputePassEncoderSetBindGroup(raw, 0, bindings._internal, 0, ffi.NULL)
-        lib.wgpuComputePassEncoderDispatchWorkgroups(raw, across, down, 1)
-    commands.end()
+def _encode_pass(encoder: Any, launches: Sequence[Launch], descriptor: Any) -> None:
+    commands, no_offsets = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor), ffi.NULL
+    for (pipeline, bindings), (across, down) in launches:
+        lib.wgpuComputePassEncoderSetPipeline(commands, pipeline._internal)
+        lib.wgpuComputePassEncoderSetBindGroup(commands, 0, bindings._internal, 0, no_offsets)
+        lib.wgpuComputePassEncoderDispatchWorkgroups(commands, across, down, 1)
+    lib.wgpuComputePassEncoderEnd(commands)
+    lib.wgpuComputePassEncoderRelease(commands)
