@@ -34,7 +34,8 @@ def print_case(console: Console, result: CaseResult) -> None:
     table = table_of(str(result.case), ["\nsetting"], headers)
     for row in rows:
         cells = [cell for count in result.threads for cell in timing_cells(row.timings[count])]
-        cells += [*score_cells(row), f"{row.timings[max(result.threads)].peak_bytes / 2**20:.0f}"]
+        peak = row.timings[max(result.threads)].peak_bytes
+        cells += [*score_cells(row), f"{peak / 2**20:.0f}" if peak else ""]
         cells += startup_cells(row) if has_startups else []
         table.add_row(row.setting.name, *cells, style=None if row.setting.is_peer else "bold")
     console.print(table)
