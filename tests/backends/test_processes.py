@@ -11,7 +11,7 @@ from op_cases import BATCH, LENGTH, Case
 
 import palmtop
 from palmtop.backends import Settings, compile_graph
-from palmtop.backends.cpu import machine, pool
+from palmtop.backends.cpu import machine, pool, scheduler
 from palmtop.graph import FLOAT32, constant, interpret, ops
 
 GRAPH = Case().graph(
@@ -113,3 +113,25 @@ def test_an_absurd_size_is_refused_and_the_model_still_runs():
         with pytest.raises(palmtop.InputError, match="not enough memory"):
             model.run({"x0": np.zeros(length)})
     assert model.run({"x0": np.zeros(2)})["y0"] == 16
+
+
+def test_threads_that_cannot_start_are_an_error_and_the_others_stop(monkeypatch):
+    before, start = len(workers()), threading.Thread.start
+
+    def start_two(thread):
+        if thread.name == "palmtop-3":
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_two)
+    with pytest.raises(palmtop.SettingsError, match="will not start 5 threads"):
+        compile_graph(GRAPH, Settings(threads=5))
+    assert len(workers()) <= before
+
+
+def test_closing_does_not_wait_for_the_workers_to_tire_of_polling(monkeypatch):
+    monkeypatch.setattr(scheduler, "IDLE_POLLS", 2**62)
+    with compile_graph(GRAPH, Settings(threads=2)) as model:
+        check(model)
+        worker = workers()[-1]
+    assert not worker.is_alive()

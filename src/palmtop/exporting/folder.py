@@ -49,7 +49,8 @@ class ExportFolder:
                 raise self._refusal(f"it holds a {name} that palmtop did not write")
             if blocker := next((x for x in (self._path / name).parents if x.is_file()), None):
                 raise self._refusal(f"its file {blocker.name} is where a folder must go")
-        (interim := draft.with_name(MANIFEST)).write_text(json.dumps({"files": old, "arriving": hashes(draft)}))
+        arriving = {name: content_name(draft / name) for name in new}
+        (interim := draft.with_name(MANIFEST)).write_text(json.dumps({"files": old, "arriving": arriving}))
         interim.replace(self._path / MANIFEST)
         for name in new:
             (self._path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ from palmtop.graph.dims import Shape
 
 MOST_NODES = 100_000
 MOST_AXES = 16
+MOST_WINDOW = 65_536
 MOST_ELEMENTS = 2**40
 """In one tensor, which keeps every offset in generated code far inside 64 bits."""
 

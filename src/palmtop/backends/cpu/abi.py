@@ -47,5 +47,6 @@ POOL_CROWDED = 6  # 1 if there are more threads than cores
 POOL_STAMPS = 7  # 0, or where a run writes a `timespec` as it starts and after each step
 POOL_CLOCK = 8  # the address of `clock_gettime`, and then its first argument; needed only with stamps
 POOL_CLOCK_ID = 9
+POOL_CLOSING = 10  # 1 makes `palmtop_work` return now: on a busy machine, its last polls can take a second
 POOL_FINISHED = LINE  # tasks, over all runs
 POOL_QUEUES = 2 * LINE  # for each thread, the number after that of the last of its tasks to be claimed

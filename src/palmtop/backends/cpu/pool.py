@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from palmtop import hardware
 from palmtop.backends.cpu import abi
+from palmtop.errors import SettingsError
 
 _LIBC = ctypes.CDLL(None)
 _SCHED_YIELD, _CLOCK = (ctypes.cast(f, ctypes.c_void_p).value or 0 for f in (_LIBC.sched_yield, _LIBC.clock_gettime))
@@ -26,10 +27,10 @@ class Pool:
         self.process = os.getpid()
         self._words, self._start = words, start
         self._alarms = [threading.Lock() for _ in range(1, threads)]
-        closing = threading.Event()
+        closing = ctypes.c_int64.from_buffer(words, 8 * (start + abi.POOL_CLOSING))
 
         def serve(thread: int, alarm: "threading.Lock", keep_alive: object = (words, context)) -> None:
-            while alarm.acquire() and not closing.is_set():
+            while alarm.acquire() and not closing.value:
                 work(address, thread)
 
         workers = [
@@ -37,8 +38,12 @@ class Pool:
             for thread, alarm in enumerate(self._alarms, 1)
         ]
         self.close = weakref.finalize(self, _stop, closing, self._alarms, workers)
-        for worker in workers:
-            worker.start()
+        try:
+            for worker in workers:
+                worker.start()
+        except RuntimeError:
+            self.close()
+            raise SettingsError(f"The system will not start {threads} threads. Use fewer.") from None
 
     def stamp_into(self, address: int) -> None:
         self._words[self._start + abi.POOL_STAMPS] = address
@@ -54,8 +59,8 @@ def _ring(alarms: "list[threading.Lock]") -> None:
             alarm.release()
 
 
-def _stop(closing: threading.Event, alarms: "list[threading.Lock]", workers: list[threading.Thread]) -> None:
-    closing.set()
+def _stop(closing: ctypes.c_int64, alarms: "list[threading.Lock]", workers: list[threading.Thread]) -> None:
+    closing.value = 1
     _ring(alarms)
     for worker in workers:
         if worker.is_alive() and worker is not threading.current_thread():

@@ -107,7 +107,7 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
     def work(pool: Pointer, thread: Value) -> None:
         with isa.architecture.without_denormals():
             polls, joined = Var(0), Var(0)
-            with while_(lambda: polls.value < IDLE_POLLS):
+            with while_(lambda: (polls.value < IDLE_POLLS) & (pool + abi.POOL_CLOSING).acquire().equals(0)):
                 wait(pool, polls)
                 run_end = (pool + abi.POOL_RUN_END).acquire()
                 with when(run_end > joined.value):

@@ -7,6 +7,7 @@ import numpy as np
 
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Dim, DType, Node, constant, dims, ops
+from palmtop.graph.limits import MOST_WINDOW
 from palmtop.graph.node import require
 from palmtop.importers.onnx.registry import as_size
 
@@ -87,6 +88,8 @@ def window_axes(
     pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * count
     steps = (fixed(kernel_shape), strides or [1] * count, dilations or [1] * count)
     require(min(map(min, steps)) > 0 and min(pads) >= 0, "a window's sizes must be positive")
+    if (largest := max(*pads, *map(max, steps))) > MOST_WINDOW:
+        raise UnsupportedError(f"its window has a size, step or padding of {largest}, and the limit is {MOST_WINDOW}")
     axes = [Axis(*values, auto_pad) for values in zip(*steps, pads[:count], pads[count:], strict=True)]
     return [Axis()] * (2 - count) + axes
 

@@ -32,7 +32,10 @@ def _clamped_slice(x: Node, axis: int, start: Dim, end: Dim, step: int) -> Node:
         start, end = _position(start, size, 0, size), _position(end, size, 0, size)
     else:
         start, end = _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
-    length = dims.ceil_div(end - start if step > 0 else start - end, abs(step))
+    reach = end - start if step > 0 else start - end
+    if abs(step) >= ENDLESS or (abs(step) > 1 and dims.at_most(size, abs(step))):  # As a stride, it could overflow.
+        return ops.Slice(axis, start, dims.minimum(dims.maximum(reach, 0), 1))(x)
+    length = dims.ceil_div(reach, abs(step))
     return ops.Slice(axis, start, dims.maximum(length, 0), step)(x)
 
 
