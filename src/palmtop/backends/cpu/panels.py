@@ -26,8 +26,7 @@ class Panels(NamedTuple):
     corrected: bool = False  # the first header row undoes an offset of the activations, and is zero without one
 
     @property
-    def count(self) -> int:
-        """Panels in a group."""
+    def in_a_group(self) -> int:
         return -(-self.columns // self.width)
 
     @property
@@ -36,7 +35,7 @@ class Panels(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.prefix_bytes + self.groups * self.count * self.panel_bytes
+        return self.prefix_bytes + self.groups * self.in_a_group * self.panel_bytes
 
     def pack(self, header: Sequence[Array], values: Array) -> Array:
         """All but the prefix, from [column][value]."""
@@ -46,9 +45,9 @@ class Panels(NamedTuple):
 
     def _in_runs(self, values: Array, depth: int, run: int) -> Array:
         """The bytes of each panel."""
-        padded = np.zeros((self.groups, self.count * self.width, depth), values.dtype)
+        padded = np.zeros((self.groups, self.in_a_group * self.width, depth), values.dtype)
         padded[:, : self.columns, : values.shape[1]] = values.reshape(self.groups, self.columns, -1)
-        runs = padded.view(f"u{run * values.itemsize}").reshape(self.groups * self.count, self.width, -1)
+        runs = padded.view(f"u{run * values.itemsize}").reshape(self.groups * self.in_a_group, self.width, -1)
         return np.ascontiguousarray(runs.transpose(0, 2, 1)).reshape(len(runs), -1).view(np.uint8)
 
 
@@ -70,7 +69,7 @@ def emit_repack(old: Panels, new: Panels, source: Pointer, target: Pointer) -> N
 
 class _Column:
     def __init__(self, panels: Panels, start: Pointer, group: Index, column: Index) -> None:
-        number = group * panels.count + column // panels.width
+        number = group * panels.in_a_group + column // panels.width
         self.panels, self.place = panels, column % panels.width
         self.panel = (start + (panels.prefix_bytes + number * panels.panel_bytes)).cast(INT32)
 

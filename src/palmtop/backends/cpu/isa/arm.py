@@ -96,7 +96,7 @@ _SDOT = Dot(INT8, INT8, INT32, _by_element(f"{_NEON}.sdot.v4i32.v16i8"))
 _SMMLA = _matrix(f"{_NEON}.smmla.v4i32.v16i8", INT8, INT32)
 _BFDOT = Dot(BFLOAT16, BFLOAT16, FLOAT32, _by_element(f"{_NEON}.bfdot.v4f32.v8bf16"))
 _BFMMLA = _matrix(f"{_NEON}.bfmmla", BFLOAT16, FLOAT32, _BFDOT)
-# Sums of 128 products in half precision are wrong by about 0.15%, which is less than bf16's rounding of the factors.
+# The error of a sum in half precision grows with its length. At 128 products it is still under 0.3%.
 _HALF_FMA = Dot(FLOAT16, FLOAT16, FLOAT32, FMA.emit, partial=Partial(FLOAT16, _widen_halves, most_steps=64))
 
 ARM = Architecture(

@@ -193,8 +193,8 @@ class _Group:
         if self.whole:
             for start in loop(0, self.whole, size):
                 yield [(start + offset, lanes) for offset in range(0, size, lanes)]
-        for start in range(self.whole, self.padded, size):
-            yield [(at, width - at) for at in range(start, min(start + size, self.padded), lanes)]
+        for first in range(self.whole, self.padded, size):
+            yield [(at, width - at) for at in range(first, min(first + size, self.padded), lanes)]
 
     def _across_parts(self, size: int) -> Iterator[Places]:
         """The vectors at one place in each part of a block, for the blocks that have several parts."""
