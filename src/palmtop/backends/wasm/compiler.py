@@ -90,7 +90,7 @@ def _repack(shipped: Weights, needed: Weights, context: Pointer) -> None:
     """In place: weights differ only in the correction for unsigned activations, which signed ones must not have."""
 
     def clear(panels: Panels, start: Pointer) -> None:
-        for panel in loop(0, panels.groups * panels.count):
+        for panel in loop(0, panels.groups * panels.in_a_group):
             first_row = start.cast(UINT8) + panels.prefix_bytes + panel * panels.panel_bytes
             first_row.cast(INT32).store(const(0, INT32, panels.width))
 
