@@ -1,5 +1,6 @@
 """Threads, forks and memory over a model's life."""
 
+import ctypes
 import gc
 import os
 import threading
@@ -11,7 +12,7 @@ from op_cases import BATCH, LENGTH, Case
 
 import palmtop
 from palmtop.backends import Settings, compile_graph
-from palmtop.backends.cpu import machine, pool, scheduler
+from palmtop.backends.cpu import abi, machine, pool, scheduler
 from palmtop.graph import FLOAT32, constant, interpret, ops
 
 GRAPH = Case().graph(
@@ -135,3 +136,12 @@ def test_closing_does_not_wait_for_the_workers_to_tire_of_polling(monkeypatch):
         check(model)
         worker = workers()[-1]
     assert not worker.is_alive()
+
+
+@pytest.mark.parametrize(("cpus", "is_crowded"), [(2, True), (3, False)])
+def test_threads_give_way_at_every_poll_only_if_they_outnumber_the_cores(monkeypatch, cpus, is_crowded):
+    """A thread that spins on the core that its colleague needs is what makes other engines crawl."""
+    monkeypatch.setattr(pool.hardware, "usable_cpus", lambda: cpus)
+    with compile_graph(GRAPH, Settings(threads=3)) as model:
+        check(model)
+        assert ctypes.c_int64.from_address(model._executable._pool.address + 8 * abi.POOL_CROWDED).value == is_crowded

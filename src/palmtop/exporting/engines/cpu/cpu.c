@@ -200,6 +200,7 @@ void palmtop_engine_details(void *opaque, palmtop_text *text) {
 void palmtop_engine_destroy(void *opaque) {
     engine *self = opaque;
     if (self->process == getpid()) {
+        if (self->pool) __atomic_store_n(&self->pool[POOL_CLOSING], 1, __ATOMIC_RELEASE);
         ring(self, true);
         for (int i = 0; i < self->started; i++) pthread_join(self->workers[i].thread, NULL);
         pthread_cond_destroy(&self->alarm);
