@@ -24,7 +24,8 @@ def encoded(texts):
 @pytest.mark.usefixtures("browser")
 @pytest.mark.parametrize("name", [MINILM, MOBILENET])
 def test_fp32_matches(name):
-    with palmtop.compile(name, threads=1) as reference, palmtop.compile(name, backend="wasm", threads=2) as model:
+    in_browser = palmtop.compile(name, backend="wasm", threads=2, option="instruction_set=relaxed-simd")
+    with in_browser as model, palmtop.compile(name, threads=1) as reference:
         image = {model.inputs[0].name: np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
         for inputs in encoded(sample_texts()[::20]) if name == MINILM else [image]:
             for output, expected in zip(model.run(inputs).values(), reference.run(inputs).values(), strict=True):
@@ -32,10 +33,10 @@ def test_fp32_matches(name):
 
 
 def test_int8_passes_the_gate(instruction_sets):
-    inputs, options = encoded(["", *sample_texts()[::2]]), {"instruction_set": instruction_sets[-1]}
+    inputs, option = encoded(["", *sample_texts()]), {"instruction_set": instruction_sets[-1]}
     with palmtop.compile(MINILM, threads=1) as reference:
         references = [reference.run(batch) for batch in inputs]
-    with palmtop.compile(MINILM, backend="wasm", precision="int8", threads=1, options=options) as model:
+    with palmtop.compile(MINILM, backend="wasm", precision="int8", threads=1, option=option) as model:
         agreement = measure_agreement(inputs, [model.run(batch) for batch in inputs], references, real=True)
     assert agreement.passes_gate, agreement
 

@@ -10,7 +10,7 @@ from palmtop import InputError, SettingsError, UnsupportedError
 from palmtop.backends import Settings, build_graph, compile_graph, wasm
 from palmtop.backends.browser import limits_in, shared_page
 from palmtop.backends.browser.executable import PageExecutable
-from palmtop.backends.limits import Probing
+from palmtop.backends.limits import Probing, probe_graph
 from palmtop.backends.wasm import compiler
 from palmtop.graph import FLOAT32, INT64, Constant, Graph, Input, constant, interpret, ops
 from palmtop.machines.browser import launch
@@ -105,6 +105,16 @@ def test_each_step_is_timed_in_order():
         first, second = model.trace(case.inputs((1, 500, 1)))
     assert first.kind == second.kind == "Linear"
     assert first.start == 0 < first.seconds == pytest.approx(second.start)
+
+
+def test_a_module_is_left_out_only_if_its_fallback_is_the_same():
+    """The probe's code is the same for both dot products, and no browser takes one for the other."""
+
+    def modules(graph):
+        return {name.removesuffix(".wasm") for name in artifact_of(graph).sections if name.endswith(".wasm")}
+
+    assert modules(probe_graph([ops.Arithmetic("fp32")])) == {"simd128", "relaxed-simd"}
+    assert modules(probe_graph([ops.Arithmetic("int8")])) > {"relaxed-simd-sdot", "relaxed-simd-vnni"}
 
 
 def test_limits_are_measured_in_the_page():

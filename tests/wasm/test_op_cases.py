@@ -1,6 +1,6 @@
 import op_cases
 import pytest
-from op_cases import CASES, PRODUCT_CASES, SIZES, Case, assert_matches
+from op_cases import CASES, SIZES, Case, assert_matches
 
 from palmtop.backends import Settings, compile_graph
 from palmtop.graph import interpret
@@ -27,17 +27,19 @@ def test_relaxed_simd_matches_the_numpy_meaning_on_two_threads(build):
     check(build, "relaxed-simd", threads=2)
 
 
-@pytest.mark.parametrize("build", CASES)
+@pytest.mark.parametrize(
+    "build", [op_cases.float_functions_of_special_values, op_cases.linear_epilogues, op_cases.masked_attention]
+)
 def test_plain_simd_matches_the_numpy_meaning_on_one_thread(build):
+    """It differs only in how it multiplies and adds."""
     check(build, "simd128")
 
 
-@pytest.mark.parametrize("build", PRODUCT_CASES)
+@pytest.mark.parametrize("build", [op_cases.linear_layers, op_cases.convolutions])
 def test_int8_stays_close_with_the_fastest_instruction(instruction_sets, build):
     check(build, instruction_sets[-1], "int8", threads=2)
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8", "int4"])
-@pytest.mark.parametrize("build", [op_cases.linear_layers, op_cases.blocks_too_large_for_the_cache])
-def test_weights_that_are_widened_stay_close(build, precision):
-    check(build, "simd128", precision)
+def test_weights_that_are_widened_stay_close(precision):
+    check(op_cases.blocks_too_large_for_the_cache, "simd128", precision)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from palmtop.graph import Graph, Node, Sizes
 
 MODELLED_LIMITS = {"fp32": 48e9, "int8": 96e9}
-"""Operations a second. Only their ratio counts: sixteen bits hold twice the values of thirty-two."""
+"""Operations a second. Only their ratio counts, and it is that of a browser with no dot product of bytes."""
 
 _in_browser = browser.InBrowser(__name__)
 offer, load, limits = _in_browser.offer, _in_browser.load, _in_browser.limits

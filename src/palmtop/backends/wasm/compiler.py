@@ -26,11 +26,11 @@ from palmtop.backends.wasm import binary
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Array, Constant, Graph, Node, ops
 from palmtop.graph.graph import substitute, with_operands
-from palmtop.hardware import Caches
+from palmtop.hardware.processor import CACHE_PROFILES
 
 TRIPLE = "wasm32-unknown-unknown"
-CACHES = Caches(l2=512 << 10)
-"""A page cannot ask. These suit a phone, and 128-bit vectors are too slow to gain from a desktop's larger ones."""
+CACHES = CACHE_PROFILES["android"]
+"""A page cannot ask. Nor can it prefetch, so each further pass over the weights, for too small a guess, costs 7%."""
 MOST_WEIGHT_BYTES = binary.MOST_PAGES * binary.PAGE - (64 << 20)
 WEIGHTS = "weights.bin"
 ATTACH = "palmtop_attach"
@@ -50,7 +50,7 @@ def compile_graph(graph: Graph, settings: Settings) -> Compiled:
     graph = _without_denormals(prepare(graph, settings, wasm.SIMD128))
     planners = [Planner(isa, CACHES) for isa in isas]
     plans = [lower(graph, planner) for planner in planners]
-    weights = plans[-1].weights
+    weights = plans[-1].weights  # see `_repack`
     if weights.size > MOST_WEIGHT_BYTES:
         raise UnsupportedError(
             f"The weights take {weights.size / 2**30:.1f} GiB, and WebAssembly has 4 GiB in all. Use a lower precision."
@@ -58,13 +58,13 @@ def compile_graph(graph: Graph, settings: Settings) -> Compiled:
     sections = {WEIGHTS: Section(weights.size, weights.write)}
     sections[anatomy.SECTION] = describe(plans[0], planners[0]).to_section()
 
-    modules, written = list[dict[str, Any]](), set[object]()
+    modules, texts = list[dict[str, Any]](), dict[Isa, str]()
     for isa, plan in zip(isas, plans, strict=True):
         program = Program(graph, plan, isa, list(Signature.of(graph).limits))
         function(program.module, abi.REPACK, partial(_repack, weights, plan.weights), pointers=1, exported=True)
-        if (key := (text := _with_host(program.module), isa.features)) not in written:
-            written.add(key)
-            modules.insert(0, _module(text, isa, sections) | {"context": program.words._asdict()})
+        texts[isa] = _with_host(program.module)
+        if isa == wasm.RELAXED or texts[isa] != texts.get(wasm.RELAXED):  # to which both dot products fall back
+            modules.insert(0, _module(texts[isa], isa, sections) | {"context": program.words._asdict()})
     details = details_of(graph, wasm.SIMD128)
     del details["instruction_set"]  # which the page chooses
     words = {name: value for name, value in vars(abi).items() if name.isupper() and isinstance(value, int)}

@@ -7,6 +7,7 @@ import { hasThreads, instructionSets } from "./features.js";
 import { instantiate } from "./instance.js";
 
 const [PAGE, MOST_PAGES, WORD, STAMP, STACK] = [1 << 16, 1 << 16, 8, 16, 1 << 16];
+const UNSHARED = 1; // see binary.py
 const MOST_THREADS = 256;
 const USUAL_THREADS = 4; // a page cannot tell fast cores from slow ones, and few phones have more fast ones
 const NOT_ISOLATED =
@@ -18,7 +19,8 @@ const cores = () => navigator.hardwareConcurrency ?? 1;
 export async function capabilities() {
   const sets = await instructionSets();
   if (!sets.length) {
-    throw new PalmtopError("unsupported", "This browser has no WebAssembly SIMD. Use Chrome 91, Firefox 89, Safari 16.4 or later.");
+    const remedy = "Use Chrome 91, Firefox 114, Safari 16.4 or later.";
+    throw new PalmtopError("unsupported", `This browser has no WebAssembly SIMD. ${remedy}`);
   }
   return { instruction_sets: sets, threads: hasThreads(), cores: cores() };
 }
@@ -30,7 +32,9 @@ export async function create({ plan, options, files, warn }) {
     throw new PalmtopError("unsupported", `This browser cannot run ${cap}. Use one of: ${sets.join(", ")}.`);
   }
   const variant = plan.modules.find(({ name }) => sets.slice(0, sets.indexOf(cap) + 1).includes(name));
-  if (!variant) throw new PalmtopError("unsupported", `The model was not compiled for ${cap}. Leave out instruction_set.`);
+  if (!variant) {
+    throw new PalmtopError("unsupported", `The model was not compiled for ${cap}. Compile it with no instruction_set.`);
+  }
   const wanted = options.threads || Math.min(cores(), USUAL_THREADS);
   if (!Number.isInteger(wanted) || wanted < 1 || wanted > MOST_THREADS) {
     throw new PalmtopError("settings", `threads must be a whole number from 1 to ${MOST_THREADS}, not ${wanted}.`);
@@ -130,7 +134,7 @@ class Engine {
   async #startThreads(files) {
     const { memory, variant, threads, pool, alarm, plan: { words } } = this;
     const binary = await files.bytes(variant.file);
-    if (threads === 1) binary[variant.memory_flags] = 1;
+    if (threads === 1) binary[variant.memory_flags] = UNSHARED;
     const module = await WebAssembly.compile(binary);
     const setup = (thread) => ({ module, memory, table: variant.table, stack: this.stacks + (thread + 1) * STACK });
     const stamp = (address) => (new Float64Array(memory.buffer, address, 1)[0] = performance.now());
@@ -139,8 +143,8 @@ class Engine {
     const crowded = threads > cores();
     this.#put(pool, words.POOL_THREADS, threads);
     this.#put(pool, words.POOL_CROWDED, crowded);
-    const helpers = Array.from({ length: threads - 1 }, (_, i) => ({ ...setup(i + 1), thread: i + 1, pool, alarm, crowded }));
-    for (const problem of await Promise.all(helpers.map((helper) => this.#startWorker(helper)))) {
+    const start = (thread) => this.#startWorker({ ...setup(thread), thread, pool, alarm, crowded });
+    for (const problem of await Promise.all(Array.from({ length: threads - 1 }, (_, i) => start(i + 1)))) {
       if (problem) throw new PalmtopError("device", `A worker did not start: ${problem}. Use one thread.`);
     }
   }

@@ -6,7 +6,8 @@ const [SPLAT_BYTE, FIRST_LANE, RELAXED_DOT] = [[VECTOR, 0x0f], [VECTOR, 0x1b, 0]
 /** A module that exports one function, f(i32, i32) -> i32. */
 function moduleOf(...instructions) {
   const body = [0, ...instructions.flat(), END];
-  const sections = [[1, 1, 0x60, 2, 0x7f, 0x7f, 1, 0x7f], [3, 1, 0], [7, 1, 1, 0x66, 0, 0], [10, 1, body.length, ...body]];
+  const [types, functions, exports] = [[1, 1, 0x60, 2, 0x7f, 0x7f, 1, 0x7f], [3, 1, 0], [7, 1, 1, 0x66, 0, 0]];
+  const sections = [types, functions, exports, [10, 1, body.length, ...body]];
   const header = [0, 0x61, 0x73, 0x6d, 1, 0, 0, 0];
   return Uint8Array.from([...header, ...sections.flatMap(([id, ...content]) => [id, content.length, ...content])]);
 }
