@@ -86,7 +86,9 @@ def test_runs_too_short_for_the_clock_share_their_time(browser):
             performance.now = real;
         }
     }""")
-    assert batch["shared"] == 30 and batch["seconds"] == pytest.approx([0.125e-3] * 30, rel=0.06)
+    assert batch["notes"]["clock"].startswith("30 runs") and batch["seconds"] == pytest.approx(
+        [0.125e-3] * 30, rel=0.06
+    )
 
 
 def test_tune_on_the_web_tries_the_browsers_real_backends(here, model):

@@ -1,7 +1,7 @@
 // What Python calls in a page to run and time a compiled model.
 
 import { openModel } from "./runtime/model.js";
-import { clockNote, clockTick, timeRuns } from "./runtime/timing.js";
+import { clockTick, timeRuns } from "./runtime/timing.js";
 
 const models = new Map();
 const named = (model, arrays) => Object.fromEntries(model.inputs.map(({ name }, i) => [name, arrays[i]]));
@@ -29,13 +29,13 @@ export function trace(key, arrays) {
   return model.trace(named(model, arrays));
 }
 
-let batches, ahead, job, shared;
+let batches, ahead, job, notes;
 
 /** Gives the seconds of the load and of the first run. */
 export async function beginJob(key, arrays, asked) {
   const model = models.get(key);
   const feeds = arrays.map((feed) => named(model, feed));
-  [job, shared, batches] = [asked, 0, timeRuns(model, feeds, asked)];
+  [job, batches] = [asked, timeRuns(model, feeds, asked)];
   await model.run(feeds[0]);
   const { loadMs, firstRunMs } = model.stats();
   return [loadMs / 1000, firstRunMs / 1000];
@@ -45,7 +45,7 @@ export async function beginJob(key, arrays, asked) {
 export async function nextBatch(collectsGarbage) {
   const { value } = await (ahead ?? batches.next());
   ahead = job.period ? batches.next() : null;
-  shared += value?.shared ?? 0;
+  notes = value?.notes ?? notes;
   if (collectsGarbage) globalThis.gc?.();
   return value;
 }
@@ -53,7 +53,7 @@ export async function nextBatch(collectsGarbage) {
 export function endJob(key) {
   const { memoryBytes } = models.get(key).stats();
   const held = memoryBytes === null ? {} : { allocated: `${(memoryBytes / 2 ** 20).toFixed(1)} MB` };
-  return { ...details(key), ...held, ...clockNote(shared) };
+  return { ...details(key), ...held, ...notes };
 }
 
 export const details = (key) => models.get(key).details();

@@ -32,7 +32,7 @@ export async function* messages(stream) {
 
   async function take(length) {
     const bytes = new Uint8Array(length);
-    for (let filled = 0; filled < length; ) {
+    for (let filled = 0; filled < length;) {
       if (!rest.length) rest = (await reader.read()).value;
       if (!rest) return null;
       const part = rest.subarray(0, length - filled);
@@ -43,14 +43,22 @@ export async function* messages(stream) {
     return bytes.buffer;
   }
 
-  for (let head; (head = await take(8)); ) {
+  for (let head; (head = await take(8));) {
     const [textLength, arraysLength] = new Uint32Array(head);
     const text = new TextDecoder().decode(await take(textLength));
     const arrays = await take(arraysLength);
     yield JSON.parse(text, (key, value) => {
       if (value?.$offset === undefined) return value;
       const { type, shape, $offset } = value;
-      return { type, shape, data: new (arrayOf(type))(arrays, $offset, shape.reduce((a, b) => a * b, 1)) };
+      return {
+        type,
+        shape,
+        data: new (arrayOf(type))(
+          arrays,
+          $offset,
+          shape.reduce((a, b) => a * b, 1),
+        ),
+      };
     });
   }
 }

@@ -146,8 +146,9 @@ class BrowserStation:
             watches_memory = not job.batch_seconds  # Uncollected garbage would look like a leak.
             while batch := page.call(DRIVER, "nextBatch", watches_memory):
                 starts, seconds = batch["starts"], batch["seconds"]
-                cpu, resident = usage.cpu_seconds(starts[-1] + seconds[-1]), usage.resident_mb()
-                yield Batch(starts, seconds, cpu, usage.peak_mb(), resident if watches_memory else None)
+                cpu, others = usage.cpu_seconds(starts[-1] + seconds[-1])
+                resident = usage.resident_mb() if watches_memory else None
+                yield Batch(starts, seconds, cpu, usage.peak_mb(), resident, others)
             details = page.call(DRIVER, "endJob", _MODEL)
             try:
                 for _ in range(job.traced):

@@ -10,9 +10,10 @@ export async function identify() {
   const named = ["Edg", "Firefox", "FxiOS", "CriOS", "Chrome", "Version"].map((x) => agent.match(`(${x})/([\\d.]+)`));
   const [, name = "an unknown browser", version = ""] = named.find(Boolean) ?? [];
   const spelled = { Edg: "Edge", FxiOS: "Firefox", CriOS: "Chrome", Version: "Safari" }[name] ?? name;
+  const platform = told.platform ?? agent.match(/iPhone|iPad|Android|Mac OS X|Windows|Linux(?!; Android)/)?.[0] ?? "";
   return {
     browser: (own ? `${own.brand} ${own.version}` : `${spelled} ${version}`).trim(),
-    system: `${told.platform ?? agent.match(/iPhone|iPad|Android|Mac OS X|Windows|Linux/)?.[0] ?? ""} ${told.platformVersion ?? ""}`.trim(),
+    system: `${platform} ${told.platformVersion ?? ""}`.trim(),
     model: told.model || (agent.match(/iPhone|iPad/)?.[0] ?? ""),
     architecture: { x8664: "x86_64", arm64: "aarch64" }[told.architecture + told.bitness] ?? told.architecture ?? "",
     cpus: navigator.hardwareConcurrency ?? 1,
@@ -34,7 +35,11 @@ export function features() {
 
 /** Whether a module compiles whose one function gives a vector by these instructions. */
 function validates(code) {
-  const [header, types, functions] = [[0, 0x61, 0x73, 0x6d, 1, 0, 0, 0], [1, 5, 1, 0x60, 0, 1, 0x7b], [3, 2, 1, 0]];
+  const [header, types, functions] = [
+    [0, 0x61, 0x73, 0x6d, 1, 0, 0, 0],
+    [1, 5, 1, 0x60, 0, 1, 0x7b],
+    [3, 2, 1, 0],
+  ];
   const bodies = [10, code.length + 4, 1, code.length + 2, 0, ...code, 0x0b];
   return Boolean(globalThis.WebAssembly?.validate(Uint8Array.of(...header, ...types, ...functions, ...bodies)));
 }

@@ -51,7 +51,7 @@ export class Files {
     const reader = response.body.getReader();
     let left = this.size(name);
     try {
-      for (let chunk; (chunk = (await reader.read().catch(cutOff)).value); ) {
+      for (let chunk; (chunk = (await reader.read().catch(cutOff)).value);) {
         if ((left -= chunk.length) < 0) break;
         this.#loaded += chunk.length;
         this.#onProgress();

@@ -107,7 +107,9 @@ function convert({ name, type }, values) {
 
 function byDefault(model, spec, symbols) {
   const shape = spec.shape.map((dim) => (isSymbol(dim) ? symbols[dim] : dim));
-  if (spec.default === null || shape.includes(undefined)) refuse(`The input ${spec.name} is missing. ${expected(model)}`);
+  if (spec.default === null || shape.includes(undefined)) {
+    refuse(`The input ${spec.name} is missing. ${expected(model)}`);
+  }
   const [value] = convert(spec, [spec.default]);
   return { type: spec.type, shape, data: new ARRAYS[spec.type](count(shape)).fill(value) };
 }

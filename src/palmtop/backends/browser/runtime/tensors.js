@@ -30,6 +30,8 @@ export const bytesOf = (array) => new Uint8Array(array.buffer, array.byteOffset,
 /** A symbolic size is a sum of terms [atoms, factor], and an atom is a symbol's name or [function, size, size]. */
 export function evaluate(size, symbols) {
   const value = (atom) =>
-    typeof atom === "string" ? symbols[atom] : FUNCTIONS[atom[0]](evaluate(atom[1], symbols), evaluate(atom[2], symbols));
+    typeof atom === "string"
+      ? symbols[atom]
+      : FUNCTIONS[atom[0]](evaluate(atom[1], symbols), evaluate(atom[2], symbols));
   return size.reduce((sum, [atoms, factor]) => sum + factor * count(atoms.map(value)), 0);
 }

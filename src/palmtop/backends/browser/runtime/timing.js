@@ -5,10 +5,13 @@ const MOST_IN_A_BATCH = 4096;
 
 const now = () => performance.now() / 1000;
 
+let timesHidden = 0;
+globalThis.document?.addEventListener("visibilitychange", () => (timesHidden += document.hidden));
+
 /** Browsers blur the clock: Chrome to 5 microseconds in an isolated page and 100 in any other, Safari to 1000. */
 export function clockTick() {
   const steps = [];
-  for (let last = now(); steps.length < 5; ) {
+  for (let last = now(); steps.length < 5;) {
     const time = now();
     if (time > last) steps.push(time - last);
     last = time;
@@ -17,22 +20,28 @@ export function clockTick() {
 }
 
 /**
- * The timed runs in batches of {starts, seconds, shared}, after an empty batch for the warm-up.
+ * The timed runs in batches of {starts, seconds, notes}, after an empty batch for the warm-up. The notes are on all
+ * the runs so far, for a report's details.
  *
- * Runs too short for the clock are timed together and share the time equally; `shared` counts them. With a period,
+ * Runs too short for the clock are timed together and share the time equally. With a period,
  * each run waits for the next multiple of it, and is timed alone.
  */
-export async function* timeRuns(model, feeds, { warmup, iterations, leastSeconds = 0, period = 0, batchSeconds = 0.25 }) {
+export async function* timeRuns(
+  model,
+  feeds,
+  { warmup, iterations, leastSeconds = 0, period = 0, batchSeconds = 0.25 },
+) {
   const shortest = period ? 0 : LEAST_TICKS * clockTick();
   let origin = now();
   for (let run = 0; run < warmup; run++) {
     if (period) await nextFrame(origin, period);
     await model.run(feeds[run % feeds.length]);
   }
-  yield { starts: [], seconds: [], shared: 0 };
+  yield { starts: [], seconds: [], notes: {} };
+  const hiddenBefore = timesHidden;
   origin = now();
-  for (let runs = 0, done = false; !done; ) {
-    const batch = { starts: [], seconds: [], shared: 0 };
+  for (let runs = 0, shared = 0, done = false; !done;) {
+    const batch = { starts: [], seconds: [], notes: {} };
     const begun = now();
     do {
       if (period) await nextFrame(origin, period);
@@ -46,17 +55,14 @@ export async function* timeRuns(model, feeds, { warmup, iterations, leastSeconds
       for (let i = 0; i < together && !done; i++) {
         batch.starts.push(start - origin + i * each);
         batch.seconds.push(each);
-        batch.shared += together > 1;
+        shared += together > 1;
         done = ++runs >= iterations && batch.starts.at(-1) + each >= leastSeconds;
       }
     } while (!done && now() - begun < batchSeconds && batch.seconds.length < MOST_IN_A_BATCH);
+    if (shared) batch.notes.clock = `${shared} runs were too short for the page's clock, and have their group's mean`;
+    if (timesHidden > hiddenBefore) batch.notes.tab = "left the screen, where browsers slow it down: measure again";
     yield batch;
   }
-}
-
-/** For a report's details. */
-export function clockNote(shared) {
-  return shared ? { clock: `${shared} runs were too short for the page's clock, and have their group's mean time` } : {};
 }
 
 /** A timer may fire a little early. */

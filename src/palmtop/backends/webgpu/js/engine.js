@@ -110,13 +110,19 @@ class Engine {
     const unexplained = outcome.reason && !(outcome.reason instanceof PalmtopError);
     if (unexplained) await Promise.race([device.lost, new Promise((resolve) => setTimeout(resolve, 100))]);
     if (this.lost) {
-      throw new PalmtopError("device", `The GPU was lost (${this.lost}). Load the model again, or use the wasm backend.`);
+      throw new PalmtopError(
+        "device",
+        `The GPU was lost (${this.lost}). Load the model again, or use the wasm backend.`,
+      );
     }
     const error = memory ?? others.find(Boolean);
     if (error) {
       this.forgetSizes();
       const remedy = memory ? "Use a smaller batch or a lower precision." : "Use the wasm backend.";
-      throw new PalmtopError("device", `The GPU ${memory ? "is out of memory" : "failed"} (${error.message}). ${remedy}`);
+      throw new PalmtopError(
+        "device",
+        `The GPU ${memory ? "is out of memory" : "failed"} (${error.message}). ${remedy}`,
+      );
     }
     return working;
   }
@@ -143,7 +149,10 @@ class Engine {
       sizes.push(kind === "number" ? a : kind === "symbol" ? call.sizes[a] : FUNCTIONS[kind](sizes[a], sizes[b]));
     }
     const [needed, uniform] = [plan.buffers.map(({ bytes }) => sizes[bytes]), plan.uniform.map((i) => sizes[i])];
-    const lengths = [FAULT_BYTES, ...call.outputs.map(({ type, shape }) => count(shape) * ARRAYS[type].BYTES_PER_ELEMENT)];
+    const lengths = [
+      FAULT_BYTES,
+      ...call.outputs.map(({ type, shape }) => count(shape) * ARRAYS[type].BYTES_PER_ELEMENT),
+    ];
     const readBytes = lengths.reduce((sum, length) => sum + roundUp(length, 8), 0);
     const [largest, most] = [Math.max(...needed, readBytes), Math.min(this.facts.largestBuffer, LARGEST_SIZE)];
     if (largest > most || uniform.some((size) => Math.abs(size) > LARGEST_SIZE)) {
@@ -237,7 +246,11 @@ class Engine {
     try {
       const encoder = device.createCommandEncoder();
       for (const [i, launch] of launches.entries()) {
-        this.encodePass(encoder, [launch], { querySet, beginningOfPassWriteIndex: 2 * i, endOfPassWriteIndex: 2 * i + 1 });
+        this.encodePass(encoder, [launch], {
+          querySet,
+          beginningOfPassWriteIndex: 2 * i,
+          endOfPassWriteIndex: 2 * i + 1,
+        });
       }
       encoder.resolveQuerySet(querySet, 0, querySet.count, resolved, 0);
       encoder.copyBufferToBuffer(resolved, 0, readable, 0, resolved.size);

@@ -46,6 +46,7 @@ function show(report) {
     Threads: config.uses_threads && config.threads,
     "Runs on": details.adapter ?? details.device,
     Clock: details.clock,
+    Tab: details.tab,
   };
   const known = Object.entries(facts).filter(([, text]) => text);
   $("dl").replaceChildren(...known.flatMap(([name, text]) => [element("dt", name), element("dd", text)]));

@@ -3,7 +3,7 @@
 import { exampleInputs, load } from "./index.js";
 import { identify } from "./runtime/browser.js";
 import { percentile } from "./runtime/statistics.js";
-import { clockNote, timeRuns } from "./runtime/timing.js";
+import { timeRuns } from "./runtime/timing.js";
 
 const known = @REPORT@;
 
@@ -11,24 +11,19 @@ export async function profile({ iterations = 100, warmup = 10, onProgress, ...op
   const inputs = await exampleInputs();
   const onDownload = ({ backend, loaded, total }) => onProgress?.(`Loading on ${backend}`, loaded / total);
   const model = await load({ ...options, check: true, onProgress: onDownload });
-  let wasHidden = false;
-  const notice = () => (wasHidden = true);
-  globalThis.document?.addEventListener("visibilitychange", notice);
   try {
-    const timed = { starts: [], times: [], shared: 0 };
+    const timed = { starts: [], times: [] };
     await show(onProgress, "Warming up", 0);
-    for await (const { starts, seconds, shared } of timeRuns(model, [inputs], { warmup, iterations })) {
+    for await (const { starts, seconds, notes } of timeRuns(model, [inputs], { warmup, iterations })) {
       timed.starts.push(...starts.map((start) => 1000 * start));
       timed.times.push(...seconds.map((time) => 1000 * time));
-      timed.shared += shared;
+      timed.notes = notes;
       await show(onProgress, `Timed ${timed.times.length} of ${iterations} runs`, timed.times.length / iterations);
     }
-    const skipped = model.skipped.map(({ backend, reason }) => `${backend} was skipped. ${reason.split(/\. | \(/)[0]}.`);
-    const notes = [...model.warnings, ...skipped];
-    if (wasHidden) notes.push("The tab left the screen, where browsers slow it down. Measure again.");
-    return makeReport(model, await identify(), timed, warmup, notes);
+    const cause = (reason) => reason.split(/\. | \(/)[0];
+    const skipped = model.skipped.map(({ backend, reason }) => `${backend} was skipped. ${cause(reason)}.`);
+    return makeReport(model, await identify(), timed, warmup, [...model.warnings, ...skipped]);
   } finally {
-    globalThis.document?.removeEventListener("visibilitychange", notice);
     await model.dispose();
   }
 }
@@ -39,13 +34,13 @@ function show(onProgress, stage, fraction) {
   return new Promise((resolve) => setTimeout(resolve));
 }
 
-function makeReport(model, device, { starts, times, shared }, warmup, notes) {
+function makeReport(model, device, { starts, times, notes }, warmup, recommendations) {
   const runs = times.length;
   const { loadMs, firstRunMs } = model.stats();
   const sorted = Float64Array.from(times).sort();
   const mean = times.reduce((sum, time) => sum + time) / runs;
   const squares = times.reduce((sum, time) => sum + (time - mean) ** 2, 0);
-  const details = { ...model.details(), ...clockNote(shared) };
+  const details = { ...model.details(), ...notes };
   return {
     ...known,
     created_at: new Date().toISOString(),
@@ -86,7 +81,7 @@ function makeReport(model, device, { starts, times, shared }, warmup, notes) {
       first_run_ms: firstRunMs,
       process_start_to_first_result_ms: loadMs + firstRunMs,
     },
-    recommendations: notes,
+    recommendations,
     latencies_ms: times,
     starts_ms: starts,
   };
