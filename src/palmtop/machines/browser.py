@@ -30,8 +30,7 @@ PROGRAMS = (
 )  # fmt: skip
 FLAGS = (
     "--headless", "--remote-debugging-pipe", "--no-startup-window", "--no-first-run", "--no-default-browser-check",
-    # It loads nothing but palmtop's own page, and its sandbox cannot start as root or in most containers.
-    "--no-sandbox", "--disable-dev-shm-usage", "--password-store=basic", "--use-mock-keychain",
+    "--disable-dev-shm-usage", "--password-store=basic", "--use-mock-keychain",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic",
     "--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-extensions",
     "--disable-component-extensions-with-background-pages", "--disable-default-apps", "--disable-breakpad",
@@ -71,6 +70,8 @@ def find_browser() -> str:
 def launch(executable: str | None = None) -> Iterator["LocalBrowser"]:
     executable, folder = executable or find_browser(), tempfile.mkdtemp(prefix="palmtop-browser-")
     command = ["sh", "-c", _WRAPPER, "sh", folder, executable, *FLAGS, f"--user-data-dir={folder}"]
+    if os.geteuid() == 0:  # It refuses to start as root with its sandbox on.
+        command.append("--no-sandbox")
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, bufsize=0, start_new_session=True
