@@ -32,8 +32,9 @@ from palmtop.graph.graph import ancestors
 def make_plan(graph: Graph, precision: str) -> tuple[dict[str, Any], Section]:
     lowering = Lowering(graph, precision)
     refuse_unsupported("webnn", lowering.graph, lowering.refused.get)
-    outputs = [_computed(x) for x in lowering.outputs]
-    checked = [(x if isinstance(x.op, Feed) else _computed(x), guard) for x, guard in lowering.guarded]
+    read = {x for user in ancestors([*lowering.outputs, *(x for x, _ in lowering.guarded)]) for x in user.inputs}
+    outputs = [_as_end(x, read) for x in lowering.outputs]
+    checked = [(x if isinstance(x.op, Feed) else _as_end(x, read), guard) for x, guard in lowering.guarded]
     nodes = ancestors([*outputs, *(x for x, _ in checked if not isinstance(x.op, Feed))])
     writer = _Writer(nodes)
     operands = [writer.operand(x, lowering.origins.get(x, x).name) for x in nodes]
@@ -60,9 +61,9 @@ def wide_parameters(operands: Sequence[Node]) -> list[tuple[str, str]]:
     return sorted({(method, name) for method, named in calls for name, x in named if x.dtype == INT64})
 
 
-def _computed(x: Node) -> Node:
-    """A graph's output may be neither an input nor a constant."""
-    return x if isinstance(x.op, Call) else reshape(x, x.shape)
+def _as_end(x: Node, read: set[Node]) -> Node:
+    """An output may be no input or constant, and Chromium crashes on a convolution that an activation also reads."""
+    return x if isinstance(x.op, Call) and x not in read else reshape(x, x.shape)
 
 
 class _Writer:
