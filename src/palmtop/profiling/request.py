@@ -158,8 +158,9 @@ def _read_config(path: str | os.PathLike[str], given: Mapping[str, object]) -> d
         raise SettingsError(f"{name} is not valid JSON ({error}). {remedy}") from None
     if not isinstance(record, dict) or not isinstance(record.get("settings"), dict):
         raise SettingsError(f"{name} holds no tuned settings. {remedy}")
-    if record.get("schema_version", 1) != 1:
-        raise SettingsError(f"{name} was saved by a newer palmtop. Upgrade, or tune again.")
+    if (version := record.get("schema_version", 1)) != 1:
+        cause = "was saved by a newer palmtop" if isinstance(version, int) else f"has the schema_version {version!r}"
+        raise SettingsError(f"{name} {cause}. Upgrade, or tune again.")
     saved = {option: value for option, value in record["settings"].items() if value is not None}
     for option, value in saved.items():
         if option not in {"model", *Flags.__annotations__} - {"config"}:
