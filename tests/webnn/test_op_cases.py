@@ -33,6 +33,17 @@ def is_wide_division(node):
     return node.op == ops.div and node.dtype in (INT64, np.uint32)
 
 
+def between_transposes(case):
+    """Chromium cancels such a pair, and must then move the axes of what lay between."""
+    outputs = []
+    for order in (1, 0), (2, 0, 1), (0, 3, 1, 2):
+        x, back = case.input(*(2, 3, 4, 5)[: len(order)]), ops.Transpose(tuple(np.argsort(order).tolist()))
+        for axis in range(len(order)):
+            for op in ops.Softmax(axis), ops.CumSum(axis), ops.Reduce(ops.add, (axis,)), ops.Slice(axis, 1, 1):
+                outputs.append(back(op(ops.Transpose(order)(ops.add(x, len(outputs))))))
+    return outputs
+
+
 def check(build, precision, sizes):
     case, settings = Case(), Settings("webnn", precision, no_optimize=True)
     graph = case.graph(build)
@@ -52,7 +63,9 @@ def check(build, precision, sizes):
                 assert_matches(output, wanted, precision, f"{name}, {node}, at {size}")
 
 
-@pytest.mark.parametrize("build", [*CASES, more_than_four_axes, activations], ids=lambda build: build.__name__)
+@pytest.mark.parametrize(
+    "build", [*CASES, more_than_four_axes, activations, between_transposes], ids=lambda build: build.__name__
+)
 def test_matches_numpy(build):
     check(build, "fp32", [SIZES[0], SIZES[1], SIZES[3]])
 

@@ -22,7 +22,7 @@ from palmtop.backends.webnn.operands import (
     transposed,
 )  # fmt: skip
 from palmtop.backends.webnn.spelling import prepare, refusal
-from palmtop.graph import FLOAT32, Constant, DType, Graph, Input, Node, Op, dims, ops
+from palmtop.graph import FLOAT32, Constant, DType, Graph, Input, Node, Op, Shape, dims, ops
 from palmtop.graph.ops.movement import with_axis
 from palmtop.passes import idioms
 from palmtop.passes.halves import choose_halves
@@ -129,10 +129,14 @@ class Lowering:
                 return _reduced(_REDUCTIONS[combine], x, node, op.identity(x.dtype))
             case idioms.Mean():
                 return _reduced("reduceMean", x, node, math.nan)
-            case ops.Softmax(axis) | ops.CumSum(axis):
+            case ops.Softmax(axis):
+                # Between two transposes that cancel, Chromium takes the wrong axis. A change of rank parts them.
+                view: Shape = (dims.product(x.shape[:axis]), x.shape[axis], dims.product(x.shape[axis + 1 :]))
+                view = view[:2] if view[2] == 1 and x.rank != 2 else (*view, *[1] * (x.rank == 3))
+                return call("softmax", view, input=shaped(x, view), axis=1)
+            case ops.CumSum(axis):
                 view, place = AXES.around(x.shape, axis)
-                method = "softmax" if isinstance(op, ops.Softmax) else "cumulativeSum"
-                return call(method, view, input=shaped(x, view), axis=place)
+                return call("cumulativeSum", view, input=shaped(x, view), axis=place)
             case ops.LayerNorm(epsilon):
                 view = (dims.product(x.shape[:-1]), x.shape[-1])
                 options = {
