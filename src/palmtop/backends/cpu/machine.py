@@ -33,7 +33,11 @@ def emit_object(assembly: str, features: Iterable[str], triple: str | None = Non
             tuning.loop_vectorization = tuning.slp_vectorization = False
             tuning.loop_unrolling = tuning.loop_interleaving = False
             passes = llvm.create_pass_builder(machine, tuning)
-            passes.getModulePassManager().run(module, passes)
+            manager = passes.getModulePassManager()
+            manager.run(module, passes)
+            # llvmlite's own `close` finds an empty `_dispose` first, and would leak the passes at every compilation.
+            llvm.NewPassManager._dispose(manager)
+            manager.detach()
             return bytes(machine.emit_object(module))
 
 
