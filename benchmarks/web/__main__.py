@@ -104,7 +104,8 @@ def run(arguments: argparse.Namespace, browser: LocalBrowser) -> bool:
             continue
         for count in threads:
             progress(f"timing {case}, threads: {count}")
-            time_rounds(result, count, arguments.rounds, True, partial(Tab, browser, cache), lambda: limits)
+            # No setting is dropped for a slow round: the peer's second thread sometimes sits one out.
+            time_rounds(result, count, arguments.rounds, False, partial(Tab, browser, cache), lambda: limits)
         report.print_case(console, result)
     if not arguments.prepare:
         report.print_summary(console, results)
