@@ -126,7 +126,7 @@ def _loops_in(listing: str) -> Iterator[Loop]:
         elif found := re.match(r" *(\w+):\s+([^<]*?)\s*(<.*|//.*)?$", line):
             instruction = " ".join(found[2].split())
             if branch := re.fullmatch(r"((?:b|b\.\w+|bl|cbn?z|tbn?z) .*?)0x(\w+)", instruction):
-                if (start := int(branch[2], 16)) in straight:
+                if (start := int(branch[2], 16)) in straight and not instruction.startswith("bl "):
                     body = [text for address, text in straight.items() if address >= start]
                     yield Loop(function, (*body, f"{branch[1]}."))
                 straight = {}

@@ -119,7 +119,8 @@ def gelu(op: ops.Gelu, x: Value, isa: Isa, tolerance: float) -> Value:
     reach, coefficients = _gelu_tail(op, pieces, tolerance)
     distance = smaller(abs(x), reach)
     if isa.lookup:
-        piece = fma(distance, (pieces - 1) / reach, ROUNDER).bits(INT32)
+        origin = isa.lookup_origin or ROUNDER
+        piece = fma(distance, (pieces - 1) / reach * float(np.spacing(np.float32(origin))), origin).bits(INT32)
         tail = polynomial(distance, [isa.lookup(const(row, FLOAT32), piece) for row in coefficients])
     else:
         tail = polynomial(distance - reach / 2, coefficients[:, 0])

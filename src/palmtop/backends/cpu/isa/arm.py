@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 
+import numpy as np
 from llvmlite import ir
 
 from palmtop.backends.cpu.isa.description import FMA, Architecture, Dot, Isa, MultiplyAdd, Partial, Widening, native
@@ -83,9 +84,13 @@ def _widen_halves(sums: Sequence[Value]) -> list[list[Value]]:
     return [[half.to(FLOAT32) for total in sums for half in halves(total)]]
 
 
+_LOOKUP_ORIGIN = float(np.int32(0x40404040).view(FLOAT32))
+"""Its bits times 0x04040404 are 0x03020100, so one multiplication turns a place into the numbers of its bytes."""
+
+
 @lru_cache(maxsize=1)  # a polynomial looks up all its coefficients at the same places
 def _bytes_of(places: Value) -> Value:
-    return ((places & 3) * 0x04040404 + 0x03020100).bits(INT8)
+    return (places * 0x04040404).bits(INT8)
 
 
 def _lookup(table: Value, places: Value) -> Value:
@@ -104,9 +109,9 @@ ARM = Architecture(
     lambda: call_intrinsic("llvm.aarch64.isb", ir.VoidType(), const(15, INT32).raw),  # `yield` takes no time at all
     _without_denormals,
     ships="neon-dotprod",
-    dialect=Dialect(has_maximum=True, overlaps=True, vector_register="w"),
+    dialect=Dialect(has_maximum=True, overlaps=True, scheduled_for="cortex-a55", vector_register="w"),
     # Android and Apple keep x18 for themselves. On little cores a pair of vectors loads more slowly than two do.
-    options=frozenset({"reserve-x18", "slow-paired-128"}),
+    options=frozenset({"reserve-x18", "disable-ldp"}),
 )
 NEON = Isa(
     "neon",
@@ -117,6 +122,7 @@ NEON = Isa(
     # Two products of levels up to 127 fit 16 bits. Those of a layer that came quantised can be -128 times -128.
     dots={"fp32": FMA, "int8": _widening(2), "quantised": replace(_widening(1), signs_left=True)},
     lookup=_lookup,
+    lookup_origin=_LOOKUP_ORIGIN,
     by_element=True,
     masks=False,
     in_flight=4,

@@ -88,6 +88,7 @@ class Isa:
     dots: Mapping[str, Dot] = field(compare=False)  # by precision; "quantised" is exact for any uint8 and int8
     converts_float16: bool = True
     lookup: Callable[[Value, Value], Value] | None = None  # a vector's lanes, picked by the low bits of another's
+    lookup_origin: float | None = None  # the float from whose bits `lookup` counts, if the high ones matter too
     split_exp2: Callable[[Value, Callable[[Value], Value]], Value] | None = None  # 2**x, given it for fractions
     most_across: int = 4  # registers in a row of a tile
     by_element: bool = False  # a multiplication can take one lane of a register for a whole operand

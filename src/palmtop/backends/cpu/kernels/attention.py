@@ -6,12 +6,13 @@ Scores are held transposed, a query to a lane, so the softmax needs no work acro
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from functools import partial
 
 import numpy as np
 
 from palmtop.backends.cpu import vector_math
 from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel, Scratch, share
+from palmtop.backends.cpu.kernels.exponentials import exponentials
 from palmtop.backends.cpu.kernels.sums import Left, Matrix, accumulate
 from palmtop.backends.cpu.kernels.tile import Tile
 from palmtop.backends.cpu.lang import (
@@ -76,13 +77,14 @@ class Attention(Kernel):
 
     @property
     def scratch(self) -> Scratch:
-        keys, columns = self.padded_keys, self.tile.columns
+        keys, columns, isa = self.padded_keys, self.tile.columns, self.tile.isa
+        read_ahead = isa.in_flight if isa.in_order else 0  # by `exponentials`
         return {
             "keys": (INT32, keys * self.key_words),  # [key][word]
             "values": (INT32, keys // self.tile.dot.depth * self.value_words),  # [word of keys][column]
             "key_biases": (FLOAT32, keys),  # what the mask adds to each key
             "queries": (INT32, self.key_words * columns),  # [word][query]
-            "scores": (FLOAT32, keys * columns),  # [key][query], and then the weights in their place
+            "scores": (FLOAT32, (keys + read_ahead) * columns),  # [key][query], and then the weights in their place
             "inverses": (FLOAT32, columns),  # one over each query's total weight
         }
 
@@ -137,7 +139,7 @@ class _Head:
         kernel, lanes, columns = self.kernel, self.lanes, self.tile.columns
         for offset in loop(0, width * lanes, lanes):
             queries = [first + offset + i for i in range(lanes)]
-            for word in range(0, self.key_words, lanes):
+            for word in self.frame.overlapping(range(0, self.key_words, lanes), 2):
                 square = [self._words(self.query, kernel.query, query, word) for query in queries]
                 for i, vector in enumerate(transpose(square)):
                     (self.queries + (word + i) * columns + offset).store(vector)
@@ -182,14 +184,28 @@ class _Head:
         lanes, depth, columns = self.lanes, self.dot.depth, self.tile.columns
         tolerance = vector_math.FINE if self.dot.left == FLOAT32 else vector_math.COARSE
         totals = [Var(const(0, FLOAT32, lanes)) for _ in highest]
-        together = max(self.frame.isa.in_flight // (depth * len(highest)), 1)
-        for first in loop(0, self.used_keys // depth, together):
-            for ahead, j in self.frame.overlapping(list(product(range(together), range(len(highest)))), depth):
-                word, top = first + ahead, highest[j]
-                scores = [(self.scores + (word * depth + k) * columns + j * lanes).load(lanes) for k in range(depth)]
-                weights = [vector_math.exp_of_negative(score - top, self.frame.isa, tolerance) for score in scores]
-                totals[j].value += tree(Value.__add__, weights)
-                (self.scores.cast(INT32) + word * columns + j * lanes).store(self._interleave(weights))
+        isa = self.frame.isa
+
+        def score(j: int, key: Index) -> Value:
+            return (self.scores + key * columns + j * lanes).load(lanes)
+
+        def keep(j: int, word: Value, weights: Sequence[Value]) -> None:
+            (self.scores.cast(INT32) + word * columns + j * lanes).store(self._interleave(weights))
+
+        if isa.in_order:
+            for j, top in enumerate(highest):
+                weights, load = [], partial(score, j)
+                for first, i, weight in exponentials(self.used_keys, isa.in_flight, load, top, totals[j], tolerance):
+                    weights.append(weight)
+                    if len(weights) % depth == 0:
+                        keep(j, first // depth + i // depth, weights[-depth:])
+        else:
+            for word in loop(0, self.used_keys // depth):
+                for j, top in enumerate(highest):
+                    scores = [score(j, word * depth + k) for k in range(depth)]
+                    weights = [vector_math.exp_of_negative(x - top, isa, tolerance) for x in scores]
+                    totals[j].value += tree(Value.__add__, weights)
+                    keep(j, word, weights)
         for j, total in enumerate(totals):
             (self.inverses + j * lanes).store(1 / larger(total.value, 0.5))  # it is under 1 only with no keys
 

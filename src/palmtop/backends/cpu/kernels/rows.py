@@ -94,6 +94,7 @@ class _Group:
         self.means, self.gains, self.factors, self.rotated = (kernel.array(frame, name) for name in kernel.scratch)
         self.unrolled = PART * self.lanes if dialect().recompiled else rotation.BLOCK  # code that is downloaded
         self.loaded: dict[object, Value] = {}
+        self.held: dict[Pointer, Value] = {}  # for the whole of a row
         self.whole, self.padded = kernel.width // rotation.BLOCK * rotation.BLOCK, rotation.padded(kernel.width)
 
     def find_mean(self, i: Value) -> None:
@@ -119,6 +120,8 @@ class _Group:
 
         # A whole block in narrow vectors would leave no registers to hide their latency, so it is rotated in two goes.
         size = PART * lanes if self.frame.isa.in_order else self.unrolled
+        if self.frame.isa.in_order and kernel.epsilon is not None:
+            self.held = {figures: figures[i].splat(lanes) for figures in (self.means, self.gains)}
         for places in self._blocks(size):
             with overlapped():
                 block = self._normalised(i, places)
@@ -165,6 +168,8 @@ class _Group:
 
     def _of_row(self, figures: Pointer, i: Value) -> Value:
         """Loaded once in a block of code, since LLVM cannot tell that the stores between leave it alone."""
+        if figures in self.held:
+            return self.held[figures]
         key = figures, builder().block
         if key not in self.loaded:
             self.loaded[key] = figures[i]
@@ -181,7 +186,7 @@ class _Group:
         return x if count >= self.lanes else select(iota(self.lanes) < count, x, 0)
 
     def _average(self, add: Callable[[Value, Index, int], Value]) -> Value:
-        totals = [Var(const(0, FLOAT32, self.lanes)) for _ in range(4)]
+        totals = [Var(const(0, FLOAT32, self.lanes)) for _ in range(max(4, 2 * self.frame.isa.in_flight))]
         for places in self._blocks(self.unrolled):
             for total, place in zip(cycle(totals), places):
                 total.value = add(total.value, *place)

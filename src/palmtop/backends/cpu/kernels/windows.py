@@ -36,6 +36,8 @@ from palmtop.graph.dims import ceil_div, fixed, minimum, product
 PIXELS = 8
 """Results along a row that are summed together, sharing their loads and hiding each other's latency."""
 MOST_UNROLLED_TAPS = 7
+MOST_HELD_TAPS = 9
+"""Weights that stay in registers along a row, beside the sums and the pixels."""
 VECTORS_IN_TASK = 4
 
 
@@ -172,12 +174,13 @@ class Windows(Kernel):
                 total = fma(factors[0], factors[1], totals[place]) if place in totals else factors[0] * factors[1]
             totals[place] = pinned(total)
 
-        works = []
+        works, is_conv, count = [], isinstance(self.op, ops.Conv), self.op.window.taps
+        held = [(taps + tap * lanes).load(lanes) for tap in range(count)] if is_conv and count <= MOST_HELD_TAPS else []
         for tap, (i, j) in enumerate(itertools.product(range(down.taps), range(across.taps))):
-            weights = [weight(tap)] if isinstance(self.op, ops.Conv) else []
+            weights = [weight(tap)] if is_conv and not held else []
             for place in range(PIXELS):
                 x = pixel(i * down.dilation, j * across.dilation + place * across.stride)
-                works.append(Work([*weights, x], partial(add, place)))
+                works.append(Work([*weights, x], partial(add, place, *held[tap : tap + 1])))
         for _ in pipelined(start, start + columns * pixel_bytes, PIXELS * pixel_bytes, works):
             for place, total in totals.items():
                 (Pointer.at(results.value, FLOAT32) + place * lanes).store(total)

@@ -39,6 +39,7 @@ class Dialect(NamedTuple):
 
     has_maximum: bool = False  # one instruction gives the larger of two floats, or NaN if either is
     overlaps: bool = False  # some cores run in order: see `overlapped`
+    scheduled_for: str = ""  # the core whose timings LLVM orders instructions by. It adds no instructions
     vector_register: str = "v"  # its constraint in inline assembly
     recompiled: bool = False  # a browser's compiler follows, which builds constants in loops and folds no offsets
     extreme_of_four: str = ""  # the intrinsic for "min" or "max" of four floats that keeps its first operand's NaN

@@ -37,6 +37,8 @@ def function(
         raw.linkage = "" if exported else "internal"
         # llvmlite refuses attributes that it has no name for. This one keeps loops from becoming calls to memset.
         set.update(raw.attributes, ("noinline", "nounwind", '"no-builtins"'))
+        if dialect().scheduled_for:
+            set.add(raw.attributes, f'"tune-cpu"="{dialect().scheduled_for}"')
         variables, start = raw.append_basic_block(), raw.append_basic_block()
         ir.IRBuilder(variables).branch(start)
         with writing(start):
