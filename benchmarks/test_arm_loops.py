@@ -22,20 +22,32 @@ def image_layers(case):
     return [case.linear(case.conv(case.conv(x, 64, op_cases.SAME_3, groups=64), 64, op_cases.SAME_5, groups=64), 24)]
 
 
-def longest_of_each_function(build, precision):
-    """Which is a whole tile's. Also checks that no loop of multiplications spills, however short its tile."""
-    loops = [loop for loop in arm_loops.inner_loops(op_cases.Case().graph(build), precision) if loop.multiplies]
+def longest_of_each_function(loops):
+    """Which is a whole tile's."""
+    loops = [loop for loop in loops if loop.multiplies]
     assert not [loop.function for loop in loops if "tile" in loop.function and not loop.only_multiplies]
     loops = sorted((loop for loop in loops if loop.only_multiplies), key=lambda loop: len(loop.arithmetic))
-    assert not [loop.function for loop in loops if loop.spills]
     return list({loop.function: loop for loop in loops}.values())
 
 
+def is_softmax(loop):
+    return "Attention" in loop.function and any(line.startswith("shl") for line in loop.arithmetic)
+
+
+def works_on_rows(loop):
+    return "Rows" in loop.function and len(loop.arithmetic) >= 24
+
+
 def least_share(loop, core):
+    if is_softmax(loop):
+        return 0.82 if core == "neoverse-v1" else 0.9
+    if works_on_rows(loop):
+        rounds_to_bytes = any(line.startswith("tbl") for line in loop.arithmetic)
+        return (0.69 if core == "neoverse-v1" else 0.8) if rounds_to_bytes else 0.85
     if core == arm_loops.IN_ORDER and "smull" in loop.multiplies:
         return 0.84  # the A55 has sdot, and never runs this loop
     if "Windows" in loop.function:
-        return 0.75 if core == arm_loops.IN_ORDER else 0.88  # a round is short, and ends with its stores
+        return 0.78 if core == arm_loops.IN_ORDER else 0.94  # a round is short, and ends with its stores
     return 0.9
 
 
@@ -49,9 +61,13 @@ def least_share(loop, core):
         (image_layers, "fp32", {"fmla"}),
     ],
 )
-def test_the_loops_that_multiply_are_near_their_limits_and_never_spill(build, precision, instructions):
-    loops = longest_of_each_function(build, precision)
+def test_the_main_loops_are_near_their_limits_and_never_spill(build, precision, instructions):
+    every = arm_loops.inner_loops(op_cases.Case().graph(build), precision)
+    loops, others = longest_of_each_function(every), [x for x in every if is_softmax(x) or works_on_rows(x)]
     assert {name for loop in loops for name in loop.multiplies} == instructions
+    assert any(map(is_softmax, others)) == any(map(works_on_rows, others)) == (build is transformer)
+    assert not [loop.function for loop in every if loop.spills and (loop.only_multiplies or loop in others)]
+    loops += others
     for core in arm_loops.CORES:
         runnable = [loop for loop in loops if loop.runs_on(core)]
         for loop, modelled in zip(runnable, arm_loops.model(runnable, core), strict=True):

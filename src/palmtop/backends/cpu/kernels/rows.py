@@ -206,5 +206,5 @@ class _Group:
         for first, end, block in (0, self.whole, rotation.BLOCK), (self.whole, self.padded, self.padded - self.whole):
             if first < end and block > size:
                 for start in loop(first, end, block):
-                    for offset in self.frame.overlapping(range(0, size, self.lanes), 2):
+                    for offset in self.frame.overlapping(range(0, size, self.lanes)):
                         yield [(start + (offset + part), self.lanes) for part in range(0, block, size)]

@@ -76,7 +76,7 @@ class Tiling:
         tile = self.tile
         name = f"tile_{tile.format.dot}_{tile.rows}x{tile.columns}{'_prefetching' * self.streams_weights}"
         name += f"_by_{self.step_multiple}" * (self.step_multiple > 1)
-        routine = function(builder().module, name, partial(_write_routine, self), pointers=5, integers=6)
+        routine = function(builder().module, name, partial(_write_routine, self), pointers=5, integers=6, ordered=True)
         together, sums_stride = tile.dot.rows, sums.stride if sums.stride != 0 else tile.columns
         tiles = (height + (tile.rows - 1)) // tile.rows
         ahead_bytes = (ahead.stride * 4 // PREFETCHES_PER_STEP - 1) // tiles + 1

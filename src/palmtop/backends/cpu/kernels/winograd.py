@@ -192,10 +192,19 @@ def _transform(
             for column in (first + offset for offset in range(together)):
                 for i, value in enumerate(_apply(matrix, [load(i * span + column) for i in range(span)])):
                     (partial + (i * span + column) * lanes).store(value)
-    for row in loop(0, rows):
+
+    def across(row: Value) -> Iterator[tuple[Value, int, Value]]:
         values = _apply(matrix, [(partial + (row * span + j) * lanes).load(lanes) for j in range(span)])
-        for j, value in enumerate(values):
-            yield row, j, value
+        return ((row, j, value) for j, value in enumerate(values))
+
+    if isa.in_order and isinstance(rows, int):  # all of them, which are stored with no branch
+        for first in loop(0, rows, 2):
+            with overlapped():
+                yield from across(first)
+                yield from across(first + 1)
+    else:
+        for row in loop(0, rows):
+            yield from across(row)
 
 
 def _apply(matrix: Array, values: Sequence[Value]) -> list[Value]:

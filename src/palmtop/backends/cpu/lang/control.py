@@ -29,15 +29,25 @@ class Function:
 
 
 def function(
-    module: ir.Module, name: str, body: Callable[..., None], pointers: int, integers: int = 0, *, exported: bool = False
+    module: ir.Module,
+    name: str,
+    body: Callable[..., None],
+    pointers: int,
+    integers: int = 0,
+    *,
+    exported: bool = False,
+    ordered: bool = False,
 ) -> Function:
-    """The function called `name`. The first time it is asked for, `body` writes it, given pointers to int64."""
+    """The function called `name`. The first time it is asked for, `body` writes it, given pointers to int64.
+
+    One that is already `ordered`, instruction by instruction, would only lose by `Dialect.scheduled_for`.
+    """
     if name not in module.globals:
         raw = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER] * pointers + [_WORD] * integers), name)
         raw.linkage = "" if exported else "internal"
         # llvmlite refuses attributes that it has no name for. This one keeps loops from becoming calls to memset.
         set.update(raw.attributes, ("noinline", "nounwind", '"no-builtins"'))
-        if dialect().scheduled_for:
+        if dialect().scheduled_for and not ordered:
             set.add(raw.attributes, f'"tune-cpu"="{dialect().scheduled_for}"')
         variables, start = raw.append_basic_block(), raw.append_basic_block()
         ir.IRBuilder(variables).branch(start)
