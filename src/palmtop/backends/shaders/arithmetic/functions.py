@@ -15,6 +15,7 @@ from palmtop.graph import Array, ops
 
 _TURNS_IN_A_RADIAN = (0, 0, 0x28BE60DB, 0x9391054A, 0x7F09D5F4, 0x7D4D3770, 0x36D8A566, 0x4F10E410)
 """The binary places of 1 / 2 pi, after 64 zeros."""
+_EXP_IS_ZERO = -110
 _GELU_REACH = 5.5  # beyond it, GELU is within 1e-7 of max(x, 0)
 _erf, _erfc = np.vectorize(math.erf), np.vectorize(math.erfc)
 
@@ -28,7 +29,8 @@ def minimum(x: Value, y: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    return select(is_nan(x), x, call("exp", x))
+    """A mask brings the lowest float or -inf here, and WGSL leaves open what a GPU makes of those."""
+    return select(is_nan(x), x, call("exp", larger(x, _EXP_IS_ZERO)))
 
 
 def log(x: Value) -> Value:

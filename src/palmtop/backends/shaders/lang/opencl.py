@@ -12,6 +12,8 @@ FORMS = wgsl.FORMS | {
     "abs": "fabs({0})",
     "rint": "rint({0})",
     "leading_zeros": "clz({0})",
+    "float_min": "fmin({0}, {1})",  # `min` and `max` are undefined for an infinity, which a mask may hold
+    "float_max": "fmax({0}, {1})",
     "fma": "mad({0}, {1}, {2})",  # `fma` must round once, which some phones do in software
     "dot_bytes": "DOT_BYTES({0}, {1}, {2})",
     "select": "{0} ? {1} : {2}",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -157,11 +157,17 @@ def fma(left: Operand, right: Operand, addend: Operand) -> Value:
 
 def smaller(left: Operand, right: Operand) -> Any:
     """Either one, if one is NaN."""
-    return call("min", left, right) if Value in (type(left), type(right)) else min(left, right)
+    return _extreme(min, left, right)
 
 
 def larger(left: Operand, right: Operand) -> Any:
-    return call("max", left, right) if Value in (type(left), type(right)) else max(left, right)
+    return _extreme(max, left, right)
+
+
+def _extreme(function: Callable[[Any, Any], Any], left: Operand, right: Operand) -> Any:
+    if (value := next((x for x in (left, right) if isinstance(x, Value)), None)) is None:
+        return function(left, right)
+    return call("float_" * (value.dtype == F32) + function.__name__, left, right)
 
 
 def _unsigned(number: Index) -> Value:

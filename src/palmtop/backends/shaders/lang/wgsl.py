@@ -16,6 +16,8 @@ FORMS = {
     "leading_zeros": "countLeadingZeros({0})",
     "min": "min({0}, {1})",
     "max": "max({0}, {1})",
+    "float_min": "min({0}, {1})",
+    "float_max": "max({0}, {1})",
     "fma": "fma({0}, {1}, {2})",
     "dot": "dot({0}, {1})",
     "dot_bytes": "dot4I8Packed({0}, {1}) + {2}",
