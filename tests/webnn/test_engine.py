@@ -190,7 +190,8 @@ def test_masks_and_norms_are_safe_in_fp16():
     np.testing.assert_allclose(outputs["attended"][0], expected["attended"][0], atol=1e-2)
     np.testing.assert_allclose(outputs["normal"], expected["normal"], atol=1e-2)
     # The CPU device computes halves in fp32, so the types that another device would use are checked too.
-    types = {(x["method"], x["type"]) for x in make_plan(graph, "fp16")[0]["operands"] if "method" in x}
+    plan, _ = make_plan(graph, "fp16")
+    types = {(x["method"], plan["kinds"][x["kind"]]["type"]) for x in plan["operands"] if "method" in x}
     assert {("gemm", "float16"), ("matmul", "float16"), ("layerNormalization", "float32")} <= types
     assert ("layerNormalization", "float16") not in types
 

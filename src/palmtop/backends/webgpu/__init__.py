@@ -40,6 +40,8 @@ def build(graph: Graph, settings: Settings) -> Build:
 
     manifest, sections = compile_graph(graph, settings, TARGET)
     files = {"weights.bin" if name == "weights" else name: section for name, section in sections.items()}
+    for shader in manifest["plan"]["shaders"]:  # A page need not download indentation.
+        shader["source"] = "\n".join(map(str.strip, shader["source"].splitlines()))
     return browser.package(graph, manifest["plan"], manifest["details"], files)
 
 

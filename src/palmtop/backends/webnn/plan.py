@@ -1,11 +1,12 @@
 """A model as plain data for `js/replay.js`, and its weights.
 
 sizes      the symbolic dimensions. Anywhere else, {"size": i} stands for the value of one
-operands   in order, each with a `type`, a `shape` and one of
+kinds      each distinct `type` and `shape`, once
+operands   in order, each with the place of its `kind`, and one of
                input    the place of the model's input that fills it
                offset   where its bytes are in the weights
                count    its first value, after which it counts up
-               method   of MLGraphBuilder, with `arguments`, the operands that it `reads` and its layer's `label`.
+               method   of MLGraphBuilder, with `arguments`, and its layer's `label` if that has one.
                         In the arguments, {"operand": i} stands for an earlier one
 outputs    the operand of each of the model's outputs
 guards     `least <= value < end` must hold throughout an `input`, before a run, or an `operand`, after it
@@ -25,7 +26,7 @@ from palmtop.backends.cpu.plan import Weights
 from palmtop.backends.webnn.choices import ALLOWED, DEFAULTS
 from palmtop.backends.webnn.lowering import Lowering
 from palmtop.backends.webnn.operands import Call, Counted, Feed, Stored, reshape
-from palmtop.graph import INT64, Array, Dim, Graph, Node, dims
+from palmtop.graph import INT64, Array, Dim, DType, Graph, Node, Shape, dims
 from palmtop.graph.graph import ancestors
 
 
@@ -42,8 +43,10 @@ def make_plan(graph: Graph, precision: str) -> tuple[dict[str, Any], Section]:
         writer.encode(guard._asdict()) | ({"input": x.op.place} if isinstance(x.op, Feed) else writer.encode(x))
         for x, guard in checked
     ]
+    kinds = [{"type": dtype.name, "shape": writer.encode(shape)} for dtype, shape in writer.kinds]
     plan = {
         "sizes": list(map(dims.to_json, writer.sizes)),
+        "kinds": kinds,
         "operands": operands,
         "outputs": [writer.numbers[x] for x in outputs],
         "guards": guards,
@@ -70,11 +73,12 @@ class _Writer:
     def __init__(self, nodes: tuple[Node, ...]) -> None:
         self.numbers = {node: number for number, node in enumerate(nodes)}
         self.sizes: dict[Dim, int] = {}
+        self.kinds: dict[tuple[DType, Shape], int] = {}
         self.weights = Weights()
         self._offsets: dict[tuple[Stored, object], int] = {}
 
     def operand(self, x: Node, label: str) -> dict[str, Any]:
-        common = {"type": x.dtype.name, "shape": self.encode(x.shape)}
+        common: dict[str, Any] = {"kind": self.kinds.setdefault((x.dtype, x.shape), len(self.kinds))}
         match x.op:
             case Feed(place):
                 return common | {"input": place}
@@ -83,9 +87,9 @@ class _Writer:
             case Stored():
                 return common | {"offset": self._offset(x, x.op)}
         assert isinstance(x.op, Call)
-        called = {"method": x.op.method, "arguments": self.encode(list(x.op.arguments.values())), "label": label}
-        reads = {"reads": [self.numbers[source] for source in x.inputs]}
-        return common | called | reads | ({"ofNothing": self.encode(x.op.of_nothing)} if x.op.of_nothing else {})
+        called = {"method": x.op.method, "arguments": self.encode(list(x.op.arguments.values()))}
+        optional = {"label": label, "ofNothing": self.encode(x.op.of_nothing)}
+        return common | called | {name: value for name, value in optional.items() if value}
 
     def encode(self, value: Any) -> Any:
         """Numbers that JSON cannot hold become the text that JavaScript converts to them."""

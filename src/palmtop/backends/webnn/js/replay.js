@@ -31,14 +31,16 @@ export function convert(data, type, refuse) {
 export function replay(builder, plan, weights, symbols, typeOf) {
   const operands = [];
   const resolve = resolver(plan, symbols, operands);
-  const descriptors = plan.operands.map(({ type, shape }) => ({ dataType: typeOf(type), shape: resolve(shape) }));
+  const kinds = plan.kinds.map(({ type, shape }) => ({ dataType: typeOf(type), shape: resolve(shape) }));
+  const descriptors = plan.operands.map(({ kind }) => kinds[kind]);
   const isFilled = (number) => count(descriptors[number].shape) > 0;
   const ends = [...plan.outputs, ...plan.guards.flatMap(({ operand }) => operand ?? [])].filter(isFilled);
 
   const [needed, ofNothing] = [new Set(ends), new Set()];
   for (let number = plan.operands.length; number--; ) {
     if (!needed.has(number)) continue;
-    const { method, reads = [] } = plan.operands[number];
+    const { method, arguments: given } = plan.operands[number];
+    const reads = operandsIn(given);
     if (method !== "concat" && !reads.every(isFilled)) ofNothing.add(number);
     else reads.filter(isFilled).forEach((source) => needed.add(source));
   }
@@ -57,7 +59,7 @@ export function replay(builder, plan, weights, symbols, typeOf) {
       } else if (operand.method) {
         operands[number] = builder[operand.method](...resolve(operand.arguments).map((x) => (x === "int64" ? typeOf(x) : x)));
       } else {
-        const values = constant(operand, count(shape), weights, resolve);
+        const values = constant(operand, plan.kinds[operand.kind].type, count(shape), weights, resolve);
         operands[number] = builder.constant(descriptor, convert(values, dataType, (value) => new RangeError(`${value} is no int32`)));
       }
     } catch (error) {
@@ -69,8 +71,13 @@ export function replay(builder, plan, weights, symbols, typeOf) {
   return { inputs, results, named: Object.fromEntries(ends.map((number) => [number, operands[number]])) };
 }
 
-function constant(operand, length, weights, resolve) {
-  const Elements = ARRAYS[operand.type];
+function operandsIn(value) {
+  if (typeof value !== "object") return [];
+  return "operand" in value ? [value.operand] : Object.values(value).flatMap(operandsIn);
+}
+
+function constant(operand, type, length, weights, resolve) {
+  const Elements = ARRAYS[type];
   if ("offset" in operand) return new Elements(weights.buffer, weights.byteOffset + operand.offset, length);
   const [start, element] = [resolve(operand.count), Elements === BigInt64Array ? BigInt : Number];
   return Elements.from({ length }, (_, i) => element(start + i));
