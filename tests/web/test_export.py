@@ -82,14 +82,14 @@ def test_auto_says_what_it_took_and_downloads_only_those_weights(app):
     """)
     assert (backend, [x["backend"] for x in skipped], runs) == ("wasm", ["webgpu", "webnn"], 0)
     assert "software adapter" in skipped[0]["reason"]
-    assert [url.split("/")[-2] for url in fetched if "weights.bin" in url] == ["wasm"]
+    assert [url.split("/")[-2] for url in fetched if "/weights." in url] == ["wasm"]
     loaded = [step["loaded"] for step in progress]
     assert loaded == sorted(loaded) and loaded[0] < loaded[-1] == progress[-1]["total"]
 
 
 def test_a_backend_that_gives_wrong_answers_is_skipped(app, folder):
-    weights = np.fromfile(folder / "webgpu/weights.bin", np.float32)
-    app.replace("webgpu/weights.bin", weights[::-1].tobytes())
+    (weights,) = folder.glob("webgpu/weights.*.bin")
+    app.replace(f"webgpu/{weights.name}", np.fromfile(weights, np.float32)[::-1].tobytes())
     backend, (skipped,) = app("""
         const model = await app.load({ backend: ["webgpu", "wasm"], accelerator: "cpu" });
         await model.dispose();
@@ -99,14 +99,26 @@ def test_a_backend_that_gives_wrong_answers_is_skipped(app, folder):
 
 
 def test_a_load_that_cannot_work_says_why(app, folder):
-    app.replace("wasm/weights.bin", (folder / "wasm/weights.bin").read_bytes()[:-8])
+    (weights,) = folder.glob("wasm/weights.*.bin")
+    app.replace(f"wasm/{weights.name}", weights.read_bytes()[:-8])
     short, unknown, aborted = app("""
         const wishes = [{ backend: "wasm" }, { backend: "metal" }, { signal: AbortSignal.abort() }];
         const spell = (error) => `${error.kind ?? error.name}: ${error.message}`;
         return Promise.all(wishes.map((wish) => app.load(wish).catch(spell)));
     """)
-    assert short.startswith("download: ") and "weights.bin: it is shorter than" in short
+    assert short.startswith("download: ") and f"{weights.name}: it is shorter than" in short
     assert unknown.startswith("settings: This export has no backend 'metal'") and aborted.startswith("AbortError")
+
+
+def test_a_worker_that_does_not_start_leaves_one_thread(app):
+    app.replace("wasm/worker.js", b"throw new Error('refused')")
+    outputs, threads, (warning,) = app("""
+        const model = await app.load({ backend: "wasm", threads: 2 });
+        const outputs = await model.run({ ids: [[3, 1, 4, 1, 5]] });
+        return [outputs, model.details().threads, await model.dispose().then(() => model.warnings)];
+    """)
+    np.testing.assert_allclose(outputs["hidden"], EXPECTED, atol=1e-4)
+    assert threads == "1" and "a worker did not start" in warning
 
 
 REFUSED = {
@@ -227,6 +239,20 @@ def test_a_static_server_will_do_and_then_none(phone_sized, folder, headers):
         assert (threads, [name in warning for name in ISOLATION]) == ("2" if headers else "1", [not headers] * 2)
         page.reload()
         assert page.evaluate(RUN) == list(online)
+
+
+def test_weights_that_were_cut_are_not_kept_once_the_server_has_them_whole(phone_sized, folder, tmp_path):
+    site = shutil.copytree(folder, tmp_path / "site")
+    (weights,) = site.glob("wasm/weights.*.bin")
+    whole = weights.read_bytes()
+    weights.write_bytes(whole[:-8])
+    with phone_sized.new_page() as page, static_server(site, {"Cache-Control": "no-store"}) as address:
+        page.goto(address)
+        page.wait_for_function("navigator.serviceWorker.controller")
+        assert "shorter" in page.evaluate(f"({RUN})().catch(String)")
+        weights.write_bytes(whole)
+        page.reload()
+        np.testing.assert_allclose(page.evaluate(RUN)[0], EXPECTED.ravel(), atol=1e-4)
 
 
 def test_the_page_saves_a_report_that_palmtop_reads(phone_sized, folder, tmp_path):

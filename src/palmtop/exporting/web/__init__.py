@@ -39,11 +39,13 @@ def export(request: Request, folder: Path) -> Exported:
     exported = {"model": describe_model(request.graph), "builds": builds, "files": files}
     inputs = (f"  {json.dumps(x.name)}{'' if x.default is None else '?'}: Input;" for x in signature.inputs)
     outputs = (f"  {json.dumps(name)}: Tensor<{_array(x.dtype)}>;" for name, x in request.graph.outputs.items())
+    data = [file for listing in (files, *(build["files"] for build in builds)) for file in listing.values()]
     bundle.words |= {
         "EXPORTED": (text := json.dumps(exported | {"scripts": ["index.js", *copied]})),
         "REPORT": json.dumps(_known_of_report(request, builds), indent=2),
         "VERSION": xxhash.xxh3_64_hexdigest(text.encode()),
         "CACHED": json.dumps(["./", *_PAGE, "index.js", *copied, files["example.json"]["path"]]),
+        "SIZES": json.dumps({file["path"]: file["bytes"] for file in data}),
         "BACKENDS": " | ".join(map(json.dumps, names)),
         "ORDER": ", ".join(names),
         "INPUTS": "\n".join(inputs),

@@ -41,7 +41,7 @@ def write_builds(request: Request, folder: Path) -> tuple[list[dict[str, Any]], 
 
 
 def write_data(folder: Path, name: str, section: Section) -> dict[str, Any]:
-    """Its address holds its hash, so that no cache can mix the files of two exports."""
+    """Its hash goes in its name, so that no cache can mix two exports. Servers and many CDNs ignore a query."""
     path, digest = folder / name, xxhash.xxh3_64()
     path.parent.mkdir(exist_ok=True)
     with path.open("wb") as file:
@@ -51,7 +51,8 @@ def write_data(folder: Path, name: str, section: Section) -> dict[str, Any]:
             digest.update(data)
 
         section.produce(write)
-    return {"path": f"{name}?hash={digest.hexdigest()}", "bytes": section.size}
+    path = path.rename(path.with_stem(f"{path.stem}.{digest.hexdigest()}"))
+    return {"path": path.relative_to(folder).as_posix(), "bytes": section.size}
 
 
 def _write_build(request: Request, settings: Settings, folder: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-/** An error that the caller can act on. Its `kind` is "input", "unsupported", "settings" or "device". */
+/** An error that the caller can act on. Its `kind` is "input", "unsupported", "settings", "download" or "device". */
 export class PalmtopError extends Error {
   name = "PalmtopError";
 
@@ -6,6 +6,11 @@ export class PalmtopError extends Error {
     super(message, options);
     this.kind = kind;
   }
+}
+
+export function downloadError(url, reason, cause) {
+  const remedy = "Check the connection, and that the server has the whole exported folder. Then reload the page.";
+  return new PalmtopError("download", `Cannot download ${url.pathname}: ${reason}. ${remedy}`, { cause });
 }
 
 export function indexError(indices, table, value, rows) {

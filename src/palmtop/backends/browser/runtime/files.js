@@ -1,4 +1,4 @@
-import { PalmtopError } from "./errors.js";
+import { downloadError } from "./errors.js";
 
 const ROOT = new URL("../", import.meta.url);
 
@@ -42,8 +42,7 @@ export class Files {
     const url = new URL(this.#listing[name].path, ROOT);
     const fail = (reason, cause) => {
       this.#signal?.throwIfAborted();
-      const remedy = "Check the connection, and that the server has the whole exported folder.";
-      throw new PalmtopError("download", `Cannot download ${url.pathname}: ${reason}. ${remedy}`, { cause });
+      throw downloadError(url, reason, cause);
     };
     const cutOff = (error) => fail(error.message, error);
     const response = await fetch(url, { signal: this.#signal }).catch(cutOff);

@@ -9,7 +9,7 @@
 //     bytes()        the memory that it holds (optional)
 //     dispose()
 
-import { PalmtopError } from "./errors.js";
+import { PalmtopError, downloadError } from "./errors.js";
 import { Files } from "./files.js";
 import { bind } from "./signature.js";
 import { Statistics } from "./statistics.js";
@@ -21,7 +21,11 @@ export async function openModel(description, build, { onProgress, signal, ...opt
   const warn = (text) => warnings.includes(text) || (warnings.push(text), console.warn(`palmtop: ${text}`));
   let engine;
   try {
-    const { create } = await import(`../${build.backend}/engine.js`);
+    const url = new URL(`../${build.backend}/engine.js`, import.meta.url);
+    const { create } = await import(url).catch((error) => {
+      if (!(error instanceof TypeError)) throw error;
+      throw downloadError(url, "it, or a script that it imports, did not load", error);
+    });
     const plan = await files.json("plan.json");
     engine = await create({ plan, options: { ...build.options, ...options }, files, warn });
     signal?.throwIfAborted();

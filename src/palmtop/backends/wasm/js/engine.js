@@ -13,6 +13,7 @@ const USUAL_THREADS = 4; // a page cannot tell fast cores from slow ones, and fe
 const NOT_ISOLATED =
   "Running on one thread. For more, serve the page with the headers Cross-Origin-Opener-Policy: same-origin and " +
   "Cross-Origin-Embedder-Policy: require-corp.";
+const WORKER_NEEDS = "Serve the scripts from the page's own origin, with Cross-Origin-Embedder-Policy: require-corp.";
 
 const cores = () => navigator.hardwareConcurrency ?? 1;
 
@@ -42,7 +43,7 @@ export async function create({ plan, options, files, warn }) {
   if (wanted > 1 && !hasThreads()) warn(NOT_ISOLATED);
   const engine = new Engine(plan, variant, hasThreads() ? wanted : 1, files.size(plan.weights));
   try {
-    await engine.start(files);
+    await engine.start(files, warn);
   } catch (error) {
     await engine.dispose();
     throw error;
@@ -56,8 +57,8 @@ function allocate(bytes, shared) {
   for (let maximum = MOST_PAGES; maximum >= initial; maximum >>= 1) {
     try {
       return new WebAssembly.Memory({ initial, maximum, shared });
-    } catch (error) {
-      if (!(error instanceof RangeError)) throw error;
+    } catch {
+      // Browsers differ in what they throw.
     }
   }
   throw new PalmtopError("device", "This browser has too little memory for the model. Use a lower precision.");
@@ -81,10 +82,10 @@ class Engine {
     this.memory = allocate(this.end, threads > 1);
   }
 
-  async start(files) {
+  async start(files, warn) {
     const { words, weights } = this.plan;
     const loading = files.into(weights, new Uint8Array(this.memory.buffer, this.weights, this.weightBytes));
-    const [started, loaded] = await Promise.allSettled([this.#startThreads(files), loading]);
+    const [started, loaded] = await Promise.allSettled([this.#startThreads(files, warn), loading]);
     for (const { status, reason } of [started, loaded]) if (status === "rejected") throw reason;
     this.#put(this.context, words.THREADS, this.threads);
     this.#put(this.context, words.WEIGHTS, this.weights);
@@ -127,11 +128,11 @@ class Engine {
   }
 
   async dispose() {
-    for (const worker of this.#workers.splice(0)) worker.terminate();
+    this.#stopWorkers();
     this.memory = this.code = null;
   }
 
-  async #startThreads(files) {
+  async #startThreads(files, warn) {
     const { memory, variant, threads, pool, alarm, plan: { words } } = this;
     const binary = await files.bytes(variant.file);
     if (threads === 1) binary[variant.memory_flags] = UNSHARED;
@@ -143,20 +144,26 @@ class Engine {
     const crowded = threads > cores();
     this.#put(pool, words.POOL_THREADS, threads);
     this.#put(pool, words.POOL_CROWDED, crowded);
-    const start = (thread) => this.#startWorker({ ...setup(thread), thread, pool, alarm, crowded });
-    for (const problem of await Promise.all(Array.from({ length: threads - 1 }, (_, i) => start(i + 1)))) {
-      if (problem) throw new PalmtopError("device", `A worker did not start: ${problem}. Use one thread.`);
-    }
+    const start = (thread) => this.#startWorker({ ...setup(thread), thread, pool, alarm, crowded }).catch(String);
+    const problem = (await Promise.all(Array.from({ length: threads - 1 }, (_, i) => start(i + 1)))).find(Boolean);
+    if (!problem) return;
+    this.#stopWorkers();
+    this.#put(pool, words.POOL_THREADS, (this.threads = 1));
+    warn(`Running on one thread, because a worker did not start (${problem}). ${WORKER_NEEDS}`);
+  }
+
+  #stopWorkers() {
+    for (const worker of this.#workers.splice(0)) worker.terminate();
   }
 
   /** Resolves to what went wrong, or to null. */
-  #startWorker(setup) {
+  async #startWorker(setup) {
     const worker = new Worker(new URL("./worker.js", import.meta.url), { type: "module" });
     this.#workers.push(worker);
     worker.postMessage(setup);
     return new Promise((resolve) => {
       worker.onmessage = ({ data }) => resolve(data);
-      worker.onerror = ({ message }) => resolve(message ?? "its script could not be loaded");
+      worker.onerror = ({ message }) => resolve(message || "its script could not be loaded");
     });
   }
 

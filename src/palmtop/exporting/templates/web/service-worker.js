@@ -3,6 +3,7 @@
 const PREFIX = `palmtop ${registration.scope} `;
 const CACHE = `${PREFIX}@VERSION@`;
 const SCRIPTS = @CACHED@;
+const DATA_BYTES = @SIZES@;
 
 addEventListener("install", (event) => {
   const fresh = SCRIPTS.map((path) => new Request(path, { cache: "no-cache" }));
@@ -21,17 +22,31 @@ async function takeOver() {
   await Promise.all([...older.map((name) => caches.delete(name)), clients.claim()]);
 }
 
-/** A data file has its hash in its address, and so is never stale. A script is taken from the cache only offline. */
+/** A data file has its hash in its name, and so is never stale. A script is taken from the cache only offline. */
 async function answer(event) {
   const { request } = event;
   const cache = await caches.open(CACHE);
-  if (!new URL(request.url).searchParams.has("hash")) {
+  const bytes = DATA_BYTES[request.url.slice(registration.scope.length)];
+  if (typeof bytes !== "number") {
     return fetch(request).catch(async () => (await cache.match(request, { ignoreSearch: true })) ?? Response.error());
   }
   const kept = await cache.match(request);
   if (kept) return kept;
   const response = await fetch(request);
-  const isData = response.ok && !response.headers.get("Content-Type")?.startsWith("text/html");
-  if (isData) event.waitUntil(cache.put(request, response.clone()));
+  if (response.ok) event.waitUntil(cache.put(request, onlyIfWhole(response.clone(), bytes)).catch(console.warn));
   return response;
+}
+
+/** A file that was cut short, or a page sent in its place, would otherwise be kept for good. */
+function onlyIfWhole(response, bytes) {
+  const counter = new TransformStream({
+    transform(chunk, onward) {
+      bytes -= chunk.length;
+      onward.enqueue(chunk);
+    },
+    flush() {
+      if (bytes) throw new Error(`${response.url} is not the file that was exported.`);
+    },
+  });
+  return new Response(response.body.pipeThrough(counter), response);
 }
