@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -79,7 +80,8 @@ class ScriptedStation:
         model, events, peak = ScriptedModel(self, prepared), [], self.peak_mb(prepared.subject.settings)
         clock = measure.Clock(lambda: self.now, lambda: 2 * self.now, model.pause)
         try:
-            measure.time_runs(model.load, feeds, job, self.now - 0.1, events.append, clock)
+            with mock.patch.object(measure.memory, "mapped_mb", lambda suffix: None):  # slow in a large process
+                measure.time_runs(model.load, feeds, job, self.now - 0.1, events.append, clock)
         finally:  # What was sent before an interruption arrives first.
             self.processes += 1
             for event in events:

@@ -137,7 +137,8 @@ def test_a_checkpoint_is_timed_and_checked_on_text(tmp_path):
         ("--inputs=", 1, "is empty"),
         ("-o reports/", 1, "it is a folder"),
         ("-m https://huggingface.co/owner/model", 1, "web address"),
-        ("--batch-size 99999999999999999999", 1, "do not fit in memory"),
+        ("--batch-size 99999999999999999999", 1, "must be at most"),
+        ("--batch-size 999999999999", 1, "do not fit in memory"),
         ("-i 0", 2, "--iterations"),
         ("--precision int7", 2, "int8"),
         ("-p windows", 2, "generic"),
@@ -163,7 +164,7 @@ def test_wrong_inputs_are_named(model):
 
 def test_ctrl_c_keeps_what_was_measured_and_leaves_no_process(model, tmp_path):
     with subprocess.Popen(
-        [*COMMAND, "profile", "-m", model, "-i", "1000000000", "--threads", "1"],
+        [*COMMAND, "profile", "-m", model, "-i", "10000000", "--threads", "1"],
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
@@ -175,7 +176,7 @@ def test_ctrl_c_keeps_what_was_measured_and_leaves_no_process(model, tmp_path):
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130 and not child.is_running()
     report = palmtop.Report.model_validate_json((tmp_path / "profiling_report.json").read_bytes())
-    assert report.interrupted and 0 < report.total_operations == len(report.latencies_ms) < 1000000000
+    assert report.interrupted and 0 < report.total_operations == len(report.latencies_ms) < 10000000
 
 
 @pytest.mark.parametrize("output", ["-", "/dev/stdout"])

@@ -88,11 +88,13 @@ def test_nothing_is_left_when_python_is_killed_in_the_middle_of_a_run():
             page.evaluate("() => new Promise(() => {})")
     """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as python:
-        python.stdout.readline()
-        started = psutil.Process(python.pid).children(recursive=True)
-        profile = Path(started[0].cmdline()[-1].removeprefix("--user-data-dir="))
-        assert len(started) > 3 and any(profile.iterdir())
-        python.kill()
+        try:
+            python.stdout.readline()
+            started = psutil.Process(python.pid).children(recursive=True)
+            (profile,) = (Path(x.partition("=")[2]) for x in started[0].cmdline() if x.startswith("--user-data-dir="))
+            assert len(started) > 3 and any(profile.iterdir())
+        finally:
+            python.kill()
 
     def has_ended(process):
         with suppress(psutil.NoSuchProcess):

@@ -14,6 +14,7 @@ from palmtop.backends.events import Job
 from palmtop.errors import DeviceError, SettingsError, UnsupportedError
 from palmtop.graph import interpret
 from palmtop.profiling.request import make_request
+from palmtop.profiling.modes.realtime import frames_and_delays
 from palmtop.profiling.stations import Subject, open_station
 from palmtop.profiling.stations import browser as stations
 from palmtop.profiling.stations.local import LocalStation
@@ -68,7 +69,7 @@ def test_paced_runs_wait_for_their_frames_and_memory_is_sampled(here, station, m
     prepared = station.prepare(Subject(model, Settings("wasm")), print)
     job = Job(iterations=4, period=0.02, batch_seconds=0.0)
     timings = Timings(1).gather(station.measure(prepared, [{"x": np.ones((1, 128), np.float32)}], job))
-    frames = np.array(timings.starts) // job.period
+    frames, _ = frames_and_delays(timings.starts, timings.seconds, 1 / job.period)
     assert len(frames) == len(timings.resident_mb) == 4 and np.all(np.diff([0, *frames]) >= 1)
 
 

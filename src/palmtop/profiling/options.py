@@ -109,7 +109,7 @@ def parse_options(option: str | Sequence[str] | Mapping[str, object] | None) -> 
 
 
 def check_amount(flag: str, value: object, least: float = 0, most: float = _LARGEST) -> None:
-    if not isinstance(value, Real) or isinstance(value, bool) or value <= 0:
+    if not isinstance(value, Real) or isinstance(value, bool) or value <= 0 or value != value:  # NaN
         raise SettingsError(f"{flag} must be a number above 0, not {value!r}.")
     _check_range(flag, value, least, most)
 

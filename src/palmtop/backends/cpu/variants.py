@@ -21,7 +21,7 @@ from palmtop.backends.cpu.lang import Pointer, function
 from palmtop.backends.cpu.layout import ALIGNMENT
 from palmtop.backends.cpu.linking import Linker
 from palmtop.backends.cpu.lowering import lower
-from palmtop.backends.cpu.lowering.layers import format_of
+from palmtop.backends.cpu.lowering.layers import format_of, rounds_its_input
 from palmtop.backends.cpu.panels import emit_repack
 from palmtop.backends.cpu.plan import Buffer, Stored, Weights
 from palmtop.backends.cpu.planner import Planner
@@ -82,6 +82,8 @@ def _distinct(isas: Sequence[Isa], graph: Graph) -> list[Isa]:
     first: dict[object, Isa] = {}
     for isa in isas:
         used = {format_of(node).on(isa).dot for node in products}
+        if "bf16" in isa.dots and any(map(rounds_its_input, products)):  # what they read is then stored in bf16
+            used.add("bf16")
         first.setdefault((isa.lanes, *(isa.dots[name] for name in sorted(used))), isa)
     return list(first.values())
 

@@ -67,7 +67,8 @@ export async function* timeRuns(
 
 /** A timer may fire a little early. */
 async function nextFrame(origin, period) {
-  const due = now() + period - ((now() - origin) % period);
+  const current = Math.floor((now() - origin) / period + 1e-6); // A coarse clock can stand on the frame's very start.
+  const due = origin + (current + 1) * period;
   await new Promise((resolve) => setTimeout(resolve, 1000 * (due - now())));
   while (now() < due);
 }
