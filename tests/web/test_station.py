@@ -13,8 +13,8 @@ from palmtop.backends import Settings
 from palmtop.backends.events import Job
 from palmtop.errors import DeviceError, SettingsError, UnsupportedError
 from palmtop.graph import interpret
-from palmtop.profiling.request import make_request
 from palmtop.profiling.modes.realtime import frames_and_delays
+from palmtop.profiling.request import make_request
 from palmtop.profiling.stations import Subject, open_station
 from palmtop.profiling.stations import browser as stations
 from palmtop.profiling.stations.local import LocalStation
