@@ -13,7 +13,7 @@ from palmtop.backends.cpu.isa import ISAS
 from palmtop.backends.cpu.kernels.sums import Matrix
 from palmtop.backends.cpu.kernels.tile import Tile, Tiling
 from palmtop.backends.cpu.lang import INT32, function, index, speaking
-from palmtop.backends.cpu.panels import Panels
+from palmtop.backends.lowering.panels import Panels
 
 pytestmark = pytest.mark.slow
 

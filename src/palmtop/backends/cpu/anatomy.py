@@ -1,14 +1,11 @@
 """Describes a plan in the model's own terms, for the profiler."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-
-from palmtop.backends.anatomy import THREADS, Anatomy, Layer, Tensor, bytes_read, unique_names
-from palmtop.backends.cpu.arena import Scheduled, plan_arena
+from palmtop.backends.anatomy import THREADS, Anatomy, Layer, bytes_read, unique_names
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.lowering.images import winograd_side
-from palmtop.backends.cpu.plan import Buffer, Plan, Step
+from palmtop.backends.cpu.plan import Plan, Step
 from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.lowering.arena import plan_arena, take_stock
 from palmtop.graph import Dim, Node, dims, ops
 
 
@@ -25,28 +22,6 @@ def describe(plan: Plan, planner: Planner) -> Anatomy:
         [*plan_arena(plan.steps).slots, scratch],
         plan.weights.size,
     )
-
-
-def take_stock(steps: Sequence[Scheduled], names: Mapping[Node, str]) -> tuple[list[Tensor], Mapping[Node, Dim]]:
-    """The intermediate tensors, and the bytes of weights that each node reads."""
-    first_use: dict[Buffer, int] = {}
-    last_use: dict[Buffer, int] = {}
-    for number, step in enumerate(steps):
-        for view in step.operands:
-            first_use.setdefault(view.buffer, number)
-            last_use[view.buffer] = number
-    weight_bytes = defaultdict[Node, Dim](int)
-    tensors = []
-    for buffer, last in last_use.items():
-        if buffer.region == "weights":  # An earlier step may read a little of them, to prepare the layer's rows.
-            weight_bytes[steps[last].node] += buffer.size
-        elif buffer.region == "arena":
-            maker = steps[first_use[buffer]]
-            shape = next(view.layout.shape for view in maker.operands if view.buffer is buffer)
-            is_result = maker.operands[0].buffer is buffer and maker.operands[0].layout.dtype == maker.node.dtype
-            name = names[maker.node] + ("" if is_result else " (working copy)")
-            tensors.append(Tensor(name, maker.node.shape if is_result else shape, buffer.size, first_use[buffer], last))
-    return tensors, weight_bytes
 
 
 def _layer(name: str, step: Step, weight_bytes: Dim, planner: Planner) -> Layer:

@@ -9,8 +9,8 @@ from palmtop.backends.cpu import packing, support
 from palmtop.backends.cpu.compiler import recipe
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.lowering.images import winograd_side
-from palmtop.backends.cpu.lowering.layers import matrix_shape
 from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.lowering.nodes import decompose_if_needed, matrix_shape
 from palmtop.graph import Graph, Node, Sizes, dims, ops
 
 CANDIDATES = ("fp32", "bf16", "int8")
@@ -30,7 +30,7 @@ def estimate(
     """`limits` are the operations a second of each precision that the processor has."""
     estimates = {}
     for node in graph.nodes:
-        if isinstance(node.op, ops.Layer | ops.Attention) and support.decompose_if_needed(node) is None:
+        if isinstance(node.op, ops.Layer | ops.Attention) and decompose_if_needed(node) is None:
             precisions = dict.fromkeys(recipe(planner.isa, asked, node) for asked in CANDIDATES if asked in limits)
             estimates[node] = {
                 precision: sum(_seconds(node, precision, sizes, planner, limits) for sizes in runs) / len(runs)

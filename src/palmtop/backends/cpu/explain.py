@@ -5,18 +5,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from palmtop import hardware, importers
-from palmtop.backends.cpu import host_isa, rotation
+from palmtop.backends.cpu import host_isa
 from palmtop.backends.cpu.anatomy import describe
 from palmtop.backends.cpu.compiler import prepare
 from palmtop.backends.cpu.kernels import attention, bands, general, product, rows, sliding, transpose, windows, winograd
 from palmtop.backends.cpu.kernels.base import THREADS
 from palmtop.backends.cpu.kernels.tile import Tiling
-from palmtop.backends.cpu.layout import Layout
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.lowering.builder import UNUSED
 from palmtop.backends.cpu.plan import Step
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.explanation import Access, Explanation, OpPlan, Pattern
+from palmtop.backends.lowering import rotation
+from palmtop.backends.lowering.layout import Layout
 from palmtop.backends.settings import Settings, check_settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import SettingsError

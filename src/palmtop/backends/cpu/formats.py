@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.lang import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, INT32, Value, halves
-from palmtop.backends.cpu.rotation import LEVELS
-from palmtop.graph import Array, DType
+from palmtop.graph import DType
 
 
 @dataclass(frozen=True)
@@ -21,13 +18,12 @@ class Compression:
     words: int
     dtype: DType  # of what the words hold
     expand: Callable[[list[Value]], list[Value]]
-    encode: Callable[[Array], tuple[Array, Array]] | None = None  # [columns, values] to words, and what they mean
 
 
 @dataclass(frozen=True)
 class Format:
     dot: str  # a key of `Isa.dots`
-    largest: float | None = None  # what each column's largest weight is scaled to
+    scaled_to: str | None = None  # a precision of `scale_columns`
     rotated: bool = False  # activations are quantised as they arrive: see `rotation`
     largest_activation: float | None = None  # what each row's largest is scaled to, as it is converted
     compression: Compression | None = None
@@ -35,7 +31,7 @@ class Format:
     @property
     def scaled(self) -> bool:
         """Whether a sum is multiplied by its column's scale before the bias is added, rather than starting from it."""
-        return self.largest is not None
+        return self.scaled_to is not None
 
     @property
     def scales_rows(self) -> bool:
@@ -63,26 +59,6 @@ def _expand_halves(words: list[Value]) -> list[Value]:
     return [((half >> 3) & ~0x70001FFF).bits(FLOAT32) * 2.0**112 for half in (words[0] << 16, words[0])]
 
 
-_GROUP = 32
-
-
-def _compress_nibbles(values: Array) -> tuple[Array, Array]:
-    """Each group of 32 is `nibble * step + lowest`, in whole int8 levels, so that it expands to plain int8.
-
-    Two groups are stored together: a word of their steps and lowest levels, then eight words with one in each nibble.
-    """
-    values = np.pad(values, [(0, 0), (0, -values.shape[1] % (2 * _GROUP))])
-    groups = values.reshape(len(values), -1, 2, _GROUP)
-    low, high = groups.min(-1, keepdims=True), groups.max(-1, keepdims=True)
-    step = np.clip(np.rint((high - low) / 15.5), 1, 16)  # clipping the ends a little beats a coarser step
-    lowest = np.clip(np.rint((low + high - 15 * step) / 2), -127, 127 - 15 * step)
-    nibbles = np.clip(np.rint((groups - lowest) / step), 0, 15)
-    header = np.concatenate([step, lowest], -1).astype(np.int8).view(np.uint8).reshape(len(values), -1, 4)
-    body = (nibbles[:, :, 0] + 16 * nibbles[:, :, 1]).astype(np.uint8)
-    words = np.concatenate([header, body], -1).reshape(len(values), -1).view(np.int32)
-    return words, (nibbles * step + lowest).reshape(values.shape)
-
-
 def _expand_nibbles(words: list[Value]) -> list[Value]:
     header, *body = words
     levels = []
@@ -103,14 +79,12 @@ def _widen_bytes(words: list[Value]) -> list[Value]:
 
 FORMATS = {
     "fp32": Format("fp32"),
-    "fp16": Format("fp32", 2.0**15, compression=Compression(2, 1, FLOAT16, _expand_halves)),
+    "fp16": Format("fp32", "fp16", compression=Compression(2, 1, FLOAT16, _expand_halves)),
     "bf16": Format("bf16"),
-    "int8": Format("int8", LEVELS, rotated=True),
-    "int4": Format(
-        "int8", LEVELS, rotated=True, compression=Compression(16, 9, INT32, _expand_nibbles, _compress_nibbles)
-    ),
+    "int8": Format("int8", "int8", rotated=True),
+    "int4": Format("int8", "int4", rotated=True, compression=Compression(16, 9, INT32, _expand_nibbles)),
 }
-_MULTIPLIED_HALVES = Format("fp16", 2.0**15, largest_activation=2.0**-7)
+_MULTIPLIED_HALVES = Format("fp16", "fp16", largest_activation=2.0**-7)
 """No product is above 256, so the 128 that are summed in half precision cannot overflow it."""
 _WIDENED_BF16 = Format("fp32", compression=Compression(2, 1, BFLOAT16, _expand_bf16))
 """For the cores of an export's target that have no bf16."""
@@ -118,7 +92,7 @@ _IN_SIXTEEN_BITS = {
     FORMATS[name]: replace(FORMATS[name], compression=compression)
     for name, compression in [
         ("int8", Compression(2, 1, INT8, _widen_bytes)),
-        ("int4", Compression(32, 9, INT32, lambda words: _widen_bytes(_expand_nibbles(words)), _compress_nibbles)),
+        ("int4", Compression(32, 9, INT32, lambda words: _widen_bytes(_expand_nibbles(words)))),
     ]
 }
 """The same stored bytes, for an instruction that multiplies nothing narrower."""

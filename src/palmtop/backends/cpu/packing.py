@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from palmtop.backends.cpu import rotation
-from palmtop.backends.cpu.formats import Format
 from palmtop.backends.cpu.kernels.tile import Tile
-from palmtop.backends.cpu.panels import WORD, Panels
+from palmtop.backends.lowering import rotation
+from palmtop.backends.lowering.panels import WORD, Panels
+from palmtop.backends.lowering.scaling import scale_columns
 from palmtop.graph import Array, ops
 
 HEADER_ROWS = 3
@@ -44,7 +44,7 @@ def pack_layer(
     if tile.format.rotated:
         balances, matrix, bias = rotation.rotate_layer(matrix, bias, norm, calibration)
         parts.append(balances)
-    if not tile.format.scaled:
+    if not tile.format.scaled_to:
         rounded = matrix.astype(panels.dtype, copy=False)
         if calibration:  # the bias takes back what rounding the weights adds to the mean result
             bias = bias + (matrix - rounded.astype(np.float32)) @ calibration.mean
@@ -53,33 +53,11 @@ def pack_layer(
         return [panels.pack([bias] * HEADER_ROWS, rounded)]
 
     with np.errstate(invalid="ignore"):
-        scales, stored, levels = scale_columns(tile.format, matrix)
+        scales, stored, levels = scale_columns(tile.format.scaled_to, matrix)
         start = _correction(tile, levels) if panels.corrected else np.zeros(len(matrix), np.int32)
     return [*parts, panels.pack([start, scales, bias], stored)]
-
-
-def scale_columns(form: Format, matrix: Array) -> tuple[Array, Array, Array]:
-    """Each column's scale, what is stored for it, and the values that this means before they are scaled."""
-    assert form.largest
-    scales = np.maximum(np.maximum(matrix.max(1), -matrix.min(1)), rotation.SMALLEST_RANGE) / form.largest
-    matrix = matrix / scales[:, None]
-    with np.errstate(invalid="ignore"):  # a column with a NaN has a NaN for its scale, whatever its levels
-        if form.compression and form.compression.encode:
-            words, levels = form.compression.encode(matrix)
-            return scales, words, levels[:, : matrix.shape[1]]
-        levels = np.rint(matrix, out=matrix).astype(np.int8) if form.rotated else matrix.astype(np.float16)
-    return scales, levels, levels
-
-
-def to_words(matrix: Array) -> Array:
-    return np.ascontiguousarray(_padded(matrix, WORD // matrix.itemsize)).view(np.int32)
 
 
 def _correction(tile: Tile, levels: Array) -> Array:
     """Each sum starts by taking away what the offset of the activations will add to it."""
     return np.asarray(levels.sum(1, dtype=np.float64) * -tile.dot.left_offset, np.int64).astype(np.int32)
-
-
-def _padded(matrix: Array, multiple: int) -> Array:
-    spare = -matrix.shape[1] % multiple
-    return np.pad(matrix, [(0, 0), (0, spare)]) if spare else matrix

@@ -9,7 +9,6 @@ from typing import TypeAlias
 from llvmlite import ir
 
 from palmtop.backends.cpu import abi
-from palmtop.backends.cpu.arena import plan_arena
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel
 from palmtop.backends.cpu.lang import (
@@ -27,9 +26,11 @@ from palmtop.backends.cpu.lang import (
     speaking,
     when,
 )
-from palmtop.backends.cpu.layout import ALIGNMENT
-from palmtop.backends.cpu.plan import Buffer, Plan, Step, View
+from palmtop.backends.cpu.plan import Plan, Step
 from palmtop.backends.cpu.scheduler import END_TASK, FIRST_TASK, KERNEL, OPERANDS, STEP_WORDS, write_scheduler
+from palmtop.backends.lowering.arena import plan_arena
+from palmtop.backends.lowering.buffers import Buffer, View
+from palmtop.backends.lowering.layout import ALIGNMENT
 from palmtop.graph import Dim, Graph
 from palmtop.graph.dims import evaluate, product
 from palmtop.graph.limits import MOST_ELEMENTS

@@ -5,14 +5,12 @@ import numpy as np
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.kernels.pointwise import ON_FLOAT32
-from palmtop.backends.cpu.lang import FLOAT16, UINT8
-from palmtop.backends.cpu.lowering.layers import format_of, matrix_shape
-from palmtop.graph import FLOAT32, Graph, Node, dims, ops, rewrite
-from palmtop.graph.ops.movement import with_axis
+from palmtop.backends.cpu.lang import FLOAT16
+from palmtop.backends.cpu.lowering.layers import format_of
+from palmtop.backends.lowering.nodes import decompose_if_needed, matrix_shape
+from palmtop.graph import FLOAT32, Graph, Node, ops, rewrite
 
 _FLOATS = (FLOAT16, FLOAT32, np.dtype(np.float64))
-WIDEST_HEAD = 512
-"""Attention is unrolled over a head. For a wider one, plain products are as fast and far quicker to compile."""
 DEEPEST_INT8 = 2**31 // 127**2
 """A longer int8 dot product could overflow its 32-bit sum."""
 
@@ -38,31 +36,3 @@ def refusal(isa: Isa, node: Node) -> str | None:
     if isinstance(node.op, ops.Layer) and format_of(node).rotated and matrix_shape(node)[2] > DEEPEST_INT8:
         return f"{node.op.precision} sums at most {DEEPEST_INT8} products; use fp32"
     return None
-
-
-def decompose_if_needed(node: Node) -> Node | None:
-    """A rewrite rule. The fused kernels take float32 or quantised rows of a fixed width; general ones do the rest."""
-    match node.op:
-        case ops.Softmax():
-            fits = False
-        case ops.Layer():
-            x, weight, bias = node.inputs[:3]
-            fits = x.dtype in (FLOAT32, UINT8) and weight.is_constant and bias.is_constant and weight.size != 0
-        case ops.LayerNorm() | ops.Attention():
-            widths = (x.shape[-1] for x in node.inputs[:3])
-            fits = node.dtype == FLOAT32 and all(isinstance(width, int) and width for width in widths)
-            fits &= isinstance(node.op, ops.LayerNorm) or dims.at_most(node.inputs[0].shape[-1], WIDEST_HEAD)
-        case ops.Pool(combine):
-            fits = node.dtype == FLOAT32 or (combine is ops.maximum and node.dtype == UINT8)
-        case ops.MatMul() if node.dtype != FLOAT32:
-            return _multiply_and_sum(node)
-        case _:
-            fits = True
-    return None if fits else node.op.decompose(*node.inputs)
-
-
-def _multiply_and_sum(node: Node) -> Node:
-    left, right = node.inputs
-    left = ops.Reshape((*left.shape, 1))(left)
-    right = ops.Reshape(with_axis(right.shape, right.rank - 2, 1, right.shape[-2]))(right)
-    return ops.Reshape(node.shape)(ops.Reduce(ops.add, (node.rank - 1,))(ops.mul(left, right)))

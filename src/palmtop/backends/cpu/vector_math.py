@@ -6,14 +6,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.lang import FLOAT32, INT32, Value, const, fma, larger, select, smaller, unary
+from palmtop.backends.lowering.polynomials import FINE, fit
 from palmtop.graph import Array, ops
 
-FINE = 2e-7
-"""An error that float32 barely shows."""
 COARSE = 1.5e-4
 """An error far below the rounding of bf16 or int8, for results on their way into either."""
 
@@ -24,14 +22,6 @@ _FLOAT64 = np.dtype(np.float64)
 _ONE_OVER_PI = "517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E"  # hexadecimal places, enough for the largest float32
 _LOG2_E = math.log2(math.e)
 _erf = np.vectorize(math.erf)
-
-
-def fit(function: Callable[[Any], Any], low: float, high: float, tolerance: float) -> Array:
-    """Coefficients, constant first, of the shortest Chebyshev interpolant that is within `tolerance`."""
-    points = np.linspace(low, high, 201)
-    candidates = (Chebyshev.interpolate(function, degree, (low, high)) for degree in range(1, 30))
-    best = next(curve for curve in candidates if np.abs(curve(points) - function(points)).max() <= tolerance)
-    return np.asarray(best.convert(kind=Polynomial).coef)
 
 
 def polynomial(x: Value, coefficients: Sequence[Value] | Array) -> Value:

@@ -5,8 +5,8 @@ from functools import partial, reduce
 from palmtop.backends import anatomy
 from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Build, Section
-from palmtop.backends.cpu.arena import plan_arena
-from palmtop.backends.cpu.plan import Buffer
+from palmtop.backends.lowering.arena import plan_arena
+from palmtop.backends.lowering.buffers import Buffer
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders import plan, support
 from palmtop.backends.shaders.description import describe, details

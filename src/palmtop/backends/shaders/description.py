@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from palmtop.backends.anatomy import Anatomy, Layer, bytes_read, unique_names
-from palmtop.backends.cpu.anatomy import take_stock
-from palmtop.backends.cpu.arena import plan_arena
+from palmtop.backends.lowering.arena import plan_arena, take_stock
+from palmtop.backends.lowering.nodes import decompose_if_needed
 from palmtop.backends.shaders import support
 from palmtop.backends.shaders.kernels import product
 from palmtop.backends.shaders.lowering.builder import Builder
@@ -75,5 +75,5 @@ def estimate(graph: Graph, runs: Sequence[Sizes], target: Target) -> dict[Node, 
             for precision in dict.fromkeys(support.recipe(asked, node) for asked in ("fp32", "fp16", "int8"))
         }
         for node in graph.nodes
-        if isinstance(node.op, ops.Layer | ops.Attention) and support.decompose_if_needed(node) is None
+        if isinstance(node.op, ops.Layer | ops.Attention) and decompose_if_needed(node) is None
     }

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from palmtop.backends.cpu import support as cpu
-from palmtop.backends.cpu.lowering.images import is_depthwise
+from palmtop.backends.lowering.nodes import decompose_if_needed, is_depthwise
 from palmtop.backends.shaders.arithmetic.types import FLOAT16, FLOAT64
 from palmtop.backends.shaders.kernels.weights import HEADER, PANEL
 from palmtop.backends.shaders.target import MOST_BINDINGS, Target
@@ -39,11 +38,6 @@ def unfuse_if_crowded(node: Node) -> Node | None:
         bare = replace(node.op, epilogue=ops.Formula())(*node.inputs[:3], name=node.name)
         return node.op.epilogue(bare, *node.inputs[3:])
     return None
-
-
-def decompose_if_needed(node: Node) -> Node | None:
-    """The fused kernels here take what the CPU's do."""
-    return node.op.decompose(*node.inputs) if isinstance(node.op, ops.Softmax) else cpu.decompose_if_needed(node)
 
 
 def _split_wide_linear(largest_binding: int, node: Node) -> Node | None:

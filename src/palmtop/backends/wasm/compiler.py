@@ -14,12 +14,12 @@ from palmtop.backends.cpu.anatomy import describe
 from palmtop.backends.cpu.compiler import details_of, prepare
 from palmtop.backends.cpu.isa import Isa, wasm
 from palmtop.backends.cpu.lang import INT32, UINT8, Function, Pointer, builder, const, function, loop
-from palmtop.backends.cpu.layout import ALIGNMENT
 from palmtop.backends.cpu.lowering import lower
-from palmtop.backends.cpu.panels import Panels
-from palmtop.backends.cpu.plan import Weights
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.cpu.program import Program
+from palmtop.backends.lowering.buffers import Weights
+from palmtop.backends.lowering.layout import ALIGNMENT
+from palmtop.backends.lowering.panels import Panels
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.backends.wasm import binary

@@ -22,7 +22,7 @@ import numpy as np
 
 from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Section
-from palmtop.backends.cpu.plan import Weights
+from palmtop.backends.lowering.buffers import Weights
 from palmtop.backends.webnn.choices import ALLOWED, DEFAULTS
 from palmtop.backends.webnn.lowering import Lowering
 from palmtop.backends.webnn.operands import Call, Counted, Feed, Stored, reshape

@@ -36,7 +36,7 @@ from palmtop.backends.cpu.lang import (
     vectors,
     when,
 )
-from palmtop.backends.cpu.layout import ALIGNMENT, Layout
+from palmtop.backends.lowering.layout import ALIGNMENT, Layout
 from palmtop.graph import Dim, ops
 from palmtop.graph.dims import ceil_div, maximum, minimum, round_up
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel, Scratch, share
 from palmtop.backends.cpu.lang import UINT8, Pointer, Value, index, larger, loop, smaller
-from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Dim, Shape, dims, ops
 
 ROW_MULTIPLE = 4

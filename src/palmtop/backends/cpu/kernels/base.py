@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 from palmtop.backends.anatomy import THREADS
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.lang import Index, Pointer, Value, index, larger, loop, overlapped, select, smaller
-from palmtop.backends.cpu.layout import ALIGNMENT, Layout, collapse
+from palmtop.backends.lowering.layout import ALIGNMENT, Layout, collapse
 from palmtop.graph import Dim, DType, Shape, dims
 
 T = TypeVar("T")

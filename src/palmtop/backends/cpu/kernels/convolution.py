@@ -24,8 +24,8 @@ from palmtop.backends.cpu.lang import (
     switch,
     when,
 )
-from palmtop.backends.cpu.layout import Layout
-from palmtop.backends.cpu.rotation import SMALLEST_RANGE
+from palmtop.backends.lowering.layout import Layout
+from palmtop.backends.lowering.rotation import SMALLEST_RANGE
 from palmtop.graph import ops
 
 SHORT_RUN = 4

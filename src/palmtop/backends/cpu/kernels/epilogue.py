@@ -7,7 +7,7 @@ from palmtop.backends.cpu import vector_math
 from palmtop.backends.cpu.kernels.base import Cursor, Frame
 from palmtop.backends.cpu.kernels.pointwise import compute
 from palmtop.backends.cpu.lang import Index, Pointer, Value
-from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import ops
 
 

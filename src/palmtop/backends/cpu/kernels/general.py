@@ -24,7 +24,7 @@ from palmtop.backends.cpu.lang import (
     vectors,
     when,
 )
-from palmtop.backends.cpu.layout import ALIGNMENT, Layout
+from palmtop.backends.lowering.layout import ALIGNMENT, Layout
 from palmtop.graph import Dim, Shape, ops
 from palmtop.graph.dims import at_most, ceil_div, maximum, product
 

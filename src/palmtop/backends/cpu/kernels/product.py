@@ -26,8 +26,8 @@ from palmtop.backends.cpu.lang import (
     vectors,
     when,
 )
-from palmtop.backends.cpu.layout import Layout, collapse
-from palmtop.backends.cpu.panels import WORD
+from palmtop.backends.lowering.layout import Layout, collapse
+from palmtop.backends.lowering.panels import WORD
 from palmtop.graph import Dim, Shape
 from palmtop.graph.dims import at_most, ceil_div, maximum, product, round_up
 

@@ -21,7 +21,7 @@ from palmtop.backends.cpu.lang import (
     tree,
     vectors,
 )
-from palmtop.backends.cpu.layout import ALIGNMENT, Layout
+from palmtop.backends.lowering.layout import ALIGNMENT, Layout
 from palmtop.graph import Dim, ops
 from palmtop.graph.dims import at_most, ceil_div, maximum, minimum, product, round_up
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 
-from palmtop.backends.cpu import rotation
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch
 from palmtop.backends.cpu.lang import (
     FLOAT32,
@@ -29,8 +28,9 @@ from palmtop.backends.cpu.lang import (
     tree,
     unary,
 )
-from palmtop.backends.cpu.layout import Layout
 from palmtop.backends.cpu.vector_math import ROUNDER
+from palmtop.backends.lowering import rotation
+from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Shape
 from palmtop.graph.dims import ceil_div, fixed
 
@@ -127,9 +127,9 @@ class _Group:
                 block = self._normalised(i, places)
                 if kernel.quantised:
                     length = self.padded - self.whole if isinstance(places[0][0], int) else rotation.BLOCK
-                    keep(places, rotation.emit_hadamard(self._balanced(block, places)), length <= size)
+                    keep(places, _hadamard(self._balanced(block, places)), length <= size)
         for across in self._across_parts(size) if kernel.quantised else ():
-            keep(across, rotation.emit_butterflies([self._rotated(i, at).load(lanes) for at, _ in across]), True)
+            keep(across, _butterflies([self._rotated(i, at).load(lanes) for at, _ in across]), True)
         if kernel.quantised:
             scale = fold_lanes(larger, largest.value).bits(FLOAT32) * (1 / rotation.LEVELS)
             (self._row(self.quantised, kernel.quantised, i) + self.padded).cast(FLOAT32).store(scale)
@@ -208,3 +208,19 @@ class _Group:
                 for start in loop(first, end, block):
                     for offset in self.frame.overlapping(range(0, size, self.lanes)):
                         yield [(start + (offset + part), self.lanes) for part in range(0, block, size)]
+
+
+def _hadamard(block: Sequence[Value]) -> list[Value]:
+    """The unnormalised transform of a block: butterflies inside each vector, then between vectors."""
+    vectors, lanes = list(block), block[0].lanes
+    for step in (1 << bit for bit in range(lanes.bit_length() - 1)):
+        signs = const([-1 if lane & step else 1 for lane in range(lanes)], FLOAT32)
+        vectors = [fma(x, signs, x.shuffle([lane ^ step for lane in range(lanes)])) for x in vectors]
+    return _butterflies(vectors)
+
+
+def _butterflies(vectors: list[Value]) -> list[Value]:
+    """Between vectors, lane by lane. It also joins the transforms of a block's equal parts into the block's."""
+    for step in (1 << bit for bit in range(len(vectors).bit_length() - 1)):
+        vectors = [vectors[i ^ step] - x if i & step else x + vectors[i ^ step] for i, x in enumerate(vectors)]
+    return vectors

@@ -10,7 +10,7 @@ from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, owners, sh
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.general import GRAIN
 from palmtop.backends.cpu.lang import FLOAT32, Index, Pointer, Value, Var, const, fma, index, loop, select, vectors
-from palmtop.backends.cpu.layout import ALIGNMENT, Layout
+from palmtop.backends.lowering.layout import ALIGNMENT, Layout
 from palmtop.graph import Shape, ops
 from palmtop.graph.dims import ceil_div, minimum, product
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from palmtop.backends.cpu.kernels.base import Frame, Kernel
 from palmtop.backends.cpu.kernels.general import GRAIN
 from palmtop.backends.cpu.lang import Index, Pointer, Value, join, smaller, transpose, vectors, when
-from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Shape
 from palmtop.graph.dims import ceil_div
 

@@ -29,7 +29,7 @@ from palmtop.backends.cpu.lang import (
     vectors,
 )
 from palmtop.backends.cpu.lang.pipeline import Read, Work, pipelined
-from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import DType, Shape, ops
 from palmtop.graph.dims import ceil_div, fixed, minimum, product
 

@@ -33,7 +33,7 @@ from palmtop.backends.cpu.lang import (
     vectors,
     when,
 )
-from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Array, Shape, ops
 from palmtop.graph.dims import ceil_div, product
 

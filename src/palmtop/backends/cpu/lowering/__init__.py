@@ -5,8 +5,9 @@ from typing import Any
 
 from palmtop.backends.cpu.lowering import bands, general, images, products
 from palmtop.backends.cpu.lowering.builder import PlanBuilder
-from palmtop.backends.cpu.plan import Plan, View
+from palmtop.backends.cpu.plan import Plan
 from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.lowering.buffers import View
 from palmtop.graph import Constant, Graph, Input, Node, Op, ops
 
 LOWERINGS: Mapping[type[Op], Callable[[PlanBuilder, Node, Any], View]] = {

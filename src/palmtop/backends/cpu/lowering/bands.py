@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from palmtop.backends.cpu.arena import plan_arena
 from palmtop.backends.cpu.kernels.bands import ROW_MULTIPLE, Bands, Place, padding_at, rows_at
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import PlanBuilder
-from palmtop.backends.cpu.lowering.images import is_depthwise
-from palmtop.backends.cpu.plan import Buffer, Plan, Step, View
+from palmtop.backends.cpu.plan import Plan, Step
 from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.lowering.arena import plan_arena
+from palmtop.backends.lowering.buffers import Buffer, View
+from palmtop.backends.lowering.nodes import is_depthwise
 from palmtop.graph import Dim, Graph, Input, Node, dims, ops
 
 _USUAL_SIDE = defaultdict[str, int](lambda: 256)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from palmtop.backends.cpu.kernels.base import Kernel
 from palmtop.backends.cpu.kernels.general import Map
 from palmtop.backends.cpu.kernels.transpose import Transpose
-from palmtop.backends.cpu.layout import Layout, collapse
-from palmtop.backends.cpu.panels import Panels
-from palmtop.backends.cpu.plan import Buffer, Plan, Step, View
+from palmtop.backends.cpu.plan import Plan, Step
 from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.lowering.buffers import Buffer, View
+from palmtop.backends.lowering.layout import Layout, collapse
+from palmtop.backends.lowering.panels import Panels
 from palmtop.graph import FLOAT32, Array, Graph, Node, Shape, ops
 from palmtop.graph.dims import fixed
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 from palmtop.backends.cpu.kernels import general as kernels
 from palmtop.backends.cpu.kernels.probe import Probe
 from palmtop.backends.cpu.kernels.reduce import Reduce
-from palmtop.backends.cpu.layout import Layout, collapse
 from palmtop.backends.cpu.lowering.builder import PlanBuilder, temporary
-from palmtop.backends.cpu.plan import View
-from palmtop.graph import Dim, Input, Node, dims, ops
+from palmtop.backends.lowering.buffers import View
+from palmtop.backends.lowering.layout import Layout, collapse
+from palmtop.backends.lowering.nodes import input_name
+from palmtop.graph import Dim, Node, dims, ops
 from palmtop.graph.ops.movement import with_axis
 
 LEAST_STREAMED = 16 << 20
@@ -70,7 +71,7 @@ def gather(build: PlanBuilder, node: Node, op: ops.Gather) -> View:
         Layout(table.layout.dtype, node.shape, with_axis(strides, op.axis, *[0] * len(index_strides))),
         Layout(indices.layout.dtype, node.shape, with_axis((0,) * len(strides), op.axis, *index_strides)),
     ]
-    build.plan.lookups.append((_input_name(node.inputs[1]), node.inputs[0].name or node.name))
+    build.plan.lookups.append((input_name(node.inputs[1]), node.inputs[0].name or node.name))
     rows, number = table.layout.shape[op.axis], len(build.plan.lookups)
     return build.run(
         kernels.Gather(collapse(layouts), rows, strides[op.axis], op.wraps, number), result, table, indices
@@ -114,10 +115,3 @@ def running_sum(build: PlanBuilder, node: Node, op: ops.CumSum) -> View:
 
 def probe(build: PlanBuilder, node: Node, op: ops.Probe) -> View:
     return build.run(Probe(op.works), build.result(node), build.with_dense_rows(build.view(node.inputs[0])))
-
-
-def _input_name(indices: Node) -> str:
-    """The input that these indices are, if they are one, so that an error can name it."""
-    while isinstance(indices.op, (*ops.VIEWS, ops.Cast)):
-        indices = indices.inputs[0]
-    return indices.op.name if isinstance(indices.op, Input) else ""

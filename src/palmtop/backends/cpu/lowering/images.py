@@ -9,21 +9,20 @@ from palmtop.backends.cpu.kernels.sliding import Sliding
 from palmtop.backends.cpu.kernels.strips import MOST_COLOURS, Strips
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
-from palmtop.backends.cpu.panels import Panels
-from palmtop.backends.cpu.plan import View
 from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.lowering.buffers import View
+from palmtop.backends.lowering.nodes import is_depthwise, matrix_shape
+from palmtop.backends.lowering.panels import Panels
 from palmtop.graph import FLOAT32, Constant, Node, ops
 from palmtop.graph.dims import at_most, fixed
 
 SHORTEST_STRIP, LONGEST_STRIP = 16, 128  # pixels of results
 MOST_STRIP_LINES = 16  # their copying is unrolled
-MOST_EXACT_TAPS = 2**24 // (255 * 128)
-"""Depthwise sums are float32, which must hold a quantised layer's exactly."""
 
 
 def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
     bare, image = replace(op, epilogue=ops.Formula()), build.view(node.inputs[0])
-    in_fp32, (groups, columns, _) = layers.format_of(node) == FORMATS["fp32"], layers.matrix_shape(node)
+    in_fp32, (groups, columns, _) = layers.format_of(node) == FORMATS["fp32"], matrix_shape(node)
     in_planes = image.layout.strides[2] == 1 and fixed(image.layout.shape[3]) <= MOST_COLOURS
     if (
         in_fp32 and in_planes and groups == 1 and columns <= build.planner.fewest_tiled_columns
@@ -48,16 +47,9 @@ def pool(build: PlanBuilder, node: Node, op: ops.Pool) -> View:
     return build.run(kernel, result, image, UNUSED)
 
 
-def is_depthwise(node: Node) -> bool:
-    if not isinstance(node.op, ops.Conv):
-        return False
-    exact = node.inputs[0].dtype == FLOAT32 or node.op.window.taps <= MOST_EXACT_TAPS
-    return exact and node.op.groups == node.inputs[0].shape[3] == node.shape[3]
-
-
 def winograd_side(layer: Node, planner: Planner) -> int | None:
     """The side of the squares in which this layer is computed when it is in fp32, if it uses Winograd's method."""
-    op, (groups, columns, width) = layer.op, layers.matrix_shape(layer)
+    op, (groups, columns, width) = layer.op, matrix_shape(layer)
     if not isinstance(op, ops.Conv) or groups != 1 or op.padding != 0:
         return None
     plain_3x3 = all((slide.taps, slide.stride, slide.dilation) == (3, 1, 1) for slide in op.window)
@@ -65,7 +57,7 @@ def winograd_side(layer: Node, planner: Planner) -> int | None:
 
 
 def _without_tiles(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
-    lanes, (weight, bias), (_, channels, width) = build.isa.lanes, node.inputs[1:3], layers.matrix_shape(node)
+    lanes, (weight, bias), (_, channels, width) = build.isa.lanes, node.inputs[1:3], matrix_shape(node)
     panels = Panels(channels, lanes, 1, width, FLOAT32)  # which holds quantised taps exactly
     taps = build.weights(
         panels, lambda: [panels.pack([bias.load()], weight.load().reshape(channels, -1).astype(FLOAT32))]
@@ -108,7 +100,7 @@ def _winograd(build: PlanBuilder, node: Node, window: ops.Window, image: View, s
     tile, (weight, bias), (_, columns, width) = (
         layers.tile_for(build, node),
         node.inputs[1:3],
-        layers.matrix_shape(node),
+        matrix_shape(node),
     )
     channels, points = width // 9, (side + 2) ** 2
     panels = Panels(columns, tile.columns, 1, points * channels, FLOAT32)

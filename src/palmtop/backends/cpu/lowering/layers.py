@@ -6,11 +6,11 @@ from palmtop.backends.cpu.kernels.convolution import Convolution
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.tile import Tile, Tiling
 from palmtop.backends.cpu.lang import BFLOAT16
-from palmtop.backends.cpu.layout import Layout
 from palmtop.backends.cpu.lowering.builder import PlanBuilder, temporary
-from palmtop.backends.cpu.plan import View
+from palmtop.backends.lowering.buffers import View
+from palmtop.backends.lowering.layout import Layout
+from palmtop.backends.lowering.nodes import matrix_shape
 from palmtop.graph import FLOAT32, Array, Node, Shape, ops
-from palmtop.graph.dims import fixed
 
 
 def format_of(product: Node) -> Format:
@@ -20,12 +20,6 @@ def format_of(product: Node) -> Format:
 
 def rounds_its_input(product: Node) -> bool:
     return format_of(product).dot in ("bf16", "int8")
-
-
-def matrix_shape(layer: Node) -> tuple[int, int, int]:
-    """Its groups, its columns, and the width of a row of its weights."""
-    weight, groups = layer.inputs[1], layer.op.groups if isinstance(layer.op, ops.Conv) else 1
-    return groups, fixed(weight.shape[0]), fixed(weight.size // weight.shape[0])
 
 
 def tile_for(build: PlanBuilder, layer: Node) -> Tile:

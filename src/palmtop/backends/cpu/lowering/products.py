@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from palmtop.backends.cpu import rotation
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.kernels.attention import Attention
 from palmtop.backends.cpu.kernels.product import Linear, MatMul
 from palmtop.backends.cpu.kernels.rows import Rows
-from palmtop.backends.cpu.layout import Layout
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder, temporary
-from palmtop.backends.cpu.plan import View
+from palmtop.backends.lowering import rotation
+from palmtop.backends.lowering.buffers import View
+from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Node, Shape, ops
 from palmtop.graph.dims import fixed
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from palmtop.backends.cpu.vector_math import FINE, fit
+from palmtop.backends.lowering.polynomials import FINE, fit
 from palmtop.backends.shaders.arithmetic.types import is_nan, with_sign_of
 from palmtop.backends.shaders.arithmetic.wide import Wide, multiply_high
 from palmtop.backends.shaders.lang import F32, I32, U32, Value, call, const, fma, larger, select, smaller

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from palmtop.backends.cpu.layout import Layout, collapse
+from palmtop.backends.lowering.layout import Layout, collapse
 from palmtop.backends.shaders.arithmetic import types
 from palmtop.backends.shaders.arithmetic.pointwise import compute
 from palmtop.backends.shaders.arithmetic.types import Number

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import ClassVar
 
-from palmtop.backends.cpu.layout import Layout
+from palmtop.backends.lowering.layout import Layout
 from palmtop.backends.shaders.arithmetic import types
 from palmtop.backends.shaders.arithmetic.pointwise import apply, compute
 from palmtop.backends.shaders.arithmetic.wide import Wide

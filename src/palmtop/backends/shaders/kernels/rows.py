@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar
 
-from palmtop.backends.cpu import rotation
+from palmtop.backends.lowering import rotation
 from palmtop.backends.shaders.kernels.base import Kernel, Line, Tensor, fold, threads_for, workgroup_sum
 from palmtop.backends.shaders.lang import (
     F32,
@@ -44,7 +44,7 @@ class LayerNorm(Kernel):
 
 @dataclass(frozen=True)
 class Quantise(Kernel):
-    """Balances and rotates a row as `cpu.rotation` says, and stores its int8 levels followed by their scale."""
+    """Balances and rotates a row as `lowering.rotation` says, and stores its int8 levels followed by their scale."""
 
     def emit(self, result: Tensor, x: Tensor, balance: Tensor) -> None:
         threads = threads_for(fixed(x.shape[-1]) // (4 * HELD), 256)

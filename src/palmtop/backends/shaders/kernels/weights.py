@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from palmtop.backends.cpu.formats import FORMATS
-from palmtop.backends.cpu.packing import scale_columns, to_words
+from palmtop.backends.lowering.scaling import scale_columns
 from palmtop.backends.shaders.lang import F32, I32, U32, Index, Memory, Value, call, const
 from palmtop.graph import Array
 
@@ -71,14 +70,14 @@ class Packing:
 
     def _encoded(self, matrix: Array) -> tuple[Array, Array]:
         if self.precision in ("fp32", "quantised"):
-            return np.ones(len(matrix), np.float32), to_words(matrix)
+            return np.ones(len(matrix), np.float32), _words(matrix)
         if self.has_blocks:
             blocks = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % (4 * BLOCK))]).reshape(-1, 4 * BLOCK)
-            scales, stored, _ = scale_columns(FORMATS["int8"], blocks)
-            words = np.column_stack([scales.view(np.int32), to_words(stored)])
+            scales, stored, _ = scale_columns("int8", blocks)
+            words = np.column_stack([scales.view(np.int32), _words(stored)])
             return np.ones(len(matrix), np.float32), words.reshape(len(matrix), -1)
-        scales, stored, _ = scale_columns(FORMATS[self.precision], matrix)
-        return scales, to_words(stored)
+        scales, stored, _ = scale_columns(self.precision, matrix)
+        return scales, _words(stored)
 
 
 class Columns:
@@ -117,7 +116,7 @@ class Columns:
         return self._memory[self._start + (number + HEADER) * PANEL]
 
     def _bytes(self, number: Index) -> Value:
-        """Four int8 levels in each lane. For the layout of int4, see `cpu.formats`."""
+        """Four int8 levels in each lane. For the layout of int4, see `lowering.scaling`."""
         if self._packing.precision != "int4":
             return self._word(number)
         number = const(number, I32)
@@ -128,6 +127,11 @@ class Columns:
         )
         lowest = ((header >> 8) & 0xFF) ^ 0x80  # raised by 128, so that no byte carries into the next
         return (nibbles * (header & 0xFF) + lowest * 0x01010101) ^ 0x80808080
+
+
+def _words(matrix: Array) -> Array:
+    """Of rows whose length is a multiple of four."""
+    return np.ascontiguousarray(matrix).view(np.int32)
 
 
 def _levels(word: Value) -> list[Value]:

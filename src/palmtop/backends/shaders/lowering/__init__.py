@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from palmtop.backends.cpu.plan import View
+from palmtop.backends.lowering.buffers import View
 from palmtop.backends.shaders.kernels.general import Pack
 from palmtop.backends.shaders.lowering import general, products
 from palmtop.backends.shaders.lowering.builder import Builder, collapsed

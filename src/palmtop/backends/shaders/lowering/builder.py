@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from palmtop.backends.cpu.layout import Layout, collapse
-from palmtop.backends.cpu.plan import Buffer, View, Weights
+from palmtop.backends.lowering.buffers import Buffer, View, Weights
+from palmtop.backends.lowering.layout import Layout, collapse
 from palmtop.backends.shaders.arithmetic.types import widened
 from palmtop.backends.shaders.kernels.base import Kernel
 from palmtop.backends.shaders.kernels.general import Map

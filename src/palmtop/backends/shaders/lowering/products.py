@@ -2,10 +2,9 @@
 
 from functools import lru_cache
 
-from palmtop.backends.cpu import rotation
-from palmtop.backends.cpu.lowering.images import is_depthwise
-from palmtop.backends.cpu.lowering.layers import matrix_shape
-from palmtop.backends.cpu.plan import View
+from palmtop.backends.lowering import rotation
+from palmtop.backends.lowering.buffers import View
+from palmtop.backends.lowering.nodes import is_depthwise, matrix_shape
 from palmtop.backends.shaders.kernels import product, rows, windows
 from palmtop.backends.shaders.kernels.attention import Attention
 from palmtop.backends.shaders.kernels.base import threads_for

@@ -5,12 +5,10 @@ Multiplying activations and weights by the same Hadamard matrix leaves their pro
 large value over a whole block.
 """
 
-from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 
-from palmtop.backends.cpu.lang import FLOAT32, Value, const, fma
 from palmtop.graph import Array, ops
 
 BLOCK = 128
@@ -78,22 +76,6 @@ def rotate_weight(weight: Array, balance: Array) -> Array:
         block = scaled[:, start : start + BLOCK]
         block[...] = block @ _hadamard(block.shape[1])
     return scaled
-
-
-def emit_hadamard(block: Sequence[Value]) -> list[Value]:
-    """The unnormalised transform of a block: butterflies inside each vector, then between vectors."""
-    vectors, lanes = list(block), block[0].lanes
-    for step in (1 << bit for bit in range(lanes.bit_length() - 1)):
-        signs = const([-1 if lane & step else 1 for lane in range(lanes)], FLOAT32)
-        vectors = [fma(x, signs, x.shuffle([lane ^ step for lane in range(lanes)])) for x in vectors]
-    return emit_butterflies(vectors)
-
-
-def emit_butterflies(vectors: list[Value]) -> list[Value]:
-    """Between vectors, lane by lane. It also joins the transforms of a block's equal parts into the block's."""
-    for step in (1 << bit for bit in range(len(vectors).bit_length() - 1)):
-        vectors = [vectors[i ^ step] - x if i & step else x + vectors[i ^ step] for i, x in enumerate(vectors)]
-    return vectors
 
 
 def _hadamard(size: int) -> Array:

@@ -2,11 +2,12 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from palmtop.backends.cpu.plan import Buffer, View
+from palmtop.backends.anatomy import Tensor
+from palmtop.backends.lowering.buffers import Buffer, View
 from palmtop.graph import Dim, Node, dims
 
 _TYPICAL_SIZES = defaultdict[str, int](lambda: 64)  # only to compare buffers; any value gives a correct plan
@@ -76,3 +77,25 @@ def plan_arena(steps: Sequence[Scheduled]) -> Arena:
         for buffer in dying:
             free.add(slot_of[buffer], max(slots[slot_of[buffer]].values()))
     return Arena([list(sizes) for sizes in slots], slot_of)
+
+
+def take_stock(steps: Sequence[Scheduled], names: Mapping[Node, str]) -> tuple[list[Tensor], Mapping[Node, Dim]]:
+    """The intermediate tensors, and the bytes of weights that each node reads."""
+    first_use: dict[Buffer, int] = {}
+    last_use: dict[Buffer, int] = {}
+    for number, step in enumerate(steps):
+        for view in step.operands:
+            first_use.setdefault(view.buffer, number)
+            last_use[view.buffer] = number
+    weight_bytes = defaultdict[Node, Dim](int)
+    tensors = []
+    for buffer, last in last_use.items():
+        if buffer.region == "weights":  # An earlier step may read a little of them, to prepare the layer's rows.
+            weight_bytes[steps[last].node] += buffer.size
+        elif buffer.region == "arena":
+            maker = steps[first_use[buffer]]
+            shape = next(view.layout.shape for view in maker.operands if view.buffer is buffer)
+            is_result = maker.operands[0].buffer is buffer and maker.operands[0].layout.dtype == maker.node.dtype
+            name = names[maker.node] + ("" if is_result else " (working copy)")
+            tensors.append(Tensor(name, maker.node.shape if is_result else shape, buffer.size, first_use[buffer], last))
+    return tensors, weight_bytes

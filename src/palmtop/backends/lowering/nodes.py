@@ -1,0 +1,60 @@
+"""What a lowering asks about a node."""
+
+import numpy as np
+
+from palmtop.graph import FLOAT32, Input, Node, dims, ops
+from palmtop.graph.dims import fixed
+from palmtop.graph.ops.movement import with_axis
+
+WIDEST_HEAD = 512
+"""Attention is unrolled over a head. For a wider one, plain products are as fast and far quicker to compile."""
+MOST_EXACT_TAPS = 2**24 // (255 * 128)
+"""Depthwise sums are float32, which must hold a quantised layer's exactly."""
+
+
+def matrix_shape(layer: Node) -> tuple[int, int, int]:
+    """Its groups, its columns, and the width of a row of its weights."""
+    weight, groups = layer.inputs[1], layer.op.groups if isinstance(layer.op, ops.Conv) else 1
+    return groups, fixed(weight.shape[0]), fixed(weight.size // weight.shape[0])
+
+
+def is_depthwise(node: Node) -> bool:
+    if not isinstance(node.op, ops.Conv):
+        return False
+    exact = node.inputs[0].dtype == FLOAT32 or node.op.window.taps <= MOST_EXACT_TAPS
+    return exact and node.op.groups == node.inputs[0].shape[3] == node.shape[3]
+
+
+def input_name(indices: Node) -> str:
+    """The input that these indices are, if they are one, so that an error can name it."""
+    while isinstance(indices.op, (*ops.VIEWS, ops.Cast)):
+        indices = indices.inputs[0]
+    return indices.op.name if isinstance(indices.op, Input) else ""
+
+
+def decompose_if_needed(node: Node) -> Node | None:
+    """A rewrite rule. The fused kernels take float32 or quantised rows of a fixed width; general ones do the rest."""
+    match node.op:
+        case ops.Softmax():
+            fits = False
+        case ops.Layer():
+            x, weight, bias = node.inputs[:3]
+            fits = x.dtype in (FLOAT32, np.uint8) and weight.is_constant and bias.is_constant and weight.size != 0
+        case ops.LayerNorm() | ops.Attention():
+            widths = (x.shape[-1] for x in node.inputs[:3])
+            fits = node.dtype == FLOAT32 and all(isinstance(width, int) and width for width in widths)
+            fits &= isinstance(node.op, ops.LayerNorm) or dims.at_most(node.inputs[0].shape[-1], WIDEST_HEAD)
+        case ops.Pool(combine):
+            fits = node.dtype == FLOAT32 or (combine is ops.maximum and node.dtype == np.uint8)
+        case ops.MatMul() if node.dtype != FLOAT32:
+            return _multiply_and_sum(node)
+        case _:
+            fits = True
+    return None if fits else node.op.decompose(*node.inputs)
+
+
+def _multiply_and_sum(node: Node) -> Node:
+    left, right = node.inputs
+    left = ops.Reshape((*left.shape, 1))(left)
+    right = ops.Reshape(with_axis(right.shape, right.rank - 2, 1, right.shape[-2]))(right)
+    return ops.Reshape(node.shape)(ops.Reduce(ops.add, (node.rank - 1,))(ops.mul(left, right)))
