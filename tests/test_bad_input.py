@@ -162,5 +162,5 @@ def test_ten_times_the_nodes_take_ten_times_the_work(make, monkeypatch):
     ],
 )
 def test_an_absurd_option_is_refused_with_the_limit(options):
-    with pytest.raises(SettingsError, match=f"--{list(options)[-1]} must be at (most|least) "):
+    with pytest.raises(SettingsError, match=f"--{list(options)[-1]} must be (at most|at least|a number above) "):
         Options(**options).checked()

@@ -96,7 +96,8 @@ def test_a_rotated_photograph_of_any_kind_is_opened_as_transformers_shows_it(tmp
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6  # The camera was held upright.
     noise(9, 6, channels=4).convert(mode).save(tmp_path / name, exif=exif)
-    upright = np.rot90(convert_to_rgb(Image.open(tmp_path / name), return_numpy=True), -1)
+    stored = Image.open(tmp_path / name).convert("RGBA")  # transformers overlooks the alpha of a palette
+    upright = np.rot90(convert_to_rgb(stored, return_numpy=True), -1)
     np.testing.assert_array_equal(open_photograph(tmp_path / name), upright, strict=True)
 
 
