@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from palmtop.graph import BOOL, FLOAT32, INT64, Graph, Input, constant, ops, symbol
+from palmtop.graph import BOOL, FLOAT32, INT64, Graph, Input, Op, constant, ops, symbol
 from palmtop.graph.dims import concrete
 
 BATCH, LENGTH, OTHER = symbol("batch", least=0), symbol("length"), symbol("other")
@@ -167,6 +167,34 @@ def layer_norms(case):
     loud = case.input(LENGTH, 96, fill=lambda shape: case.rng.choice([-800, 800], shape) + case.rng.random(shape))
     varying = ops.LayerNorm(1e-3)(case.input(LENGTH, OTHER), case.input(OTHER), case.input(OTHER))
     return [*outputs, case.norm(loud), case.norm(ops.Transpose((1, 0))(case.input(40, LENGTH))), varying]
+
+
+@dataclass(frozen=True)
+class RmsNorm(Op):
+    epsilon: float
+
+    def infer(self, x):
+        return x.dtype, x.shape
+
+    def evaluate(self, sizes, x):
+        return x / np.sqrt(np.square(x).mean(-1, keepdims=True) + self.epsilon)
+
+    def decompose(self, x):
+        return ops.div(x, ops.sqrt(ops.add(ops.mean(ops.mul(x, x), (x.rank - 1,)), self.epsilon)))
+
+
+class Square(ops.Pointwise):
+    infer = RmsNorm.infer
+
+    def evaluate(self, sizes, x):
+        return x * x
+
+    def decompose(self, x):
+        return ops.mul(x, x)
+
+
+def ops_that_no_backend_knows(case):
+    return [Square()(case.linear(RmsNorm(1e-3)(case.input(BATCH, LENGTH, 12)), 5))]
 
 
 def matrix_products(case):
@@ -375,5 +403,5 @@ CASES = [
     float_functions, float_functions_of_special_values, integer_functions, logic_and_casts, chains_with_shared_values,
     movement, long_rows, gathers, reductions, layer_norms, matrix_products, depthwise_and_pools,
     quantised_layers, sums_of_nothing, layers_with_no_channels, attention_with_no_queries, size_halved_many_times,
-    *PRODUCT_CASES,
+    ops_that_no_backend_knows, *PRODUCT_CASES,
 ]  # fmt: skip

@@ -11,9 +11,7 @@ from palmtop.graph import interpret
 def compiled(graph, backend, precision="fp32", **target):
     """As it is, without the passes. `target` overrides what the adapter has."""
     package, settings = find_backend(backend), Settings(backend, precision)
-    artifact = cache.store(
-        None, compile_graph(graph, settings, package.BACKEND.adapters()[0].target._replace(**target)), {}
-    )
+    artifact = cache.store(None, compile_graph(graph, settings, package.adapters()[0].target._replace(**target)), {})
     return Model(package.load(artifact, settings), artifact, Signature.of(graph), settings, from_cache=False)
 
 

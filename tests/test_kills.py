@@ -49,7 +49,7 @@ def test_a_cache_entry(tmp_path):
     path = tmp_path / f"{'0' * 32}{cache.SUFFIX}"
 
     def store(content):
-        cache.store(path, cache.Build({}, {"data": cache.Section(3, lambda write: write(memoryview(content)))}), {})
+        cache.store(path, cache.Build({}, {"data": cache.Section.of(content)}), {})
 
     store(b"old")
     for _ in kills(lambda: store(b"new")):

@@ -26,12 +26,10 @@ from palmtop.graph.graph import ancestors
 pytestmark = pytest.mark.slow
 
 NOT_SUPPORTED = {
-    "float_functions": {"rint"},
-    "float_functions_of_special_values": {"rint"},
     "integer_functions": {"bit_and", "bit_or", "bit_xor", "bit_not"},
     "small_integers": {"bit_and", "bit_or", "bit_xor", "bit_not"},
     "logic_and_casts": {"Input", "Cast"},  # of float64
-    "long_rows": {"rint", "CumSum"},
+    "long_rows": {"CumSum"},
     "reductions": {"CumSum", "Reduce"},  # a running total of floats, and a product
     "quantised_layers": {"Linear", "Conv"},
     "sums_of_nothing": {"Input"},  # this and the next two have tensors that are always empty

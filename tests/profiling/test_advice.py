@@ -105,8 +105,7 @@ def test_a_gain_is_kept_if_the_time_runs_out_before_the_gate():
     assert outcomes["--precision int8"] == "unchecked" and report.advice[0].speedup == pytest.approx(3, rel=0.05)
 
 
-def test_an_accelerator_that_is_not_here_is_untried(monkeypatch):
-    monkeypatch.setattr("palmtop.profiling.advice.built_backends", lambda: ["cpu", "coreml", "nnapi"])
+def test_an_accelerator_that_is_not_here_is_untried():
     report, outcomes = advise(station(), platform="ios")
     assert outcomes["-b coreml"] == "untried" and "-b nnapi" not in outcomes
     assert report.recommendations[-1].startswith("Untried: -b coreml")

@@ -1,6 +1,5 @@
 import json
 import sys
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 import numpy as np
@@ -25,12 +24,11 @@ from palmtop.reports.terminal import summary
 def _two_backends(monkeypatch):
     """The CPU, and one that nothing has heard of, which refuses every Linear. The real others are slow to import."""
     novel = ModuleType("palmtop.backends.novel")
-    novel.__spec__ = ModuleSpec(novel.__name__, None)
     novel.offer = lambda: Offer(("Abacus",), ("fp32",), software=True)
     novel.refusals = lambda graph, settings: {x: "no beads left" for x in graph.nodes if x.op.kind == "Linear"}
     monkeypatch.setitem(sys.modules, novel.__name__, novel)
     for module in (inspection, survey):
-        monkeypatch.setattr(module, "built_backends", lambda: ["cpu", "nnapi", "novel"])
+        monkeypatch.setattr(module, "backend_names", lambda: ["cpu", "nnapi", "novel"])
     monkeypatch.setattr(survey, "survey_browser", lambda device: ({}, []))
     monkeypatch.setattr(survey, "call_in_fresh_process", lambda work: work(print))
 

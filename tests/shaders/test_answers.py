@@ -181,7 +181,7 @@ def test_unsupported_nodes_are_named(vulkan):
 
 
 def test_the_search_keeps_the_fastest_tile_and_runs_once(vulkan, monkeypatch):
-    adapter, timed = find_backend(vulkan).BACKEND.adapters()[0]._replace(driver="for one test"), []
+    adapter, timed = find_backend(vulkan).adapters()[0]._replace(driver="for one test"), []
     assert search._seconds(adapter, "single", search.CANDIDATES["single"][0], 2) > 0
     monkeypatch.setattr(
         search,

@@ -10,7 +10,7 @@ from palmtop.backends import Settings, limits
 from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.search import CANDIDATES
 from palmtop.backends.shaders.target import Target, Tiles
-from palmtop.backends.vulkan import probing
+from palmtop.backends.vulkan import BACKEND as VULKAN
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,7 @@ def test_every_shader_compiles(tmp_path):
     plain, full = Target("wgsl"), Target("wgsl", subgroups=True, packed_dots=True)
     plans = [(Case().graph(build), "fp32", plain) for build in CASES]
     plans += [(Case().graph(rotated_layers), name, x) for name in ("fp16", "int8", "int4") for x in (plain, full)]
-    plans += [(limits.probe_graph(limits.works_for(probing(Settings()))), "fp32", full)]
+    plans += [(limits.probe_graph(limits.works_for(VULKAN.probing(Settings()))), "fp32", full)]
     splitting = (tile for tiles in CANDIDATES.values() for tile in tiles if tile.splits > 1)  # use workgroup memory
     plans += [(Case().graph(convolutions), "fp32", plain._replace(tiles=Tiles(x, x, x))) for x in splitting]
     shaders = [

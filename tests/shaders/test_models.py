@@ -55,7 +55,7 @@ def test_limits_are_measured_on_the_adapter(backend):
 @pytest.mark.models
 def test_a_profile_names_the_adapter_and_lists_the_transfers(vulkan, tmp_path, monkeypatch):
     monkeypatch.setattr(search, "_best", lambda adapter, height: Tiles().short)
-    best_tiles.__wrapped__(find_backend(vulkan).BACKEND.adapters()[0])  # for the process that compiles to find
+    best_tiles.__wrapped__(find_backend(vulkan).adapters()[0])  # for the process that compiles to find
     save_checkpoint(tmp_path / "model", layers=1)
     report = palmtop.profile(tmp_path / "model", backend=vulkan, seq_length=8, iterations=2, advice_seconds=0)
     assert report.backend_details["adapter"] in plain(document(report).answer)

@@ -69,8 +69,7 @@ class Anatomy(NamedTuple):
         return sorted(live, key=lambda tensor: -dims.fixed(tensor.bytes))
 
     def to_section(self) -> Section:
-        stored = json.dumps(self._with_dims(dims.to_json)).encode()
-        return Section(len(stored), lambda write: write(memoryview(stored)))
+        return Section.of_json(self._with_dims(dims.to_json))
 
     @staticmethod
     def from_section(stored: bytes | memoryview) -> Anatomy:

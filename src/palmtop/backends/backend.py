@@ -1,22 +1,24 @@
-"""What a backend is: a package with the functions of `Backend`, imported when it is asked for."""
+"""What a backend is: a package with the functions of `Backend`, or with an object `BACKEND` that has them.
+
+It is found by its folder's name, and imported when it is asked for. The other protocols are what it may add.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, runtime_checkable
 
-from palmtop.backends.settings import BACKENDS
 from palmtop.errors import SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
     from pathlib import Path
 
     from palmtop.backends.cache import Artifact, Build
-    from palmtop.backends.limits import Limits
+    from palmtop.backends.limits import Probing
     from palmtop.backends.settings import Settings
     from palmtop.graph import Array, Graph, Node, Sizes
+    from palmtop.hardware import Processor
     from palmtop.importers import ModelSource
 
 
@@ -60,9 +62,6 @@ class Backend(Protocol):
     def refusals(self, graph: Graph, settings: Settings) -> dict[Node, str]:
         """The nodes of an optimised graph that it cannot take, even decomposed, each with the reason."""
 
-    def limits(self, settings: Settings) -> Limits:
-        """Measure the most that the hardware under it can do."""
-
     def fingerprint(self) -> object:
         """All that `build` depends on besides its arguments. Its `repr` goes into the cache's key."""
 
@@ -75,11 +74,22 @@ class Backend(Protocol):
     def load(self, artifact: Artifact, settings: Settings) -> Executable:
         """The quick half, which needs neither the model nor the compiler."""
 
+
+@runtime_checkable
+class Estimable(Protocol):
+    """A backend for which `auto` can choose. One that has a `WHY_NO_AUTO` instead stays in fp32, for that reason."""
+
     def estimate(self, graph: Graph, runs: Sequence[Sizes]) -> dict[Node, dict[str, float]]:
         """The precisions that each product could run in, fp32 among them, with its rough mean seconds over the runs.
 
         When the settings say `auto`, `build` gives each product the one of these that it carries.
         """
+
+
+@runtime_checkable
+class Probeable(Protocol):
+    def probing(self, settings: Settings, processor: Processor) -> Probing:
+        """How to measure the most that the hardware under it can do."""
 
 
 @runtime_checkable
@@ -98,18 +108,13 @@ class Adoptive(Protocol):
         """A build whose manifest has a `signature` too, and the files that it needs. None for any other model."""
 
 
-def built_backends() -> list[str]:
-    return [name for name in BACKENDS if find_spec(f"palmtop.backends.{name}")]
-
-
 def find_backend(name: str) -> Backend:
-    if not find_spec(f"palmtop.backends.{name}"):
-        raise UnsupportedError(f"This version has no {name} backend. Use one of: {', '.join(built_backends())}.")
-    return cast(Backend, import_module(f"palmtop.backends.{name}"))
+    package = import_module(f"palmtop.backends.{name}")
+    return cast(Backend, getattr(package, "BACKEND", package))
 
 
 def is_other_engine(name: str) -> bool:
-    return name in built_backends() and isinstance(find_backend(name), Adoptive)
+    return name != "auto" and isinstance(find_backend(name), Adoptive)
 
 
 def check_options(settings: Settings) -> None:
@@ -121,6 +126,13 @@ def check_options(settings: Settings) -> None:
     if not isinstance(backend := find_backend(settings.backend), Configurable):
         raise SettingsError(f"The {settings.backend} backend takes no {flag}. Leave it out.")
     backend.check(settings)
+
+
+def require_precision(settings: Settings, offered: Sequence[str]) -> None:
+    if settings.precision not in offered:
+        raise UnsupportedError(
+            f"The {settings.backend} backend cannot run {settings.precision}. Use one of: {', '.join(offered)}."
+        )
 
 
 def refuse_unsupported(backend: str, graph: Graph, refusal: Callable[[Node], str | None]) -> None:

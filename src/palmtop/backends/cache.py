@@ -38,6 +38,25 @@ class Section(NamedTuple):
     size: int
     produce: Callable[[Write], object]
 
+    @staticmethod
+    def of(data: bytes | mmap.mmap) -> "Section":
+        return Section(len(data), lambda write: write(memoryview(data)))
+
+    @staticmethod
+    def of_json(content: object) -> "Section":
+        return Section.of(json.dumps(content, separators=(",", ":"), allow_nan=False).encode())
+
+    @staticmethod
+    def of_file(path: Path) -> "Section":
+        """The file may be deleted before the section is written."""
+        with path.open("rb") as file:
+            return Section.of(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if path.stat().st_size else b"")
+
+    def read(self) -> bytes:
+        data = bytearray()
+        self.produce(data.extend)
+        return bytes(data)
+
 
 class Build(NamedTuple):
     manifest: dict[str, Any]
@@ -84,7 +103,7 @@ def store(path: Path | None, build: Build, sources: Stamps) -> Artifact:
     sizes = {name: section.size for name, section in build.sections.items()}
     header = json.dumps({"manifest": build.manifest, "sources": sources, "sections": sizes}).encode()
     header = len(header).to_bytes(8, "little") + header
-    parts = [Section(len(header), lambda write: write(memoryview(header))), *build.sections.values()]
+    parts = [Section.of(header), *build.sections.values()]
     size = sum(_paged(part.size) for part in parts) + _HASH_BYTES
     if path is not None:
         with suppress(OSError):

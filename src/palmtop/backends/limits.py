@@ -12,9 +12,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from palmtop.backends import compile_graph
+from palmtop.backends.backend import Probeable, find_backend
 from palmtop.backends.settings import PRECISIONS, Settings
+from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Array, Graph, Input, ops
-from palmtop.hardware import Caches
+from palmtop.hardware import Caches, Processor
 
 AMOUNTS, DONE = "amounts", "done"  # the probe graph's input and output
 FIRST_AMOUNT = 2e7
@@ -66,6 +68,12 @@ class Limits(NamedTuple):
     def bandwidth(self, working_set: float) -> Bandwidth:
         """The level that bounds a step with so many bytes in use. A cache still serves much of twice its size."""
         return next(level for level in self.bandwidths if not level.capacity or working_set <= 2 * level.capacity)
+
+
+def probing_of(settings: Settings, processor: Processor) -> Probing:
+    if not isinstance(backend := find_backend(settings.backend), Probeable):
+        raise UnsupportedError(f"The {settings.backend} backend cannot run a bare loop, so its limits are not known.")
+    return backend.probing(settings, processor)
 
 
 def cpu_levels(caches: Caches, threads: int) -> tuple[Level, ...]:

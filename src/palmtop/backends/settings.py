@@ -1,5 +1,7 @@
 """The choices that decide how a model runs."""
 
+import os
+import sys
 from collections.abc import Sequence
 from numbers import Integral
 from typing import NamedTuple
@@ -7,11 +9,21 @@ from typing import NamedTuple
 from palmtop import hardware
 from palmtop.errors import SettingsError
 
-BACKENDS = (
-    "cpu", "gpu", "metal", "vulkan", "opencl", "nnapi", "coreml", "wasm", "webgpu", "webnn",
-    "onnxruntime", "openvino", "litert", "auto",
-)  # fmt: skip
-BROWSER_BACKENDS = ("wasm", "webgpu", "webnn")
+_SHARED = ("browser", "engines", "lowering", "onnx_writer", "shaders")
+"""The packages here that serve several backends. Every other one is a backend."""
+
+
+def _packages_with(file: str) -> list[str]:
+    folders = (path for place in sys.modules["palmtop.backends"].__path__ for path in os.scandir(place))
+    return sorted(x.name for x in folders if x.name not in _SHARED and os.access(f"{x.path}/{file}", os.F_OK))
+
+
+def backend_names() -> list[str]:
+    """The default first."""
+    return sorted(_packages_with("__init__.py"), key=lambda name: name != Settings().backend)
+
+
+BROWSER_BACKENDS = tuple(_packages_with("js/engine.js"))
 PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4", "auto")
 PRESETS = ("performance", "balanced", "low-power", "low-memory")
 MOST_THREADS = 256
@@ -40,7 +52,7 @@ class Choice(NamedTuple):
 
 
 def check_settings(backend: str, precision: str, threads: int | None, no_fuse: bool, no_optimize: bool) -> Settings:
-    _require_one_of("backend", backend, BACKENDS)
+    _require_one_of("backend", backend, [*backend_names(), "auto"])
     _require_one_of("precision", precision, PRECISIONS)
     if threads is None:
         threads = min(hardware.default_threads(), MOST_THREADS)

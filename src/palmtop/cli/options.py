@@ -25,9 +25,9 @@ ABOVE_ZERO = click.FloatRange(min=0, min_open=True)
 
 def _known_name(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
     """Refuse a mistyped name. A real one that cannot run is refused later, with the reason."""
-    from palmtop.backends.settings import BACKENDS, PRECISIONS, PRESETS
+    from palmtop.backends.settings import PRECISIONS, PRESETS, backend_names
 
-    names = {"backend": BACKENDS, "precision": PRECISIONS, "preset": PRESETS}[str(option.name)]
+    names = {"backend": [*backend_names(), "auto"], "precision": PRECISIONS, "preset": PRESETS}[str(option.name)]
     return None if name is None else click.Choice(names).convert(name, option, context)
 
 

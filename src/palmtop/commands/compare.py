@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
-from palmtop.backends.settings import BACKENDS, PRECISIONS, PRESETS
+from palmtop.backends.settings import PRECISIONS, PRESETS, backend_names
 from palmtop.commands.saving import run_and_save, silent
 from palmtop.errors import InputError, SettingsError
 from palmtop.importers.paths import expand_home, printable
@@ -109,7 +109,7 @@ def _likely_meant(word: str) -> str | None:
     """The option whose value was typed alone."""
     if word.endswith((".onnx", ".tflite")) or os.path.lexists(Path(word, "config.json")):
         return "model"
-    options = {"precision": PRECISIONS, "backend": BACKENDS, "preset": PRESETS}
+    options = {"precision": PRECISIONS, "backend": [*backend_names(), "auto"], "preset": PRESETS}
     return None if os.path.lexists(word) else next((name for name, known in options.items() if word in known), None)
 
 

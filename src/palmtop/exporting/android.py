@@ -4,13 +4,13 @@ from pathlib import Path
 
 from palmtop.exporting import library, toolchain
 from palmtop.exporting.bundle import Bundle, example_inputs, interface, runnable
-from palmtop.exporting.engine import built_engines
+from palmtop.exporting.engine import engine_names
 from palmtop.exporting.platforms import PLATFORMS
 from palmtop.exporting.target import Exported, Request
 from palmtop.exporting.text import java_string
 from palmtop.graph import Array
 
-BACKENDS = tuple(built_engines())
+BACKENDS = tuple(engine_names())
 
 _ABIS = {"aarch64": "arm64-v8a", "x86_64": "x86_64"}
 _FILES = {

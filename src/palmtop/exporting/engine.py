@@ -13,7 +13,7 @@ from palmtop.backends import Settings
 from palmtop.backends.anatomy import Anatomy
 from palmtop.backends.backend import Offer
 from palmtop.backends.cache import Section
-from palmtop.backends.settings import BACKENDS
+from palmtop.backends.settings import backend_names
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.platforms import Platform
 from palmtop.graph import Graph
@@ -40,14 +40,15 @@ class EnginePackage(Protocol):
     def build(self, graph: Graph, settings: Settings, platform: Platform) -> Engine: ...
 
 
-def built_engines() -> list[str]:
-    return [name for name in BACKENDS if find_spec(f"palmtop.exporting.engines.{name}")]
+def engine_names() -> list[str]:
+    """The backends that can be linked for a device."""
+    return [name for name in backend_names() if find_spec(f"palmtop.exporting.engines.{name}")]
 
 
 def find_engine(name: str) -> EnginePackage:
-    if name not in built_engines():
+    if name not in engine_names():
         raise UnsupportedError(
-            f"The {name} backend cannot be linked for a device. Use one of: {', '.join(built_engines())}."
+            f"The {name} backend cannot be linked for a device. Use one of: {', '.join(engine_names())}."
         )
     return cast(EnginePackage, import_module(f"palmtop.exporting.engines.{name}"))
 

@@ -5,13 +5,13 @@ from pathlib import Path
 from palmtop.exporting import library
 from palmtop.exporting.bundle import Bundle, example_inputs, interface, runnable
 from palmtop.exporting.description import c_type
-from palmtop.exporting.engine import built_engines
+from palmtop.exporting.engine import engine_names
 from palmtop.exporting.platforms import PLATFORMS
 from palmtop.exporting.target import Exported, Request
 from palmtop.exporting.text import c_list, c_string
 from palmtop.graph import Array
 
-BACKENDS = tuple(name for name in built_engines() if name != "nnapi")
+BACKENDS = tuple(name for name in engine_names() if name != "nnapi")
 
 
 def export(request: Request, folder: Path) -> Exported:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from palmtop.backends import onnx_writer
+from palmtop.backends.backend import require_precision
 from palmtop.backends.onnxruntime import PRECISIONS
 from palmtop.backends.onnxruntime.library import ENGINE, open_session, session_options
 from palmtop.backends.signature import InputSpec, Signature
@@ -17,7 +18,7 @@ BACKENDS = ("onnxruntime",)
 
 
 def export(request: Request, folder: Path) -> Exported:
-    ENGINE.check_precision(request.settings, PRECISIONS)
+    require_precision(request.settings, PRECISIONS)
     bundle, signature = Bundle(request, folder), Signature.of(request.graph)
     path = bundle.path("@NAME@.onnx")
     details = {"opset": str(onnx_writer.OPSET)} | _write(request, path)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, cast
 
-from palmtop.errors import SettingsError, UnsupportedError
+from palmtop.errors import SettingsError
 
 if TYPE_CHECKING:
     from palmtop.backends import Settings
@@ -48,11 +47,4 @@ class Target(Protocol):
 def find_target(name: str) -> Target:
     if name not in TARGETS:
         raise SettingsError(f"There is no target called {name!r}. Use one of: {', '.join(TARGETS)}.")
-    built = [target for target in TARGETS if find_spec(_module(target))]
-    if name not in built:
-        raise UnsupportedError(f"This version cannot export for {name}. Use one of: {', '.join(built)}.")
-    return cast(Target, import_module(_module(name)))
-
-
-def _module(target: str) -> str:
-    return f"palmtop.exporting.{target.partition('-')[0]}"
+    return cast(Target, import_module(f"palmtop.exporting.{name.partition('-')[0]}"))

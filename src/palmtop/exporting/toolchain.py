@@ -123,7 +123,7 @@ def _cached(key: object, build: Callable[[], bytes]) -> bytes:
     if artifact := cache.fetch(path):
         return bytes(artifact.sections["file"])
     content = build()
-    cache.store(path, cache.Build({}, {"file": cache.Section(len(content), lambda put: put(memoryview(content)))}), {})
+    cache.store(path, cache.Build({}, {"file": cache.Section.of(content)}), {})
     return content
 
 

@@ -8,6 +8,9 @@ from palmtop.passes.fold import folded
 from palmtop.passes.idioms import name_idioms
 from palmtop.passes.planar import channels_first
 
+_USUAL = (ops.Layer, ops.Pool, ops.Attention, ops.LayerNorm, ops.Softmax, ops.Gelu)
+"""The fused ops that other engines have too. Any other is decomposed."""
+
 
 def conventional(graph: Graph) -> Graph:
     """Nothing is fused or merged, images are `Planar`, and activations and means have the ops of `idioms`."""
@@ -20,9 +23,8 @@ def unfused(graph: Graph) -> Graph:
 
 def _unfuse(node: Node) -> Node | None:
     if isinstance(node.op, ops.Layer) and node.op.epilogue.terms:
-        bare = replace(node.op, epilogue=ops.Formula())(*node.inputs[:3], name=node.name)
-        return node.op.epilogue.decompose(bare, *node.inputs[3:])
-    return node.op.decompose(*node.inputs) if isinstance(node.op, ops.Formula | ops.Literal) else None
+        return node.op.epilogue_apart(node)
+    return None if isinstance(node.op, _USUAL) else node.op.decompose(*node.inputs)
 
 
 def _split_merged_linears(graph: Graph) -> Graph:

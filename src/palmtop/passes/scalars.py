@@ -22,6 +22,14 @@ def widen(node: Node) -> Node | None:
     return wide if wide.dtype == node.dtype else ops.Cast(node.dtype)(wide)
 
 
+def multiply_and_sum(product: Node) -> Node:
+    """A matrix product, in a type that has no kernel for one."""
+    left, right = product.inputs
+    rows = ops.Reshape((*left.shape, 1))(left)
+    columns = ops.Reshape((*right.shape[:-2], 1, *right.shape[-2:]))(right)
+    return ops.Reshape(product.shape)(ops.Reduce(ops.add, (product.rank - 1,))(ops.mul(rows, columns)))
+
+
 truncating_div = ops.Elementwise("truncating_div", 2, "iu", ops.div.meaning)
 """Its divisor is neither 0 nor -1, which make a processor trap."""
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from palmtop.backends import Settings
-from palmtop.backends.backend import built_backends
 from palmtop.errors import PalmtopError
 from palmtop.machines.process import OutOfTimeError, seconds_left, time_box
 from palmtop.profiling.agreement import GATE_INPUTS, Agreement
@@ -61,7 +60,7 @@ class Adviser:
             if "int4" in offered and settings.precision != "int4" and self._seeks_memory and not self._is_inaccurate:
                 yield self._try(settings._replace(precision="int4"))
         for backend in PLATFORM_ACCELERATORS.get(session.request.platform, ()):
-            if backend in built_backends() and backend not in (settings.backend, *session.offers):
+            if backend not in (settings.backend, *session.offers):
                 reason = f"may be faster on {session.request.platform}, but cannot run where this was measured"
                 yield Advice(flags=f"-b {backend}", outcome="untried", reason=reason)
 

@@ -54,6 +54,4 @@ def planned_in_browser(graph: Graph, settings: Settings) -> anatomy.Anatomy:
             f"The {settings.backend} backend's weights take {files:.1f} MB, and the browser lays out the rest itself. "
             "Use profile --mode memory."
         )
-    stored = bytearray()
-    sections[anatomy.SECTION].produce(stored.extend)
-    return anatomy.Anatomy.from_section(bytes(stored))
+    return anatomy.Anatomy.from_section(sections[anatomy.SECTION].read())

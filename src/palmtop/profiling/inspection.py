@@ -8,9 +8,9 @@ import numpy as np
 from palmtop import hardware, importers
 from palmtop.backends import Settings
 from palmtop.backends.anatomy import bytes_read, unique_names
-from palmtop.backends.backend import built_backends, explain_refusals, find_backend
+from palmtop.backends.backend import explain_refusals, find_backend
 from palmtop.backends.explanation import Explainable, OpPlan
-from palmtop.backends.settings import BROWSER_BACKENDS
+from palmtop.backends.settings import BROWSER_BACKENDS, backend_names
 from palmtop.backends.signature import Signature
 from palmtop.errors import PalmtopError, SettingsError, UnsupportedError
 from palmtop.graph import Graph, Node, Sizes, dims, ops
@@ -52,7 +52,7 @@ def inspect_model(request: Request, station: Station, progress: Progress) -> Ins
     if isinstance(station, BrowserStation):
         browser, support = browser_facts(station), [_in_browser(station, x, graph, settings) for x in station.backends]
     else:
-        others = [x for x in backends_for(request.platform, built_backends()) if x not in BROWSER_BACKENDS]
+        others = [x for x in backends_for(request.platform, backend_names()) if x not in BROWSER_BACKENDS]
         offers = {other: availability(other, device) for other in others}
         if device:
             with outside_this_process(request.model) as (_, source):

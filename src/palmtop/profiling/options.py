@@ -8,8 +8,6 @@ from palmtop.errors import SettingsError
 
 MEMORY_BUDGETS_MB = {"generic": 256, "android": 512, "ios": 1024, "web": 512}
 PLATFORMS = tuple(MEMORY_BUDGETS_MB)
-PLATFORM_BACKENDS = {"android": ("nnapi",), "ios": ("coreml", "metal"), "web": ("wasm", "webgpu", "webnn")}
-"""Each platform's own, which the others lack."""
 PLATFORM_ACCELERATORS = {"android": ("opencl", "nnapi"), "ios": ("coreml",), "web": ("webgpu", "webnn")}
 MODES = ("performance", "memory", "realtime", "energy")
 DEFAULT_MODEL = "bert-base"

@@ -8,12 +8,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 from palmtop.backends.backend import check_options
-from palmtop.backends.settings import PRESETS, Settings, check_settings
+from palmtop.backends.settings import BROWSER_BACKENDS, PRESETS, Settings, check_settings
 from palmtop.errors import SettingsError
 from palmtop.importers.paths import expand_home, printable
 from palmtop.profiling.options import (
     DEFAULT_MODEL,
-    PLATFORM_BACKENDS,
     PLATFORMS,
     AskedSizes,
     check_choice,
@@ -50,6 +49,8 @@ class Flags(SettingFlags, total=False):
     shape: str | Sequence[str] | Mapping[str, Sequence[int]] | None
 
 
+PLATFORM_BACKENDS = {"android": ("nnapi",), "ios": ("coreml", "metal"), "web": BROWSER_BACKENDS}
+"""Each platform's own, which the others lack."""
 _PRESETS: dict[str | None, dict[str, Any]] = {
     None: {},
     "performance": {"precision": "auto", "threads": None},

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from llvmlite import binding as llvm
 
 from palmtop import hardware
 from palmtop.backends import Settings
 from palmtop.backends.accelerators import Surveyable
-from palmtop.backends.backend import built_backends, find_backend
+from palmtop.backends.backend import find_backend
+from palmtop.backends.cpu.machine import host_features
 from palmtop.backends.events import Finished, Job
-from palmtop.backends.settings import BROWSER_BACKENDS
+from palmtop.backends.settings import BROWSER_BACKENDS, backend_names
 from palmtop.errors import DeviceError, PalmtopError
-from palmtop.exporting.engine import built_engines, find_engine
+from palmtop.exporting.engine import engine_names, find_engine
 from palmtop.graph import Graph
 from palmtop.machines import adb
 from palmtop.machines.description import Description
@@ -27,11 +26,6 @@ from palmtop.profiling.inventory import Availability, CacheSizes, Cores, Devices
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.stations import Station, Subject, open_station
 
-# Of the hundred features that LLVM knows, those that kernels can use.
-_VECTOR_FEATURES = re.compile(
-    r"sse4\.2|avx2|fma|f16c|avxvnni|avx512(f|vnni|bf16|fp16)|amx-(int8|bf16)|neon|dotprod|fullfp16|i8mm|bf16|sve2?|sme2?"
-)
-
 
 def survey(device: str | None, progress: Progress, asks_browser: bool = False) -> Devices:
     """This machine's browser is always asked. A phone's would come to the front of its screen."""
@@ -40,12 +34,11 @@ def survey(device: str | None, progress: Progress, asks_browser: bool = False) -
         if description := description_of(station):
             processor, features, memory = description.processor, description.features, description.memory_bytes
             backends = [
-                with_accelerators(availability(name, description), station, progress) for name in built_engines()
+                with_accelerators(availability(name, description), station, progress) for name in engine_names()
             ]
         else:
             processor, memory = hardware.host(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-            present = (name for name, has in llvm.get_host_cpu_features().items() if has)
-            features = tuple(sorted(filter(_VECTOR_FEATURES.fullmatch, present)))
+            features = tuple(sorted(host_features()))
             backends = call_in_fresh_process(_every_backend)  # Drivers are not loaded into the caller.
             try:
                 phones = [Phone(device=x.device, model=x.model, obstacle=x.problem) for x in adb.attached()]
@@ -102,7 +95,7 @@ def with_accelerators(
 
 
 def _every_backend(progress: Progress) -> list[Availability]:
-    return [availability(name) for name in built_backends() if name not in BROWSER_BACKENDS]
+    return [availability(name) for name in backend_names() if name not in BROWSER_BACKENDS]
 
 
 def _cores(cluster: hardware.Cluster) -> Cores:

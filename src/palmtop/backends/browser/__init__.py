@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
@@ -16,22 +15,18 @@ from palmtop.backends.browser.executable import PageExecutable, engine_capabilit
 from palmtop.backends.browser.files import PLAN, describe_model
 from palmtop.backends.browser.shared import shared_page
 from palmtop.backends.cache import Artifact, Build, Section
-from palmtop.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from palmtop.backends.limits import Limits, Probing
     from palmtop.backends.settings import Settings
     from palmtop.graph import Array, Graph
-    from palmtop.hardware import Processor
     from palmtop.machines.page import Page
 
 __all__ = [
     "BrowserBackend",
     "InBrowser",
     "find_browser_backend",
-    "json_section",
     "package",
-    "probing_of",
     "shared_page",
 ]
 
@@ -52,12 +47,7 @@ def find_browser_backend(name: str) -> BrowserBackend:
 
 def package(graph: Graph, plan: object, details: Mapping[str, str], sections: Mapping[str, Section]) -> Build:
     """Every section but the anatomy is a file that the engine may fetch by that name."""
-    return Build({"details": dict(details), "model": describe_model(graph)}, {PLAN: json_section(plan), **sections})
-
-
-def json_section(content: object) -> Section:
-    text = json.dumps(content, separators=(",", ":"), allow_nan=False).encode()
-    return Section(len(text), lambda write: write(memoryview(text)))
+    return Build({"details": dict(details), "model": describe_model(graph)}, {PLAN: Section.of_json(plan), **sections})
 
 
 @dataclass(frozen=True)
@@ -77,11 +67,6 @@ class InBrowser:
     def load(self, artifact: Artifact, settings: Settings) -> PageExecutable:
         return PageExecutable(shared_page(), artifact, self.name, find_browser_backend(self.name).options(settings))
 
-    def limits(self, settings: Settings) -> Limits:
-        from palmtop import hardware
-
-        return limits_in(shared_page(), probing_of(settings, hardware.host()))
-
 
 def limits_in(tab: AbstractContextManager[Page], probing: Probing) -> Limits:
     """By the page's clock: a call from Python takes about as long as a probe."""
@@ -96,9 +81,3 @@ def limits_in(tab: AbstractContextManager[Page], probing: Probing) -> Limits:
     options = find_browser_backend(settings.backend).options(settings)
     with closing(PageExecutable(tab, artifact, settings.backend, options)) as probe:
         return limits.measure_limits(probing, clock)
-
-
-def probing_of(settings: Settings, processor: Processor) -> Probing:
-    if not hasattr(backend := find_backend(settings.backend), "probing"):
-        raise UnsupportedError(f"The {settings.backend} backend cannot run a bare loop, so its limits are not known.")
-    return cast("Probing", backend.probing(settings, processor))

@@ -11,19 +11,17 @@ from palmtop.backends.backend import Offer
 from palmtop.backends.coreml.library import ENGINE, PRECISIONS, import_coremltools
 from palmtop.backends.coreml.ranges import read_options
 from palmtop.backends.coreml.runtime import COMPUTE_UNITS, CoreMlExecutable, planned_devices
-from palmtop.backends.engines import file_section
 from palmtop.errors import SettingsError, UnsupportedError
 from palmtop.machines.drafts import draft_folder
 
 if TYPE_CHECKING:
     from palmtop.backends.coreml.package import Package
-    from palmtop.backends.limits import Limits
     from palmtop.backends.settings import Settings
     from palmtop.graph import Graph, Node
 
 OLDEST_MACOS = (14, 4)  # the first that tells where it will run each op
 
-load, estimate = CoreMlExecutable, ENGINE.refuse_auto
+load = CoreMlExecutable
 
 
 def offer() -> Offer:
@@ -48,10 +46,6 @@ def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
     return {node: reason for node in nodes if (reason := support.refusal(node))}
 
 
-def limits(settings: Settings) -> Limits:
-    raise UnsupportedError("Core ML cannot run a bare loop, so the limits of its devices cannot be measured.")
-
-
 def fingerprint() -> object:
     _require_mac()  # here, before any model is downloaded
     return cache.stamp([ENGINE.require()]), platform.mac_ver()
@@ -74,7 +68,7 @@ def compile_package(graph: Graph, settings: Settings, package: Package) -> cache
         with ENGINE.loading():
             import_coremltools().utils.compile_model(str(package.path), str(compiled))
             planned = planned_devices(str(compiled), settings)
-        files = {str(path.relative_to(compiled)): file_section(path) for path in compiled.rglob("*") if path.is_file()}
+        files = {str(x.relative_to(compiled)): cache.Section.of_file(x) for x in compiled.rglob("*") if x.is_file()}
     manifest = {
         "details": package.details | planned,
         "inputs": list(package.inputs.values()),

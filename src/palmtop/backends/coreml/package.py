@@ -7,7 +7,7 @@ from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from palmtop.backends.backend import refuse_unsupported
+from palmtop.backends.backend import refuse_unsupported, require_precision
 from palmtop.backends.coreml import support
 from palmtop.backends.coreml.library import ENGINE, PRECISIONS, import_coremltools
 from palmtop.backends.coreml.ranges import Range, choose_ranges
@@ -39,7 +39,7 @@ def write_package(
     graph: Graph, settings: Settings, path: Path, shapes: Mapping[str, tuple[int, ...]] | None = None
 ) -> Package:
     """`shapes` are those of typical inputs."""
-    ENGINE.check_precision(settings, PRECISIONS)
+    require_precision(settings, PRECISIONS)
     signature, ct = Signature.of(graph), import_coremltools()
     ranges = choose_ranges(signature, settings.options, shapes or {})
     graph = support.prepare(graph, settings.precision)

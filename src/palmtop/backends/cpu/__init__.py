@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from palmtop.backends.cache import Artifact, Build
     from palmtop.backends.cpu.isa import Isa
     from palmtop.backends.explanation import Explanation
-    from palmtop.backends.limits import Limits, Probing
+    from palmtop.backends.limits import Probing
     from palmtop.graph import Graph, Node, Sizes
 
 
@@ -66,12 +66,6 @@ def probing(settings: Settings, processor: hardware.Processor) -> Probing:
     from palmtop.backends.limits import Probing, cpu_levels
 
     return Probing(Settings(threads=settings.threads), cpu_levels(processor.caches, settings.threads))
-
-
-def limits(settings: Settings) -> Limits:
-    from palmtop.backends.limits import measure_limits
-
-    return measure_limits(probing(settings, hardware.host()))
 
 
 def explanation(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Caches) -> Explanation:

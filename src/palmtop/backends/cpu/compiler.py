@@ -29,7 +29,7 @@ def compile_graph(graph: Graph, settings: Settings, planner: Planner, triple: st
     program = Program(graph, plan, planner.isa, list(Signature.of(graph).limits))
     code = machine.emit_object(str(program.module), planner.isa.llvm_features, triple)
     manifest = {"details": details_of(graph, planner.isa), "context": program.words, **manifest_of(graph, plan)}
-    sections = {"code": Section(len(code), lambda write: write(memoryview(code)))}
+    sections = {"code": Section.of(code)}
     sections[anatomy.SECTION] = describe(plan, planner).to_section()
     return Build(manifest, sections | {"weights": Section(plan.weights.size, plan.weights.write)})
 

@@ -7,7 +7,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from palmtop.backends.cpu import arm_host
+from palmtop.backends.cpu import extensions
 
 _lock = threading.Lock()  # LLVM's global context is not safe to share
 
@@ -15,8 +15,8 @@ _lock = threading.Lock()  # LLVM's global context is not safe to share
 @cache
 def host_features() -> frozenset[str]:
     if llvm.get_process_triple().startswith(("aarch64", "arm64")):
-        return arm_host.features(ctypes.CDLL(None))
-    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+        return extensions.on_arm(ctypes.CDLL(None))
+    return frozenset(filter(llvm.get_host_cpu_features().get, extensions.X86))
 
 
 def emit_object(assembly: str, features: Iterable[str], triple: str | None = None) -> bytes:

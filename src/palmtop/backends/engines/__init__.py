@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import sys
 import threading
@@ -11,15 +10,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from palmtop.backends.cache import Section
 from palmtop.backends.signature import index_error
 from palmtop.errors import InputError, PalmtopError, SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from palmtop.backends.cache import Artifact
     from palmtop.backends.settings import Settings
     from palmtop.graph import Array
@@ -50,18 +46,6 @@ class Engine(NamedTuple):
         finally:
             for name in hidden:
                 del sys.modules[name]
-
-    def check_precision(self, settings: Settings, offered: Sequence[str]) -> None:
-        if settings.precision not in offered:
-            raise UnsupportedError(
-                f"The {self.backend} backend cannot run {settings.precision} here. Use one of: {', '.join(offered)}."
-            )
-
-    def refuse_auto(self, graph: object, runs: object) -> NoReturn:
-        """In place of a backend's `estimate`."""
-        raise UnsupportedError(
-            f"auto chooses by what each layer costs, which {self.title} does not say. Name a --precision."
-        )
 
     def refuse_switches(self, settings: Settings) -> None:
         if settings.no_fuse or settings.no_optimize:
@@ -128,13 +112,6 @@ def quiet_logging() -> Iterator[None]:
         yield
     finally:
         logging.disable(silenced)
-
-
-def file_section(path: Path) -> Section:
-    """The file may be deleted before the section is written."""
-    with path.open("rb") as file:
-        data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if path.stat().st_size else b""
-    return Section(len(data), lambda write: write(memoryview(data)))
 
 
 def _quoted(error: Exception) -> str:

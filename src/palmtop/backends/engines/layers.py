@@ -4,15 +4,10 @@ import json
 import re
 from collections.abc import Mapping
 
-from palmtop.backends.cache import Artifact, Section
+from palmtop.backends.cache import Artifact
 
 SECTION = "layers"
-
-
-def to_section(layers: Mapping[str, str]) -> Section:
-    """`layers` has the name of each node and of its results."""
-    stored = json.dumps(layers).encode()
-    return Section(len(stored), lambda write: write(memoryview(stored)))
+"""JSON: the layer of each node and of its results, by their names."""
 
 
 class LayerNames:

@@ -10,7 +10,7 @@ from palmtop.backends.backend import Offer
 
 if TYPE_CHECKING:
     from palmtop.backends.engines import Engine
-    from palmtop.backends.limits import Limits, Probing
+    from palmtop.backends.limits import Probing
     from palmtop.backends.settings import Settings
 
 
@@ -27,9 +27,3 @@ def probing(settings: Settings, processor: hardware.Processor) -> Probing:
     from palmtop.backends import cpu
 
     return cpu.probing(settings, processor)
-
-
-def limits(settings: Settings) -> Limits:
-    from palmtop.backends import cpu
-
-    return cpu.limits(settings)

@@ -76,7 +76,7 @@ def _described(staged: Build, model: ir.Model, inputs: dict[str, Any], origin: s
         if name
     }
     manifest = staged.manifest | inputs | {"details": details}
-    sections: dict[str, Section] = {**staged.sections, layers.SECTION: layers.to_section(names)}
+    sections: dict[str, Section] = {**staged.sections, layers.SECTION: Section.of_json(names)}
     return Build(manifest, sections)
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _ONLY_FILES = "The litert backend runs only .tflite files. Convert the model with litert-torch, or use another backend."
 
 offer, fingerprint = partial(on_cpu.offer, ENGINE, ("fp32",)), partial(on_cpu.fingerprint, ENGINE)
-probing, limits = on_cpu.probing, on_cpu.limits
+probing = on_cpu.probing
 load = LiteRtExecutable
 
 

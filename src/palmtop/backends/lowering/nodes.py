@@ -4,7 +4,7 @@ import numpy as np
 
 from palmtop.graph import FLOAT32, Input, Node, dims, ops
 from palmtop.graph.dims import fixed
-from palmtop.graph.ops.movement import with_axis
+from palmtop.passes.scalars import multiply_and_sum
 
 WIDEST_HEAD = 512
 """Attention is unrolled over a head. For a wider one, plain products are as fast and far quicker to compile."""
@@ -35,8 +35,8 @@ def input_name(indices: Node) -> str:
 def decompose_if_needed(node: Node) -> Node | None:
     """A rewrite rule. The fused kernels take float32 or quantised rows of a fixed width; general ones do the rest."""
     match node.op:
-        case ops.Softmax():
-            fits = False
+        case ops.Gelu() | ops.Formula() | ops.Literal():
+            fits = True
         case ops.Layer():
             x, weight, bias = node.inputs[:3]
             fits = x.dtype in (FLOAT32, np.uint8) and weight.is_constant and bias.is_constant and weight.size != 0
@@ -47,14 +47,7 @@ def decompose_if_needed(node: Node) -> Node | None:
         case ops.Pool(combine):
             fits = node.dtype == FLOAT32 or (combine is ops.maximum and node.dtype == np.uint8)
         case ops.MatMul() if node.dtype != FLOAT32:
-            return _multiply_and_sum(node)
-        case _:
-            fits = True
+            return multiply_and_sum(node)
+        case _:  # a primitive has no decomposition, and any other op no kernel
+            fits = False
     return None if fits else node.op.decompose(*node.inputs)
-
-
-def _multiply_and_sum(node: Node) -> Node:
-    left, right = node.inputs
-    left = ops.Reshape((*left.shape, 1))(left)
-    right = ops.Reshape(with_axis(right.shape, right.rank - 2, 1, right.shape[-2]))(right)
-    return ops.Reshape(node.shape)(ops.Reduce(ops.add, (node.rank - 1,))(ops.mul(left, right)))

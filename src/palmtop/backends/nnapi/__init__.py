@@ -35,10 +35,6 @@ def accelerators(ask: Ask, model: str | None) -> list[Accelerator]:
     return read_devices(ask(model, SETTINGS._replace(no_optimize=False)) if model else ask(every_operation, SETTINGS))
 
 
-def limits(settings: Settings) -> NoReturn:
-    raise UnsupportedError("NNAPI cannot run a bare loop, so the limits of its devices cannot be measured.")
-
-
 def _needs_a_phone(*arguments: object) -> NoReturn:
     raise UnsupportedError(
         "NNAPI runs only on Android. Attach a phone and use -p android or --device adb:SERIAL, "
@@ -46,4 +42,4 @@ def _needs_a_phone(*arguments: object) -> NoReturn:
     )
 
 
-offer = fingerprint = build = load = estimate = _needs_a_phone
+offer = fingerprint = build = load = _needs_a_phone

@@ -2,8 +2,9 @@
 
 import re
 
+from palmtop.backends.backend import require_precision
 from palmtop.backends.settings import Settings
-from palmtop.errors import SettingsError, UnsupportedError
+from palmtop.errors import SettingsError
 
 PRECISIONS = ("fp32", "fp16", "auto")
 
@@ -39,8 +40,7 @@ _ALLOWED = {
 
 def read_options(settings: Settings) -> dict[str, str]:
     """Every option's value: the one given, or the preset's, or the default."""
-    if settings.precision not in PRECISIONS:
-        raise UnsupportedError(f"The nnapi backend has no {settings.precision}. Use fp32, or fp16 to relax it.")
+    require_precision(settings, PRECISIONS)
     given = {}
     for name, value in settings.options:
         if name not in _ALLOWED:

@@ -11,7 +11,8 @@ from palmtop.graph.ops.movement import with_axis
 from palmtop.graph.ops.windows import pad
 from palmtop.passes import idioms
 from palmtop.passes.fold import folded
-from palmtop.passes.halves import HALF_MASK
+from palmtop.passes.halves import spell_attention
+from palmtop.passes.scalars import spell_scalars
 
 FUSE_CODES = {idioms.relu: 1, idioms.Clip(-1, 1): 2, idioms.Clip(0, 6): 3}
 """The activations that an operation can apply to its own result."""
@@ -29,7 +30,7 @@ def spell_out(node: Node, level: int, relaxed: bool) -> Node | None:
     x = inputs[0] if inputs else node
     match op:
         case ops.Layer() if op.epilogue.terms:
-            return op.epilogue.decompose(replace(op, epilogue=ops.Formula())(*inputs[:3]), *inputs[3:])
+            return op.epilogue_apart(node)
         case ops.Conv(window=window) if any(map(_is_padded_too_widely, window, x.shape[1:3])):
             return _padded_apart(op, *inputs)
         case ops.Conv(window=window, groups=groups):
@@ -43,16 +44,12 @@ def spell_out(node: Node, level: int, relaxed: bool) -> Node | None:
             return None
         case ops.LayerNorm(epsilon):
             return _layer_norm(*inputs, epsilon=epsilon, relaxed=relaxed)
-        case ops.Attention(scale, zero_nan) if relaxed:
-            # Unscaled scores could overflow, and a row masked wholly by what has become -inf would be NaN.
-            masks = [mask if zero_nan else ops.maximum(mask, -HALF_MASK) for mask in inputs[3:]]
-            return replace(op, scale=1).decompose(ops.mul(x, scale), *inputs[1:3], *masks)
+        case ops.Attention() if relaxed:
+            return spell_attention(node, in_half=True)
         case ops.Reduce(ops.minimum, axes):
             return ops.neg(ops.Reduce(ops.maximum, axes)(ops.neg(_floats(x))))
         case ops.CumSum(axis) if node.dtype != FLOAT32 and dims.bounds(x.shape[axis])[0] <= _LONGEST_RUNNING_TOTAL:
             return _running_total(_floats(x), axis)
-        case ops.Cast(dtype) if dtype == BOOL and x.dtype != BOOL:
-            return ops.bit_not(ops.equal(x, 0))
         case ops.div if node.dtype != FLOAT32:
             return _quotient(*map(ops.Cast(INT64), inputs))
         case ops.less_equal:
@@ -76,7 +73,7 @@ def spell_out(node: Node, level: int, relaxed: bool) -> Node | None:
             return idioms.Clip(-1, 1)(idioms.relu(x))
         case idioms.Clip(low, high) if op not in FUSE_CODES:
             return ops.minimum(ops.maximum(x, low), high)
-    return op.decompose(*inputs)
+    return spell_scalars(node) or op.decompose(*inputs)
 
 
 def _logic(node: Node) -> Node:

@@ -8,7 +8,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from palmtop.backends.onnx_writer.builder import Builder
 from palmtop.backends.onnx_writer.forms import write_node
 from palmtop.graph import Graph, rewrite, substitute
-from palmtop.passes.conventional import conventional
+from palmtop.passes.conventional import conventional, unfused
 from palmtop.passes.fold import folding_rules
 from palmtop.passes.scalars import guard_division, keep_nan, widen
 
@@ -22,7 +22,7 @@ def to_onnx(graph: Graph, *, for_timing: bool = False) -> ir.Model:
 
     `for_timing` leaves a NaN in a largest or smallest value to the engine, which is then not charged a search for it.
     """
-    graph = graph if for_timing else substitute(graph, keep_nan)
+    graph = graph if for_timing else substitute(unfused(graph), keep_nan)
     graph = rewrite(conventional(graph), *folding_rules(), widen, guard_division)
     builder = Builder(graph)
     for node in graph.nodes:

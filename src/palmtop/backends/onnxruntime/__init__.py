@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from palmtop.backends.cache import Build
-from palmtop.backends.engines import file_section, on_cpu
+from palmtop.backends.backend import require_precision
+from palmtop.backends.cache import Build, Section
+from palmtop.backends.engines import on_cpu
 from palmtop.backends.onnxruntime.library import ENGINE
 from palmtop.backends.onnxruntime.runtime import MODEL, WEIGHTS, Session
 
@@ -22,8 +23,8 @@ PRECISIONS = ("fp32", "int8")
 _SLOW_FUSIONS = ("SkipLayerNormFusion",)  # on Zen 5, its kernel takes five times as long as the ops that it replaces
 
 offer, fingerprint = partial(on_cpu.offer, ENGINE, PRECISIONS), partial(on_cpu.fingerprint, ENGINE)
-probing, limits = on_cpu.probing, on_cpu.limits
-load, estimate = Session, ENGINE.refuse_auto
+probing = on_cpu.probing
+load = Session
 
 
 def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
@@ -33,14 +34,14 @@ def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
 def adopt(model: ModelSource, settings: Settings) -> tuple[Build, tuple[Path, ...]] | None:
     from palmtop.backends.engines import onnx_models
 
-    ENGINE.check_precision(settings, PRECISIONS)
+    require_precision(settings, PRECISIONS)
     return onnx_models.adopt(model, partial(_stage, settings, ()))
 
 
 def build(graph: Graph, settings: Settings) -> Build:
     from palmtop.backends.engines import onnx_models
 
-    ENGINE.check_precision(settings, PRECISIONS)
+    require_precision(settings, PRECISIONS)
     return onnx_models.build(graph, partial(_stage, settings, _SLOW_FUSIONS))
 
 
@@ -54,5 +55,5 @@ def _stage(settings: Settings, without: tuple[str, ...], file: OnnxFile, folder:
     elif file.lasts:
         return Build({"path": str(path)}, {})
     weights = path.with_name(f"{path.name}.data")
-    sections = {MODEL: file_section(path)} | ({WEIGHTS: file_section(weights)} if weights.exists() else {})
+    sections = {MODEL: Section.of_file(path)} | ({WEIGHTS: Section.of_file(weights)} if weights.exists() else {})
     return Build({"details": details, "weights_name": weights.name, "without": without}, sections)

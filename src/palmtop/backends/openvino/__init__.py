@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from palmtop.backends.cache import Build
-from palmtop.backends.engines import file_section, on_cpu
+from palmtop.backends.backend import require_precision
+from palmtop.backends.cache import Build, Section
+from palmtop.backends.engines import on_cpu
 from palmtop.backends.openvino.library import ENGINE, import_openvino, precisions
 from palmtop.backends.openvino.runtime import MODEL, WEIGHTS, Request
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from palmtop.importers import ModelSource
 
 fingerprint = partial(on_cpu.fingerprint, ENGINE)
-probing, limits = on_cpu.probing, on_cpu.limits
+probing = on_cpu.probing
 load = Request
 
 
@@ -47,7 +48,7 @@ def build(graph: Graph, settings: Settings) -> Build:
 
 
 def _check(settings: Settings) -> None:
-    ENGINE.check_precision(settings, precisions())
+    require_precision(settings, precisions())
     ENGINE.refuse_switches(settings)
 
 
@@ -58,4 +59,4 @@ def _stage(file: OnnxFile, folder: Path) -> Build:
     openvino = import_openvino()
     with ENGINE.loading():
         openvino.save_model(openvino.Core().read_model(file.path), folder / "model.xml", compress_to_fp16=False)
-    return Build({}, {MODEL: file_section(folder / "model.xml"), WEIGHTS: file_section(folder / "model.bin")})
+    return Build({}, {MODEL: Section.of_file(folder / "model.xml"), WEIGHTS: Section.of_file(folder / "model.bin")})

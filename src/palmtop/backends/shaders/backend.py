@@ -16,7 +16,7 @@ from palmtop.errors import SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
     from palmtop.backends.cache import Artifact, Build
-    from palmtop.backends.limits import Limits, Probing
+    from palmtop.backends.limits import Probing
     from palmtop.graph import Graph, Node, Sizes
     from palmtop.hardware import Processor
 
@@ -96,8 +96,3 @@ class ShaderBackend:
         probe = Settings(self.name, accelerator=settings.accelerator)
         levels = Level("cache", CACHE_BYTES, CACHED_WORKING_SET), Level("memory", None, LARGEST_BINDING)
         return Probing(probe, levels, PROBE_SECONDS)
-
-    def limits(self, settings: Settings) -> Limits:
-        from palmtop.backends.limits import measure_limits
-
-        return measure_limits(self.probing(settings))

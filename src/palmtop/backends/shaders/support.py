@@ -1,6 +1,5 @@
 """Which nodes have a kernel, which are decomposed into ones that do, and why the rest cannot run."""
 
-from dataclasses import replace
 from functools import partial
 
 from palmtop.backends.lowering.nodes import decompose_if_needed, is_depthwise
@@ -35,8 +34,7 @@ def unfuse_if_crowded(node: Node) -> Node | None:
     if isinstance(node.op, ops.Formula) and 1 + len(node.inputs) > MOST_BINDINGS:
         return node.op.decompose(*node.inputs)
     if isinstance(node.op, ops.Layer) and len(node.inputs) > MOST_BINDINGS:  # the bias lies with the weights
-        bare = replace(node.op, epilogue=ops.Formula())(*node.inputs[:3], name=node.name)
-        return node.op.epilogue(bare, *node.inputs[3:])
+        return node.op.epilogue_apart(node)
     return None
 
 

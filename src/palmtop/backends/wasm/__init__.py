@@ -20,7 +20,7 @@ MODELLED_LIMITS = {"fp32": 48e9, "int8": 96e9}
 """Operations a second. Only their ratio counts, and it is that of a browser with no dot product of bytes."""
 
 _in_browser = browser.InBrowser(__name__)
-offer, load, limits = _in_browser.offer, _in_browser.load, _in_browser.limits
+offer, load = _in_browser.offer, _in_browser.load
 
 
 def offer_in(capabilities: Mapping[str, Any]) -> Offer:

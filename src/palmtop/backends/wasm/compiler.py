@@ -82,7 +82,7 @@ def compile_graph(graph: Graph, settings: Settings) -> Compiled:
 
 def _module(text: str, isa: Isa, sections: dict[str, Section]) -> dict[str, Any]:
     code, *facts = binary.link(machine.emit_object(text, isa.llvm_features, TRIPLE))
-    sections[f"{isa.name}.wasm"] = Section(len(code), lambda write: write(memoryview(code)))
+    sections[f"{isa.name}.wasm"] = Section.of(code)
     return {"name": isa.name, "file": f"{isa.name}.wasm", **dict(zip(binary.Module._fields[1:], facts, strict=True))}
 
 

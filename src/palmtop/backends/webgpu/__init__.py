@@ -21,7 +21,7 @@ TARGET = Target("wgsl")
 POWER = {"performance": "high-performance", "low-power": "low-power", "low-memory": "low-power"}
 
 _it, _shaders = browser.InBrowser(__name__), ShaderBackend("webgpu", "webgpu", None, "")
-offer, load, limits = _it.offer, _it.load, _it.limits
+offer, load = _it.offer, _it.load
 refusals, probing = _shaders.refusals, _shaders.probing
 
 

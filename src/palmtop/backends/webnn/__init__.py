@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from palmtop.backends import browser
 from palmtop.backends.backend import Offer
 from palmtop.backends.webnn.choices import PRECISIONS, read_options
-from palmtop.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from palmtop.backends.cache import Build
@@ -18,7 +17,7 @@ WHY_NO_AUTO = "each WebNN device rounds in its own way. `palmtop tune` tries fp1
 """The reason that `auto` gives for staying in fp32."""
 
 _in_browser = browser.InBrowser(__name__)
-offer, load, limits = _in_browser.offer, _in_browser.load, _in_browser.limits
+offer, load = _in_browser.offer, _in_browser.load
 options = read_options
 
 
@@ -62,7 +61,3 @@ def build(graph: Graph, settings: Settings) -> Build:
     plan, weights = make_plan(graph, settings.precision)
     details = {"products": "int8 weights, expanded to fp32"} if settings.precision == "int8" else {}
     return browser.package(graph, plan=plan, details=details, sections={"weights.bin": weights})
-
-
-def estimate(*arguments: object) -> NoReturn:
-    raise UnsupportedError(f"The webnn backend cannot choose precisions: {WHY_NO_AUTO}.")

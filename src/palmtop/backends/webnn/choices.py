@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from palmtop.backends.backend import require_precision
 from palmtop.backends.settings import Settings
-from palmtop.errors import SettingsError, UnsupportedError
+from palmtop.errors import SettingsError
 
 PRECISIONS = ("fp32", "fp16", "int8", "auto")
 ACCELERATORS = ("cpu", "gpu", "npu")
@@ -27,8 +28,7 @@ _PRESETS: dict[str | None, dict[str, Any]] = {
 
 def read_options(settings: Settings) -> dict[str, Any]:
     """Those that were given, over the preset's."""
-    if settings.precision not in PRECISIONS:
-        raise UnsupportedError(f"The webnn backend has no {settings.precision}. Use fp32, fp16 or int8.")
+    require_precision(settings, PRECISIONS)
     options = dict(_PRESETS[settings.preset])
     for name, value in settings.options:
         if name not in ALLOWED:

@@ -6,7 +6,7 @@ from palmtop.passes.conventional import unfused
 from palmtop.passes.fold import folding_rules
 from palmtop.passes.halves import spell_attention
 from palmtop.passes.ranks import merge_axes
-from palmtop.passes.scalars import guard_division, keep_nan, spell_scalars, widen
+from palmtop.passes.scalars import guard_division, keep_nan, multiply_and_sum, spell_scalars, widen
 
 TYPES = ("float32", "float16", "int64", "int32", "uint32", "int8", "uint8")
 
@@ -41,11 +41,5 @@ def _spell_out(node: Node) -> Node | None:
         case ops.Layer() if inputs[1].size == 0:
             return ops.Broadcast(node.shape)(inputs[2])
         case ops.MatMul() if node.dtype.kind != "f":
-            return _integer_product(node, *inputs)
+            return multiply_and_sum(node)
     return None
-
-
-def _integer_product(node: Node, left: Node, right: Node) -> Node:
-    rows = ops.Reshape((*left.shape, 1))(left)
-    columns = ops.Reshape((*right.shape[:-2], 1, *right.shape[-2:]))(right)
-    return ops.Reshape(node.shape)(ops.Reduce(ops.add, (node.rank - 1,))(ops.mul(rows, columns)))

@@ -10,8 +10,8 @@ from typing import Any
 
 import xxhash
 
-from palmtop.backends.browser import json_section
 from palmtop.backends.browser.files import describe_model, scripts
+from palmtop.backends.cache import Section
 from palmtop.backends.settings import BROWSER_BACKENDS
 from palmtop.backends.signature import Signature
 from palmtop.exporting.bundle import Bundle, spell_interface
@@ -35,7 +35,7 @@ def export(request: Request, folder: Path) -> Exported:
     names = [build["backend"] for build in builds]
     for name, source in (copied := scripts(names)).items():
         shutil.copyfile(source, bundle.path(name))
-    files = {"example.json": write_data(folder, "example.json", json_section(example.make_example(request)))}
+    files = {"example.json": write_data(folder, "example.json", Section.of_json(example.make_example(request)))}
     exported = {"model": describe_model(request.graph), "builds": builds, "files": files}
     inputs = (f"  {json.dumps(x.name)}{'' if x.default is None else '?'}: Input;" for x in signature.inputs)
     outputs = (f"  {json.dumps(name)}: Tensor<{_array(x.dtype)}>;" for name, x in request.graph.outputs.items())

@@ -3,7 +3,7 @@
 A `precision` says which type a backend multiplies in. The meaning stays the exact one that it approximates.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,10 @@ class Layer(Op):
     def spell_out(self, x: Node, weight: Node) -> Node:
         """`multiply`, from simpler ops."""
         raise NotImplementedError
+
+    def epilogue_apart(self, node: Node) -> Node:
+        """`node`, which applies this op, as a bare layer and then a `Formula`."""
+        return self.epilogue(replace(self, epilogue=Formula())(*node.inputs[:3], name=node.name), *node.inputs[3:])
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         x, weight, bias, *extras = inputs

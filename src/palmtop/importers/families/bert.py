@@ -15,9 +15,11 @@ from palmtop.importers.families.layers import (
     self_attention,
     take,
 )
+from palmtop.importers.families.registry import reads
 from palmtop.importers.weights import Weights
 
 
+@reads("bert")
 class Bert(TextEncoder, LayerSizes):
     prefix = "bert"
     inputs: ClassVar = {"input_ids": None, "attention_mask": 1, "token_type_ids": 0}

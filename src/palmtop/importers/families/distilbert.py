@@ -16,11 +16,13 @@ from palmtop.importers.families.layers import (
     self_attention,
     take,
 )
+from palmtop.importers.families.registry import reads
 from palmtop.importers.weights import Weights
 
 EPSILON = 1e-12  # fixed in transformers, whatever the configuration says
 
 
+@reads("distilbert")
 class DistilBert(TextEncoder):
     prefix = "distilbert"
     inputs: ClassVar = {"input_ids": None, "attention_mask": 1}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from palmtop.graph import Node, ops
 from palmtop.importers.families.image_layers import average, batch_norm, conv
 from palmtop.importers.families.layers import hard_sigmoid, hard_swish, relu
+from palmtop.importers.families.registry import reads
 from palmtop.importers.families.timm import TimmClassifier
 from palmtop.importers.weights import Weights
 
@@ -63,6 +64,7 @@ def inverted_bottleneck(module: Weights, x: Node, stage: Stage, stride: int) -> 
     return batch_norm(module / "bn3", conv(module / "conv_pwl", depthwise(module, "bn2", wide, stage, stride)))
 
 
+@reads(*STAGES, timm=True)
 class MobileNetV3(TimmClassifier):
     classifier = "classifier"
 

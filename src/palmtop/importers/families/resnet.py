@@ -14,6 +14,7 @@ from palmtop.importers.families.image_layers import (
     pixel_values,
 )
 from palmtop.importers.families.layers import ACTIVATIONS, linear, relu
+from palmtop.importers.families.registry import reads
 from palmtop.importers.weights import Weights
 
 REDUCTION = 4  # how many times narrower a bottleneck is inside
@@ -23,6 +24,7 @@ def conv_layer(module: Weights, x: Node, channels: int, taps: int = 1, stride: i
     return batch_norm(module / "normalization", conv(module / "convolution", x, channels, taps=taps, stride=stride))
 
 
+@reads("resnet")
 class ResNet:
     def __init__(self, config: Config) -> None:
         self.classifies = classifies_images(config)

@@ -4,9 +4,11 @@ from palmtop.graph import INT64, Node, ops
 from palmtop.importers.config import Config
 from palmtop.importers.families.bert import Bert
 from palmtop.importers.families.layers import linear
+from palmtop.importers.families.registry import reads
 from palmtop.importers.weights import Weights
 
 
+@reads("roberta", "xlm-roberta")
 class Roberta(Bert):
     prefix = "roberta"
 

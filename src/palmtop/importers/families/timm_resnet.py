@@ -3,6 +3,7 @@
 from palmtop.graph import Node, ops
 from palmtop.importers.families.image_layers import average, batch_norm, conv, max_pool
 from palmtop.importers.families.layers import relu
+from palmtop.importers.families.registry import reads
 from palmtop.importers.families.timm import TimmClassifier
 from palmtop.importers.weights import Weights
 
@@ -29,6 +30,7 @@ LAYOUTS = {
 }
 
 
+@reads(*LAYOUTS, timm=True)
 class TimmResNet(TimmClassifier):
     classifier = "fc"
 

@@ -5,9 +5,11 @@ from palmtop.importers.config import Config
 from palmtop.importers.families.heads import classifies_images
 from palmtop.importers.families.image_layers import channels_last, filters, pixel_values
 from palmtop.importers.families.layers import LayerSizes, layer_norm, linear, self_attention, take
+from palmtop.importers.families.registry import reads
 from palmtop.importers.weights import Weights
 
 
+@reads("vit")
 class Vit(LayerSizes):
     def __init__(self, config: Config) -> None:
         self.classifies = classifies_images(config)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from palmtop import importers
 from palmtop.backends import Choice, Chosen, Settings
 from palmtop.backends.anatomy import unique_names
-from palmtop.backends.backend import find_backend
+from palmtop.backends.backend import Estimable, find_backend
 from palmtop.backends.cache import stamp
 from palmtop.backends.signature import Signature
+from palmtop.errors import UnsupportedError
 from palmtop.graph import Graph, Node, ops
 from palmtop.importers import preprocessing, tokenizer
 from palmtop.importers.companions import find_companion
@@ -47,8 +48,12 @@ def choose(
     target: Platform | None,
 ) -> Chosen:
     sources, signature = stamp(_companions(model)), Signature.of(graph)
-    if why_not := getattr(find_backend(settings.backend), "WHY_NO_AUTO", None):
+    if why_not := getattr(backend := find_backend(settings.backend), "WHY_NO_AUTO", None):
         return Chosen(graph, Choice(_by_name(graph, {}), reason=why_not), sources)
+    if not isinstance(backend, Estimable):
+        raise UnsupportedError(
+            f"auto chooses by what each layer costs, which {settings.backend} does not say. Name a --precision."
+        )
     interface = Interface.of(signature)
     load_tokenizer = cache(partial(importers.load_tokenizer, model))
     if given is None and not (takes_text(interface) and load_tokenizer()):

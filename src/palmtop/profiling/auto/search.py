@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from palmtop.backends import Settings, compile_graph
-from palmtop.backends.backend import find_backend
+from palmtop.backends.backend import Estimable, find_backend
 from palmtop.backends.signature import Signature
 from palmtop.exporting.engines.cpu.estimates import estimate as estimate_for
 from palmtop.exporting.platforms import Platform
@@ -56,6 +56,7 @@ def search(
     settings, signature = settings._replace(no_optimize=True), Signature.of(graph)
     sizes = [dict(zip(signature.limits, signature.bind(feed)[1], strict=True)) for feed in feeds]
     backend = find_backend(settings.backend)
+    assert isinstance(backend, Estimable)
     is_aimed = target is not None and settings.backend == Settings().backend
     estimates = estimate_for(target, graph, sizes) if target and is_aimed else backend.estimate(graph, sizes)
     offered = backend.offer().precisions

@@ -9,8 +9,8 @@ from typing import Any
 from palmtop import backends, hardware
 from palmtop.backends import Choice, Settings, limits
 from palmtop.backends.anatomy import SECTION, Anatomy
-from palmtop.backends.backend import Offer, built_backends
-from palmtop.backends.browser import find_browser_backend, limits_in, probing_of
+from palmtop.backends.backend import Offer
+from palmtop.backends.browser import find_browser_backend, limits_in
 from palmtop.backends.browser.executable import (
     DRIVER,
     PageExecutable,
@@ -67,7 +67,7 @@ class BrowserStation:
         self, browser: Browser, host: Machine, processor: hardware.Processor, threads: int, sensors: Sensors
     ) -> None:
         self._browser, self._processor, self.default_threads, self.sensors = browser, processor, threads, sensors
-        self.backends = [name for name in BROWSER_BACKENDS if name in built_backends()]
+        self.backends = BROWSER_BACKENDS
         self._capabilities: dict[str, Any] = {}  # or the error that says why there are none
         self._limits: dict[limits.Probing, limits.Limits] = {}
         with self._tab() as page:
@@ -92,7 +92,6 @@ class BrowserStation:
             return dict(page.call("runtime/browser.js", "features"))
 
     def capabilities(self, backend: str) -> Any:
-        find_browser_backend(backend)  # It says if there is no such backend.
         if isinstance(found := self._capabilities[backend], PalmtopError):
             raise UnsupportedError(f"{self.machine.details['browser']} cannot run the {backend} backend. {found}")
         return found
@@ -108,7 +107,7 @@ class BrowserStation:
         return offers
 
     def limits(self, settings: Settings) -> limits.Limits:
-        probing = probing_of(settings, self._processor)
+        probing = limits.probing_of(settings, self._processor)
         if probing not in self._limits:
             self._limits[probing] = limits_in(self._tab(), probing)
         return self._limits[probing]

@@ -10,10 +10,10 @@ from itertools import filterfalse
 
 from palmtop import hardware
 from palmtop.backends import Settings
-from palmtop.backends.backend import Offer, built_backends, find_backend, is_other_engine
+from palmtop.backends.backend import Offer, find_backend, is_other_engine
 from palmtop.backends.events import Event, Job
-from palmtop.backends.limits import Limits
-from palmtop.backends.settings import BROWSER_BACKENDS
+from palmtop.backends.limits import Limits, measure_limits, probing_of
+from palmtop.backends.settings import BROWSER_BACKENDS, backend_names
 from palmtop.errors import UnsupportedError
 from palmtop.machines.process import Progress, call_in_fresh_process, stream_from_fresh_process
 from palmtop.machines.sensors import Sensors, local_sensors
@@ -63,11 +63,11 @@ class LocalStation:
 
 def _offers(progress: Progress) -> dict[str, Offer]:
     offers = {}
-    for name in filterfalse(is_other_engine, (name for name in built_backends() if name not in BROWSER_BACKENDS)):
+    for name in filterfalse(is_other_engine, (name for name in backend_names() if name not in BROWSER_BACKENDS)):
         with suppress(UnsupportedError):
             offers[name] = find_backend(name).offer()
     return offers
 
 
 def _limits(settings: Settings, progress: Progress) -> Limits:
-    return find_backend(settings.backend).limits(settings)
+    return measure_limits(probing_of(settings, hardware.host()))

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from palmtop.backends import Settings, limits
-from palmtop.backends.backend import Offer, find_backend
+from palmtop.backends.backend import Offer
 from palmtop.backends.events import Batch, Event, Finished, Job
 from palmtop.errors import DeviceError, UnsupportedError
 from palmtop.exporting import runner
-from palmtop.exporting.engine import built_engines, find_engine
+from palmtop.exporting.engine import engine_names, find_engine
 from palmtop.exporting.library import Library
 from palmtop.exporting.platforms import PLATFORMS, Platform
 from palmtop.graph import Array
@@ -83,16 +83,13 @@ class RemoteStation:
 
     def offers(self) -> dict[str, Offer]:
         offers = {}
-        for name in built_engines():
+        for name in engine_names():
             with suppress(UnsupportedError):
                 offers[name] = find_engine(name).offer(self.description)
         return offers
 
     def limits(self, settings: Settings) -> limits.Limits:
-        backend = find_backend(settings.backend)
-        if not hasattr(backend, "probing"):
-            return backend.limits(settings)  # It says why there are none.
-        probing = backend.probing(settings, self.description.processor)
+        probing = limits.probing_of(settings, self.description.processor)
         if probing not in self._limits:
             works = limits.works_for(probing)
             subject = Subject(partial(limits.probe_graph, works), probing.settings)

@@ -8,8 +8,7 @@ from palmtop.errors import SettingsError, UnsupportedError
 
 __all__ = ["ISAS", "Dot", "Isa", "best_isa", "isas_of"]
 
-_X86 = x86.SSE4, x86.AVX2, x86.AVX2_VNNI, x86.AVX512, x86.AVX512_VNNI, x86.AVX512_BF16
-ISAS = {isa.name: isa for isa in (*_X86, arm.NEON, arm.NEON_DOTPROD, arm.NEON_I8MM)}
+ISAS = {isa.name: isa for isa in (*x86.ISAS, *arm.ISAS)}
 """Slowest first within each architecture."""
 
 

@@ -133,3 +133,6 @@ NEON_DOTPROD = NEON.extended(
 NEON_I8MM = NEON_DOTPROD.extended(
     "neon-i8mm", "i8mm", "bf16", int8=_SMMLA, quantised=replace(_SMMLA, signs_left=True), bf16=_BFMMLA
 )
+
+ISAS = NEON, NEON_DOTPROD, NEON_I8MM
+"""Slowest first."""

@@ -130,3 +130,6 @@ AVX512_BF16 = AVX512_VNNI.extended(
     "avx512bf16",
     bf16=Dot(BFLOAT16, BFLOAT16, FLOAT32, native("llvm.x86.avx512bf16.dpbf16ps.512")),
 )
+
+ISAS = SSE4, AVX2, AVX2_VNNI, AVX512, AVX512_VNNI, AVX512_BF16
+"""Slowest first."""

@@ -1,10 +1,11 @@
 """The cpu backend's generated code, with the table from which its C half picks an instruction set."""
 
+import json
 from pathlib import Path
 
 from palmtop.backends import Settings
 from palmtop.backends.backend import Offer
-from palmtop.backends.cpu import abi
+from palmtop.backends.cpu import abi, extensions
 from palmtop.backends.cpu.variants import Variant, compile_variants
 from palmtop.backends.settings import PRECISIONS
 from palmtop.exporting.engine import Engine
@@ -36,13 +37,15 @@ const program *palmtop_program(void) {{
     return &model;
 }}
 """
+    probes = ((name, *probe) for name, probe in extensions.BY_ARCHITECTURE[platform.architecture].items())
+    defines = {word: value for word, value in vars(abi).items() if isinstance(value, int)}
     return Engine(
         _SOURCES,
         {"program.c": text},
         built.weights,
         [built.code],
         options={"instruction_set": ""},
-        defines={word: value for word, value in vars(abi).items() if isinstance(value, int)},
+        defines=defines | {"EXTENSIONS": c_list(c_list(map(json.dumps, row)) for row in probes)},
         anatomies={variant.name: variant.anatomy for variant in built.variants},
     )
 

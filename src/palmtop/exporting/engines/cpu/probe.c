@@ -1,4 +1,4 @@
-/* What this processor can do, and its system allows. */
+/* What this processor can do, and its system allows. EXTENSIONS is a table of palmtop/backends/cpu/extensions.py. */
 #include "cpu.h"
 
 #if defined __x86_64__
@@ -6,17 +6,11 @@
 #include <cpuid.h>
 
 enum { EAX, EBX, ECX, EDX };
-enum { YMM = 0x6, ZMM = 0xe6 }; /* registers that the system must save, as XCR0 lists them */
 
 static const struct {
     const char *name;
     unsigned leaf, subleaf, word, bit, saved;
-} FEATURES[] = {
-    {"sse4.2", 1, 0, ECX, 20, 0},       {"fma", 1, 0, ECX, 12, YMM},        {"f16c", 1, 0, ECX, 29, YMM},
-    {"avx2", 7, 0, EBX, 5, YMM},        {"avxvnni", 7, 1, EAX, 4, YMM},     {"avx512f", 7, 0, EBX, 16, ZMM},
-    {"avx512dq", 7, 0, EBX, 17, ZMM},   {"avx512bw", 7, 0, EBX, 30, ZMM},   {"avx512vl", 7, 0, EBX, 31, ZMM},
-    {"avx512vnni", 7, 0, ECX, 11, ZMM}, {"avx512bf16", 7, 1, EAX, 5, ZMM},
-};
+} FEATURES[] = EXTENSIONS;
 
 static unsigned identify(unsigned leaf, unsigned subleaf, unsigned word) {
     unsigned words[4] = {0}; /* and stay so if the leaf is beyond the last */
@@ -34,23 +28,14 @@ static bool is_present(size_t i) {
 
 #else
 
-enum { AT_HWCAP = 16, AT_HWCAP2 = 26 };
-
 static const struct {
     const char *name;
-    unsigned long entry, bits; /* of Linux's asm/hwcap.h */
+    unsigned long entry, bits;
     const char *on_apple;
-} FEATURES[] = {
-    {"neon"},
-    {"fullfp16", AT_HWCAP, 1 << 9 | 1 << 10, "hw.optional.arm.FEAT_FP16"},
-    {"dotprod", AT_HWCAP, 1 << 20, "hw.optional.arm.FEAT_DotProd"},
-    {"fp16fml", AT_HWCAP, 1 << 23, "hw.optional.arm.FEAT_FHM"},
-    {"i8mm", AT_HWCAP2, 1 << 13, "hw.optional.arm.FEAT_I8MM"},
-    {"bf16", AT_HWCAP2, 1 << 14, "hw.optional.arm.FEAT_BF16"},
-};
+} FEATURES[] = EXTENSIONS;
 
 #ifdef __APPLE__
-static bool is_present(size_t i) { return !FEATURES[i].on_apple || system_number(FEATURES[i].on_apple); }
+static bool is_present(size_t i) { return !FEATURES[i].bits || system_number(FEATURES[i].on_apple); }
 #else
 /* Its kernel reports the features of its small cores, which its big ones lack. */
 static bool is_exynos_9810(void) {

@@ -32,8 +32,6 @@ def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
     if settings.options:
         raise SettingsError("The opencl backend takes no --option. Leave it out.")
     manifest, sections = compile_graph(graph, settings, TARGET)
-    described = bytearray()
-    sections[anatomy.SECTION].produce(described.extend)
     return Engine(
         _SOURCES,
         {"plan.c": _tables(manifest["plan"])},
@@ -42,7 +40,7 @@ def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
         details=manifest["details"],
         defines={"MOST_BINDINGS": MOST_BINDINGS, "LIBRARIES": ",".join(map(c_string, _LIBRARIES))},
         drivers=_ON_ANDROID,
-        anatomies={"": anatomy.Anatomy.from_section(bytes(described))},
+        anatomies={"": anatomy.Anatomy.from_section(sections[anatomy.SECTION].read())},
     )
 
 

@@ -1,31 +1,7 @@
-"""One function for each ONNX op, in a file for each family. Importing a file registers its converters."""
+"""One function for each ONNX op, in a file for each family. Each is imported here, and so registers its converters."""
 
-from palmtop.importers.onnx.converters import (
-    attention,
-    convolutions,
-    indexing,
-    norms,
-    pointwise,
-    pools,
-    products,
-    quantisation,
-    reductions,
-    resize,
-    shapes,
-    sources,
-)
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = [
-    "attention",
-    "convolutions",
-    "indexing",
-    "norms",
-    "pointwise",
-    "pools",
-    "products",
-    "quantisation",
-    "reductions",
-    "resize",
-    "shapes",
-    "sources",
-]
+for module in iter_modules(__path__):
+    import_module(f"{__name__}.{module.name}")
