@@ -19,7 +19,7 @@ def test_a_probe_does_what_is_asked_and_says_how_much(isa):
     able = np.array([not isinstance(work, ops.Arithmetic) or work.precision in precisions(isa) for work in works])
     with limits.local_clock(limits.probe_graph(works), Settings(threads=3)) as clock:
         for asked in np.eye(len(works), dtype=np.float32) * np.float32(1e7):
-            done, _ = clock(asked, 2)
+            ((done, _),) = clock([asked], 2)
             assert (asked * able <= done).all() and (done <= 1.02 * asked * able).all()
 
 
@@ -38,7 +38,7 @@ def test_known_limits_come_out_despite_the_cost_of_a_call(speed):
         done = amounts * (rates > 0)
         return done, 1e-5 + float((done / np.maximum(rates, 1)).sum())
 
-    found = limits.measure_limits(probing, clock)
+    found = limits.measure_limits(probing, limits.in_turn(clock))
     assert found.operations == pytest.approx({"fp32": speed, "int8": 4 * speed}, rel=0.01)
     figures = [figure / speed for level in found.bandwidths for figure in (level.read, level.mixed)]
     assert figures == pytest.approx([0.5, 0.6, 0.1, 0.12], rel=0.01)

@@ -27,8 +27,10 @@ MIXES = ((1, 1), (2, 1))
 MEMORY_WORKING_SETS = (128 << 20, 512 << 20)
 """The least is far beyond any phone's caches, which often go unreported, and the most still fits a small machine."""
 
-Clock: TypeAlias = Callable[[Array, int], tuple[Array, float]]
-"""Runs the probe graph on these amounts so many times. Gives its result, and the seconds of the fastest run."""
+Timed: TypeAlias = tuple[Array, float]
+"""What the probe graph gave, and the seconds of its fastest run."""
+Clock: TypeAlias = Callable[[Sequence[Array], int], list[Timed]]
+"""Runs the probe graph so many times on each of these amounts. It gets them together, as a call to a phone is slow."""
 
 
 class Level(NamedTuple):
@@ -121,30 +123,35 @@ class Meter:
         self.works, self._clock, self._seconds = list(works), clock, seconds
         self._amounts: dict[ops.Work, float] = {}
 
-    def rate(self, work: ops.Work, tries: int = TRIES) -> float:
-        """Operations or bytes a second, or 0 if the device cannot do this work."""
-        if work not in self._amounts:
-            self._amounts[work] = self._long_enough(work)
-        done, seconds = self._time(work, self._amounts[work], tries)
-        return done / seconds
+    def rates(self, works: Sequence[ops.Work], tries: int = TRIES) -> dict[ops.Work, float]:
+        """Operations or bytes a second, or 0 for a work that the device cannot do."""
+        self._find_amounts(work for work in works if work not in self._amounts)
+        timed = self._time({work: self._amounts[work] for work in works}, tries)
+        return {work: done / seconds for work, done, seconds in timed}
 
-    def _long_enough(self, work: ops.Work) -> float:
-        """At least one whole sweep, or a run could find all that it reads in a cache."""
-        amount = max(FIRST_AMOUNT, work.working_set if isinstance(work, ops.Traffic) else 0)
-        while True:
-            done, seconds = self._time(work, amount, 2)
-            if not done or seconds > self._seconds / 2:
-                return max(amount, done * self._seconds / seconds)
-            amount = done * self._seconds / seconds
+    def _find_amounts(self, works: Iterable[ops.Work]) -> None:
+        """Each takes long enough, and is at least one whole sweep, or a run could find all that it reads in a cache."""
+        amounts = {work: max(FIRST_AMOUNT, work.working_set if isinstance(work, ops.Traffic) else 0) for work in works}
+        while amounts:
+            for work, done, seconds in self._time(amounts, 2):
+                if not done or seconds > self._seconds / 2:
+                    self._amounts[work] = max(amounts.pop(work), done * self._seconds / seconds)
+                else:
+                    amounts[work] = done * self._seconds / seconds
 
-    def _time(self, work: ops.Work, amount: float, tries: int) -> tuple[float, float]:
-        done, seconds = self._clock(np.array([amount * (other == work) for other in self.works], FLOAT32), tries)
-        return float(done[self.works.index(work)]), seconds
+    def _time(self, amounts: Mapping[ops.Work, float], tries: int) -> list[tuple[ops.Work, float, float]]:
+        asked = [np.array([amount * (x == work) for x in self.works], FLOAT32) for work, amount in amounts.items()]
+        timed = zip(amounts, self._clock(asked, tries), strict=True)
+        return [(work, float(done[self.works.index(work)]), seconds) for work, (done, seconds) in timed]
+
+
+def in_turn(time_one: Callable[[Array, int], Timed]) -> Clock:
+    return lambda asked, tries: [time_one(amounts, tries) for amounts in asked]
 
 
 @contextmanager
 def local_clock(graph: Graph, settings: Settings) -> Iterator[Clock]:
-    def clock(amounts: Array, tries: int) -> tuple[Array, float]:
+    def time_one(amounts: Array, tries: int) -> Timed:
         seconds = []
         for _ in range(tries):
             start = time.perf_counter()
@@ -153,7 +160,7 @@ def local_clock(graph: Graph, settings: Settings) -> Iterator[Clock]:
         return done, min(seconds)
 
     with compile_graph(graph, settings) as model:
-        yield clock
+        yield in_turn(time_one)
 
 
 def measure_limits(probing: Probing, clock: Clock | None = None) -> Limits:
@@ -162,5 +169,4 @@ def measure_limits(probing: Probing, clock: Clock | None = None) -> Limits:
     if clock is None:
         with local_clock(probe_graph(works), probing.settings) as here:
             return measure_limits(probing, here)
-    meter = Meter(works, clock, probing.seconds)
-    return read_limits(probing, {work: meter.rate(work) for work in works})
+    return read_limits(probing, Meter(works, clock, probing.seconds).rates(works))

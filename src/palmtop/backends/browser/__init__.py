@@ -80,4 +80,4 @@ def limits_in(tab: AbstractContextManager[Page], probing: Probing) -> Limits:
     artifact = build_graph(limits.probe_graph(limits.works_for(probing)), settings)
     options = find_browser_backend(settings.backend).options(settings)
     with closing(PageExecutable(tab, artifact, settings.backend, options)) as probe:
-        return limits.measure_limits(probing, clock)
+        return limits.measure_limits(probing, limits.in_turn(clock))

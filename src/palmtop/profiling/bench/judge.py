@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Literal, NamedTuple
 
-from palmtop.backends.limits import AMOUNTS, DONE, Limits, Meter, Probing, probe_graph
+from palmtop.backends.limits import AMOUNTS, DONE, Limits, Meter, Probing, in_turn, probe_graph
 from palmtop.graph import Array, ops
 from palmtop.profiling.bench.problems import Problem
 from palmtop.profiling.bench.sessions import open_session
@@ -43,7 +43,7 @@ class Judge(NamedTuple):
         return Bound("bandwidth", moved, _like_traffic(self.probing, demand.read, demand.written))
 
     def rate(self, bound: Bound) -> float:
-        return max(self.meter.rate(work, TRIES) for work in bound.works)
+        return max(self.meter.rates(bound.works, TRIES).values())
 
 
 @contextmanager
@@ -61,7 +61,7 @@ def open_judge(station: Station, limits: Limits, problems: Iterable[Problem], pr
         return done[amounts.tobytes()], min(session.turn({AMOUNTS: amounts}, tries))
 
     with open_session(station, Subject(partial(probe_graph, list(works)), limits.probing.settings)) as session:
-        yield Judge(limits, limits.probing, Meter(list(works), clock, limits.probing.seconds))
+        yield Judge(limits, limits.probing, Meter(list(works), in_turn(clock), limits.probing.seconds))
 
 
 def _like_traffic(probing: Probing, read: int, written: int) -> list[ops.Work]:

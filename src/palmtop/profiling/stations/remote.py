@@ -117,11 +117,14 @@ class RemoteStation:
         events = self._run(prepared.place, prepared.subject.settings, feeds, None)
         return [event.arrays for event in events if isinstance(event, runner.Outputs)]
 
-    def _time_probe(self, probe: Prepared, amounts: Array, tries: int) -> tuple[Array, float]:
-        feeds = [{limits.AMOUNTS: amounts}]
-        events = self.measure(probe, feeds, Job(iterations=tries, least_seconds=RAMP_SECONDS * (tries >= limits.TRIES)))
-        fastest = min(min(event.seconds) for event in events if isinstance(event, Batch))
-        return self.outputs(probe, feeds)[0][limits.DONE], fastest
+    def _time_probe(self, probe: Prepared, asked: Sequence[Array], tries: int) -> list[tuple[Array, float]]:
+        """In one process, and twice over, since the first runs find the clocks low."""
+        feeds = [{limits.AMOUNTS: amounts} for amounts in asked for _ in range(tries)]
+        events = self.measure(probe, feeds, Job(iterations=2 * len(feeds), least_seconds=RAMP_SECONDS))
+        times = [seconds for event in events if isinstance(event, Batch) for seconds in event.seconds]
+        fastest = [min(times[first :: len(feeds)]) for first in range(len(feeds))]
+        done = [result[limits.DONE] for result in self.outputs(probe, feeds[::tries])]
+        return [(amounts, min(fastest[i * tries : (i + 1) * tries])) for i, amounts in enumerate(done)]
 
     def _run(
         self, place: Installed, settings: Settings, feeds: Sequence[Feed], job: Job | None
