@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from palmtop.exporting import library, toolchain
-from palmtop.exporting.bundle import Bundle, example_inputs, interface, runnable
+from palmtop.exporting.bundle import Bundle
 from palmtop.exporting.engine import engine_names
+from palmtop.exporting.native import example_inputs, interface, runnable
 from palmtop.exporting.platforms import PLATFORMS
 from palmtop.exporting.target import Exported, Request
 from palmtop.exporting.text import java_string

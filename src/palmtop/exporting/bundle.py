@@ -1,4 +1,4 @@
-"""What the targets that ship the C library share: filling their templates, and running the result here."""
+"""Fills an export's folder from templates."""
 
 import json
 import re
@@ -6,12 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from palmtop.backends.signature import Signature
-from palmtop.errors import UnsupportedError
-from palmtop.exporting.library import Library, Parts
-from palmtop.exporting.local import find_launcher, run_here
-from palmtop.exporting.target import Exported, Request
+from palmtop.exporting.target import Request
 from palmtop.exporting.text import camel_case
-from palmtop.graph import Array
 
 _TEMPLATES = Path(__file__).parent / "templates"
 
@@ -40,11 +36,6 @@ class Bundle:
         return re.sub("@([A-Z_]+)@", lambda word: self.words[word[1]], text)
 
 
-def interface(request: Request, parts: Parts) -> str:
-    listing = spell_interface(request, parts.signature, parts.engine.options)
-    return f"{listing}\n\n{parts.engine.caveat}".rstrip()
-
-
 def spell_interface(request: Request, signature: Signature, options: Mapping[str, str]) -> str:
     """For a README. Names are quoted inside a block of code, where no text is markup."""
 
@@ -68,25 +59,3 @@ def spell_interface(request: Request, signature: Signature, options: Mapping[str
             *(f"    option {name}: {json.dumps(value)} by default" for name, value in options.items()),
         ]
     )
-
-
-def example_inputs(request: Request, parts: Parts) -> dict[str, Array]:
-    """Those that cannot be left out, or all if the others do not give every size."""
-    needed = [spec for spec in parts.signature.inputs if spec.default is None]
-    complete = set(parts.signature.limits) <= {dim for spec in needed for dim in spec.shape}
-    return {spec.name: request.example[spec.name] for spec in (needed if complete else parts.signature.inputs)}
-
-
-def runnable(library: Library, parts: Parts) -> Exported:
-    details = dict(parts.engine.details)
-    try:
-        launcher = find_launcher(library.platform)
-    except UnsupportedError as reason:
-        return Exported(None, str(reason), details)
-
-    def run(feeds: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
-        ran = run_here(library, feeds)
-        details.update(ran.details)
-        return ran.outputs
-
-    return Exported(run, launcher.description, details, launcher.emulates)

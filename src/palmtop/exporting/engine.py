@@ -51,7 +51,3 @@ def find_engine(name: str) -> EnginePackage:
             f"The {name} backend cannot be linked for a device. Use one of: {', '.join(engine_names())}."
         )
     return cast(EnginePackage, import_module(f"palmtop.exporting.engines.{name}"))
-
-
-def build_engine(graph: Graph, settings: Settings, platform: Platform) -> Engine:
-    return find_engine(settings.backend).build(graph, settings, platform)

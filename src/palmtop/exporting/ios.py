@@ -7,7 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from palmtop.exporting import library, runner, toolchain
-from palmtop.exporting.bundle import Bundle, example_inputs, interface
+from palmtop.exporting.bundle import Bundle
+from palmtop.exporting.native import example_inputs, interface
 from palmtop.exporting.platforms import PLATFORMS, Platform
 from palmtop.exporting.target import Exported, Request
 from palmtop.exporting.text import c_string, plain, swift_string

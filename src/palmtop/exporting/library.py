@@ -14,7 +14,7 @@ from palmtop.backends.settings import MOST_THREADS
 from palmtop.backends.signature import Signature
 from palmtop.exporting import toolchain
 from palmtop.exporting.description import check_interface, describe
-from palmtop.exporting.engine import Engine, build_engine
+from palmtop.exporting.engine import Engine, find_engine
 from palmtop.exporting.platforms import Platform
 from palmtop.exporting.toolchain import SHELL
 from palmtop.graph import Graph
@@ -59,7 +59,7 @@ def build_library(graph: Graph, settings: Settings, platform: Platform, folder: 
 
 def build_parts(graph: Graph, settings: Settings, platform: Platform, weights: Path) -> Parts:
     check_interface(graph)
-    engine = build_engine(graph, settings, platform)
+    engine = find_engine(settings.backend).build(graph, settings, platform)
     engine = engine._replace(options={**engine.options, **_SHELL_OPTIONS})
     identity, checksum = _write_weights(engine.weights, weights)
     return Parts(engine, describe(graph, engine, identity, checksum, settings.threads), Signature.of(graph), weights)

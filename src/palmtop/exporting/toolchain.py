@@ -9,10 +9,8 @@ from pathlib import Path
 
 from palmtop.backends import cache
 from palmtop.errors import PalmtopError, UnsupportedError
-from palmtop.exporting.platforms import PLATFORMS, Platform
+from palmtop.exporting.platforms import Platform
 from palmtop.machines.drafts import draft_folder
-
-__all__ = ["PLATFORMS", "Platform"]
 
 SHELL = Path(__file__).parent / "c"
 
@@ -20,7 +18,6 @@ _C_FLAGS = (
     "-std=gnu11", "-O2", "-fPIC", "-ffreestanding", "-nostdinc", "-fno-stack-protector", "-fvisibility=hidden",
     "-ffunction-sections", "-fdata-sections", "-Wall", "-Wno-missing-braces",
 )  # fmt: skip
-_PAGE_BYTES = {"android": 16 << 10, "linux": 64 << 10}  # the largest in use
 
 Defines = Mapping[str, object]
 
@@ -73,7 +70,7 @@ def stub(platform: Platform, soname: str, functions: Sequence[str]) -> bytes:
 
 def _link(objects: Sequence[bytes], platform: Platform, flags: Sequence[str], files: Mapping[str, bytes]) -> bytes:
     inputs = _numbered(objects) | {name: _system_stub(platform, name) for name in platform.libraries}
-    page = _PAGE_BYTES[platform.system] if platform.architecture == "aarch64" else _PAGE_BYTES["android"]
+    page = (64 if (platform.system, platform.architecture) == ("linux", "aarch64") else 16) << 10  # the largest in use
     layout = f"-zmax-page-size={page}", f"-zcommon-page-size={page}", "-znow", "-znoexecstack"
     # Crash reports need the build id, and the frame table to get through this library.
     tidy = "--gc-sections", "--strip-all", "--build-id=sha1", "--eh-frame-hdr"

@@ -13,7 +13,8 @@ from palmtop.hardware.quota import cpu_quota
 @cache
 def host() -> Processor:
     """On a system other than Linux and macOS: one cluster of every CPU, with small caches."""
-    architecture = _architecture()
+    machine = os.uname().machine
+    architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
     if sys.platform == "darwin":
         import subprocess
 
@@ -51,8 +52,3 @@ def _allowed_cpus() -> Collection[int]:
 def _within_quota(cpus: int) -> int:
     """Rounds down: threads that overspend a quota are all stopped until its next period."""
     return max(1, int(min(cpus, cpu_quota(read_file))))
-
-
-def _architecture() -> str:
-    machine = os.uname().machine if hasattr(os, "uname") else os.environ.get("PROCESSOR_ARCHITECTURE", "").lower()
-    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)

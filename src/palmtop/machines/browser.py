@@ -17,6 +17,7 @@ from typing import Any, Protocol
 
 from palmtop.errors import DeviceError, UnsupportedError
 from palmtop.machines.page import OPENING_SECONDS, Page
+from palmtop.machines.process import alarm
 from palmtop.machines.server import PageServer
 
 PROGRAMS = (
@@ -108,19 +109,11 @@ class LocalBrowser:
         return {x["id"]: x["cpuTime"] for x in found if x["type"] in ("renderer", "GPU")}
 
     def ask(self, method: str, **parameters: object) -> Any:
-        alarm = threading.Timer(OPENING_SECONDS, self._kill)
-        alarm.daemon = True
-        with self._turn, suppress(OSError, ValueError, EOFError):
-            try:
-                alarm.start()
-                number = next(self._numbers)
-                self._requests.write(
-                    json.dumps({"id": number, "method": method, "params": parameters}).encode() + b"\0"
-                )
-                while (answer := self._read()).get("id") != number:
-                    pass
-            finally:
-                alarm.cancel()
+        with self._turn, alarm(OPENING_SECONDS, self._kill), suppress(OSError, ValueError, EOFError):
+            number = next(self._numbers)
+            self._requests.write(json.dumps({"id": number, "method": method, "params": parameters}).encode() + b"\0")
+            while (answer := self._read()).get("id") != number:
+                pass
             if "error" in answer:
                 raise DeviceError(f"The browser refused {method} ({answer['error']['message']}). Update it.")
             return answer["result"]

@@ -13,7 +13,7 @@ from palmtop.errors import DeviceError, SettingsError
 from palmtop.machines import shell
 from palmtop.machines.adb import Adb
 from palmtop.machines.probe import probe_through
-from palmtop.machines.process import OutOfTimeError, seconds_left
+from palmtop.machines.process import OutOfTimeError, alarm, seconds_left
 from palmtop.machines.shell import ScriptError, Shell, failure
 from palmtop.machines.ssh import Ssh
 from palmtop.machines.transport import Transport
@@ -130,21 +130,18 @@ class Link:
     @contextmanager
     def _stoppable(self, stop: Callable[[], None]) -> Iterator[None]:
         """Calls `stop` if the block fails, the link is closed, or the caller's `time_box` runs out."""
-        alarm = threading.Timer(min(seconds_left(), threading.TIMEOUT_MAX), stop)
-        alarm.daemon = True
         self._stops.append(stop)
         try:
-            alarm.start()
             if self._lost:
                 raise DeviceError(*self._lost.args)
-            yield
+            with alarm(seconds_left(), stop):
+                yield
         except BaseException as error:
             stop()
             if isinstance(error, DeviceError) and seconds_left() <= 0:
                 raise OutOfTimeError from None
             raise
         finally:
-            alarm.cancel()
             self._stops.remove(stop)
 
     def _closed(self) -> DeviceError:

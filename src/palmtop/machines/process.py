@@ -43,6 +43,18 @@ def seconds_left() -> float:
     return _deadline.get() - time.monotonic()
 
 
+@contextmanager
+def alarm(seconds: float, ring: Callable[[], object]) -> Iterator[None]:
+    """Calls `ring`, on another thread, if the block takes longer than this."""
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), ring)
+    timer.daemon = True
+    try:
+        timer.start()
+        yield
+    finally:
+        timer.cancel()
+
+
 def call_in_fresh_process(function: Callable[[Progress], Result], progress: Progress = lambda message: None) -> Result:
     """Return `function(progress)`, or raise its error. The function and its result must be picklable."""
     with closing(stream_from_fresh_process(function)) as messages:
@@ -68,15 +80,13 @@ def stream_from_fresh_process(
         start_new_session=True,  # Ctrl-C reaches only the caller, which then ends the child.
     ) as child:
         assert child.stdin and child.stdout
-        alarm = threading.Timer(min(seconds_left(), threading.TIMEOUT_MAX), child.kill)
-        alarm.daemon = True
         try:
-            alarm.start()
-            pickle.dump(function, child.stdin, pickle.HIGHEST_PROTOCOL)
-            child.stdin.flush()
-            while (reply := pickle.load(child.stdout))[0] == "message":
-                yield reply[1]
-            child.wait()
+            with alarm(seconds_left(), child.kill):
+                pickle.dump(function, child.stdin, pickle.HIGHEST_PROTOCOL)
+                child.stdin.flush()
+                while (reply := pickle.load(child.stdout))[0] == "message":
+                    yield reply[1]
+                child.wait()
         except BaseException as error:
             child.kill()
             child.wait()
@@ -85,8 +95,6 @@ def stream_from_fresh_process(
             if isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):
                 raise (OutOfTimeError() if seconds_left() <= 0 else PalmtopError(_obituary(child.returncode))) from None
             raise
-        finally:
-            alarm.cancel()
     if reply[0] == "error":
         raise reply[1]
     result: Result = reply[1]

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from palmtop.backends.backend import refuse_unsupported
-from palmtop.backends.cache import Section, Write
+from palmtop.backends.cache import Section
 from palmtop.backends.guards import Guard
+from palmtop.backends.lowering.buffers import Weights
 from palmtop.backends.nnapi.lowering import Lowering
 from palmtop.backends.nnapi.operands import FUSING, SCALAR_TYPES, TENSOR_TYPES, Call, Feed, Numbers, Stored, call, real
 from palmtop.backends.nnapi.plan import LEVELS, Operand, Operation, Plan, Port
@@ -20,8 +21,6 @@ from palmtop.passes.halves import HALF_MASK
 from palmtop.passes.idioms import name_idioms
 from palmtop.passes.matching import is_small
 
-_ALIGNMENT = 64
-
 
 class Lowered(NamedTuple):
     plans: Mapping[int, Plan]  # by the lowest feature level that each is for
@@ -29,24 +28,20 @@ class Lowered(NamedTuple):
     relaxed: bool
 
 
-class _Weights:
+class _Weights(Weights):
+    """Each constant is stored once, whichever plans use it."""
+
     def __init__(self, relaxed: bool) -> None:
-        self._relaxed, self.size = relaxed, _ALIGNMENT  # never empty, so that it can be mapped
-        self._placed: dict[object, tuple[int, Stored]] = {}
+        super().__init__()
+        self._relaxed, self._offsets = relaxed, dict[object, int]()
+        self.add(1, lambda: [np.zeros(1, np.uint8)])  # never empty, so that it can be mapped
 
     def offset(self, stored: Stored) -> int:
         key = self._values(stored).tobytes() if is_small(stored.source) else replace(stored, shape=())
-        if key not in self._placed:
-            self._placed[key] = self.size, stored
-            self.size += dims.fixed(dims.round_up(stored.source.size * stored.dtype.itemsize, _ALIGNMENT))
-        return self._placed[key][0]
-
-    def write(self, write: Write) -> None:
-        write(memoryview(bytes(_ALIGNMENT)))
-        for _, stored in self._placed.values():
-            values = self._values(stored)
-            write(values.data.cast("B"))
-            write(memoryview(bytes(-values.nbytes % _ALIGNMENT)))
+        if key not in self._offsets:
+            size = dims.fixed(stored.source.size) * stored.dtype.itemsize
+            self._offsets[key] = self.add(size, lambda: [self._values(stored)]).place
+        return self._offsets[key]
 
     def _values(self, stored: Stored) -> Array:
         values = np.ascontiguousarray(stored.source.load().reshape(stored.turned_rows, -1).T, stored.dtype).ravel()
