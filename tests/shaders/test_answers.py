@@ -118,7 +118,7 @@ def test_integer_sums_never_saturate(backend):
 
 def test_inputs_too_large_for_a_buffer_are_refused_and_the_model_still_runs(backend):
     model = compiled(Case().graph(lambda case: [ops.Broadcast((LENGTH, LENGTH))(case.input(LENGTH))]), backend)
-    with pytest.raises(palmtop.InputError, match=r"too large for .* Use a smaller batch"):
+    with pytest.raises(palmtop.InputError, match=r"too large for .* Use smaller ones"):
         model.run({"x0": floats(40_000)})
     assert model.run({"x0": [1, 2]})["y0"].tolist() == [[1, 2], [1, 2]]
 

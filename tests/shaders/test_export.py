@@ -7,15 +7,17 @@ import op_cases
 import pytest
 from exports import request, text_graph
 from op_cases import SIZES, Case, assert_matches
+from shader_checks import SMALL_BUFFER, wide_rows
 
 import palmtop
 from palmtop.backends import Settings
 from palmtop.backends.events import Finished, Job, Traced
 from palmtop.exporting import android
+from palmtop.exporting.engines import opencl as engine
 from palmtop.exporting.library import build_library
 from palmtop.exporting.local import run_here, stream_here
 from palmtop.exporting.platforms import PLATFORMS
-from palmtop.graph import interpret
+from palmtop.graph import interpret, ops
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +52,35 @@ def test_it_times_its_layers_and_names_what_is_wrong(opencl, tmp_path):
         run_here(library, [{"ids": np.array([[2**40]])}])
     with pytest.raises(palmtop.PalmtopError, match="No OpenCL device matches 'Voodoo'"):
         run_here(library, feeds, options={"accelerator": "Voodoo"})
+
+
+def test_a_batch_larger_than_a_buffer_runs_in_slices(opencl, tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "LARGEST_SIZE", SMALL_BUFFER)
+    case = Case()
+    graph = case.graph(wide_rows)
+    library, feeds = library_of(graph, tmp_path), [case.inputs((rows, 9, 1)) for rows in (2, 37, 10, 0, 37)]
+    for feed, outputs in zip(feeds, run_here(library, feeds).outputs, strict=True):
+        for name, expected in interpret(graph, feed).items():
+            assert_matches(outputs[name], expected, where=name)
+    with pytest.raises(palmtop.PalmtopError, match="even one row of the batch"):
+        run_here(library, [case.inputs((3, 65, 1))])
+
+
+def test_compiled_kernels_are_kept_and_a_damaged_file_is_replaced(opencl, tmp_path):
+    graph = Case().graph(lambda case: [ops.neg(case.input(2))])
+    library, kept = library_of(graph, tmp_path), tmp_path / "kept"
+
+    def origin():
+        ran = run_here(library, [{"x0": np.float32([1, 2])}], options={"cache_dir": str(kept)})
+        assert ran.outputs[0]["y0"].tolist() == [-1, -2]
+        return ran.details["kernels"]
+
+    assert "cannot be written" in origin()
+    kept.mkdir()
+    assert [origin(), origin()] == ["compiled", "from cache_dir"]
+    (file,) = kept.iterdir()
+    file.write_bytes(file.read_bytes()[:-1])
+    assert [origin(), origin()] == ["compiled", "from cache_dir"]
 
 
 def test_an_android_export_asks_for_the_driver_and_says_when_there_is_none(tmp_path):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from op_cases import CASES, SIZES, Case, assert_matches, linear_epilogues
+from shader_checks import SMALL_BUFFER, assert_runs_in_slices, mixing_rows, wide_rows
 from tiny_encoder import ROWS, tiny_encoder
 
 from palmtop.backends import Settings, compile_graph
@@ -72,6 +73,23 @@ def test_weights_that_span_several_uploads_arrive_whole():
     with compile_graph(graph, WEBGPU) as model:
         inputs = case.inputs((1, 1, 1))
         np.testing.assert_array_equal(model.run(inputs)["y0"], interpret(graph, inputs)["y0"])
+
+
+def test_a_batch_larger_than_a_buffer_runs_in_slices_unless_its_rows_meet(browser):
+    lower = """(bytes) => {
+        const [limits, name] = [GPUSupportedLimits.prototype, "maxStorageBufferBindingSize"];
+        const real = Object.getOwnPropertyDescriptor(limits, name);
+        Object.defineProperty(limits, name, { get: () => bytes });
+        globalThis.restore = () => void Object.defineProperty(limits, name, real);
+    }"""
+    browser.evaluate(lower, SMALL_BUFFER)
+    try:
+        with compile_graph(Case().graph(wide_rows), WEBGPU) as model:
+            assert_runs_in_slices(model)
+        with compile_graph(Case().graph(mixing_rows), WEBGPU) as model, pytest.raises(InputError, match="they need"):
+            model.run({"x0": np.zeros((SMALL_BUFFER, 1))})
+    finally:
+        browser.evaluate("() => restore()")
 
 
 def doubling():

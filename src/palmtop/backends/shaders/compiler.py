@@ -8,7 +8,7 @@ from palmtop.backends.cache import Build, Section
 from palmtop.backends.lowering.arena import plan_arena
 from palmtop.backends.lowering.buffers import Buffer
 from palmtop.backends.settings import Settings
-from palmtop.backends.shaders import plan, support
+from palmtop.backends.shaders import batches, plan, support
 from palmtop.backends.shaders.description import describe, details
 from palmtop.backends.shaders.kernels.base import Tensor
 from palmtop.backends.shaders.lang import U32, Shader, writing
@@ -60,14 +60,14 @@ class _Sizes(SizeArithmetic[int]):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self._symbols = list(Signature.of(graph).limits)
+        self.symbols = list(Signature.of(graph).limits)
         self.places: dict[tuple[str, int, int], int] = {}
 
     def number(self, value: int) -> int:
         return self.calculate("number", value, 0)
 
     def measure(self, source: Node, axis: int) -> int:
-        return self.calculate("symbol", self._symbols.index(str(source.shape[axis])), 0)
+        return self.calculate("symbol", self.symbols.index(str(source.shape[axis])), 0)
 
     def calculate(self, function: str, left: int, right: int) -> int:
         return self.places.setdefault((function, left, right), len(self.places))
@@ -89,7 +89,7 @@ class _Sizes(SizeArithmetic[int]):
 
 
 def _written_out(build: Builder) -> plan.Plan:
-    sizes, arena = _Sizes(build.graph), plan_arena(build.steps)
+    sizes, arena, batch = _Sizes(build.graph), plan_arena(build.steps), batches.independent_batch(build.graph)
     buffers = [plan.Buffer(bytes=sizes.room_for(list(slot)), weights=None) for slot in arena.slots]
     places = dict(arena.slot_of)
 
@@ -99,6 +99,10 @@ def _written_out(build: Builder) -> plan.Plan:
             contents = (buffer.place, dims.fixed(buffer.size)) if buffer.region == "weights" else None
             buffers.append(plan.Buffer(bytes=sizes.room_for([buffer.size]), weights=contents))
         return places[buffer]
+
+    def port(node: Node, buffer: Buffer) -> plan.Port:
+        row_bytes = sizes.size(batches.row_bytes(node, batch))
+        return plan.Port(buffer=place(buffer), bytes=sizes.size(buffer.size), row_bytes=row_bytes)
 
     uniform: dict[Dim, int] = {}
     shaders: list[plan.Shader] = []
@@ -114,7 +118,7 @@ def _written_out(build: Builder) -> plan.Plan:
         bound = [place(view.buffer) for view in step.operands]
         dispatches.append(plan.Dispatch(shader=number, buffers=bound, groups=sizes.grid(groups)))
     outputs = [
-        plan.Output(buffer=place(view.buffer), dtype=node.dtype.name, shape=list(map(sizes.size, node.shape)))
+        plan.Output(**port(node, view.buffer), dtype=node.dtype.name, shape=list(map(sizes.size, node.shape)))
         for node, view in build.outputs
     ]
     return plan.Plan(
@@ -123,7 +127,8 @@ def _written_out(build: Builder) -> plan.Plan:
         uniform_bytes=16 * (len(uniform) // 4 + 1),
         shaders=shaders,
         dispatches=dispatches,
-        inputs=[place(build.views[node].buffer) for node in build.graph.inputs],
+        batch=sizes.symbols.index(batch.name) if batch else None,
+        inputs=[port(node, build.views[node].buffer) for node in build.graph.inputs],
         outputs=outputs,
         fault=place(build.fault.buffer),
         lookups=build.lookups,

@@ -1,13 +1,15 @@
 """A compiled model as plain data, which a host in any language replays with no decision of its own.
 
 For each new set of input sizes, a host
-1. works out `sizes` in order. Everything below that is called a size is a place in that list;
+1. works out `sizes` in order. Everything below that is called a size is a place in that list. While they are too large
+   for it, it halves the symbol `batch`, rounding up, and does so again. That many rows are a slice;
 2. makes each buffer at least as large as its size says, and fills those of weights, once, from the weights' section;
 3. writes the `uniform` sizes, as int32, to a table of `uniform_bytes` that every shader gets before its buffers.
 
-For each run it writes the inputs, zeroes the `fault` buffer, makes every dispatch with no zero among its `groups`, and
-reads the fault and the outputs. The words of the fault are whether an index left its table, its place in `lookups`,
-the index (low word, high word), and the rows of the table.
+For each slice of a run it writes the inputs, zeroes the `fault` buffer, makes every dispatch with no zero among its
+`groups`, and reads the fault and the outputs. The last slice ends at the last row, so all are of one size.
+The words of the fault are whether an index left its table, its place in `lookups`, the index (low word, high word),
+and the rows of the table.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ from typing import TypedDict
 
 FAULT_WORDS = 5
 LARGEST_SIZE = 2**31 - 1
-"""Shaders count in int32. A host refuses inputs that make a uniform size or a buffer larger."""
+"""Shaders count in int32. No uniform size and no buffer may be larger."""
 
 
 class Shader(TypedDict):
@@ -39,8 +41,15 @@ class Dispatch(TypedDict):
     groups: tuple[int, int]  # sizes: workgroups along two axes
 
 
-class Output(TypedDict):
+class Port(TypedDict):
+    """An input or an output. Its buffer holds a stretch of the caller's dense bytes, which starts at a row."""
+
     buffer: int
+    bytes: int  # a size: of that stretch
+    row_bytes: int  # a size: zero if all rows share the tensor
+
+
+class Output(Port):
     dtype: str
     shape: list[int]  # sizes
 
@@ -53,7 +62,8 @@ class Plan(TypedDict):
     shaders: list[Shader]
     buffers: list[Buffer]
     dispatches: list[Dispatch]
-    inputs: list[int]  # buffers, which hold the caller's dense bytes as the outputs' do
+    batch: int | None  # the symbol whose rows never meet
+    inputs: list[Port]
     outputs: list[Output]
     fault: int
     lookups: list[tuple[str, str]]  # the names of the indices and of the table

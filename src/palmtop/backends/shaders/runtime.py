@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import mmap
 import threading
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ import numpy as np
 from palmtop.backends.backend import Span
 from palmtop.backends.cache import Artifact
 from palmtop.backends.shaders.hosts import Adapter, Launch, refuse_fork
-from palmtop.backends.shaders.plan import FAULT_WORDS, LARGEST_SIZE, Plan, work_out
+from palmtop.backends.shaders.plan import FAULT_WORDS, LARGEST_SIZE, Plan, Port, work_out
 from palmtop.backends.signature import index_error
 from palmtop.errors import InputError, PalmtopError
 
@@ -46,27 +45,19 @@ class ShaderExecutable:
             self._upload(artifact.sections["weights"])
 
     def run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
-        with self._turn(sizes):
-            self._write(inputs)
-            self._device.submit()
-            return self._read()
+        with self._turn(sizes) as outputs:
+            for row in self._first_rows:
+                self._write(inputs, row)
+                self._device.submit()
+                self._read(outputs, row)
+        return outputs
 
     def trace(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Span]:
-        """Dispatches are timed by the GPU. The upload and the read-back, which a plain run overlaps, are waited for."""
-        with self._turn(sizes):
-            start = perf_counter()
-            self._write(inputs)
-            self._device.wait()
-            uploaded = perf_counter() - start
-            times = self._device.time()
-            start = perf_counter()
-            self._read()
-            read_back = perf_counter() - start
-            upload, *layers, download = self._layer_of_each_step
-            spans = [Span(*upload, 0, uploaded)]
-            for number, (began, ended) in zip(self._launched, times, strict=True):
-                spans.append(Span(*layers[number], uploaded + began, max(ended - began, 0)))
-        return [*spans, Span(*download, spans[-1].start + spans[-1].seconds, read_back)]
+        """A step's start and its time are each summed over the slices."""
+        with self._turn(sizes) as outputs:
+            times = np.sum([self._timed(inputs, outputs, row) for row in self._first_rows], axis=0).tolist()
+            steps = [0, *(number + 1 for number in self._launched), -1]
+        return [Span(*self._layer_of_each_step[step], *time) for step, time in zip(steps, times, strict=True)]
 
     def close(self) -> None:
         with self._lock:
@@ -74,7 +65,8 @@ class ShaderExecutable:
             self.__dict__.pop("_device", None)
 
     @contextmanager
-    def _turn(self, symbols: Sequence[int]) -> Iterator[None]:
+    def _turn(self, symbols: Sequence[int]) -> Iterator[list[Array]]:
+        """Gives the outputs, to be filled."""
         refuse_fork()
         with self._lock:
             if not hasattr(self, "_device"):
@@ -82,7 +74,22 @@ class ShaderExecutable:
             with self._device.errors():
                 if symbols != self._symbols:
                     self._resize(symbols)
-                yield
+                try:
+                    outputs = [np.empty(shape, dtype) for shape, dtype in self._results]
+                except MemoryError as error:
+                    raise InputError(f"The outputs do not fit in memory ({error}). Use a smaller batch.") from None
+                yield outputs
+
+    def _timed(self, inputs: Sequence[Array], outputs: Sequence[Array], row: int) -> list[tuple[float, float]]:
+        """Dispatches are timed by the GPU. The upload and the read-back, which a plain run overlaps, are waited for."""
+        start = perf_counter()
+        self._write(inputs, row)
+        self._device.wait()
+        uploaded = perf_counter() - start
+        times = [(0.0, uploaded), *((uploaded + began, max(ended - began, 0)) for began, ended in self._device.time())]
+        start = perf_counter()
+        self._read(outputs, row)
+        return [*times, (sum(times[-1]), perf_counter() - start)]
 
     def _upload(self, section: memoryview) -> None:
         def settle() -> None:
@@ -104,15 +111,10 @@ class ShaderExecutable:
 
     def _resize(self, symbols: Sequence[int]) -> None:
         plan, device, self._symbols = self._plan, self._device, None
-        sizes = work_out(plan, symbols)
-        needed, uniform = [sizes[buffer["bytes"]] for buffer in plan["buffers"]], [sizes[i] for i in plan["uniform"]]
-        most = min(self._adapter.largest_buffer, LARGEST_SIZE)
-        if max(needed) > most or max(map(abs, uniform), default=0) > LARGEST_SIZE:
-            raise InputError(
-                f"These inputs are too large for {self._adapter.name}: they need a buffer of {max(needed) >> 20} MiB, "
-                f"and it allows {most >> 20} MiB and {LARGEST_SIZE} elements. Use a smaller batch."
-            )
-        for number, size in enumerate(needed):
+        whole = work_out(plan, symbols)
+        self._results = [([whole[i] for i in x["shape"]], np.dtype(x["dtype"])) for x in plan["outputs"]]
+        self._sizes, self._first_rows = sizes, _ = self._sliced(symbols, whole)
+        for number, size in enumerate(sizes[buffer["bytes"]] for buffer in plan["buffers"]):
             if size > self._room.get(number, 0):
                 self._calls = None
                 self._buffers[number], self._room[number] = device.allocate(size), size
@@ -121,32 +123,49 @@ class ShaderExecutable:
                 device.bind(self._shaders[x["shader"]], [self._uniform, *(self._buffers[i] for i in x["buffers"])])
                 for x in plan["dispatches"]
             ]
-        device.write(self._uniform, np.array(uniform, np.int32).view(np.uint8))
+        device.write(self._uniform, np.array([sizes[i] for i in plan["uniform"]], np.int32).view(np.uint8))
         grids = [(sizes[x["groups"][0]], sizes[x["groups"][1]]) for x in plan["dispatches"]]
         self._launched = [number for number, grid in enumerate(grids) if min(grid) > 0]
-        self._results = [([FAULT_WORDS], np.dtype(np.uint32))]
-        self._results += [([sizes[i] for i in x["shape"]], np.dtype(x["dtype"])) for x in plan["outputs"]]
-        sources = [self._buffers[i] for i in (plan["fault"], *(x["buffer"] for x in plan["outputs"]))]
-        lengths = [math.prod(shape) * dtype.itemsize for shape, dtype in self._results]
+        reads = [(plan["fault"], 4 * FAULT_WORDS), *((x["buffer"], sizes[x["bytes"]]) for x in plan["outputs"])]
         launches = [Launch(self._calls[number], grids[number]) for number in self._launched]
-        device.schedule(launches, list(zip(sources, lengths, strict=True)))
+        device.schedule(launches, [(self._buffers[number], length) for number, length in reads])
         self._symbols = symbols
 
-    def _write(self, inputs: Sequence[Array]) -> None:
+    def _sliced(self, symbols: Sequence[int], sizes: list[int]) -> tuple[list[int], list[int]]:
+        """The sizes of a slice that fits the adapter, and the row at which each slice starts."""
+        plan, batch, most = self._plan, self._plan["batch"], min(self._adapter.largest_buffer, LARGEST_SIZE)
+        rows = whole = 1 if batch is None else max(symbols[batch], 1)
+        while True:
+            needed = max(sizes[buffer["bytes"]] for buffer in plan["buffers"])
+            if needed <= most and all(abs(sizes[i]) <= LARGEST_SIZE for i in plan["uniform"]):
+                return sizes, [min(row, whole - rows) for row in range(0, whole, rows)]
+            if rows == 1:
+                raise InputError(
+                    f"These inputs are too large for {self._adapter.name}: "
+                    f"{'they need' if batch is None else 'one row of the batch needs'} a buffer of {needed >> 20} MiB, "
+                    f"and it allows {most >> 20} MiB and {LARGEST_SIZE} elements. Use smaller ones, or the cpu backend."
+                )
+            rows = (rows + 1) // 2
+            sizes = work_out(plan, [rows if i == batch else size for i, size in enumerate(symbols)])
+
+    def _write(self, inputs: Sequence[Array], row: int) -> None:
         if not self._ended_well:
             self._device.write(self._buffers[self._plan["fault"]], _NO_FAULT)
         self._ended_well = False
-        for number, array in zip(self._plan["inputs"], inputs, strict=True):
-            self._device.write(self._buffers[number], _bytes(array))
+        for port, array in zip(self._plan["inputs"], inputs, strict=True):
+            self._device.write(self._buffers[port["buffer"]], self._stretch(port, array, row))
 
-    def _read(self) -> list[Array]:
-        fault, *outputs = arrays = [np.empty(shape, dtype) for shape, dtype in self._results]
-        self._device.read([_bytes(array) for array in arrays])
+    def _read(self, outputs: Sequence[Array], row: int) -> None:
+        fault, pairs = np.empty(FAULT_WORDS, np.uint32), zip(self._plan["outputs"], outputs, strict=True)
+        self._device.read([fault.view(np.uint8), *(self._stretch(port, array, row) for port, array in pairs)])
         if fault[0]:
             index = int(fault[2:4].view(np.int64)[0])
             raise index_error(*self._plan["lookups"][fault[1]], value=index, rows=int(fault[4]))
         self._ended_well = True
-        return outputs
+
+    def _stretch(self, port: Port, array: Array, row: int) -> Array:
+        start = row * self._sizes[port["row_bytes"]]
+        return array.reshape(-1).view(np.uint8)[start : start + self._sizes[port["bytes"]]]
 
     @cached_property
     def _layer_of_each_step(self) -> list[tuple[str, str]]:
@@ -154,7 +173,3 @@ class ShaderExecutable:
 
         anatomy = Anatomy.from_section(self._anatomy)
         return [anatomy.layers[number][:2] for number in anatomy.steps]
-
-
-def _bytes(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)

@@ -57,6 +57,9 @@ const char *palmtop_option(const palmtop_setup *setup, const char *name);
 int palmtop_word_option(const palmtop_setup *setup, const char *name, const char *const *words, palmtop_error *error);
 int palmtop_switch_option(const palmtop_setup *setup, const char *name, palmtop_error *error);
 
+/* XXH64 with the seed 0. If `data` maps a file, the pages that were read can be given back on the way. */
+uint64_t palmtop_checksum(const void *data, size_t bytes, bool gives_pages_back);
+
 size_t palmtop_item_bytes(palmtop_type type);
 size_t palmtop_count(const palmtop_tensor *tensor);
 int64_t palmtop_integer_at(const palmtop_tensor *tensor, size_t i); /* of any type but the floats */

@@ -74,9 +74,6 @@ typedef struct {
 palmtop_status palmtop_open_weights(const palmtop_settings *settings, weights *opened, palmtop_error *error);
 void palmtop_close_weights(weights *opened);
 
-/* checksum.c: XXH64 with the seed 0. If `data` maps a file, the pages that were read can be given back on the way. */
-uint64_t palmtop_checksum(const void *data, size_t bytes, bool gives_pages_back);
-
 /* cores.c: of the CPUs that this thread may use. */
 typedef struct {
     int fast, usable;

@@ -14,7 +14,7 @@ typedef struct { _Alignas(16) char opaque[64]; } pthread_cond_t;
 struct timespec { long tv_sec, tv_nsec; };
 
 enum { PROT_READ = 1, PROT_WRITE = 2, MAP_SHARED = 1, MAP_PRIVATE = 2, MADV_DONTNEED = 4 };
-enum { O_RDONLY = 0, O_WRONLY = 1, SEEK_END = 2, RTLD_NOW = 2 };
+enum { O_RDONLY = 0, O_WRONLY = 1, SEEK_SET = 0, SEEK_END = 2, RTLD_NOW = 2 };
 #define MAP_FAILED ((void *)-1)
 #ifdef __APPLE__
 enum { MAP_ANONYMOUS = 0x1000, O_NONBLOCK = 4, O_CLOEXEC = 0x1000000 };
@@ -54,6 +54,7 @@ int sscanf(const char *, const char *, ...);
 
 FILE *fopen(const char *, const char *);
 char *fgets(char *, int, FILE *);
+size_t fwrite(const void *, size_t, size_t, FILE *);
 int fclose(FILE *);
 int printf(const char *, ...) __attribute__((format(printf, 1, 2)));
 int fflush(FILE *);

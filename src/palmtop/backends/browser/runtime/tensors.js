@@ -25,6 +25,8 @@ export const FUNCTIONS = {
 
 export const count = (shape) => shape.reduce(FUNCTIONS.mul, 1);
 
+export const roundUp = (size, step) => Math.ceil(size / step) * step;
+
 export const bytesOf = (array) => new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
 
 /** A symbolic size is a sum of terms [atoms, factor], and an atom is a symbol's name or [function, size, size]. */

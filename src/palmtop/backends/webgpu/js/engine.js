@@ -1,15 +1,13 @@
 // Replays a plan of shaders. palmtop/backends/shaders/plan.py has the recipe.
 
 import { PalmtopError, indexError } from "../runtime/errors.js";
-import { ARRAYS, FUNCTIONS, bytesOf, count } from "../runtime/tensors.js";
+import { ARRAYS, bytesOf, count, roundUp } from "../runtime/tensors.js";
 import { describe, findAdapter, openDevice } from "./adapter.js";
+import { FAULT_BYTES, slice } from "./slices.js";
 import { upload } from "./weights.js";
 
-const FAULT_BYTES = 20;
-const LARGEST_SIZE = 2 ** 31 - 1;
 const MOST_TIMED = 2048; // launches: a set holds 4096 queries
 
-const roundUp = (size, step) => Math.ceil(size / step) * step;
 const seconds = () => performance.now() / 1000;
 
 export async function capabilities() {
@@ -51,39 +49,54 @@ class Engine {
   }
 
   run(call) {
-    return this.guarded(() => {
-      this.write(call);
+    return this.eachSlice(call, (read) => {
       this.device.queue.submit([this.ready ?? this.encode()]);
-      const outputs = this.read(call);
+      const reading = read();
       this.ready = this.encode(); // WebGPU cannot replay commands, so the next run's are made while the GPU is busy.
-      return outputs;
+      return reading;
     });
   }
 
   /** Dispatches are timed by the GPU. The upload and the read-back, which a plain run overlaps, are waited for. */
-  trace(call) {
+  async trace(call) {
     const { device, plan } = this;
     if (!device.features.has("timestamp-query")) {
       throw new PalmtopError("unsupported", "This browser's GPU has no timestamp queries, so layers cannot be timed.");
     }
-    return this.guarded(async () => {
-      let start = seconds();
-      this.write(call);
+    const steps = Array(plan.dispatches.length + 2).fill(null);
+    const add = (step, ...time) => (steps[step] = time.map((x, i) => x + (steps[step]?.[i] ?? 0))); // over the slices
+    let start = seconds();
+    await this.eachSlice(call, async (read) => {
       await device.queue.onSubmittedWorkDone();
-      const steps = [[0, seconds() - start], ...plan.dispatches.map(() => null)];
-      let end = steps[0][1];
+      let end = seconds() - start;
+      add(0, 0, end);
       for (let first = 0; first < this.launches.length; first += MOST_TIMED) {
         const [launches, origin] = [this.launches.slice(first, first + MOST_TIMED), end];
         for (const [i, [began, ended]] of (await this.time(launches)).entries()) {
-          steps[1 + launches[i].number] = [origin + began, Math.max(ended - began, 0)];
+          add(1 + launches[i].number, origin + began, Math.max(ended - began, 0));
           end = Math.max(end, origin + ended);
         }
       }
       start = seconds();
       device.queue.submit([this.encode([])]);
-      await this.read(call);
-      return [...steps, [end, seconds() - start]];
+      await read();
+      add(steps.length - 1, end, seconds() - start);
+      start = seconds();
     });
+    return steps;
+  }
+
+  /** Writes each slice's inputs, and gives `work` a way to read its outputs. */
+  async eachSlice(call, work) {
+    if (call.sizes.join() !== this.key) await this.guarded(() => this.resize(call));
+    const outputs = call.outputs.map(({ type, shape }) => new ARRAYS[type](count(shape)));
+    for (const row of this.firstRows) {
+      await this.guarded(() => {
+        this.write(call.inputs, row);
+        return work(() => this.read(outputs, row));
+      });
+    }
+    return outputs;
   }
 
   details() {
@@ -144,25 +157,10 @@ class Engine {
 
   resize(call) {
     const { plan, device } = this;
-    const sizes = [];
-    for (const [kind, a, b] of plan.sizes) {
-      sizes.push(kind === "number" ? a : kind === "symbol" ? call.sizes[a] : FUNCTIONS[kind](sizes[a], sizes[b]));
-    }
-    const [needed, uniform] = [plan.buffers.map(({ bytes }) => sizes[bytes]), plan.uniform.map((i) => sizes[i])];
-    const lengths = [
-      FAULT_BYTES,
-      ...call.outputs.map(({ type, shape }) => count(shape) * ARRAYS[type].BYTES_PER_ELEMENT),
-    ];
-    const readBytes = lengths.reduce((sum, length) => sum + roundUp(length, 8), 0);
-    const [largest, most] = [Math.max(...needed, readBytes), Math.min(this.facts.largestBuffer, LARGEST_SIZE)];
-    if (largest > most || uniform.some((size) => Math.abs(size) > LARGEST_SIZE)) {
-      throw new PalmtopError(
-        "input",
-        `These inputs are too large for this GPU: they need a buffer of ${Math.floor(largest / 2 ** 20)} MiB, ` +
-          `and it allows ${most >> 20} MiB and ${LARGEST_SIZE} elements. Use a smaller batch.`,
-      );
-    }
-    for (const [number, size] of needed.entries()) {
+    this.key = null;
+    Object.assign(this, slice(plan, call.sizes, this.facts.largestBuffer));
+    const { sizes, readBytes } = this;
+    for (const [number, size] of plan.buffers.map(({ bytes }) => sizes[bytes]).entries()) {
       if (size <= (this.buffers[number]?.size ?? 0)) continue;
       this.buffers[number]?.destroy();
       this.buffers[number] = this.allocate(size);
@@ -177,27 +175,27 @@ class Engine {
       const entries = bound.map((buffer, binding) => ({ binding, resource: { buffer } }));
       return device.createBindGroup({ layout: this.shaders[shader].layout, entries });
     });
-    device.queue.writeBuffer(this.uniform, 0, Int32Array.from(uniform));
+    device.queue.writeBuffer(this.uniform, 0, Int32Array.from(plan.uniform, (i) => sizes[i]));
     this.launches = plan.dispatches
       .map(({ shader, groups }, number) => ({ number, ...this.shaders[shader], groups: groups.map((i) => sizes[i]) }))
       .filter(({ groups }) => !groups.includes(0));
-    this.readBytes = 0;
-    this.reads = [plan.fault, ...plan.outputs.map(({ buffer }) => buffer)].map((number, i) => {
-      const offset = this.readBytes;
-      this.readBytes += roundUp(lengths[i], 8);
-      return { buffer: this.buffers[number], offset, length: lengths[i] };
-    });
     [this.key, this.ready] = [call.sizes.join(), null];
   }
 
-  write(call) {
+  /** The bytes of a caller's array that a slice has. */
+  stretch(port, array, row) {
+    const start = row * this.sizes[port.row_bytes];
+    return bytesOf(array).subarray(start, start + this.sizes[port.bytes]);
+  }
+
+  write(inputs, row) {
     const { plan, device } = this;
-    if (call.sizes.join() !== this.key) this.resize(call);
     device.queue.writeBuffer(this.buffers[plan.fault], 0, new Uint8Array(FAULT_BYTES));
-    for (const [i, { data }] of call.inputs.entries()) {
-      let bytes = bytesOf(data);
-      if (bytes.length % 4) (bytes = new Uint8Array(roundUp(bytes.length, 4))).set(bytesOf(data));
-      if (bytes.length) device.queue.writeBuffer(this.buffers[plan.inputs[i]], 0, bytes);
+    for (const [i, port] of plan.inputs.entries()) {
+      const bytes = this.stretch(port, inputs[i].data, row);
+      const words = bytes.length % 4 ? new Uint8Array(roundUp(bytes.length, 4)) : bytes;
+      if (words !== bytes) words.set(bytes);
+      if (words.length) device.queue.writeBuffer(this.buffers[port.buffer], 0, words);
     }
   }
 
@@ -205,7 +203,7 @@ class Engine {
     const encoder = this.device.createCommandEncoder();
     this.encodePass(encoder, launches);
     for (const { buffer, offset, length } of this.reads) {
-      if (length) encoder.copyBufferToBuffer(buffer, 0, this.staging, offset, roundUp(length, 4));
+      if (length) encoder.copyBufferToBuffer(this.buffers[buffer], 0, this.staging, offset, roundUp(length, 4));
     }
     return encoder.finish();
   }
@@ -220,21 +218,21 @@ class Engine {
     pass.end();
   }
 
-  async read(call) {
+  async read(outputs, row) {
     await this.staging.mapAsync(GPUMapMode.READ, 0, this.readBytes);
-    let copies;
     try {
       const mapped = this.staging.getMappedRange(0, this.readBytes);
-      copies = this.reads.map(({ offset, length }) => mapped.slice(offset, offset + length));
+      const fault = new DataView(mapped);
+      if (fault.getUint32(0, true)) {
+        const [indices, table] = this.plan.lookups[fault.getUint32(4, true)];
+        throw indexError(indices, table, fault.getBigInt64(8, true), fault.getUint32(16, true));
+      }
+      for (const [i, { offset, length }] of this.reads.slice(1).entries()) {
+        this.stretch(this.plan.outputs[i], outputs[i], row).set(new Uint8Array(mapped, offset, length));
+      }
     } finally {
       this.staging.unmap();
     }
-    const fault = new DataView(copies.shift());
-    if (fault.getUint32(0, true)) {
-      const [indices, table] = this.plan.lookups[fault.getUint32(4, true)];
-      throw indexError(indices, table, fault.getBigInt64(8, true), fault.getUint32(16, true));
-    }
-    return call.outputs.map(({ type }, i) => new ARRAYS[type](copies[i]));
   }
 
   /** When each launch began and ended, in seconds from the first. */

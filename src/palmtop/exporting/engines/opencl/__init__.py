@@ -5,7 +5,7 @@ from pathlib import Path
 from palmtop.backends import Settings, anatomy
 from palmtop.backends.backend import Offer
 from palmtop.backends.shaders.compiler import compile_graph
-from palmtop.backends.shaders.plan import Plan
+from palmtop.backends.shaders.plan import LARGEST_SIZE, Plan, Port
 from palmtop.backends.shaders.target import MOST_BINDINGS, PRECISIONS, Target
 from palmtop.errors import SettingsError, UnsupportedError
 from palmtop.exporting.engine import Engine
@@ -19,7 +19,7 @@ TARGET = Target("opencl")
 
 _ON_ANDROID = ("libOpenCL.so", "libGLES_mali.so", "libPVROCL.so")
 _LIBRARIES = ("libOpenCL.so.1", *_ON_ANDROID, "/vendor/lib64/libOpenCL.so", "/vendor/lib64/egl/libGLES_mali.so")
-_SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("driver", "engine")]
+_SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("driver", "program", "engine")]
 
 
 def offer(device: Description) -> Offer:
@@ -36,9 +36,13 @@ def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
         _SOURCES,
         {"plan.c": _tables(manifest["plan"])},
         sections["weights"],
-        options={"accelerator": settings.accelerator or ""},
+        options={"accelerator": settings.accelerator or "", "cache_dir": ""},
         details=manifest["details"],
-        defines={"MOST_BINDINGS": MOST_BINDINGS, "LIBRARIES": ",".join(map(c_string, _LIBRARIES))},
+        defines={
+            "MOST_BINDINGS": MOST_BINDINGS,
+            "LARGEST_SIZE": LARGEST_SIZE,
+            "LIBRARIES": ",".join(map(c_string, _LIBRARIES)),
+        },
         drivers=_ON_ANDROID,
         anatomies={"": anatomy.Anatomy.from_section(sections[anatomy.SECTION].read())},
     )
@@ -49,13 +53,17 @@ def _require_opencl(system: str) -> None:
         raise UnsupportedError("The opencl backend runs on Android and Linux. Use the cpu backend for this device.")
 
 
+def _port(port: Port) -> str:
+    return c_list([port["buffer"], port["bytes"], port["row_bytes"]])
+
+
 def _tables(plan: Plan) -> str:
     tables: dict[str, tuple[str, list[object]]] = {
         "size": ("size_rule", [c_list([kind.upper(), a, b]) for kind, a, b in plan["sizes"]]),
         "uniform": ("int", [*plan["uniform"]]),
         "shader": (
             "shader",
-            [c_list([c_string(x["name"]), c_string(x["source"]), x["threads"]]) for x in plan["shaders"]],
+            [c_list([c_string(x["name"]), x["threads"]]) for x in plan["shaders"]],
         ),
         "buffer": ("buffer", [c_list([x["bytes"], *(x["weights"] or (0, 0))]) for x in plan["buffers"]]),
         "dispatch": (
@@ -65,15 +73,17 @@ def _tables(plan: Plan) -> str:
                 for x in plan["dispatches"]
             ],
         ),
-        "input": ("int", [*plan["inputs"]]),
-        "output": ("int", [x["buffer"] for x in plan["outputs"]]),
+        "input": ("port", [*map(_port, plan["inputs"])]),
+        "output": ("port", [*map(_port, plan["outputs"])]),
         "lookup": ("lookup", [c_list(map(c_string, names)) for names in plan["lookups"]]),
     }
     arrays = "".join(f"static const {kind} {name}_table[] = {c_list(rows)};\n" for name, (kind, rows) in tables.items())
     fields = [
         *(c_list([f"{name}_table", len(rows)]) for name, (_, rows) in tables.items()),
+        c_string("".join(x["source"] for x in plan["shaders"])),
         plan["uniform_bytes"],
         plan["fault"],
+        -1 if plan["batch"] is None else plan["batch"],
     ]
     return f"""#include "opencl.h"
 {arrays}const plan *palmtop_opencl_plan(void) {{

@@ -11,10 +11,12 @@ typedef struct {
     driver cl;
     handle context, queue, timed_queue, program, uniform;
     handle *kernels, *events; /* one for each dispatch, so that a run sets no arguments */
+    const char *origin;       /* of the program */
     allocation *buffers;
     int64_t *sizes;
     int32_t *uniform_sizes;
-    bool sized; /* whether everything is ready for the symbols among `sizes` */
+    int64_t rows, whole; /* of a slice, and of the batch */
+    bool sized;          /* whether everything is ready for the symbols among `sizes`, but with the whole batch */
     int code;
 } engine;
 
@@ -49,24 +51,10 @@ static void get(engine *e, handle memory, void *data, size_t bytes) {
     if (bytes && !e->code) note(e, e->cl.EnqueueReadBuffer(e->queue, memory, false, 0, bytes, data, 0, NULL, NULL));
 }
 
-static palmtop_status compile(engine *e, palmtop_error *error) {
+static palmtop_status make_kernels(engine *e, const char *cache_dir, palmtop_error *error) {
     const plan *p = e->plan;
     if (!p->shaders.count) return PALMTOP_OK;
-    const char **sources = malloc(p->shaders.count * sizeof *sources);
-    if (!sources) return palmtop_no_memory(error);
-    for (int i = 0; i < p->shaders.count; i++) sources[i] = p->shaders.at[i].source;
-    e->program = e->cl.CreateProgramWithSource(e->context, p->shaders.count, sources, NULL, &e->code);
-    free(sources);
-    if (!e->code && e->cl.BuildProgram(e->program, 1, &e->cl.device, "-w", NULL, NULL)) {
-        size_t length = 0;
-        e->cl.GetProgramBuildInfo(e->program, e->cl.device, CL_PROGRAM_BUILD_LOG, 0, NULL, &length);
-        char *log = calloc(length + 1, 1);
-        if (log) e->cl.GetProgramBuildInfo(e->program, e->cl.device, CL_PROGRAM_BUILD_LOG, length, log, NULL);
-        palmtop_fail(error, PALMTOP_UNAVAILABLE, "The OpenCL driver of %s refused the kernels. Use the cpu backend. %s",
-                     e->cl.name, log ? log : "");
-        free(log);
-        return PALMTOP_UNAVAILABLE;
-    }
+    if (!(e->program = palmtop_opencl_program(&e->cl, e->context, cache_dir, &e->origin, error))) return error->status;
     for (int i = 0; i < p->dispatches.count && !e->code; i++)
         e->kernels[i] = e->cl.CreateKernel(e->program, p->shaders.at[p->dispatches.at[i].shader].name, &e->code);
     return outcome(e, error);
@@ -96,7 +84,7 @@ static palmtop_status start(engine *e, const palmtop_setup *setup, palmtop_error
         if (setup->weights_file >= 0) /* the GPU has its own copy, and the file still holds this one */
             madvise((void *)setup->weights, b->weights_offset + b->weights_length, MADV_DONTNEED);
     }
-    return e->code ? outcome(e, error) : compile(e, error);
+    return e->code ? outcome(e, error) : make_kernels(e, palmtop_option(setup, "cache_dir"), error);
 }
 
 void *palmtop_engine_create(palmtop_setup *setup, palmtop_error *error) {
@@ -106,12 +94,12 @@ void *palmtop_engine_create(palmtop_setup *setup, palmtop_error *error) {
     return e;
 }
 
-/* False if a size overflows. */
-static bool work_out(const plan *p, const int64_t *symbols, int64_t *sizes) {
+/* Of a slice. False if a size overflows. */
+static bool work_out(const plan *p, const int64_t *symbols, int64_t rows, int64_t *sizes) {
     for (int i = 0; i < p->sizes.count; i++) {
         size_rule rule = p->sizes.at[i];
         if (rule.kind == NUMBER || rule.kind == SYMBOL) {
-            sizes[i] = rule.kind == NUMBER ? rule.a : symbols[rule.a];
+            sizes[i] = rule.kind == NUMBER ? rule.a : rule.a == p->batch ? rows : symbols[rule.a];
             continue;
         }
         int64_t a = sizes[rule.a], b = sizes[rule.b];
@@ -124,20 +112,35 @@ static bool work_out(const plan *p, const int64_t *symbols, int64_t *sizes) {
 }
 
 static bool is_ready_for(const engine *e, const int64_t *symbols) {
-    for (int i = 0; i < e->plan->sizes.count; i++)
-        if (e->plan->sizes.at[i].kind == SYMBOL && e->sizes[i] != symbols[e->plan->sizes.at[i].a]) return false;
+    for (int i = 0; i < e->plan->sizes.count; i++) {
+        size_rule rule = e->plan->sizes.at[i];
+        if (rule.kind == SYMBOL && symbols[rule.a] != (rule.a == e->plan->batch ? e->whole : e->sizes[i])) return false;
+    }
     return e->sized;
+}
+
+static bool slice_fits(engine *e, const int64_t *symbols) {
+    const plan *p = e->plan;
+    if (!work_out(p, symbols, e->rows, e->sizes)) return false;
+    for (int i = 0; i < p->uniform.count; i++)
+        if ((e->uniform_sizes[i] = e->sizes[p->uniform.at[i]]) != e->sizes[p->uniform.at[i]]) return false;
+    for (int i = 0; i < p->buffers.count; i++) {
+        uint64_t bytes = e->sizes[p->buffers.at[i].bytes];
+        if (bytes > e->cl.largest_buffer || bytes > LARGEST_SIZE) return false;
+    }
+    return true;
 }
 
 static palmtop_status resize(engine *e, const int64_t *symbols, palmtop_error *error) {
     const plan *p = e->plan;
     e->sized = false;
-    if (!work_out(p, symbols, e->sizes)) return palmtop_no_memory(error);
-    for (int i = 0; i < p->uniform.count; i++)
-        if ((e->uniform_sizes[i] = e->sizes[p->uniform.at[i]]) != e->sizes[p->uniform.at[i]]) return palmtop_no_memory(error);
+    for (e->rows = e->whole = p->batch < 0 ? 1 : symbols[p->batch]; !slice_fits(e, symbols); e->rows -= e->rows / 2)
+        if (e->rows <= 1)
+            return palmtop_fail(error, PALMTOP_NO_MEMORY,
+                                "These inputs are too large for a buffer of %s%s. Use smaller ones, or the cpu backend.",
+                                e->cl.name, p->batch < 0 ? "" : ", even one row of the batch at a time");
     for (int i = 0; i < p->buffers.count && !e->code; i++) {
         size_t bytes = e->sizes[p->buffers.at[i].bytes];
-        if (bytes > e->cl.largest_buffer || bytes > INT32_MAX) return palmtop_no_memory(error);
         if (bytes <= e->buffers[i].room) continue;
         if (e->buffers[i].memory) e->cl.ReleaseMemObject(e->buffers[i].memory);
         handle memory = allocate(e, CL_MEM_READ_WRITE, bytes);
@@ -179,39 +182,47 @@ static void time_all(engine *e, double *seconds) {
             e->cl.ReleaseEvent(e->events[i]);
             e->events[i] = NULL;
         }
-        seconds[i] = (int64_t)(ended - began) * 1e-9;
+        seconds[i] += (int64_t)(ended - began) * 1e-9;
     }
 }
 
-palmtop_status palmtop_engine_run(void *opaque, const palmtop_call *call, palmtop_error *error) {
-    engine *e = opaque;
-    const plan *p = e->plan;
-    palmtop_status status = is_ready_for(e, call->sizes) ? PALMTOP_OK : resize(e, call->sizes, error);
-    if (status) return status;
-
+static palmtop_status run_slice(engine *e, const palmtop_call *call, int64_t row, palmtop_error *error) {
     static const fault none;
+    const plan *p = e->plan;
     fault found = none;
     double *seconds = call->step_seconds, began = seconds_on(CLOCK_MONOTONIC);
     put(e, e->buffers[p->fault].memory, &none, sizeof none);
-    for (int i = 0; i < p->inputs.count; i++)
-        put(e, e->buffers[p->inputs.at[i]].memory, call->inputs[i].data, call->inputs[i].bytes);
+    for (int i = 0; i < p->inputs.count; i++) {
+        port x = p->inputs.at[i];
+        put(e, e->buffers[x.buffer].memory, (char *)call->inputs[i].data + row * e->sizes[x.row_bytes], e->sizes[x.bytes]);
+    }
     if (seconds) {
         note(e, e->cl.Finish(e->queue));
-        seconds[0] = seconds_on(CLOCK_MONOTONIC) - began;
+        seconds[0] += seconds_on(CLOCK_MONOTONIC) - began;
         time_all(e, seconds + 1);
         began = seconds_on(CLOCK_MONOTONIC);
     } else {
         launch_all(e, e->queue, NULL);
     }
     get(e, e->buffers[p->fault].memory, &found, sizeof found);
-    for (int i = 0; i < p->outputs.count; i++)
-        get(e, e->buffers[p->outputs.at[i]].memory, call->outputs[i].data, call->outputs[i].bytes);
+    for (int i = 0; i < p->outputs.count; i++) {
+        port y = p->outputs.at[i];
+        get(e, e->buffers[y.buffer].memory, (char *)call->outputs[i].data + row * e->sizes[y.row_bytes], e->sizes[y.bytes]);
+    }
     note(e, e->cl.Finish(e->queue)); /* even after a failure, so that nothing still uses the caller's memory */
-    if (seconds) seconds[1 + p->dispatches.count] = seconds_on(CLOCK_MONOTONIC) - began;
+    if (seconds) seconds[1 + p->dispatches.count] += seconds_on(CLOCK_MONOTONIC) - began;
 
     if (e->code || !found.happened) return outcome(e, error);
     const lookup *names = &p->lookups.at[found.lookup];
     return palmtop_index_error(error, names->indices, names->table, found.index, found.rows);
+}
+
+palmtop_status palmtop_engine_run(void *opaque, const palmtop_call *call, palmtop_error *error) {
+    engine *e = opaque;
+    palmtop_status status = is_ready_for(e, call->sizes) ? PALMTOP_OK : resize(e, call->sizes, error);
+    if (call->step_seconds) memset(call->step_seconds, 0, palmtop_engine_steps(e) * sizeof(double));
+    for (int64_t row = 0; !status && row < e->whole - e->rows; row += e->rows) status = run_slice(e, call, row, error);
+    return status ? status : run_slice(e, call, e->whole - e->rows, error);
 }
 
 int palmtop_engine_steps(void *opaque) {
@@ -219,9 +230,11 @@ int palmtop_engine_steps(void *opaque) {
 }
 
 void palmtop_engine_details(void *opaque, palmtop_text *text) {
-    const driver *cl = &((engine *)opaque)->cl;
+    const engine *e = opaque;
+    const driver *cl = &e->cl;
     palmtop_detail(text, "adapter", "%s, OpenCL%s", cl->name, cl->software ? ", a software adapter that runs on the CPU" : "");
     palmtop_detail(text, "driver", "%s", cl->version);
+    if (e->origin) palmtop_detail(text, "kernels", "%s", e->origin);
 }
 
 void palmtop_engine_destroy(void *opaque) {

@@ -4,9 +4,10 @@
 #include "engine.h"
 
 typedef struct { enum { NUMBER, SYMBOL, ADD, MUL, FLOORDIV, MIN, MAX } kind; int64_t a, b; } size_rule;
-typedef struct { const char *name, *source; size_t threads; } shader;
+typedef struct { const char *name; size_t threads; } shader;
 typedef struct { int bytes; size_t weights_offset, weights_length; } buffer;
 typedef struct { int shader, buffer_count, buffers[MOST_BINDINGS], groups[2]; } dispatch;
+typedef struct { int buffer, bytes, row_bytes; } port;
 typedef struct { const char *indices, *table; } lookup;
 typedef struct { uint32_t happened, lookup; int64_t index; uint32_t rows; } __attribute__((packed)) fault;
 
@@ -17,10 +18,11 @@ typedef struct {
     LIST(shader) shaders;
     LIST(buffer) buffers;
     LIST(dispatch) dispatches;
-    LIST(int) inputs, outputs;
+    LIST(port) inputs, outputs;
     LIST(lookup) lookups;
+    const char *source; /* of all the shaders */
     size_t uniform_bytes;
-    int fault;
+    int fault, batch; /* a batch of -1 is none */
 } plan;
 
 const plan *palmtop_opencl_plan(void);
@@ -28,11 +30,11 @@ const plan *palmtop_opencl_plan(void);
 typedef void *handle; /* of any OpenCL object */
 
 enum {
-    CL_MEM_OBJECT_ALLOCATION_FAILURE = -4, CL_OUT_OF_RESOURCES = -5, CL_OUT_OF_HOST_MEMORY = -6,
+    CL_MEM_OBJECT_ALLOCATION_FAILURE = -4, CL_OUT_OF_HOST_MEMORY = -6,
     CL_DEVICE_TYPE_CPU = 2, CL_DEVICE_TYPE_ALL = 0xFFFFFFFFu,
     CL_DEVICE_TYPE = 0x1000, CL_DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010, CL_DEVICE_NAME = 0x102B, CL_DRIVER_VERSION = 0x102D,
     CL_MEM_READ_WRITE = 1, CL_MEM_READ_ONLY = 4, CL_MEM_ALLOC_HOST_PTR = 16,
-    CL_QUEUE_PROFILING_ENABLE = 2, CL_PROGRAM_BUILD_LOG = 0x1183,
+    CL_QUEUE_PROFILING_ENABLE = 2, CL_PROGRAM_BINARY_SIZES = 0x1165, CL_PROGRAM_BINARIES = 0x1166, CL_PROGRAM_BUILD_LOG = 0x1183,
     CL_PROFILING_COMMAND_START = 0x1282, CL_PROFILING_COMMAND_END = 0x1283,
 };
 
@@ -44,6 +46,9 @@ enum {
     F(handle, CreateCommandQueue, handle, handle, uint64_t, int *)                                                   \
     F(handle, CreateBuffer, handle, uint64_t, size_t, void *, int *)                                                 \
     F(handle, CreateProgramWithSource, handle, unsigned, const char **, const size_t *, int *)                       \
+    F(handle, CreateProgramWithBinary, handle, unsigned, const handle *, const size_t *, const char **, int *,       \
+      int *)                                                                                                         \
+    F(int, GetProgramInfo, handle, unsigned, size_t, void *, size_t *)                                               \
     F(int, BuildProgram, handle, unsigned, const handle *, const char *, void *, void *)                             \
     F(int, GetProgramBuildInfo, handle, handle, unsigned, size_t, void *, size_t *)                                  \
     F(handle, CreateKernel, handle, const char *, int *)                                                             \
@@ -72,3 +77,6 @@ typedef struct {
 
 /* `wanted` is empty, "gpu", "cpu" or part of a device's name. A GPU is taken before any other device. */
 palmtop_status palmtop_opencl_find(driver *cl, const char *wanted, palmtop_error *error);
+
+/* NULL and an error if it cannot be built. `origin` says where it came from. */
+handle palmtop_opencl_program(const driver *cl, handle context, const char *cache_dir, const char **origin, palmtop_error *error);

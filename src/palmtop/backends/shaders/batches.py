@@ -1,0 +1,108 @@
+"""Proves that the rows of a batch never meet, so that a batch too large for a buffer can run a slice at a time.
+
+Each tensor that depends on the batch must have it along one axis, of length `outer * batch * inner`. The proof follows
+`inner`, the neighbours along that axis that belong to one row, since a reshape can interleave rows.
+"""
+
+from collections.abc import Sequence
+from functools import cache, partial
+
+from palmtop.graph import Dim, Graph, Input, Node, dims, ops
+
+_ANOTHER = dims.symbol("<another>")
+
+
+class _RowsMeet(Exception):
+    pass
+
+
+def independent_batch(graph: Graph) -> dims.Symbol | None:
+    """The symbol, if there is one. An input or output that depends on it holds its rows one after another."""
+    for batch in dict.fromkeys(x.shape[0] for x in graph.inputs if x.rank):
+        if (symbol := dims.as_symbol(batch)) and symbol.least <= 1 and _Proof(batch).holds(graph):
+            return symbol
+    return None
+
+
+def row_bytes(node: Node, batch: dims.Symbol | None) -> Dim:
+    """Of an input or output, or zero if all rows share it."""
+    one_row = dims.given(node.size, {batch.name: 1}) if batch else node.size
+    return 0 if one_row == node.size else one_row * node.dtype.itemsize
+
+
+class _Proof:
+    def __init__(self, batch: Dim) -> None:
+        self._batch, self._varies = batch, cache(partial(_depends_on, str(batch)))
+        self._inner: dict[Node, Dim] = {}
+
+    def holds(self, graph: Graph) -> bool:
+        try:
+            for node in (*graph.inputs, *graph.nodes):
+                self._follow(node)
+        except _RowsMeet:
+            return False
+        ends = (x for x in (*graph.inputs, *graph.results) if x in self._inner)
+        in_order = all(x.shape[0] == self._batch * self._inner[x] for x in ends)
+        return in_order and not any(
+            name == str(self._batch) or self._varies(dim) for name, dim in graph.requirements.items()
+        )
+
+    def _follow(self, node: Node) -> None:
+        sources, axes = [x for x in node.inputs if x in self._inner], self._axes(node)
+        _require(not any(map(self._varies, _sizes_worked_over(node))))
+        if not sources and not axes:
+            return
+        _require(len(axes) == 1 and node.size != 0)
+        length = node.shape[axes[0]]
+        if not sources:
+            _require(isinstance(node.op, Input | ops.Broadcast))
+            inner = length // self._batch
+        elif isinstance(node.op, ops.Reshape):
+            apart = self._inner[sources[0]] * self._stride(sources[0])
+            inner = apart // self._stride(node)
+            _require(inner * self._stride(node) == apart)
+        else:
+            inner = self._inner[sources[0]]
+            _require(all((self._inner[x], x.shape[self._axes(x)[0]]) == (inner, length) for x in sources))
+        _require(inner != 0 and not self._varies(inner))
+        outer = length // (self._batch * inner)
+        _require(not self._varies(outer) and outer * self._batch * inner == length)
+        self._inner[node] = inner
+
+    def _axes(self, node: Node) -> list[int]:
+        return [axis for axis, dim in enumerate(node.shape) if self._varies(dim)]
+
+    def _stride(self, node: Node) -> Dim:
+        return dims.product(node.shape[self._axes(node)[0] + 1 :])
+
+
+def _sizes_worked_over(node: Node) -> Sequence[Dim]:
+    """The axes along which an op combines or picks elements, and the sizes that it takes as values."""
+    match op := node.op:
+        case ops.Size(dim):
+            return [dim]
+        case ops.Slice(axis, start):
+            return node.inputs[0].shape[axis], start
+        case ops.Concat(axis) | ops.CumSum(axis) | ops.Softmax(axis):
+            return [node.shape[axis]]
+        case ops.Gather(axis):
+            return [node.inputs[0].shape[axis]]
+        case ops.Reduce(_, axes):
+            return [node.inputs[0].shape[axis] for axis in axes]
+        case ops.Linear() | ops.LayerNorm() | ops.MatMul():
+            return node.inputs[0].shape[-1:]
+        case ops.Attention():
+            return *node.inputs[1].shape[2:], node.shape[3]
+        case ops.Conv() | ops.Pool():
+            return *node.inputs[0].shape[1:], *node.shape[1:], *(slide.before for slide in op.window)
+    _require(not node.inputs or isinstance(op, (ops.Pointwise, *ops.VIEWS)))
+    return []
+
+
+def _depends_on(name: str, dim: Dim) -> bool:
+    return dims.given(dim, {name: _ANOTHER}) != dims.given(dim, {})
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise _RowsMeet
