@@ -15,6 +15,7 @@ from tiny_encoder import LONGEST, WIDTH, tiny_encoder
 
 import palmtop
 from palmtop.backends import Settings
+from palmtop.backends.browser.executable import serve_scripts
 from palmtop.exporting import web
 from palmtop.exporting.target import Request
 from palmtop.graph import interpret
@@ -85,6 +86,24 @@ def test_auto_says_what_it_took_and_downloads_only_those_weights(app):
     assert [url.split("/")[-2] for url in fetched if "/weights." in url] == ["wasm"]
     loaded = [step["loaded"] for step in progress]
     assert loaded == sorted(loaded) and loaded[0] < loaded[-1] == progress[-1]["total"]
+
+
+def test_webgpu_is_no_npu_and_an_undefined_option_keeps_its_default(app):
+    refusal, backend = app("""
+        const model = await app.load({ accelerator: undefined });
+        await model.dispose();
+        return [await app.load({ backend: "webgpu", accelerator: "npu" }).catch(String), model.backend];
+    """)
+    assert "WebGPU cannot run on an 'npu'" in refusal and backend == "wasm"
+
+
+def test_the_types_name_the_arrays_that_a_model_gives(browser):
+    serve_scripts(browser, [])
+    arrays = browser.evaluate("""async () => {
+        const { ARRAYS } = await import("./runtime/tensors.js");
+        return Object.entries(ARRAYS).map(([type, { name }]) => [type, name]);
+    }""")
+    assert [[dtype, web._array(np.dtype(dtype))] for dtype, _ in arrays] == arrays
 
 
 def test_a_backend_that_gives_wrong_answers_is_skipped(app, folder):

@@ -6,6 +6,20 @@ import { clockTick, timeRuns } from "./runtime/timing.js";
 const models = new Map();
 const named = (model, arrays) => Object.fromEntries(model.inputs.map(({ name }, i) => [name, arrays[i]]));
 
+/** Of WebAssembly and WebGL. WebGPU and WebNN are for their engines to try. */
+export async function features() {
+  const { instructionSets, hasThreads } = await import("./wasm/features.js");
+  const sets = await instructionSets();
+  const webgl = ["webgl2", "webgl"].map((kind) => new OffscreenCanvas(1, 1).getContext(kind)).find(Boolean);
+  const renderer = webgl?.getExtension("WEBGL_debug_renderer_info")?.UNMASKED_RENDERER_WEBGL ?? webgl?.RENDERER;
+  return {
+    simd: sets.includes("simd128"),
+    relaxedSimd: sets.includes("relaxed-simd"),
+    threads: hasThreads(),
+    webgl: webgl ? `${webgl.getParameter(webgl.VERSION).split(" (")[0]} on ${webgl.getParameter(renderer)}` : null,
+  };
+}
+
 export async function load(key, description, build) {
   models.set(key, await openModel(description, build));
 }

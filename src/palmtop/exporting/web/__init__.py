@@ -61,7 +61,8 @@ def export(request: Request, folder: Path) -> Exported:
 
 
 def _array(dtype: DType) -> str:
-    name = "uint8" if dtype.kind == "b" else dtype.name
+    """As in `runtime/tensors.js`."""
+    name = {"bool": "uint8", "float16": "uint16"}.get(dtype.name, dtype.name)
     return f"{'Big' * name.endswith('int64')}{name.capitalize()}Array"
 
 

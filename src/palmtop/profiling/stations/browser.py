@@ -89,7 +89,8 @@ class BrowserStation:
 
     def features(self) -> dict[str, Any]:
         with self._tab() as page:
-            return dict(page.call("runtime/browser.js", "features"))
+            serve_scripts(page, ["wasm"])
+            return dict(page.call(DRIVER, "features"))
 
     def capabilities(self, backend: str) -> Any:
         if isinstance(found := self._capabilities[backend], PalmtopError):

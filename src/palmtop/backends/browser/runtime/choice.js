@@ -8,7 +8,8 @@ import { ARRAYS, count } from "./tensors.js";
 /** The length of the error over that of the output. Rounding gives a millionth, but can tip a quantised value. */
 const FP32_TOLERANCE = 0.05;
 
-export async function loadExport(exported, { backend, check, ...options } = {}) {
+export async function loadExport(exported, { backend, check, ...given } = {}) {
+  const options = Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined));
   const names = exported.builds.map((build) => build.backend);
   const wanted = backend === undefined || backend === "auto" ? names : [backend].flat();
   if (!wanted.length || !wanted.every((name) => names.includes(name))) {

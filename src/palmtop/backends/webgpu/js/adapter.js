@@ -5,6 +5,7 @@ export async function findAdapter({ accelerator, power } = {}) {
   const refuse = (reason) => {
     throw new PalmtopError("unsupported", `${reason} Use the wasm backend.`);
   };
+  if (accelerator && !["gpu", "cpu"].includes(accelerator)) refuse(`WebGPU cannot run on an '${accelerator}'.`);
   if (!navigator.gpu) {
     refuse(isSecureContext ? "This browser has no WebGPU." : "WebGPU needs a page from https or localhost.");
   }

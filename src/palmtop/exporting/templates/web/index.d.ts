@@ -40,6 +40,8 @@ export interface LoadOptions {
   signal?: AbortSignal;
   /** For wasm. More than one needs a cross-origin isolated page. */
   threads?: number;
+  /** For wasm: the fastest set that it may use. */
+  instruction_set?: "simd128" | "relaxed-simd" | "relaxed-simd-sdot" | "relaxed-simd-vnni";
   /** For webgpu and webnn. Loading fails if it is not there. */
   accelerator?: "cpu" | "gpu" | "npu";
   power?: "default" | "low-power" | "high-performance";
