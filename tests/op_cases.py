@@ -209,6 +209,18 @@ def matrix_products(case):
     ]
 
 
+def thin_products(case):
+    """A few rows or columns, against a matrix that lies either way."""
+    table, wide = case.input(2, LENGTH, 37), case.input(OTHER, 1100)
+    turned = ops.Transpose((0, 2, 1))(table)
+    return [
+        ops.matmul(case.input(BATCH, 1, 3, 37), turned),
+        ops.matmul(case.input(1, OTHER), wide),
+        ops.matmul(table, case.input(37, 1)),
+        ops.matmul(turned, case.input(LENGTH, 4)),
+    ]
+
+
 def linear_layers(case):
     shapes = [(1, 9), (3, 2), (33, 47), (128, 96), (312, 130), (7000, 64)]
     outputs = [case.linear(case.input(BATCH, LENGTH, depth), columns) for depth, columns in shapes]
@@ -263,6 +275,18 @@ def masked_attention(case):
     ]
     guarded = ops.Attention(0.3, zero_nan=True)(*parts, case.choice([0, -np.inf], BATCH, 1, LENGTH, LENGTH))
     return [*(ops.Attention(0.25)(*parts, mask) for mask in masks), guarded]
+
+
+def attention_to_a_past(case):
+    """Few queries, as in a decoder's step."""
+    query, past = case.input(2, 3, BATCH, 24), case.input(2, 3, LENGTH, 9)
+    key, value = case.linear(past, 24), case.linear(past, 20)
+    strided = ops.Transpose((0, 1, 3, 2))(case.input(1, 1, LENGTH, BATCH))
+    return [
+        ops.Attention(0.2)(query, key, value, strided),
+        ops.Attention(0.2)(case.input(2, 3, 1, 24), key, value, case.choice([0, LOWEST], 2, 1, 1, LENGTH)),
+        ops.Attention(0.2, zero_nan=True)(case.input(2, 3, 4, 24), key, value, case.choice([0, -np.inf], 2, 3, 4, 1)),
+    ]
 
 
 def sums_of_nothing(case):
@@ -395,13 +419,14 @@ PRODUCT_CASES = [
     linear_epilogues,
     attention,
     masked_attention,
+    attention_to_a_past,
     convolutions,
     blocks_too_large_for_the_cache,
 ]
 """These also run in lower precisions."""
 CASES = [
     float_functions, float_functions_of_special_values, integer_functions, logic_and_casts, chains_with_shared_values,
-    movement, long_rows, gathers, reductions, layer_norms, matrix_products, depthwise_and_pools,
+    movement, long_rows, gathers, reductions, layer_norms, matrix_products, thin_products, depthwise_and_pools,
     quantised_layers, sums_of_nothing, layers_with_no_channels, attention_with_no_queries, size_halved_many_times,
     ops_that_no_backend_knows, *PRODUCT_CASES,
 ]  # fmt: skip

@@ -14,7 +14,7 @@ from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.plan import Plan
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.cpu.program import Program
-from palmtop.backends.lowering.nodes import decompose_if_needed, is_depthwise
+from palmtop.backends.lowering.nodes import is_depthwise
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
@@ -51,7 +51,7 @@ def details_of(graph: Graph, isa: Isa) -> dict[str, str]:
 
 def prepare(graph: Graph, settings: Settings, isa: Isa) -> Graph:
     """The graph as its kernels will see it. With `auto`, each product keeps the precision that it came with."""
-    graph = rewrite(graph, decompose_if_needed)
+    graph = rewrite(graph, support.decompose_without_kernel)
     if (asked := settings.precision) != "auto":
         if asked not in support.precisions(isa):
             raise UnsupportedError(

@@ -9,7 +9,7 @@ from palmtop.backends.cpu import host_isa
 from palmtop.backends.cpu.anatomy import describe
 from palmtop.backends.cpu.compiler import prepare
 from palmtop.backends.cpu.kernels import attention, bands, general, product, rows, sliding, transpose, windows, winograd
-from palmtop.backends.cpu.kernels.base import THREADS
+from palmtop.backends.cpu.kernels.base import THREADS, Either
 from palmtop.backends.cpu.kernels.tile import Tiling
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.lowering.builder import UNUSED
@@ -67,6 +67,8 @@ def explain(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Cac
 
 def _explain_all(step: Step, planner: Planner, sizes: Sizes) -> Iterator[OpPlan]:
     """Layers that run band by band are each shown as they run on one band."""
+    if isinstance(either := step.kernel, Either):
+        step = replace(step, kernel=either.second if dims.evaluate(either.excess, sizes) > 0 else either.first)
     if not isinstance(step.kernel, bands.Bands):
         yield _explain(step, planner, sizes)
         return

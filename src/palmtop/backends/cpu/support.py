@@ -19,8 +19,13 @@ def precisions(isa: Isa) -> list[str]:
     return [name for name, form in FORMATS.items() if form.dot in isa.dots]
 
 
+def decompose_without_kernel(node: Node) -> Node | None:
+    is_along_rows = node.op == ops.Softmax(node.rank - 1) and node.dtype == FLOAT32
+    return None if is_along_rows else decompose_if_needed(node)
+
+
 def refusals(isa: Isa, graph: Graph) -> dict[Node, str]:
-    return {node: reason for node in rewrite(graph, decompose_if_needed).nodes if (reason := refusal(isa, node))}
+    return {node: reason for node in rewrite(graph, decompose_without_kernel).nodes if (reason := refusal(isa, node))}
 
 
 def refusal(isa: Isa, node: Node) -> str | None:

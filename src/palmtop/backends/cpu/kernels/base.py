@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from palmtop.backends.anatomy import THREADS
 from palmtop.backends.cpu.isa import Isa
-from palmtop.backends.cpu.lang import Index, Pointer, Value, index, larger, loop, overlapped, select, smaller
+from palmtop.backends.cpu.lang import Index, Pointer, Value, index, larger, loop, overlapped, select, smaller, switch
 from palmtop.backends.lowering.layout import ALIGNMENT, Layout, collapse
 from palmtop.graph import Dim, DType, Shape, dims
 
@@ -51,6 +51,9 @@ class Frame:
         pairs = zip(coordinates, layout.strides, strict=False)
         return pointer.cast(layout.dtype) + sum(i * self.size(stride) for i, stride in pairs if stride != 0)
 
+    def cursor(self, pointer: Pointer, layout: Layout, coordinates: Sequence[Index], axis: int) -> "Cursor":
+        return Cursor(self.at(pointer, layout, coordinates), self.size(layout.strides[axis]))
+
     def row(self, pointer: Pointer, layout: Layout, number: Index) -> Pointer:
         """The start of a row, counting through all axes but the last."""
         (leading,) = collapse([layout.select(range(len(layout.shape) - 1))])
@@ -87,7 +90,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Cursor:
-    """A place in a tensor, and the way along its last axis."""
+    """A place in a tensor, and the way along one of its axes."""
 
     pointer: Pointer
     stride: Index
@@ -130,6 +133,35 @@ class Kernel:
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         """Write the code of one task. Results come first among the operands."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Either(Kernel):
+    """Two kernels with the same operands. The first runs while `excess`, a size, is not above zero."""
+
+    excess: Dim
+    first: Kernel
+    second: Kernel
+
+    @staticmethod
+    def of(excess: Dim, first: Kernel, second: Kernel) -> Kernel:
+        """Only one of them, if the choice is known already."""
+        return (
+            first if dims.at_most(excess, 0) else second if dims.at_most(1, excess) else Either(excess, first, second)
+        )
+
+    @property
+    def grid(self) -> Shape:
+        is_second = dims.minimum(dims.maximum(self.excess, 0), 1)
+        return ((1 - is_second) * dims.product(self.first.grid) + is_second * dims.product(self.second.grid),)
+
+    @property
+    def scratch_bytes(self) -> Dim:
+        return dims.maximum(self.first.scratch_bytes, self.second.scratch_bytes)
+
+    def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
+        for is_second in switch(select(frame.size(self.excess) > 0, 1, 0), (0, 1)):
+            (self.second if is_second else self.first).emit(frame, task, operands)
 
 
 def owners(rows: Dim) -> Dim:

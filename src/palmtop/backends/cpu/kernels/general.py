@@ -65,7 +65,7 @@ class Sweep(Kernel):
         for _, row in frame.positions(first, smaller(first + together, frame.size(self.layouts[0].rows)), shape[:-1]):
             place = [*row, start]
             pairs = zip(operands, self.layouts, strict=True)
-            yield [Cursor(frame.at(x, layout, place), frame.size(layout.strides[-1])) for x, layout in pairs], length
+            yield [frame.cursor(x, layout, place, -1) for x, layout in pairs], length
 
     def vectors(
         self, frame: Frame, task: Value, operands: Sequence[Pointer]
@@ -145,12 +145,17 @@ class Gather(Sweep):
 
 
 @dataclass(frozen=True)
-class RunningSum(Sweep):
-    """Along the last axis: within a vector by doubling shifts, and between vectors by a carry."""
+class RowSweep(Sweep):
+    """No row is split between tasks."""
 
     @property
     def stretch(self) -> Dim:
         return maximum(self.layouts[0].shape[-1], 1)
+
+
+@dataclass(frozen=True)
+class RunningSum(RowSweep):
+    """Along the last axis: within a vector by doubling shifts, and between vectors by a carry."""
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         lanes = frame.isa.lanes

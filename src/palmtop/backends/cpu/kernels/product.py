@@ -23,6 +23,7 @@ from palmtop.backends.cpu.lang import (
     select,
     smaller,
     switch,
+    transpose,
     vectors,
     when,
 )
@@ -224,7 +225,7 @@ class MatMul(Product):
 
     @property
     def scratch(self) -> Scratch:
-        return {**super().scratch, "panel": (FLOAT32, (1 + self.steps) * self.tiling.tile.columns)}
+        return {**super().scratch, "panel": (FLOAT32, (1 + round_up(self.steps, 16)) * self.tiling.tile.columns)}
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         tile, lanes, columns = self.tiling.tile, frame.isa.lanes, frame.size(self.result.shape[-1])
@@ -235,11 +236,8 @@ class MatMul(Product):
 
         with when(frame.starts_block(task, block)):
             zeros.store(const(0, FLOAT32, tile.columns))
-            for places in panel_vectors(tile, columns, panel):
-                for step in loop(0, frame.size(self.steps)):
-                    for offset, count in places:
-                        source = frame.at(right, self.right, [*batch, step, column + offset])
-                        (packed + step * tile.columns + offset).store(source.load(lanes, count))
+            pack = self._pack_rows if self.right.has_dense_rows else self._pack_columns
+            pack(frame, packed, frame.at(right, self.right, [*batch, 0, column]), panel)
 
         bands, _, blocks = map(frame.size, self.grid[-3:])
         first, end = share(frame.size(self.result.shape[-2]), bands * blocks, band * blocks + block)
@@ -254,6 +252,24 @@ class MatMul(Product):
                     for offset, count in places:
                         value = (sums + i * tile.columns + offset).load(lanes)
                         frame.at(result, self.result, [*batch, first + top + i, column + offset]).store(value, count)
+
+    def _pack_rows(self, frame: Frame, packed: Pointer, right: Pointer, panel: Index) -> None:
+        tile = self.tiling.tile
+        for places in panel_vectors(tile, frame.size(self.result.shape[-1]), panel):
+            for step in loop(0, frame.size(self.steps)):
+                for offset, count in places:
+                    source = right + step * frame.size(self.right.strides[-2]) + offset
+                    (packed + step * tile.columns + offset).store(source.load(frame.isa.lanes, count))
+
+    def _pack_columns(self, frame: Frame, packed: Pointer, right: Pointer, panel: Index) -> None:
+        """Turns squares in registers. Columns past the last repeat it."""
+        tile, lanes, stride = self.tiling.tile, frame.isa.lanes, frame.size(self.right.strides[-1])
+        last = frame.size(self.result.shape[-1]) - 1 - panel * tile.columns
+        for offset in loop(0, tile.columns, lanes):
+            columns = [right + smaller(offset + j, last) * stride for j in range(lanes)]
+            for step, count in vectors(frame.size(self.steps), lanes):
+                for i, vector in enumerate(transpose([(column + step).load(lanes, count) for column in columns])):
+                    (packed + (step + i) * tile.columns + offset).store(vector)
 
 
 def _leading(layout: Layout) -> Layout:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from palmtop.backends.cpu.kernels.base import THREADS, Cursor, Frame, Scratch
-from palmtop.backends.cpu.kernels.general import Sweep
+from palmtop.backends.cpu.kernels.general import GRAIN, Sweep
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE
 from palmtop.backends.cpu.lang import (
     INT64,
@@ -54,7 +54,9 @@ class Reduce(Sweep):
         """Across rows it is as wide as sharing allows, since memory is slow to hand over a narrow column."""
         result = self.layouts[0]
         shared = ceil_div(result.shape[-1], ceil_div(THREADS, maximum(result.rows, 1)))
-        return super().stretch if self.along_rows else maximum(super().stretch, minimum(round_up(shared, 16), WIDEST))
+        if self.along_rows:
+            return maximum(GRAIN // self.work_per_element, 1)
+        return maximum(super().stretch, minimum(round_up(shared, 16), WIDEST))
 
     @property
     def scratch(self) -> Scratch:

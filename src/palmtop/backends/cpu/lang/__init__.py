@@ -6,6 +6,6 @@ from palmtop.backends.cpu.lang.control import (
 )  # fmt: skip
 from palmtop.backends.cpu.lang.memory import Pointer, order_stores
 from palmtop.backends.cpu.lang.values import (
-    Index, Value, const, fma, fold_lanes, halves, index, interleave, interleaving, intrinsic, iota, join, larger,
-    pinned, select, smaller, transpose, tree, unary,
+    Index, Value, const, fma, fold_each, fold_lanes, halves, index, interleave, interleaving, intrinsic, iota, join,
+    larger, pinned, select, smaller, transpose, tree, unary,
 )  # fmt: skip

@@ -258,6 +258,12 @@ def fold_lanes(combine: Callable[[Value, Value], Value], vector: Value) -> Value
     return combine(vector.lane(0), vector.lane(1)) if vector.lanes == 2 else vector
 
 
+def fold_each(combine: Callable[[Value, Value], Value], vectors: Sequence[Value]) -> Value:
+    """`fold_lanes` for as many vectors as there are lanes, with a result in each lane."""
+    sides = [range(first, 2 * len(vectors), 2) for first in (0, 1)]
+    return tree(lambda left, right: combine(*(left.shuffle(side, right) for side in sides)), vectors)
+
+
 def join(parts: Sequence[Value]) -> Value:
     """One long vector from a power of two of equal ones."""
     return tree(lambda left, right: left.shuffle(range(2 * left.lanes), right), parts)

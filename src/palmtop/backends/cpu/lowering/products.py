@@ -4,15 +4,18 @@ from dataclasses import replace
 
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.kernels.attention import Attention
+from palmtop.backends.cpu.kernels.base import Either, Kernel
 from palmtop.backends.cpu.kernels.product import Linear, MatMul
 from palmtop.backends.cpu.kernels.rows import Rows
+from palmtop.backends.cpu.kernels.softmax import Softmax
+from palmtop.backends.cpu.kernels.thin import FEW, ThinAttention, ThinProduct
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder, temporary
 from palmtop.backends.lowering import rotation
 from palmtop.backends.lowering.buffers import View
 from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Node, Shape, ops
-from palmtop.graph.dims import fixed
+from palmtop.graph.dims import at_most, fixed
 
 
 def layer_norm(build: PlanBuilder, node: Node, op: ops.LayerNorm) -> View:
@@ -46,11 +49,29 @@ def linear(build: PlanBuilder, node: Node, op: ops.Linear) -> View:
 
 
 def matmul(build: PlanBuilder, node: Node, op: ops.MatMul) -> View:
-    left, right = (build.with_dense_rows(build.broadcast(x, (*node.shape[:-2], *x.shape[-2:]))) for x in node.inputs)
-    result, columns, steps = build.result(node), node.shape[-1], left.layout.shape[-1]
+    result, (rows, columns) = build.result(node), node.shape[-2:]
+    left, right = (build.view(x) for x in node.inputs)
+    left, right = (x.seen_as(x.layout.broadcast((*node.shape[:-2], *x.layout.shape[-2:]))) for x in (left, right))
+    is_turned = at_most(columns, FEW) and not at_most(rows, build.isa.lanes)
+    target, left, right = map(_transposed, (result, right, left)) if is_turned else (result, left, right)
+    left = build.with_dense_rows(left)
+    right = right if right.layout.strides[-2] == 1 else build.with_dense_rows(right)
+    layouts = target.layout, left.layout, right.layout
+    (rows, steps), columns = left.layout.shape[-2:], right.layout.shape[-1]
     tiling = build.planner.product(build.planner.tile(FORMATS["fp32"], columns), columns, steps)
-    kernel = MatMul(replace(tiling, streams_weights=False), steps, result.layout, left.layout, right.layout)
-    return build.run(kernel, result, left, right)
+    tiled = MatMul(replace(tiling, streams_weights=False), steps, *layouts)
+    build.run(Either.of(rows - FEW, ThinProduct(*layouts), tiled), target, left, right)
+    return result
+
+
+def _transposed(x: View) -> View:
+    *batch, rows, columns = range(len(x.layout.shape))
+    return x.seen_as(x.layout.select((*batch, columns, rows)))
+
+
+def softmax(build: PlanBuilder, node: Node, op: ops.Softmax) -> View:
+    result, x = build.result(node), build.with_dense_rows(build.view(node.inputs[0]))
+    return build.run(Softmax((result.layout, x.layout)), result, x, overwritable=[x])
 
 
 def attention(build: PlanBuilder, node: Node, op: ops.Attention) -> View:
@@ -62,10 +83,11 @@ def attention(build: PlanBuilder, node: Node, op: ops.Attention) -> View:
     views = [result, *(build.with_dense_rows(build.view(x)) for x in node.inputs[:3])]
     masks = [build.broadcast(x, (batch, heads, queries, node.inputs[1].shape[2])) for x in node.inputs[3:]]
     result_layout, query, key, value = (view.layout for view in views)
-    tile = build.planner.attention_tile(op.precision)
-    return build.run(
-        Attention(op, tile, result_layout, query, key, value, masks[0].layout if masks else None), *views, *masks
-    )
+    layouts = result_layout, query, key, value, masks[0].layout if masks else None
+    kernel: Kernel = Attention(op, build.planner.attention_tile(op.precision), *layouts)
+    if queries != key.shape[2]:  # or few queries mean few keys, and nothing is lost
+        kernel = Either.of(queries - FEW, ThinAttention(op, *layouts), kernel)
+    return build.run(kernel, *views, *masks)
 
 
 def _as_convolution(build: PlanBuilder, node: Node, x: View) -> View:

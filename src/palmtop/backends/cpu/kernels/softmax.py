@@ -1,0 +1,53 @@
+"""A softmax along dense rows, each finished while it is in cache."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from palmtop.backends.cpu import vector_math
+from palmtop.backends.cpu.kernels.base import Frame
+from palmtop.backends.cpu.kernels.general import RowSweep
+from palmtop.backends.cpu.lang import (
+    FLOAT32,
+    INT64,
+    Index,
+    Pointer,
+    Value,
+    Var,
+    const,
+    fold_lanes,
+    iota,
+    larger,
+    select,
+    vectors,
+)
+
+
+def exponentiate(frame: Frame, weights: Pointer, scores: Pointer, length: Index) -> Value:
+    """weights = exp(scores - their highest). Returns their total."""
+    lanes = frame.isa.lanes
+
+    def score(position: Index, count: Index | None) -> Value:
+        x = (scores + position).load(lanes, count)
+        return x if count is None else select(iota(lanes, INT64) < count, x, -math.inf)
+
+    highest, total = Var(const(-math.inf, FLOAT32, lanes)), Var(const(0, FLOAT32, lanes))
+    for position, count in vectors(length, lanes):
+        highest.value = larger(highest.value, score(position, count))
+    top = fold_lanes(larger, highest.value)
+    for position, count in vectors(length, lanes):
+        weight = vector_math.exp_of_negative(score(position, count) - top, frame.isa, vector_math.FINE)
+        (weights + position).store(weight, count)
+        total.value += weight
+    return fold_lanes(operator.add, total.value)
+
+
+@dataclass(frozen=True)
+class Softmax(RowSweep):
+    def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
+        for (result, source), length in self.rows(frame, task, operands):
+            inverse = 1 / exponentiate(frame, result.pointer, source.pointer, length)
+            for position, count in vectors(length, frame.isa.lanes):
+                place = result.pointer + position
+                place.store(place.load(frame.isa.lanes, count) * inverse, count)
