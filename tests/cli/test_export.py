@@ -11,7 +11,7 @@ from profiling_fakes import linear_model
 
 import palmtop
 from palmtop.cli import main
-from palmtop.exporting import bundle, local, toolchain
+from palmtop.exporting import local, native, toolchain
 from palmtop.profiling.auto import search
 from palmtop.reports.reading import read_report
 
@@ -78,7 +78,7 @@ def test_an_export_that_gives_wrong_answers_is_not_written(tmp_path, monkeypatch
         outputs, details = local.run_here(library, feeds)
         return local.Ran([{name: array[..., ::-1] for name, array in x.items()} for x in outputs], details)
 
-    monkeypatch.setattr(bundle, "run_here", run_wrongly)
+    monkeypatch.setattr(native, "run_here", run_wrongly)
     result = run("--target", "linux-x64")
     assert result.exit_code == 1 and "nothing was written" in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
