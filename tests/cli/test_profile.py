@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -18,7 +19,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import palmtop
 from palmtop import hardware
 from palmtop.cli import main
+from palmtop.profiling.auto import Examples
+from palmtop.profiling.request import make_request
 from palmtop.profiling.samples import sample_texts
+from palmtop.profiling.session import workload_of
+from palmtop.profiling.sizes import Interface
 
 COMMAND = [sys.executable, "-m", "palmtop"]
 
@@ -89,6 +94,18 @@ def test_a_proto_with_generated_inputs_passes_nothing_and_writes_nothing(tmp_pat
     assert not list(tmp_path.iterdir())
 
 
+def test_generated_ids_stay_inside_the_tables_that_the_graph_has():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 18]> g (int64[1, 99] words, int64[1, 99] kinds, int64[1, 99] mask) => (y)
+        <float[7] many = {1, 2, 3, 4, 5, 6, 7}, float[2] few = {1, 2}> {
+            a = Gather(many, words) b = Gather(few, kinds) c = Cast<to = 1>(mask) y = Sum(a, b, c)
+        }
+    """)
+    with palmtop.compile(model) as compiled:
+        (feed,) = workload_of(make_request(model), Interface.of(compiled.signature), Examples.of(None)).timed
+    assert [set(array.flat) for array in feed.values()] == [set(range(7)), {0, 1}, {1}]
+
+
 def test_agreement_on_given_inputs_is_that_of_the_compiled_model(model):
     inputs = [{"x": row} for row in np.random.default_rng(1).normal(size=(30, 1, 64)).astype(np.float32)]
     agreement = palmtop.profile(model, precision="int8", inputs=inputs, iterations=2, advice_seconds=0).agreement
@@ -126,6 +143,8 @@ def test_a_checkpoint_is_timed_and_checked_on_text(tmp_path):
         ("-m missing.onnx", 1, "missing.onnx"),
         ("-p ios -b nnapi", 1, "does not exist on ios"),
         ("-p android -b coreml", 1, "does not exist on android"),
+        ("-b nnapi", 1, "NNAPI runs only on Android"),
+        ("-b vulkan --accelerator absent", 1, "adapter"),
         ("--accelerator npu", 1, "takes no --accelerator"),
         ("--fps 60", 1, "Add --mode realtime"),
         ("--duration nan", 1, "above 0"),
@@ -150,6 +169,11 @@ def test_errors_are_short_and_leave_no_report(model, tmp_path, arguments, status
     assert (result.exit_code, result.stdout) == (status, "")
     assert message in result.stderr.partition("Error: ")[2]
     assert not list(tmp_path.iterdir())
+
+
+def test_windows_is_pointed_to_wsl(monkeypatch):
+    monkeypatch.setattr("palmtop.cli.sys", SimpleNamespace(platform="win32"))
+    assert "WSL" in run().stderr
 
 
 def test_an_unwritable_output_is_refused_before_the_model_is_looked_at():

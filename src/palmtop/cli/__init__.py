@@ -3,7 +3,6 @@
 import io
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -11,17 +10,17 @@ import click
 from palmtop.errors import PalmtopError
 
 _INTERRUPTED = 130  # What a shell reports for a command that SIGINT ended.
-_ORDER = ("profile", "tune", "compare", "bench", "inspect", "export", "devices", "report")
+_NAMES = ("profile", "tune", "compare", "bench", "inspect", "export", "devices", "report")
 
 
 class _Commands(click.Group):
     """Each command is in the module of its name."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in _ORDER if find_spec(f"{__name__}.{name}")]
+        return list(_NAMES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _NAMES:
             return None
         command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
         return command
@@ -45,5 +44,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="palmtop")
 def main() -> None:
     """Compile a neural network and measure how it runs."""
+    if sys.platform == "win32":
+        raise click.ClickException("palmtop does not run on Windows itself. Install it inside WSL.")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A terminal without "±" or "µ" still gets its summary.

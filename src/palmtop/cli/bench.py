@@ -14,7 +14,7 @@ from palmtop.cli.running import run_and_present
 @click.option(
     "-i", "--iterations", type=options.POSITIVE, metavar="N", show_default="0.2 s of them", help="Timed runs a case."
 )
-@options.output(None, ("json", "html", "csv"))
+@options.output()
 def bench(**flags: Any) -> None:
     """Time kernels against the measured limits of the device.
 

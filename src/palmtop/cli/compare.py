@@ -24,7 +24,7 @@ from palmtop.profiling.options import COMPARE_SECONDS
 @click.option(
     "--fail-if-slower", type=click.FloatRange(min=0), metavar="PERCENT", help="Exit with 1 if it is slower by more."
 )
-@options.output(None, ("json", "html", "csv"))
+@options.output()
 def compare(**flags: Any) -> None:
     """Say whether SECOND is faster or slower than FIRST.
 

@@ -6,13 +6,12 @@ import click
 
 from palmtop.cli import options
 from palmtop.cli.running import run_and_present
-from palmtop.reports.kinds import FORMATS
 
 
 @click.command()
 @options.shared(*(name for name in options.SETTING if name not in ("inputs", "preset")), *options.SIZES)
 @click.option("--device", metavar=options.DEVICES, help="Whose caches to plan for, and whose backends to ask.")
-@options.output(None, FORMATS[:-1])
+@options.output()
 def inspect(**flags: Any) -> None:
     """Show a model's ops, costs and plans, and which backends can take it."""
     from palmtop.commands.inspect import inspect

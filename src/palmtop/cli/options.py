@@ -15,6 +15,7 @@ from palmtop.profiling.options import (
     parse_options,
     parse_shapes,
 )
+from palmtop.reports.kinds import COMMON_FORMATS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -56,7 +57,7 @@ _OPTIONS = {
         callback=_known_name,
         metavar="NAME",
         show_default="cpu; wasm on the web",
-        help="What runs it.",
+        help="What runs it. `palmtop devices` lists them.",
     ),
     "device": click.option("--device", metavar=DEVICES, help="Where it runs: here, or the one phone with -p android."),
     "accelerator": click.option("--accelerator", metavar="cpu|gpu|npu|NAME", help="For a backend that has a choice."),
@@ -118,7 +119,7 @@ def shared(*names: str) -> Callable[[Command], Command]:
     return decorate
 
 
-def output(default: str | None, formats: tuple[str, ...]) -> Callable[[Command], Command]:
+def output(default: str | None = None, formats: tuple[str, ...] = COMMON_FORMATS) -> Callable[[Command], Command]:
     """`default` is only shown: see `output.destination`."""
     path = click.option(
         "-o", "--output", metavar="PATH", show_default=default or False, help="The file to save, or - for stdout."

@@ -14,7 +14,7 @@ _STEM = "tuned"
 @click.command()
 @options.shared(*options.SETTING, *options.SIZES, "device", "max_memory")
 @click.option("--deadline", type=options.ABOVE_ZERO, metavar="MS", help="The most that the p95 latency may be.")
-@options.output(f"{_STEM}.json", ("json", "html", "csv"))
+@options.output(f"{_STEM}.json")
 def tune(**flags: Any) -> None:
     """Find the fastest setting that stays accurate, and save it for --config.
 

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 
-from palmtop.commands.saving import run_and_save, silent
+from palmtop.commands.saving import run_and_save
 from palmtop.profiling.bench.cases import select_cases
 from palmtop.profiling.bench.record import Bench
 from palmtop.profiling.bench.running import run_bench
-from palmtop.profiling.options import MOST_RUNS, check_count
+from palmtop.profiling.options import MOST_RUNS, check_count, silent
 from palmtop.profiling.request import make_request
 from palmtop.profiling.stations import open_station
 

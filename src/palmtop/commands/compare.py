@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from palmtop.backends.settings import PRECISIONS, PRESETS, backend_names
-from palmtop.commands.saving import run_and_save, silent
+from palmtop.commands.saving import run_and_save
 from palmtop.errors import InputError, SettingsError
 from palmtop.importers.paths import expand_home, printable
 from palmtop.machines.process import Progress
 from palmtop.profiling.comparison import compare_in_turns, compare_reports
-from palmtop.profiling.options import COMPARE_SECONDS, MOST_SECONDS, check_amount
+from palmtop.profiling.options import COMPARE_SECONDS, MOST_SECONDS, check_amount, silent
 from palmtop.profiling.records import Comparison, Tuning
 from palmtop.profiling.report import Report
 from palmtop.profiling.request import Flags, make_request

@@ -2,9 +2,10 @@
 
 import os
 
-from palmtop.commands.saving import run_and_save, silent
+from palmtop.commands.saving import run_and_save
 from palmtop.machines.process import Progress
 from palmtop.profiling.inventory import Devices
+from palmtop.profiling.options import silent
 from palmtop.profiling.survey import survey
 
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Unpack
 
-from palmtop.commands.saving import silent
 from palmtop.errors import SettingsError
 from palmtop.exporting.folder import ExportFolder
 from palmtop.exporting.target import find_target
 from palmtop.machines.process import Progress
 from palmtop.profiling.exports.making import export_model
 from palmtop.profiling.exports.record import Export
-from palmtop.profiling.options import PLATFORMS
+from palmtop.profiling.options import PLATFORMS, silent
 from palmtop.profiling.request import Flags, make_request
 
 if TYPE_CHECKING:

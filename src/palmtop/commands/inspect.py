@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Unpack
 
-from palmtop.commands.saving import run_and_save, silent
+from palmtop.commands.saving import run_and_save
 from palmtop.errors import SettingsError
 from palmtop.machines.process import Progress
 from palmtop.profiling.inspection import inspect_model
 from palmtop.profiling.inventory import Inspection
+from palmtop.profiling.options import silent
 from palmtop.profiling.request import Flags, make_request
 from palmtop.profiling.stations import open_station
 

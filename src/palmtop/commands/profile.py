@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
-from palmtop.commands.saving import run_and_save, silent
+from palmtop.commands.saving import run_and_save
 from palmtop.machines.process import Progress
 from palmtop.profiling.fleet import profile_fleet
-from palmtop.profiling.options import Options
+from palmtop.profiling.options import Options, silent
 from palmtop.profiling.profile import OnFrame, profile_model
 from palmtop.profiling.report import Fleet, Report
 from palmtop.profiling.request import Flags, make_request

@@ -13,10 +13,6 @@ from palmtop.reports.kinds import check_format
 Record = TypeVar("Record", bound=BaseModel)
 
 
-def silent(message: str) -> None:
-    """The default `progress`."""
-
-
 def run_and_save(
     work: Callable[[], Record],
     kind: str,

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from palmtop.backends import Settings
-from palmtop.commands.saving import run_and_save, silent
+from palmtop.commands.saving import run_and_save
 from palmtop.errors import DeviceError, SettingsError, cut_short
 from palmtop.importers.names import locate
 from palmtop.importers.paths import expand_home
 from palmtop.machines.process import Progress
 from palmtop.profiling.agreement import GATE_INPUTS
-from palmtop.profiling.options import Options, check_amount
+from palmtop.profiling.options import Options, check_amount, silent
 from palmtop.profiling.records import TunedSettings, Tuning
 from palmtop.profiling.request import Flags, Request, make_request
 from palmtop.profiling.session import Session, open_session, read_once

@@ -7,10 +7,10 @@ from palmtop.errors import PalmtopError
 from palmtop.machines.process import OutOfTimeError, seconds_left, time_box
 from palmtop.profiling.agreement import GATE_INPUTS, Agreement
 from palmtop.profiling.duel import Duel
-from palmtop.profiling.options import PLATFORM_ACCELERATORS, Options
+from palmtop.profiling.options import EXACT, PLATFORM_ACCELERATORS, Options
 from palmtop.profiling.report import Advice, Outcome
 from palmtop.profiling.request import spell_flags
-from palmtop.profiling.session import EXACT, Session, with_backend
+from palmtop.profiling.session import Session, with_backend
 from palmtop.profiling.stations import Prepared
 from palmtop.profiling.timings import Timings
 from palmtop.profiling.turns import Player

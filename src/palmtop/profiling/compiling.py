@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
 from palmtop import backends
+from palmtop.profiling.options import silent
 from palmtop.profiling.request import Request, SettingFlags, make_request
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def compile(
     `preset`, `no_fuse` and `no_optimize`.
     """
     request = make_request(model, **flags)
-    progress = progress or (lambda stage: None)
+    progress = progress or silent
     settings = _with_fastest_backend(request, progress) if request.settings.backend == "auto" else request.settings
     return backends.compile_model(request.model, settings, progress, request.chooser())
 

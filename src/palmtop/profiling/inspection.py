@@ -23,7 +23,7 @@ from palmtop.profiling.measure import Feed
 from palmtop.profiling.modes.memory import largest_tensors
 from palmtop.profiling.request import Request, backends_for
 from palmtop.profiling.session import model_name, outside_this_process, with_backend
-from palmtop.profiling.sizes import Interface
+from palmtop.profiling.sizes import Interface, sizes_of
 from palmtop.profiling.stations import Station
 from palmtop.profiling.stations.browser import BrowserStation
 from palmtop.profiling.survey import availability, description_of, with_accelerators
@@ -40,7 +40,7 @@ def inspect_model(request: Request, station: Station, progress: Progress) -> Ins
     graph = imported if settings.no_optimize else optimize(imported)
     signature = Signature.of(graph)
     feed = _zeros(request, signature)
-    sizes = dict(zip(signature.limits, signature.bind(feed)[1], strict=True))
+    sizes = sizes_of(signature, feed)
     names = unique_names(node for node in graph.nodes if node.inputs)
     operations = [_operation(layer, node, sizes) for node, layer in names.items()]
     device, plan, why_no_plan = description_of(station), None, None

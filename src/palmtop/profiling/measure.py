@@ -12,7 +12,7 @@ from palmtop.backends.events import Batch, Event, Finished, Job, Loaded, Traced
 from palmtop.errors import UnsupportedError
 from palmtop.machines import memory
 from palmtop.machines.load import busy_seconds
-from palmtop.profiling.options import MOST_RUNS
+from palmtop.profiling.options import MOST_RUNS, silent
 from palmtop.profiling.stations import Prepared, Subject
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Clock(NamedTuple):
     sleep: Callable[[float], None] = time.sleep
 
 
-def load(subject: Subject, progress: Progress = lambda stage: None) -> Model:
+def load(subject: Subject, progress: Progress = silent) -> Model:
     model, settings, chooser = subject
     if isinstance(model, str):
         return backends.compile_model(model, settings, progress, chooser)

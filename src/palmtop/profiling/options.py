@@ -9,6 +9,7 @@ from palmtop.errors import SettingsError
 MEMORY_BUDGETS_MB = {"generic": 256, "android": 512, "ios": 1024, "web": 512}
 PLATFORMS = tuple(MEMORY_BUDGETS_MB)
 PLATFORM_ACCELERATORS = {"android": ("opencl", "nnapi"), "ios": ("coreml",), "web": ("webgpu", "webnn")}
+EXACT = "fp32"
 MODES = ("performance", "memory", "realtime", "energy")
 DEFAULT_MODEL = "bert-base"
 DEFAULT_BATCH_SIZE = 1
@@ -73,6 +74,10 @@ class AskedSizes(NamedTuple):
             for size in shape:
                 check_count(f"Each size in --shape {name}", size, least=1)
         return self
+
+
+def silent(message: str) -> None:
+    """The default `progress`."""
 
 
 def parse_shapes(shape: str | Sequence[str] | Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]]:

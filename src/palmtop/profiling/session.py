@@ -20,6 +20,7 @@ from palmtop.machines.process import Progress
 from palmtop.profiling.agreement import GATE_INPUTS, Agreement, measure_agreement
 from palmtop.profiling.auto import Examples
 from palmtop.profiling.measure import Feed
+from palmtop.profiling.options import EXACT, silent
 from palmtop.profiling.request import Request, backends_for
 from palmtop.profiling.sizes import TOO_LARGE, Interface
 from palmtop.profiling.stations import Prepared, Station, Subject, open_station
@@ -28,8 +29,6 @@ from palmtop.profiling.workload import Workload, make_workload
 
 if TYPE_CHECKING:
     from palmtop.importers import ModelSource
-
-EXACT = "fp32"
 
 
 class Session:
@@ -94,7 +93,7 @@ class Session:
             backend, EXACT, hardware.default_threads(), self.settings.no_fuse, self.settings.no_optimize
         )
         here = LocalStation()
-        return here.outputs(here.prepare(Subject(self._source, settings), lambda stage: None), self.workload.checked)
+        return here.outputs(here.prepare(Subject(self._source, settings), silent), self.workload.checked)
 
     @cached_property
     def _examples_on_disk(self) -> Examples:

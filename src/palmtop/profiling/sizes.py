@@ -156,9 +156,18 @@ class Interface:
             )
 
 
+def sizes_of(signature: Signature, feed: Feed) -> dict[str, int]:
+    """The value that these inputs give each of the model's symbols."""
+    return dict(zip(signature.limits, signature.bind(feed)[1], strict=True))
+
+
+def installed_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def check_fits(input_bytes: int) -> None:
     """Refuse inputs before they are made, since making them could use up the memory until the process is killed."""
-    if _COPIES * input_bytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+    if _COPIES * input_bytes > installed_bytes():
         raise SettingsError(TOO_LARGE)
 
 

@@ -20,7 +20,7 @@ from palmtop.profiling.options import Options
 from palmtop.profiling.recommendations import recommendations
 from palmtop.profiling.report import Advice, Config, PrecisionChoice, Report, Startup
 from palmtop.profiling.session import Session
-from palmtop.profiling.sizes import BATCH, LENGTH
+from palmtop.profiling.sizes import BATCH, LENGTH, sizes_of
 from palmtop.profiling.stations import Prepared
 from palmtop.profiling.timings import Timings
 
@@ -45,7 +45,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
     prepared, timings, gaps = found.prepared, found.timings, dict(found.gaps)
     assert timings.loaded and timings.last
     settings, machine = prepared.subject.settings, session.station.machine
-    sizes = dict(zip(prepared.signature.limits, prepared.signature.bind(found.feeds[0])[1], strict=True))
+    sizes = sizes_of(prepared.signature, found.feeds[0])
     anatomy = prepared.anatomy.at(sizes, settings.threads) if prepared.anatomy else None
     readings = [entry.reading for entry in found.log.busy] or [Reading()]
     spare_cpus = machine.usable_cpus - settings.threads if found.uses_threads else 0

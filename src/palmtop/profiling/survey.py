@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -24,6 +23,7 @@ from palmtop.machines.sensors import Sensors
 from palmtop.profiling.capabilities import survey_browser
 from palmtop.profiling.inventory import Availability, CacheSizes, Cores, Devices, Phone
 from palmtop.profiling.measure import Feed
+from palmtop.profiling.sizes import installed_bytes
 from palmtop.profiling.stations import Station, Subject, open_station
 
 
@@ -37,7 +37,7 @@ def survey(device: str | None, progress: Progress, asks_browser: bool = False) -
                 with_accelerators(availability(name, description), station, progress) for name in engine_names()
             ]
         else:
-            processor, memory = hardware.host(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            processor, memory = hardware.host(), installed_bytes()
             features = tuple(sorted(host_features()))
             backends = call_in_fresh_process(_every_backend)  # Drivers are not loaded into the caller.
             try:

@@ -12,9 +12,10 @@ from palmtop.backends.events import Job
 from palmtop.errors import DeviceError, PalmtopError, UnsupportedError
 from palmtop.profiling.agreement import Agreement
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
+from palmtop.profiling.options import EXACT
 from palmtop.profiling.records import Candidate, Goal
 from palmtop.profiling.request import spell_flags
-from palmtop.profiling.session import EXACT, Session, with_backend
+from palmtop.profiling.session import Session, with_backend
 from palmtop.profiling.stations import Prepared
 from palmtop.profiling.timings import Timings
 from palmtop.profiling.turns import Player, play_round

@@ -88,8 +88,10 @@ def _from_photographs(
     spec = image_input(interface)
     preprocessing = load_preprocessing() if spec else None
     if not spec or not preprocessing:
-        cause = "has no preprocessor_config.json beside it" if spec else "does not take one batch of colour images"
-        raise InputError(f"{given.origin} holds photographs, but the model {cause}. Give an .npz with {interface}.")
+        cause = "does not take one batch of colour images. Give"
+        if spec:
+            cause = "has no preprocessor_config.json beside it. Write one, as docs/inputs.md shows, or give"
+        raise InputError(f"{given.origin} holds photographs, but the model {cause} an .npz with {interface}.")
     feeds = ImageFeeds(spec, preprocessing, spread(given.photographs, MOST_INPUTS))
     fewest_rows = max(1, interface.bounds(spec.shape[0])[0])
     rows = asked.shapes[spec.name][0] if asked.shapes.get(spec.name) else asked.batch_size

@@ -7,7 +7,7 @@ from statistics import median
 from palmtop.profiling.bench.record import Bench, CaseResult, DeviceLimits, Figures
 from palmtop.profiling.units import count, duration, number, percent, rate, size
 from palmtop.reports.document import Column, Document, Facts, Note, Notes, Section, Share, Span, Table, Tile, Words
-from palmtop.reports.profile.facts import adapter, place
+from palmtop.reports.profile.facts import adapter, in_brackets, moment, place
 
 RECORD = Bench
 
@@ -45,8 +45,7 @@ def document(record: Bench) -> Document:
         *([Section("Summary", [summary])] if groups else []),
         *([Section("Notes", [Notes(notes)])] if notes else []),
     ]
-    details = "; ".join(f"{name.replace('_', ' ')} {text}" for name, text in record.details.items())
-    context = f"{record.created_at:%Y-%m-%d %H:%M} UTC" + (f"; {details}" if details else "")
+    context = moment(record.created_at) + in_brackets(record.details)
     return Document("Kernel benchmark", _answer(record), sections, context, _tiles(record))
 
 

@@ -23,7 +23,7 @@ def format_of(path: str | os.PathLike[str]) -> str:
     suffix = "trace" if name.endswith(".trace.json") else Path(name).suffix.removeprefix(".") or "json"
     if suffix not in (*FORMATS, "htm"):
         raise SettingsError(
-            f"The name {path} gives no report format. End it in .{', .'.join(FORMATS[:-1])} or .trace, or add --format."
+            f"The name {path} gives no report format. End it in .{' or .'.join(FORMATS)}, or add --format."
         )
     return "html" if suffix == "htm" else suffix
 

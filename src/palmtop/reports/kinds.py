@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from palmtop.reports.document import Document
 
 KINDS = ("profile", "fleet", "tune", "compare", "bench", "inspect", "devices", "export")
-FORMATS = ("json", "html", "csv", "trace")
+COMMON_FORMATS = ("json", "html", "csv")
+FORMATS = (*COMMON_FORMATS, "trace")
 
 
 class View(Protocol):
@@ -45,7 +46,7 @@ def check_format(format: str, kind: str = "profile") -> None:
     if format not in FORMATS:
         raise SettingsError(f"--format cannot be {format!r}. Use {' or '.join(FORMATS)}.")
     if format == "trace" and kind != "profile":
-        raise SettingsError(f"Only the profile of one device has a trace. Use {' or '.join(FORMATS[:-1])}.")
+        raise SettingsError(f"Only the profile of one device has a trace. Use {' or '.join(COMMON_FORMATS)}.")
 
 
 def render(record: BaseModel, format: str = "json") -> bytes:

@@ -20,8 +20,7 @@ from palmtop.importers.companions import find_companion
 from palmtop.importers.names import locate
 from palmtop.profiling.agreement import GATE_INPUTS
 from palmtop.profiling.auto.search import NoMixError, search
-from palmtop.profiling.auto.trials import EXACT
-from palmtop.profiling.options import AskedSizes
+from palmtop.profiling.options import EXACT, AskedSizes
 from palmtop.profiling.sizes import Interface
 from palmtop.profiling.texts import takes_text
 from palmtop.profiling.workload import make_workload

@@ -18,8 +18,10 @@ from palmtop.graph import Graph, Node, dims, ops
 from palmtop.machines.process import Progress
 from palmtop.profiling.agreement import GATE_MEAN, GATE_WORST, Agreement, measure_agreement
 from palmtop.profiling.auto.calibration import calibrate
-from palmtop.profiling.auto.trials import EXACT, Mix, Option, Trial, Trials, error, speedup
+from palmtop.profiling.auto.trials import Mix, Option, Trial, Trials, error, speedup
 from palmtop.profiling.measure import Feed
+from palmtop.profiling.options import EXACT
+from palmtop.profiling.sizes import sizes_of
 from palmtop.profiling.workload import spread
 
 MEAN_SHARE, WORST_SHARE = 0.7, 0.5
@@ -54,7 +56,7 @@ def search(
     With a `target`, errors are still measured here, but speed is estimated for its processor and never timed.
     """
     settings, signature = settings._replace(no_optimize=True), Signature.of(graph)
-    sizes = [dict(zip(signature.limits, signature.bind(feed)[1], strict=True)) for feed in feeds]
+    sizes = [sizes_of(signature, feed) for feed in feeds]
     backend = find_backend(settings.backend)
     assert isinstance(backend, Estimable)
     is_aimed = target is not None and settings.backend == Settings().backend

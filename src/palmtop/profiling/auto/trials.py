@@ -12,8 +12,8 @@ from palmtop.backends import Model, Settings, compile_graph
 from palmtop.graph import INT64, Graph, Input, Node, Op, ops, substitute
 from palmtop.profiling.agreement import Agreement, measure_agreement
 from palmtop.profiling.measure import Feed
+from palmtop.profiling.options import EXACT
 
-EXACT = "fp32"
 Mix: TypeAlias = Mapping[Node, str]
 """The precision of each product. One that is left out is exact."""
 

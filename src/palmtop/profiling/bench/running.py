@@ -21,7 +21,7 @@ from palmtop.profiling.stations import Station, Subject
 
 CASE_SECONDS = 0.2
 """Of timed runs, unless their number is given."""
-MOST_RUNS = 500
+MOST_CASE_RUNS = 500
 
 
 def run_bench(station: Station, settings: Settings, cases: list[Case], runs: int | None, progress: Progress) -> Bench:
@@ -92,7 +92,7 @@ def _run_case(
 def _time(session: Session, problem: Problem, precision: str, judge: Judge | None, runs: int | None) -> Figures:
     if runs is None:
         (seconds,) = session.turn(problem.inputs, 1)
-        runs = max(min(round(CASE_SECONDS / seconds), MOST_RUNS), session.rounds)
+        runs = max(min(round(CASE_SECONDS / seconds), MOST_CASE_RUNS), session.rounds)
     demand, is_told = _demand(session, problem, precision)
     bound, rounds = judge.bound(demand) if judge else None, min(session.rounds, runs)
     turns, rates, shares = [], [], []

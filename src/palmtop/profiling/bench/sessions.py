@@ -9,6 +9,7 @@ from palmtop.backends.anatomy import Anatomy
 from palmtop.backends.events import Batch, Job
 from palmtop.profiling import measure
 from palmtop.profiling.measure import Feed
+from palmtop.profiling.options import silent
 from palmtop.profiling.stations import Station, Subject
 from palmtop.profiling.stations.remote import RAMP_SECONDS
 
@@ -47,7 +48,7 @@ def open_session(station: Station, subject: Subject) -> Iterator[Session]:
 
 
 def _elsewhere(station: Station, subject: Subject) -> Session:
-    prepared = station.prepare(subject, lambda stage: None)
+    prepared = station.prepare(subject, silent)
 
     def turn(feed: Feed, runs: int) -> list[float]:
         events = station.measure(prepared, [feed], Job(iterations=runs, least_seconds=RAMP_SECONDS))

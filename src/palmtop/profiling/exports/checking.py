@@ -15,6 +15,7 @@ from palmtop.graph import Array, Graph, dims
 from palmtop.profiling.agreement import Agreement, measure_agreement
 from palmtop.profiling.exports.record import Check
 from palmtop.profiling.measure import Feed
+from palmtop.profiling.sizes import sizes_of
 from palmtop.profiling.workload import Workload
 
 EMULATED_OPERATIONS = 1e9
@@ -77,7 +78,7 @@ def _outputs(graph: Graph, settings: Settings, feeds: Sequence[Feed]) -> list[Fe
 def _affordable(graph: Graph, feeds: Sequence[Feed]) -> list[int]:
     """The numbers of the cheapest feeds, in order."""
     signature, cost = Signature.of(graph), sum(node.op.cost(node) for node in graph.nodes)
-    costs = [dims.evaluate(cost, dict(zip(signature.limits, signature.bind(feed)[1], strict=True))) for feed in feeds]
+    costs = [dims.evaluate(cost, sizes_of(signature, feed)) for feed in feeds]
     order = np.argsort(costs, kind="stable")
     within = np.searchsorted(np.cumsum(np.take(costs, order), dtype=float), EMULATED_OPERATIONS, side="right")
     return sorted(order[: max(1, int(within))].tolist())

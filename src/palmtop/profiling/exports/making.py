@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from datetime import UTC, datetime
 from importlib.metadata import version
 
@@ -16,7 +15,6 @@ from palmtop.exporting.platforms import PLATFORMS
 from palmtop.exporting.text import identifier
 from palmtop.exporting.web.builds import CHOOSER
 from palmtop.graph import Graph
-from palmtop.importers.paths import printable
 from palmtop.machines.process import Progress
 from palmtop.profiling.auto import AutoPrecision, Examples
 from palmtop.profiling.exports.checking import Verdict, judge
@@ -24,7 +22,7 @@ from palmtop.profiling.exports.record import Export
 from palmtop.profiling.options import MEMORY_BUDGETS_MB
 from palmtop.profiling.report import PrecisionChoice
 from palmtop.profiling.request import Request
-from palmtop.profiling.session import read_once, workload_of
+from palmtop.profiling.session import model_name, read_once, workload_of
 from palmtop.profiling.sizes import BATCH, LENGTH, Interface
 
 
@@ -40,7 +38,7 @@ def export_model(
     examples, settings = read_once(request), request.settings_for(default_threads=0)
     progress("Reading the model")
     exact = backends.optimized(importers.load(request.model).graph, settings)
-    title = printable(request.model) if isinstance(request.model, str | os.PathLike) else request.model.graph.name
+    title = model_name(request.model)
     signature = Signature.of(exact)
     interface = Interface.of(signature)
     workload = workload_of(request, interface, examples)
@@ -74,7 +72,7 @@ def export_model(
             **{field: getattr(settings, field) for field in ("backend", "precision", "accelerator", "preset")},
             created_at=datetime.now(UTC),
             palmtop_version=version("palmtop"),
-            model_name=title or "ONNX model",
+            model_name=title,
             name=order.name,
             target=target,
             folder=folder.name,

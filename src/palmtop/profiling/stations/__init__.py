@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from palmtop.backends.settings import BROWSER_BACKENDS
+from palmtop.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from palmtop.backends import Choice, Chooser, Settings
@@ -73,6 +74,15 @@ class Station(Protocol):
         """Carry out the job in a fresh process, which ends if the generator is closed."""
 
     def outputs(self, prepared: Prepared, feeds: Sequence[Feed]) -> list[Feed]: ...
+
+
+def offers_among(names: Iterable[str], offer: Callable[[str], Offer]) -> dict[str, Offer]:
+    """Of the backends that can run."""
+    offers = {}
+    for name in names:
+        with suppress(UnsupportedError):
+            offers[name] = offer(name)
+    return offers
 
 
 def open_station(device: str | None, platform: str = "generic", backend: str = "") -> AbstractContextManager[Station]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -35,7 +35,7 @@ from palmtop.machines.process import Progress, call_in_fresh_process
 from palmtop.machines.sensors import Sensors
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.report import Machine
-from palmtop.profiling.stations import LOCAL, Prepared, Subject
+from palmtop.profiling.stations import LOCAL, Prepared, Subject, offers_among
 from palmtop.profiling.stations.browser_usage import LEAST_CPU_SECONDS, MEMORY, Usage
 from palmtop.profiling.stations.local import LocalStation
 from palmtop.profiling.stations.remote import machine_of
@@ -101,11 +101,7 @@ class BrowserStation:
         return find_browser_backend(backend).offer_in(self.capabilities(backend))
 
     def offers(self) -> dict[str, Offer]:
-        offers = {}
-        for name in self.backends:
-            with suppress(UnsupportedError):
-                offers[name] = self.offer(name)
-        return offers
+        return offers_among(self.backends, self.offer)
 
     def limits(self, settings: Settings) -> limits.Limits:
         probing = limits.probing_of(settings, self._processor)

@@ -3,10 +3,8 @@
 import platform
 import time
 from collections.abc import Generator, Sequence
-from contextlib import suppress
 from functools import cached_property, partial
 from importlib.metadata import version
-from itertools import filterfalse
 
 from palmtop import hardware
 from palmtop.backends import Settings
@@ -14,13 +12,12 @@ from palmtop.backends.backend import Offer, find_backend, is_other_engine
 from palmtop.backends.events import Event, Job
 from palmtop.backends.limits import Limits, measure_limits, probing_of
 from palmtop.backends.settings import BROWSER_BACKENDS, backend_names
-from palmtop.errors import UnsupportedError
 from palmtop.machines.process import Progress, call_in_fresh_process, stream_from_fresh_process
 from palmtop.machines.sensors import Sensors, local_sensors
 from palmtop.profiling import measure
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.report import Machine
-from palmtop.profiling.stations import LOCAL, Prepared, Subject
+from palmtop.profiling.stations import LOCAL, Prepared, Subject, offers_among
 
 
 class LocalStation:
@@ -62,11 +59,8 @@ class LocalStation:
 
 
 def _offers(progress: Progress) -> dict[str, Offer]:
-    offers = {}
-    for name in filterfalse(is_other_engine, (name for name in backend_names() if name not in BROWSER_BACKENDS)):
-        with suppress(UnsupportedError):
-            offers[name] = find_backend(name).offer()
-    return offers
+    own = (name for name in backend_names() if name not in BROWSER_BACKENDS and not is_other_engine(name))
+    return offers_among(own, lambda name: find_backend(name).offer())
 
 
 def _limits(settings: Settings, progress: Progress) -> Limits:

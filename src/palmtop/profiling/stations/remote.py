@@ -4,7 +4,7 @@ import os
 import shlex
 import signal
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -28,8 +28,9 @@ from palmtop.machines.sensors import Sensors
 from palmtop.machines.shell import ScriptError
 from palmtop.machines.store import Store
 from palmtop.profiling.measure import Feed
+from palmtop.profiling.options import silent
 from palmtop.profiling.report import Machine
-from palmtop.profiling.stations import Prepared, Station, Subject
+from palmtop.profiling.stations import Prepared, Station, Subject, offers_among
 from palmtop.profiling.stations.linking import link_subject
 
 RAMP_SECONDS = 0.1
@@ -82,18 +83,14 @@ class RemoteStation:
         return Sensors(self._link.probe, self.description.system, self.description.fast_cpus)
 
     def offers(self) -> dict[str, Offer]:
-        offers = {}
-        for name in engine_names():
-            with suppress(UnsupportedError):
-                offers[name] = find_engine(name).offer(self.description)
-        return offers
+        return offers_among(engine_names(), lambda name: find_engine(name).offer(self.description))
 
     def limits(self, settings: Settings) -> limits.Limits:
         probing = limits.probing_of(settings, self.description.processor)
         if probing not in self._limits:
             works = limits.works_for(probing)
             subject = Subject(partial(limits.probe_graph, works), probing.settings)
-            probe = self.prepare(subject, lambda stage: None, key=works)
+            probe = self.prepare(subject, silent, key=works)
             self._limits[probing] = limits.measure_limits(probing, partial(self._time_probe, probe))
         return self._limits[probing]
 

@@ -36,7 +36,7 @@ def adapter(details: Mapping[str, str]) -> Span:
 
 def device(machine: Machine) -> str:
     parts = [machine.device, machine.name, machine.processor, machine.architecture, count(machine.usable_cpus, "CPU")]
-    return ", ".join(filter(None, [*parts, machine.system])) + _in_brackets(machine.details)
+    return ", ".join(filter(None, [*parts, machine.system])) + in_brackets(machine.details)
 
 
 def moment(time: datetime) -> str:
@@ -63,7 +63,7 @@ def setting_in_brief(report: Report) -> str:
 
 
 def setting_in_detail(report: Report) -> str:
-    return setting(report.config) + _in_brackets(report.backend_details)
+    return setting(report.config) + in_brackets(report.backend_details)
 
 
 def choice(chosen: PrecisionChoice | None) -> Words:
@@ -178,6 +178,6 @@ def not_measured(report: Report, field: str) -> Span:
     return Span(f"not measured: {reason}" if reason else "not measured", "faint")
 
 
-def _in_brackets(details: Mapping[str, str]) -> str:
+def in_brackets(details: Mapping[str, str]) -> str:
     listed = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in details.items())
     return f" ({listed})" if listed else ""
