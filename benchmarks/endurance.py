@@ -3,12 +3,15 @@
 import gc
 import os
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,10 +21,12 @@ import onnx
 import psutil
 
 import palmtop
+from palmtop import hardware
 
 WIDTH = 32
 MOST_GROWTH_MB = 8
 """Allocators take memory in steps, so a level process still moves by a little."""
+MOST_CROWDED_SLOWDOWN = 2
 
 _KILLED_AT_RENAME = """
 import os, signal, sys
@@ -51,12 +56,12 @@ class Usage(NamedTuple):
         return Usage(own.memory_info().rss / 2**20, own.num_threads(), own.num_fds(), mappings)
 
 
-def make_model() -> onnx.ModelProto:
+def make_model(width: int = WIDTH) -> onnx.ModelProto:
     model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["" : 18]> tiny (float[batch, {WIDTH}] x) => (y)'
+        f'<ir_version: 10, opset_import: ["" : 18]> tiny (float[batch, {width}] x) => (y)'
         "{ m = MatMul(x, w) t = Tanh(m) n = MatMul(t, w) y = Softmax(n) }"
     )
-    weight = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), np.float32)
+    weight = np.random.default_rng(0).standard_normal((width, width), np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
     return model
 
@@ -102,6 +107,19 @@ def endures_use(path: Path, runs: int, cycles: int) -> list[bool]:
             ]
 
 
+def bears_a_crowd() -> bool:
+    """Times a run of about a millisecond, with a thread for each core and with several. The settings take turns."""
+    cores, model, feed = hardware.usable_cpus(), make_model(512), {"x": np.ones((256, 512), np.float32)}
+    seconds: dict[int, list[float]] = {min(factor * cores, 256): [] for factor in (1, 2, 8)}
+    for threads in [*seconds] * 5:
+        with palmtop.compile(model, threads=threads) as compiled:
+            seconds[threads].append(timeit.timeit(partial(compiled.run, feed), number=100))
+    usual = statistics.median(next(iter(seconds.values())))
+    slowdowns = {threads: statistics.median(times) / usual for threads, times in seconds.items()}
+    print(f"Time on {cores} cores:", ", ".join(f"{ratio:.2f}x with {n} threads" for n, ratio in slowdowns.items()))
+    return max(slowdowns.values()) < MOST_CROWDED_SLOWDOWN
+
+
 def survives_kill(home: Path, target: str, *arguments: str) -> bool:
     """Kills a command as it is about to put `target` in place. The next one must succeed, and clear up."""
     killed = subprocess.run([sys.executable, "-c", _KILLED_AT_RENAME, target, *arguments], capture_output=True)
@@ -121,7 +139,7 @@ def main(runs: int, cycles: int) -> None:
         home = Path(folder)
         os.environ.update(PALMTOP_CACHE_DIR=str(home / "cache"), TMPDIR=folder)
         onnx.save(make_model(), home / "model.onnx")
-        passed = endures_use(home / "model.onnx", runs, cycles)
+        passed = [bears_a_crowd(), *endures_use(home / "model.onnx", runs, cycles)]
         model, export = ("-m", str(home / "model.onnx")), ("--target", "onnx", "-o", str(home / "export"))
         timing = ("--mode", "memory", "--no-advice", "-o", str(home / "report.json"))
         passed += [

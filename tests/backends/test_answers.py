@@ -203,7 +203,7 @@ def test_results_stay_valid_and_threads_can_share_a_model():
     ("options", "error", "message"),
     [
         ({"backend": "tpu"}, palmtop.SettingsError, "no backend called 'tpu'"),
-        ({"backend": "metal"}, palmtop.UnsupportedError, "Metal runs on a Mac"),
+        ({"backend": "nnapi"}, palmtop.UnsupportedError, "NNAPI runs only on Android"),
         ({"precision": "int3"}, palmtop.SettingsError, "no precision called 'int3'"),
         ({"threads": 0}, palmtop.SettingsError, "threads must be a whole number"),
     ],

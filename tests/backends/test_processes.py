@@ -12,7 +12,7 @@ from op_cases import BATCH, LENGTH, Case
 
 import palmtop
 from palmtop.backends import Settings, compile_graph
-from palmtop.backends.cpu import abi, machine, pool, scheduler
+from palmtop.backends.cpu import machine, pool, scheduler
 from palmtop.graph import FLOAT32, constant, interpret, ops
 
 GRAPH = Case().graph(
@@ -54,8 +54,7 @@ def test_idle_workers_sleep_and_wake():
 
 
 def test_the_tasks_of_a_worker_that_never_comes_go_to_the_others(monkeypatch):
-    start = pool.Pool.__init__
-    monkeypatch.setattr(pool.Pool, "__init__", lambda self, work, *rest: start(self, lambda *arguments: None, *rest))
+    monkeypatch.setattr(pool.Pool, "__init__", with_idle_workers([]))
     check(compile_graph(GRAPH, Settings(threads=4)))
 
 
@@ -141,7 +140,17 @@ def test_closing_does_not_wait_for_the_workers_to_tire_of_polling(monkeypatch):
 @pytest.mark.parametrize(("cpus", "is_crowded"), [(2, True), (3, False)])
 def test_threads_give_way_at_every_poll_only_if_they_outnumber_the_cores(monkeypatch, cpus, is_crowded):
     """A thread that spins on the core that its colleague needs is what makes other engines crawl."""
+    yields, works = [], []
+    count = ctypes.CFUNCTYPE(None)(lambda: yields.append(1))
+    monkeypatch.setattr(pool, "_SCHED_YIELD", ctypes.cast(count, ctypes.c_void_p).value)
     monkeypatch.setattr(pool.hardware, "usable_cpus", lambda: cpus)
+    monkeypatch.setattr(scheduler, "IDLE_POLLS", 1)
+    monkeypatch.setattr(pool.Pool, "__init__", with_idle_workers(works))
     with compile_graph(GRAPH, Settings(threads=3)) as model:
-        check(model)
-        assert ctypes.c_int64.from_address(model._executable._pool.address + 8 * abi.POOL_CROWDED).value == is_crowded
+        works[0](model._executable._pool.address, 1)  # one poll, with no run to join
+    assert len(yields) == is_crowded
+
+
+def with_idle_workers(works, start=pool.Pool.__init__):
+    """A pool whose workers never enter the generated code, which is put in `works` instead."""
+    return lambda self, work, *rest: works.append(work) or start(self, lambda *arguments: None, *rest)

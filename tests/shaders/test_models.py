@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from checkpoints import padded_batch, reference_outputs, save_checkpoint, save_image_checkpoint
+from profiling_fakes import linear_model
 from tiny_encoder import tiny_encoder
 
 import palmtop
@@ -12,6 +13,7 @@ from palmtop.backends.shaders import search
 from palmtop.backends.shaders.search import best_tiles
 from palmtop.backends.shaders.target import Tiles
 from palmtop.passes import optimize
+from palmtop.profiling.stations.local import LocalStation
 from palmtop.reports.document import plain
 from palmtop.reports.profile import document
 
@@ -52,10 +54,25 @@ def test_limits_are_measured_on_the_adapter(backend):
     assert min(found.bandwidths[0].read, found.bandwidths[0].mixed) > 0
 
 
-@pytest.mark.models
-def test_a_profile_names_the_adapter_and_lists_the_transfers(vulkan, tmp_path, monkeypatch):
+@pytest.fixture
+def _cached_tiles(vulkan, monkeypatch):
+    """For the process that compiles to find."""
     monkeypatch.setattr(search, "_best", lambda adapter, height: Tiles().short)
-    best_tiles.__wrapped__(find_backend(vulkan).adapters()[0])  # for the process that compiles to find
+    best_tiles.__wrapped__(find_backend(vulkan).adapters()[0])
+
+
+@pytest.mark.usefixtures("_cached_tiles")
+def test_tune_picks_the_cpu_for_a_tiny_model(vulkan, monkeypatch):
+    """The adapter poses as real hardware, or it would not be tried. Its round trip takes many times the whole model."""
+    offers = {name: find_backend(name).offer()._replace(software=False) for name in (vulkan, "cpu")}
+    monkeypatch.setattr(LocalStation, "offers", lambda station: offers)
+    tuning = palmtop.tune(linear_model(), precision="fp32", threads=1, max_memory=4000)
+    assert [(x.backend, x.objections) for x in tuning.candidates] == [("cpu", []), (vulkan, [])]
+
+
+@pytest.mark.models
+@pytest.mark.usefixtures("_cached_tiles")
+def test_a_profile_names_the_adapter_and_lists_the_transfers(vulkan, tmp_path):
     save_checkpoint(tmp_path / "model", layers=1)
     report = palmtop.profile(tmp_path / "model", backend=vulkan, seq_length=8, iterations=2, advice_seconds=0)
     assert report.backend_details["adapter"] in plain(document(report).answer)
