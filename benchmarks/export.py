@@ -30,7 +30,7 @@ def latencies(name: str, settings: Settings, rounds: int, job: Job) -> tuple[flo
         TemporaryDirectory() as folder,
         palmtop.compile(name, precision=settings.precision, threads=settings.threads) as model,
     ):
-        linked = link_subject(Subject(name, settings), PLATFORMS["linux-x64"], Path(folder), lambda stage: None)
+        linked = link_subject(Subject(name, settings), None, PLATFORMS["linux-x64"], Path(folder), lambda stage: None)
         for _ in range(rounds):
             for run in range(-job.warmup, job.iterations):
                 start = time.perf_counter()
