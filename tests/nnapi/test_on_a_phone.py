@@ -3,8 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from bionic import android_root
-from nnapi_stand_in import GPU, NPU, build_stand_in, device, devices
+from nnapi_stand_in import GPU, NPU, device, devices
 from profiling_fakes import linear_model
 
 import palmtop
@@ -14,17 +13,10 @@ from palmtop.errors import UnsupportedError
 pytestmark = [pytest.mark.shared, pytest.mark.slow]
 
 
-@pytest.fixture(scope="module")
-def system(tmp_path_factory):
-    root = android_root(tmp_path_factory.mktemp("android"))
-    build_stand_in(root / "lib", "aarch64")
-    return root
-
-
 @pytest.fixture
-def phone(plug_in, system):
+def phone(plug_in, android_with_nnapi):
     drivers = devices(device("vendor-dsp", NPU, 4, f"-{OPERATIONS['FULLY_CONNECTED']}"), device("vendor-gpu", GPU, 4))
-    return plug_in("pixel-8", cpu="cortex-a76", system=system, environment={"NNAPI_DEVICES": drivers})
+    return plug_in("pixel-8", cpu="cortex-a76", system=android_with_nnapi, environment={"NNAPI_DEVICES": drivers})
 
 
 @pytest.fixture

@@ -76,6 +76,16 @@ def android_system(tmp_path_factory):
     return android_root(tmp_path_factory.mktemp("android"))
 
 
+@pytest.fixture(scope="session")
+def android_with_nnapi(tmp_path_factory):
+    from bionic import android_root
+    from nnapi_stand_in import build_stand_in
+
+    root = android_root(tmp_path_factory.mktemp("android"))
+    build_stand_in(root / "lib", "aarch64")
+    return root
+
+
 @pytest.fixture
 def plug_in(adb_server, tmp_path_factory, monkeypatch):
     """`plug_in("pixel-8", cpu="cortex-a76")` gives an attached `Phone`. Pass its `device` to palmtop."""

@@ -1,0 +1,263 @@
+"""Runs the manual's examples, a page at a time and in order, and follows its links."""
+
+import argparse
+import json
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+import tomllib
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+
+import click
+import pytest
+from click.testing import CliRunner
+from example_files import write_example_files
+from markdown_it import MarkdownIt
+
+import palmtop
+from palmtop.backends import limits
+from palmtop.cli import main
+from palmtop.importers.onnx.registry import CONVERTERS
+from palmtop.profiling.bench.cases import select_cases
+from palmtop.profiling.options import Options
+from palmtop.profiling.samples import sample_texts
+from palmtop.profiling.tuning import Search
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "benchmarks/README.md", ROOT / "CHANGELOG.md"]
+
+NOT_RUN = {
+    "scripts/test": "It is what runs this file.",
+    "ssh -N -L": "It needs a second computer.",
+    "ADB_SERVER_SOCKET=": "It would reach whatever listens on that port.",
+    "ssh HOST rm": "The stand-in board's home is the user's own.",
+    "for position, count in vectors(": "It is a part of a kernel.",
+}
+"""Commands and Python examples, by how they start. palmtop's commands are still parsed."""
+
+REFUSED_HERE = ("found no GPU", "runs only on a Mac", "has no OpenCL", "WebNN has no GPU")
+"""Errors that say that this machine or the stand-in phone lacks the hardware."""
+
+OTHER_LANGUAGES = {
+    "java": "It needs Android. tests/exporting/Client.java makes the same calls.",
+    "swift": "It needs a Mac.",
+    "js": "tests/web/test_export.py makes the same calls.",
+    "text": "It is no program.",
+    "http": "It is no program.",
+}
+
+NEEDS_PHONE = re.compile(r"\badb\b|-p android")
+
+
+@cache
+def tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text())
+
+
+def examples(page):
+    return [token for token in tokens(page) if token.type == "fence"]
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    titles = (after.content for token, after in pairwise(tokens(page)) if token.type == "heading_open")
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def links(page):
+    """Each as a file and an anchor."""
+    for child in (child for token in tokens(page) for child in token.children or ()):
+        if (address := child.attrGet("href") or child.attrGet("src")) and "://" not in address:
+            path, _, anchor = address.partition("#")
+            yield (page.parent / path).resolve() if path else page, anchor
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere(page):
+    for target, anchor in links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), target
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(ROOT.glob("docs/*.md")) <= {target for target, _ in links(ROOT / "README.md")}
+
+
+def test_the_listed_onnx_ops_are_those_that_have_converters():
+    table = (ROOT / "docs/onnx.md").read_text().partition("## Ops")[2].split("\n\n")[1]
+    cells = (re.sub(r"\(.*?\)", "", row.split("|")[2]) for row in table.splitlines()[2:])
+    assert {name.strip() for cell in cells for name in cell.split(",")} == set(CONVERTERS)
+
+
+@pytest.mark.slow
+@pytest.mark.models
+@pytest.mark.usefixtures("_briefly")
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.shared] * any(NEEDS_PHONE.search(x.content) for x in examples(page)))
+        for page in PAGES
+        if examples(page)
+    ],
+    ids=name_of,
+)
+def test_examples_run(page, shell):
+    variables = {"palmtop": palmtop}
+    for example in examples(page):
+        print(f"{name_of(page)}:{example.map[0] + 1}")
+        match example.info:
+            case "sh":
+                for line in example.content.replace("\\\n", " ").splitlines():
+                    shell.run(line)
+            case "python" if not example.content.startswith(tuple(NOT_RUN)) and not is_quoted_source(example.content):
+                exec(compile("\n" * (example.map[0] + 1) + example.content, page, "exec"), variables)
+            case "c":  # for the next example to build
+                Path("main.c").write_text(example.content)
+            case "json":
+                json.loads(example.content)
+            case language:
+                assert language in ("python", *OTHER_LANGUAGES)
+
+
+@cache
+def sources():
+    files = (file for folder in ("src", "tests", "benchmarks") for file in (ROOT / folder).rglob("*.py"))
+    return [" ".join(file.read_text().split()) for file in files]
+
+
+def is_quoted_source(code):
+    return any(" ".join(code.split()) in source for source in sources())
+
+
+class Shell:
+    """Runs palmtop in this process, with a stand-in for each device that a command names."""
+
+    def __init__(self, request):
+        self._fixture, self._phones = request.getfixturevalue, []
+
+    def run(self, line):
+        print("$", line)
+        words = shlex.split(line, comments=True)
+        words = words[: next((place for place, word in enumerate(words) if word in ("|", ">", "&")), None)]
+        is_run = not line.startswith(tuple(NOT_RUN))
+        with pytest.MonkeyPatch.context() as patch:
+            while words and re.match(r"[A-Z_]+=", words[0]):
+                patch.setenv(*words.pop(0).split("=", 1))
+            match words:
+                case ["palmtop" | "scripts/palmtop", *arguments] if is_run:
+                    self._palmtop(self._with_devices(arguments, line))
+                case ["palmtop", command, *arguments]:
+                    main.get_command(None, command).make_context(command, arguments)
+                case ["python", "-m", module, *arguments]:
+                    _parse_options(module, arguments, patch)
+                case ["pip", "install", *_, requirement]:
+                    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+                    assert set(re.findall(r"\w+", requirement.partition("[")[2].partition("]")[0])) <= set(extras)
+                case ["hf", *arguments]:
+                    subprocess.run([Path(sys.executable).with_name("hf"), *arguments], check=True)
+                case ["cc" | "./main", *_]:
+                    subprocess.run(words, check=True)
+                case ["adb", "shell", *_]:
+                    self._phone(0)
+                    subprocess.run(words, check=True)
+                case _:
+                    assert not words or not is_run, "Teach Shell this command, or give NOT_RUN the reason."
+
+    def _palmtop(self, arguments):
+        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        assert result.exit_code == 0 or any(text in result.stderr for text in REFUSED_HERE), result.output
+
+    def _with_devices(self, arguments, line):
+        if NEEDS_PHONE.search(line):
+            self._phone(0)
+        serials = [word for word in arguments if word.startswith("adb:")]
+        devices = {serial: self._phone(number).device for number, serial in enumerate(serials)}
+        devices |= {word: self._fixture("board").device for word in arguments if word.startswith("ssh:")}
+        return [devices.get(word, word) for word in arguments]
+
+    def _phone(self, number):
+        from nnapi_stand_in import NPU, device, devices
+
+        while len(self._phones) <= number:
+            drivers = {"NNAPI_DEVICES": devices(device("vendor-npu", NPU, 4))}
+            system = self._fixture("android_with_nnapi")
+            self._phones.append(self._fixture("plug_in")(cpu="cortex-a76", system=system, environment=drivers))
+        self._fixture("monkeypatch").setenv("ANDROID_SERIAL", self._phones[0].serial)
+        return self._phones[number]
+
+
+def _parse_options(module, arguments, patch):
+    """A benchmark takes minutes, so it is stopped once its own parser has taken the options."""
+
+    class Parsed(Exception):
+        pass
+
+    def stop(*_):
+        raise Parsed
+
+    parse = argparse.ArgumentParser.parse_args
+    patch.setattr(argparse.ArgumentParser, "parse_args", lambda *parser: stop(parse(*parser)))
+    patch.setattr(click.Command, "invoke", stop)
+    patch.setattr(sys, "argv", [module, *arguments])
+    patch.delitem(sys.modules, module, raising=False)
+    with pytest.raises(Parsed):
+        runpy.run_module(module, run_name="__main__")
+
+
+@pytest.fixture(scope="module")
+def example_files(tmp_path_factory):
+    write_example_files(folder := tmp_path_factory.mktemp("examples"))
+    return folder
+
+
+@pytest.fixture
+def shell(example_files, request, tmp_path, monkeypatch):
+    """Each page starts from the same files, so none can lean on what another wrote."""
+    for file in example_files.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    (tmp_path / "tuned.json").write_text(json.dumps({"settings": {"model": "model.onnx", "precision": "int8"}}))
+    monkeypatch.chdir(tmp_path)
+    if "webnn" in request.node.name:
+        from webnn_browser import find_webnn_browser
+
+        monkeypatch.setenv("PALMTOP_BROWSER", find_webnn_browser())
+    return Shell(request)
+
+
+@pytest.fixture
+def _briefly(monkeypatch):
+    """Options are checked as they were typed. Then there are few runs, rounds, cases and processes."""
+
+    def in_this_process(function):
+        yield from ()
+        return function(lambda message: None)
+
+    checked, search = Options.checked, Search.run
+    brief = {"iterations": 2, "warmup": 0, "advice_seconds": 0, "duration": None}
+    for name, value in {
+        "machines.process.stream_from_fresh_process": in_this_process,  # Timed runs still get their own.
+        "profiling.options.Options.checked": lambda options: checked(options)._replace(**brief),
+        "profiling.tuning.Search.run": lambda self, names, given, **_: search(self, names, given or ["fp32"], False),
+        "profiling.profile._measure_limits": lambda session, found: None,
+        "profiling.workload.sample_texts": lambda: sample_texts()[:30],  # the shortest
+        "profiling.tuning.FINAL_ROUNDS": 1,
+        "profiling.turns.TURN_SECONDS": 0,
+        "profiling.comparison._is_settled": lambda player, other, out_of_time: len(player.turns) == 2,
+        "profiling.auto.trials._TIMING_SECONDS": 0,
+        "profiling.bench.running.CASE_SECONDS": 0,
+        "profiling.stations.remote.RAMP_SECONDS": 0,
+        "commands.bench.select_cases": lambda names: select_cases(names)[:1],
+        "backends.limits.cpu_levels": lambda caches, threads: (limits.Level("memory", None, 1 << 20),),
+        "backends.limits.PRECISIONS": ("fp32",),
+        "backends.limits.FIRST_AMOUNT": 1e5,
+        "backends.shaders.search.CANDIDATES": dict.fromkeys(("single", "short", "tall"), ()),
+    }.items():
+        monkeypatch.setattr(f"palmtop.{name}", value)
