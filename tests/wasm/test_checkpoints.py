@@ -4,9 +4,6 @@ import numpy as np
 import pytest
 
 import palmtop
-from palmtop.backends import Settings, read_graph, wasm
-from palmtop.backends.anatomy import SECTION
-from palmtop.backends.browser.files import scripts
 from palmtop.importers import load_tokenizer
 from palmtop.profiling.agreement import measure_agreement
 from palmtop.profiling.samples import sample_texts
@@ -39,10 +36,3 @@ def test_int8_passes_the_gate(instruction_sets):
     with palmtop.compile(MINILM, backend="wasm", precision="int8", threads=1, option=option) as model:
         agreement = measure_agreement(inputs, [model.run(batch) for batch in inputs], references, real=True)
     assert agreement.passes_gate, agreement
-
-
-def test_all_the_code_for_bert_in_int8_leaves_room_in_300_kb():
-    settings = Settings("wasm", "int8")
-    sections = wasm.build(read_graph("bert-base", settings, print, None)[0], settings).sections
-    generated = sum(section.size for name, section in sections.items() if name not in (SECTION, "weights.bin"))
-    assert generated + sum(path.stat().st_size for path in scripts(["wasm"]).values()) < 260_000

@@ -1,5 +1,6 @@
 """The engine in a real browser: threads, memory, and the choice of an instruction set."""
 
+import json
 import time
 
 import numpy as np
@@ -24,6 +25,10 @@ def two_layers(case):
     return [case.linear(case.linear(case.input(LENGTH, 160), 72), 20)]
 
 
+def modules_of(artifact):
+    return {module["name"] for module in json.loads(bytes(artifact.sections["plan.json"]))["modules"]}
+
+
 def artifact_of(graph, precision="fp32", options=()):
     return build_graph(graph, Settings("wasm", precision, options=options))
 
@@ -42,7 +47,7 @@ def test_int8_sums_of_the_largest_levels_are_exact_in_every_module_over_the_same
     weight = np.concatenate([np.eye(128), -np.eye(128)])
     graph = Graph((x,), {"y": ops.Linear()(x, constant(weight, FLOAT32), constant(np.zeros(256), FLOAT32))})
     artifact, inputs = artifact_of(graph, "int8"), {"x": np.float32(3 * weight[::19])}
-    assert len([name for name in artifact.sections if name.endswith(".wasm")]) == 4
+    assert len(modules_of(artifact)) == 4
     for name in instruction_sets:
         output, details = run_in(shared_page(), artifact, inputs, instruction_set=name, threads=1)
         assert details["instruction_set"] == name
@@ -110,11 +115,8 @@ def test_each_step_is_timed_in_order():
 def test_a_module_is_left_out_only_if_its_fallback_is_the_same():
     """The probe's code is the same for both dot products, and no browser takes one for the other."""
 
-    def modules(graph):
-        return {name.removesuffix(".wasm") for name in artifact_of(graph).sections if name.endswith(".wasm")}
-
-    assert modules(probe_graph([ops.Arithmetic("fp32")])) == {"simd128", "relaxed-simd"}
-    assert modules(probe_graph([ops.Arithmetic("int8")])) > {"relaxed-simd-sdot", "relaxed-simd-vnni"}
+    assert modules_of(artifact_of(probe_graph([ops.Arithmetic("fp32")]))) == {"simd128", "relaxed-simd"}
+    assert modules_of(artifact_of(probe_graph([ops.Arithmetic("int8")]))) > {"relaxed-simd-sdot", "relaxed-simd-vnni"}
 
 
 def test_limits_are_measured_in_the_page():

@@ -14,10 +14,12 @@ from stand_ins.browser import chromium_path
 from tiny_encoder import LONGEST, WIDTH, tiny_encoder
 
 import palmtop
-from palmtop.backends import Settings
+from palmtop.backends import Settings, read_graph
 from palmtop.backends.browser.executable import serve_scripts
+from palmtop.backends.cache import Section
 from palmtop.exporting import web
 from palmtop.exporting.target import Request
+from palmtop.exporting.web import builds, example
 from palmtop.graph import interpret
 from palmtop.machines.server import ISOLATION
 from palmtop.passes import optimize
@@ -28,6 +30,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("browser")]
 
 TITLE = '</title><script>"@NAME@"'
 FEED = {"ids": np.array([[3, 1, 4, 1, 5]]), "mask": np.ones((1, 5), np.int64)}
+EMPTY = Section.of(b"")
 EXPECTED = interpret(tiny_encoder(), FEED)["hidden"]
 
 
@@ -70,6 +73,23 @@ def test_with_no_browser_it_is_exported_and_not_run(model, tmp_path, monkeypatch
     monkeypatch.setenv("PALMTOP_BROWSER", "/no/such/chrome")
     record = palmtop.export(model, target="web", backend="webgpu", output=tmp_path / "out")
     assert record.check is None and "/no/such/chrome" in record.why_unchecked
+
+
+@pytest.mark.models
+def test_bert_in_int8_on_every_backend_is_under_300_kb_without_its_weights(tmp_path, monkeypatch):
+    """The answers that stand in for the built-in check's are as long as the real ones."""
+    write_data, rng = builds.write_data, np.random.default_rng(0)
+    answers = {"last_hidden_state": rng.standard_normal(128 * 768, "f"), "pooler_output": rng.standard_normal(768, "f")}
+    monkeypatch.setattr(example, "_run", lambda *_: answers)
+    monkeypatch.setattr(
+        builds, "write_data", lambda to, name, x: write_data(to, name, EMPTY if "weights" in name else x)
+    )
+    settings, ids = Settings("auto", "int8", threads=0), rng.integers(30000, size=(1, 128))
+    graph, feed = read_graph("bert-base", settings, print, None)[0], {"input_ids": ids}
+    feed |= {"attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    web.export(Request(graph, settings, "bert_base", "web", "bert-base", print, feed, {}, 512), tmp_path)
+    assert {"webgpu", "webnn", "wasm"} <= {path.name for path in tmp_path.iterdir()}
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*.*")) < 300 << 10
 
 
 def test_auto_says_what_it_took_and_downloads_only_those_weights(app):

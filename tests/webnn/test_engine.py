@@ -101,7 +101,7 @@ def test_a_model_that_leaves_the_asked_device_is_an_error(page):
         ({"options": (("power", "max"),)}, "one of default, high-performance, low-power"),
         ({"options": (("graphs", "0"),)}, "from 1 to 16"),
         ({"options": (("speed", "1"),)}, "no option called 'speed'"),
-        ({"precision": "int4"}, "no int4"),
+        ({"precision": "int4"}, "cannot run int4"),
     ],
 )
 def test_impossible_settings_are_refused(settings, message):
@@ -191,7 +191,7 @@ def test_masks_and_norms_are_safe_in_fp16():
     np.testing.assert_allclose(outputs["normal"], expected["normal"], atol=1e-2)
     # The CPU device computes halves in fp32, so the types that another device would use are checked too.
     plan, _ = make_plan(graph, "fp16")
-    types = {(x["method"], plan["kinds"][x["kind"]]["type"]) for x in plan["operands"] if "method" in x}
+    types = {(x["method"], x["type"]) for x in plan["forms"] if "method" in x}
     assert {("gemm", "float16"), ("matmul", "float16"), ("layerNormalization", "float32")} <= types
     assert ("layerNormalization", "float16") not in types
 
@@ -213,7 +213,7 @@ def test_a_padded_average_is_one_pool():
 
     with compiled(average) as model:
         np.testing.assert_allclose(model.run({"x0": np.full((1, 2, 2, 1), 9)})["y0"], 4, rtol=1e-6)
-    methods = [x["method"] for x in make_plan(Case().graph(average), "fp32")[0]["operands"] if "method" in x]
+    methods = [x["method"] for x in make_plan(Case().graph(average), "fp32")[0]["forms"] if "method" in x]
     assert methods == ["pad", "averagePool2d"]
 
 

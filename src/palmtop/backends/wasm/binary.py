@@ -1,6 +1,7 @@
 """Makes a module of LLVM's object file. With no other object to join, that is one already but for its imports."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from palmtop.errors import UnsupportedError
@@ -9,7 +10,7 @@ PAGE = 1 << 16
 MOST_PAGES = 1 << 16
 
 _HEADER_BYTES = 8
-_CUSTOM, _IMPORTS = 0, 2
+_CUSTOM, _IMPORTS, _CODE = 0, 2, 10
 _FUNCTION, _TABLE, _MEMORY, _GLOBAL = range(4)
 _BOUNDED, _SHARED = 1, 2
 _HOST = {b"__linear_memory", b"__indirect_function_table", b"__stack_pointer", b"relax", b"stamp"}
@@ -33,6 +34,20 @@ def link(compiled: bytes) -> Module:
         if kind != _CUSTOM:  # relocations, which already hold the values for an object that is linked alone
             code += bytes([kind]) + _number(len(content)) + content
     return Module(bytes(code), memory_flags, table, pages * PAGE)
+
+
+def pieces(code: bytes) -> list[bytes]:
+    """A module, cut before and after each of its functions."""
+    reader = _Reader(code)
+    reader.position = _HEADER_BYTES
+    while reader.number() != _CODE:
+        reader.sized()
+    _, functions = reader.number(), reader.number()
+    cuts = [0, reader.position]
+    for _ in range(functions):
+        reader.sized()
+        cuts.append(reader.position)
+    return [code[start:end] for start, end in pairwise([*cuts, len(code)])]
 
 
 def _share_memory(imports: bytes) -> tuple[bytes, int, int, int]:

@@ -22,7 +22,7 @@ from palmtop.backends.lowering.layout import ALIGNMENT
 from palmtop.backends.lowering.panels import Panels
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
-from palmtop.backends.wasm import binary
+from palmtop.backends.wasm import binary, sharing
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Array, Constant, Graph, Node, ops
 from palmtop.graph.graph import substitute, with_operands
@@ -58,18 +58,22 @@ def compile_graph(graph: Graph, settings: Settings) -> Compiled:
     sections = {WEIGHTS: Section(weights.size, weights.write)}
     sections[anatomy.SECTION] = describe(plans[0], planners[0]).to_section()
 
-    modules, texts = list[dict[str, Any]](), dict[Isa, str]()
+    modules, codes, texts = list[dict[str, Any]](), list[bytes](), dict[Isa, str]()
     for isa, plan in zip(isas, plans, strict=True):
         program = Program(graph, plan, isa, list(Signature.of(graph).limits))
         function(program.module, abi.REPACK, partial(_repack, weights, plan.weights), pointers=1, exported=True)
         texts[isa] = _with_host(program.module)
         if isa == wasm.RELAXED or texts[isa] != texts.get(wasm.RELAXED):  # to which both dot products fall back
-            modules.insert(0, _module(texts[isa], isa, sections) | {"context": program.words._asdict()})
+            facts = binary.link(machine.emit_object(texts[isa], isa.llvm_features, TRIPLE))._asdict()
+            codes.append(facts.pop("code"))
+            modules.append({"name": isa.name, **facts, "context": program.words._asdict()})
+    files, stretches = sharing.share(codes)
+    sections |= {name: Section.of(content) for name, content in files.items()}
     details = details_of(graph, wasm.SIMD128)
     del details["instruction_set"]  # which the page chooses
     words = {name: value for name, value in vars(abi).items() if name.isupper() and isinstance(value, int)}
     plan_for_host = {
-        "modules": modules,
+        "modules": [x | {"stretches": own} for x, own in zip(modules, stretches, strict=True)][::-1],  # fastest first
         "weights": WEIGHTS,
         "words": words,
         "alignment": ALIGNMENT,
@@ -78,12 +82,6 @@ def compile_graph(graph: Graph, settings: Settings) -> Compiled:
         "lookups": plans[0].lookups,
     }
     return Compiled(plan_for_host, details, sections)
-
-
-def _module(text: str, isa: Isa, sections: dict[str, Section]) -> dict[str, Any]:
-    code, *facts = binary.link(machine.emit_object(text, isa.llvm_features, TRIPLE))
-    sections[f"{isa.name}.wasm"] = Section.of(code)
-    return {"name": isa.name, "file": f"{isa.name}.wasm", **dict(zip(binary.Module._fields[1:], facts, strict=True))}
 
 
 def _repack(shipped: Weights, needed: Weights, context: Pointer) -> None:

@@ -10,6 +10,7 @@ from palmtop.backends.backend import Offer
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.backend import ShaderBackend
 from palmtop.backends.shaders.target import PRECISIONS, Target
+from palmtop.backends.webgpu.shortening import shortened
 from palmtop.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -40,8 +41,8 @@ def build(graph: Graph, settings: Settings) -> Build:
 
     manifest, sections = compile_graph(graph, settings, TARGET)
     files = {"weights.bin" if name == "weights" else name: section for name, section in sections.items()}
-    for shader in manifest["plan"]["shaders"]:  # A page need not download indentation.
-        shader["source"] = "\n".join(map(str.strip, shader["source"].splitlines()))
+    for shader in manifest["plan"]["shaders"]:
+        shader["source"] = shortened(shader["source"])
     return browser.package(graph, manifest["plan"], manifest["details"], files)
 
 

@@ -1,13 +1,13 @@
 """A model as plain data for `js/replay.js`, and its weights.
 
 sizes      the symbolic dimensions. Anywhere else, {"size": i} stands for the value of one
-kinds      each distinct `type` and `shape`, once
-operands   in order, each with the place of its `kind`, and one of
+forms      what operands can be, each once, since layers repeat. A form has a `type`, a `shape` and one of
                input    the place of the model's input that fills it
-               offset   where its bytes are in the weights
+               stored   true
                count    its first value, after which it counts up
-               method   of MLGraphBuilder, with `arguments`, and its layer's `label` if that has one.
-                        In the arguments, {"operand": i} stands for an earlier one
+               method   of MLGraphBuilder, with `arguments`, and the `label` of the first layer that has this form.
+                        In the arguments, {"source": i} stands for the ith of the operand's sources
+operands   in order: the place of its form, then the places of its sources or, if it is stored, its bytes' offset
 outputs    the operand of each of the model's outputs
 guards     `least <= value < end` must hold throughout an `input`, before a run, or an `operand`, after it
 wide       the parameters, by method, that are given int64. If a browser lacks one, int32 stands in throughout
@@ -26,7 +26,7 @@ from palmtop.backends.lowering.buffers import Weights
 from palmtop.backends.webnn.choices import ALLOWED, DEFAULTS
 from palmtop.backends.webnn.lowering import Lowering
 from palmtop.backends.webnn.operands import Call, Counted, Feed, Stored, reshape
-from palmtop.graph import INT64, Array, Dim, DType, Graph, Node, Shape, dims
+from palmtop.graph import INT64, Array, Dim, Graph, Node, dims
 from palmtop.graph.graph import ancestors
 
 
@@ -40,13 +40,13 @@ def make_plan(graph: Graph, precision: str) -> tuple[dict[str, Any], Section]:
     writer = _Writer(nodes)
     operands = [writer.operand(x, lowering.origins.get(x, x).name) for x in nodes]
     guards = [
-        writer.encode(guard._asdict()) | ({"input": x.op.place} if isinstance(x.op, Feed) else writer.encode(x))
+        writer.encode(guard._asdict())
+        | ({"input": x.op.place} if isinstance(x.op, Feed) else {"operand": writer.numbers[x]})
         for x, guard in checked
     ]
-    kinds = [{"type": dtype.name, "shape": writer.encode(shape)} for dtype, shape in writer.kinds]
     plan = {
         "sizes": list(map(dims.to_json, writer.sizes)),
-        "kinds": kinds,
+        "forms": writer.forms,
         "operands": operands,
         "outputs": [writer.numbers[x] for x in outputs],
         "guards": guards,
@@ -73,35 +73,43 @@ class _Writer:
     def __init__(self, nodes: tuple[Node, ...]) -> None:
         self.numbers = {node: number for number, node in enumerate(nodes)}
         self.sizes: dict[Dim, int] = {}
-        self.kinds: dict[tuple[DType, Shape], int] = {}
+        self.forms: list[dict[str, Any]] = []
+        self._places: dict[object, int] = {}
         self.weights = Weights()
         self._offsets: dict[tuple[Stored, object], int] = {}
 
-    def operand(self, x: Node, label: str) -> dict[str, Any]:
-        common: dict[str, Any] = {"kind": self.kinds.setdefault((x.dtype, x.shape), len(self.kinds))}
+    def operand(self, x: Node, label: str) -> list[int]:
+        form = {"type": x.dtype.name, "shape": self.encode(x.shape), **self._making(x)}
+        # With the sources' types in the key, a browser that refuses a form refuses the layer that it is labelled with.
+        key = json.dumps(form), *((source.dtype, source.shape) for source in x.inputs)
+        if key not in self._places:
+            self._places[key] = len(self.forms)
+            self.forms.append(form | {"label": label} if label and isinstance(x.op, Call) else form)
+        rest = [self._offset(x, x.op)] if isinstance(x.op, Stored) else [self.numbers[source] for source in x.inputs]
+        return [self._places[key], *rest]
+
+    def _making(self, x: Node) -> dict[str, Any]:
         match x.op:
             case Feed(place):
-                return common | {"input": place}
+                return {"input": place}
             case Counted(start):
-                return common | {"count": self.encode(start)}
-            case Stored():
-                return common | {"offset": self._offset(x, x.op)}
-        assert isinstance(x.op, Call)
-        called = {"method": x.op.method, "arguments": self.encode(list(x.op.arguments.values()))}
-        optional = {"label": label, "ofNothing": self.encode(x.op.of_nothing)}
-        return common | called | {name: value for name, value in optional.items() if value}
+                return {"count": self.encode(start)}
+            case Call(method, arguments, of_nothing):
+                called = {"method": method, "arguments": self.encode(list(arguments.values()), x.inputs)}
+                return called | ({"ofNothing": self.encode(of_nothing)} if of_nothing else {})
+        return {"stored": True}
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: Any, sources: Sequence[Node] = ()) -> Any:
         """Numbers that JSON cannot hold become the text that JavaScript converts to them."""
         match value:
             case Node():
-                return {"operand": self.numbers[value]}
+                return {"source": sources.index(value)}
             case dims.Expr():
                 return {"size": self.sizes.setdefault(value, len(self.sizes))}
             case dict():
-                return {name: self.encode(item) for name, item in value.items()}
+                return {name: self.encode(item, sources) for name, item in value.items()}
             case list() | tuple():
-                return list(map(self.encode, value))
+                return [self.encode(item, sources) for item in value]
             case float() if not math.isfinite(value):
                 return json.dumps(value)
             case int() if abs(value) > 2**53:

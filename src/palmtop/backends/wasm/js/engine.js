@@ -2,7 +2,7 @@
 // the blocks that host and code share, the weights, the inputs and outputs, and the arena, which grows.
 
 import { PalmtopError, indexError } from "../runtime/errors.js";
-import { ARRAYS, bytesOf } from "../runtime/tensors.js";
+import { ARRAYS, bytesOf, count, roundUp } from "../runtime/tensors.js";
 import { hasThreads, instructionSets } from "./features.js";
 import { instantiate } from "./instance.js";
 
@@ -62,6 +62,14 @@ function allocate(bytes, shared) {
     }
   }
   throw new PalmtopError("device", "This browser has too little memory for the model. Use a lower precision.");
+}
+
+/** A module's bytes: see sharing.py. */
+async function download({ stretches }, files) {
+  const names = [...new Set(stretches.map(([name]) => name))];
+  const contents = await Promise.all(names.map((name) => files.bytes(name)));
+  const parts = stretches.map(([name, start, end]) => contents[names.indexOf(name)].subarray(start, end));
+  return new Uint8Array(await new Blob(parts).arrayBuffer());
 }
 
 class Engine {
@@ -134,7 +142,7 @@ class Engine {
 
   async #startThreads(files, warn) {
     const { memory, variant, threads, pool, alarm, plan: { words } } = this;
-    const binary = await files.bytes(variant.file);
+    const binary = await download(variant, files);
     if (threads === 1) binary[variant.memory_flags] = UNSHARED;
     const module = await WebAssembly.compile(binary);
     const setup = (thread) => ({ module, memory, table: variant.table, stack: this.stacks + (thread + 1) * STACK });
@@ -195,7 +203,7 @@ class Engine {
 
   #reserve(bytes) {
     const start = this.end;
-    this.end += Math.ceil(bytes / this.plan.alignment) * this.plan.alignment;
+    this.end += roundUp(bytes, this.plan.alignment);
     return start;
   }
 
@@ -207,5 +215,3 @@ class Engine {
     this.#words(block, word, 1)[0] = BigInt(value);
   }
 }
-
-const count = (shape) => shape.reduce((product, size) => product * size, 1);

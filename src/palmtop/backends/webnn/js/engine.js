@@ -50,7 +50,8 @@ class Engine {
     const { graph, inputs, results } = await this.graphFor(call);
     for (const [number, tensor] of Object.entries(inputs)) {
       const refuse = (value) => new PalmtopError("input", `An input holds ${value}, but this browser's WebNN has only int32.`);
-      context.writeTensor(tensor, convert(call.inputs[plan.operands[number].input].data, tensor.dataType, refuse));
+      const { data } = call.inputs[plan.forms[plan.operands[number][0]].input];
+      context.writeTensor(tensor, convert(data, tensor.dataType, refuse));
     }
     if (graph) context.dispatch(graph, inputs, results);
     const read = async ([number, tensor]) => [number, new ARRAYS[tensor.dataType](await context.readTensor(tensor))];

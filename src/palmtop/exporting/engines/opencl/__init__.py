@@ -7,7 +7,7 @@ from palmtop.backends.backend import Offer
 from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.plan import LARGEST_SIZE, Plan, Port
 from palmtop.backends.shaders.target import MOST_BINDINGS, PRECISIONS, Target
-from palmtop.errors import SettingsError, UnsupportedError
+from palmtop.errors import UnsupportedError
 from palmtop.exporting.engine import Engine
 from palmtop.exporting.platforms import Platform
 from palmtop.exporting.text import c_list, c_string
@@ -29,8 +29,6 @@ def offer(device: Description) -> Offer:
 
 def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
     _require_opencl(platform.system)
-    if settings.options:
-        raise SettingsError("The opencl backend takes no --option. Leave it out.")
     manifest, sections = compile_graph(graph, settings, TARGET)
     return Engine(
         _SOURCES,
