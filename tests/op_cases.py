@@ -7,6 +7,7 @@ import numpy as np
 
 from palmtop.graph import BOOL, FLOAT32, INT64, Graph, Input, Op, constant, ops, symbol
 from palmtop.graph.dims import concrete
+from palmtop.graph.ops.movement import repeat_each
 
 BATCH, LENGTH, OTHER = symbol("batch", least=0), symbol("length"), symbol("other")
 SIZES = [(1, 1, 1), (2, 19, 5), (3, 70, 33), (0, 3, 2), (1, 131, 64)]
@@ -278,12 +279,14 @@ def masked_attention(case):
 
 
 def attention_to_a_past(case):
-    """Few queries, as in a decoder's step."""
+    """Few queries, as in a decoder's step, and heads that share their keys."""
     query, past = case.input(2, 3, BATCH, 24), case.input(2, 3, LENGTH, 9)
     key, value = case.linear(past, 24), case.linear(past, 20)
     strided = ops.Transpose((0, 1, 3, 2))(case.input(1, 1, LENGTH, BATCH))
+    repeated = [repeat_each(x, 1, 2) for x in (key, value)]
     return [
         ops.Attention(0.2)(query, key, value, strided),
+        ops.Attention(0.2)(case.input(2, 6, OTHER, 24), *repeated, case.input(1, 6, 1, LENGTH)),
         ops.Attention(0.2)(case.input(2, 3, 1, 24), key, value, case.choice([0, LOWEST], 2, 1, 1, LENGTH)),
         ops.Attention(0.2, zero_nan=True)(case.input(2, 3, 4, 24), key, value, case.choice([0, -np.inf], 2, 3, 4, 1)),
     ]

@@ -3,6 +3,8 @@ import pytest
 from pass_checks import BATCH, LENGTH, given, kinds, optimized
 
 from palmtop.graph import BOOL, FLOAT32, constant, ops
+from palmtop.graph.ops.movement import repeat_each
+from palmtop.passes.attention import share_heads
 
 QUERY, KEY, VALUE = (given(name, BATCH, 2, LENGTH, 4) for name in "qkv")
 KEPT = given("kept", BATCH, 1, 1, LENGTH, dtype=BOOL)
@@ -79,3 +81,12 @@ def test_heads_merged_with_the_batch():
     scores = ops.Reshape((BATCH, 2, LENGTH, LENGTH))(ops.matmul(query, ops.Transpose((0, 2, 1))(key)))
     masked = ops.Reshape((BATCH * 2, LENGTH, LENGTH))(ops.add(scores, given("mask", BATCH, 1, LENGTH, LENGTH)))
     assert kinds(optimized(ops.matmul(ops.Softmax(2)(masked), value))) == {"Attention": 1, "Reshape": 1}
+
+
+def test_only_heads_that_are_each_repeated_in_turn_are_shared():
+    query, each = given("q", BATCH, 6, LENGTH, 4), repeat_each(KEY, 1, 3)
+    tiled = ops.Broadcast((BATCH, 3, 2, LENGTH, 4))(ops.Reshape((BATCH, 1, 2, LENGTH, 4))(KEY))
+    tiled = ops.Reshape(query.shape)(tiled)
+    assert share_heads(ops.Attention(1)(query, each, each)).op.sharing == 3
+    assert share_heads(ops.Attention(1)(query, tiled, tiled)) is None
+    assert share_heads(ops.Attention(1)(query, each, query)) is None

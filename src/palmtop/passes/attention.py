@@ -144,4 +144,25 @@ def _split_scores(node: Node, leading: Shape, steps: int) -> Node | None:
     return None
 
 
+def share_heads(node: Node) -> Node | None:
+    """Keys and values that are repeated for a group of heads are read once. For a backend whose kernels can do that."""
+    if not isinstance(node.op, ops.Attention):
+        return None
+    query, key, value, *mask = node.inputs
+    (key, sharing), (value, value_sharing) = _unrepeated(key), _unrepeated(value)
+    if sharing == 1 or sharing != value_sharing:
+        return None
+    return replace(node.op, sharing=node.op.sharing * sharing)(query, key, value, *mask, name=node.name)
+
+
+def _unrepeated(x: Node) -> tuple[Node, int]:
+    """The distinct heads, and how many times `x` repeats each."""
+    if isinstance(x.op, ops.Reshape) and isinstance((spread := x.inputs[0]).op, ops.Broadcast) and spread.rank == 5:
+        (batch, heads, times, *rest), (source,) = spread.shape, spread.inputs
+        is_repeated = source.shape == (batch, heads, 1, *rest) and x.shape == (batch, heads * times, *rest)
+        if is_repeated and isinstance(times, int) and times:
+            return ops.Reshape((batch, heads, *rest))(source), times
+    return x, 1
+
+
 RULES = (keep_heads_apart, recognise_attention, absorb_scale, shrink_mask)

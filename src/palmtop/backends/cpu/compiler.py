@@ -19,6 +19,7 @@ from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Graph, Node, ops, rewrite
+from palmtop.passes.attention import share_heads
 from palmtop.passes.fuse import fuse
 from palmtop.passes.precision import set_precisions
 
@@ -65,7 +66,7 @@ def prepare(graph: Graph, settings: Settings, isa: Isa) -> Graph:
                 f"model. Use fp32{', or leave out --no-optimize' * settings.no_optimize}."
             )
     refuse_unsupported(settings.backend, graph, partial(support.refusal, isa))
-    return graph if settings.no_fuse else fuse(graph)
+    return graph if settings.no_fuse else fuse(rewrite(graph, share_heads))
 
 
 def recipe(isa: Isa, asked: str, product: Node) -> str:

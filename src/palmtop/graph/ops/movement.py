@@ -155,3 +155,12 @@ class Gather(Op):
         if (outside := self.outside(indices, rows)).size:
             raise InputError(f"index {outside[0]} is outside a table of {rows} rows")
         return table.take(indices, self.axis)
+
+
+def repeat_each(x: Node, axis: int, times: Dim) -> Node:
+    """Each element `times` times in a row along `axis`."""
+    if times == 1:
+        return x
+    spaced = Reshape(with_axis(x.shape, axis, x.shape[axis], 1))(x)
+    repeated = Broadcast(with_axis(x.shape, axis, x.shape[axis], times))(spaced)
+    return Reshape(with_axis(x.shape, axis, x.shape[axis] * times))(repeated)

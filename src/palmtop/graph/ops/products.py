@@ -10,7 +10,7 @@ import numpy as np
 
 from palmtop.graph.dims import Dim, Shape, Sizes, product
 from palmtop.graph.node import Array, DType, Node, Op, broadcast_shapes, constant, require, require_equal
-from palmtop.graph.ops.movement import Reshape, Transpose
+from palmtop.graph.ops.movement import Reshape, Transpose, repeat_each
 from palmtop.graph.ops.pointwise import Cast, Formula, add, equal, mul, where
 from palmtop.graph.ops.reduction import Softmax
 
@@ -127,19 +127,21 @@ class Attention(Op):
 
     The mask is an optional fourth operand of rank 4 that broadcasts to [batch, heads, queries, keys].
     With `zero_nan`, weights that are NaN, as those of a row masked wholly by -inf are, count as zero.
+    Each head of keys and values serves `sharing` neighbouring heads of queries. Only a backend sets that.
     """
 
     scale: float
     zero_nan: bool = False
     precision: str = "fp32"
+    sharing: int = 1
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         query, key, value, *mask = inputs
         require(all(x.rank == 4 and x.dtype == query.dtype for x in inputs), "attention takes four axes of one type")
         batch, heads, queries, width = query.shape
-        keys = key.shape[2]
-        expected = (batch, heads, width, batch, heads, keys)
-        for ours, theirs in zip(expected, (*key.shape[:2], key.shape[3], *value.shape[:3]), strict=True):
+        _, key_heads, keys, _ = key.shape
+        found = (key.shape[0], key_heads * self.sharing, key.shape[3], *value.shape[:3])
+        for ours, theirs in zip((batch, heads, width, batch, key_heads, keys), found, strict=True):
             require_equal(ours, theirs)
         scores = (batch, heads, queries, keys)
         require(broadcast_shapes(scores, *(x.shape for x in mask)) == scores, "the mask is larger than the scores")
@@ -147,6 +149,7 @@ class Attention(Op):
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
         query, key, value, *mask = inputs
+        key, value = (x.repeat(self.sharing, 1) for x in (key, value))
         weights = Softmax(3).evaluate(sizes, sum(mask, query @ key.swapaxes(2, 3) * self.scale))
         return (np.nan_to_num(weights) if self.zero_nan else weights) @ value
 
@@ -156,6 +159,7 @@ class Attention(Op):
 
     def decompose(self, *inputs: Node) -> Node:
         query, key, value, *mask = inputs
+        key, value = (repeat_each(x, 1, self.sharing) for x in (key, value))
         scores = mul(matmul(query, Transpose((0, 1, 3, 2))(key)), self.scale)
         weights = Softmax(3)(add(scores, *mask) if mask else scores)
         if self.zero_nan:

@@ -244,12 +244,17 @@ class _Head:
         first = (block * self.used_keys + key) // rows * together
         for token in loop(first, smaller(first + together, self.key_count)):
             for tensor, layout in (self.query, kernel.query), (self.key, kernel.key), (self.value, kernel.value):
-                row = self.frame.at(tensor, layout, [self.place[0], self.place[1] + 1, token])
+                row = self.frame.at(tensor, layout, [*self._head_in(layout, ahead=1), token])
                 for column in range(0, self.frame.size(layout.shape[3]), ALIGNMENT // layout.dtype.itemsize):
                     (row + column).prefetch(level=2)
 
     def _row(self, tensor: Pointer, layout: Layout, token: Index) -> Pointer:
-        return self.frame.at(tensor, layout, [*self.place, smaller(token, self.frame.size(layout.shape[2] - 1))])
+        last = self.frame.size(layout.shape[2] - 1)
+        return self.frame.at(tensor, layout, [*self._head_in(layout), smaller(token, last)])
+
+    def _head_in(self, layout: Layout, ahead: int = 0) -> list[Index]:
+        (batch, head), is_shared = self.place, layout.shape[1] != self.kernel.query.shape[1]
+        return [batch, (head + ahead) // (self.kernel.op.sharing if is_shared else 1)]
 
     def _words(self, tensor: Pointer, layout: Layout, token: Index, word: int) -> Value:
         """A vector of a row's words in the product's type, zero past its end."""

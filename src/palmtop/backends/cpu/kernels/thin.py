@@ -135,8 +135,11 @@ class ThinAttention(Kernel):
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         head, lanes, inverses = frame.unravel(task, self.grid), frame.isa.lanes, self.array(frame, "inverses")
-        layouts = self.result, self.query, self.key, self.value
-        result, query, key, value = (frame.cursor(*pair, head, 2) for pair in zip(operands, layouts, strict=False))
+        shared = [head[0], head[1] // self.op.sharing]
+        places = zip(
+            operands, (self.result, self.query, self.key, self.value), (head, head, shared, shared), strict=False
+        )
+        result, query, key, value = (frame.cursor(*place, axis=2) for place in places)
         queries, depth, keys, width = map(frame.size, (*self.query.shape[2:], *self.value.shape[2:]))
         scores = Cursor(self.array(frame, "scores"), frame.size(round_up(self.key.shape[2], 16)))
         totals = Cursor(self.array(frame, "totals"), frame.size(round_up(self.value.shape[3], 16)))

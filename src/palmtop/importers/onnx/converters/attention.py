@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from palmtop.errors import UnsupportedError
 from palmtop.graph import BOOL, Dim, Node, constant, dims, ops
 from palmtop.graph.node import require
-from palmtop.graph.ops.movement import with_axis
-from palmtop.importers.onnx.converters.shapes import merge_axes_from, repeat_each
+from palmtop.graph.ops.movement import repeat_each, with_axis
+from palmtop.importers.onnx.converters.shapes import merge_axes_from
 from palmtop.importers.onnx.registry import Context, converts
 
 _swap_heads_and_tokens = ops.Transpose((0, 2, 1, 3))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from palmtop.graph import FLOAT32, Dim, DType, Node, dims, ops
 from palmtop.graph.node import require
-from palmtop.importers.onnx.converters.shapes import repeat_each
+from palmtop.graph.ops.movement import repeat_each
 from palmtop.importers.onnx.registry import Context
 from palmtop.importers.onnx.tensors import INT8, INT32, UINT8
 from palmtop.importers.onnx.windows import as_image, zeros

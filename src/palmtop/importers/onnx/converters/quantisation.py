@@ -7,11 +7,11 @@ import numpy as np
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, DType, Node, constant, dims, ops
 from palmtop.graph.node import require, require_equal
+from palmtop.graph.ops.movement import repeat_each
 from palmtop.importers.onnx.converters import integers
 from palmtop.importers.onnx.converters.convolutions import conv_layer
 from palmtop.importers.onnx.converters.integers import Quantised, widened
 from palmtop.importers.onnx.converters.pointwise import clamp
-from palmtop.importers.onnx.converters.shapes import repeat_each
 from palmtop.importers.onnx.registry import Context, as_axis, converts
 from palmtop.importers.onnx.tensors import INT32, UINT8, element_type
 from palmtop.importers.onnx.windows import from_image

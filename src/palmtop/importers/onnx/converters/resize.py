@@ -11,8 +11,8 @@ import numpy as np
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, INT64, Dim, Node, constant, ops
 from palmtop.graph.node import require
+from palmtop.graph.ops.movement import repeat_each
 from palmtop.importers.onnx.converters.pointwise import clamp
-from palmtop.importers.onnx.converters.shapes import repeat_each
 from palmtop.importers.onnx.registry import Context, converts
 from palmtop.importers.onnx.windows import fixed
 

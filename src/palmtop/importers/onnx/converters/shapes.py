@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from palmtop.errors import UnsupportedError
-from palmtop.graph import Dim, Node, dims, ops
+from palmtop.graph import Node, dims, ops
 from palmtop.graph.node import broadcast_shapes, require, require_equal
-from palmtop.graph.ops.movement import with_axis
 from palmtop.importers.onnx.registry import Context, Integers, as_axis, as_size, converts
 
 
@@ -71,15 +70,6 @@ def tile(context: Context, x: Node, repeats: Node) -> Node:
     spaced = ops.Reshape(tuple(size for dim in x.shape for size in (1, dim)))(x)
     repeated = ops.Broadcast(tuple(size for pair in pairs for size in pair))(spaced)
     return ops.Reshape(tuple(count * dim for count, dim in pairs))(repeated)
-
-
-def repeat_each(x: Node, axis: int, times: Dim) -> Node:
-    """Each element `times` times in a row along `axis`."""
-    if times == 1:
-        return x
-    spaced = ops.Reshape(with_axis(x.shape, axis, x.shape[axis], 1))(x)
-    repeated = ops.Broadcast(with_axis(x.shape, axis, x.shape[axis], times))(spaced)
-    return ops.Reshape(with_axis(x.shape, axis, x.shape[axis] * times))(repeated)
 
 
 @converts("DepthToSpace")
