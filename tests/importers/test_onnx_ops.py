@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -9,17 +11,19 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 import palmtop
+from palmtop.backends import Settings, compile_graph, cpu
 from palmtop.errors import UnsupportedError
-from palmtop.graph import interpret
+from palmtop.graph import Graph, interpret, substitute
 from palmtop.importers.onnx import load
 from palmtop.importers.onnx.reading import OLDEST_OPSET
 from palmtop.importers.onnx.registry import CONVERTERS
+from palmtop.passes import optimize
 
 SHAPE_OPERANDS = {
     "axes", "axis", "delta", "depth", "ends", "limit", "pads", "repeats", "scales", "shape", "sizes", "split", "start",
     "starts", "steps", "training_mode",
 }  # fmt: skip
-SHARDS = 16
+SHARDS, TOGETHER = 2, 40
 LEAST_PASSES = 1200
 
 
@@ -85,6 +89,27 @@ def compiled(model, inputs):
         return runnable.run(inputs)
 
 
+def compiled_together(cases):
+    """The outputs of those that have fixed shapes and are not refused, by case. Neighbours share most kernels."""
+    inputs, feed, outputs, names = [], {}, {}, {}
+    for case in cases:
+        with suppress(UnsupportedError):
+            model, given = prepared(case)
+            graph = optimize(load(model)[0])
+            if all(isinstance(x.size, int) for x in graph.inputs) and not cpu.refusals(graph, Settings()):
+                own = {x: replace(x.op, name=f"{case.name}/{x.op.name}")() for x in graph.inputs}
+                graph = substitute(graph, lambda old, new, own=own: own.get(old))
+                inputs += own.values()
+                feed |= {new.op.name: given[old.op.name] for old, new in own.items()}
+                names[case.name] = [f"{case.name}/{name}" for name in graph.outputs]
+                outputs |= zip(names[case.name], graph.outputs.values(), strict=True)
+    if not outputs:
+        return {}
+    with compile_graph(Graph(tuple(inputs), outputs), Settings(no_optimize=True)) as runnable:
+        results = runnable.run(feed)
+    return {case: {name: results[name] for name in own} for case, own in names.items()}
+
+
 @pytest.mark.parametrize("op_type", sorted(CONVERTERS.keys() - {"If"}))  # ONNX's cases of If choose at run time
 def test_converter(cases, op_type):
     alone = [case for case in cases if [node.op_type for node in case.model.graph.node] == [op_type]]
@@ -95,4 +120,9 @@ def test_converter(cases, op_type):
 @pytest.mark.usefixtures("guards")
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_every_case_compiled(cases, shard):
-    assert sum(passes(case, compiled) for case in cases[shard::SHARDS]) >= LEAST_PASSES / SHARDS
+    passed = 0
+    for start in range(shard * TOGETHER, len(cases), SHARDS * TOGETHER):
+        results = compiled_together(cases[start + 1 : start + TOGETHER])  # The first goes alone, as a user's would.
+        for case in cases[start : start + TOGETHER]:
+            passed += passes(case, (lambda *_, x=results[case.name]: x) if case.name in results else compiled)
+    assert passed >= LEAST_PASSES / SHARDS
