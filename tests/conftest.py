@@ -18,6 +18,23 @@ def _temporary_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _limits_measured_once():
+    """Every profile would spend seconds on this machine's limits again."""
+    from palmtop.profiling.stations.local import LocalStation
+
+    def limits(station, settings):
+        key = settings.backend, settings.accelerator, settings.threads, os.environ.get("PALMTOP_ISA")
+        if key not in known:
+            known[key] = measure(station, settings)
+        return known[key]
+
+    known, measure = {}, LocalStation.limits
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LocalStation, "limits", limits)
+        yield
+
+
 @pytest.fixture
 def guards(monkeypatch):
     monkeypatch.setattr(runtime, "_allocate", lambda size: guarded_bytes(size, alignment=64))

@@ -25,41 +25,58 @@ def encoder_for(name):
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "head", "dynamo"),
-    [
-        (BERT, "", False),
-        (MINILM, "", True),
-        (ROBERTA, "", False),
-        ("distilbert/distilbert-base-cased-distilled-squad", "ForQuestionAnswering", False),
-        ("dslim/bert-base-NER", "ForTokenClassification", False),
-    ],
-)
-def test_fp32_matches_transformers_and_onnxruntime(name, head, dynamo, tmp_path, monkeypatch):
-    import transformers
+def caps_for(name):
+    """The others have BERT's widths, and so its kernels."""
+    return ["", *["avx2"] * (name in (BERT, MINILM) and host_isa().lanes > 8)]
 
-    theirs = getattr(transformers, f"AutoModel{head}").from_pretrained(name).eval()
-    file, encode = export(theirs, tmp_path / "model.onnx", dynamo=dynamo), encoder_for(name)
-    texts = sorted(sample_texts(), key=len)
+
+def batches_for(name):
+    texts, encode = sorted(sample_texts(), key=len), encoder_for(name)
     batches = [encode(texts[-1:], length) for length in (2, 17, 128, 512)] + [encode(texts[::-14], 75)]
     batches.append({key: array[:, :1] for key, array in batches[0].items()})
     assert [batch["input_ids"].shape[1] for batch in batches] == [2, 17, 128, 512, 75, 1]
-    names = [spec.name for spec in palmtop.compile(file).inputs]
-    batches = [{key: batch.get(key, 0 * batch["input_ids"]) for key in names} for batch in batches]
-    references = [(reference_outputs(theirs, batch), run_onnxruntime(file, batch)) for batch in batches]
+    return batches
 
-    narrower = ["avx2"] * (host_isa().lanes > 8)
-    for source, cap in [(source, cap) for cap in ("", *narrower) for source in (name, file)]:
+
+def assert_matches(source, batches, *references):
+    with palmtop.compile(source) as model:
+        for batch, *answers in zip(batches, *references, strict=True):
+            outputs = model.run({spec.name: batch[spec.name] for spec in model.inputs})
+            for expected in answers:
+                assert next(iter(outputs)) == next(iter(expected))
+                for key, output in outputs.items():
+                    np.testing.assert_allclose(output, expected[key], rtol=0, atol=1e-3, err_msg=f"{key}, {source}")
+
+
+@pytest.mark.parametrize(("name", "dynamo"), [(BERT, False), (MINILM, True), (ROBERTA, False)])
+def test_fp32_matches_transformers_and_onnxruntime(name, dynamo, tmp_path, monkeypatch):
+    import transformers
+
+    theirs = transformers.AutoModel.from_pretrained(name).eval()
+    file = export(theirs, tmp_path / "model.onnx", dynamo=dynamo)
+    batches = [{"token_type_ids": 0 * batch["input_ids"]} | batch for batch in batches_for(name)]
+    references = [reference_outputs(theirs, x) for x in batches], [run_onnxruntime(file, x) for x in batches]
+    assert_matches(file, batches, *references)
+    for cap in caps_for(name):
         monkeypatch.setenv("PALMTOP_ISA", cap)
-        with palmtop.compile(source) as model:
-            for batch, pair in zip(batches, references, strict=True):
-                outputs = model.run({spec.name: batch[spec.name] for spec in model.inputs})
-                for reference in pair:
-                    assert next(iter(outputs)) == next(iter(reference))
-                    for key, output in outputs.items():
-                        np.testing.assert_allclose(
-                            output, reference[key], rtol=0, atol=1e-3, err_msg=f"{key}, {source}, {cap}"
-                        )
+        assert_matches(name, batches, *references)
+
+
+@pytest.mark.parametrize(
+    ("name", "head"),
+    [
+        ("distilbert/distilbert-base-cased-distilled-squad", "ForQuestionAnswering"),
+        ("dslim/bert-base-NER", "ForTokenClassification"),
+    ],
+)
+def test_a_head_matches_transformers(name, head):
+    """`test_onnx_exports` takes the heads through ONNX."""
+    import transformers
+
+    theirs = getattr(transformers, f"AutoModel{head}").from_pretrained(name).eval()
+    names = [spec.name for spec in palmtop.compile(name).inputs]
+    batches = [{key: batch.get(key, 0 * batch["input_ids"]) for key in names} for batch in batches_for(name)]
+    assert_matches(name, batches, [reference_outputs(theirs, batch) for batch in batches])
 
 
 @pytest.mark.parametrize("name", [BERT, MINILM, ROBERTA, DISTILBERT])
@@ -69,7 +86,7 @@ def test_int8_passes_the_gate(name, monkeypatch):
         inputs = [encode([text]) for text in ["", *sample_texts()]]
         inputs = [{spec.name: batch[spec.name] for spec in model.inputs if spec.name in batch} for batch in inputs]
         references = [model.run(batch) for batch in inputs]
-    for cap in "", *["avx2"] * (host_isa().lanes > 8):
+    for cap in caps_for(name):
         monkeypatch.setenv("PALMTOP_ISA", cap)
         with palmtop.compile(name, precision="int8") as model:
             agreement = measure_agreement(inputs, [model.run(batch) for batch in inputs], references, real=True)

@@ -202,7 +202,7 @@ def test_a_second_start_imports_neither_the_search_nor_the_compiler(chain, tmp_p
 def test_the_profile_reports_the_choice(chain, tmp_path):
     path, output = save_feeds(tmp_path / "inputs.npz", feeds()), tmp_path / "report.json"
     chosen = palmtop.compile(chain, precision="auto", inputs=path).choice  # The command finds this in the cache.
-    command = ["profile", "-m", str(chain), "--precision", "auto", "-i", "2", "-o", str(output)]
+    command = ["profile", "-m", str(chain), "--precision", "auto", "-i", "2", "--no-advice", "-o", str(output)]
     assert "2 layers in int8" in CliRunner().invoke(main, [*command, "--inputs", str(path)]).stdout
     report = json.loads(output.read_text())
     assert report["choice"] == chosen._asdict() and report["agreement"]["mean"] == pytest.approx(chosen.mean)
@@ -212,7 +212,7 @@ def test_the_profile_reports_the_choice(chain, tmp_path):
 
 
 def test_the_profile_searches_on_given_arrays(chain):
-    report = palmtop.profile(chain, precision="auto", inputs=feeds(count=5), iterations=2)
+    report = palmtop.profile(chain, precision="auto", inputs=feeds(count=5), iterations=2, advice_seconds=0)
     assert "had 5" in report.choice.reason and report.startup.from_cache
 
 

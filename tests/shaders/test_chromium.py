@@ -1,7 +1,7 @@
 """Chromium's compiler is stricter than wgpu's, and a browser's device has only the default limits."""
 
 import pytest
-from op_cases import CASES, Case, convolutions
+from op_cases import Case, convolutions
 from playwright.sync_api import sync_playwright
 from shader_checks import rotated_layers
 from stand_ins.browser import chromium_path
@@ -32,10 +32,10 @@ COMPLAINTS = """async shaders => {
 }"""
 
 
-def test_every_shader_compiles(tmp_path):
+def test_the_shaders_that_no_page_runs_compile(tmp_path):
+    """`tests/web` runs the op cases in Chromium, with the default tiles and no extension."""
     plain, full = Target("wgsl"), Target("wgsl", subgroups=True, packed_dots=True)
-    plans = [(Case().graph(build), "fp32", plain) for build in CASES]
-    plans += [(Case().graph(rotated_layers), name, x) for name in ("fp16", "int8", "int4") for x in (plain, full)]
+    plans = [(Case().graph(rotated_layers), name, x) for name in ("fp16", "int8", "int4") for x in (plain, full)]
     plans += [(limits.probe_graph(limits.works_for(VULKAN.probing(Settings()))), "fp32", full)]
     splitting = (tile for tiles in CANDIDATES.values() for tile in tiles if tile.splits > 1)  # use workgroup memory
     plans += [(Case().graph(convolutions), "fp32", plain._replace(tiles=Tiles(x, x, x))) for x in splitting]
@@ -44,6 +44,7 @@ def test_every_shader_compiles(tmp_path):
         for graph, precision, target in plans
         for shader in compile_graph(graph, Settings(precision=precision), target).manifest["plan"]["shaders"]
     ]
+    shaders = list({shader["source"]: shader for shader in shaders}.values())
     (tmp_path / "page.html").write_text("")
     with (
         sync_playwright() as playwright,

@@ -89,7 +89,6 @@ int pthread_cond_destroy(pthread_cond_t *);
 void *dlopen(const char *, int);
 void *dlsym(void *, const char *);
 char *dlerror(void);
-int dlclose(void *);
 
 #ifdef __APPLE__
 int sysctlbyname(const char *, void *, size_t *, void *, size_t);
