@@ -6,6 +6,7 @@ from fnmatch import fnmatch
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ class Case(NamedTuple):
     name: str
     nodes: str  # in ONNX's own syntax, ending in y
     inputs: Shapes
-    weights: Shapes = {}
+    weights: Shapes = MappingProxyType({})
 
 
 def dense(rows: int, *widths: int, name: str = "") -> Case:

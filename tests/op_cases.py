@@ -160,6 +160,8 @@ def reductions(case):
         *(ops.CumSum(axis)(source) for axis in (1, 2) for source in (x, whole)),
         ops.Softmax(1)(x),
         ops.Softmax(2)(x),
+        ops.LogSoftmax(1)(x),
+        ops.LogSoftmax(2)(x),
     ]
 
 

@@ -58,6 +58,7 @@ FUSED = {
     "gelu": ops.Gelu()(X),
     "gelu by tanh": ops.Gelu(approximate=True)(X),
     "softmax": ops.Softmax(2)(X),
+    "log softmax": ops.LogSoftmax(2)(X),
     "softmax on a symbolic axis": ops.Softmax(1)(X),
     "layer norm": ops.LayerNorm(0.01)(X, weight(6), ops.neg(weight(6))),
     "formula": HALF_GELU_PLUS_SECOND(X, weight(6)),

@@ -20,7 +20,7 @@ def precisions(isa: Isa) -> list[str]:
 
 
 def decompose_without_kernel(node: Node) -> Node | None:
-    is_along_rows = node.op == ops.Softmax(node.rank - 1) and node.dtype == FLOAT32
+    is_along_rows = node.op in (ops.Softmax(node.rank - 1), ops.LogSoftmax(node.rank - 1)) and node.dtype == FLOAT32
     return None if is_along_rows else decompose_if_needed(node)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from palmtop.graph.dims import Dim, Shape, Sizes, product
 from palmtop.graph.node import Array, DType, Node, Op, require, require_equal
 from palmtop.graph.ops.movement import Size, require_axis
-from palmtop.graph.ops.pointwise import Cast, Elementwise, add, div, exp, maximum, minimum, mul, sqrt, sub
+from palmtop.graph.ops.pointwise import Cast, Elementwise, add, div, exp, log, maximum, minimum, mul, sqrt, sub
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class CumSum(Op):
 
 
 @dataclass(frozen=True)
-class Softmax(Op):
+class _Normaliser(Op):
     axis: int
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
@@ -73,17 +73,32 @@ class Softmax(Op):
         require(x.dtype.kind == "f", f"softmax does not take {x.dtype}")
         return x.dtype, x.shape
 
+    def cost(self, node: Node) -> Dim:
+        return 5 * node.size
+
+
+@dataclass(frozen=True)
+class Softmax(_Normaliser):
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
         weights = np.exp(inputs[0] - inputs[0].max(self.axis, keepdims=True, initial=-np.inf))
         return weights / weights.sum(self.axis, keepdims=True)
-
-    def cost(self, node: Node) -> Dim:
-        return 5 * node.size
 
     def decompose(self, *inputs: Node) -> Node:
         (x,) = inputs
         weights = exp(sub(x, Reduce(maximum, (self.axis,))(x)))
         return div(weights, Reduce(add, (self.axis,))(weights))
+
+
+@dataclass(frozen=True)
+class LogSoftmax(_Normaliser):
+    def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
+        shifted = inputs[0] - inputs[0].max(self.axis, keepdims=True, initial=-np.inf)
+        return shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))
+
+    def decompose(self, *inputs: Node) -> Node:
+        (x,) = inputs
+        shifted = sub(x, Reduce(maximum, (self.axis,))(x))
+        return sub(shifted, log(Reduce(add, (self.axis,))(exp(shifted))))
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,8 @@ from palmtop.backends.cpu.lang import (
 )
 
 
-def exponentiate(frame: Frame, weights: Pointer, scores: Pointer, length: Index) -> Value:
-    """weights = exp(scores - their highest). Returns their total."""
+def exponentiate(frame: Frame, weights: Pointer | None, scores: Pointer, length: Index) -> tuple[Value, Value]:
+    """weights = exp(scores - their highest). Returns the weights' total, and that highest."""
     lanes = frame.isa.lanes
 
     def score(position: Index, count: Index | None) -> Value:
@@ -38,16 +38,28 @@ def exponentiate(frame: Frame, weights: Pointer, scores: Pointer, length: Index)
     top = fold_lanes(larger, highest.value)
     for position, count in vectors(length, lanes):
         weight = vector_math.exp_of_negative(score(position, count) - top, frame.isa, vector_math.FINE)
-        (weights + position).store(weight, count)
+        if weights:
+            (weights + position).store(weight, count)
         total.value += weight
-    return fold_lanes(operator.add, total.value)
+    return fold_lanes(operator.add, total.value), top
 
 
 @dataclass(frozen=True)
 class Softmax(RowSweep):
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         for (result, source), length in self.rows(frame, task, operands):
-            inverse = 1 / exponentiate(frame, result.pointer, source.pointer, length)
+            inverse = 1 / exponentiate(frame, result.pointer, source.pointer, length)[0]
             for position, count in vectors(length, frame.isa.lanes):
                 place = result.pointer + position
                 place.store(place.load(frame.isa.lanes, count) * inverse, count)
+
+
+@dataclass(frozen=True)
+class LogSoftmax(RowSweep):
+    def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
+        for (result, source), length in self.rows(frame, task, operands):
+            total, top = exponentiate(frame, None, source.pointer, length)
+            log_total = vector_math.log(total.splat(frame.isa.lanes), frame.isa)
+            for position, count in vectors(length, frame.isa.lanes):
+                x = (source.pointer + position).load(frame.isa.lanes, count)
+                (result.pointer + position).store(x - top - log_total, count)

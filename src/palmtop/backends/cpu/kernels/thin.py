@@ -151,7 +151,7 @@ class ThinAttention(Kernel):
             for place, count in vectors(keys, lanes):
                 bias = mask.after(place).load(lanes, count) if mask else 0
                 (row + place).store(fma((row + place).load(lanes), self.op.scale, bias))
-            inverses[i] = 1 / larger(exponentiate(frame, row, row, keys), 0.5)  # it is under 1 only with no keys
+            inverses[i] = 1 / larger(exponentiate(frame, row, row, keys)[0], 0.5)  # it is under 1 only with no keys
         blend(frame, totals, scores, value, queries, keys, width)
         for i in loop(0, queries):
             for place, count in vectors(width, lanes):

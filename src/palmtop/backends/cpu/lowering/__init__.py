@@ -25,6 +25,7 @@ LOWERINGS: Mapping[type[Op], Callable[[PlanBuilder, Node, Any], View]] = {
     ops.Probe: general.probe,
     ops.LayerNorm: products.layer_norm,
     ops.Softmax: products.softmax,
+    ops.LogSoftmax: products.softmax,
     ops.MatMul: products.matmul,
     ops.Linear: products.linear,
     ops.Attention: products.attention,

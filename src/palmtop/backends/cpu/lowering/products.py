@@ -7,7 +7,7 @@ from palmtop.backends.cpu.kernels.attention import Attention
 from palmtop.backends.cpu.kernels.base import Either, Kernel
 from palmtop.backends.cpu.kernels.product import Linear, MatMul
 from palmtop.backends.cpu.kernels.rows import Rows
-from palmtop.backends.cpu.kernels.softmax import Softmax
+from palmtop.backends.cpu.kernels.softmax import LogSoftmax, Softmax
 from palmtop.backends.cpu.kernels.thin import FEW, ThinAttention, ThinProduct
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder, temporary
@@ -69,9 +69,10 @@ def _transposed(x: View) -> View:
     return x.seen_as(x.layout.select((*batch, columns, rows)))
 
 
-def softmax(build: PlanBuilder, node: Node, op: ops.Softmax) -> View:
+def softmax(build: PlanBuilder, node: Node, op: ops.Softmax | ops.LogSoftmax) -> View:
     result, x = build.result(node), build.with_dense_rows(build.view(node.inputs[0]))
-    return build.run(Softmax((result.layout, x.layout)), result, x, overwritable=[x])
+    kernel = Softmax if isinstance(op, ops.Softmax) else LogSoftmax
+    return build.run(kernel((result.layout, x.layout)), result, x, overwritable=[x])
 
 
 def attention(build: PlanBuilder, node: Node, op: ops.Attention) -> View:

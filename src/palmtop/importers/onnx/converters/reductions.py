@@ -85,14 +85,9 @@ def cumulative_sum(context: Context, x: Node, axis: Node, *, exclusive: int = 0,
     return flip(totals) if reverse else totals
 
 
-def _log_softmax(x: Node, axis: int) -> Node:
-    shifted = ops.sub(x, ops.Reduce(ops.maximum, (axis,))(x))
-    return ops.sub(shifted, ops.log(_sum(ops.exp(shifted), (axis,))))
-
-
 SOFTMAXES: Mapping[str, Callable[[Node, int], Node]] = {
     "Hardmax": _hardmax,
-    "LogSoftmax": _log_softmax,
+    "LogSoftmax": lambda x, axis: ops.LogSoftmax(axis)(x),
     "Softmax": lambda x, axis: ops.Softmax(axis)(x),
 }
 
