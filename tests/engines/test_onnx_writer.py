@@ -10,7 +10,6 @@ from tiny_encoder import tiny_encoder
 from palmtop import importers
 from palmtop.backends.onnx_writer import save, to_onnx
 from palmtop.graph import interpret, ops
-from palmtop.importers.families.layers import hard_sigmoid, hard_swish, relu, silu
 from palmtop.passes import optimize
 from palmtop.passes.fuse import fuse
 
@@ -31,10 +30,10 @@ def test_onnx_runtime_gives_the_numpy_meaning(build, tmp_path):
 def test_activations_and_images_are_written_as_other_engines_know_them():
     def block(case):
         image = ops.Transpose((0, 2, 3, 1))(case.input(BATCH, 3, OTHER, LENGTH))
-        x = hard_swish(case.conv(image, 8, HALVING_3))
-        x = ops.mul(x, hard_sigmoid(relu(case.conv(ops.mean(x, (1, 2)), 8, ONE))))
-        x = ops.div(ops.Pool(ops.add, window(x, SAME_3))(silu(x)), 9)
-        return [ops.Transpose((0, 3, 1, 2))(ops.minimum(relu(case.conv(x, 4, (1, 2, 1, 0, 0))), 6))]
+        x = ops.hard_swish(case.conv(image, 8, HALVING_3))
+        x = ops.mul(x, ops.hard_sigmoid(ops.relu(case.conv(ops.mean(x, (1, 2)), 8, ONE))))
+        x = ops.div(ops.Pool(ops.add, window(x, SAME_3))(ops.silu(x)), 9)
+        return [ops.Transpose((0, 3, 1, 2))(ops.minimum(ops.relu(case.conv(x, 4, (1, 2, 1, 0, 0))), 6))]
 
     case = Case()
     graph = case.graph(block)

@@ -47,6 +47,11 @@ class Op:
         """What messages and reports call this op."""
         return type(self).__name__
 
+    @property
+    def other_dims(self) -> Shape:
+        """Any sizes that its meaning depends on, other than the shapes of its operands and result."""
+        return ()
+
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         """The type and shape of the result. Raises `GraphError` for operands that do not fit."""
         raise NotImplementedError
@@ -85,6 +90,12 @@ class Node:
     @property
     def is_constant(self) -> bool:
         return isinstance(self.op, Constant)
+
+    @property
+    def follows_from_operands(self) -> bool:
+        """Whether its value could be worked out from theirs, knowing neither the inputs nor their sizes."""
+        sizes = (*self.shape, *self.op.other_dims)
+        return not isinstance(self.op, Input) and all(isinstance(dim, int) for dim in sizes)
 
     def load(self) -> Array:
         """A constant's value. Weights are read on each call, so hold one at a time."""
@@ -128,9 +139,10 @@ def constant(value: npt.ArrayLike, dtype: npt.DTypeLike | None = None, name: str
     return Constant(lambda: array, array.dtype, array.shape)(name=name)
 
 
-def require(condition: object, problem: str) -> None:
+def require(condition: object, problem: str, *types: DType) -> None:
+    """`types` fill each `{}` of the problem, and only if there is one: NumPy is slow to spell them."""
     if not condition:
-        raise GraphError(problem)
+        raise GraphError(problem.format(*types) if types else problem)
 
 
 def require_equal(left: Dim, right: Dim) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from palmtop.graph import Array, Constant, Graph, Input, Node, Rule, constant, dims, interpret, ops
+from palmtop.graph import Array, Constant, Graph, Node, Rule, constant, dims, interpret, ops
 from palmtop.passes.matching import is_small
 
 
@@ -63,17 +63,12 @@ def _unfolded(node: Node) -> Node:
 
 
 def _is_worth_folding(node: Node) -> bool:
-    if not all(operand.is_constant for operand in node.inputs):
+    if isinstance(node.op, Constant | ops.Broadcast) or not all(operand.is_constant for operand in node.inputs):
         return False
-    match node.op:
-        case Input() | Constant() | ops.Broadcast() | ops.Size(dims.Expr()) | ops.Slice(start=dims.Expr()):
-            return False
-        case ops.Conv(window=window) | ops.Pool(window=window) if any(isinstance(x.before, dims.Expr) for x in window):
-            return False
-        case ops.Gather(axis):
-            # An index outside its table stays in the graph, to be reported when the model runs.
-            if node.op.outside(node.inputs[1].load(), dims.fixed(node.inputs[0].shape[axis])).size:
-                return False
-    if not all(isinstance(dim, int) for dim in node.shape):
+    if not node.follows_from_operands:
         return False
+    if isinstance(node.op, ops.Gather):  # an index outside its table stays, to be reported when the model runs
+        table, indices = node.inputs
+        if node.op.outside(indices.load(), dims.fixed(table.shape[node.op.axis])).size:
+            return False
     return is_small(node) or dims.at_most(node.size, sum(operand.size for operand in node.inputs))

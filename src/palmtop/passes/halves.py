@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from palmtop.graph import Array, Graph, Node, constant, ops
+from palmtop.graph import Array, Graph, Node, ops
 from palmtop.passes import idioms
 from palmtop.passes.planar import Planar
 
@@ -60,9 +60,7 @@ def spell_attention(node: Node, *, in_half: bool) -> Node:
     for mask in masks:  # one that is left whole keeps the softmax in fp32, where it can give NaN as it must
         scores = ops.add(scores, idioms.Clip(-HALF_MASK, HALF_MASK)(mask) if in_half and not node.op.zero_nan else mask)
     weights = ops.Softmax(3)(scores)
-    if node.op.zero_nan:
-        weights = ops.where(ops.equal(weights, weights), weights, constant(0, weights.dtype))
-    return ops.matmul(weights, value)
+    return ops.matmul(ops.nan_to_zero(weights) if node.op.zero_nan else weights, value)
 
 
 def round_rows(rows: Array, most: int) -> tuple[Array, Array]:

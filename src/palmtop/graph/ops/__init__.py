@@ -1,5 +1,6 @@
 """Every op. Those with attributes are classes; those without are ready instances, such as `add` and `matmul`."""
 
+from palmtop.graph.ops.activations import clamp, hard_sigmoid, hard_swish, nan_to_zero, relu, sigmoid, silu
 from palmtop.graph.ops.movement import VIEWS, Broadcast, Concat, Gather, Iota, Reshape, Size, Slice, Transpose
 from palmtop.graph.ops.pointwise import (
     Cast, Elementwise, Formula, Gelu, Literal, Pointwise, Term, Where,

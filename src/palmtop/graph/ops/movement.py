@@ -25,6 +25,10 @@ class Size(Op):
 
     dim: Dim
 
+    @property
+    def other_dims(self) -> Shape:
+        return (self.dim,)
+
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         return INT64, ()
 
@@ -94,6 +98,10 @@ class Slice(Op):
     start: Dim
     length: Dim
     step: int = 1
+
+    @property
+    def other_dims(self) -> Shape:
+        return (self.start,)
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         (x,) = inputs

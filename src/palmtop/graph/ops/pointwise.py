@@ -43,7 +43,7 @@ class Elementwise(Pointwise):
         dtype = inputs[0].dtype
         require(len(inputs) == self.arity, f"{self.name} takes {self.arity} operands, not {len(inputs)}")
         require(all(x.dtype == dtype for x in inputs), f"{self.name} has operands of different types")
-        require(dtype.kind in self.takes, f"{self.name} does not take {dtype}")
+        require(dtype.kind in self.takes, self.name + " does not take {}", dtype)
         return BOOL if self.gives_bool else dtype, broadcast_shapes(*(x.shape for x in inputs))
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
@@ -90,8 +90,8 @@ class Where(Pointwise):
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         condition, chosen, other = inputs
-        require(condition.dtype == BOOL, f"a condition must be bool, not {condition.dtype}")
-        require(chosen.dtype == other.dtype, f"cannot choose between {chosen.dtype} and {other.dtype}")
+        require(condition.dtype == BOOL, "a condition must be bool, not {}", condition.dtype)
+        require(chosen.dtype == other.dtype, "cannot choose between {} and {}", chosen.dtype, other.dtype)
         return chosen.dtype, broadcast_shapes(*(x.shape for x in inputs))
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from palmtop.graph.dims import Dim, Shape, Sizes, product
-from palmtop.graph.node import Array, DType, Node, Op, broadcast_shapes, constant, require, require_equal
+from palmtop.graph.node import Array, DType, Node, Op, broadcast_shapes, require, require_equal
+from palmtop.graph.ops.activations import nan_to_zero
 from palmtop.graph.ops.movement import Reshape, Transpose, repeat_each
-from palmtop.graph.ops.pointwise import Cast, Formula, add, equal, mul, where
+from palmtop.graph.ops.pointwise import Cast, Formula, add, mul
 from palmtop.graph.ops.reduction import Softmax
 
 QUANTISED = (np.dtype(np.uint8), np.dtype(np.int8), np.dtype(np.int32))
@@ -24,8 +25,8 @@ class MatMul(Op):
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         left, right = inputs
         require(left.rank >= 2 and right.rank >= 2, "a matrix product takes operands of at least two axes")
-        require(left.dtype == right.dtype, f"cannot multiply {left.dtype} by {right.dtype}")
-        require(left.dtype.kind in mul.takes, f"a matrix product does not take {left.dtype}")
+        require(left.dtype == right.dtype, "cannot multiply {} by {}", left.dtype, right.dtype)
+        require(left.dtype.kind in mul.takes, "a matrix product does not take {}", left.dtype)
         require_equal(left.shape[-1], right.shape[-2])
         return left.dtype, (*broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
 
@@ -80,7 +81,7 @@ class Layer(Op):
         x, weight, bias, *extras = inputs
         types = (x.dtype, weight.dtype, bias.dtype)
         fits = types == QUANTISED or (x.dtype.kind == "f" and len(set(types)) == 1)
-        require(fits, f"cannot multiply {x.dtype} by {weight.dtype} and add {bias.dtype}")
+        require(fits, "cannot multiply {} by {} and add {}", *types)
         require(weight.rank and bias.shape == weight.shape[:1], "a layer needs one bias for each channel of its result")
         shape = self.product_shape(x, weight)
         require(broadcast_shapes(shape, *(extra.shape for extra in extras)) == shape, "an epilogue cannot add axes")
@@ -162,6 +163,4 @@ class Attention(Op):
         key, value = (repeat_each(x, 1, self.sharing) for x in (key, value))
         scores = mul(matmul(query, Transpose((0, 1, 3, 2))(key)), self.scale)
         weights = Softmax(3)(add(scores, *mask) if mask else scores)
-        if self.zero_nan:
-            weights = where(equal(weights, weights), weights, constant(0, weights.dtype))
-        return matmul(weights, value)
+        return matmul(nan_to_zero(weights) if self.zero_nan else weights, value)

@@ -86,6 +86,10 @@ class Pool(Op):
     combine: Elementwise
     window: Window
 
+    @property
+    def other_dims(self) -> Shape:
+        return tuple(slide.before for slide in self.window)
+
     def padding(self, dtype: DType) -> float:
         return Reduce(self.combine, ()).identity(dtype)
 
@@ -114,6 +118,10 @@ class Conv(Layer):
     window: Window
     groups: int = 1
     padding: int = 0
+
+    @property
+    def other_dims(self) -> Shape:
+        return tuple(slide.before for slide in self.window)
 
     def product_shape(self, x: Node, weight: Node) -> Shape:
         shape = self.window.result_shape(x, weight.shape[0])

@@ -12,7 +12,6 @@ from palmtop.importers.families.layers import (
     layer_norm,
     linear,
     padding_mask,
-    relu,
     self_attention,
     take,
 )
@@ -65,5 +64,5 @@ class DistilBert(TextEncoder):
         return x
 
     def classify(self, checkpoint: Weights, encoder: Weights, hidden: Node) -> Node:
-        pooled = relu(linear(checkpoint / "pre_classifier", take(hidden, 1, 0), self.dim))
+        pooled = ops.relu(linear(checkpoint / "pre_classifier", take(hidden, 1, 0), self.dim))
         return linear(checkpoint / "classifier", pooled)

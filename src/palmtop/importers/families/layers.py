@@ -8,31 +8,14 @@ from palmtop.graph import FLOAT32, Node, constant, ops
 from palmtop.importers.config import Config
 from palmtop.importers.weights import Weights
 
-
-def relu(x: Node, name: str = "") -> Node:
-    return ops.maximum(x, 0, name=name)
-
-
-def silu(x: Node, name: str = "") -> Node:
-    return ops.div(x, ops.add(ops.exp(ops.neg(x)), 1), name=name)
-
-
-def hard_sigmoid(x: Node, name: str = "") -> Node:
-    return ops.minimum(relu(ops.add(ops.mul(x, 1 / 6), 0.5)), 1, name=name)
-
-
-def hard_swish(x: Node, name: str = "") -> Node:
-    return ops.mul(x, hard_sigmoid(x), name=name)
-
-
 ACTIVATIONS: Mapping[str, Callable[..., Node]] = {
     "gelu": ops.Gelu(),
     "gelu_fast": ops.Gelu(approximate=True),
     "gelu_new": ops.Gelu(approximate=True),
     "gelu_pytorch_tanh": ops.Gelu(approximate=True),
-    "relu": relu,
-    "silu": silu,
-    "swish": silu,
+    "relu": ops.relu,
+    "silu": ops.silu,
+    "swish": ops.silu,
 }
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from palmtop.graph import Node, ops
 from palmtop.importers.families.image_layers import average, batch_norm, conv
-from palmtop.importers.families.layers import hard_sigmoid, hard_swish, relu
 from palmtop.importers.families.registry import reads
 from palmtop.importers.families.timm import TimmClassifier
 from palmtop.importers.weights import Weights
@@ -22,19 +21,19 @@ class Stage(NamedTuple):
 
 
 SMALL = (
-    Stage(1, 3, 2, relu, excites=True),
-    Stage(2, 3, 2, relu),
-    Stage(3, 5, 2, hard_swish, excites=True),
-    Stage(2, 5, 1, hard_swish, excites=True),
-    Stage(3, 5, 2, hard_swish, excites=True),
+    Stage(1, 3, 2, ops.relu, excites=True),
+    Stage(2, 3, 2, ops.relu),
+    Stage(3, 5, 2, ops.hard_swish, excites=True),
+    Stage(2, 5, 1, ops.hard_swish, excites=True),
+    Stage(3, 5, 2, ops.hard_swish, excites=True),
 )
 LARGE = (
-    Stage(1, 3, 1, relu),
-    Stage(2, 3, 2, relu),
-    Stage(3, 5, 2, relu, excites=True),
-    Stage(4, 3, 2, hard_swish),
-    Stage(2, 3, 1, hard_swish, excites=True),
-    Stage(3, 5, 2, hard_swish, excites=True),
+    Stage(1, 3, 1, ops.relu),
+    Stage(2, 3, 2, ops.relu),
+    Stage(3, 5, 2, ops.relu, excites=True),
+    Stage(4, 3, 2, ops.hard_swish),
+    Stage(2, 3, 1, ops.hard_swish, excites=True),
+    Stage(3, 5, 2, ops.hard_swish, excites=True),
 )
 STAGES = {
     **{f"mobilenetv3_small_{width}": SMALL for width in ("050", "075", "100")},
@@ -43,8 +42,8 @@ STAGES = {
 
 
 def squeeze_excite(module: Weights, x: Node) -> Node:
-    narrow = relu(conv(module / "conv_reduce", average(x), bias=True))
-    return ops.mul(x, hard_sigmoid(conv(module / "conv_expand", narrow, x.shape[3], bias=True)), name=module.name)
+    narrow = ops.relu(conv(module / "conv_reduce", average(x), bias=True))
+    return ops.mul(x, ops.hard_sigmoid(conv(module / "conv_expand", narrow, x.shape[3], bias=True)), name=module.name)
 
 
 def depthwise(module: Weights, norm: str, x: Node, stage: Stage, stride: int) -> Node:
@@ -70,7 +69,7 @@ class MobileNetV3(TimmClassifier):
 
     def features(self, checkpoint: Weights, image: Node) -> Node:
         stages = STAGES[self.architecture]
-        x = hard_swish(batch_norm(checkpoint / "bn1", conv(checkpoint / "conv_stem", image, taps=3, stride=2)))
+        x = ops.hard_swish(batch_norm(checkpoint / "bn1", conv(checkpoint / "conv_stem", image, taps=3, stride=2)))
         for index, stage in enumerate(stages):
             block = inverted_bottleneck if index else separable
             for number in range(stage.blocks):
@@ -78,5 +77,5 @@ class MobileNetV3(TimmClassifier):
                 branch = block(module, x, stage, 1 if number else stage.stride)
                 x = ops.add(branch, x, name=module.name) if branch.shape == x.shape else branch
         last = checkpoint / f"blocks.{len(stages)}.0"
-        x = hard_swish(batch_norm(last / "bn1", conv(last / "conv", x)))
-        return hard_swish(conv(checkpoint / "conv_head", average(x), bias=True))
+        x = ops.hard_swish(batch_norm(last / "bn1", conv(last / "conv", x)))
+        return ops.hard_swish(conv(checkpoint / "conv_head", average(x), bias=True))

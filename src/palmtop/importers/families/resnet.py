@@ -13,7 +13,7 @@ from palmtop.importers.families.image_layers import (
     max_pool,
     pixel_values,
 )
-from palmtop.importers.families.layers import ACTIVATIONS, linear, relu
+from palmtop.importers.families.layers import ACTIVATIONS, linear
 from palmtop.importers.families.registry import reads
 from palmtop.importers.weights import Weights
 
@@ -40,10 +40,10 @@ class ResNet:
     def branch(self, module: Weights, x: Node, channels: int, stride: int) -> Node:
         """Inside a branch the activation is ReLU, whatever `hidden_act` says."""
         if self.layer_type == "basic":
-            return conv_layer(module / "1", relu(conv_layer(module / "0", x, channels, 3, stride)), channels, 3)
+            return conv_layer(module / "1", ops.relu(conv_layer(module / "0", x, channels, 3, stride)), channels, 3)
         first, second = (stride, 1) if self.downsample_in_bottleneck else (1, stride)
-        x = relu(conv_layer(module / "0", x, channels // REDUCTION, 1, first))
-        x = relu(conv_layer(module / "1", x, channels // REDUCTION, 3, second))
+        x = ops.relu(conv_layer(module / "0", x, channels // REDUCTION, 1, first))
+        x = ops.relu(conv_layer(module / "1", x, channels // REDUCTION, 3, second))
         return conv_layer(module / "2", x, channels)
 
     def layer(self, module: Weights, x: Node, channels: int, stride: int) -> Node:

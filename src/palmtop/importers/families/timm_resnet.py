@@ -2,20 +2,19 @@
 
 from palmtop.graph import Node, ops
 from palmtop.importers.families.image_layers import average, batch_norm, conv, max_pool
-from palmtop.importers.families.layers import relu
 from palmtop.importers.families.registry import reads
 from palmtop.importers.families.timm import TimmClassifier
 from palmtop.importers.weights import Weights
 
 
 def basic(module: Weights, x: Node, stride: int) -> Node:
-    x = relu(batch_norm(module / "bn1", conv(module / "conv1", x, taps=3, stride=stride)))
+    x = ops.relu(batch_norm(module / "bn1", conv(module / "conv1", x, taps=3, stride=stride)))
     return batch_norm(module / "bn2", conv(module / "conv2", x, taps=3))
 
 
 def bottleneck(module: Weights, x: Node, stride: int) -> Node:
-    x = relu(batch_norm(module / "bn1", conv(module / "conv1", x)))
-    x = relu(batch_norm(module / "bn2", conv(module / "conv2", x, taps=3, stride=stride)))
+    x = ops.relu(batch_norm(module / "bn1", conv(module / "conv1", x)))
+    x = ops.relu(batch_norm(module / "bn2", conv(module / "conv2", x, taps=3, stride=stride)))
     return batch_norm(module / "bn3", conv(module / "conv3", x))
 
 
@@ -38,10 +37,10 @@ class TimmResNet(TimmClassifier):
         branch = LAYOUTS[self.architecture][0](module, x, stride)
         if branch.shape != x.shape:
             x = batch_norm(module / "downsample.1", conv(module / "downsample.0", x, branch.shape[3], stride=stride))
-        return relu(ops.add(branch, x), name=module.name)
+        return ops.relu(ops.add(branch, x), name=module.name)
 
     def features(self, checkpoint: Weights, image: Node) -> Node:
-        x = relu(batch_norm(checkpoint / "bn1", conv(checkpoint / "conv1", image, taps=7, stride=2)))
+        x = ops.relu(batch_norm(checkpoint / "bn1", conv(checkpoint / "conv1", image, taps=7, stride=2)))
         x = max_pool(checkpoint / "maxpool", x, taps=3, stride=2)
         for stage, depth in enumerate(LAYOUTS[self.architecture][1], 1):
             for number in range(depth):

@@ -9,8 +9,6 @@ import numpy as np
 
 from palmtop.graph import FLOAT32, Array, Graph, Input, Node, constant, interpret, ops
 from palmtop.graph.dims import fixed
-from palmtop.importers.families.layers import relu, silu
-from palmtop.importers.onnx.converters.pointwise import sigmoid
 from palmtop.profiling.bench.cases import Case, shapes
 
 RESULT = "y"
@@ -25,11 +23,11 @@ _POINTWISE: Mapping[str, Callable[..., Node]] = {
     "sub": ops.sub,
     "mul": ops.mul,
     "div": ops.div,
-    "relu": relu,
+    "relu": ops.relu,
     "gelu": ops.Gelu(),
-    "swish": silu,
+    "swish": ops.silu,
     "tanh": ops.tanh,
-    "sigmoid": sigmoid,
+    "sigmoid": ops.sigmoid,
 }
 _COMBINERS = {"sum": ops.add, "max": ops.maximum, "min": ops.minimum}
 

@@ -65,8 +65,7 @@ def attention(
     scores = ops.mul(ops.matmul(query, ops.Transpose((0, 1, 3, 2))(shared_key)), scale)
     capped = ops.mul(ops.tanh(ops.div(scores, softcap)), softcap) if softcap else scores
     masked = functools.reduce(ops.add, masks, capped)
-    weights = ops.Softmax(3)(masked)
-    weights = ops.where(ops.equal(weights, weights), weights, constant(0, weights.dtype))
+    weights = ops.nan_to_zero(ops.Softmax(3)(masked))
     if softcap:
         result = ops.matmul(weights, shared_value)
     else:

@@ -7,7 +7,7 @@ from palmtop.errors import UnsupportedError
 from palmtop.graph import INT64, Dim, Node, constant, dims, ops
 from palmtop.graph.node import require, require_equal
 from palmtop.graph.ops.movement import with_axis
-from palmtop.importers.onnx.converters.pointwise import clamp, modulo
+from palmtop.importers.onnx.converters.pointwise import modulo
 from palmtop.importers.onnx.registry import Context, Integers, as_axis, as_size, converts
 
 ENDLESS = 2**31 - 1  # exporters write the largest int32 or int64 for "to the end"
@@ -155,7 +155,7 @@ def pad(
 
 def _brought_inside(places: Node, last: Dim, mode: str) -> Node:
     if mode == "edge":
-        return clamp(places, 0, ops.Size(last)())
+        return ops.clamp(places, 0, ops.Size(last)())
     if mode == "wrap":
         return modulo(places, ops.Size(last + 1)())
     require(mode == "reflect", f"there is no mode {mode!r}")

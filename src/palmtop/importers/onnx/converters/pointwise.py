@@ -14,13 +14,9 @@ from palmtop.importers.onnx.shape_values import tensor_of
 from palmtop.importers.onnx.tensors import FLOAT64, element_type
 
 
-def sigmoid(x: Node) -> Node:
-    return ops.div(1, ops.add(ops.exp(ops.neg(x)), 1))
-
-
 def softplus(x: Node) -> Node:
     """Written so that the exponential cannot overflow."""
-    return ops.add(ops.maximum(x, 0), _log1p(ops.exp(ops.neg(ops.absolute(x)))))
+    return ops.add(ops.relu(x), _log1p(ops.exp(ops.neg(ops.absolute(x)))))
 
 
 def _log1p(x: Node) -> Node:
@@ -43,10 +39,6 @@ def _sign(x: Node) -> Node:
     return ops.where(ops.equal(x, x), ones, x)
 
 
-def clamp(x: Node, low: Node | float, high: Node | float) -> Node:
-    return ops.minimum(ops.maximum(x, low), high)
-
-
 UNARY: Mapping[str, Callable[[Node], Node]] = {
     "Abs": ops.absolute,
     "BitwiseNot": ops.bit_not,
@@ -57,6 +49,7 @@ UNARY: Mapping[str, Callable[[Node], Node]] = {
     "Exp": ops.exp,
     "Expm1": _expm1,
     "Floor": ops.floor,
+    "HardSwish": ops.hard_swish,
     "IsNaN": lambda x: ops.bit_not(ops.equal(x, x)),
     "Log": ops.log,
     "Log1p": _log1p,
@@ -64,9 +57,9 @@ UNARY: Mapping[str, Callable[[Node], Node]] = {
     "Neg": ops.neg,
     "Not": ops.bit_not,
     "Reciprocal": lambda x: ops.div(1, x),
-    "Relu": lambda x: ops.maximum(x, 0),
+    "Relu": ops.relu,
     "Round": ops.rint,
-    "Sigmoid": sigmoid,
+    "Sigmoid": ops.sigmoid,
     "Sign": _sign,
     "Sin": ops.sin,
     "Sinh": lambda x: ops.mul(ops.sub(_expm1(x), _expm1(ops.neg(x))), 0.5),
@@ -200,17 +193,12 @@ def elu(context: Context, x: Node, *, alpha: float = 1.0) -> Node:
 
 @converts("HardSigmoid")
 def hard_sigmoid(context: Context, x: Node, *, alpha: float = 0.2, beta: float = 0.5) -> Node:
-    return clamp(ops.add(ops.mul(x, alpha), beta), 0, 1)
-
-
-@converts("HardSwish")
-def hard_swish(context: Context, x: Node) -> Node:
-    return ops.mul(x, hard_sigmoid(context, x, alpha=1 / 6))
+    return ops.hard_sigmoid(x, alpha, beta)
 
 
 @converts("Swish")
 def swish(context: Context, x: Node, *, alpha: float = 1.0) -> Node:
-    return ops.mul(x, sigmoid(ops.mul(x, alpha)))
+    return ops.mul(x, ops.sigmoid(ops.mul(x, alpha)))
 
 
 @converts("Selu")

@@ -11,7 +11,6 @@ from palmtop.graph.ops.movement import repeat_each
 from palmtop.importers.onnx.converters import integers
 from palmtop.importers.onnx.converters.convolutions import conv_layer
 from palmtop.importers.onnx.converters.integers import Quantised, widened
-from palmtop.importers.onnx.converters.pointwise import clamp
 from palmtop.importers.onnx.registry import Context, as_axis, converts
 from palmtop.importers.onnx.tensors import INT32, UINT8, element_type
 from palmtop.importers.onnx.windows import from_image
@@ -38,7 +37,9 @@ def _quantised(x: Node, zero: Node | None, axis: int, block_size: int = 0) -> Qu
 
 def _saturated(steps: Node, zero: Node, dtype: DType) -> Node:
     require(dtype.kind in "iu" and dtype.itemsize <= 2, f"cannot quantise to {dtype}")
-    return ops.Cast(dtype)(clamp(ops.add(ops.rint(steps), _as_float(zero)), np.iinfo(dtype).min, np.iinfo(dtype).max))
+    return ops.Cast(dtype)(
+        ops.clamp(ops.add(ops.rint(steps), _as_float(zero)), np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
 
 
 @converts("QuantizeLinear")

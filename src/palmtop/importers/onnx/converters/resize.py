@@ -12,7 +12,6 @@ from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, INT64, Dim, Node, constant, ops
 from palmtop.graph.node import require
 from palmtop.graph.ops.movement import repeat_each
-from palmtop.importers.onnx.converters.pointwise import clamp
 from palmtop.importers.onnx.registry import Context, converts
 from palmtop.importers.onnx.windows import fixed
 
@@ -69,7 +68,7 @@ class Stretch:
         raise UnsupportedError(f"coordinate_transformation_mode {transformation} is not supported")
 
     def clamped(self, positions: Node) -> Node:
-        return clamp(ops.Cast(INT64)(positions), 0, ops.Size(self.length - 1)())
+        return ops.clamp(ops.Cast(INT64)(positions), 0, ops.Size(self.length - 1)())
 
 
 @converts("Resize")
