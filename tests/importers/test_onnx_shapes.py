@@ -1,5 +1,6 @@
 """Symbolic sizes: shape arithmetic, slices at every size, and the facts learnt about the inputs."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -11,6 +12,7 @@ import palmtop
 from palmtop.errors import InputError, ModelError, UnsupportedError
 from palmtop.graph import dims, interpret, ops, symbol
 from palmtop.importers.onnx import load
+from palmtop.importers.onnx.registry import CONVERTERS
 from palmtop.passes import optimize
 
 
@@ -210,3 +212,26 @@ def test_local_functions_are_inlined():
         Twice (a) => (b) { c = local.Leaky<slope=0.5>(a)  b = local.Leaky<slope=0.25>(c) }
     """
     check(parse_model("float[n] x", "y = local.Twice(x)", functions=functions), {"x": floats(9)})
+
+
+def test_a_fact_in_every_layer_does_not_mean_a_new_start_for_each(monkeypatch):
+    layers, converted = 40, []
+    convolve = CONVERTERS["Conv"]
+
+    @functools.wraps(convolve)
+    def counted(*arguments, **attributes):
+        converted.append(1)
+        return convolve(*arguments, **attributes)
+
+    monkeypatch.setitem(CONVERTERS, "Conv", counted)
+    body = " ".join(
+        f"s{n} = Shape(x{n})  c{n} = Conv(x{n}, w)  r{n} = Reshape(x{n}, s{n})  t{n} = Slice(r{n}, two, end, two)"
+        f"  m{n} = Mul(t{n}, extra{n})  x{n + 1} = Add(c{n}, m{n})"
+        for n in range(layers)
+    )
+    inputs = ", ".join(["float[n, 1, length] x0", *(f"float[n{n}, 1, 1] extra{n}" for n in range(layers))])
+    model = parse_model(inputs, body, f"x{layers}", w=floats(1, 1, 3) / 9, two=[2], end=[2**63 - 1])
+    graph = check(model, {"x0": floats(2, 1, 90), **{f"extra{n}": floats(2, 1, 1) / 3 for n in range(layers)}})
+    assert dims.as_symbol(graph.inputs[0].shape[2]).least == 2 * layers + 1
+    assert len({node.shape[0] for node in graph.inputs}) == 1
+    assert len(converted) < 8 * layers

@@ -67,13 +67,7 @@ class ShapeValues:
     def is_fixed(self, node: Node) -> bool:
         """Whether a tensor of any size depends on constants alone."""
         if node not in self._fixed:
-            match node.op:
-                case Input() | ops.Size(dims.Expr()) | ops.Slice(start=dims.Expr()):
-                    self._fixed[node] = False
-                case _:
-                    self._fixed[node] = all(isinstance(dim, int) for dim in node.shape) and all(
-                        map(self.is_fixed, node.inputs)
-                    )
+            self._fixed[node] = node.follows_from_operands and all(map(self.is_fixed, node.inputs))
         return self._fixed[node]
 
     def of(self, node: Node) -> Array | None:
@@ -90,13 +84,21 @@ class ShapeValues:
         self._known[settled] = value
         return settled
 
+    def stand_in(self, node: Node, sizes: Mapping[str, Dim]) -> Node:
+        """As much of `node` as shapes can depend on, once some symbols have turned out to be `sizes`."""
+        if self.is_fixed(node):
+            return node
+        restate = functools.partial(dims.given, sizes=sizes)
+        if node.dtype.kind == "i" and (value := self.of(node)) is not None:
+            return tensor_of(np.asarray(np.frompyfunc(restate, 1, 1)(value), object), node.dtype)
+        return Input(node.name, node.dtype, tuple(map(restate, node.shape)))()
+
     def _work_out(self, node: Node) -> Array | None:
-        is_small = all(isinstance(dim, int) for dim in node.shape) and dims.at_most(node.size, LARGEST)
-        if not is_small or isinstance(node.op, Input):
+        if not all(isinstance(dim, int) for dim in node.shape) or not dims.at_most(node.size, LARGEST):
             return None
         if isinstance(node.op, ops.Size):
             return _narrowed(np.array(node.op.dim, object), INT64)
-        if isinstance(node.op, ops.Slice) and not isinstance(node.op.start, int):
+        if not node.follows_from_operands:
             return None
         operands = [value for operand in node.inputs if (value := self.of(operand)) is not None]
         if len(operands) < len(node.inputs):

@@ -35,7 +35,7 @@ class InputSizes:
         self._declared = [_declared_shape(value) for value in inputs]
         named = [(dim, axis) for shape in self._declared for axis, dim in enumerate(shape) if isinstance(dim, str)]
         inner = {name for name, axis in named if axis and "past" not in name}  # a decoder's cache starts empty
-        self._sizes: dict[str, Dim] = {name: dims.symbol(name, least=int(name in inner)) for name, _ in named}
+        self.known: dict[str, Dim] = {name: dims.symbol(name, least=int(name in inner)) for name, _ in named}
         self._share_batch()
 
     def _share_batch(self) -> None:
@@ -64,14 +64,14 @@ class InputSizes:
 
     def _plain(self, name: str) -> Dim:
         """An input's size is a number or a symbol, even if it is known to be more than that."""
-        size = self._sizes[name]
+        size = self.known[name]
         if isinstance(size, int) or dims.as_symbol(size):
             return size
         own = next((symbol for symbol in _symbols(size) if symbol.name == name), Symbol(name, least=0))
         return dims.symbol(name, own.least, own.most)
 
     def requirements(self) -> dict[str, Dim]:
-        return {name: size for name, size in self._sizes.items() if size != self._plain(name)}
+        return {name: size for name, size in self.known.items() if size != self._plain(name)}
 
     def as_required(self, inputs: Sequence[Node]) -> Iterator[Node]:
         """Each input whole, but with the sizes that it is required to have in its shape."""
@@ -86,13 +86,13 @@ class InputSizes:
         """Narrow the sizes so that `left` equals `right`. False if no simple fact does that."""
         for fact in self._candidates(left - right):
             if dims.given(left - right, fact) == 0 or _makes_one(left, fact) or _makes_one(right, fact):
-                self._sizes = {name: dims.given(dim, fact) for name, dim in self._sizes.items()}
+                self.known = {name: dims.given(dim, fact) for name, dim in self.known.items()}
                 return True
         return False
 
     def _candidates(self, difference: Dim) -> Iterator[Fact]:
         """Facts worth trying, those that rule out least first."""
-        order = list(self._sizes)
+        order = list(self.known)
         symbols = sorted(_symbols(difference), key=lambda symbol: order.index(symbol.name))
         merges = [fact for pair in itertools.combinations(symbols, 2) if (fact := _merged(*pair))]
         yield from _limits(difference)

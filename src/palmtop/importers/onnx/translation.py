@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -37,10 +38,14 @@ def translate(model: ir.Model, weights: Weights) -> Graph:
     inputs = [value for value in model.graph.inputs if value.const_value is None]
     sizes = InputSizes(inputs)
     while True:
+        translation = _Translation(opset_of(model), weights, sizes)
         try:
-            return _Translation(opset_of(model), weights, sizes).run(model.graph, inputs)
-        except _SizesNarrowedError:
-            continue
+            graph = translation.run(model.graph, inputs)
+            if not translation.is_outdated:
+                return graph
+        except (_SizesNarrowedError, ModelError, UnsupportedError):
+            if not translation.is_outdated:
+                raise
 
 
 class _LostOperandError(Exception):
@@ -48,6 +53,11 @@ class _LostOperandError(Exception):
 
 
 class _Translation:
+    """One that is outdated goes on over stand-ins, only to learn more, until it has done as much again.
+
+    Starting afresh after each fact would take quadratic time for a model that reveals one in every layer.
+    """
+
     def __init__(self, opset: int, weights: Weights, sizes: InputSizes) -> None:
         self._opset, self._weights, self._sizes = opset, weights, sizes
         self._values = ShapeValues()
@@ -55,6 +65,12 @@ class _Translation:
         self._halves: set[ir.Value] = set()  # float16 in the file, and float32 in `_nodes`
         self._lost: set[ir.Value] = set()  # results of refused nodes, and all that depends on them
         self._refused: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._outdated: dict[ir.Value, Node] = {}
+        self._attempts, self._last_attempt = 0, math.inf
+
+    @property
+    def is_outdated(self) -> bool:
+        return self._last_attempt < math.inf
 
     def run(self, graph: ir.Graph, inputs: Sequence[ir.Value]) -> Graph:
         input_nodes = self._sizes.inputs()
@@ -71,7 +87,7 @@ class _Translation:
         for source in graph:
             converted = 0
             try:
-                converted = self._convert(source)
+                converted = self._convert_and_learn(source)
             except _LostOperandError:
                 pass
             except UnsupportedError as error:
@@ -82,6 +98,23 @@ class _Translation:
                 # Python's own errors are how an attribute of the wrong type or length shows.
                 raise ModelError(f"{_op_name(source)} node {_label(source)} is not valid: {error}") from error
             self._lost.update(source.outputs[converted:])
+
+    def _convert_and_learn(self, source: ir.Node) -> int:
+        while self._attempts < self._last_attempt:
+            self._attempts += 1
+            try:
+                return self._convert(source)
+            except DimMismatchError as error:
+                if not self._sizes.learn(error.left, error.right):
+                    if isinstance(error.left - error.right, int):
+                        raise
+                    raise UnsupportedError(
+                        f"it needs sizes {error.left} and {error.right} to be equal; export the model with fixed sizes"
+                    ) from None
+            self._last_attempt = min(self._last_attempt, 2 * self._attempts)
+            self._outdated |= self._nodes
+            self._nodes.clear()
+        raise _SizesNarrowedError
 
     def _convert(self, source: ir.Node) -> int:
         """Defines the node's outputs, and returns how many its converter gave."""
@@ -96,16 +129,7 @@ class _Translation:
         if "window" not in parameters and (unknown := [key for key in attributes if key not in parameters]):
             raise UnsupportedError(f"attribute {unknown[0]} is not supported")
         _signature(converter).bind(context, *operands, **attributes)
-        try:
-            result = converter(context, *operands, **attributes)
-        except DimMismatchError as error:
-            if self._sizes.learn(error.left, error.right):
-                raise _SizesNarrowedError from None
-            if isinstance(error.left - error.right, int):
-                raise
-            raise UnsupportedError(
-                f"it needs sizes {error.left} and {error.right} to be equal; export the model with fixed sizes"
-            ) from None
+        result = converter(context, *operands, **attributes)
         results = [result] if isinstance(result, Node) else list(result)
         if any(value.name for value in source.outputs[len(results) :]):
             raise UnsupportedError(f"output {len(results) + 1} is not supported")
@@ -132,6 +156,8 @@ class _Translation:
     def _node(self, value: ir.Value) -> Node:
         if value in self._lost:
             raise _LostOperandError
+        if value not in self._nodes and value in self._outdated:
+            self._define(value, self._values.stand_in(self._outdated[value], self._sizes.known))
         if value not in self._nodes:
             if value.const_value is None:
                 raise ModelError(f"the ONNX model reads {value.name!r}, which nothing produces. Export it again.")
