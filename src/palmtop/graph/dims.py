@@ -11,7 +11,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from palmtop.errors import UnsupportedError
@@ -20,6 +20,9 @@ MOST_DEPTH = 64
 _MOST_ATOMS = 4096
 """In a size that is written out in full. Real models need a few dozen, and each further step can double them."""
 _MOST_CASES = 64  # that a proof may try
+
+_remembered = lru_cache(maxsize=4096)
+"""A model asks the same few questions about its sizes in every layer."""
 
 
 @dataclass(frozen=True)
@@ -91,13 +94,13 @@ class Expr:
     terms: tuple[tuple[Monomial, int], ...]
 
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else _polynomial([*self.terms, *_terms(other)])
+        return _sum(self, other) if other else self
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
-        _require_simple(len(self.terms) * len(_terms(other)) <= _MOST_ATOMS)
-        return _polynomial((a + b, m * n) for a, m in self.terms for b, n in _terms(other))
+        if isinstance(other, Expr):
+            return _product(self, other)
+        factor = operator.index(other)
+        return self if factor == 1 else factor and Expr(tuple((atoms, n * factor) for atoms, n in self.terms))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -152,10 +155,7 @@ def fixed(dim: Dim) -> int:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in dims:
-        total = total * dim
-    return total
+    return math.prod(dims)
 
 
 def ceil_div(dim: Dim, divisor: Dim) -> Dim:
@@ -178,6 +178,7 @@ def maximum(left: Dim, right: Dim) -> Dim:
     return left if at_most(right, left) else _atom(Call("max", *sorted((left, right), key=str)))
 
 
+@_remembered
 def at_most(left: Dim, right: Dim) -> bool:
     """Whether `left <= right` is certain for every allowed size."""
     return _is_never_negative(right - left, iter(range(_MOST_CASES, 0, -1)))
@@ -251,6 +252,17 @@ def _atom(atom: Symbol | Call) -> Expr:
     return Expr((((atom,), 1),))
 
 
+@_remembered
+def _sum(left: Expr, right: Dim) -> Dim:
+    return _polynomial([*left.terms, *_terms(right)])
+
+
+@_remembered
+def _product(left: Expr, right: Expr) -> Dim:
+    _require_simple(len(left.terms) * len(right.terms) <= _MOST_ATOMS)
+    return _polynomial((a + b, m * n) for a, m in left.terms for b, n in right.terms)
+
+
 def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     total: Counter[Monomial] = Counter()
     for atoms, coefficient in terms:
@@ -269,6 +281,7 @@ def _require_simple(is_simple: bool) -> None:
         raise UnsupportedError("a size follows from the inputs' in too many steps; export the model with fixed sizes")
 
 
+@_remembered
 def _floordiv(dividend: Dim, divisor: Dim) -> Dim:
     """Terms that the divisor divides exactly come out of the division, which is what a reshape's -1 needs."""
     if dividend == divisor:

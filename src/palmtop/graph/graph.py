@@ -84,12 +84,28 @@ def substitute(graph: Graph, build: Callable[[Node, Mapping[Node, Node]], Node |
         if old.name and not node.name and node.inputs:
             node = replace(node, name=old.name)
         new[old] = merged.setdefault((node.op, node.inputs), node)
-    return replace(graph, outputs={name: new[node] for name, node in graph.outputs.items()})
+    outputs = {name: new[node] for name, node in graph.outputs.items()}
+    return graph if outputs == graph.outputs else replace(graph, outputs=outputs)
 
 
 def with_operands(node: Node, new: Mapping[Node, Node]) -> Node:
-    operands = tuple(new[operand] for operand in node.inputs)
-    return node if operands == node.inputs else replace(node, inputs=operands)
+    operands = tuple(map(new.__getitem__, node.inputs))
+    return node if operands == node.inputs else Node(node.op, operands, node.dtype, node.shape, node.name)
+
+
+def first_of(*rules: Rule) -> Rule:
+    """One rule that tries each in turn. It remembers the nodes that all declined, so make one for each graph."""
+    declined: set[Node] = set()
+
+    def apply(node: Node) -> Node | None:
+        if node not in declined:
+            for rule in rules:
+                if (result := rule(node)) is not None:
+                    return result
+            declined.add(node)
+        return None
+
+    return apply
 
 
 def rewrite(graph: Graph, *rules: Rule) -> Graph:
@@ -97,12 +113,12 @@ def rewrite(graph: Graph, *rules: Rule) -> Graph:
 
     Nodes are immutable, so a rule may look through operands freely: one that is used elsewhere simply stays.
     """
+    rule = first_of(*rules)
 
-    def apply_first(old: Node, new: Mapping[Node, Node]) -> Node:
+    def apply(old: Node, new: Mapping[Node, Node]) -> Node:
         node = with_operands(old, new)
-        return next((result for rule in rules if (result := rule(node)) is not None), node)
+        return rule(node) or node
 
-    while True:
-        before, graph = graph, substitute(graph, apply_first)
-        if graph.outputs == before.outputs:
-            return graph
+    while (rewritten := substitute(graph, apply)) is not graph:
+        graph = rewritten
+    return graph

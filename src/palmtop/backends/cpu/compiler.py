@@ -19,11 +19,13 @@ from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Graph, Node, ops, rewrite
+from palmtop.graph.garbage import collected_afterwards
 from palmtop.passes.attention import share_heads
 from palmtop.passes.fuse import fuse
 from palmtop.passes.precision import set_precisions
 
 
+@collected_afterwards()
 def compile_graph(graph: Graph, settings: Settings, planner: Planner, triple: str | None = None) -> Build:
     graph = prepare(graph, settings, planner.isa)
     plan = lower(graph, planner)

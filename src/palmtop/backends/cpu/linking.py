@@ -17,7 +17,7 @@ class Linker:
         self.prefix = prefix
         self._definitions: dict[str, str] = {}  # by symbol
         self._writers: dict[str, list[tuple[Isa, str]]] = {}  # by a function's text without its name
-        self._shared: dict[str, None] = {}  # lines that declare an intrinsic or give metadata
+        self._shared: dict[str, None] = {}  # lines that declare an intrinsic, or give a table or metadata
 
     def add(self, module: ir.Module, isa: Isa, entries: Iterable[str]) -> dict[str, str]:
         """Adds these functions and all that they use. Returns their symbols."""
@@ -26,7 +26,7 @@ class Linker:
 
         def link(name: str) -> str:
             function = module.globals[name]
-            if function.is_declaration:
+            if isinstance(function, ir.GlobalVariable) or function.is_declaration:
                 self._shared[str(function)] = None
                 return name
             if name not in symbols:

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, partial, reduce
-from itertools import accumulate
+from functools import partial, reduce
+from itertools import accumulate, count
 from typing import TypeAlias
 
 from llvmlite import ir
@@ -17,6 +17,7 @@ from palmtop.backends.cpu.lang import (
     Index,
     Pointer,
     Value,
+    Var,
     const,
     function,
     index,
@@ -24,12 +25,13 @@ from palmtop.backends.cpu.lang import (
     select,
     smaller,
     speaking,
+    table,
     when,
 )
 from palmtop.backends.cpu.plan import Plan, Step
 from palmtop.backends.cpu.scheduler import END_TASK, FIRST_TASK, KERNEL, OPERANDS, STEP_WORDS, write_scheduler
 from palmtop.backends.lowering.arena import plan_arena
-from palmtop.backends.lowering.buffers import Buffer, View
+from palmtop.backends.lowering.buffers import Buffer
 from palmtop.backends.lowering.layout import ALIGNMENT
 from palmtop.graph import Dim, Graph
 from palmtop.graph.dims import evaluate, product
@@ -46,31 +48,29 @@ class Program:
     def __init__(self, graph: Graph, plan: Plan, isa: Isa, symbols: Sequence[str], homes: Homes | None = None) -> None:
         self.graph, self.plan, self.isa, self.symbols, self.homes = graph, plan, isa, symbols, homes or {}
         self.arena = plan_arena(plan.steps)
-        # After the host's words come the address of each slot, the table of steps, and every step's operands.
-        operands = [view for step in plan.steps for view in step.operands]
-        counts = (
-            len(symbols),
-            len(graph.inputs),
-            len(graph.outputs),
-            len(self.arena.slots),
-            STEP_WORDS * len(plan.steps),
-        )
-        _, inputs, outputs, self.slots, self.table, first_operand = accumulate(counts, initial=abi.SIZES)
-        self.operands = list(enumerate(operands, first_operand))
-        self.operands_of = list(accumulate((len(step.operands) for step in plan.steps), initial=first_operand))
-        self.words = abi.Context(inputs, outputs, self.slots, self.operands_of[-1])
+        self.kernels = {step.kernel: step for step in plan.steps}
+        self.rooms = Counter(map(tuple, self.arena.slots))
+        # After the host's words come the address and tasks of each kernel, the bytes of each kind of slot, the address
+        # of each slot, the table of steps, and every step's operands.
+        counts = [len(symbols), len(graph.inputs), len(graph.outputs), 2 * len(self.kernels), len(self.rooms)]
+        counts += [len(self.arena.slots), STEP_WORDS * len(plan.steps)]
+        _, inputs, outputs, kernels, rooms, self.slots, self.table, first = accumulate(counts, initial=abi.SIZES)
+        self.word_of_kernel = dict(zip(self.kernels, count(kernels, 2)))
+        self.word_of_room = dict(zip(self.rooms, count(rooms)))
+        self.operands = list(enumerate((view for step in plan.steps for view in step.operands), first))
+        self.operands_of = list(accumulate((len(step.operands) for step in plan.steps), initial=first))
+        self.words = abi.Context(inputs, outputs, kernels, self.operands_of[-1])
 
         self.module = ir.Module()
-        self.kernels: dict[Kernel, Function] = {}
+        self.functions: dict[Kernel, Function] = {}
         with speaking(isa.architecture.dialect):
             self.lead = write_scheduler(self.module, isa, len(plan.steps))
             self._write_functions()
 
     def _write_functions(self) -> None:
-        for step in self.plan.steps:
-            if step.kernel not in self.kernels:
-                name, body = f"{type(step.kernel).__name__}_{len(self.kernels)}", partial(self._kernel, step)
-                self.kernels[step.kernel] = function(self.module, name, body, pointers=2, integers=3)
+        for number, (kernel, step) in enumerate(self.kernels.items()):
+            name, body = f"{type(kernel).__name__}_{number}", partial(self._kernel, step)
+            self.functions[kernel] = function(self.module, name, body, pointers=2, integers=3)
         function(self.module, abi.MEASURE, self._measure, pointers=2, exported=True)
         function(self.module, abi.PREPARE, self._prepare, pointers=1, exported=True)
         function(self.module, abi.RUN, self._run, pointers=2, exported=True)
@@ -85,7 +85,7 @@ class Program:
         frame = self._frame(context)
         sizes = list(enumerate(dim for output in self.graph.outputs.values() for dim in output.shape))
         self._in_pieces("sizes", self._write_sizes, sizes, context, dims)
-        slots = (_room_for(frame, sizes) * count for sizes, count in Counter(map(tuple, self.arena.slots)).items())
+        slots = (_room_for(frame, sizes) * number for sizes, number in self.rooms.items())
         arena_bytes = sum(slots, self._scratch_bytes(frame) * context[abi.THREADS])
         dims[len(sizes)] = select(self._is_too_large(frame), -1, arena_bytes)
 
@@ -108,13 +108,16 @@ class Program:
         )
 
     def _prepare(self, context: Pointer) -> None:
-        context[abi.SCRATCH], context[abi.SCRATCH_BYTES] = context[abi.ARENA], self._scratch_bytes(self._frame(context))
-        self._in_pieces("slots", self._write_slots, list(enumerate(self.arena.slots)), context)
-        self._in_pieces("steps", self._write_steps, list(enumerate(self.plan.steps)), context)
-        self._in_pieces("operands", self._write_operands, self._operands_in("weights", "arena"), context)
+        """Code is written for each kind of kernel and slot. What there is for each step is data, which loops read."""
+        context[abi.SCRATCH_BYTES] = self._scratch_bytes(self._frame(context))
+        self._in_pieces("kernels", self._write_kernels, list(self.kernels), context)
+        self._in_pieces("rooms", self._write_rooms, list(self.rooms), context)
+        self._write_slots(context)
+        self._write_steps(context)
+        self._write_operands(context, "weights", "arena")
 
     def _run(self, context: Pointer, pool: Pointer) -> None:
-        self._in_pieces("arguments", self._write_operands, self._operands_in("input", "output"), context)
+        self._write_operands(context, "input", "output")
         with when(context[abi.FAULT] > 0):
             context[abi.FAULT] = 0
         with self.isa.architecture.without_denormals():
@@ -125,45 +128,59 @@ class Program:
             body = partial(write, items[start : start + ITEMS_PER_FUNCTION])
             function(self.module, f"write_{name}_{start}", body, pointers=len(pointers))(*pointers)
 
-    def _write_slots(self, slots: list[tuple[int, Sequence[Dim]]], context: Pointer) -> None:
-        """Each takes its room from where the scratch memory would start, which leaves that after the last."""
-        frame, end = self._frame(context), context[abi.SCRATCH]
-        room_for = cache(partial(_room_for, frame))
-        for number, sizes in slots:
-            context[self.slots + number] = end
-            end = end + room_for(tuple(sizes))
-        context[abi.SCRATCH] = end
-
-    def _write_steps(self, steps: list[tuple[int, Step]], context: Pointer) -> None:
+    def _write_kernels(self, kernels: list[Kernel], context: Pointer) -> None:
         frame = self._frame(context)
-        tasks = {kernel: frame.size(product(kernel.grid)) for kernel in dict.fromkeys(step.kernel for _, step in steps)}
-        end = context[self.table + (steps[0][0] - 1) * STEP_WORDS + END_TASK] if steps[0][0] else index(0)
-        for number, step in steps:
-            row = self.table + number * STEP_WORDS
-            context[row + KERNEL] = self.kernels[step.kernel].address
-            context[row + OPERANDS] = (context + self.operands_of[number]).address
-            context[row + FIRST_TASK] = end
-            context[row + END_TASK] = end = end + tasks[step.kernel]
+        for kernel in kernels:
+            context[self.word_of_kernel[kernel]] = self.functions[kernel].address
+            context[self.word_of_kernel[kernel] + 1] = frame.size(product(kernel.grid))
 
-    def _operands_in(self, *regions: str) -> list[tuple[int, View]]:
-        return [(word, view) for word, view in self.operands if view.buffer.region in regions]
-
-    def _write_operands(self, operands: list[tuple[int, View]], context: Pointer) -> None:
+    def _write_rooms(self, rooms: list[tuple[Dim, ...]], context: Pointer) -> None:
         frame = self._frame(context)
-        read = cache(context.__getitem__)  # LLVM cannot tell that the stores leave these words alone.
-        for word, view in operands:
-            buffer = view.buffer
-            match buffer.region:
-                case "weights":
-                    home, place = self.homes.get(buffer, (abi.WEIGHTS, buffer.place))
-                    start = read(home) + place
-                case "input":
-                    start = read(self.words.inputs + buffer.place)
-                case "output":
-                    start = read(self.words.outputs + buffer.place)
-                case "arena":
-                    start = read(self.slots + self.arena.slot_of[buffer])
-            context[word] = start + frame.size(view.offset) if view.offset else start
+        for sizes in rooms:
+            context[self.word_of_room[sizes]] = _room_for(frame, sizes)
+
+    def _write_slots(self, context: Pointer) -> None:
+        """The scratch memory comes after the last."""
+        end = Var(context[abi.ARENA])
+        for number, (room,) in table([[self.word_of_room[tuple(sizes)]] for sizes in self.arena.slots]):
+            context[self.slots + number] = end.value
+            end.value += context[room]
+        context[abi.SCRATCH] = end.value
+
+    def _write_steps(self, context: Pointer) -> None:
+        kernels, end = (self.word_of_kernel[step.kernel] for step in self.plan.steps), Var(0)
+        for number, (kernel, operands) in table(list(zip(kernels, self.operands_of, strict=False))):
+            row = context + (self.table + number * STEP_WORDS)
+            row[KERNEL], row[OPERANDS], row[FIRST_TASK] = context[kernel], (context + operands).address, end.value
+            end.value += context[kernel + 1]
+            row[END_TASK] = end.value
+
+    def _write_operands(self, context: Pointer, *regions: str) -> None:
+        rows, varying = [], []
+        for word, view in self.operands:
+            if view.buffer.region in regions:
+                home, place = self._home(view.buffer)
+                rows.append((word, home, place + view.offset if isinstance(view.offset, int) else place))
+                varying += [] if isinstance(view.offset, int) else [(word, view.offset)]
+        for _, (target, source, offset) in table(rows):
+            context[target] = context[source] + offset
+        self._in_pieces(f"{regions[0]}_offsets", self._add_offsets, varying, context)
+
+    def _add_offsets(self, offsets: list[tuple[int, Dim]], context: Pointer) -> None:
+        frame = self._frame(context)
+        for word, offset in offsets:
+            context[word] += frame.size(offset)
+
+    def _home(self, buffer: Buffer) -> tuple[int, int]:
+        match buffer.region:
+            case "weights":
+                return self.homes.get(buffer, (abi.WEIGHTS, buffer.place))
+            case "input":
+                return self.words.inputs + buffer.place, 0
+            case "output":
+                return self.words.outputs + buffer.place, 0
+            case "arena":
+                return self.slots + self.arena.slot_of[buffer], 0
 
     def _frame(self, context: Pointer, thread: Index = 0, previous_task: Index = -1) -> Frame:
         sizes = {name: context[abi.SIZES + i] for i, name in enumerate(self.symbols)}

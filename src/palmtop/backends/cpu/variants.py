@@ -30,6 +30,7 @@ from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.graph import Graph, Node, ops
 from palmtop.graph.dims import fixed
+from palmtop.graph.garbage import collected_afterwards
 from palmtop.hardware import Caches
 
 
@@ -50,6 +51,7 @@ class Variants(NamedTuple):
     manifest: Mapping[str, Any]
 
 
+@collected_afterwards()
 def compile_variants(graph: Graph, settings: Settings, triple: str, caches: Caches, prefix: str) -> Variants:
     """Every symbol starts with `prefix`. An instruction set that would add nothing to a slower one is left out."""
     architecture = triple.partition("-")[0]

@@ -5,7 +5,7 @@ Multiplying activations and weights by the same Hadamard matrix leaves their pro
 large value over a whole block.
 """
 
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
@@ -72,12 +72,17 @@ def rotate_weight(weight: Array, balance: Array) -> Array:
     length = len(balance)
     scaled = np.zeros((len(weight), length), np.float32)
     np.divide(weight, (balance * _block_sizes(length))[: weight.shape[1]], out=scaled[:, : weight.shape[1]])
-    for start in range(0, length, BLOCK):
-        block = scaled[:, start : start + BLOCK]
-        block[...] = block @ _hadamard(block.shape[1])
-    return scaled
+    whole = length // BLOCK * BLOCK
+    parts = (part for part in np.hsplit(scaled, [whole]) if part.shape[1])
+    rotated = [_rotate_blocks(part, min(part.shape[1], BLOCK)) for part in parts]
+    return np.hstack(rotated) if len(rotated) > 1 else rotated[0]
 
 
+def _rotate_blocks(rows: Array, size: int) -> Array:
+    return (rows.reshape(-1, size) @ _hadamard(size)).reshape(rows.shape)
+
+
+@cache
 def _hadamard(size: int) -> Array:
     return reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * (size.bit_length() - 1))
 

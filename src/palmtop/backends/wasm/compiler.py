@@ -25,6 +25,7 @@ from palmtop.backends.signature import Signature
 from palmtop.backends.wasm import binary, sharing
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Array, Constant, Graph, Node, ops
+from palmtop.graph.garbage import collected_afterwards
 from palmtop.graph.graph import substitute, with_operands
 from palmtop.hardware.processor import CACHE_PROFILES
 
@@ -43,6 +44,7 @@ class Compiled(NamedTuple):
     sections: dict[str, Section]
 
 
+@collected_afterwards()
 def compile_graph(graph: Graph, settings: Settings) -> Compiled:
     """For the instruction set that the settings name, or for each that adds something to a slower one."""
     named = dict(settings.options).get("instruction_set")

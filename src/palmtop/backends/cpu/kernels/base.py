@@ -6,7 +6,19 @@ from typing import Any, TypeAlias, TypeVar
 
 from palmtop.backends.anatomy import THREADS
 from palmtop.backends.cpu.isa import Isa
-from palmtop.backends.cpu.lang import Index, Pointer, Value, index, larger, loop, overlapped, select, smaller, switch
+from palmtop.backends.cpu.lang import (
+    Index,
+    Pointer,
+    Value,
+    index,
+    larger,
+    loop,
+    once,
+    overlapped,
+    select,
+    smaller,
+    switch,
+)
 from palmtop.backends.lowering.layout import ALIGNMENT, Layout, collapse
 from palmtop.graph import Dim, DType, Shape, dims
 
@@ -20,7 +32,9 @@ Scratch: TypeAlias = Mapping[str, tuple[DType, Dim]]
 
 def _floor_divide(dividend: Index, divisor: Index) -> Value:
     """A zero divisor comes only from an empty tensor, where the quotient is never used. It must not trap."""
-    dividend, divisor = index(dividend), larger(divisor, 1)
+    if isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1:
+        return index(dividend) >> divisor.bit_length() - 1
+    dividend, divisor = index(dividend), max(divisor, 1) if isinstance(divisor, int) else larger(divisor, 1)
     return dividend // divisor - select(dividend % divisor < 0, 1, 0)
 
 
@@ -36,7 +50,10 @@ class Frame:
 
     def size(self, dim: Dim) -> Any:
         """An int if it is known now, else a generated value."""
-        return dims.evaluate(dim, self.sizes, {"floordiv": _floor_divide, "min": smaller, "max": larger})
+        if isinstance(dim, int):
+            return dim
+        functions = {"floordiv": _floor_divide, "min": smaller, "max": larger}
+        return once((dim, *self.sizes.items()), lambda: dims.evaluate(dim, self.sizes, functions))
 
     def unravel(self, position: Index, shape: Sequence[Dim]) -> list[Index]:
         """The coordinates of the `position`th element of `shape`."""

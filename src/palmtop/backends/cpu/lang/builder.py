@@ -1,9 +1,10 @@
 """Where instructions are being written, and the LLVM type of each NumPy type."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any, NamedTuple, TypeVar, cast
 
 import ml_dtypes
 import numpy as np
@@ -21,17 +22,44 @@ POINTER = ir.PointerType()
 
 __all__ = ["BOOL", "FLOAT32", "INT64"]
 
-_current: ContextVar[ir.IRBuilder] = ContextVar("builder")  # per thread, so two models can compile at once
+T = TypeVar("T")
+
+
+class _Builder(ir.IRBuilder):  # type: ignore[misc]
+    def __init__(self, block: ir.Block) -> None:
+        super().__init__(block)
+        self.computed: dict[Hashable, Any] = {}  # on every path to here, oldest first
+
+
+_current: ContextVar[_Builder] = ContextVar("builder")  # per thread, so two models can compile at once
 builder = _current.get
 
 
 @contextmanager
 def writing(block: ir.Block) -> Iterator[None]:
-    token = _current.set(ir.IRBuilder(block))
+    token = _current.set(_Builder(block))
     try:
         yield
     finally:
         _current.reset(token)
+
+
+def once(key: Hashable, compute: Callable[[], T]) -> T:
+    """Writes a pure computation unless it is at hand. LLVM would find the repeats too, but slowly."""
+    computed = builder().computed
+    if key not in computed:
+        computed[key] = compute()
+    return cast(T, computed[key])
+
+
+@contextmanager
+def skippable() -> Iterator[None]:
+    """For code that may not run, whose results are therefore not at hand after it."""
+    computed = builder().computed
+    count = len(computed)
+    yield
+    while len(computed) > count:
+        computed.popitem()
 
 
 class Dialect(NamedTuple):
@@ -76,6 +104,7 @@ _FLOATS = {
 }
 
 
+@cache
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
     """One lane is a scalar. Booleans are bits in registers and bytes in memory."""
     element = _FLOATS.get(dtype) or ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)

@@ -1,12 +1,14 @@
 """Functions, variables, branches and loops."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+import xxhash
 from llvmlite import ir
 
-from palmtop.backends.cpu.lang.builder import INT64, POINTER, builder, dialect, llvm_type, writing
+from palmtop.backends.cpu.lang.builder import INT32, INT64, POINTER, builder, dialect, llvm_type, skippable, writing
 from palmtop.backends.cpu.lang.memory import Pointer
 from palmtop.backends.cpu.lang.values import Index, Value, index
 from palmtop.graph import DType
@@ -93,7 +95,7 @@ def local_array(dtype: DType, length: int) -> Pointer:
 
 @contextmanager
 def when(condition: Value | bool) -> Iterator[None]:
-    with builder().if_then(condition.raw if isinstance(condition, Value) else ir.IntType(1)(condition)):
+    with builder().if_then(condition.raw if isinstance(condition, Value) else ir.IntType(1)(condition)), skippable():
         yield
 
 
@@ -104,7 +106,8 @@ def while_(condition: Callable[[], Value]) -> Iterator[None]:
     builder().position_at_end(test)
     builder().cbranch(condition().raw, body, done)
     builder().position_at_end(body)
-    yield
+    with skippable():
+        yield
     builder().branch(test)
     builder().position_at_end(done)
 
@@ -116,6 +119,22 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
         position = counter.value
         yield position
         counter.value = position + step
+
+
+def table(rows: Sequence[Sequence[int]]) -> Iterator[tuple[Value, list[Value]]]:
+    """Like `enumerate`, in a loop over constant data. It is named by its content, so modules can share it."""
+    if not rows:
+        return
+    numbers = np.array(rows, INT64)
+    stored = numbers.astype(INT32) if np.abs(numbers).max() < 2**31 else numbers
+    module, name = builder().module, f"table_{xxhash.xxh3_128_hexdigest(stored.tobytes())}"
+    if name not in module.globals:
+        data = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), stored.nbytes), name)
+        data.initializer, data.align = data.value_type(bytearray(stored.tobytes())), stored.itemsize
+        data.linkage, data.global_constant, data.type = "internal", True, POINTER
+    for number in loop(0, len(rows)):
+        row = Pointer(module.globals[name], stored.dtype) + number * len(rows[0])
+        yield number, [row[column].to(INT64) for column in range(len(rows[0]))]
 
 
 def vectors(length: Index, lanes: int) -> Iterator[tuple[Index, Index | None]]:
@@ -155,7 +174,8 @@ def switch(selector: Value, cases: Iterable[int]) -> Iterator[int]:
     for case in cases:
         builder().position_at_end(builder().append_basic_block())
         table.add_case(case, builder().block)
-        yield case
+        with skippable():
+            yield case
         builder().branch(done)
     builder().position_at_end(done)
 

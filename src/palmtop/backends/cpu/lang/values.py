@@ -21,17 +21,32 @@ from palmtop.backends.cpu.lang.builder import (
     call_intrinsic,
     dialect,
     llvm_type,
+    once,
     type_suffix,
 )
 from palmtop.graph import DType
 
 T = TypeVar("T")
+_INDEX = llvm_type(INT64)
+
+
+def _once_for_indices(write: Callable[[Value, Operand], Value]) -> Callable[[Value, Operand], Value]:
+    def apply(self: Value, other: Operand) -> Value:
+        if self.raw.type is not _INDEX:
+            return write(self, other)
+        key = write, self.raw, self.dtype, *((other.raw, other.dtype) if isinstance(other, Value) else (other,))
+        return once(key, lambda: write(self, other))
+
+    return apply
 
 
 def _arithmetic(
-    signed: str, unsigned: str, floating: str = "", *, flip: bool = False
+    signed: str, unsigned: str, floating: str = "", *, flip: bool = False, neutral: int | None = None
 ) -> Callable[[Value, Operand], Value]:
+    @_once_for_indices
     def apply(self: Value, other: Operand) -> Value:
+        if isinstance(other, int) and other == neutral and self.dtype.kind == "i":
+            return self
         left, right = unify(other, self) if flip else unify(self, other)
         instruction = {"i": signed, "f": floating}.get(left.dtype.kind, unsigned)
         return Value(getattr(builder(), instruction)(left.raw, right.raw), left.dtype)
@@ -40,11 +55,10 @@ def _arithmetic(
 
 
 def _comparison(relation: str) -> Callable[[Value, Operand], Value]:
+    @_once_for_indices
     def apply(self: Value, other: Operand) -> Value:
         left, right = unify(self, other)
-        compare = {"i": builder().icmp_signed, "f": builder().fcmp_ordered}.get(
-            left.dtype.kind, builder().icmp_unsigned
-        )
+        compare = getattr(builder(), {"i": "icmp_signed", "f": "fcmp_ordered"}.get(left.dtype.kind, "icmp_unsigned"))
         return Value(compare(relation, left.raw, right.raw), BOOL)
 
     return apply
@@ -57,13 +71,13 @@ class Value:
         self.raw, self.dtype = raw, dtype
         self.lanes: int = raw.type.count if isinstance(raw.type, ir.VectorType) else 1
 
-    __add__ = __radd__ = _arithmetic("add", "add", "fadd")
-    __mul__ = __rmul__ = _arithmetic("mul", "mul", "fmul")
-    __sub__ = _arithmetic("sub", "sub", "fsub")
+    __add__ = __radd__ = _arithmetic("add", "add", "fadd", neutral=0)
+    __mul__ = __rmul__ = _arithmetic("mul", "mul", "fmul", neutral=1)
+    __sub__ = _arithmetic("sub", "sub", "fsub", neutral=0)
     __rsub__ = _arithmetic("sub", "sub", "fsub", flip=True)
     __truediv__ = _arithmetic("", "", "fdiv")
     __rtruediv__ = _arithmetic("", "", "fdiv", flip=True)
-    __floordiv__ = _arithmetic("sdiv", "udiv")
+    __floordiv__ = _arithmetic("sdiv", "udiv", neutral=1)
     __rfloordiv__ = _arithmetic("sdiv", "udiv", flip=True)
     __mod__ = _arithmetic("srem", "urem")
     __and__ = _arithmetic("and_", "and_")
@@ -143,6 +157,8 @@ Index: TypeAlias = Value | int
 
 def const(number: Any, dtype: DType, lanes: int = 1) -> Value:
     """A number, repeated over `lanes`, or a sequence with one number for each lane."""
+    if type(number) is int and lanes == 1 and dtype == INT64:  # nearly all are, and NumPy is slow for one number
+        return Value(ir.Constant(_INDEX, number), dtype)
     array = np.asarray(number).astype(dtype)
     numbers = array.astype(np.uint8 if dtype == BOOL else dtype).ravel().tolist() * lanes
     raw = llvm_type(dtype, len(numbers))(numbers if len(numbers) > 1 else numbers[0])
@@ -180,6 +196,9 @@ def select(condition: Value, chosen: Operand, other: Operand) -> Value:
     lanes = max(condition.lanes, left.lanes)
     if dialect().recompiled and left.dtype.kind == "f" and left.dtype != FLOAT16 and condition.lanes > 1:
         left = _disguised(left.splat(lanes))  # or LLVM may make it a relaxed minimum, which loses track of NaN
+    if left.raw.type is _INDEX and lanes == 1:
+        raws = condition.raw, left.raw, right.raw
+        return Value(once((select, *raws), lambda: builder().select(*raws)), left.dtype)
     return Value(builder().select(condition.raw, left.splat(lanes).raw, right.splat(lanes).raw), left.dtype)
 
 

@@ -1,0 +1,16 @@
+"""Python's cycle collector, kept from walking a growing graph again and again: that took a third of a compilation."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def collected_afterwards() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
