@@ -54,9 +54,12 @@ class Product(Kernel):
         return {"sums": (tile.dot.total, self.tiling.block_rows * tile.columns), "expanded": (INT32, expanded)}
 
     def row_sums(
-        self, frame: Frame, height: Value, left: Matrix, start: Pointer, panel: Pointer
+        self, frame: Frame, height: Value, left: Matrix, start: Pointer, panel: Pointer, later: Pointer | None = None
     ) -> Iterator[tuple[Value, Value, Pointer]]:
-        """Multiply the rows by the panel. Yields each finished tile's first row, height and sums."""
+        """Multiply the rows by the panel. Yields each finished tile's first row, height and sums.
+
+        A panel's worth is prefetched from `later`, or else from what follows this one.
+        """
         tile, block_steps, steps = self.tiling.tile, self.tiling.block_steps, frame.size(self.steps)
         in_blocks = not at_most(self.steps, block_steps)
         sums = Matrix(self.array(frame, "sums"), tile.columns if in_blocks else 0)
@@ -65,7 +68,8 @@ class Product(Kernel):
         for step in loop(0, frame.size(maximum(self.steps, 1)), block_steps) if in_blocks else [index(0)]:
             length = smaller(steps - step, block_steps) if in_blocks else steps
             block = panel.cast(INT32) + step // block_steps * stored_words
-            ahead = Matrix(block + length * stored_words // block_steps, -(-stored_words // block_steps))
+            upcoming = later + step * tile.columns if later else block + length * stored_words // block_steps
+            ahead = Matrix(upcoming, -(-stored_words // block_steps))
             initial = Pointer.at(select(step > 0, sums.pointer.address, start.address))
             for top, rows in self.tiling.multiply(
                 height,
@@ -88,11 +92,18 @@ class Product(Kernel):
         return is_plain and is_matrix and at_most(self.steps, self.tiling.block_steps)
 
     def multiply_into(
-        self, frame: Frame, result: Matrix, height: Value, left: Matrix, start: Pointer, panel: Pointer
+        self,
+        frame: Frame,
+        result: Matrix,
+        height: Value,
+        left: Matrix,
+        start: Pointer,
+        panel: Pointer,
+        later: Pointer | None = None,
     ) -> None:
         """`row_sums`, for a result that `stores_straight`."""
         steps, columns = frame.size(self.steps), self.tiling.tile.columns
-        ahead = Matrix(panel.cast(INT32) + steps * columns, columns)
+        ahead = Matrix(later or panel.cast(INT32) + steps * columns, columns)
         for _ in self.tiling.multiply(height, steps, left, panel, Matrix(start, 0), result, ahead):
             pass
 
@@ -242,11 +253,15 @@ class MatMul(Product):
         bands, _, blocks = map(frame.size, self.grid[-3:])
         first, end = share(frame.size(self.result.shape[-2]), bands * blocks, band * blocks + block)
         rows = Matrix(frame.at(left, self.left, [*batch, first]), frame.size(self.left.strides[-2]))
+        # Memory is fetched in its own order: the next panel's columns, or this panel's share of the next matrix.
+        later = frame.at(right, self.right, [*batch, 0, column + tile.columns])
+        if self.right.has_dense_rows:
+            later = frame.at(right, self.right, batch) + frame.size(self.steps) * (columns + column)
         if self.stores_straight(self.result, self.result.shape[-1]):
             target = Matrix(frame.at(result, self.result, [*batch, first, column]), frame.size(self.result.strides[-2]))
-            self.multiply_into(frame, target, end - first, rows, zeros, packed)
+            self.multiply_into(frame, target, end - first, rows, zeros, packed, later)
             return
-        for top, height, sums in self.row_sums(frame, end - first, rows, zeros, packed):
+        for top, height, sums in self.row_sums(frame, end - first, rows, zeros, packed, later):
             for places in panel_vectors(tile, columns, panel):
                 for i in loop(0, height):
                     for offset, count in places:

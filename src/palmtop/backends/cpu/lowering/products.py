@@ -15,7 +15,7 @@ from palmtop.backends.lowering import rotation
 from palmtop.backends.lowering.buffers import View
 from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Node, Shape, ops
-from palmtop.graph.dims import at_most, fixed
+from palmtop.graph.dims import at_most, fixed, product
 
 
 def layer_norm(build: PlanBuilder, node: Node, op: ops.LayerNorm) -> View:
@@ -59,7 +59,8 @@ def matmul(build: PlanBuilder, node: Node, op: ops.MatMul) -> View:
     layouts = target.layout, left.layout, right.layout
     (rows, steps), columns = left.layout.shape[-2:], right.layout.shape[-1]
     tiling = build.planner.product(build.planner.tile(FORMATS["fp32"], columns), columns, steps)
-    tiled = MatMul(replace(tiling, streams_weights=False), steps, *layouts)
+    has_more_to_fetch = not right.layout.has_dense_rows or product(node.shape[:-2]) != 1
+    tiled = MatMul(replace(tiling, streams_weights=has_more_to_fetch), steps, *layouts)
     build.run(Either.of(rows - FEW, ThinProduct(*layouts), tiled), target, left, right)
     return result
 
