@@ -173,21 +173,21 @@ def layer_norms(case):
 
 
 @dataclass(frozen=True)
-class RmsNorm(Op):
+class UnitLength(Op):
     epsilon: float
 
     def infer(self, x):
         return x.dtype, x.shape
 
     def evaluate(self, sizes, x):
-        return x / np.sqrt(np.square(x).mean(-1, keepdims=True) + self.epsilon)
+        return x / np.sqrt(np.square(x).sum(-1, keepdims=True) + self.epsilon)
 
     def decompose(self, x):
-        return ops.div(x, ops.sqrt(ops.add(ops.mean(ops.mul(x, x), (x.rank - 1,)), self.epsilon)))
+        return ops.div(x, ops.sqrt(ops.add(ops.Reduce(ops.add, (x.rank - 1,))(ops.mul(x, x)), self.epsilon)))
 
 
 class Square(ops.Pointwise):
-    infer = RmsNorm.infer
+    infer = UnitLength.infer
 
     def evaluate(self, sizes, x):
         return x * x
@@ -197,7 +197,7 @@ class Square(ops.Pointwise):
 
 
 def ops_that_no_backend_knows(case):
-    return [Square()(case.linear(RmsNorm(1e-3)(case.input(BATCH, LENGTH, 12)), 5))]
+    return [Square()(case.linear(UnitLength(1e-3)(case.input(BATCH, LENGTH, 12)), 5))]
 
 
 def matrix_products(case):

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
-from op_cases import RmsNorm
+from op_cases import UnitLength
 from profiling_fakes import linear_model
 from safetensors.numpy import save_file
 
@@ -39,16 +39,16 @@ def assert_same_as_usual(model):
 
 
 def test_an_op():
-    @converts("com.example.Rms")
-    def rms(context, x, epsilon=1e-5):
-        return RmsNorm(epsilon)(x)
+    @converts("com.example.Unit")
+    def unit(context, x, epsilon=1e-5):
+        return UnitLength(epsilon)(x)
 
     source = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["" : 20, "com.example" : 1]>
-        model (float[n, 64] x) => (float[n, 64] y) { y = com.example.Rms <epsilon = 0.5> (x) }
+        model (float[n, 64] x) => (float[n, 64] y) { y = com.example.Unit <epsilon = 0.5> (x) }
     """)
     with palmtop.compile(source) as model:
-        np.testing.assert_allclose(model.run({"x": X})["y"], X / np.sqrt((X * X).mean(1, keepdims=True) + 0.5), 1e-5)
+        np.testing.assert_allclose(model.run({"x": X})["y"], X / np.sqrt((X * X).sum(1, keepdims=True) + 0.5), 1e-5)
 
 
 def test_a_family(tmp_path):

@@ -59,6 +59,14 @@ def test_a_file_that_palmtop_refuses_runs_as_it_is(backend, model, tmp_path):
             assert_matches(compiled.run(IDS)["y"], run_onnxruntime(model, IDS)["y"])
 
 
+def test_generated_ids_fit_a_table_that_only_some_of_them_index():
+    body = "first = Slice(ids, zero, one) a = Gather(table, first) b = Gather(w, ids) y = Add(a, b)"
+    with palmtop.compile(
+        parse_model("int64[n] ids", body, zero=[0], one=[1], **WEIGHTS), backend="onnxruntime"
+    ) as model:
+        assert model.inputs[0].table_rows == 7
+
+
 def test_an_index_outside_its_table_is_named(backend):
     with palmtop.compile(embedding(), backend=backend, threads=1) as model:
         assert_matches(model.run({"ids": [[-7]]})["y"], model.run({"ids": [[0]]})["y"])

@@ -96,8 +96,8 @@ def test_an_index_outside_its_table_is_the_usual_error(nnapi, tmp_path):
 def test_every_op_that_cannot_be_lowered_is_named_at_once():
     x, ids = Case().input(LENGTH), Case().input(LENGTH, dtype=INT64)
     table = constant(np.zeros(3000), FLOAT32)
-    outputs = ops.rint(x, name="round"), ops.CumSum(0)(x, name="total"), ops.Gather()(table, ops.neg(ids), name="far")
-    with pytest.raises(UnsupportedError, match=r"(?s)rint at 'round'.*CumSum at 'total'.*Gather at 'far'.*below 2048"):
+    outputs = ops.bit_not(ids, name="not"), ops.CumSum(0)(x, name="sum"), ops.Gather()(table, ops.neg(ids), name="far")
+    with pytest.raises(UnsupportedError, match=r"(?s)bit_not at 'not'.*CumSum at 'sum'.*Gather at 'far'.*below 2048"):
         lower(Graph((x, ids), dict(zip("abc", outputs, strict=True))), Settings("nnapi", "fp16"))
 
 

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from palmtop.backends import cache, coreml
+from palmtop.backends.coreml.library import outer_type
 from palmtop.backends.coreml.package import Package, write_package
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
@@ -47,7 +48,7 @@ def export(request: Request, folder: Path) -> Exported:
 def _interface(request: Request, package: Package) -> Iterator[str]:
     def tensor(name: str, own: str, dtype: DType, shape: Shape) -> str:
         sizes = json.dumps(", ".join(map(str, shape or (1,))))[1:-1]
-        return f"{name}: {_outer_type(dtype)} [{sizes}]" + f", the model's {json.dumps(own)}" * (own != name)
+        return f"{name}: {outer_type(dtype)} [{sizes}]" + f", the model's {json.dumps(own)}" * (own != name)
 
     yield f"model  {json.dumps(request.title)}, {request.settings.precision}"
     for (own, name), node in zip(package.inputs.items(), request.graph.inputs, strict=True):
@@ -66,7 +67,3 @@ def _entries(signature: Signature, package: Package) -> Iterator[str]:
         scalar = "Float" if spec.dtype.kind == "f" else "Int32"
         array = f"MLShapedArray<{scalar}>(repeating: {spec.default or 0}, shape: {shape})"
         yield f'        "{package.inputs[spec.name]}": MLMultiArray({array}),'
-
-
-def _outer_type(dtype: DType) -> str:
-    return "float32" if dtype.kind == "f" else "int32"

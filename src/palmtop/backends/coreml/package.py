@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from palmtop.backends.backend import refuse_unsupported, require_precision
 from palmtop.backends.coreml import support
-from palmtop.backends.coreml.library import ENGINE, PRECISIONS, import_coremltools
+from palmtop.backends.coreml.library import ENGINE, PRECISIONS, import_coremltools, outer_type
 from palmtop.backends.coreml.ranges import Range, choose_ranges
 from palmtop.backends.engines import quiet_logging
 from palmtop.backends.settings import Settings
@@ -76,7 +76,7 @@ def write_package(
 def _outer_type(node: Node) -> Any:
     from coremltools.converters.mil.mil import types
 
-    return types.fp32 if node.dtype.kind == "f" else types.int32
+    return types.numpy_type_to_builtin_type(outer_type(node.dtype))
 
 
 def _identifiers(names: Iterable[str], taken: set[str]) -> dict[str, str]:

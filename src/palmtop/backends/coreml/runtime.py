@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from palmtop.backends.coreml.library import ENGINE, import_coremltools
+from palmtop.backends.coreml.library import ENGINE, import_coremltools, outer_type
 from palmtop.backends.engines import EngineExecutable
 from palmtop.errors import InputError, UnsupportedError
 
@@ -74,7 +74,7 @@ def _compute_units(settings: Settings) -> Any:
 
 
 def _feature(name: str, array: Array) -> Array:
-    feature = np.atleast_1d(array.astype(np.float32 if array.dtype.kind == "f" else np.int32, copy=False))
+    feature = np.atleast_1d(array.astype(outer_type(array.dtype), copy=False))
     if array.dtype.kind != "f" and (feature != array).any():
         raise InputError(f"{name} holds a value that does not fit Core ML's 32-bit integers.")
     return feature

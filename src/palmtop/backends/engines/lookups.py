@@ -32,7 +32,8 @@ def describe_inputs(
                 else:
                     pending.append(found)
         lookups += [(place, spec.name, *table) for table in dict.fromkeys(tables)]
-        specs.append(spec._replace(table_rows=min((table.rows for table in tables), default=spec.table_rows)))
+        rows = filter(None, (spec.table_rows, *(table.rows for table in tables)))
+        specs.append(spec._replace(table_rows=min(rows, default=None)))
     return {"signature": signature._replace(inputs=tuple(specs)).to_json(), "lookups": lookups}
 
 
