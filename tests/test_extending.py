@@ -19,8 +19,8 @@ from palmtop.backends.backend import Backend, find_backend
 from palmtop.backends.cpu import extensions, host_isa, isa
 from palmtop.backends.settings import backend_names
 from palmtop.cli import main
-from palmtop.graph import FLOAT32, Graph, Input, symbol
-from palmtop.importers.families.layers import linear, relu
+from palmtop.graph import FLOAT32, Graph, Input, ops, symbol
+from palmtop.importers.families.layers import linear
 from palmtop.importers.families.registry import FAMILIES, reads
 from palmtop.importers.onnx.registry import CONVERTERS, converts
 
@@ -59,7 +59,7 @@ def test_a_family(tmp_path):
 
         def build(self, checkpoint):
             x = Input("x", FLOAT32, (symbol("batch"), self.width))()
-            return Graph((x,), {"y": relu(linear(checkpoint / "dense", x))})
+            return Graph((x,), {"y": ops.relu(linear(checkpoint / "dense", x))})
 
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "perceptron", "width": 64}))
     save_file({"dense.weight": X, "dense.bias": X[0, :3].copy()}, tmp_path / "model.safetensors")
