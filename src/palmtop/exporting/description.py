@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from palmtop.backends.engines.lookups import describe_graph
-from palmtop.backends.signature import InputSpec, Signature, required_multiple
+from palmtop.backends.signature import InputSpec, Signature, requirement_rule
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.engine import Engine
 from palmtop.exporting.text import c_list, c_string
@@ -45,9 +45,8 @@ def describe(graph: Graph, engine: Engine, identity: bytes, checksum: int, threa
             for name, (least, most) in signature.limits.items()
         ],
         "requirement_rule requirements": [
-            c_list([symbols.index(name), c_string(f"a multiple of {step}" if step else f"a {name} of {dim}")])
+            c_list([symbols.index(name), c_string(requirement_rule(name, dim))])
             for name, dim in signature.requirements.items()
-            for step in [required_multiple(name, dim)]
         ],
         "index_rule indices": [
             c_list([number, c_string(table), least, rows])
