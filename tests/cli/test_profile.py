@@ -48,7 +48,7 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "palmtop", "profile", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "--seq-length" in result.stdout and "click" in imported
+    assert "--seq-length" in result.stdout and "click" in imported and "x>=" not in result.stdout
     assert not imported & {"numpy", "pydantic", "rich", "onnx", "llvmlite", "huggingface_hub"}
 
 

@@ -115,7 +115,7 @@ def test_a_tuning_gives_its_pick_and_why_others_lost():
     assert shown[0] == "model is fastest with --precision int8 --threads 2, taking 13.5 ms on this machine (AMD EPYC)"
     assert "1 --precision int8 --threads 2 13.5 ms 150 MB 0.9995 / 0.9989 14.9 ms picked" in shown
     assert "1 --precision int8 --threads 2 13.5 ms 150 MB 0.9995 / 0.9989" in lines(tuning(), width=72)
-    assert "- --precision fp32 --threads 2: over the budget by 134 MB" in shown
+    assert "! --precision fp32 --threads 2: over the budget by 134 MB" in shown
     assert lines(tuning(picked=False))[0].startswith("No setting of model meets the constraints")
 
 

@@ -14,14 +14,14 @@ from palmtop.profiling.options import COMPARE_SECONDS
 @click.argument("first")
 @click.argument("second")
 @options.shared(*options.SETTING, *options.SIZES, "device")
-@click.option(
+@options.option(
     "--duration",
     type=options.ABOVE_ZERO,
     metavar="SECONDS",
     default=COMPARE_SECONDS,
     help="Stop then, after 4 rounds.",
 )
-@click.option(
+@options.option(
     "--fail-if-slower", type=click.FloatRange(min=0), metavar="PERCENT", help="Exit with 1 if it is slower by more."
 )
 @options.output()

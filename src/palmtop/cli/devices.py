@@ -7,8 +7,8 @@ from palmtop.cli.running import run_and_present
 
 
 @click.command()
-@click.option("--device", metavar=options.DEVICES, help="Describe this one rather than this machine.")
-@click.option("--browser", is_flag=True, help="Open the phone's browser too, and ask what it has.")
+@options.option("--device", metavar=options.DEVICES, help="Describe this one rather than this machine.")
+@options.option("--browser", is_flag=True, help="Open the phone's browser too, and ask what it has.")
 @options.output()
 def devices(device: str | None, browser: bool, output: str | None, format: str | None) -> None:
     """Describe this machine, its backends and its attached phones."""

@@ -10,11 +10,11 @@ from palmtop.exporting.target import TARGETS
 
 
 @click.command()
-@click.option("--target", type=click.Choice(TARGETS), required=True, help="What to export for.")
-@click.option("-o", "--output", metavar="DIR", required=True, help="A new or empty folder, or an earlier export.")
+@options.option("--target", type=click.Choice(TARGETS), required=True, help="What to export for.")
+@options.option("-o", "--output", metavar="DIR", required=True, help="A new or empty folder, or an earlier export.")
 @options.shared(*(name for name in options.SETTING if name != "platform"), *options.SIZES)
-@click.option("--name", show_default="the model's", help="What the library and its API are named after.")
-@click.option("--no-check", is_flag=True, help="Do not run the export against fp32.")
+@options.option("--name", show_default="the model's", help="What the library and its API are named after.")
+@options.option("--no-check", is_flag=True, help="Do not run the export against fp32.")
 def export(**flags: Any) -> None:
     """Write a model as a library that an app ships, with no Python."""
     from palmtop.commands.export import export

@@ -10,10 +10,10 @@ from palmtop.cli.running import run_and_present
 
 @click.command()
 @options.shared(*(name for name in options.SETTING if name not in ("inputs", "preset")), *options.SIZES)
-@click.option("--device", metavar=options.DEVICES, help="Whose caches to plan for, and whose backends to ask.")
+@options.option("--device", metavar=options.DEVICES, help="Whose caches to plan for, and whose backends to ask.")
 @options.output()
 def inspect(**flags: Any) -> None:
-    """Show a model's ops, costs and plans, and which backends can take it."""
+    """Show a model's ops and costs, and which backends take it."""
     from palmtop.commands.inspect import inspect
 
     run_and_present(inspect, **flags)

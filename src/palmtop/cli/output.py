@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from palmtop.errors import SettingsError
-from palmtop.reports.kinds import render
+from palmtop.reports.kinds import kind_of, render
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -62,6 +62,7 @@ def present(record: BaseModel, output: str | None = None, format: str | None = N
     """Print the summary. If `output` is stdout, that takes the record itself and stderr takes the summary."""
     from rich.console import Console
 
+    from palmtop.reports.files import format_of
     from palmtop.reports.terminal import summary
 
     console = Console(soft_wrap=True, stderr=output in _STDOUT)
@@ -73,7 +74,10 @@ def present(record: BaseModel, output: str | None = None, format: str | None = N
             click.echo(shown.get(), nl=False, err=console.stderr, color=True)
     finally:
         if path := saved_to(output):
-            note(f"Saved the report to {click.format_filename(path)}")
+            is_config = kind_of(record) == "tune" and (format or format_of(path)) == "json"
+            note(
+                f"Saved {'the setting, for --config,' if is_config else 'the report'} to {click.format_filename(path)}"
+            )
     if output in _STDOUT:
         send(render(record, format or "json"))
 

@@ -16,24 +16,24 @@ _STEM = "profiling_report"
 
 @click.command()
 @options.shared(*options.SETTING, *options.SIZES, "max_memory")
-@click.option(
+@options.option(
     "--device", multiple=True, metavar=options.DEVICES, help="Where it runs. Repeat it for a table of several."
 )
-@click.option("--mode", type=click.Choice(MODES), default=_USUAL.mode, help="What to measure.")
-@click.option("-i", "--iterations", type=options.POSITIVE, metavar="N", default=_USUAL.iterations, help="Timed runs.")
-@click.option("--warmup", type=click.IntRange(min=0), metavar="N", default=_USUAL.warmup, help="Untimed runs first.")
-@click.option("--duration", type=options.ABOVE_ZERO, metavar="SECONDS", help="Keep timing for at least this long.")
-@click.option(
+@options.option("--mode", type=click.Choice(MODES), default=_USUAL.mode, help="What to measure.")
+@options.option("-i", "--iterations", type=options.POSITIVE, metavar="N", default=_USUAL.iterations, help="Timed runs.")
+@options.option("--warmup", type=click.IntRange(min=0), metavar="N", default=_USUAL.warmup, help="Untimed runs first.")
+@options.option("--duration", type=options.ABOVE_ZERO, metavar="SECONDS", help="Keep timing for at least this long.")
+@options.option(
     "--fps", type=options.ABOVE_ZERO, metavar="N", show_default=f"{DEFAULT_FPS:g} in realtime", help="Pace the runs."
 )
-@click.option(
+@options.option(
     "--advice-seconds",
     type=click.FloatRange(min=0),
     metavar="SECONDS",
     default=_USUAL.advice_seconds,
     help="The most time to spend trying other settings.",
 )
-@click.option("--no-advice", is_flag=True, help="Try no other settings.")
+@options.option("--no-advice", is_flag=True, help="Try no other settings.")
 @options.output(f"{_STEM}.json", FORMATS)
 def profile(device: tuple[str, ...], no_advice: bool, **flags: Any) -> None:
     """Measure a model's latency, memory, energy and accuracy."""

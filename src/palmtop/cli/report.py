@@ -12,7 +12,7 @@ from palmtop.reports.kinds import FORMATS
 @click.command()
 @click.argument("saved", metavar="[SAVED.json]", required=False)
 @options.output(formats=FORMATS)
-@click.option("--schema", is_flag=True, help="Print the JSON Schema of saved reports.")
+@options.option("--schema", is_flag=True, help="Print the JSON Schema of saved reports.")
 def report(saved: str | None, output: str | None, format: str | None, schema: bool) -> None:
     """Show a saved report, or turn it into HTML, CSV or a trace."""
     if schema:

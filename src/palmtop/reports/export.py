@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from palmtop.backends.settings import BROWSER_BACKENDS
 from palmtop.profiling.exports.record import Export
 from palmtop.profiling.units import count, size
-from palmtop.reports.document import Column, Document, Facts, Section, Span, Table, Words
+from palmtop.reports.document import Column, Document, Facts, Paragraph, Section, Span, Table, Words
 from palmtop.reports.profile import facts
 
 RECORD = Export
@@ -23,7 +23,7 @@ def document(export: Export) -> Document:
     return Document(
         export.model_name,
         ["Exported ", Span(export.model_name, "strong"), f" for {export.target} to ", Span(export.folder, "strong")],
-        [Section("", [Facts(lines)]), Section("", [files])],
+        [Section("", [Facts(lines)]), Section("", [files, Paragraph("README.md says how to use it.")])],
     )
 
 

@@ -28,7 +28,9 @@ def document(tuning: Tuning) -> Document:
     constraints = f"the accuracy gate on {inputs}, a budget of {tuning.budget_mb} MB{deadline}"
     lines = [("Within", constraints), ("Agreement", facts.agreement(pick.agreement) if pick else "")]
     objections = [
-        Note([facts.flags(x.flags), ": ", "; ".join(x.objections)]) for x in tuning.candidates if x.objections
+        Note([facts.flags(x.flags), ": ", "; ".join(x.objections)], tone="warning")
+        for x in tuning.candidates
+        if x.objections
     ]
     return Document(
         title=tuning.model_name,
