@@ -69,6 +69,12 @@ def test_noise_names_its_cause(threads, others, cause):
     assert warning.kind == "noise" and cause in warning.message
 
 
+def test_a_steady_load_is_named_only_if_it_leaves_too_few_cores():
+    station = ScriptedStation(lambda run: 0.02, facts={"others_cpu_seconds": 2.0})  # one of eight, for 2 s
+    assert not station.profile(threads=7).warnings
+    assert "Other programs used 100% of a core" in station.profile(threads=8).warnings[0].message
+
+
 def test_inputs_of_different_cost_are_not_noise():
     inputs = [{"x": np.full((1, 4), value, np.float32)} for value in (1, 5, 9)]
     assert not ScriptedStation(lambda run: float(run.feed["x"][0, 0]) / 100).profile(inputs=inputs).warnings

@@ -72,6 +72,12 @@ def test_the_deadline_is_not_judged_on_one_short_turn(station):
     assert not tune(precision="int8", threads=2, backend="cpu", deadline=25).settings
 
 
+def test_a_busy_machine_gets_a_note(station):
+    assert "favours fewer threads" not in tune().notes[0]
+    station.facts["others_cpu_seconds"] = 10.0
+    assert "favours fewer threads" in tune().notes[0]
+
+
 def test_an_option_stays_with_its_backend(station, tmp_path, monkeypatch):
     monkeypatch.setattr("palmtop.profiling.request.check_options", lambda settings: None)
     (tmp_path / "old.json").write_text(json.dumps({"settings": {"backend": "vulkan", "accelerator": "chip"}}))

@@ -48,7 +48,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
     sizes = sizes_of(prepared.signature, found.feeds[0])
     anatomy = prepared.anatomy.at(sizes, settings.threads) if prepared.anatomy else None
     readings = [entry.reading for entry in found.log.busy] or [Reading()]
-    spare_cpus = machine.usable_cpus - settings.threads if found.uses_threads else 0
+    spare_cpus = machine.usable_cpus - (settings.threads if found.uses_threads else 1)
     drift, warnings = judge_stability(timings, found.feeds, readings[0], readings[-1], spare_cpus, gaps)
     memory, leaks = account_for_memory(timings, prepared, anatomy, options.budget_mb(session.request.platform), gaps)
     latencies = 1000 * np.array(timings.seconds)

@@ -61,6 +61,11 @@ class Timings:
         peaks = self.loaded and self.loaded.loading_peak_mb, self.last and self.last.peak_mb
         return max((peak for peak in peaks if isinstance(peak, float | int)), default=None)
 
+    @property
+    def others_cores(self) -> float:
+        """The cores that other programs kept busy, or 0 for a run too short for the kernel's hundredths of a second."""
+        return (self.last.others_cpu_seconds or 0) / self.elapsed if self.last and self.elapsed > 0.2 else 0.0
+
     def _add(self, batch: Batch) -> None:
         self.starts += batch.starts
         self.seconds += batch.seconds

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from statistics import median
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from palmtop.backends.events import Job
 from palmtop.errors import DeviceError, PalmtopError, UnsupportedError
 from palmtop.profiling.agreement import Agreement
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
+from palmtop.profiling.modes.stability import crowding
 from palmtop.profiling.options import EXACT
 from palmtop.profiling.records import Candidate, Goal
 from palmtop.profiling.request import spell_flags
@@ -89,6 +91,12 @@ class Search:
             )
             for entry in self.ranked()
         ]
+
+    def crowding(self) -> str | None:
+        """On a busy machine fewer threads win, which they would not on an idle one."""
+        players = [entry.player for entry in self._entries if entry.player]
+        spare_cpus = self._session.station.machine.usable_cpus - max(player.settings.threads for player in players)
+        return crowding(median(turn.others_cores for player in players for turn in player.turns), spare_cpus)
 
     def _enter(self, settings: Settings, like: Entry | None = None) -> None:
         """`like` differs only in its threads, and so gives the same answers."""

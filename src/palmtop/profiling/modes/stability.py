@@ -13,7 +13,7 @@ from palmtop.profiling.units import duration
 LEAST_RUNS, LEAST_RUNS_A_GROUP = 20, 4
 DRIFT = 1.10
 NOISE = 0.10  # the standard deviation, as a share of the mean, once the drift is taken out
-_HEATING_CELSIUS, _SLOWER_CLOCK, _BUSY_CORES = 3, 0.95, 0.15
+_HEATING_CELSIUS, _SLOWER_CLOCK, _BUSY_CORES, _CROWDING_CORES = 3, 0.95, 0.15, 0.5
 
 
 def judge_stability(
@@ -44,6 +44,8 @@ def judge_stability(
         cause = _contention(timings, spare_cpus) or "most likely from interrupts or a changing clock"
         message = f"Runs vary by {noise:.0%}, {cause}. Trust the median, and `palmtop compare` for differences."
         cautions.append(Caution(kind="noise", message=message))
+    if not cautions and (crowd := crowding(timings.others_cores, spare_cpus)):
+        cautions.append(Caution(kind="noise", message=f"{crowd} Measure again when they are idle."))
     return Drift(early_ms=early, sustained_ms=late, flagged=bool(slowed)), cautions
 
 
@@ -84,7 +86,12 @@ def _heat(before: Reading, after: Reading) -> str | None:
 def _contention(timings: Timings, spare_cpus: int) -> str | None:
     if spare_cpus < 0:
         return "as there are more --threads than cores"
-    others = (timings.last.others_cpu_seconds or 0) / timings.elapsed if timings.last else 0
-    if others > _BUSY_CORES and timings.elapsed > 0.2:  # The kernel counts in hundredths of a second.
-        return f"while other programs used {others:.0%} of a core"
-    return None
+    others = timings.others_cores
+    return f"while other programs used {others:.0%} of a core" if others > _BUSY_CORES else None
+
+
+def crowding(others_cores: float, spare_cpus: int) -> str | None:
+    """A steady load shows in no spread, and yet slows every run."""
+    if others_cores - max(spare_cpus, 0) < _CROWDING_CORES:
+        return None
+    return f"Other programs used {others_cores:.0%} of a core, and so took time from the model's threads."
