@@ -8,7 +8,19 @@ from palmtop import hardware, importers
 from palmtop.backends.cpu import host_isa
 from palmtop.backends.cpu.anatomy import describe
 from palmtop.backends.cpu.compiler import prepare
-from palmtop.backends.cpu.kernels import attention, bands, general, product, rows, sliding, transpose, windows, winograd
+from palmtop.backends.cpu.kernels import (
+    attention,
+    bands,
+    general,
+    matmul,
+    product,
+    rows,
+    sliding,
+    thin,
+    transpose,
+    windows,
+    winograd,
+)
 from palmtop.backends.cpu.kernels.base import THREADS, Either
 from palmtop.backends.cpu.kernels.tile import Tiling
 from palmtop.backends.cpu.lowering import lower
@@ -169,13 +181,16 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
                 "weights": _Use(pixels, kernel.grid[0], streams=tiling.streams_weights),
             }
             return _product_schedule(tiling, "point" if isinstance(kernel, winograd.Winograd) else "depth block", uses)
-        case product.MatMul(tiling) as kernel:
+        case matmul.MatMul(tiling) as kernel:
             uses = {
                 "left": _Use(node.shape[-1], kernel.grid[-2]),
                 "right": _Use(node.shape[-2], kernel.grid[-3], "strided"),
             }
             schedule = _product_schedule(tiling, "depth block", uses)
             return schedule._replace(loops=("panel", "row block", *schedule.loops[2:]))
+        case thin.ThinProduct() as kernel:
+            uses = {"left": _Use(node.shape[-1], kernel.grid[-1]), "right": _Use(kernel.left.shape[-2])}
+            return _Schedule(("columns", "depth", "row"), {"columns": kernel.stretch}, {"columns": lanes}, uses)
         case attention.Attention(tile=tile) as kernel:
             queries, keys = (_Use(x.shape[2], kernel.grid[2], "strided") for x in (kernel.query, kernel.key))
             uses = {"query": keys._replace(shared_by=1), "key": queries, "value": queries}
