@@ -90,6 +90,14 @@ def test_a_symbols_name_outranks_its_place():
     assert workload(interface, batch_size=2).timed[0]["x"].shape == (128, 2, 8)
 
 
+def test_a_decoder_is_asked_for_its_past_and_not_for_what_follows_from_it():
+    inputs = [spec("ids", (1, "seq")), spec("mask", (1, "total")), spec("keys", (1, 2, "past", 8), "float32")]
+    decoder = Interface(inputs, {}, {"total": symbol("past") + symbol("seq")})
+    with pytest.raises(SettingsError, match="--shape keys=1x2x<past>x8"):
+        workload(decoder)
+    assert decoder.shapes(AskedSizes(None, 1, {"keys": (1, 2, 30, 8)}))["mask"] == (1, 31)
+
+
 def test_one_shape_sets_the_symbols_of_other_inputs():
     assert workload(encoder(), shape="input_ids=2x9").timed[0]["attention_mask"].shape == (2, 9)
     assert workload(IMAGE, shape={"image": (2, 3, 8, 6)}).timed[0]["image"].shape == (2, 3, 8, 6)

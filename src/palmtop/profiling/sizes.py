@@ -82,7 +82,8 @@ class Interface:
 
             with suppress(KeyError):  # What it follows from is open too, and is asked for below.
                 sizes.setdefault(symbol, dims.evaluate(dim, sizes))
-        for spec in self.inputs:
+        # A size that follows from an open one is the wrong one to ask for.
+        for spec in sorted(self.inputs, key=lambda spec: any(dim in derived for dim in spec.shape)):
             if open_dims := [dim for dim in spec.shape if isinstance(dim, str) and dim not in sizes]:
                 pattern = _spell([sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in spec.shape])
                 raise SettingsError(
