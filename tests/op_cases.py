@@ -342,6 +342,7 @@ def convolutions(case):
         case.conv(x, 24, ONE, LONG, groups=12),
         case.conv(block, 64, (3, 1, 1, 2, 0)),
         case.conv(case.input(1, 3, 4, 320), 330, SAME_3),
+        case.conv(case.input(BATCH, OTHER, LENGTH, 48), 48, SAME_5, DILATED, groups=2),
     ]
 
 

@@ -2,7 +2,7 @@
 
 from palmtop.backends.anatomy import THREADS, Anatomy, Layer, bytes_read, unique_names
 from palmtop.backends.cpu.formats import FORMATS
-from palmtop.backends.cpu.lowering.images import winograd_side
+from palmtop.backends.cpu.lowering.images import winograd_square
 from palmtop.backends.cpu.plan import Plan, Step
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.lowering.arena import plan_arena, take_stock
@@ -51,5 +51,5 @@ def _precision(node: Node) -> str:
 
 
 def _operations(node: Node, planner: Planner) -> Dim:
-    side = winograd_side(node, planner) if isinstance(node.op, ops.Conv) and _precision(node) == "fp32" else 0
-    return node.op.cost(node) * (side + 2) ** 2 // (9 * side**2) if side else node.op.cost(node)
+    square = winograd_square(node, planner) if _precision(node) == "fp32" else None
+    return node.op.cost(node) * square.points // square.direct_products if square else node.op.cost(node)

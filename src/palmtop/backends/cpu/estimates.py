@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from palmtop.backends.cpu import packing, support
 from palmtop.backends.cpu.compiler import recipe
 from palmtop.backends.cpu.formats import FORMATS
-from palmtop.backends.cpu.lowering.images import winograd_side
+from palmtop.backends.cpu.lowering.images import winograd_square
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.lowering.nodes import decompose_if_needed, matrix_shape
 from palmtop.graph import Graph, Node, Sizes, dims, ops
@@ -20,8 +20,8 @@ WEIGHT_BYTES_A_CYCLE = 10  # from beyond L2
 ENCODING_CYCLES = {"fp32": (0, 0), "bf16": (1, 5), "int8": (7, 40)}
 """To make activations ready for the product: for each vector of them, and for each row."""
 
-WINOGRAD_SHARE = {4: 0.35, 2: 0.55}
-"""Of a direct convolution's time, transforms included, by the side of the squares."""
+TRANSFORMS_SHARE = 0.1
+"""Winograd's, of a direct convolution's time."""
 
 
 def estimate(
@@ -49,9 +49,9 @@ def _seconds(node: Node, precision: str, sizes: Sizes, planner: Planner, limits:
     rows, encoded = dims.evaluate(node.size, sizes) // columns, packing.encoded_width(tile, width)
     arithmetic = 2 * rows * columns * encoded / limits[precision]
     weight_bytes = float(packing.layer_panels(tile, columns, width, groups).size)
-    if precision == "fp32" and (side := winograd_side(node, planner)):
-        arithmetic *= WINOGRAD_SHARE[side]
-        weight_bytes *= (side + 2) ** 2 / 9
+    if precision == "fp32" and (square := winograd_square(node, planner)):
+        arithmetic *= square.points / square.direct_products + TRANSFORMS_SHARE
+        weight_bytes *= square.points / (square.down.slide.taps * square.across.slide.taps)
     a_vector, a_row = ENCODING_CYCLES[precision]
     encoding = rows * groups * (a_vector * encoded / lanes + a_row)
     return float(max(arithmetic, weight_bytes / WEIGHT_BYTES_A_CYCLE * cycle) + encoding * cycle)

@@ -15,7 +15,6 @@ from palmtop.backends.cpu.kernels import (
     matmul,
     product,
     rows,
-    sliding,
     thin,
     transpose,
     windows,
@@ -198,21 +197,16 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
             shape = {"keys": tile.rows, "queries": tile.columns}
             next_head = kernel.key.strides[1] * kernel.key.dtype.itemsize
             return _Schedule(("head", "query block", "key tile", "depth"), shape, shape, uses, next_head)
-        case windows.Windows(op, block) as kernel:
+        case windows.WindowKernel(op, block) as kernel:
             uses = {
                 "input": _Use(op.window.taps * node.size // dims.maximum(node.inputs[0].size, 1), pattern="strided")
             }
             uses["weights"] = _Use(dims.product(node.shape[:-1]), dims.product(kernel.grid[:-1]))
             tile_sizes = {"rows": block[0], "columns": block[1], "channels": lanes}
             loops = ("block", "channel vector", "row", "columns", "tap")
-            layout = "NCHW" if kernel.colours else f"NC{lanes}HW{lanes}"
+            packed = f"NC{lanes}HW{lanes}" if isinstance(kernel, windows.Windows) else "NHWC"
+            layout = "NCHW" if kernel.colours else packed
             return _Schedule(loops, tile_sizes, {"columns": windows.PIXELS}, uses, layout=layout)
-        case sliding.Sliding(window) as kernel:
-            uses = {"input": _Use(window.down.taps, pattern="strided")}
-            uses["weights"] = _Use(dims.product(node.shape[:-1]), dims.product(kernel.grid))
-            return _Schedule(
-                ("row", "channel vector", "columns", "tap"), {"channels": lanes}, {"tap": window.taps}, uses
-            )
         case transpose.Transpose() as kernel:
             square = {"rows": lanes, "columns": lanes}
             turn = "NCHW to NHWC" if isinstance(node.op, ops.Conv | ops.Pool) else "transposed"

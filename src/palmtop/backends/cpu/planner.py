@@ -3,12 +3,14 @@
 The fractions of each cache were chosen with `python -m benchmarks.planner`, which searches over tilings.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from palmtop.backends.cpu.formats import FORMATS, Format
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.kernels.sums import LONG_ROUND
 from palmtop.backends.cpu.kernels.tile import Tile, Tiling
+from palmtop.backends.cpu.kernels.winograd import Square
 from palmtop.graph import Dim, dims, ops
 from palmtop.hardware import Caches
 
@@ -19,6 +21,16 @@ FEWEST_STREAMING_ROWS = 64
 """With fewer in a block, weights are used too little to hide the time that they take to arrive."""
 TYPICAL_STEPS = 256
 """Stands in for a length that is known only at run time."""
+MOST_EVALUATED_WEIGHTS = {6: 36 * 256 * 384, 4: 16 * 1024 * 1024}
+"""By the span of Winograd's squares, unless the layer has `MANY_PIXELS`."""
+MANY_PIXELS = 1024
+TRANSFORM_COST = 10
+"""Multiply-adds that take as long as transforming one vector at one point, on Zen 5."""
+
+
+def usual_size(dim: Dim) -> int:
+    """With 256 for each side of an image that is known only at run time. Any other is right too, if not as quick."""
+    return int(dims.evaluate(dim, defaultdict(lambda: 256)))
 
 
 @dataclass(frozen=True)
@@ -28,9 +40,9 @@ class Planner:
     widest: Isa | None = field(default=None, kw_only=True)  # of several that share weights, and so must share methods
 
     @property
-    def fewest_tiled_columns(self) -> int:
-        """Up to here a layer is too narrow to repay gathering or transforming its input."""
-        return 2 * (self.widest or self.isa).lanes
+    def shared_lanes(self) -> int:
+        """For the choices that change a layer's weights."""
+        return (self.widest or self.isa).lanes
 
     @property
     def crowding_stride(self) -> int:
@@ -42,7 +54,8 @@ class Planner:
 
     def tile(self, form: Format, columns: Dim) -> Tile:
         """The shape that takes the fewest cycles a row, counting padding, on a core that starts two loads and two
-        multiplications a cycle and needs ten sums in flight. Ties go to the larger tile, then to the taller.
+        multiplications a cycle and needs ten sums in flight. Ties go to the larger tile, up to three quarters of the
+        registers, then to the taller.
         """
         form = form.on(self.isa)
         dot = self.isa.dots[form.dot]
@@ -58,7 +71,8 @@ class Planner:
         def cost(tile: Tile) -> tuple[float, int, int]:
             sums, loads = tile.rows * tile.vectors // unit, tile.rows + tile.vectors // unit
             padding = (columns + -columns % tile.columns) / max(columns, 1) if isinstance(columns, int) else 1
-            return round((max(sums, loads, 10) + loads / 10) / sums * padding / 0.03), -sums, -tile.rows
+            cycles = (max(sums, loads, 10) + loads / 10) / sums * padding
+            return round(cycles / 0.03), -min(sums, self.isa.registers * 3 // 4), -tile.rows
 
         # The width is that of a plain instruction, so that cores with and without it read the same weights.
         best = min(map(tile, range(1, self.isa.most_across + 1)), key=cost)
@@ -86,15 +100,25 @@ class Planner:
         block_rows = min(block_rows, MOST_BLOCK_ROWS)
         return self._tiling(tile, block_rows, block_steps, steps, streams_weights=not resident)
 
-    def winograd_size(self, channels: int, columns: int) -> int | None:
-        """The side of the squares in which a 3x3 convolution is computed, or None if Winograd's method would lose.
+    def winograd_square(self, window: ops.Window, channels: int, columns: int, batch: Dim) -> Square | None:
+        """The squares in which one group of a convolution is computed, or None if Winograd's method would lose.
 
-        Larger squares save more multiplications but enlarge the weights, and wide layers work on small images, where
-        reading the weights takes longer than using them. Narrow layers spend their time in the transforms.
+        Larger squares save more multiplications but enlarge the weights, which few pixels do not repay reading.
+        Narrow layers spend their time in the transforms, and squares that overhang the image are partly wasted.
         """
-        if min(channels, columns) < self.fewest_tiled_columns:
-            return None
-        return 4 if channels * columns <= 256 * 384 else 2 if channels * columns <= 1024 * 1024 else None
+        usual = ops.Window(*(slide._replace(places=max(usual_size(slide.places), 1)) for slide in window))
+        pixels = usual_size(usual.down.places * usual.across.places)
+        inputs, results = (-(-width // self.shared_lanes) for width in (channels, columns))
+        has_many = pixels * (batch if isinstance(batch, int) else 1) >= MANY_PIXELS
+        for span, most_weights in MOST_EVALUATED_WEIGHTS.items():
+            square = Square.of(usual, span)
+            if all(axis.side > 0 and axis.slide.stride == 1 for axis in square):
+                points = usual_size(square.down.squares * square.across.squares) * square.points
+                cost = points * (channels * results + TRANSFORM_COST * (inputs + results))
+                fits = has_many or square.points * channels * columns <= most_weights
+                if fits and cost < pixels * window.taps * channels * results:
+                    return Square.of(window, span)
+        return None
 
     def winograd(self, tile: Tile, channels: int, points: int) -> Tiling:
         """A block's transformed squares and their sums stay in L2."""

@@ -123,6 +123,7 @@ AVX512 = Isa(
     },
     lookup=lambda table, places: intrinsic("llvm.x86.avx512.permvar.sf.512", FLOAT32, 16, table, places),
     split_exp2=_avx512_exp2,
+    most_across=5,
 )
 AVX512_VNNI = AVX512.extended("avx512-vnni", "avx512vnni", **_vnni(512))
 AVX512_BF16 = AVX512_VNNI.extended(

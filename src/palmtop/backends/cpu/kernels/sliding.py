@@ -1,82 +1,76 @@
-"""A small depthwise window that slides along a row in registers, reading the image where it lies.
+"""Windows that read a float32 image where it lies, for cores that run ahead and predict branches well.
 
-The taps and the columns that neighbouring results share stay in registers, so a 3x3 result takes three loads.
+A few results along a row are summed in registers. Each pixel under them is loaded once, and added to all that it
+belongs to. A branch skips the padding and its arithmetic, which is 31% of a 5x5 window's on a 7x7 image.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, owners, share
-from palmtop.backends.cpu.kernels.epilogue import Epilogue
-from palmtop.backends.cpu.kernels.general import GRAIN
-from palmtop.backends.cpu.lang import FLOAT32, Index, Pointer, Value, Var, const, fma, index, loop, select, vectors
-from palmtop.backends.lowering.layout import ALIGNMENT, Layout
-from palmtop.graph import Shape, ops
-from palmtop.graph.dims import ceil_div, minimum, product
+from palmtop.backends.cpu.kernels.base import Frame
+from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE
+from palmtop.backends.cpu.kernels.windows import PIXELS, WindowKernel
+from palmtop.backends.cpu.lang import INT32, Index, Pointer, Value, Var, fma, loop, switch, when
+from palmtop.graph import ops
 
 
 @dataclass(frozen=True)
-class Sliding(Kernel):
-    """Operands as for `Windows`: those of the epilogue, a float32 image, and the packed taps. A task is some rows."""
-
-    window: ops.Window
-    source: Layout
-    epilogue: Epilogue
-
-    @property
-    def grid(self) -> Shape:
-        batch, height, width, channels = self.epilogue.result.shape
-        sharers = owners(height * width)
-        return batch, minimum(ceil_div(ceil_div(product((height, width, channels)), GRAIN), sharers) * sharers, height)
-
-    @property
-    def scratch(self) -> Scratch:
-        return {"zeros": (FLOAT32, ALIGNMENT // FLOAT32.itemsize)}
-
+class Sliding(WindowKernel):
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         *results, source, weights = operands
-        _, height, _, channels = map(frame.size, self.epilogue.result.shape)
-        batch, strip = frame.unravel(task, self.grid)
-        self.array(frame, "zeros").store(const(0, FLOAT32, frame.isa.lanes))
-        for row in loop(*share(height, frame.size(self.grid[1]), strip)):
-            for channel, count in vectors(channels, frame.isa.lanes):
-                taps = weights.cast(FLOAT32) + channel * (1 + self.window.taps)
-                self._slide(frame, results, source, taps, (batch, row, channel), count)
+        _, height, width, _ = map(frame.size, self.epilogue.result.shape)
+        batch, rows, columns, first_channel = self.part(frame, task)
+        for channel, count in self.channel_vectors(frame, first_channel):
+            image = frame.at(source, self.source, [batch, 0, 0, 0 if self.colours else channel])
+            for row, column in self._places(rows, columns):
+                pixel = (batch * height + row) * width + column
+                for i, total in enumerate(self._fold(frame, image, self.taps_of(weights, channel), row, column, count)):
+                    with when(column + i < width):
+                        cursors = self.epilogue.cursors(frame, results, pixel + i, channel)
+                        self.epilogue.store(frame, cursors, 0, total, count)
 
-    def _slide(
-        self,
-        frame: Frame,
-        results: Sequence[Pointer],
-        source: Pointer,
-        taps: Pointer,
-        place: tuple[Index, Value, Index],
-        count: Index | None,
+    def _places(self, rows: tuple[Value, Value], columns: tuple[Value, Value]) -> Iterator[tuple[Value, Value]]:
+        """Planes are read in their own order. Otherwise a step down finds most of its pixels still in L1."""
+        if self.colours:
+            return ((row, column) for row in loop(*rows) for column in loop(*columns, PIXELS))
+        return ((row, column) for column in loop(*columns, PIXELS) for row in loop(*rows))
+
+    def _fold(
+        self, frame: Frame, image: Pointer, taps: Pointer, row: Value, column: Value, count: Index | None
+    ) -> list[Value]:
+        lanes, (down, across), planes = self.lanes, self.op.window, self.colours or 1
+        height, width = (frame.size(dim) for dim in self.source.shape[1:3])
+        top, left = (i * x.stride - frame.size(x.before) for i, x in zip((row, column), self.op.window, strict=True))
+        totals = [Var(taps.load(lanes) if isinstance(self.op, ops.Conv) else self.padding) for _ in range(PIXELS)]
+        for inside in switch(((left >= 0) & (left + across.reach(PIXELS) <= width)).to(INT32), (0, 1)):
+            for i in loop(0, down.taps):
+                y = top + i * down.dilation
+                with when((y >= 0) & (y < height)):
+                    for plane in loop(0, planes):
+                        line = frame.at(image, self.source, [0, y, left, plane])
+                        if self.colours:  # for the next row: a core's own prefetcher does not follow so many lines
+                            frame.at(line, self.source, [0, down.stride]).prefetch(level=1)
+                        first_tap = taps + (1 + i * across.taps * planes + plane) * lanes
+                        self._add_line(frame, totals, line, first_tap, None if inside else left, count)
+        return [total.value for total in totals]
+
+    def _add_line(
+        self, frame: Frame, totals: Sequence[Var], line: Pointer, taps: Pointer, left: Value | None, count: Index | None
     ) -> None:
-        lanes, (down, across), (batch, row, channel) = frame.isa.lanes, self.window, place
-        bias, *factors = ((taps + i * lanes).load(lanes) for i in range(1 + self.window.taps))
-        (height, width), (rows, columns) = (map(frame.size, x.shape[1:3]) for x in (self.source, self.epilogue.result))
-        lines = [row * down.stride - frame.size(down.before) + i * down.dilation for i in range(down.taps)]
-
-        def column(number: Index) -> list[Value]:
-            x = index(number) - frame.size(across.before)
-            pixels = []
-            for y in lines:
-                present = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-                pixel = frame.at(source, self.source, [batch, y, x, channel])
-                address = select(present, pixel.address, self.array(frame, "zeros").address)
-                pixels.append(Pointer.at(address, FLOAT32).load(lanes, count))
-            return pixels
-
-        kept = [[Var(pixel) for pixel in column(j)] for j in range(across.taps - across.stride)]
-        for position in loop(0, columns):
-            seen = [[pixel.value for pixel in each] for each in kept]
-            seen += [column(position * across.stride + j) for j in range(len(kept), across.taps)]
-            total = bias
-            for j, pixels in enumerate(seen):
-                for i, pixel in enumerate(pixels):
-                    total = fma(pixel, factors[i * across.taps + j], total)
-            for variables, pixels in zip(kept, seen[across.stride :], strict=True):
-                for variable, pixel in zip(variables, pixels, strict=True):
-                    variable.value = pixel
-            cursors = self.epilogue.cursors(frame, results, (batch * rows + row) * columns + position, channel)
-            self.epilogue.store(frame, cursors, 0, total, count)
+        """`left` is the column that the line starts at, if some of it is padding."""
+        lanes, across, width = self.lanes, self.op.window.across, frame.size(self.source.shape[2])
+        weights, uses = [], defaultdict[int, list[tuple[Var, int]]](list)
+        for j in range(across.taps):
+            if isinstance(self.op, ops.Conv):
+                weights.append((taps + j * (self.colours or 1) * lanes).load(lanes))
+            for place, total in enumerate(totals):
+                uses[place * across.stride + j * across.dilation].append((total, j))
+        for x in sorted(uses):
+            with when(left is None or (left + x >= 0) & (left + x < width)):
+                pixel = frame.at(line, self.source, [0, 0, x]).load(lanes, count, stride=0 if self.colours else 1)
+                for total, j in uses[x]:
+                    if isinstance(self.op, ops.Conv):
+                        total.value = fma(pixel, weights[j], total.value)
+                    else:
+                        total.value = ON_ANY_TYPE[self.op.combine](total.value, pixel)

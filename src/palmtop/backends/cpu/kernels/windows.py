@@ -1,12 +1,11 @@
 """Windows with little or no summing across channels: depthwise layers, pools, and a first layer over a few colours.
 
-A vector holds neighbouring channels of the result. A block of the image is first copied into scratch with its padding,
-where every tap is at a fixed distance and stays in L1. It is channel-packed there, one vector deep. An image that comes
-as a plane for each colour stays in planes, and so is never transposed.
+A vector holds neighbouring channels of the result. An image that comes as a plane for each colour stays in planes, and
+so is never transposed.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -42,7 +41,7 @@ VECTORS_IN_TASK = 4
 
 
 @dataclass(frozen=True)
-class Windows(Kernel):
+class WindowKernel(Kernel):
     """Operands: those of the epilogue, the image, and for a convolution its bias and taps, a vector wide."""
 
     op: ops.Conv | ops.Pool
@@ -64,6 +63,38 @@ class Windows(Kernel):
         """The planes that every result sums over, or 0 if each channel keeps to itself."""
         return fixed(self.source.shape[3]) if isinstance(self.op, ops.Conv) and self.op.groups == 1 else 0
 
+    def part(self, frame: Frame, task: Value) -> tuple[Index, tuple[Value, Value], tuple[Value, Value], Index]:
+        """A task's image, where its rows and its columns start and stop, and its first channel."""
+        _, height, width, _ = map(frame.size, self.epilogue.result.shape)
+        batch, strip, part_of_row, part_of_channels = frame.unravel(task, self.grid)
+        first, end = share((width + (PIXELS - 1)) // PIXELS, frame.size(self.grid[2]), part_of_row)
+        rows, columns = share(height, frame.size(self.grid[1]), strip), (first * PIXELS, smaller(end * PIXELS, width))
+        return batch, rows, columns, part_of_channels * VECTORS_IN_TASK * self.lanes
+
+    def channel_vectors(self, frame: Frame, first: Index) -> Iterator[tuple[Index, Index | None]]:
+        """A task's, each with its count."""
+        lanes, channels = self.lanes, frame.size(self.epilogue.result.shape[3])
+        here = smaller(channels - first, VECTORS_IN_TASK * lanes)
+        if isinstance(channels, int) and channels % lanes == 0:
+            return ((first + offset, None) for offset in loop(0, here, lanes))
+        return ((first + offset, count) for offset, count in vectors(here, lanes))
+
+    def taps_of(self, weights: Pointer, channel: Index) -> Pointer:
+        """A vector of biases, and then one for each tap and colour."""
+        return weights.cast(FLOAT32) + channel * (1 + self.op.window.taps * (self.colours or 1))
+
+    @property
+    def padding(self) -> Value:
+        outside = self.op.padding if isinstance(self.op, ops.Conv) else self.op.padding(FLOAT32)
+        return const(outside, FLOAT32, self.lanes)
+
+
+@dataclass(frozen=True)
+class Windows(WindowKernel):
+    """A block of the image is first copied into scratch with its padding, where every tap is at a fixed distance and
+    stays in L1. It is channel-packed there, one vector deep.
+    """
+
     @property
     def copied(self) -> Layout:
         """The block in scratch, as [plane][row][column][lane]. Rows have room for a vector to overrun them."""
@@ -80,11 +111,9 @@ class Windows(Kernel):
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         *results, source, weights = operands
         lanes, down, sums = self.lanes, self.op.window.down, self.array(frame, "sums")
-        _, height, width, channels = map(frame.size, self.epilogue.result.shape)
-        batch, strip, part_of_row, part_of_channels = frame.unravel(task, self.grid)
-        top, bottom = share(height, frame.size(self.grid[1]), strip)
-        left, right = share(width, frame.size(self.grid[2]), part_of_row)
-        first_channel, columns = part_of_channels * VECTORS_IN_TASK * lanes, right - left
+        _, height, width, _ = map(frame.size, self.epilogue.result.shape)
+        batch, (top, bottom), (left, right), first_channel = self.part(frame, task)
+        columns = right - left
 
         def copy(channel: Index, plane: Index, count: Index | None) -> None:
             image = frame.at(source, self.source, [batch, 0, 0, channel])
@@ -92,13 +121,10 @@ class Windows(Kernel):
 
         for colour in loop(0, self.colours):
             copy(colour, colour, None)
-        here = smaller(channels - first_channel, VECTORS_IN_TASK * lanes)
-        whole = not frame.isa.masks and isinstance(channels, int) and channels % lanes == 0
-        for offset, count in ((offset, None) for offset in loop(0, here, lanes)) if whole else vectors(here, lanes):
-            channel = first_channel + offset
+        for channel, count in self.channel_vectors(frame, first_channel):
             if not self.colours:
                 copy(channel, 0, count)
-            taps = weights.cast(FLOAT32) + channel * (1 + self.op.window.taps * (self.colours or 1))
+            taps = self.taps_of(weights, channel)
             for row in loop(0, bottom - top):
                 self._sum_row(frame, row * down.stride, columns, taps + lanes)
                 bias = taps.cast(self.total).load(lanes) if isinstance(self.op, ops.Conv) else None
@@ -118,8 +144,7 @@ class Windows(Kernel):
         count: Index | None,
     ) -> None:
         """What `size` results from `first` on will read."""
-        lanes, window, block = self.lanes, self.op.window, self.array(frame, "block")
-        padding = const(self.op.padding if isinstance(self.op, ops.Conv) else self.op.padding(FLOAT32), FLOAT32, lanes)
+        lanes, window, block, padding = self.lanes, self.op.window, self.array(frame, "block"), self.padding
         top, left = (i * slide.stride - frame.size(slide.before) for i, slide in zip(first, window, strict=True))
         rows, columns = (slide.reach(places) for places, slide in zip(size, window, strict=True))
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])

@@ -1,17 +1,18 @@
-"""3x3 convolution in float32 with fewer multiplications, by Winograd's method.
+"""Convolution by a small window, in float32, with fewer multiplications, by Winograd's method.
 
 Results come in squares. The inputs of a square and each filter are evaluated as polynomials at a grid of points,
 multiplied point by point, which over all channels is one matrix product a point, and interpolated back.
+A window of one row has squares of one row. A dilated one has squares whose pixels are as far apart as its taps.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots, polyval
 
-from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, share
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.sums import Matrix
@@ -33,30 +34,78 @@ from palmtop.backends.cpu.lang import (
     vectors,
     when,
 )
-from palmtop.backends.lowering.layout import Layout
-from palmtop.graph import Array, Shape, ops
-from palmtop.graph.dims import ceil_div, product
+from palmtop.backends.lowering.layout import ALIGNMENT, Layout
+from palmtop.graph import Array, Dim, Shape, ops
+from palmtop.graph.dims import ceil_div, fixed, product, round_up
 
-POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
-"""By the side of a square; infinity is the last of each. Near-reciprocal points keep the rounding error small."""
+POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+"""By their number, with infinity, which is the last. Near-reciprocal points keep the rounding error small."""
+
+
+class Axis(NamedTuple):
+    """One direction of a square."""
+
+    slide: ops.Slide
+    span: int  # of its inputs
+
+    @property
+    def side(self) -> int:
+        """Of its results."""
+        return self.span - self.slide.taps + 1
+
+    @property
+    def squares(self) -> Dim:
+        return ceil_div(self.slide.places, self.side * self.slide.dilation) * self.slide.dilation
+
+    @property
+    def first_new_input(self) -> Dim:
+        """Of those that the square before did not read, counted from the first result."""
+        return (self.slide.taps - 1) * self.slide.dilation - self.slide.before
+
+    def first_result(self, square: Index) -> Value:
+        apart = self.slide.dilation
+        return index(square) // apart * (self.side * apart) + index(square) % apart
+
+
+class Square(NamedTuple):
+    down: Axis
+    across: Axis
+
+    @staticmethod
+    def of(window: ops.Window, span: int) -> "Square":
+        return Square(*(Axis(slide, span if slide.taps > 1 else 1) for slide in window))
+
+    @property
+    def points(self) -> int:
+        return self.down.span * self.across.span
+
+    @property
+    def direct_products(self) -> int:
+        """The multiplications that those at its points replace."""
+        return self.down.side * self.down.slide.taps * self.across.side * self.across.slide.taps
+
+    def evaluate_filters(self, weight: Array) -> Array:
+        """[column][point by point, channel by channel]"""
+        filters = np.kron(*(_matrices(axis.span, axis.slide.taps).filters for axis in self))
+        points = filters @ weight.reshape(len(weight), -1, weight.shape[-1])
+        return np.asarray(points, np.float32).reshape(len(weight), -1)
+
+
+class _Matrices(NamedTuple):
+    inputs: Array
+    filters: Array
+    results: Array
 
 
 @cache
-def transforms(side: int) -> tuple[Array, Array, Array]:
-    """The Toom-Cook matrices for inputs, filters and results, along one axis."""
-    points = np.array(POINTS[side], np.float64)
+def _matrices(span: int, taps: int) -> _Matrices:
+    """Those of Toom and Cook, along one axis."""
+    points, side = np.array(POINTS[span], np.float64), span - taps + 1
     others = [polyfromroots(np.delete(points, i)) for i in range(len(points))]
     inputs = np.array([*(np.append(row, 0) for row in others), polyfromroots(points)])
     weights = np.array([polyval(point, row) for point, row in zip(points, others, strict=True)])
-    filters = np.vstack([np.vander(points, 3, increasing=True) / weights[:, None], np.eye(3)[-1]])
-    return inputs, filters, np.vstack([np.vander(points, side, increasing=True), np.eye(side)[-1]]).T
-
-
-def evaluate_filters(side: int, weight: Array) -> Array:
-    """[column][point by point, channel by channel]"""
-    filters = transforms(side)[1]
-    points = np.kron(filters, filters) @ weight.reshape(len(weight), 9, -1)
-    return np.asarray(points, np.float32).reshape(len(weight), -1)
+    filters = np.vstack([np.vander(points, taps, increasing=True) / weights[:, None], np.eye(taps)[-1]])
+    return _Matrices(inputs, filters, np.vstack([np.vander(points, side, increasing=True), np.eye(side)[-1]]).T)
 
 
 @dataclass(frozen=True)
@@ -64,34 +113,33 @@ class Winograd(Kernel):
     """A task takes a block of squares through one panel. Operands: those of the epilogue, the image, the filters."""
 
     tiling: Tiling
-    side: int
-    window: ops.Window
+    square: Square
+    groups: int
     source: Layout
     epilogue: Epilogue
 
     @property
-    def span(self) -> int:
-        """The side of a square's inputs."""
-        return self.side + 2
-
-    @property
     def squares(self) -> Shape:
-        batch, height, width, _ = self.epilogue.result.shape
-        return batch, ceil_div(height, self.side), ceil_div(width, self.side)
+        return self.epilogue.result.shape[0], self.square.down.squares, self.square.across.squares
 
     @property
     def grid(self) -> Shape:
-        panels = ceil_div(self.epilogue.result.shape[3], self.tiling.tile.columns)
-        return self.tiling.row_blocks(product(self.squares)), panels
+        panels = ceil_div(self.epilogue.result.shape[3] // self.groups, self.tiling.tile.columns)
+        return self.tiling.row_blocks(product(self.squares)), self.groups, panels
 
     @property
     def evaluated(self) -> Layout:
         """[square][point][channel]"""
-        return Layout.spaced(FLOAT32, (self.tiling.block_rows, self.span**2 * self.channel_stride))
+        return Layout.spaced(FLOAT32, (self.tiling.block_rows, self.square.points * self.channel_stride))
 
     @property
     def channel_stride(self) -> int:
         return self.tiling.block_steps + -self.tiling.block_steps % self.tiling.tile.isa.lanes
+
+    @property
+    def channels_ahead(self) -> int:
+        """Of the next block's inputs, that each panel's task prefetches."""
+        return fixed(round_up(ceil_div(self.tiling.block_steps, self.grid[2]), ALIGNMENT // FLOAT32.itemsize))
 
     @property
     def sums_stride(self) -> int:
@@ -102,60 +150,96 @@ class Winograd(Kernel):
     def scratch(self) -> Scratch:
         return {
             "evaluated": (FLOAT32, self.tiling.block_rows * self.evaluated.strides[0]),
-            "sums": (FLOAT32, self.span**2 * self.sums_stride),
+            "sums": (FLOAT32, self.square.points * self.sums_stride),
             "zeros": (FLOAT32, self.channel_stride + self.tiling.tile.columns),
+            "results": (INT64, self.tiling.block_rows),
+            "next inputs": (INT64, self.tiling.block_rows),
+            "halfway": (FLOAT32, self.square.points * self.tiling.tile.isa.lanes),
         }
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         *results, source, filters = operands
-        tile, channels, points = self.tiling.tile, self.tiling.block_steps, self.span**2
-        evaluated, sums, zeros = (self.array(frame, name) for name in self.scratch)
+        tile, channels, points = self.tiling.tile, self.tiling.block_steps, self.square.points
+        evaluated, sums, zeros = (self.array(frame, name) for name in ("evaluated", "sums", "zeros"))
         square_stride = frame.size(self.evaluated.strides[0])
-        block, panel = frame.unravel(task, self.grid)
+        block, group, panel = frame.unravel(task, self.grid)
         first, end = share(frame.size(product(self.squares)), frame.size(self.grid[0]), block)
+        image, result = frame.at(source, self.source, [0, 0, 0, group * channels]), self.epilogue.result
 
         with when(frame.starts_block(task, panel)):
             for position in loop(0, self.channel_stride + tile.columns, frame.isa.lanes):
                 (zeros + position).store(const(0, FLOAT32, frame.isa.lanes))
             for square, place in frame.positions(first, end, self.squares):
-                self._evaluate(frame, source, place, evaluated + (square - first) * square_stride, zeros)
+                self._evaluate(frame, image, place, evaluated + (square - first) * square_stride)
 
-        weights = Matrix(filters, tile.columns).below(panel * (1 + points * channels))
+        panels = frame.size(self.grid[2])
+        weights = Matrix(filters, tile.columns).below((group * panels + panel) * (1 + points * channels))
+        columns = frame.size(result.shape[3]) // self.groups
+        width, column = smaller(columns - panel * tile.columns, tile.columns), group * columns + panel * tile.columns
+        upcoming = frame.at(image, self.source, [0, *(frame.size(axis.first_new_input) for axis in self.square)])
+        upcoming += panel * self.channels_ahead
+        self._note_corners(frame, "results", results[0].cast(result.dtype) + column, result, first, end)
+        self._note_corners(frame, "next inputs", upcoming, self.source, end, end + (end - first))
         for point in loop(0, points):
             left = Matrix(evaluated + point * self.channel_stride, square_stride)
             right, ahead = (weights.below(1 + number * channels) for number in (point, point + 1))
             here = Matrix(sums + point * self.sums_stride, tile.columns)
-            for _ in self.tiling.multiply(end - first, channels, left, right.pointer, Matrix(zeros, 0), here, ahead):
-                pass
+            for done in self.tiling.multiply(end - first, channels, left, right.pointer, Matrix(zeros, 0), here, ahead):
+                self._prefetch(frame, "results", result, tile.columns, point, *done)
+                self._prefetch(frame, "next inputs", self.source, self.channels_ahead, points - 1 - point, *done)
 
-        width = smaller(frame.size(self.epilogue.result.shape[3]) - panel * tile.columns, tile.columns)
         for square, place in frame.positions(first, end, self.squares):
             for offset, count in vectors(width, frame.isa.lanes):
                 bias = (weights.pointer.cast(FLOAT32) + offset).load(frame.isa.lanes)
                 here_sums = sums + (square - first) * tile.columns + offset
-                self._interpolate(frame, results, place, here_sums, bias, panel * tile.columns + offset, count)
+                self._interpolate(frame, results, place, here_sums, bias, column + offset, count)
 
-    def _evaluate(self, frame: Frame, source: Pointer, place: list[Index], target: Pointer, zeros: Pointer) -> None:
-        span, lanes, matrix = self.span, frame.isa.lanes, transforms(self.side)[0]
+    def _note_corners(self, frame: Frame, name: str, image: Pointer, layout: Layout, first: Value, end: Value) -> None:
+        """Where these squares lie in an image, for `_prefetch`."""
+        for square, (batch, *place) in frame.positions(first, end, self.squares):
+            corner = [axis.first_result(i) for axis, i in zip(self.square, place, strict=True)]
+            self.array(frame, name)[square - first] = frame.at(image, layout, [batch, *corner]).address
+
+    def _prefetch(
+        self, frame: Frame, name: str, layout: Layout, channels: int, pixel: Value, top: Value, height: Value
+    ) -> None:
+        """One pixel in each of a tile's squares. The transforms would spend half their time waiting for a large image,
+        and a core that is asked for more lines at once waits just as long.
+        """
+        down, across = self.square
+        with when(pixel < down.side * across.side):
+            place: list[Index] = [
+                0,
+                pixel // across.side * down.slide.dilation,
+                pixel % across.side * across.slide.dilation,
+            ]
+            for square in loop(top, top + height):
+                start = frame.at(Pointer.at(self.array(frame, name)[square]), layout, place)
+                for channel in range(0, channels, ALIGNMENT // layout.dtype.itemsize):
+                    (start + channel).prefetch(level=1)
+
+    def _evaluate(self, frame: Frame, source: Pointer, place: list[Index], target: Pointer) -> None:
+        (down, across), lanes, zeros = self.square, frame.isa.lanes, self.array(frame, "zeros")
         top, left = (
-            index(i) * self.side - frame.size(slide.before) for i, slide in zip(place[1:], self.window, strict=True)
+            x.first_result(i) - frame.size(x.slide.before) for i, x in zip(place[1:], self.square, strict=True)
         )
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
-        pixels = local_array(INT64, span * span)
-        for down in loop(0, span):
-            for across in range(span):
-                y, x = top + down, left + across
+        pixels = local_array(INT64, self.square.points)
+        for i in loop(0, down.span):
+            for j in range(across.span):
+                y, x = top + i * down.slide.dilation, left + j * across.slide.dilation
                 present = (y >= 0) & (y < height) & (x >= 0) & (x < width)
                 pixel = frame.at(source, self.source, [place[0], y, x])
-                pixels[down * span + across] = select(present, pixel.address, zeros.address)
+                pixels[i * across.span + j] = select(present, pixel.address, zeros.address)
 
+        matrices = [_matrices(axis.span, axis.slide.taps).inputs for axis in self.square]
         for channel, count in vectors(self.tiling.block_steps, lanes):
 
             def load(number: Index, channel: Index = channel, count: Index | None = count) -> Value:
                 return (Pointer.at(pixels[number], FLOAT32) + channel).load(lanes, count)
 
-            for i, j, value in _transform(matrix, load, frame.isa, span):
-                (target + (i * span + j) * self.channel_stride + channel).store(value)
+            for i, j, value in self._transform(frame, matrices, load, down.span):
+                (target + (i * across.span + j) * self.channel_stride + channel).store(value)
 
     def _interpolate(
         self,
@@ -167,44 +251,44 @@ class Winograd(Kernel):
         column: Index,
         count: Index | None,
     ) -> None:
-        side, lanes, matrix = self.side, frame.isa.lanes, transforms(self.side)[2]
+        (down, across), matrices = self.square, [_matrices(axis.span, axis.slide.taps).results for axis in self.square]
         height, width = (frame.size(dim) for dim in self.epilogue.result.shape[1:3])
-        top, left = (index(i) * side for i in place[1:])
+        top, left = (axis.first_result(i) for i, axis in zip(place[1:], self.square, strict=True))
 
         def load(point: Index) -> Value:
-            return (sums + point * self.sums_stride).load(lanes)
+            return (sums + point * self.sums_stride).load(frame.isa.lanes)
 
-        for i, j, value in _transform(matrix, load, frame.isa, smaller(height - top, side)):
-            with when(left + j < width):
-                pixel = (place[0] * height + top + i) * width + left + j
-                cursors = self.epilogue.cursors(frame, results, pixel, column)
+        rows = smaller((height - top + (down.slide.dilation - 1)) // down.slide.dilation, down.side)
+        for i, j, value in self._transform(frame, matrices, load, rows):
+            y, x = top + i * down.slide.dilation, left + j * across.slide.dilation
+            with when(x < width):
+                cursors = self.epilogue.cursors(frame, results, (place[0] * height + y) * width + x, column)
                 self.epilogue.store(frame, cursors, 0, value + bias, count)
 
-
-def _transform(
-    matrix: Array, load: Callable[[Index], Value], isa: Isa, rows: Index
-) -> Iterator[tuple[Value, int, Value]]:
-    """The first `rows` of `matrix @ square @ matrix.T`, with their places. `load` numbers the square row by row."""
-    span, lanes = matrix.shape[1], isa.lanes
-    partial = local_array(FLOAT32, matrix.size * lanes)
-    for first in loop(0, span, together := 2 if isa.in_order else 1):
-        with overlapped():
-            for column in (first + offset for offset in range(together)):
-                for i, value in enumerate(_apply(matrix, [load(i * span + column) for i in range(span)])):
-                    (partial + (i * span + column) * lanes).store(value)
-
-    def across(row: Value) -> Iterator[tuple[Value, int, Value]]:
-        values = _apply(matrix, [(partial + (row * span + j) * lanes).load(lanes) for j in range(span)])
-        return ((row, j, value) for j, value in enumerate(values))
-
-    if isa.in_order and isinstance(rows, int):  # all of them, which are stored with no branch
-        for first in loop(0, rows, 2):
+    def _transform(
+        self, frame: Frame, matrices: Sequence[Array], load: Callable[[Index], Value], rows: Index
+    ) -> Iterator[tuple[Value, int, Value]]:
+        """The first `rows` of `down @ square @ across.T`, with their places. `load` numbers the square row by row."""
+        (down, across), isa, halfway = matrices, frame.isa, self.array(frame, "halfway")
+        height, width, lanes = down.shape[1], across.shape[1], isa.lanes
+        for first in loop(0, width, together := min(2 if isa.in_order else 1, width)):
             with overlapped():
-                yield from across(first)
-                yield from across(first + 1)
-    else:
-        for row in loop(0, rows):
-            yield from across(row)
+                for column in (first + offset for offset in range(together)):
+                    for i, value in enumerate(_apply(down, [load(i * width + column) for i in range(height)])):
+                        (halfway + (i * width + column) * lanes).store(value)
+
+        def finish(row: Value) -> Iterator[tuple[Value, int, Value]]:
+            values = _apply(across, [(halfway + (row * width + j) * lanes).load(lanes) for j in range(width)])
+            return ((row, j, value) for j, value in enumerate(values))
+
+        if isa.in_order and isinstance(rows, int) and rows > 1:  # all of them, which are stored with no branch
+            for first in loop(0, rows, 2):
+                with overlapped():
+                    yield from finish(first)
+                    yield from finish(first + 1)
+        else:
+            for row in loop(0, rows):
+                yield from finish(row)
 
 
 def _apply(matrix: Array, values: Sequence[Value]) -> list[Value]:
@@ -219,6 +303,8 @@ def _apply(matrix: Array, values: Sequence[Value]) -> list[Value]:
             total = total + x if factor == 1 else total - x if factor == -1 else fma(x, factor, total)
         return total
 
+    if len(values) == 1:
+        return list(values)
     pairs = range(1, len(values) - 1, 2)
     if len(matrix) < len(values):  # interpolating: columns come in pairs
         both = [

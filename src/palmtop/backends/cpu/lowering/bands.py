@@ -1,27 +1,25 @@
 """Finds runs of image layers whose intermediate results would overflow the cache, and lowers each run as one step."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from palmtop.backends.cpu.kernels.bands import ROW_MULTIPLE, Bands, Place, padding_at, rows_at
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import PlanBuilder
+from palmtop.backends.cpu.lowering.images import winograd_square
 from palmtop.backends.cpu.plan import Plan, Step
-from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.cpu.planner import Planner, usual_size
 from palmtop.backends.lowering.arena import plan_arena
 from palmtop.backends.lowering.buffers import Buffer, View
 from palmtop.backends.lowering.nodes import is_depthwise
 from palmtop.graph import Dim, Graph, Input, Node, dims, ops
 
-_USUAL_SIDE = defaultdict[str, int](lambda: 256)
-"""For an image whose size is known only at run time. Any other size is right too, if not as quick."""
 MOST_LAYERS = 4
 
 
 def find_runs(graph: Graph, planner: Planner) -> list[list[Node]]:
     run_of: dict[Node, list[Node]] = {}
-    for node in filter(_can_be_cut, graph.nodes):
+    for node in (node for node in graph.nodes if _can_be_cut(node, planner)):
         source = node.inputs[0]
         run = run_of.get(source, [])
         # Only a cheap window is worth computing its neighbours' rows again for.
@@ -98,13 +96,12 @@ def lower_run(build: PlanBuilder, run: Sequence[Node], lower_nodes: Callable[[Pl
     return result
 
 
-def _can_be_cut(node: Node) -> bool:
+def _can_be_cut(node: Node, planner: Planner) -> bool:
     """A LayerNorm may have quantised a layer's rows already, and then kept no others."""
-    return (
-        isinstance(node.op, ops.Layer | ops.Pool)
-        and node.rank == 4
-        and not isinstance(node.inputs[0].op, ops.LayerNorm)
-    )
+    if not isinstance(node.op, ops.Layer | ops.Pool) or node.rank != 4 or isinstance(node.inputs[0].op, ops.LayerNorm):
+        return False
+    square = winograd_square(node, planner)
+    return not square or ROW_MULTIPLE % (square.down.side * square.down.slide.dilation) == 0
 
 
 def _slide(node: Node) -> ops.Slide:
@@ -112,7 +109,7 @@ def _slide(node: Node) -> ops.Slide:
 
 
 def _usual_bytes(image: Node) -> int:
-    return int(dims.evaluate(dims.product(image.shape[1:]), _USUAL_SIDE)) * image.dtype.itemsize
+    return usual_size(dims.product(image.shape[1:])) * image.dtype.itemsize
 
 
 def _weight_bytes(run: Sequence[Node]) -> int:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.kernels import windows, winograd
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
@@ -11,12 +13,14 @@ from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.lowering.buffers import View
+from palmtop.backends.lowering.layout import Layout
 from palmtop.backends.lowering.nodes import is_depthwise, matrix_shape
 from palmtop.backends.lowering.panels import Panels
-from palmtop.graph import FLOAT32, Constant, Node, ops
+from palmtop.graph import FLOAT32, Array, Constant, DType, Node, ops
 from palmtop.graph.dims import at_most, fixed
 
 SHORTEST_STRIP, LONGEST_STRIP = 16, 128  # pixels of results
+SLIDING_BLOCK = 8, 512  # rows and columns of results
 MOST_STRIP_LINES = 16  # their copying is unrolled
 
 
@@ -24,15 +28,14 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
     bare, image = replace(op, epilogue=ops.Formula()), build.view(node.inputs[0])
     in_fp32, (groups, columns, _) = layers.format_of(node) == FORMATS["fp32"], matrix_shape(node)
     in_planes = image.layout.strides[2] == 1 and fixed(image.layout.shape[3]) <= MOST_COLOURS
-    if (
-        in_fp32 and in_planes and groups == 1 and columns <= build.planner.fewest_tiled_columns
-    ):  # too narrow to repay gathering patches
+    is_narrow = columns <= 2 * build.planner.shared_lanes  # too much so to repay gathering patches
+    if in_fp32 and in_planes and groups == 1 and is_narrow:
         return _without_tiles(build, node, bare, image)
     image = build.with_dense_rows(image)
     if is_depthwise(node):
         return _without_tiles(build, node, bare, image)
-    if in_fp32 and (side := winograd_side(node, build.planner)):
-        return _winograd(build, node, op.window, image, side)
+    if in_fp32 and (square := winograd_square(node, build.planner)):
+        return _winograd(build, node, image, square)
     if in_fp32 and _suits_strips(node, op):
         return _in_strips(build, node, op.window, image)
     return layers.convolve(build, node, bare, image)
@@ -41,19 +44,32 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
 def pool(build: PlanBuilder, node: Node, op: ops.Pool) -> View:
     result, image = build.result(node), build.with_dense_rows(build.view(node.inputs[0]))
     epilogue = Epilogue(ops.Formula(), (result.layout,))
-    kernel = windows.Windows(
-        op, build.planner.window_block(op.window), build.isa.lanes, image.layout, FLOAT32, epilogue
-    )
-    return build.run(kernel, result, image, UNUSED)
+    return build.run(_window_kernel(build.planner, op, image.layout, FLOAT32, epilogue), result, image, UNUSED)
 
 
-def winograd_side(layer: Node, planner: Planner) -> int | None:
-    """The side of the squares in which this layer is computed when it is in fp32, if it uses Winograd's method."""
-    op, (groups, columns, width) = layer.op, matrix_shape(layer)
-    if not isinstance(op, ops.Conv) or groups != 1 or op.padding != 0:
+def winograd_square(layer: Node, planner: Planner) -> winograd.Square | None:
+    """The squares in which this layer is computed when it is in fp32, if it uses Winograd's method."""
+    if not isinstance(layer.op, ops.Conv) or layer.op.padding != 0 or is_depthwise(layer):
         return None
-    plain_3x3 = all((slide.taps, slide.stride, slide.dilation) == (3, 1, 1) for slide in op.window)
-    return planner.winograd_size(width // 9, columns) if plain_3x3 else None
+    window, (groups, columns, width) = layer.op.window, matrix_shape(_with_wider_groups(layer, planner))
+    return planner.winograd_square(window, width // window.taps, columns // groups, layer.shape[0])
+
+
+def _with_wider_groups(layer: Node, planner: Planner) -> Node:
+    """Groups that would each fill a part of a vector are joined, with weights of zero between them."""
+    (groups, columns, _), (x, weight, *others) = matrix_shape(layer), layer.inputs
+    joined = max(n for n in range(1, max(planner.shared_lanes * groups // columns, 1) + 1) if groups % n == 0)
+    if joined == 1 or not isinstance(layer.op, ops.Conv):
+        return layer
+    _, down, across, channels = map(fixed, weight.shape)
+
+    def load() -> Array:
+        wide = np.zeros((columns, down, across, joined, channels), weight.dtype)
+        wide[np.arange(columns), :, :, np.arange(columns) * groups // columns % joined] = weight.load()
+        return wide.reshape(columns, down, across, -1)
+
+    wider = Constant(load, weight.dtype, (columns, down, across, joined * channels))()
+    return replace(layer, op=replace(layer.op, groups=groups // joined), inputs=(x, wider, *others))
 
 
 def _without_tiles(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
@@ -63,19 +79,23 @@ def _without_tiles(build: PlanBuilder, node: Node, op: ops.Conv, image: View) ->
         panels, lambda: [panels.pack([bias.load()], weight.load().reshape(channels, -1).astype(FLOAT32))]
     )
     epilogue, views = layers.epilogue_for(build, node, node.shape)
-    if _suits_sliding(build, node, op, image):
-        return build.run(Sliding(op.window, image.layout, epilogue), *views, image, taps, overwritable=views[1:])
-    kernel = windows.Windows(op, build.planner.window_block(op.window), lanes, image.layout, bias.dtype, epilogue)
+    kernel = _window_kernel(build.planner, op, image.layout, bias.dtype, epilogue)
     return build.run(kernel, *views, image, taps, overwritable=views[1:])
 
 
-def _suits_sliding(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> bool:
-    """The window must fit the registers, a row must repay loading it, and pixels must not crowd into a few sets."""
-    isa, across, layout = build.isa, op.window.across, image.layout
-    is_plain = is_depthwise(node) and layout.dtype == FLOAT32 and op.padding == 0 and across.dilation == 1
-    fits = isa.masks and not isa.in_order and 3 * op.window.taps <= isa.registers
-    crowded = 8 * layout.strides[2] % build.planner.crowding_stride == 0
-    return is_plain and fits and layout.has_dense_rows and not crowded and not at_most(across.places, SHORTEST_STRIP)
+def _window_kernel(
+    planner: Planner, op: ops.Conv | ops.Pool, image: Layout, total: DType, epilogue: Epilogue
+) -> windows.WindowKernel:
+    if _suits_sliding(planner, op, image):
+        return Sliding(op, SLIDING_BLOCK, planner.isa.lanes, image, total, epilogue)
+    return windows.Windows(op, planner.window_block(op.window), planner.isa.lanes, image, total, epilogue)
+
+
+def _suits_sliding(planner: Planner, op: ops.Conv | ops.Pool, image: Layout) -> bool:
+    """Pixels that crowd into a few sets of L1 are better copied."""
+    is_plain = image.dtype == FLOAT32 and (isinstance(op, ops.Pool) or op.padding == 0)
+    crowded = image.strides[2] * FLOAT32.itemsize % (2 * planner.crowding_stride) == 0
+    return is_plain and planner.isa.masks and not crowded and op.window.across.taps <= windows.MOST_UNROLLED_TAPS
 
 
 def _suits_strips(node: Node, op: ops.Conv) -> bool:
@@ -96,17 +116,13 @@ def _in_strips(build: PlanBuilder, node: Node, window: ops.Window, image: View) 
     return build.run(kernel, *views, image, packed, overwritable=views[1:])
 
 
-def _winograd(build: PlanBuilder, node: Node, window: ops.Window, image: View, side: int) -> View:
-    tile, (weight, bias), (_, columns, width) = (
-        layers.tile_for(build, node),
-        node.inputs[1:3],
-        matrix_shape(node),
-    )
-    channels, points = width // 9, (side + 2) ** 2
-    panels = Panels(columns, tile.columns, 1, points * channels, FLOAT32)
-    filters = build.weights(
-        panels, lambda: [panels.pack([bias.load()], winograd.evaluate_filters(side, weight.load()))]
-    )
+def _winograd(build: PlanBuilder, node: Node, image: View, square: winograd.Square) -> View:
+    wider = _with_wider_groups(node, build.planner)
+    tile, (weight, bias), (groups, columns, _) = layers.tile_for(build, wider), wider.inputs[1:3], matrix_shape(wider)
+    channels = fixed(weight.shape[3])
+    panels = Panels(columns // groups, tile.columns, 1, square.points * channels, FLOAT32, groups=groups)
+    filters = build.weights(panels, lambda: [panels.pack([bias.load()], square.evaluate_filters(weight.load()))])
     epilogue, views = layers.epilogue_for(build, node, node.shape)
-    kernel = winograd.Winograd(build.planner.winograd(tile, channels, points), side, window, image.layout, epilogue)
+    tiling = build.planner.winograd(tile, channels, square.points)
+    kernel = winograd.Winograd(tiling, square, groups, image.layout, epilogue)
     return build.run(kernel, *views, image, filters, overwritable=views[1:])

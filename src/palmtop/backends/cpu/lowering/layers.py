@@ -8,9 +8,10 @@ from palmtop.backends.cpu.kernels.tile import Tile, Tiling
 from palmtop.backends.cpu.lang import BFLOAT16
 from palmtop.backends.cpu.lowering.builder import PlanBuilder, temporary
 from palmtop.backends.lowering.buffers import View
-from palmtop.backends.lowering.layout import Layout
+from palmtop.backends.lowering.layout import ALIGNMENT, Layout
 from palmtop.backends.lowering.nodes import matrix_shape
 from palmtop.graph import FLOAT32, Array, Node, Shape, ops
+from palmtop.graph.dims import round_up
 
 
 def format_of(product: Node) -> Format:
@@ -70,6 +71,9 @@ def product_result(build: PlanBuilder, node: Node, shape: Shape) -> View:
         return build.result(node) if shape == node.shape else temporary(Layout.dense(node.dtype, shape))
     narrow = "bf16" in build.isa.dots and all(map(rounds_its_input, readers))
     dtype = BFLOAT16 if narrow else node.dtype
+    line, is_image = ALIGNMENT // dtype.itemsize, len(shape) == 4 and all(x.inputs[0] is node for x in readers)
+    if is_image and shape[-1] > line and shape[-1] % line:  # each pixel starts a line, so that no vector straddles two
+        return temporary(Layout.dense(dtype, shape, round_up(shape[-1], line)))
     crowded = shape[-1] * dtype.itemsize % build.planner.crowding_stride == 0
     return temporary(Layout.spaced(dtype, shape) if crowded else Layout.dense(dtype, shape))
 
