@@ -355,6 +355,7 @@ def depthwise_and_pools(case):
         *(ops.add(ops.tanh(case.conv(x, 70, *pair, groups=70)), case.input(70)) for pair in slides),
         *pools,
         ops.Pool(ops.maximum, window(pixels, HALVING_3))(pixels),
+        case.linear(ops.mul(x, case.input(BATCH, 1, 1, 70)), 72),
     ]
 
 

@@ -47,6 +47,8 @@ def _lower_nodes(build: PlanBuilder, runs: Sequence[Sequence[Node]] = ()) -> Non
         if node in run_of:
             if node is run_of[node][-1]:
                 build.views[node] = bands.lower_run(build, run_of[node], _lower_nodes)
+        elif (layer := products.absorbing_linear(build, node)) and layer not in run_of:
+            build.put_off.add(node)
         elif not isinstance(node.op, Input | Constant):
             lowering = LOWERINGS[ops.Pointwise if isinstance(node.op, ops.Pointwise) else type(node.op)]
             build.views[node] = lowering(build, node, node.op)

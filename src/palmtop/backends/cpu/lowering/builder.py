@@ -25,6 +25,7 @@ class PlanBuilder:
         self.outputs = [(x, _whole(Buffer("output", place=i), x)) for i, x in enumerate(graph.outputs.values())]
         self._output_of = dict(reversed(self.outputs))
         self.quantised: dict[Node, tuple[View, View]] = {}  # the rows and weights of layers that a LayerNorm has served
+        self.put_off: set[Node] = set()  # formulas that their only reader computes
 
     def write_output_to(self, node: Node, view: View) -> None:
         """For a plan within a plan, whose one output is a part of something larger."""

@@ -7,6 +7,7 @@ from palmtop.backends.cpu.kernels.attention import Attention
 from palmtop.backends.cpu.kernels.base import Either, Kernel
 from palmtop.backends.cpu.kernels.matmul import MatMul
 from palmtop.backends.cpu.kernels.product import Linear
+from palmtop.backends.cpu.kernels.prologue import LinearOfFormula
 from palmtop.backends.cpu.kernels.rows import Rows
 from palmtop.backends.cpu.kernels.softmax import LogSoftmax, Softmax
 from palmtop.backends.cpu.kernels.thin import FEW, ThinAttention, ThinProduct
@@ -37,6 +38,8 @@ def layer_norm(build: PlanBuilder, node: Node, op: ops.LayerNorm) -> View:
 
 def linear(build: PlanBuilder, node: Node, op: ops.Linear) -> View:
     (tiling, steps), width = layers.tiling_for(build, node), fixed(node.inputs[0].shape[-1])
+    if node.inputs[0] in build.put_off:
+        return _linear_of_formula(build, node, node.inputs[0])
     if tiling.tile.format.rotated:
         x, weights = build.quantised.get(node) or _quantise(build, node)
     else:
@@ -47,6 +50,26 @@ def linear(build: PlanBuilder, node: Node, op: ops.Linear) -> View:
     x = build.with_dense_rows(build.reshaped(x, (x.layout.rows, x.layout.shape[-1])))
     epilogue, views = layers.epilogue_for(build, node, node.shape)
     return build.run(Linear(tiling, steps, x.layout, width, epilogue), *views, x, weights, overwritable=views[1:])
+
+
+def absorbing_linear(build: PlanBuilder, node: Node) -> Node | None:
+    """The fp32 layer that can compute this formula on its way in, if it joins an image with something smaller."""
+    if not isinstance(node.op, ops.Formula) or node.rank != 4 or all(x.shape == node.shape for x in node.inputs):
+        return None
+    layer = build.graph.only_user(node)
+    if layer is None or not isinstance(layer.op, ops.Linear) or node in layer.inputs[1:]:
+        return None
+    return layer if layers.format_of(layer) == FORMATS["fp32"] else None
+
+
+def _linear_of_formula(build: PlanBuilder, node: Node, rows: Node) -> View:
+    assert isinstance(rows.op, ops.Formula)
+    (tiling, steps), width = layers.tiling_for(build, node), fixed(rows.shape[-1])
+    inputs = [build.broadcast(x, rows.shape) for x in rows.inputs]
+    epilogue, views = layers.epilogue_for(build, node, node.shape)
+    block = Layout.spaced(rows.dtype, (tiling.block_rows, width))
+    kernel = LinearOfFormula(tiling, steps, block, width, epilogue, rows.op, tuple(x.layout for x in inputs))
+    return build.run(kernel, *views, *inputs, layers.packed_weights(build, node), overwritable=views[1:])
 
 
 def matmul(build: PlanBuilder, node: Node, op: ops.MatMul) -> View:
