@@ -332,7 +332,8 @@ ONE, DILATED, LOPSIDED, LONG = (1, 1, 1, 0, 0), (3, 1, 4, 4, 4), (2, 3, 1, 0, 4)
 def convolutions(case):
     colours = ops.Transpose((0, 2, 3, 1))(case.input(BATCH, 3, OTHER, LENGTH))
     x, wide = case.input(BATCH, OTHER, LENGTH, 12), case.input(BATCH, 5, OTHER, 37)
-    block = ops.add(case.conv(ops.maximum(case.conv(wide, 50, SAME_3), 0), 37, SAME_3), wide)
+    middle = ops.maximum(case.conv(wide, 50, SAME_3), 0)
+    block = ops.add(case.conv(middle, 37, SAME_3), wide)
     return [
         case.conv(colours, 40, HALVING_7),
         case.conv(colours, 7, HALVING_3),
@@ -341,6 +342,7 @@ def convolutions(case):
         case.conv(x, 24, HALVING_3, groups=3),
         case.conv(x, 24, ONE, LONG, groups=12),
         case.conv(block, 64, (3, 1, 1, 2, 0)),
+        ops.neg(ops.Concat(3)(middle, wide, block, middle)),
         case.conv(case.input(1, 3, 4, 320), 330, SAME_3),
         case.conv(case.input(BATCH, OTHER, LENGTH, 48), 48, SAME_5, DILATED, groups=2),
     ]

@@ -1,6 +1,7 @@
 """Keeps track of where each node's value lies while a plan is being made."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from palmtop.backends.cpu.kernels.base import Kernel
 from palmtop.backends.cpu.kernels.general import Map
@@ -26,6 +27,7 @@ class PlanBuilder:
         self._output_of = dict(reversed(self.outputs))
         self.quantised: dict[Node, tuple[View, View]] = {}  # the rows and weights of layers that a LayerNorm has served
         self.put_off: set[Node] = set()  # formulas that their only reader computes
+        self._parts: dict[Node, tuple[View, list[View]]] = {}
 
     def write_output_to(self, node: Node, view: View) -> None:
         """For a plan within a plan, whose one output is a part of something larger."""
@@ -48,6 +50,16 @@ class PlanBuilder:
     def result(self, node: Node) -> View:
         """Where a node's dense result goes: straight into the caller's array if it is an output."""
         return self._output_of.get(node) or temporary(Layout.dense(node.dtype, node.shape))
+
+    def parts(self, concat: Node) -> tuple[View, list[View]]:
+        """A Concat's result, and the part of it that each operand fills."""
+        assert isinstance(concat.op, ops.Concat)
+        if concat not in self._parts:
+            whole, axis = self.result(concat), concat.op.axis
+            lengths = [x.shape[axis] for x in concat.inputs]
+            spans = zip(accumulate(lengths, initial=0), lengths, strict=False)
+            self._parts[concat] = whole, [whole.sliced(axis, *span) for span in spans]
+        return self._parts[concat]
 
     def broadcast(self, node: Node, shape: Shape) -> View:
         """Turned first if it is strided along the last axis, which is quicker than gathering it lane by lane."""

@@ -9,7 +9,7 @@ from palmtop.backends.cpu.lowering.builder import PlanBuilder, temporary
 from palmtop.backends.lowering.buffers import View
 from palmtop.backends.lowering.layout import Layout, collapse
 from palmtop.backends.lowering.nodes import input_name
-from palmtop.graph import Dim, Node, dims, ops
+from palmtop.graph import Node, dims, ops
 from palmtop.graph.ops.movement import with_axis
 
 LEAST_STREAMED = 16 << 20
@@ -55,11 +55,10 @@ def pointwise(build: PlanBuilder, node: Node, op: ops.Pointwise) -> View:
 
 
 def concat(build: PlanBuilder, node: Node, op: ops.Concat) -> View:
-    result = build.result(node)
-    start: Dim = 0
-    for x in node.inputs:
-        build.copy(build.view(x), result.sliced(op.axis, start, x.shape[op.axis]))
-        start += x.shape[op.axis]
+    result, parts = build.parts(node)
+    for x, part in zip(node.inputs, parts, strict=True):
+        if build.view(x) != part:
+            build.copy(build.view(x), part)
     return result
 
 

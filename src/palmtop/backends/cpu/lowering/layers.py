@@ -65,7 +65,14 @@ def convolve(build: PlanBuilder, layer: Node, op: ops.Conv, image: View) -> View
 
 
 def product_result(build: PlanBuilder, node: Node, shape: Shape) -> View:
-    """A result that only other products read is bf16 if they would round it anyway, and its long rows are spaced."""
+    """A result that only other products read is bf16 if they would round it anyway, and its long rows are spaced.
+
+    An image that is joined to others is written straight into its channels of the whole.
+    """
+    if node.rank == 4 and shape == node.shape and node not in build.graph.results:
+        for user in build.graph.users[node]:
+            if user.op == ops.Concat(3):
+                return build.parts(user)[1][user.inputs.index(node)]
     readers = _reading_products(build, node)
     if readers is None or not isinstance(shape[-1], int):
         return build.result(node) if shape == node.shape else temporary(Layout.dense(node.dtype, shape))
