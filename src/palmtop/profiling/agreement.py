@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, BeforeValidator, WithJsonSchema
 
+from palmtop.profiling.units import count
+
 GATE_MEAN = 0.999
 GATE_WORST = 0.99
 GATE_INPUTS = 30
@@ -96,7 +98,7 @@ def _failures(name: str, figure: OutputAgreement) -> list[str]:
     conditions = {
         f"{name} has mean {figure.mean:.5f}, under {GATE_MEAN}": figure.mean < GATE_MEAN,
         f"{name} has worst {figure.worst:.5f}, under {GATE_WORST}": figure.worst < GATE_WORST,
-        f"{name} has {figure.top_class_changes} changed top classes": bool(figure.top_class_changes),
+        f"{name} changes its top class {count(figure.top_class_changes or 0, 'time')}": bool(figure.top_class_changes),
     }
     return [failure for failure, failed in conditions.items() if failed]
 
@@ -111,8 +113,8 @@ def _per_input(batches: Sequence[ArrayLike], masks: Sequence[NDArray[np.bool_]] 
     """One output's values for each input, without padding. The shapes tell whether it has rows and tokens."""
     arrays = [np.asarray(batch).astype(np.float64) for batch in batches]
 
-    def shares_axes(count: int) -> bool:
-        return all(array.shape[:count] == mask.shape[:count] for array, mask in zip(arrays, masks or (), strict=True))
+    def shares_axes(axes: int) -> bool:
+        return all(array.shape[:axes] == mask.shape[:axes] for array, mask in zip(arrays, masks or (), strict=True))
 
     if masks is None or not shares_axes(1):
         return arrays

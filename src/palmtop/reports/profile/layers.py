@@ -15,6 +15,7 @@ MOST_DOTS = 300
 BRIEFEST_DOT = 0.003
 """Of the slowest layer's time. A briefer one is all overhead, and would only stretch the axes."""
 _OTHERS = "others"
+_SHARED_START = re.compile(r"^(\S+[./])(\S+) to \1")  # of the first and last of several layers that run as one
 _INDEX = re.compile(r"(?<![^\W_])\d+(?![^\W_])")  # the 3 of layer.3 and Conv_3, but not of fc3
 
 
@@ -120,7 +121,14 @@ def _table(layers: Sequence[Layer], first: int, title: str = "Layer") -> Table:
         kind: Words = [layer.kind, Span(f" {layer.precision}" if layer.precision else "", "faint")]
         reached = "" if layer.roofline_share is None else Share(layer.roofline_share, percent(layer.roofline_share))
         time = duration(layer.ms, longest if layer.ms > longest / 10 else None)
-        cells: list[Words | Share] = [layer.name, kind, time, percent(layer.share), reached, layer.bound or ""]
+        cells: list[Words | Share] = [
+            _SHARED_START.sub(r"\1\2 to ", layer.name),
+            kind,
+            time,
+            percent(layer.share),
+            reached,
+            layer.bound or "",
+        ]
         rows.append(cells[: len(columns)])
     return Table(columns, rows, first)
 
