@@ -12,7 +12,7 @@ from profiling_fakes import linear_model
 import palmtop
 from palmtop.cli import main
 from palmtop.exporting import local, native, toolchain
-from palmtop.profiling.auto import search
+from palmtop.profiling.auto import choice, search
 from palmtop.reports.reading import read_report
 
 pytestmark = pytest.mark.slow
@@ -66,6 +66,15 @@ def test_auto_for_a_phone_is_gated_here_and_not_timed_here(feeds, monkeypatch):
     record = palmtop.export("model.onnx", target="ios", output="out", preset="performance", inputs=feeds)
     assert set(record.choice.layers.values()) == {"int8"} and record.agreement.passes_gate
     assert not record.agreement_is_of_export and "only an iPhone" in record.why_unchecked
+
+
+def test_the_mix_that_was_timed_here_is_the_one_that_ships(feeds, monkeypatch):
+    monkeypatch.setattr(search, "speedup", lambda *models: 2)
+    with palmtop.compile("model.onnx", precision="auto", inputs=feeds) as timed:
+        monkeypatch.delattr(choice, "search")
+        record = palmtop.export("model.onnx", target="linux-x64", output="out", precision="auto", inputs=feeds)
+        assert record.choice.layers == timed.choice.layers and not record.choice.reason
+        assert record.agreement.mean == pytest.approx(timed.choice.mean, abs=1e-7)
 
 
 def test_it_says_when_it_cannot_run_the_export(monkeypatch):

@@ -245,7 +245,7 @@ def test_a_calibrated_layer_keeps_its_meaning(kind, precision):
         layer = ops.Conv(window=window, groups=2)(x, constant(values(24, 3, 3, 10)), constant(values(24)))
     graph, settings = Graph((x,), {"y": layer}), Settings(precision="auto", no_optimize=True)
     given = [{"x": values(1, 6, 6, 20) + np.linspace(0, 4, 20, dtype=np.float32)} for _ in range(30)]
-    calibrations = calibrate(graph, settings, [layer], [(feed, {}) for feed in given])
+    calibrations = calibrate(graph, settings, [layer], given)
     references = [interpret(graph, feed) for feed in given]
     offered = precision if precision in cpu.estimate(graph, [{}])[layer] else "int8"  # few processors have bf16
     trial = trials.Trials(graph, settings, given, references, calibrations).run({layer: offered})

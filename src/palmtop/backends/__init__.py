@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from palmtop import importers
@@ -49,9 +50,7 @@ def build_model(
     model: importers.ModelSource, settings: Settings, progress: Callable[[str], None], chooser: Chooser | None = None
 ) -> tuple[cache.Artifact, bool]:
     """All but loading it. Says too whether it was in the cache."""
-    engine, identity = find_backend(settings.backend), importers.identity(model)
-    key = identity, settings._replace(threads=0, preset=None), engine.fingerprint(), chooser and chooser.key
-    path = cache.entry_path(*key) if identity else None
+    engine, path = find_backend(settings.backend), _entry(model, settings, chooser)
     if path and (artifact := cache.fetch(path)):
         return artifact, True
 
@@ -64,6 +63,18 @@ def build_model(
     build = _build(engine, graph, settings, choice)
     progress("Packing weights")
     return cache.store(path, build, sources), False
+
+
+def cached_choice(model: importers.ModelSource, settings: Settings, chooser: Chooser) -> Choice | None:
+    """What `auto` chose, if `build_model` would find the model in the cache."""
+    artifact = (path := _entry(model, settings, chooser)) and cache.fetch(path)
+    return Choice(*artifact.manifest["choice"]) if artifact else None
+
+
+def _entry(model: importers.ModelSource, settings: Settings, chooser: Chooser | None) -> Path | None:
+    identity, fingerprint = importers.identity(model), find_backend(settings.backend).fingerprint()
+    key = identity, settings._replace(threads=0, preset=None), fingerprint, chooser and chooser.key
+    return cache.entry_path(*key) if identity else None
 
 
 def build_graph(graph: Graph, settings: Settings) -> cache.Artifact:

@@ -21,7 +21,7 @@ from palmtop.backends import cache
 from palmtop.importers.paths import expand_home
 
 if TYPE_CHECKING:
-    from palmtop.backends import Chosen, Settings
+    from palmtop.backends import Choice, Chosen, Settings
     from palmtop.exporting.platforms import Platform
     from palmtop.graph import Graph
     from palmtop.importers import ModelSource
@@ -72,11 +72,13 @@ class AutoPrecision:
         is_alike = (platform.system, platform.architecture) == ("linux", hardware.host().architecture)
         return self if is_alike else AutoPrecision(self._model, self._examples, self._smallest, platform)
 
-    def choose(self, graph: Graph, settings: Settings, progress: Progress) -> Chosen:
+    def choose(self, graph: Graph, settings: Settings, progress: Progress, earlier: Choice | None = None) -> Chosen:
         from palmtop.profiling.auto.choice import choose
 
         given = self._examples.read()
-        return choose(self._model, graph, settings, given, progress, smallest=self._smallest, target=self._target)
+        return choose(
+            self._model, graph, settings, given, progress, smallest=self._smallest, target=self._target, earlier=earlier
+        )
 
 
 def _fingerprint(given: GivenInputs) -> object:

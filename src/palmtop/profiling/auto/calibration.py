@@ -8,10 +8,14 @@ import numpy as np
 from palmtop.backends import Settings, compile_graph
 from palmtop.graph import Array, Graph, Node, Sizes, dims, ops
 from palmtop.profiling.measure import Feed
+from palmtop.profiling.sizes import sizes_of
+from palmtop.profiling.workload import spread
+
+MOST_INPUTS = 64
 
 
 def calibrate(
-    graph: Graph, settings: Settings, layers: Iterable[Node], runs: Sequence[tuple[Feed, Sizes]]
+    graph: Graph, settings: Settings, layers: Iterable[Node], feeds: Sequence[Feed]
 ) -> dict[Node, ops.Calibration]:
     """Each input counts the same, however many rows it has, as it does in the gate."""
     moments: dict[Node, list[Array]] = {layer: [] for layer in layers if isinstance(layer.op, ops.Layer)}
@@ -19,8 +23,8 @@ def calibrate(
         return {}
     names = {x: str(number) for number, x in enumerate(dict.fromkeys(layer.inputs[0] for layer in moments))}
     with compile_graph(replace(graph, outputs={name: x for x, name in names.items()}), settings) as model:
-        for feed, sizes in runs:
-            values = model.run(feed)
+        for feed in spread(feeds, MOST_INPUTS):
+            values, sizes = model.run(feed), sizes_of(model.signature, feed)
             for layer, found in moments.items():
                 x = values[names[layer.inputs[0]]]
                 if dims.evaluate(layer.size, sizes) and np.isfinite(both := _moments(layer, x, sizes)).all():

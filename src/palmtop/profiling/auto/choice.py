@@ -19,7 +19,9 @@ from palmtop.importers import preprocessing, tokenizer
 from palmtop.importers.companions import find_companion
 from palmtop.importers.names import locate
 from palmtop.profiling.agreement import GATE_INPUTS
+from palmtop.profiling.auto.calibration import calibrate
 from palmtop.profiling.auto.search import NoMixError, search
+from palmtop.profiling.auto.trials import with_mix
 from palmtop.profiling.options import EXACT, AskedSizes
 from palmtop.profiling.sizes import Interface
 from palmtop.profiling.texts import takes_text
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from palmtop.machines.process import Progress
     from palmtop.profiling.input_files import GivenInputs
 
+_QUANTISED = "quantised"
 _COMPANIONS = (
     tokenizer.TOKENIZER, tokenizer.VOCABULARY, tokenizer.TOKENIZER_CONFIG, tokenizer.ADDED_TOKENS,
     preprocessing.CONFIG, preprocessing.PREPROCESSOR,
@@ -45,7 +48,9 @@ def choose(
     *,
     smallest: bool,
     target: Platform | None,
+    earlier: Choice | None = None,
 ) -> Chosen:
+    """With an `earlier` choice for the same model and inputs, its layers are only calibrated again."""
     sources, signature = stamp(_companions(model)), Signature.of(graph)
     if why_not := getattr(backend := find_backend(settings.backend), "WHY_NO_AUTO", None):
         return Chosen(graph, Choice(_by_name(graph, {}), reason=why_not), sources)
@@ -61,6 +66,11 @@ def choose(
 
     loaders = load_tokenizer, partial(importers.load_preprocessing, model)
     workload = make_workload(interface, AskedSizes(None, None, {}), given, *loaders)
+    if earlier:
+        chosen = {x: earlier.layers[name] for x, name in _products(graph).items()}
+        mix = {x: precision for x, precision in chosen.items() if precision not in (EXACT, _QUANTISED)}
+        calibrations = calibrate(graph, settings._replace(no_optimize=True), mix, workload.checked)
+        return Chosen(with_mix(graph, mix, calibrations), earlier, sources)
     try:
         found = search(graph, settings, workload.checked, progress, smallest=smallest, target=target)
     except NoMixError as reason:
@@ -76,6 +86,10 @@ def _companions(model: importers.ModelSource) -> list[Path]:
     return [path for name in _COMPANIONS if isinstance(place, Path) and (path := find_companion(place, name))]
 
 
+def _products(graph: Graph) -> dict[Node, str]:
+    return unique_names(node for node in graph.nodes if isinstance(node.op, ops.Layer | ops.Attention))
+
+
 def _by_name(graph: Graph, mix: Mapping[Node, str]) -> dict[str, str]:
-    names = unique_names(node for node in graph.nodes if isinstance(node.op, ops.Layer | ops.Attention))
-    return {name: mix.get(x, EXACT) if x.inputs[0].dtype.kind == "f" else "quantised" for x, name in names.items()}
+    names = _products(graph)
+    return {name: mix.get(x, EXACT) if x.inputs[0].dtype.kind == "f" else _QUANTISED for x, name in names.items()}

@@ -32,7 +32,7 @@ LEAST_SPEEDUP = 1.03
 
 MOST_TRIALS = 4
 CLOSE_ENOUGH = 0.8  # of the error allowed: a mix that uses so much leaves little time to gain
-CALIBRATION_INPUTS, PROBED_INPUTS, TIMED_INPUTS = 64, 4, 3
+PROBED_INPUTS, TIMED_INPUTS = 4, 3
 BYTES_A_WEIGHT = {EXACT: 4, "fp16": 2, "int8": 1}
 
 Seconds: TypeAlias = Mapping[Node, Mapping[str, float]]
@@ -71,8 +71,7 @@ def search(
         if failures := measure_agreement(feeds, references, references, real=True).failures:
             raise NoMixError(f"the gate cannot be passed on these inputs: {'; '.join(failures)}")
         progress("Choosing precisions: calibrating")
-        runs = spread(list(zip(feeds, sizes, strict=True)), CALIBRATION_INPUTS)
-        trials = Trials(graph, settings, feeds, references, calibrate(graph, settings, seconds, runs))
+        trials = Trials(graph, settings, feeds, references, calibrate(graph, settings, seconds, feeds))
 
         if smallest and "int4" in offered:  # It seldom passes, and measuring it layer by layer would take minutes.
             progress("Choosing precisions: trying int4")
@@ -150,7 +149,9 @@ def _back_off(trials: Trials, seconds: Seconds, fastest: Trial, progress: Progre
         aim = ranked[place][1] / max(_load(trial.agreement), 1e-9) * (0.95 if best else 0.95 / 1.5**attempt)
         place = next((place for place in range(failed + 1, passed) if ranked[place][1] <= aim), passed - 1)
         lowered = sum(precision != EXACT for precision in ranked[place][0].values())
-        progress(f"Choosing precisions: trying a mix with {lowered} of the layers below {EXACT}")
+        progress(
+            f"Choosing precisions: mix {attempt + 1} of at most {MOST_TRIALS}, with {lowered} layers below {EXACT}"
+        )
         trial = trials.run(ranked[place][0])
         if (load := _load(trial.agreement)) > 1:
             failed = place

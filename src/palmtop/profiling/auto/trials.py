@@ -39,12 +39,7 @@ class Trials(NamedTuple):
 
     def run(self, mix: Mix) -> Trial:
         """The mix as it would really be compiled, on every input."""
-
-        def lower(old: Node, new: Mapping[Node, Node]) -> Node | None:
-            precision = mix.get(old, EXACT)
-            return None if precision == EXACT else self._op(old, precision)(*(new[operand] for operand in old.inputs))
-
-        graph = substitute(self.graph, lower)
+        graph = with_mix(self.graph, mix, self.calibrations)
         model = compile_graph(graph, self.settings)
         outputs = [model.run(feed) for feed in self.feeds]
         return Trial(mix, graph, model, measure_agreement(self.feeds, outputs, self.references, real=True))
@@ -62,12 +57,6 @@ class Trials(NamedTuple):
                 for number, option in enumerate(options)
             }
 
-    def _op(self, product: Node, precision: str) -> Op:
-        if isinstance(product.op, ops.Layer):
-            return replace(product.op, precision=precision, calibration=self.calibrations.get(product))
-        assert isinstance(product.op, ops.Attention)
-        return replace(product.op, precision=precision)
-
     def _with_selector(self, options: Sequence[Option]) -> Graph:
         """Computes every option, and passes on the one whose number is in a new input."""
         selector = Input(_SELECTOR, INT64, ())()
@@ -77,11 +66,26 @@ class Trials(NamedTuple):
             for number, (product, precision) in enumerate(options):
                 if product is old:
                     operands = [new[operand] for operand in old.inputs]
-                    rounded = self._op(old, precision)(*operands)
+                    rounded = _op(old, precision, self.calibrations)(*operands)
                     node = ops.where(ops.equal(selector, number), rounded, node or old.op(*operands))
             return node
 
         return replace(substitute(self.graph, select), inputs=(*self.graph.inputs, selector))
+
+
+def with_mix(graph: Graph, mix: Mix, calibrations: Mapping[Node, ops.Calibration]) -> Graph:
+    def lower(old: Node, new: Mapping[Node, Node]) -> Node | None:
+        precision = mix.get(old, EXACT)
+        return None if precision == EXACT else _op(old, precision, calibrations)(*(new[x] for x in old.inputs))
+
+    return substitute(graph, lower)
+
+
+def _op(product: Node, precision: str, calibrations: Mapping[Node, ops.Calibration]) -> Op:
+    if isinstance(product.op, ops.Layer):
+        return replace(product.op, precision=precision, calibration=calibrations.get(product))
+    assert isinstance(product.op, ops.Attention)
+    return replace(product.op, precision=precision)
 
 
 def error(agreement: float) -> float:

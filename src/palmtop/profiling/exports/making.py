@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from palmtop import backends, importers
 from palmtop.backends import Choice
+from palmtop.backends.backend import Estimable, find_backend
 from palmtop.backends.signature import Signature
 from palmtop.errors import PalmtopError
 from palmtop.exporting import target as targets
@@ -102,4 +103,7 @@ def _choose(
         return graph, None
     aimed = chooser.aimed_at(PLATFORMS[target]) if target in PLATFORMS else chooser
     settings = request.settings._replace(backend=CHOOSER) if request.settings.backend == "auto" else request.settings
-    return aimed.choose(graph, settings, progress)[:2]
+    # A second search would take as long again, and could end on another mix than the one that `tune` timed.
+    can_choose = isinstance(find_backend(settings.backend), Estimable)
+    earlier = backends.cached_choice(request.model, settings, aimed) if can_choose else None
+    return aimed.choose(graph, settings, progress, earlier)[:2]
