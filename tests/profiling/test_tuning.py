@@ -165,7 +165,8 @@ def test_a_flag_wins_over_a_preset_and_that_over_the_saved_file(station, tmp_pat
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "not valid JSON"),
+        ("", "is empty"),
+        ('{"settings": {"threads": 2,}}', "not valid JSON at line 1"),
         ("[1]", "holds no tuned settings"),
         ({"schema_version": 1, "config": {}}, "holds no tuned settings"),
         ({"schema_version": 2, "settings": {}}, "newer palmtop"),

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 from palmtop.backends.backend import check_options
 from palmtop.backends.settings import BROWSER_BACKENDS, PRESETS, Settings, check_settings
 from palmtop.errors import SettingsError
-from palmtop.importers.paths import expand_home, printable
+from palmtop.importers.paths import printable
+from palmtop.profiling.json_files import read_json
 from palmtop.profiling.options import (
     DEFAULT_MODEL,
     PLATFORMS,
@@ -151,12 +152,7 @@ def _is_given(value: object) -> bool:
 def _read_config(path: str | os.PathLike[str], given: Mapping[str, object]) -> dict[str, Any]:
     """Plain JSON rather than the typed record, whose import would double the time of a cached start."""
     name, remedy = printable(path), "Give a file that `palmtop tune` saved."
-    try:
-        record = json.loads(expand_home(path).read_bytes())
-    except OSError as error:
-        raise SettingsError(f"Cannot read {name}: {error.strerror}. {remedy}") from None
-    except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{name} is not valid JSON ({error}). {remedy}") from None
+    record = read_json(path, lambda fault: SettingsError(f"{fault}. {remedy}"))
     if not isinstance(record, dict) or not isinstance(record.get("settings"), dict):
         raise SettingsError(f"{name} holds no tuned settings. {remedy}")
     if (version := record.get("schema_version", 1)) != 1:

@@ -1,14 +1,12 @@
 """Open a saved report of any kind and any earlier version."""
 
-import json
 import os
-from pathlib import Path
-from typing import Any, NoReturn
 
 from pydantic import BaseModel, ValidationError
 
 from palmtop.errors import InputError
-from palmtop.importers.paths import expand_home, printable
+from palmtop.importers.paths import printable
+from palmtop.profiling.json_files import read_json
 from palmtop.reports.kinds import KINDS, view
 
 _REMEDY = "Give a report that palmtop saved as JSON."
@@ -17,7 +15,7 @@ _REMEDY = "Give a report that palmtop saved as JSON."
 def read_report(path: str | os.PathLike[str]) -> BaseModel:
     """A `palmtop.Report` for a profile, and otherwise the record of the command that saved it."""
     name = printable(path)
-    fields = _parse(expand_home(path), name)
+    fields = read_json(path, lambda fault: InputError(f"{fault}. {_REMEDY}"))
     if isinstance(fields, dict) and "traceEvents" in fields:
         raise InputError(f"{name} is a trace, which opens at ui.perfetto.dev. {_REMEDY}")
     if not isinstance(fields, dict) or type(fields.get("schema_version")) not in (int, float):
@@ -38,28 +36,3 @@ def read_report(path: str | os.PathLike[str]) -> BaseModel:
         cause = f"{field} is missing" if first["type"] == "missing" else f"{field} is wrong ({first['msg'].lower()})"
         more = f", and so are {others} more fields" if others else ""
         raise InputError(f"{name} is not a whole {kind} report: {cause}{more}. {_REMEDY}") from None
-
-
-def _parse(path: Path, name: str) -> Any:
-    def refuse(constant: str) -> NoReturn:
-        raise InputError(f"{name} holds {constant}, which is not a number in JSON. {_REMEDY}")
-
-    try:
-        return json.loads(path.read_bytes(), parse_constant=refuse)
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror}. {_REMEDY}") from None
-    except json.JSONDecodeError as error:
-        raise InputError(f"{name} {_fault(error)}. {_REMEDY}") from None
-    except (ValueError, RecursionError):
-        raise InputError(f"{name} is not JSON in UTF-8 or UTF-16. {_REMEDY}") from None
-
-
-def _fault(error: json.JSONDecodeError) -> str:
-    text = error.doc.strip()
-    if not text:
-        return "is empty"
-    if not text.startswith("{"):
-        return "is a page, not JSON" if text.startswith("<") else f"is not JSON: it starts with {text[:12]!a}"
-    if text.count("{") > text.count("}") and "\n" not in error.doc[error.pos :].rstrip():
-        return f"is cut short at line {error.lineno}"
-    return f"is not valid JSON at line {error.lineno}, column {error.colno} ({error.msg.lower()})"
