@@ -46,12 +46,16 @@ def test_image_models_match_transformers(vulkan, family, tmp_path):
     assert_as_transformers(palmtop.compile(tmp_path, backend=vulkan), theirs, {"pixel_values": images})
 
 
-def test_limits_are_measured_on_the_adapter(backend):
+def test_bench_holds_a_kernel_to_limits_measured_on_the_adapter(backend, monkeypatch):
     probing = find_backend(backend).probing(Settings(backend))
     found = limits.measure_limits(probing._replace(levels=(limits.Level("memory", None, 4 << 20),), seconds=0.005))
     assert found.operations["fp32"] > 0
     assert "bf16" not in found.operations
     assert min(found.bandwidths[0].read, found.bandwidths[0].mixed) > 0
+    monkeypatch.setattr(LocalStation, "limits", lambda station, settings: found)
+    record = palmtop.bench("add:1000", backend=backend, iterations=2)
+    assert [case.outcome for case in record.cases] == ["right"] and record.limits
+    assert record.details["adapter"].startswith(find_backend(backend).adapters()[0].name)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from op_cases import CASES, SIZES, Case, assert_matches, linear_epilogues
 from shader_checks import SMALL_BUFFER, assert_runs_in_slices, mixing_rows, wide_rows
 from tiny_encoder import ROWS, tiny_encoder
 
+import palmtop
 from palmtop.backends import Settings, compile_graph
 from palmtop.errors import DeviceError, InputError, UnsupportedError
 from palmtop.graph import interpret, ops
@@ -38,6 +39,15 @@ def test_fp32_matches_the_numpy_meaning(build):
 
 def test_int8_stays_close():
     check(linear_epilogues, WEBGPU._replace(precision="int8"))
+
+
+@pytest.mark.models
+def test_minilm_matches_the_cpu():
+    """`python -m benchmarks.gpu -b webgpu --alone` checks the models that take a software adapter longer."""
+    name, feed = "sentence-transformers/all-MiniLM-L6-v2", {"input_ids": [[101, 7592, 2088, 102]]}
+    with palmtop.compile(name, threads=1) as reference, palmtop.compile(name, backend="webgpu") as model:
+        for output, expected in zip(model.run(feed).values(), reference.run(feed).values(), strict=True):
+            np.testing.assert_allclose(output, expected, atol=1e-4)
 
 
 @pytest.fixture(scope="module")

@@ -49,7 +49,7 @@ class _Proof:
 
     def _follow(self, node: Node) -> None:
         sources, axes = [x for x in node.inputs if x in self._inner], self._axes(node)
-        _require(not any(map(self._varies, _sizes_worked_over(node))))
+        _require(not any(map(self._varies, (*_worked_along(node), *node.op.other_dims))))
         if not sources and not axes:
             return
         _require(len(axes) == 1 and node.size != 0)
@@ -76,16 +76,12 @@ class _Proof:
         return dims.product(node.shape[self._axes(node)[0] + 1 :])
 
 
-def _sizes_worked_over(node: Node) -> Sequence[Dim]:
-    """The axes along which an op combines or picks elements, and the sizes that it takes as values."""
-    match op := node.op:
-        case ops.Size(dim):
-            return [dim]
-        case ops.Slice(axis, start):
-            return node.inputs[0].shape[axis], start
+def _worked_along(node: Node) -> Sequence[Dim]:
+    """The lengths of the axes along which an op combines or picks elements."""
+    match node.op:
         case ops.Concat(axis) | ops.CumSum(axis) | ops.Softmax(axis):
             return [node.shape[axis]]
-        case ops.Gather(axis):
+        case ops.Gather(axis) | ops.Slice(axis):
             return [node.inputs[0].shape[axis]]
         case ops.Reduce(_, axes):
             return [node.inputs[0].shape[axis] for axis in axes]
@@ -94,8 +90,8 @@ def _sizes_worked_over(node: Node) -> Sequence[Dim]:
         case ops.Attention():
             return *node.inputs[1].shape[2:], node.shape[3]
         case ops.Conv() | ops.Pool():
-            return *node.inputs[0].shape[1:], *node.shape[1:], *(slide.before for slide in op.window)
-    _require(not node.inputs or isinstance(op, (ops.Pointwise, *ops.VIEWS)))
+            return *node.inputs[0].shape[1:], *node.shape[1:]
+    _require(not node.inputs or isinstance(node.op, (ops.Pointwise, *ops.VIEWS)))
     return []
 
 

@@ -107,7 +107,9 @@ class WebGpuDevice:
         return pipeline, self._device.create_bind_group(layout=layout, entries=entries)
 
     def schedule(self, launches: Sequence[Launch], reads: Sequence[tuple[Any, int]]) -> None:
-        self._launches, self._reads = launches, [(buffer, size + -size % 8) for buffer, size in reads]
+        self._alive = launches  # which own the handles
+        self._launches = [(pipeline._internal, group._internal, *grid) for (pipeline, group), grid in launches]
+        self._reads = [(buffer, size + -size % 8) for buffer, size in reads]
         *self._offsets, self._read_bytes = accumulate((size for _, size in self._reads), initial=0)
         if self._staging is None or self._staging.size < self._read_bytes:
             self._staging = self._device.create_buffer(size=self._read_bytes, usage=_Usage.MAP_READ | _Usage.COPY_DST)
@@ -193,11 +195,13 @@ class WebGpuDevice:
         return ffi.gc(checked.wgpuCommandEncoderFinish(encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
 
 
-def _encode_pass(encoder: Any, launches: Sequence[Launch], descriptor: Any) -> None:
+def _encode_pass(encoder: Any, launches: Sequence[Any], descriptor: Any) -> None:
     commands, no_offsets = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor), ffi.NULL
-    for (pipeline, bindings), (across, down) in launches:
-        lib.wgpuComputePassEncoderSetPipeline(commands, pipeline._internal)
-        lib.wgpuComputePassEncoderSetBindGroup(commands, 0, bindings._internal, 0, no_offsets)
-        lib.wgpuComputePassEncoderDispatchWorkgroups(commands, across, down, 1)
+    use, bind = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
+    dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+    for pipeline, group, across, down in launches:
+        use(commands, pipeline)
+        bind(commands, 0, group, 0, no_offsets)
+        dispatch(commands, across, down, 1)
     lib.wgpuComputePassEncoderEnd(commands)
     lib.wgpuComputePassEncoderRelease(commands)
