@@ -114,11 +114,13 @@ class Convolution(Linear):
 
         inside = (top >= 0) & (top + down.reach(1) <= height) & (left >= 0) & (left + across.reach(1) <= width)
         adjacent = across.taps == 1 or (across.dilation == 1 and self.source.strides[2] == channels)
-        for in_runs in switch(inside.to(INT32), (0, 1)) if adjacent else [0]:
-            if in_runs:
-                run = across.taps * channels
-                for i in range(down.taps) if run <= SHORT_RUN * lanes else loop(0, down.taps):
-                    copy(i, 0, run)
+        runs, run = (1, across.taps * channels) if adjacent else (across.taps, channels)
+        is_short = across.taps * channels <= SHORT_RUN * lanes
+        for is_inside in switch(inside.to(INT32), (0, 1)):
+            if is_inside:
+                for i in range(down.taps) if is_short and adjacent else loop(0, down.taps):
+                    for j in range(runs) if is_short or adjacent else loop(0, runs):
+                        copy(i, j, run)
                 continue
             for i in loop(0, down.taps):
                 for j in loop(0, across.taps):

@@ -38,7 +38,8 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
         return _winograd(build, node, image, square)
     if in_fp32 and _suits_strips(node, op):
         return _in_strips(build, node, op.window, image)
-    return layers.convolve(build, node, bare, image)
+    wider = _with_wider_groups(node, build.planner) if in_fp32 else node
+    return layers.convolve(build, wider, replace(bare, groups=matrix_shape(wider)[0]), image)
 
 
 def pool(build: PlanBuilder, node: Node, op: ops.Pool) -> View:

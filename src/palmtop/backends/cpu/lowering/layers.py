@@ -57,8 +57,9 @@ def epilogue_for(build: PlanBuilder, layer: Node, shape: Shape) -> tuple[Epilogu
 
 
 def convolve(build: PlanBuilder, layer: Node, op: ops.Conv, image: View) -> View:
+    """`layer` is the node being lowered, or one that gives the same result from other weights."""
     shape = (image.layout.shape[0], op.window.down.places, op.window.across.places, layer.shape[-1])
-    epilogue, views = epilogue_for(build, layer, shape)
+    epilogue, views = epilogue_for(build, build.node, shape)
     kernel = Convolution(*tiling_for(build, layer), image.layout, matrix_shape(layer)[2], epilogue, op)
     result = build.run(kernel, *views, image, packed_weights(build, layer), overwritable=views[1:])
     return build.reshaped(result, layer.shape)
