@@ -5,6 +5,7 @@ import pytest
 from profiling_fakes import REAL_INPUTS, ScriptedStation
 
 from palmtop import UnsupportedError
+from palmtop.backends.anatomy import Anatomy, Layer
 from palmtop.backends.backend import Offer
 from palmtop.machines import process
 
@@ -39,6 +40,13 @@ def test_a_precision_that_fails_the_gate_gives_way_to_the_next():
     report, outcomes = advise(station(errors={"int8": 0.5}))
     assert (outcomes["--precision int8"], outcomes["--precision bf16"]) == ("rejected", "recommended")
     assert not any("int8" in sentence for sentence in report.recommendations)
+
+
+def test_no_time_goes_on_what_cannot_gain():
+    relu = Anatomy([Layer("y", "Maximum", "fp32", "fp32", 4, 32)], [0], [], [], 0)
+    device = station(seconds=lambda run: 0.02 * (1, 1.1, 1, 1.1, 1, 1, 1)[run.process % 7], facts={"anatomy": relu})
+    assert advise(device)[1] == {"--threads 1": "rejected"}
+    assert device.processes == 1 + 2 * 3  # the profile, and three rounds that leave the interval wide
 
 
 def test_an_inaccurate_setting_is_told_a_slower_one():

@@ -16,6 +16,7 @@ from palmtop.profiling.timings import Timings
 from palmtop.profiling.turns import Player
 
 _LADDER = ("int8", "bf16", "fp16", EXACT)  # the fastest first
+_PRODUCTS = ("Linear", "Conv", "MatMul", "Attention")
 _OUTCOMES: tuple[Outcome, ...] = ("recommended", "unchecked", "untried", "rejected")  # the best first
 
 
@@ -44,7 +45,8 @@ class Adviser:
     def _trials(self) -> Iterator[Advice]:
         """`auto` comes late, as its search may take all the time that is left."""
         session, settings = self._session, self._settings
-        offered, ladder = session.offer(settings.backend).precisions, self._ladder()
+        offered = session.offer(settings.backend).precisions if self._has_products() else (EXACT,)
+        ladder = self._ladder()
         reached = None
         for precision in (precision for precision in ladder if precision in offered):
             yield (trial := self._try(settings._replace(precision=precision)))
@@ -63,6 +65,11 @@ class Adviser:
             if backend not in (settings.backend, *session.offers):
                 reason = f"may be faster on {session.request.platform}, but cannot run where this was measured"
                 yield Advice(flags=f"-b {backend}", outcome="untried", reason=reason)
+
+    def _has_products(self) -> bool:
+        """Without any, each lower precision would be compiled only to be refused."""
+        anatomy = self._prepared.anatomy
+        return not anatomy or any(kind in layer.kind for layer in anatomy.layers for kind in _PRODUCTS)
 
     def _ladder(self) -> tuple[str, ...]:
         """The fixed recipes to try until one gains: the faster ones, or the more exact if this one fails the gate."""

@@ -23,7 +23,7 @@ class Duel:
     seeks_memory: bool
 
     def play(self) -> None:
-        """Stops on the interval's width or the clock. Stopping on its verdict would find gains that are not there."""
+        """Stops on the interval's width, the clock, or no sign of a gain. Stopping on a gain would find false ones."""
         reserve = seconds_left() / 2  # for the gate, without which the rounds were in vain
         play_round([self.current, self.other])
         if self.speedup < 1 / HOPELESS and not self._is_wanted:
@@ -32,7 +32,8 @@ class Duel:
             play_round([self.current, self.other])
             ratio = ratio_of(self.current, self.other)
             is_sure = ratio.margin <= max(math.log(WORTH_SAYING), SURE_ENOUGH * abs(math.log(ratio.value)))
-            if rounds >= LEAST_ROUNDS and (is_sure or seconds_left() < reserve):
+            is_futile = ratio.value < math.sqrt(WORTH_SAYING) and not self._is_wanted
+            if rounds >= LEAST_ROUNDS and (is_sure or is_futile or seconds_left() < reserve):
                 return
 
     @property
