@@ -22,7 +22,7 @@ FEWEST_STREAMING_ROWS = 64
 TYPICAL_STEPS = 256
 """Stands in for a length that is known only at run time."""
 MOST_EVALUATED_WEIGHTS = {6: 36 * 256 * 384, 4: 16 * 1024 * 1024}
-"""By the span of Winograd's squares, unless the layer has `MANY_PIXELS`."""
+"""By the span of Winograd's squares. A layer with `MANY_PIXELS` may have four times as many."""
 MANY_PIXELS = 1024
 TRANSFORM_COST = 10
 """Multiply-adds that take as long as transforming one vector at one point, on Zen 5."""
@@ -115,7 +115,7 @@ class Planner:
             if all(axis.side > 0 and axis.slide.stride == 1 for axis in square):
                 points = usual_size(square.down.squares * square.across.squares) * square.points
                 cost = points * (channels * results + TRANSFORM_COST * (inputs + results))
-                fits = has_many or square.points * channels * columns <= most_weights
+                fits = square.points * channels * columns <= most_weights * (4 if has_many else 1)
                 if fits and cost < pixels * window.taps * channels * results:
                     return Square.of(window, span)
         return None
