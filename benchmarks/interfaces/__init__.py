@@ -1,0 +1,1 @@
+"""Each way into palmtop beside its peer. Run it with `python -m benchmarks.interfaces`."""
