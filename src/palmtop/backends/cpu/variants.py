@@ -61,7 +61,7 @@ def compile_variants(graph: Graph, settings: Settings, triple: str, caches: Cach
     shipped = lower(graph, Planner(ISAS[isas[0].architecture.ships], caches, widest=isas[-1])).weights
 
     linker, variants = Linker(prefix), list[Variant]()
-    for isa in _distinct(isas, graph):
+    for isa in distinct_isas(isas, graph):
         planner = Planner(isa, caches, widest=isas[-1])
         plan = lower(graph, planner)
         repacking = _Repacking(shipped, plan.weights)
@@ -76,14 +76,16 @@ def compile_variants(graph: Graph, settings: Settings, triple: str, caches: Cach
     return Variants(code, Section(shipped.size, shipped.write), tuple(reversed(variants)), manifest_of(graph, plan))
 
 
-def _distinct(isas: Sequence[Isa], graph: Graph) -> list[Isa]:
+def distinct_isas(isas: Sequence[Isa], graph: Graph) -> list[Isa]:
     """Spares writing the code of one that adds only multiplications which the model has no use for."""
     products = [node for node in graph.nodes if isinstance(node.op, ops.Layer | ops.Attention)]
-    if any(isinstance(node.op, ops.Probe) for node in graph.nodes):
+    works = (work for node in graph.nodes if isinstance(node.op, ops.Probe) for work in node.op.works)
+    probed = {work.precision for work in works if isinstance(work, ops.Arithmetic)}
+    if probed - {"fp32"}:
         return list(isas)
     first: dict[object, Isa] = {}
     for isa in isas:
-        used = {format_of(node).on(isa).dot for node in products}
+        used = {format_of(node).on(isa).dot for node in products} | probed
         if "bf16" in isa.dots and any(map(rounds_its_input, products)):  # what they read is then stored in bf16
             used.add("bf16")
         first.setdefault((isa.lanes, *(isa.dots[name] for name in sorted(used))), isa)

@@ -12,11 +12,12 @@ from palmtop.backends.cache import Section
 from palmtop.backends.cpu import abi, machine
 from palmtop.backends.cpu.anatomy import describe
 from palmtop.backends.cpu.compiler import details_of, prepare
-from palmtop.backends.cpu.isa import Isa, wasm
+from palmtop.backends.cpu.isa import wasm
 from palmtop.backends.cpu.lang import INT32, UINT8, Function, Pointer, builder, const, function, loop
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.cpu.program import Program
+from palmtop.backends.cpu.variants import distinct_isas
 from palmtop.backends.lowering.buffers import Weights
 from palmtop.backends.lowering.layout import ALIGNMENT
 from palmtop.backends.lowering.panels import Panels
@@ -48,8 +49,8 @@ class Compiled(NamedTuple):
 def compile_graph(graph: Graph, settings: Settings) -> Compiled:
     """For the instruction set that the settings name, or for each that adds something to a slower one."""
     named = dict(settings.options).get("instruction_set")
-    isas = [isa for isa in wasm.ISAS if named in (None, isa.name)]
     graph = _without_denormals(prepare(graph, settings, wasm.SIMD128))
+    isas = [isa for isa in wasm.ISAS if isa.name == named] or [wasm.SIMD128, *distinct_isas(wasm.ISAS[1:], graph)]
     planners = [Planner(isa, CACHES) for isa in isas]
     plans = [lower(graph, planner) for planner in planners]
     weights = plans[-1].weights  # see `_repack`
@@ -60,15 +61,13 @@ def compile_graph(graph: Graph, settings: Settings) -> Compiled:
     sections = {WEIGHTS: Section(weights.size, weights.write)}
     sections[anatomy.SECTION] = describe(plans[0], planners[0]).to_section()
 
-    modules, codes, texts = list[dict[str, Any]](), list[bytes](), dict[Isa, str]()
+    modules, codes = list[dict[str, Any]](), list[bytes]()
     for isa, plan in zip(isas, plans, strict=True):
         program = Program(graph, plan, isa, list(Signature.of(graph).limits))
         function(program.module, abi.REPACK, partial(_repack, weights, plan.weights), pointers=1, exported=True)
-        texts[isa] = _with_host(program.module)
-        if isa == wasm.RELAXED or texts[isa] != texts.get(wasm.RELAXED):  # to which both dot products fall back
-            facts = binary.link(machine.emit_object(texts[isa], isa.llvm_features, TRIPLE))._asdict()
-            codes.append(facts.pop("code"))
-            modules.append({"name": isa.name, **facts, "context": program.words._asdict()})
+        facts = binary.link(machine.emit_object(_with_host(program.module), isa.llvm_features, TRIPLE))._asdict()
+        codes.append(facts.pop("code"))
+        modules.append({"name": isa.name, **facts, "context": program.words._asdict()})
     files, stretches = sharing.share(codes)
     sections |= {name: Section.of(content) for name, content in files.items()}
     details = details_of(graph, wasm.SIMD128)
