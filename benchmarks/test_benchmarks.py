@@ -10,6 +10,8 @@ from benchmarks.cache import Cache, StepError
 from benchmarks.engine import Job, Setting
 from benchmarks.engines.onnxruntime import REFERENCE
 from benchmarks.image_models import ImageClassifier, operations
+from benchmarks.interfaces import graphs
+from benchmarks.interfaces.turns import Bench
 from benchmarks.models import Case, TextEncoder, split_texts
 from benchmarks.photographs import photograph_folder
 from benchmarks.process import Worker
@@ -119,3 +121,16 @@ def test_a_worker_answers_and_is_stopped_in_between(tmp_path):
 def test_a_worker_that_dies_gives_its_reason(tmp_path):
     with pytest.raises(StepError, match=r"missing\.onnx"):
         Worker(Job(REFERENCE, str(tmp_path / "missing.onnx"), 1, {}, {}))
+
+
+def test_two_interfaces_take_turns_at_going_first(tmp_path):
+    clock = iter(range(1, 7))
+    row = Bench(Cache(tmp_path, print), threads=1, rounds=3).race("", "", clock.__next__, "peer", lambda: next(clock))
+    assert (row.seconds, row.peer_seconds) == (4, 3)  # the medians of 1, 4, 5 and of 2, 3, 6
+
+
+@pytest.mark.parametrize(("make", "shapes"), [(graphs.deep, 1), (graphs.wide, 1), (graphs.varied, 300)])
+def test_a_made_up_graph_has_the_nodes_and_shapes_that_it_says(make, shapes):
+    graph = make(600).graph
+    assert len(graph.node) - (make is graphs.wide) == 600
+    assert len({tuple(weight.dims) for weight in graph.initializer}) == shapes
