@@ -358,6 +358,7 @@ def depthwise_and_pools(case):
         *pools,
         ops.Pool(ops.maximum, window(pixels, HALVING_3))(pixels),
         case.linear(ops.mul(x, case.input(BATCH, 1, 1, 70)), 72),
+        case.conv(ops.Slice(3, 5, 1)(x), 1, ONE, LONG),
     ]
 
 

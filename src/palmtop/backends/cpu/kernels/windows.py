@@ -151,6 +151,7 @@ class Windows(WindowKernel):
         start = smaller(larger(-left, 0), columns)
         stop = larger(smaller(width - left, columns), start)
         together = lanes if self.colours else 1  # pixels in a vector; what overruns one stretch, the next overwrites
+        apart = frame.size(self.source.strides[2]) if self.colours else 1  # a lone plane may be a channel of an image
         for row in loop(0, rows):
             end = select((top + row >= 0) & (top + row < height), stop, start)
             for column in loop(0, start, together):
@@ -158,7 +159,7 @@ class Windows(WindowKernel):
 
             def copy(column: Index, count: Index | None, row: Value = row) -> None:
                 pixels = frame.at(image, self.source, [0, top + row, left + column])
-                frame.at(block, self.copied, [plane, row, column]).store(pixels.load(lanes, count))
+                frame.at(block, self.copied, [plane, row, column]).store(pixels.load(lanes, count, apart))
 
             if self.colours and not frame.isa.masks:
                 for offset, left_over in vectors(end - start, lanes):
