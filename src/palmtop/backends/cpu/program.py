@@ -156,12 +156,15 @@ class Program:
             row[END_TASK] = end.value
 
     def _write_operands(self, context: Pointer, *regions: str) -> None:
-        rows, varying = [], []
+        rows, varying = [], list[tuple[int, Dim]]()
         for word, view in self.operands:
             if view.buffer.region in regions:
                 home, place = self._home(view.buffer)
-                rows.append((word, home, place + view.offset if isinstance(view.offset, int) else place))
-                varying += [] if isinstance(view.offset, int) else [(word, view.offset)]
+                if isinstance(view.offset, int):
+                    place += view.offset
+                else:
+                    varying.append((word, view.offset))
+                rows.append((word, home, place))
         for _, (target, source, offset) in table(rows):
             context[target] = context[source] + offset
         self._in_pieces(f"{regions[0]}_offsets", self._add_offsets, varying, context)
@@ -172,6 +175,7 @@ class Program:
             context[word] += frame.size(offset)
 
     def _home(self, buffer: Buffer) -> tuple[int, int]:
+        """The word of the context that holds an address, and the bytes from there to the buffer."""
         match buffer.region:
             case "weights":
                 return self.homes.get(buffer, (abi.WEIGHTS, buffer.place))

@@ -113,7 +113,8 @@ class ShaderExecutable:
         plan, device, self._symbols = self._plan, self._device, None
         whole = work_out(plan, symbols)
         self._results = [([whole[i] for i in x["shape"]], np.dtype(x["dtype"])) for x in plan["outputs"]]
-        self._sizes, self._first_rows = sizes, _ = self._sliced(symbols, whole)
+        sizes, self._first_rows = self._sliced(symbols, whole)
+        self._sizes = sizes
         for number, size in enumerate(sizes[buffer["bytes"]] for buffer in plan["buffers"]):
             if size > self._room.get(number, 0):
                 self._calls = None

@@ -30,7 +30,9 @@ def share(modules: Sequence[bytes]) -> tuple[dict[str, bytes], list[list[Stretch
 def _joined(stretches: Sequence[Stretch]) -> list[Stretch]:
     joined: list[Stretch] = []
     for name, start, end in stretches:
-        if joined and joined[-1][::2] == (name, start):
-            start = joined.pop()[1]
-        joined.append((name, start, end))
+        last_name, last_start, last_end = joined[-1] if joined else ("", 0, 0)
+        if (last_name, last_end) == (name, start):
+            joined[-1] = name, last_start, end
+        else:
+            joined.append((name, start, end))
     return joined

@@ -163,9 +163,9 @@ class Either(Kernel):
     @staticmethod
     def of(excess: Dim, first: Kernel, second: Kernel) -> Kernel:
         """Only one of them, if the choice is known already."""
-        return (
-            first if dims.at_most(excess, 0) else second if dims.at_most(1, excess) else Either(excess, first, second)
-        )
+        if dims.at_most(excess, 0):
+            return first
+        return second if dims.at_most(1, excess) else Either(excess, first, second)
 
     @property
     def grid(self) -> Shape:

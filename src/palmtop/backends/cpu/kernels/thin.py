@@ -128,18 +128,17 @@ class ThinAttention(Kernel):
 
     @property
     def scratch(self) -> Scratch:
-        rows = {"scores": self.key.shape[2], "totals": self.value.shape[3]}
-        return {name: (FLOAT32, FEW * round_up(width, 16)) for name, width in rows.items()} | {
-            "inverses": (FLOAT32, FEW)
+        return {
+            "scores": (FLOAT32, FEW * round_up(self.key.shape[2], 16)),
+            "totals": (FLOAT32, FEW * round_up(self.value.shape[3], 16)),
+            "inverses": (FLOAT32, FEW),
         }
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         head, lanes, inverses = frame.unravel(task, self.grid), frame.isa.lanes, self.array(frame, "inverses")
         shared = [head[0], head[1] // self.op.sharing]
-        places = zip(
-            operands, (self.result, self.query, self.key, self.value), (head, head, shared, shared), strict=False
-        )
-        result, query, key, value = (frame.cursor(*place, axis=2) for place in places)
+        result, query = frame.cursor(operands[0], self.result, head, 2), frame.cursor(operands[1], self.query, head, 2)
+        key, value = frame.cursor(operands[2], self.key, shared, 2), frame.cursor(operands[3], self.value, shared, 2)
         queries, depth, keys, width = map(frame.size, (*self.query.shape[2:], *self.value.shape[2:]))
         scores = Cursor(self.array(frame, "scores"), frame.size(round_up(self.key.shape[2], 16)))
         totals = Cursor(self.array(frame, "totals"), frame.size(round_up(self.value.shape[3], 16)))

@@ -97,12 +97,16 @@ def _fold_in_parts(
     results, (length, *inner), stride = source.shape[-1], folded.shape, folded.strides[0]
     whole, rest = divmod(dims.fixed(length), rows)
     partial = temporary(Layout.dense(source.dtype, (whole + bool(rest), results)))
-    for first, parts, size in [(0, whole, rows), *[(whole, 1, rest)] * bool(rest)]:
-        target = partial.sliced(0, first, parts)
-        starts = x.seen_as(Layout(source.dtype, partial.layout.shape, (rows * stride, *source.strides)))
-        starts = starts.sliced(0, first, parts)
+    all_starts = x.seen_as(Layout(source.dtype, partial.layout.shape, (rows * stride, *source.strides)))
+
+    def fold(first: int, parts: int, size: int) -> None:
+        target, starts = partial.sliced(0, first, parts), all_starts.sliced(0, first, parts)
         kernel = Reduce(collapse([target.layout, starts.layout]), op, replace(folded, shape=(size, *inner)))
         build.run(kernel, target, starts)
+
+    fold(0, whole, rows)
+    if rest:
+        fold(whole, 1, rest)
     return partial, partial.layout.select([1]), partial.layout.select([0])
 
 

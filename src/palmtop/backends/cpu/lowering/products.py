@@ -76,6 +76,7 @@ def matmul(build: PlanBuilder, node: Node, op: ops.MatMul) -> View:
     result, (rows, columns) = build.result(node), node.shape[-2:]
     left, right = (build.view(x) for x in node.inputs)
     left, right = (x.seen_as(x.layout.broadcast((*node.shape[:-2], *x.layout.shape[-2:]))) for x in (left, right))
+    # With few columns, it is the transposed product that has few rows.
     is_turned = at_most(columns, FEW) and not at_most(rows, build.isa.lanes)
     target, left, right = map(_transposed, (result, right, left)) if is_turned else (result, left, right)
     left = build.with_dense_rows(left)
