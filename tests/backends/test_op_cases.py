@@ -1,10 +1,11 @@
+import numpy as np
 import pytest
 from guards import guarded_copy
 from op_cases import CASES, PRODUCT_CASES, SIZES, Case, assert_matches, quantised_layers
 
 from palmtop.backends import Settings, compile_graph
 from palmtop.backends.cpu.support import precisions
-from palmtop.graph import interpret
+from palmtop.graph import interpret, ops
 
 pytestmark = pytest.mark.usefixtures("guards")
 
@@ -49,3 +50,13 @@ def test_quantised_layers_are_exact_with_each_instruction(isa):
 def test_the_other_precisions_stay_close(vector_width, build):
     for precision in sorted({*precisions(vector_width)} - {"fp32", "int8"}):
         check(build, Settings(precision=precision, threads=2, no_optimize=True))
+
+
+def narrowing_casts(case):
+    """Each row ends with one lane of a vector, or of its second half."""
+    pairs = [(1, "int32", "uint8"), (17, "int32", "int16"), (17, "float32", "int8"), (9, "int64", "int32")]
+    return [ops.Cast(np.dtype(narrow))(case.choice(range(99), length, dtype=wide)) for length, wide, narrow in pairs]
+
+
+def test_a_lone_narrowed_lane_writes_no_more_than_itself(vector_width):
+    check(narrowing_casts, Settings(no_optimize=True))

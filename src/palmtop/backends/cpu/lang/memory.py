@@ -22,6 +22,9 @@ from palmtop.backends.cpu.lang.builder import (
 from palmtop.backends.cpu.lang.values import Index, Value, const, index, iota
 from palmtop.graph import DType
 
+_AVX512_LANES = 16
+"""There LLVM 22 narrows integers as it stores them, but forgets to if it knows that a mask has only one lane."""
+
 
 class Pointer:
     """A vector access may take a `count`: only that many leading lanes touch memory, and the rest load as zero."""
@@ -76,7 +79,7 @@ class Pointer:
         if isinstance(stride, Value) or stride != 1:
             places, name = self._places(iota(lanes, INT64) * stride), f"llvm.masked.scatter.{suffix}.v{lanes}p0"
             call_intrinsic(name, ir.VoidType(), stored, places, _mask(lanes, count) or const(True, BOOL, lanes).raw)
-        elif mask := _mask(lanes, count):
+        elif mask := _mask(lanes, count, hidden=self._stored.kind in "iu" and lanes >= _AVX512_LANES):
             call_intrinsic(f"llvm.masked.store.{suffix}.p0", ir.VoidType(), stored, self.raw, mask)
         else:
             builder().store(stored, self.raw, align=self.dtype.itemsize)
@@ -131,7 +134,9 @@ def order_stores() -> None:
     builder().fence("release")
 
 
-def _mask(lanes: int, count: Index | None) -> ir.Value | None:
+def _mask(lanes: int, count: Index | None, *, hidden: bool = False) -> ir.Value | None:
     if count is None or (isinstance(count, int) and count >= lanes):
         return None
+    if hidden:
+        count = Pointer.at(index(count).to(INT64)).anchored().address
     return (iota(lanes) < (count.to(INT32) if isinstance(count, Value) else count)).raw
