@@ -117,3 +117,11 @@ def test_a_missing_linker_names_the_extra(monkeypatch):
 def test_bert_s_android_library_is_small():
     sizes = palmtop.export("bert-base", target="android", output="out", no_check=True).file_bytes
     assert sizes["src/main/jniLibs/arm64-v8a/libbert_base_model.so"] < 500_000
+
+
+@pytest.mark.parametrize("target", ["linux-x64", "ios", "web", "coreml", "onnx"])
+def test_an_export_does_not_tell_where_the_model_was_kept(tmp_path, target):
+    (folder := tmp_path / "secret-client").mkdir()
+    palmtop.export(shutil.move("model.onnx", folder), target=target, output=folder / "out", no_check=True)
+    files = [path for path in (folder / "out").rglob("*") if path.is_file()]
+    assert files and [path.name for path in files if b"secret-client" in path.read_bytes()] == []

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path, PurePath
 
 from palmtop import backends, importers
 from palmtop.backends import Choice
@@ -39,7 +41,7 @@ def export_model(
     examples, settings = read_once(request), request.settings_for(default_threads=0)
     progress("Reading the model")
     exact = backends.optimized(importers.load(request.model).graph, settings)
-    title = model_name(request.model)
+    title = _public_name(request.model)
     signature = Signature.of(exact)
     interface = Interface.of(signature)
     workload = workload_of(request, interface, examples)
@@ -84,8 +86,15 @@ def export_model(
             files=files,
             file_bytes={file: (draft / file).stat().st_size for file in files},
         )
-        (draft / MANIFEST).write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        shipped = record.model_copy(update={"folder": PurePath(folder.name).name or "."})
+        (draft / MANIFEST).write_text(shipped.model_dump_json(indent=2) + "\n", encoding="utf-8")
     return record
+
+
+def _public_name(model: importers.ModelSource) -> str:
+    """An export gets published, and the folders above a model name its owner and their projects."""
+    name = model_name(model)
+    return PurePath(name).name or "model" if isinstance(model, str | os.PathLike) and Path(model).exists() else name
 
 
 def _has_foreign_threads(request: Request, target: str) -> bool:
