@@ -42,16 +42,20 @@ from palmtop.graph.dims import ceil_div, maximum, minimum, round_up
 
 
 @dataclass(frozen=True)
-class Attention(Kernel):
+class HeadKernel(Kernel):
     """Operands: result, query, key, value and, if there is one, the mask. All have dense rows of a fixed width."""
 
     op: ops.Attention
-    tile: Tile
     result: Layout
     query: Layout
     key: Layout
     value: Layout
     mask: Layout | None
+
+
+@dataclass(frozen=True)
+class Attention(HeadKernel):
+    tile: Tile
 
     @property
     def query_blocks(self) -> Dim:

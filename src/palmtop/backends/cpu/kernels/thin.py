@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from palmtop.backends.cpu.kernels.attention import HeadKernel
 from palmtop.backends.cpu.kernels.base import THREADS, Cursor, Frame, Kernel, Scratch
 from palmtop.backends.cpu.kernels.general import GRAIN
 from palmtop.backends.cpu.kernels.softmax import exponentiate
@@ -25,7 +26,7 @@ from palmtop.backends.cpu.lang import (
     vectors,
 )
 from palmtop.backends.lowering.layout import Layout
-from palmtop.graph import Dim, Shape, ops
+from palmtop.graph import Dim, Shape
 from palmtop.graph.dims import ceil_div, maximum, minimum, product, round_up
 
 FEW = 4
@@ -112,15 +113,8 @@ class ThinProduct(Kernel):
 
 
 @dataclass(frozen=True)
-class ThinAttention(Kernel):
-    """With the operands of `Attention`. Scores lie a key to a lane, and are worked out in float32."""
-
-    op: ops.Attention
-    result: Layout
-    query: Layout
-    key: Layout
-    value: Layout
-    mask: Layout | None
+class ThinAttention(HeadKernel):
+    """Scores lie a key to a lane, and are worked out in float32."""
 
     @property
     def grid(self) -> Shape:

@@ -111,7 +111,7 @@ def attention(build: PlanBuilder, node: Node, op: ops.Attention) -> View:
     masks = [build.broadcast(x, (batch, heads, queries, node.inputs[1].shape[2])) for x in node.inputs[3:]]
     result_layout, query, key, value = (view.layout for view in views)
     layouts = result_layout, query, key, value, masks[0].layout if masks else None
-    kernel: Kernel = Attention(op, build.planner.attention_tile(op.precision), *layouts)
+    kernel: Kernel = Attention(op, *layouts, build.planner.attention_tile(op.precision))
     if queries != key.shape[2]:  # or few queries mean few keys, and nothing is lost
         kernel = Either.of(queries - FEW, ThinAttention(op, *layouts), kernel)
     return build.run(kernel, *views, *masks)
