@@ -125,3 +125,8 @@ def test_an_export_does_not_tell_where_the_model_was_kept(tmp_path, target):
     palmtop.export(shutil.move("model.onnx", folder), target=target, output=folder / "out", no_check=True)
     files = [path for path in (folder / "out").rglob("*") if path.is_file()]
     assert files and [path.name for path in files if b"secret-client" in path.read_bytes()] == []
+
+
+def test_nor_does_it_for_a_path_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert palmtop.export("~/model.onnx", target="onnx", output="out", no_check=True).model_name == "model.onnx"

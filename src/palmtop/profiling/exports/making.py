@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from datetime import UTC, datetime
 from importlib.metadata import version
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 from palmtop import backends, importers
 from palmtop.backends import Choice
@@ -18,6 +18,7 @@ from palmtop.exporting.platforms import PLATFORMS
 from palmtop.exporting.text import identifier
 from palmtop.exporting.web.builds import CHOOSER
 from palmtop.graph import Graph
+from palmtop.importers.paths import expand_home
 from palmtop.machines.process import Progress
 from palmtop.profiling.auto import AutoPrecision, Examples
 from palmtop.profiling.exports.checking import Verdict, judge
@@ -94,7 +95,8 @@ def export_model(
 def _public_name(model: importers.ModelSource) -> str:
     """An export gets published, and the folders above a model name its owner and their projects."""
     name = model_name(model)
-    return PurePath(name).name or "model" if isinstance(model, str | os.PathLike) and Path(model).exists() else name
+    is_local = isinstance(model, str | os.PathLike) and expand_home(model).exists()
+    return (PurePath(name).name or "model") if is_local else name
 
 
 def _has_foreign_threads(request: Request, target: str) -> bool:
