@@ -61,9 +61,10 @@ class MatMul(Product):
         first, end = share(frame.size(self.result.shape[-2]), bands * blocks, band * blocks + block)
         rows = Matrix(frame.at(left, self.left, [*batch, first]), frame.size(self.left.strides[-2]))
         # Memory is fetched in its own order: the next panel's columns, or this panel's share of the next matrix.
-        later = frame.at(right, self.right, [*batch, 0, column + tile.columns])
         if self.right.has_dense_rows:
             later = frame.at(right, self.right, batch) + frame.size(self.steps) * (columns + column)
+        else:
+            later = frame.at(right, self.right, [*batch, 0, column + tile.columns])
         if self.stores_straight(self.result, self.result.shape[-1]):
             target = Matrix(frame.at(result, self.result, [*batch, first, column]), frame.size(self.result.strides[-2]))
             self.multiply_into(frame, target, end - first, rows, zeros, packed, later)
