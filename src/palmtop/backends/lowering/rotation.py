@@ -72,14 +72,10 @@ def rotate_weight(weight: Array, balance: Array) -> Array:
     length = len(balance)
     scaled = np.zeros((len(weight), length), np.float32)
     np.divide(weight, (balance * _block_sizes(length))[: weight.shape[1]], out=scaled[:, : weight.shape[1]])
-    whole = length // BLOCK * BLOCK
-    parts = (part for part in np.hsplit(scaled, [whole]) if part.shape[1])
-    rotated = [_rotate_blocks(part, min(part.shape[1], BLOCK)) for part in parts]
-    return np.hstack(rotated) if len(rotated) > 1 else rotated[0]
-
-
-def _rotate_blocks(rows: Array, size: int) -> Array:
-    return (rows.reshape(-1, size) @ _hadamard(size)).reshape(rows.shape)
+    for start in range(0, length, BLOCK):
+        block = scaled[:, start : start + BLOCK]
+        block[...] = block @ _hadamard(block.shape[1])
+    return scaled
 
 
 @cache
