@@ -10,8 +10,7 @@ from op_cases import BATCH, LENGTH, OTHER, Case, assert_matches
 
 from palmtop import hardware
 from palmtop.backends import Settings, compile_graph
-from palmtop.backends.cpu.lowering import general, images
-from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.cpu.lowering import general
 from palmtop.graph import interpret, ops
 
 
@@ -73,20 +72,6 @@ def test_depthwise_layers_over_wide_images(vector_width):
         return [ops.add(case.conv(x, 37, *slides, groups=37), case.input(37)) for slides in sliding]
 
     check(build, (2, 31, 45), (1, 2, 2), (1, 2, 531))
-
-
-@pytest.mark.usefixtures("guards")
-def test_winograd_takes_any_small_window(vector_width):
-    two, one, apart = (2, 1, 1, 1, 1), (1, 1, 1, 0, 0), (3, 1, 2, 2, 3)
-
-    def build(case):
-        x = case.input(BATCH, LENGTH, OTHER, 72)
-        layers = [case.conv(x, 40, *slides) for slides in [(two,), (one, apart), (apart, one)]]
-        layers.append(case.conv(x, 144, (3, 1, 1, 1, 1), groups=18))
-        assert all(images.winograd_square(x, Planner(vector_width, hardware.host().caches)) for x in layers[:3])
-        return [ops.add(x, case.input(x.shape[3])) for x in layers]
-
-    check(build, (2, 31, 45), (1, 1, 1))
 
 
 def test_products_of_two_tall_operands():

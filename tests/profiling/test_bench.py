@@ -181,7 +181,7 @@ def test_the_command_runs_every_op_on_this_machine(tmp_path):
     record = read_report(tmp_path / "b.json")
     assert [(case.name, case.outcome) for case in record.cases] == [(name, "right") for name in names]
     assert all(name in result.stdout for name in [*names, "L1", "memory"])
-    assert "conv2d:9x8x32 does 25% of the multiplications" in result.stdout
+    assert all(case.figures.operations_done in (None, case.figures.operations) for case in record.cases)
     lines = list(csv.DictReader(render(record, "csv").decode("utf-8-sig").splitlines()))
     assert float(lines[0]["latency_ms"]) == pytest.approx(record.cases[0].figures.latency_ms, rel=1e-3)
     assert lines[-1]["name"] == "memory read and write"

@@ -1,8 +1,8 @@
 """Describes a plan in the model's own terms, for the profiler."""
 
 from palmtop.backends.anatomy import THREADS, Anatomy, Layer, bytes_read, unique_names
-from palmtop.backends.cpu.formats import FORMATS
-from palmtop.backends.cpu.lowering.images import winograd_square
+from palmtop.backends.cpu.formats import format_named
+from palmtop.backends.cpu.lowering.squares import winograd_square
 from palmtop.backends.cpu.plan import Plan, Step
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.lowering.arena import plan_arena, take_stock
@@ -37,7 +37,7 @@ def _layer(name: str, step: Step, weight_bytes: Dim, planner: Planner) -> Layer:
         name=name,
         kind="+".join(node.op.kind for node in run),
         precision=precision,
-        arithmetic=FORMATS[precision].on(planner.isa).dot,
+        arithmetic=format_named(precision).on(planner.isa).dot,
         operations=sum(_operations(node, planner) for node in run),
         bytes=bytes_read(run[0]) + step.node.size * step.node.dtype.itemsize + packed,
         weight_bytes=packed,
@@ -51,5 +51,5 @@ def _precision(node: Node) -> str:
 
 
 def _operations(node: Node, planner: Planner) -> Dim:
-    square = winograd_square(node, planner) if _precision(node) == "fp32" else None
+    square = winograd_square(node, planner)
     return node.op.cost(node) * square.points // square.direct_products if square else node.op.cost(node)

@@ -4,11 +4,13 @@ The constants are in cycles, and were taken on a Zen 5 core.
 """
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 from palmtop.backends.cpu import packing, support
 from palmtop.backends.cpu.compiler import recipe
-from palmtop.backends.cpu.formats import FORMATS
-from palmtop.backends.cpu.lowering.images import winograd_square
+from palmtop.backends.cpu.formats import FORMATS, WINOGRAD
+from palmtop.backends.cpu.kernels.winograd import Square
+from palmtop.backends.cpu.lowering.squares import worthwhile_square
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.lowering.nodes import decompose_if_needed, matrix_shape
 from palmtop.graph import Graph, Node, Sizes, dims, ops
@@ -27,20 +29,33 @@ TRANSFORMS_SHARE = 0.1
 def estimate(
     graph: Graph, runs: Sequence[Sizes], planner: Planner, limits: Mapping[str, float]
 ) -> dict[Node, dict[str, float]]:
-    """`limits` are the operations a second of each precision that the processor has."""
+    """`limits` are the operations a second of each precision that the processor has.
+
+    A convolution that Winograd's method suits has that as one more precision.
+    """
     estimates = {}
     for node in graph.nodes:
         if isinstance(node.op, ops.Layer | ops.Attention) and decompose_if_needed(node) is None:
             precisions = dict.fromkeys(recipe(planner.isa, asked, node) for asked in CANDIDATES if asked in limits)
             estimates[node] = {
-                precision: sum(_seconds(node, precision, sizes, planner, limits) for sizes in runs) / len(runs)
+                precision: fmean(_seconds(node, precision, sizes, planner, limits) for sizes in runs)
                 for precision in precisions
                 if precision != "int8" or matrix_shape(node)[2] <= support.DEEPEST_INT8
             }
+            if square := worthwhile_square(node, planner):
+                times = (_seconds(node, "fp32", sizes, planner, limits, square) for sizes in runs)
+                estimates[node][WINOGRAD] = fmean(times)
     return estimates
 
 
-def _seconds(node: Node, precision: str, sizes: Sizes, planner: Planner, limits: Mapping[str, float]) -> float:
+def _seconds(
+    node: Node,
+    precision: str,
+    sizes: Sizes,
+    planner: Planner,
+    limits: Mapping[str, float],
+    square: Square | None = None,
+) -> float:
     if isinstance(node.op, ops.Attention):
         return float(dims.evaluate(node.op.cost(node), sizes) / limits[precision])
     (groups, columns, width), lanes = matrix_shape(node), planner.isa.lanes
@@ -49,7 +64,7 @@ def _seconds(node: Node, precision: str, sizes: Sizes, planner: Planner, limits:
     rows, encoded = dims.evaluate(node.size, sizes) // columns, packing.encoded_width(tile, width)
     arithmetic = 2 * rows * columns * encoded / limits[precision]
     weight_bytes = float(packing.layer_panels(tile, columns, width, groups).size)
-    if precision == "fp32" and (square := winograd_square(node, planner)):
+    if square:
         arithmetic *= square.points / square.direct_products + TRANSFORMS_SHARE
         weight_bytes *= square.points / (square.down.slide.taps * square.across.slide.taps)
     a_vector, a_row = ENCODING_CYCLES[precision]

@@ -98,3 +98,11 @@ _IN_SIXTEEN_BITS = {
 """The same stored bytes, for an instruction that multiplies nothing narrower."""
 QUANTISED = Format("quantised")
 """For a layer that came already in integers."""
+
+WINOGRAD = "fp32-winograd"
+"""A convolution in fp32 by Winograd's method. It mixes the pixels of a whole square, so an output can depend on inputs
+that its window does not read, and a sum of zeros may not be zero. Only `auto` gives it to a layer, under the gate."""
+
+
+def format_named(precision: str) -> Format:
+    return FORMATS["fp32" if precision == WINOGRAD else precision]

@@ -12,9 +12,11 @@ from palmtop.backends.cache import Section
 from palmtop.backends.cpu import abi, machine
 from palmtop.backends.cpu.anatomy import describe
 from palmtop.backends.cpu.compiler import details_of, prepare
+from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.isa import wasm
 from palmtop.backends.cpu.lang import INT32, UINT8, Function, Pointer, builder, const, function, loop
 from palmtop.backends.cpu.lowering import lower
+from palmtop.backends.cpu.lowering.layers import format_of
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.cpu.program import Program
 from palmtop.backends.cpu.variants import distinct_isas
@@ -127,6 +129,7 @@ def _without_denormals(graph: Graph) -> Graph:
         assert isinstance(weight.op, Constant)
         return replace(weight.op, read=read)(name=weight.name)
 
-    weights = {node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Layer) and node.op.precision == "fp32"}
+    layers = (node for node in graph.nodes if isinstance(node.op, ops.Layer))
+    weights = {layer.inputs[1] for layer in layers if format_of(layer) == FORMATS["fp32"]}
     weights = {node for node in weights if node.is_constant and node.dtype == FLOAT32}
     return substitute(graph, lambda old, new: flushed(old) if old in weights else with_operands(old, new))

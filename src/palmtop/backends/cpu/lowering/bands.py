@@ -6,7 +6,7 @@ from dataclasses import replace
 from palmtop.backends.cpu.kernels.bands import ROW_MULTIPLE, Bands, Place, padding_at, rows_at
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import PlanBuilder
-from palmtop.backends.cpu.lowering.images import winograd_square
+from palmtop.backends.cpu.lowering.squares import winograd_square
 from palmtop.backends.cpu.plan import Plan, Step
 from palmtop.backends.cpu.planner import Planner, usual_size
 from palmtop.backends.lowering.arena import plan_arena

@@ -2,21 +2,19 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from palmtop.backends.cpu.formats import FORMATS
-from palmtop.backends.cpu.kernels import windows, winograd
+from palmtop.backends.cpu.kernels import windows
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.sliding import Sliding
 from palmtop.backends.cpu.kernels.strips import MOST_COLOURS, Strips
-from palmtop.backends.cpu.lowering import layers
+from palmtop.backends.cpu.lowering import layers, squares
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.lowering.buffers import View
 from palmtop.backends.lowering.layout import Layout
 from palmtop.backends.lowering.nodes import is_depthwise, matrix_shape
 from palmtop.backends.lowering.panels import Panels
-from palmtop.graph import FLOAT32, Array, Constant, DType, Node, ops
+from palmtop.graph import FLOAT32, Constant, DType, Node, ops
 from palmtop.graph.dims import at_most, fixed
 
 SHORTEST_STRIP, LONGEST_STRIP = 16, 128  # pixels of results
@@ -26,6 +24,8 @@ MOST_STRIP_LINES = 16  # their copying is unrolled
 
 def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
     bare, image = replace(op, epilogue=ops.Formula()), build.view(node.inputs[0])
+    if square := squares.winograd_square(node, build.planner):
+        return squares.convolve(build, node, build.with_dense_rows(image), square)
     in_fp32, (groups, columns, _) = layers.format_of(node) == FORMATS["fp32"], matrix_shape(node)
     in_planes = image.layout.strides[2] == 1 and fixed(image.layout.shape[3]) <= MOST_COLOURS
     is_narrow = columns <= 2 * build.planner.shared_lanes  # too much so to repay gathering patches
@@ -34,43 +34,15 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
     image = build.with_dense_rows(image)
     if is_depthwise(node):
         return _without_tiles(build, node, bare, image)
-    if in_fp32 and (square := winograd_square(node, build.planner)):
-        return _winograd(build, node, image, square)
     if in_fp32 and _suits_strips(node, op):
         return _in_strips(build, node, op.window, image)
-    wider = _with_wider_groups(node, build.planner) if in_fp32 else node
-    return layers.convolve(build, wider, replace(bare, groups=matrix_shape(wider)[0]), image)
+    return layers.convolve(build, node, bare, image)
 
 
 def pool(build: PlanBuilder, node: Node, op: ops.Pool) -> View:
     result, image = build.result(node), build.with_dense_rows(build.view(node.inputs[0]))
     epilogue = Epilogue(ops.Formula(), (result.layout,))
     return build.run(_window_kernel(build.planner, op, image.layout, FLOAT32, epilogue), result, image, UNUSED)
-
-
-def winograd_square(layer: Node, planner: Planner) -> winograd.Square | None:
-    """The squares in which this layer is computed when it is in fp32, if it uses Winograd's method."""
-    if not isinstance(layer.op, ops.Conv) or layer.op.padding != 0 or is_depthwise(layer):
-        return None
-    window, (groups, columns, width) = layer.op.window, matrix_shape(_with_wider_groups(layer, planner))
-    return planner.winograd_square(window, width // window.taps, columns // groups, layer.shape[0])
-
-
-def _with_wider_groups(layer: Node, planner: Planner) -> Node:
-    """Groups that would each fill a part of a vector are joined, with weights of zero between them."""
-    (groups, columns, _), (x, weight, *others) = matrix_shape(layer), layer.inputs
-    joined = max(n for n in range(1, max(planner.shared_lanes * groups // columns, 1) + 1) if groups % n == 0)
-    if joined == 1 or not isinstance(layer.op, ops.Conv):
-        return layer
-    _, down, across, channels = map(fixed, weight.shape)
-
-    def load() -> Array:
-        wide = np.zeros((columns, down, across, joined, channels), weight.dtype)
-        wide[np.arange(columns), :, :, np.arange(columns) * groups // columns % joined] = weight.load()
-        return wide.reshape(columns, down, across, -1)
-
-    wider = Constant(load, weight.dtype, (columns, down, across, joined * channels))()
-    return replace(layer, op=replace(layer.op, groups=groups // joined), inputs=(x, wider, *others))
 
 
 def _without_tiles(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
@@ -115,15 +87,3 @@ def _in_strips(build: PlanBuilder, node: Node, window: ops.Window, image: View) 
     epilogue, views = layers.epilogue_for(build, node, node.shape)
     kernel = Strips(replace(tiling, block_rows=LONGEST_STRIP), steps, image.layout, steps, epilogue, window)
     return build.run(kernel, *views, image, packed, overwritable=views[1:])
-
-
-def _winograd(build: PlanBuilder, node: Node, image: View, square: winograd.Square) -> View:
-    wider = _with_wider_groups(node, build.planner)
-    tile, (weight, bias), (groups, columns, _) = layers.tile_for(build, wider), wider.inputs[1:3], matrix_shape(wider)
-    channels = fixed(weight.shape[3])
-    panels = Panels(columns // groups, tile.columns, 1, square.points * channels, FLOAT32, groups=groups)
-    filters = build.weights(panels, lambda: [panels.pack([bias.load()], square.evaluate_filters(weight.load()))])
-    epilogue, views = layers.epilogue_for(build, node, node.shape)
-    tiling = build.planner.winograd(tile, channels, square.points)
-    kernel = winograd.Winograd(tiling, square, groups, image.layout, epilogue)
-    return build.run(kernel, *views, image, filters, overwritable=views[1:])

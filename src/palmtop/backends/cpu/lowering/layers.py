@@ -1,7 +1,7 @@
 """What linear and convolution layers share: their tiling, their packed weights and their result."""
 
 from palmtop.backends.cpu import packing, vector_math
-from palmtop.backends.cpu.formats import FORMATS, QUANTISED, Format
+from palmtop.backends.cpu.formats import QUANTISED, Format, format_named
 from palmtop.backends.cpu.kernels.convolution import Convolution
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.tile import Tile, Tiling
@@ -16,7 +16,7 @@ from palmtop.graph.dims import round_up
 
 def format_of(product: Node) -> Format:
     assert isinstance(product.op, ops.Layer | ops.Attention)
-    return FORMATS[product.op.precision] if product.inputs[0].dtype == FLOAT32 else QUANTISED
+    return format_named(product.op.precision) if product.inputs[0].dtype == FLOAT32 else QUANTISED
 
 
 def rounds_its_input(product: Node) -> bool:
@@ -57,9 +57,8 @@ def epilogue_for(build: PlanBuilder, layer: Node, shape: Shape) -> tuple[Epilogu
 
 
 def convolve(build: PlanBuilder, layer: Node, op: ops.Conv, image: View) -> View:
-    """`layer` is the node being lowered, or one that gives the same result from other weights."""
     shape = (image.layout.shape[0], op.window.down.places, op.window.across.places, layer.shape[-1])
-    epilogue, views = epilogue_for(build, build.node, shape)
+    epilogue, views = epilogue_for(build, layer, shape)
     kernel = Convolution(*tiling_for(build, layer), image.layout, matrix_shape(layer)[2], epilogue, op)
     result = build.run(kernel, *views, image, packed_weights(build, layer), overwritable=views[1:])
     return build.reshaped(result, layer.shape)
