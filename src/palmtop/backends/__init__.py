@@ -12,6 +12,7 @@ from palmtop.backends.backend import Adoptive, Backend, find_backend
 from palmtop.backends.model import Model
 from palmtop.backends.settings import Choice, Settings
 from palmtop.backends.signature import InputSpec, Signature
+from palmtop.importers.stamps import Stamps, recording, refuse_changed
 
 if TYPE_CHECKING:
     from palmtop.graph import Graph
@@ -22,7 +23,7 @@ __all__ = ["Choice", "Chooser", "Chosen", "InputSpec", "Model", "Settings", "com
 class Chosen(NamedTuple):
     graph: Graph  # each product carries its precision
     choice: Choice
-    sources: cache.Stamps  # of the files, other than the model's, that it depends on
+    sources: Stamps  # of the files, other than the model's, that it depends on
 
 
 class Chooser(Protocol):
@@ -55,9 +56,11 @@ def build_model(
         return artifact, True
 
     progress("Reading the model")
-    if isinstance(engine, Adoptive) and (adopted := engine.adopt(model, settings)):
-        build, files = adopted
-        return cache.store(path, build, cache.stamp(files)), False
+    with recording() as sources:
+        adopted = engine.adopt(model, settings) if isinstance(engine, Adoptive) else None
+    if adopted:
+        refuse_changed(sources)
+        return cache.store(path, adopted, sources), False
     graph, choice, sources = read_graph(model, settings, progress, chooser)
     progress("Generating kernels")
     build = _build(engine, graph, settings, choice)
@@ -83,15 +86,14 @@ def build_graph(graph: Graph, settings: Settings) -> cache.Artifact:
 
 def read_graph(
     model: importers.ModelSource, settings: Settings, progress: Callable[[str], None], chooser: Chooser | None
-) -> tuple[Graph, Choice | None, cache.Stamps]:
+) -> tuple[Graph, Choice | None, Stamps]:
     """The graph that a backend is given, what `auto` chose in it, and the files that it depends on."""
-    imported = importers.load(model)
-    sources = cache.stamp(imported.files)  # before the weights are read, so an edit meanwhile spoils the entry
-    graph = optimized(imported.graph, settings)
-    if not chooser:
-        return graph, None, sources
-    graph, choice, more_sources = chooser.choose(graph, settings, progress)
-    return graph, choice, more_sources | sources
+    with recording() as sources:
+        graph = optimized(importers.load(model).graph, settings)
+        if not chooser:
+            return graph, None, sources
+        chosen = chooser.choose(graph, settings, progress)
+    return chosen.graph, chosen.choice, sources
 
 
 def optimized(graph: Graph, settings: Settings) -> Graph:

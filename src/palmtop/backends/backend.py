@@ -5,15 +5,13 @@ It is found by its folder's name, and imported when it is asked for. The other p
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, runtime_checkable
 
 from palmtop.errors import SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from palmtop.backends.cache import Artifact, Build
     from palmtop.backends.limits import Probing
     from palmtop.backends.settings import Settings
@@ -104,8 +102,8 @@ class Configurable(Protocol):
 class Adoptive(Protocol):
     """Another engine, which runs files of its own format as they are."""
 
-    def adopt(self, model: ModelSource, settings: Settings) -> tuple[Build, Iterable[Path]] | None:
-        """A build whose manifest has a `signature` too, and the files that it needs. None for any other model."""
+    def adopt(self, model: ModelSource, settings: Settings) -> Build | None:
+        """A build whose manifest has a `signature` too. None for any other model."""
 
 
 def find_backend(name: str) -> Backend:

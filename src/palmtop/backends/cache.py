@@ -19,6 +19,7 @@ import platformdirs
 import xxhash
 
 from palmtop.importers.paths import expand_home
+from palmtop.importers.stamps import Stamps, stamp_of
 
 MOST_BYTES = 8 << 30
 SUFFIX = ".palmtop"
@@ -29,7 +30,6 @@ whole piece resident. Small pieces keep the unused rows of an embedding table ou
 _HASH_BYTES = 16
 
 Write: TypeAlias = Callable[[memoryview], object]
-Stamps: TypeAlias = dict[str, list[int]]
 
 
 class Section(NamedTuple):
@@ -76,13 +76,11 @@ def entry_path(*key: object) -> Path:
 
 
 def stamp(files: Iterable[str | Path]) -> Stamps:
-    """Unlike the modification time, the change time cannot be set back."""
-    stats = {str(file): os.stat(file) for file in files}  # noqa: PTH116  # pathlib would add 3 ms to every start
-    return {file: [stat.st_size, stat.st_ino, stat.st_ctime_ns] for file, stat in stats.items()}
+    return {path: stamp_of(path) for path in map(str, files)}
 
 
 def fetch(path: Path) -> Artifact | None:
-    """The entry, if it is whole and the files that it was built from are as they were."""
+    """The entry, if it is whole and every file that was looked for to build it is as it was."""
     try:
         with path.open("rb") as file:
             memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 
+from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.profiling.bench.cases import select_cases
 from palmtop.profiling.bench.record import Bench
@@ -44,4 +45,4 @@ def bench(
             settings = request.settings_for(station.default_threads)
             return run_bench(station, settings, chosen, iterations, progress or silent)
 
-    return run_and_save(work, "bench", output, format, reads={})
+    return run_and_save(work, "bench", output, format, Reads())

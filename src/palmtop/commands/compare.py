@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from palmtop.backends.settings import PRECISIONS, PRESETS, backend_names
+from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import InputError, SettingsError
 from palmtop.importers.paths import expand_home, printable
@@ -58,12 +59,12 @@ def compare(
     shared = {name: value for name, value in {"model": model, "device": device, **flags}.items() if value is not None}
     sides, labels = zip(*map(_read, (first, second), ("first", "second")), strict=True)
     reports = [side for side in sides if isinstance(side, Report)]
-    reads = {"the first report": first, "the second report": second}
     if len(reports) == 1:
         raise SettingsError("A saved report cannot be compared with a setting. Give two reports, or two settings.")
     if reports and shared:
         raise SettingsError(f"--{next(iter(shared)).replace('_', '-')} does not apply to saved reports. Leave it out.")
     if reports:
+        reads = Reads(reports={"the first report": first, "the second report": second})
         return run_and_save(lambda: compare_reports(reports, labels, fail_if_slower), "compare", output, format, reads)
 
     settings = [shared | side for side in sides]
@@ -72,17 +73,16 @@ def compare(
 
     def work() -> Comparison:
         with ExitStack() as stack:
-            examples, players = read_once(requests[0]), []
+            examples, sessions = read_once(requests[0]), []
             for request, place in zip(requests, devices, strict=True):
                 if request.inputs is not requests[0].inputs:
                     examples = read_once(request)
-                session = stack.enter_context(open_session(request, examples, place, progress or silent))
-                players.append(Player(session, settle_choices(session)))
+                sessions.append(stack.enter_context(open_session(request, examples, place, progress or silent)))
+            # Both sides have been checked before either is compiled.
+            players = [Player(session, settle_choices(session)) for session in sessions]
             return compare_in_turns(players, labels, duration, fail_if_slower)
 
-    for place, request in zip(("first", "second"), requests, strict=True):
-        reads |= {f"the {place} model": request.model, f"the {place} inputs": request.inputs}  # type: ignore[dict-item]
-    return run_and_save(work, "compare", output, format, reads)
+    return run_and_save(work, "compare", output, format, Reads(*requests))
 
 
 def _read(side: Contender, place: str) -> tuple[Any, str]:

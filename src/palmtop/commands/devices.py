@@ -2,6 +2,7 @@
 
 import os
 
+from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.machines.process import Progress
 from palmtop.profiling.inventory import Devices
@@ -21,4 +22,4 @@ def devices(
 
     This machine's browser is always asked what it has, and a phone's only with `browser`.
     """
-    return run_and_save(lambda: survey(device, progress or silent, browser), "devices", output, format, reads={})
+    return run_and_save(lambda: survey(device, progress or silent, browser), "devices", output, format, Reads())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Unpack
 
+from palmtop.commands.reading import Reads
 from palmtop.errors import SettingsError
 from palmtop.exporting.folder import ExportFolder
 from palmtop.exporting.target import find_target
@@ -41,4 +42,6 @@ def export(
     request = make_request(model, **flags)
     if request.settings.backend not in backends:
         raise SettingsError(f"--target {target} cannot use -b {request.settings.backend}. Use: {', '.join(backends)}.")
-    return export_model(request, target, ExportFolder(output), name, not no_check, progress or silent)
+    folder = ExportFolder(output)
+    folder.check_apart_from(Reads(request).first_among)
+    return export_model(request, target, folder, name, not no_check, progress or silent)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Unpack
 
+from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import SettingsError
 from palmtop.machines.process import Progress
@@ -35,10 +36,9 @@ def inspect(
     if flags.get("inputs") is not None:
         raise SettingsError("inspect times nothing, so it takes no inputs. Give batch_size, seq_length or shape.")
     request = make_request(model, **flags)
-    reads = {"the model": request.model, "the tuned settings": flags.get("config")}
 
     def work() -> Inspection:
         with open_station(device, request.platform, request.settings.backend) as station:
             return inspect_model(request, station, progress or silent)
 
-    return run_and_save(work, "inspect", output, format, reads)
+    return run_and_save(work, "inspect", output, format, Reads(request))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
+from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.machines.process import Progress
 from palmtop.profiling.fleet import profile_fleet
@@ -59,5 +60,4 @@ def profile(
             return profile_model(session, options, on_frame)
 
     kind = "profile" if isinstance(device, str | None) else "fleet"
-    reads = {"the model": request.model, "the inputs": request.inputs, "the tuned settings": flags.get("config")}
-    return run_and_save(work, kind, output, format, reads)
+    return run_and_save(work, kind, output, format, Reads(request))

@@ -1,11 +1,13 @@
 """What commands have in common: a file that is checked first, and written even after Ctrl-C or an error."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from pydantic import BaseModel
 
+from palmtop.commands.reading import Reads
 from palmtop.errors import Interrupted, NotSavedError, PalmtopError, cut_short
 from palmtop.reports.files import ReportFile
 from palmtop.reports.kinds import check_format
@@ -18,17 +20,16 @@ def run_and_save(
     kind: str,
     output: str | os.PathLike[str] | None,
     format: str | None,
-    reads: Mapping[str, object],
+    reads: Reads,
     is_worth_saving: Callable[[Record], bool] = lambda record: True,
 ) -> Record:
-    """`reads` are what the work reads, by role. None of them is ever replaced."""
+    """None of the files in `reads` is ever replaced."""
     if format is not None:
         check_format(format, kind)
     if output is None:
         return work()
     file = ReportFile(output, format, kind)
-    for role, source in reads.items():
-        file.check_apart_from(source, role)
+    file.check_apart_from(partial(reads.first_among, with_models=not file.is_earlier_report()))
 
     def save(record: Record | None) -> None:
         try:

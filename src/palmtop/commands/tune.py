@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from palmtop.backends import Settings
+from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import DeviceError, SettingsError, cut_short
 from palmtop.importers.names import locate
@@ -58,8 +59,7 @@ def tune(
                 raise cut_short(stop, _record(request, session, search, interrupted=True)) from None
             return _record(request, session, search, interrupted=False)
 
-    reads = {"the model": request.model, "the inputs": request.inputs}
-    return run_and_save(work, "tune", output, format, reads, lambda tuning: tuning.settings is not None)
+    return run_and_save(work, "tune", output, format, Reads(request), lambda tuning: tuning.settings is not None)
 
 
 def _search(search: Search, session: Session) -> None:

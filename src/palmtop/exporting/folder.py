@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from palmtop.errors import SettingsError
-from palmtop.importers.paths import expand_home, printable
+from palmtop.importers.paths import FirstRead, expand_home, printable
 from palmtop.machines.drafts import draft_folder
 from palmtop.machines.store import content_name
 
@@ -26,7 +26,13 @@ class ExportFolder:
             raise SettingsError("--output is empty. Name a folder for the export.")
         self.name, self._path = printable(path), Path(os.path.realpath(expand_home(path)))
         with self._explaining_errors():
-            self._own_files()
+            self._earlier = self._own_files()
+
+    def check_apart_from(self, first_read: FirstRead) -> None:
+        """Refuse to replace or delete a file that the command reads."""
+        if found := first_read([self._path / name for name in (*self._earlier, MANIFEST)]):
+            path, role = found
+            raise self._refusal(f"that would replace the earlier export, whose {path.name} holds {role}")
 
     @contextmanager
     def draft(self) -> Iterator[Path]:

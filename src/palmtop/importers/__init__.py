@@ -6,10 +6,13 @@ A cached model starts with `identity` alone, so everything heavy is imported whe
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from palmtop.errors import PalmtopError
 from palmtop.importers.names import locate
+from palmtop.importers.stamps import files_in, recording
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
     from palmtop.graph import Graph
     from palmtop.importers.preprocessing import Preprocessing
 
-__all__ = ["Imported", "ModelSource", "identity", "load", "load_preprocessing", "load_tokenizer"]
+__all__ = ["Imported", "ModelSource", "files_of", "identity", "load", "load_preprocessing", "load_tokenizer"]
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | ModelProto"
 
@@ -27,7 +30,7 @@ _HUB_VARIABLES = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE
 
 
 class Imported(NamedTuple):
-    """A graph, and every file whose change would change it."""
+    """A graph, and the files that it was read from."""
 
     graph: Graph
     files: tuple[Path, ...]
@@ -47,9 +50,20 @@ def load(model: ModelSource) -> Imported:
     """Reads the model's structure, downloading it if need be. Weights stay on disk until they are asked for."""
     from palmtop.importers import formats
 
-    if isinstance(model, str | os.PathLike):
-        return Imported(*formats.read_model(locate(model)))
-    return Imported(*formats.read_proto(model))
+    with recording() as record:
+        graph = formats.read_model(locate(model)) if isinstance(model, str | os.PathLike) else formats.read_proto(model)
+    return Imported(graph, files_in(record))
+
+
+def files_of(model: ModelSource) -> tuple[Path, ...]:
+    """Every file that the model, its tokenizer and its preprocessing are read from."""
+    if not isinstance(model, str | os.PathLike):
+        return ()
+    with recording() as record:
+        for read in (load, load_tokenizer, load_preprocessing):
+            with suppress(PalmtopError):  # Another engine may run a model that palmtop refuses.
+                read(model)
+    return files_in(record)
 
 
 def load_preprocessing(model: ModelSource) -> Preprocessing | None:

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from palmtop.importers.stamps import watch
+
 
 def find_companion(place: Path | str, name: str) -> Path | None:
     """None if the model has no such file. A hub model's is downloaded if need be."""
@@ -11,4 +13,4 @@ def find_companion(place: Path | str, name: str) -> Path | None:
         return HubRepository(place).find(name)
     folder = place.parent if place.is_file() else place
     folders = (folder, folder.parent) if folder.name == "onnx" else (folder, folder / "onnx")
-    return next((path for folder in folders if (path := folder / name).is_file()), None)
+    return next((path for folder in folders if (path := watch(folder / name)).is_file()), None)

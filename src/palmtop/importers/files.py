@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from palmtop.errors import ModelError
+from palmtop.importers.stamps import watch
 
 _PICKLE = (
     "a pickled PyTorch checkpoint, which palmtop does not open because that can run its code. "
@@ -29,7 +30,7 @@ def check_file(path: Path) -> None:
 def is_litert(path: Path) -> bool:
     """Raises for a file that is no model of any backend's."""
     try:
-        with path.open("rb") as file:
+        with watch(path).open("rb") as file:
             start = file.read(64)
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from None

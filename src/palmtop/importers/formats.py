@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path, PurePosixPath
-from typing import TypeAlias
 
 from palmtop.errors import ModelError
 from palmtop.graph import Graph
@@ -12,39 +11,35 @@ from palmtop.importers.files import OTHER_FORMATS, check_file
 from palmtop.importers.repository import CONFIG, USUAL_ONNX, WEIGHTS, WEIGHTS_INDEX, Repository, open_repository
 from palmtop.importers.weights import Weights
 
-GraphAndFiles: TypeAlias = tuple[Graph, tuple[Path, ...]]
-
 _WHAT_WORKS = "Give a Hugging Face name, a model folder or an .onnx file."
 
 
-def read_model(place: Path | str) -> GraphAndFiles:
-    found, versions = find_model(place)
+def read_model(place: Path | str) -> Graph:
+    found = find_model(place)
     if isinstance(found, Path):
         from palmtop.importers import onnx
 
-        graph, files = onnx.load(found)
-    else:
-        graph, files = _read_checkpoint(found)
-    return graph, (*files, *versions)
+        return onnx.load(found)[0]
+    return _read_checkpoint(found)
 
 
-def find_model(place: Path | str) -> tuple[Path | Repository, tuple[Path, ...]]:
-    """An ONNX file or the repository of a checkpoint, and the files that say which version that is."""
+def find_model(place: Path | str) -> Path | Repository:
+    """An ONNX file or the repository of a checkpoint."""
     if isinstance(place, Path) and not os.path.isdir(place):  # noqa: PTH112 (Path's raises without permission)
-        return _checked_onnx(place), ()
+        return _checked_onnx(place)
     repository = open_repository(place)
     is_checkpoint = WEIGHTS in repository.names or WEIGHTS_INDEX in repository.names
-    return repository if is_checkpoint else _only_onnx(repository), tuple(repository.version_files)
+    return repository if is_checkpoint else _only_onnx(repository)
 
 
-def read_proto(model: object) -> GraphAndFiles:
+def read_proto(model: object) -> Graph:
     from onnx import ModelProto
 
     if not isinstance(model, ModelProto):
         raise ModelError(f"A model must be a name, a path or an onnx.ModelProto, not a {type(model).__name__}.")
     from palmtop.importers import onnx
 
-    return onnx.load(model)
+    return onnx.load(model)[0]
 
 
 def _checked_onnx(path: Path) -> Path:
@@ -61,26 +56,23 @@ def _checked_onnx(path: Path) -> Path:
     return path
 
 
-def _read_checkpoint(repository: Repository) -> GraphAndFiles:
+def _read_checkpoint(repository: Repository) -> Graph:
     if CONFIG not in repository.names:
         raise ModelError(f"{repository} has weights but no {CONFIG}. Save the model with save_pretrained.")
     config = Config(repository.fetch(CONFIG))
     # Whatever the configuration rules out is refused before the weights are downloaded.
     model = find_family(config)(config)
-    weights = Weights.open(repository)
-    return model.build(weights), (config.path, *weights.files)
+    return model.build(Weights.open(repository))
 
 
 def _only_onnx(repository: Repository) -> Path:
-    names = sorted(repository.names)
-    models = [name for name in USUAL_ONNX if name in names][:1] or [n for n in names if n.lower().endswith(".onnx")]
+    usual = next((name for name in USUAL_ONNX if name in repository.names), None)
+    models = [usual] if usual else repository.names_ending_in(".onnx")
     if not models:
         raise _no_model(repository)
     if len(models) > 1:
         raise ModelError(f"{repository} holds several ONNX models: {', '.join(models)}. Give the local path of one.")
-    for name in names:
-        if name.startswith(models[0]):  # external weights too: model.onnx_data, model.onnx.data
-            repository.fetch(name)
+    repository.download(prefix=models[0])  # external weights too: model.onnx_data, model.onnx.data
     return _checked_onnx(repository.fetch(models[0]))
 
 

@@ -11,6 +11,7 @@ from huggingface_hub.file_download import repo_folder_name
 
 from palmtop.errors import ModelError
 from palmtop.importers.repository import CONFIG, PREPROCESSOR, TOKENIZER, USUAL_ONNX, WEIGHTS, WEIGHTS_INDEX, Folder
+from palmtop.importers.stamps import watch
 
 
 class HubRepository:
@@ -21,7 +22,6 @@ class HubRepository:
         with self._explaining_failure():
             self._cache = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=name, repo_type="model")).absolute()
         self._main = self._cache / "refs" / "main"
-        self.version_files = (self._main,)
         self._connected = False
 
     def __str__(self) -> str:
@@ -32,12 +32,22 @@ class HubRepository:
         if listed := self._listing():
             return listed
         # Other programs fill the cache without keeping a list, and what they left may be enough.
-        if (snapshot := self._snapshot()) and snapshot.is_dir():
-            cached = set(Folder(snapshot).names)
-            if cached & {WEIGHTS, WEIGHTS_INDEX, *USUAL_ONNX}:
-                return cached | (set() if self._known_missing(CONFIG) else {CONFIG})
+        snapshot = self._snapshot()
+        if snapshot and any(name in Folder(snapshot) for name in (WEIGHTS, WEIGHTS_INDEX, *USUAL_ONNX)):
+            if WEIGHTS not in Folder(snapshot):  # The hub's list, once it is cached, may name a preferred file.
+                watch(self._cache / "trees" / f"{snapshot.name}.json")
+            cached = {path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")}
+            return cached | (set() if self._known_missing(CONFIG) else {CONFIG})
         self._connect()
         return self._listing()
+
+    def names_ending_in(self, suffix: str) -> list[str]:
+        return sorted(name for name in self.names if name.lower().endswith(suffix))
+
+    def download(self, prefix: str) -> None:
+        for name in sorted(self.names):
+            if name.startswith(prefix):
+                self.fetch(name)
 
     def fetch(self, name: str) -> Path:
         if path := self.find(name):
@@ -46,6 +56,13 @@ class HubRepository:
 
     def find(self, name: str) -> Path | None:
         """`fetch`, for a file that the repository need not have."""
+        try:
+            return self._find(name)
+        finally:  # Afterwards, since a download changes what is there.
+            if snapshot := self._snapshot():
+                watch(snapshot / name)
+
+    def _find(self, name: str) -> Path | None:
         if (snapshot := self._snapshot()) and (snapshot / name).is_file():
             return snapshot / name
         if not self._listing() and not self._known_missing(name):
@@ -57,7 +74,7 @@ class HubRepository:
             return Path(huggingface_hub.hf_hub_download(self.name, name, revision=self._commit()))
 
     def _commit(self) -> str | None:
-        return self._main.read_text().strip() if self._main.is_file() else None
+        return watch(self._main).read_text().strip() if self._main.is_file() else None
 
     def _snapshot(self) -> Path | None:
         return self._cache / "snapshots" / commit if (commit := self._commit()) else None

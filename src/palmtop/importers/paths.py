@@ -1,7 +1,12 @@
 """Paths as users type them."""
 
 import os
+from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import TypeAlias
+
+FirstRead: TypeAlias = Callable[[Collection[Path]], tuple[Path, str] | None]
+"""Given the files that an output would replace, the first that the command reads, and what it holds."""
 
 
 def expand_home(path: str | os.PathLike[str]) -> Path:

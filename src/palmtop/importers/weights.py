@@ -49,7 +49,6 @@ class Weights:
     """The tensors under one module of a checkpoint. `weights / "encoder"` is those of a module inside it."""
 
     source: str
-    files: tuple[Path, ...]
     tensors: Mapping[str, StoredTensor]
     name: str = ""
 
@@ -58,7 +57,7 @@ class Weights:
         indexes = () if WEIGHTS in repository.names else (repository.fetch(WEIGHTS_INDEX),)
         shards = [repository.fetch(name) for name in (_shard_names(indexes[0]) if indexes else [WEIGHTS])]
         tensors = {_modern_name(name): tensor for shard in shards for name, tensor in _read_header(shard).items()}
-        return cls(str(repository), (*indexes, *shards), tensors)
+        return cls(str(repository), tensors)
 
     def __truediv__(self, module: str) -> Weights:
         return replace(self, name=self._full_name(module))

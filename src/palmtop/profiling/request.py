@@ -72,6 +72,7 @@ class Request(NamedTuple):
     inputs: InputSource | None
     sizes: AskedSizes
     tuned_on: object = None  # the config's `measured_on`, as JSON
+    config: str | os.PathLike[str] | None = None
 
     def settings_for(self, default_threads: int) -> Settings:
         return self.settings if self.has_threads else self.settings._replace(threads=default_threads)
@@ -123,6 +124,7 @@ def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> Re
         inputs=chosen.get("inputs"),
         sizes=sizes.checked(),
         tuned_on=chosen.get("tuned_on"),
+        config=flags.get("config"),
     )
 
 

@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from palmtop.errors import SettingsError
-from palmtop.importers.paths import expand_home
+from palmtop.errors import InputError, SettingsError
+from palmtop.importers.paths import FirstRead, expand_home
 from palmtop.machines.drafts import draft_folder
 from palmtop.reports.kinds import FORMATS, check_format, render
+from palmtop.reports.reading import read_report
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -43,15 +44,15 @@ class ReportFile:
                 with self._draft() as draft:
                     draft.touch()
 
-    def check_apart_from(self, source: object, role: str) -> None:
+    def check_apart_from(self, first_read: FirstRead) -> None:
         """Refuse to replace a file that the command reads."""
-        with suppress(OSError, ValueError):  # One of the two is not a file.
-            if (
-                isinstance(source, str | os.PathLike)
-                and self._path.is_file()
-                and self._path.samefile(expand_home(source))
-            ):
-                raise self._refusal(f"it holds {role}")
+        if found := first_read([self._path]):
+            raise self._refusal(f"it holds {found[1]}")
+
+    def is_earlier_report(self) -> bool:
+        with suppress(InputError):
+            return self._format == "json" and self._path.is_file() and bool(read_report(self._path))
+        return False
 
     def write(self, record: BaseModel) -> None:
         content = render(record, self._format)

@@ -38,26 +38,21 @@ Stage: TypeAlias = Callable[[OnnxFile, Path], Build]
 """Turns the file into what the engine loads, with a temporary folder to work in."""
 
 
-def adopt(model: ModelSource, stage: Stage) -> tuple[Build, tuple[Path, ...]] | None:
-    """The build and its files, or None if the model is not in ONNX."""
-    if isinstance(model, str | os.PathLike):
-        source, versions = formats.find_model(locate(model))
-    else:
-        source, versions = model, ()
+def adopt(model: ModelSource, stage: Stage) -> Build | None:
+    """None if the model is not in ONNX."""
+    source = formats.find_model(locate(model)) if isinstance(model, str | os.PathLike) else model
     if not isinstance(source, Path | onnx.ModelProto):
         return None
     parsed = read_any_opset(source)
-    files, inputs = (
-        _checked_files(parsed, source),
-        describe_inputs(_signature(parsed, source), _inputs(parsed), _follow),
-    )
+    _check_external_data(parsed, source)
+    inputs = describe_inputs(_signature(parsed, source), _inputs(parsed), _follow)
     with draft_folder() as folder:
         if isinstance(source, Path):
             file = OnnxFile(source, lasts=True)
         else:
             file = OnnxFile(Path(folder, "model.onnx"), lasts=False)
             onnx.save(source, file.path)
-        return _described(stage(file, folder), parsed, inputs, "as given"), (*files, *versions)
+        return _described(stage(file, folder), parsed, inputs, "as given")
 
 
 def build(graph: Graph, stage: Stage) -> Build:
@@ -102,7 +97,7 @@ def _signature(model: ir.Model, source: Path | onnx.ModelProto) -> Signature:
     return declared._replace(output_names=tuple(value.name or "" for value in model.graph.outputs))
 
 
-def _checked_files(model: ir.Model, source: Path | onnx.ModelProto) -> tuple[Path, ...]:
+def _check_external_data(model: ir.Model, source: Path | onnx.ModelProto) -> None:
     """Refuses external weights that are missing, cut short or outside the model's folder."""
     weights = Weights(source if isinstance(source, Path) else None)
     for graph in model.graphs():
@@ -112,7 +107,6 @@ def _checked_files(model: ir.Model, source: Path | onnx.ModelProto) -> tuple[Pat
                 weights.constant(
                     ir.ExternalTensor(x.location, x.offset, x.length, ir.DataType.UINT8, shape=shape, name=x.name or "")
                 )
-    return tuple(weights.files)
 
 
 def _follow(value: ir.Value) -> Iterator[ir.Value | Table]:

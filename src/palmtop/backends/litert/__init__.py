@@ -33,7 +33,7 @@ def build(graph: Graph, settings: Settings) -> Build:
     raise UnsupportedError(_ONLY_FILES)
 
 
-def adopt(model: ModelSource, settings: Settings) -> tuple[Build, tuple[Path, ...]]:
+def adopt(model: ModelSource, settings: Settings) -> Build:
     from palmtop.backends.litert.reading import describe
     from palmtop.importers.files import is_litert
 
@@ -51,7 +51,7 @@ def adopt(model: ModelSource, settings: Settings) -> tuple[Build, tuple[Path, ..
         )
     ENGINE.refuse_switches(settings)
     try:
-        return Build(describe(path), {}), (path,)
+        return Build(describe(path), {})
     except UnsupportedError:
         raise
     except Exception:  # a flatbuffer's reader follows whatever offsets it finds

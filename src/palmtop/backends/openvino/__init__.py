@@ -33,7 +33,7 @@ def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
     return {}  # every op has a form in ONNX
 
 
-def adopt(model: ModelSource, settings: Settings) -> tuple[Build, tuple[Path, ...]] | None:
+def adopt(model: ModelSource, settings: Settings) -> Build | None:
     from palmtop.backends.engines import onnx_models
 
     _check(settings)

@@ -13,6 +13,7 @@ from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
 from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph.limits import MOST_NODES
+from palmtop.importers.stamps import watch
 
 OLDEST_OPSET = 11
 LARGEST_PARSED_TENSOR = 1024  # bytes
@@ -41,12 +42,23 @@ def read_any_opset(source: Path | onnx.ModelProto) -> ir.Model:
         if (count := _count_nodes(proto)) > MOST_NODES:
             raise UnsupportedError(f"{title} has {count:,} nodes, and the limit is {MOST_NODES:,}. Export it in parts.")
         model = ir.from_proto(proto)
+        if isinstance(source, Path):
+            _watch_external_data(model, source.parent)
         InlinePass()(model)
         model.graph.sort()
         RemoveUnusedNodesPass()(model)
     except (ValueError, RuntimeError) as error:
         raise ModelError(f"{title} is not a valid model: {_first_cause(error)}") from error
     return model
+
+
+def _watch_external_data(model: ir.Model, folder: Path) -> None:
+    """All of it, since another engine also reads tensors that palmtop drops or refuses."""
+    tensors = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
+    attributes = (attribute for node in model.graph.all_nodes() for attribute in node.attributes.values())
+    tensors += [attribute.value for attribute in attributes if attribute.type == ir.AttributeType.TENSOR]
+    for location in {tensor.location for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}:
+        watch(folder / location)
 
 
 def _count_nodes(model: onnx.ModelProto) -> int:
@@ -86,7 +98,7 @@ def _first_cause(error: BaseException) -> BaseException:
 
 def _read_file(path: Path) -> onnx.ModelProto:
     try:
-        if not path.stat().st_size:
+        if not watch(path).stat().st_size:
             raise ModelError(f"{path} is empty. Download or export it again.")
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return _parse_without_weights(data, path.name)

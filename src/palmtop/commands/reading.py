@@ -1,0 +1,59 @@
+"""The files that a command reads, which none of its outputs may replace or delete."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from palmtop import importers
+from palmtop.errors import InputError
+from palmtop.importers.paths import expand_home
+from palmtop.profiling.request import Request
+
+
+class Reads:
+    """`reports` are saved reports, by what a message calls each. One that is only in memory is passed over."""
+
+    def __init__(self, *requests: Request, reports: Mapping[str, object] | None = None) -> None:
+        self._requests, self._reports = requests, reports or {}
+
+    def first_among(self, outputs: Collection[Path], *, with_models: bool = True) -> tuple[Path, str] | None:
+        """The first output that is read, under any of its names, and what it holds.
+
+        Finding a model's files takes reading its structure, which `with_models=False` saves.
+        """
+        at_risk = {identity: path for path in outputs if (identity := _identity(path))}
+        if not at_risk:
+            return None
+        for path, role in self._files(with_models):
+            if (identity := _identity(path)) in at_risk:
+                return at_risk[identity], role
+        return None
+
+    def _files(self, with_models: bool) -> Iterator[tuple[object, str]]:
+        yield from ((path, role) for role, path in self._reports.items())
+        for request in self._requests:
+            yield request.model, "the model"
+            yield request.config, "the tuned settings"
+            yield request.inputs, "the inputs"
+            yield from ((path, "one of the inputs") for path in _photographs(request.inputs))
+        for request in self._requests if with_models else ():
+            yield from ((path, "part of the model") for path in importers.files_of(request.model))
+
+
+def _identity(path: object) -> tuple[int, int] | None:
+    """The same for every link to one file. None for anything else, such as a pipe, which is never replaced."""
+    with suppress(OSError, ValueError):
+        if isinstance(path, str | os.PathLike) and (file := expand_home(path)).is_file():
+            status = file.stat()
+            return status.st_dev, status.st_ino
+    return None
+
+
+def _photographs(inputs: object) -> Sequence[Path]:
+    from palmtop.importers.photographs import find_photographs
+
+    with suppress(InputError, OSError):  # The command says what is wrong when it reads them.
+        if isinstance(inputs, str | os.PathLike) and os.fspath(inputs) and expand_home(inputs).is_dir():
+            return find_photographs(expand_home(inputs))
+    return ()

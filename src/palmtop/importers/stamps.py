@@ -1,0 +1,83 @@
+"""Records every file that is looked for while a model is read, whether or not it is there.
+
+The cache keeps the record to tell when an entry is out of date, and commands use it to keep outputs off those files.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from stat import S_ISDIR
+from typing import TypeAlias
+
+from palmtop.errors import ModelError
+
+Stamp: TypeAlias = list[int] | list[str] | str
+"""A file's size, inode and change time; the names that match a pattern; or a word for what is there instead."""
+Stamps: TypeAlias = dict[str, Stamp]
+
+_ABSENT, _FOLDER, _BROKEN_LINK = "absent", "folder", "broken link"
+_records: ContextVar[tuple[Stamps, ...]] = ContextVar("records", default=())
+
+
+@contextmanager
+def recording() -> Iterator[Stamps]:
+    """Gives the stamp that each path had when the block first looked at it. Blocks can be nested."""
+    record: Stamps = {}
+    token = _records.set((*_records.get(), record))
+    try:
+        yield record
+    finally:
+        _records.reset(token)
+
+
+def watch(path: Path) -> Path:
+    """Record the path, and return it. Call this before reading a file or asking whether it exists.
+
+    `folder / "*.onnx"` stands for the names in that folder that end so.
+    """
+    stamp = stamp_of(str(path))
+    for record in _records.get():
+        record.setdefault(str(path), stamp)
+    return path
+
+
+def stamp_of(path: str) -> Stamp:
+    """A folder's times are left out, since they change with every unrelated file in it."""
+    # This runs for each of palmtop's own files on every start, where pathlib would add 3 ms.
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        folder, name = os.path.split(path)
+        if name.startswith("*"):
+            return _names_ending_in(name.removeprefix("*"), folder)
+        return _BROKEN_LINK if os.path.lexists(path) else _ABSENT
+    return _FOLDER if S_ISDIR(status.st_mode) else file_stamp(status)
+
+
+def file_stamp(status: os.stat_result) -> list[int]:
+    """Unlike the modification time, the change time cannot be set back."""
+    return [status.st_size, status.st_ino, status.st_ctime_ns]
+
+
+def files_in(record: Stamps) -> tuple[Path, ...]:
+    """The files that were found."""
+    return tuple(Path(path) for path, stamp in record.items() if stamp and isinstance(stamp[0], int))
+
+
+def refuse_changed(record: Stamps) -> None:
+    for path in files_in(record):
+        if stamp_of(str(path)) != record[str(path)]:
+            raise changed_error(path)
+
+
+def changed_error(path: Path) -> ModelError:
+    return ModelError(f"{path} changed while it was being read. Try again when nothing is writing to it.")
+
+
+def _names_ending_in(suffix: str, folder: str) -> list[str] | str:
+    try:
+        return sorted(path.name for path in Path(folder).iterdir() if path.name.lower().endswith(suffix))
+    except OSError:
+        return _ABSENT
