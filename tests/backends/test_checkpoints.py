@@ -42,6 +42,7 @@ def assert_matches(source, batches, *references):
     with palmtop.compile(source) as model:
         for batch, *answers in zip(batches, *references, strict=True):
             outputs = model.run({spec.name: batch[spec.name] for spec in model.inputs})
+            outputs.pop("sentence_embedding", None)  # transformers has none
             for expected in answers:
                 assert next(iter(outputs)) == next(iter(expected))
                 for key, output in outputs.items():

@@ -98,12 +98,18 @@ def test_bad_buffers_for_outputs_are_refused(model):
         ([small, enough], "hidden needs 3072 bytes, but its buffer has 3068"),
         ([Tensor.of("y", unaligned(enough.array)), enough], "not aligned"),
         ([enough, enough], "The output total shares memory with hidden"),
-        ([enough], "has 2 outputs, but there are tensors for 1"),
+        ([enough] * 3, "has 2 outputs, but there are tensors for 3"),
     ]:
         with pytest.raises(ApiError, match=message):
             model.run({"ids": IDS}, outputs)
     with pytest.raises(ApiError, match="The output hidden shares memory with mask"):
         model.run({"ids": IDS, "mask": enough.array[-12:].reshape(2, 6)}, [enough, small])
+
+
+def test_a_caller_may_ask_for_only_the_first_outputs(model, text_graph):
+    expected = model.run({"ids": IDS})["hidden"]
+    outputs = model.run({"ids": IDS}, [Tensor.of("hidden", np.zeros_like(expected))])
+    np.testing.assert_array_equal(outputs["hidden"], expected)
 
 
 def test_threads_share_a_model_over_many_shapes(model, text_graph):

@@ -16,6 +16,7 @@ def assert_matches(source, model, inputs=None, tolerance=2e-5):
     inputs = inputs or padded_batch(model.config)
     expected = reference_outputs(model, inputs)
     outputs = interpret(importers.load(source).graph, inputs)
+    outputs.pop("sentence_embedding", None)  # transformers has none
     assert list(outputs) == list(expected)
     for name, output in outputs.items():
         np.testing.assert_allclose(output, expected[name], atol=tolerance, rtol=0, strict=True, err_msg=name)

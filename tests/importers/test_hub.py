@@ -17,6 +17,12 @@ except PalmtopError as error:
     print(error)
 """
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SENTENCE_FILES = {
+    "modules.json",
+    "1_Pooling/config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+}
 
 
 @pytest.fixture
@@ -79,7 +85,7 @@ def test_a_name_that_the_hub_cannot_have(tmp_path, broken_hub):
 @pytest.mark.parametrize(
     ("name", "files"),
     [
-        (MINILM, {"config.json", "tokenizer.json", "model.safetensors"}),
+        (MINILM, {"config.json", "tokenizer.json", "model.safetensors", *SENTENCE_FILES}),
         ("Xenova/all-MiniLM-L6-v2", {"config.json", "tokenizer.json", "onnx/model.onnx"}),
     ],
 )

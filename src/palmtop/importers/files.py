@@ -44,11 +44,22 @@ def is_litert(path: Path) -> bool:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    check_file(path)
-    try:
-        content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path} is not valid JSON: {error}.") from None
+    content = _parse_json(path)
     if not isinstance(content, dict):
         raise ModelError(f"{path} must hold a JSON object.")
     return content
+
+
+def read_json_list(path: Path) -> list[dict[str, Any]]:
+    content = _parse_json(path)
+    if not isinstance(content, list) or not all(isinstance(item, dict) for item in content):
+        raise ModelError(f"{path} must hold a JSON list of objects.")
+    return content
+
+
+def _parse_json(path: Path) -> object:
+    check_file(path)
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path} is not valid JSON: {error}.") from None

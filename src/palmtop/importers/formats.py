@@ -9,6 +9,7 @@ from palmtop.importers.config import Config
 from palmtop.importers.families import find_family
 from palmtop.importers.files import OTHER_FORMATS, check_file
 from palmtop.importers.repository import CONFIG, USUAL_ONNX, WEIGHTS, WEIGHTS_INDEX, Repository, open_repository
+from palmtop.importers.sentence_modules import with_sentence_embedding
 from palmtop.importers.weights import Weights
 
 _WHAT_WORKS = "Give a Hugging Face name, a model folder or an .onnx file."
@@ -62,7 +63,7 @@ def _read_checkpoint(repository: Repository) -> Graph:
     config = Config(repository.fetch(CONFIG))
     # Whatever the configuration rules out is refused before the weights are downloaded.
     model = find_family(config)(config)
-    return model.build(Weights.open(repository))
+    return with_sentence_embedding(model.build(Weights.open(repository)), repository)
 
 
 def _only_onnx(repository: Repository) -> Path:

@@ -14,6 +14,9 @@ TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 VOCABULARY = "vocab.txt"
 ADDED_TOKENS = "added_tokens.json"
+MODULES = "modules.json"
+SENTENCE_ENCODER_CONFIG = "sentence_bert_config.json"
+SENTENCE_MODEL_CONFIG = "config_sentence_transformers.json"
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
 USUAL_ONNX = ("model.onnx", "onnx/model.onnx")
@@ -34,6 +37,9 @@ class Repository(Protocol):
 
     def fetch(self, name: str) -> Path:
         """Where one of its files is on disk, once it has been downloaded if need be."""
+
+    def find(self, name: str) -> Path | None:
+        """`fetch`, for a file that the repository need not have."""
 
 
 class Folder(Collection[str]):
@@ -73,6 +79,9 @@ class Folder(Collection[str]):
 
     def fetch(self, name: str) -> Path:
         return watch(self.path / name)
+
+    def find(self, name: str) -> Path | None:
+        return self.fetch(name) if name in self else None
 
 
 def open_repository(place: Path | str) -> Repository:

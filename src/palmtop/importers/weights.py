@@ -59,6 +59,11 @@ class Weights:
         tensors = {_modern_name(name): tensor for shard in shards for name, tensor in _read_header(shard).items()}
         return cls(str(repository), tensors)
 
+    @classmethod
+    def of_module(cls, path: Path, module: str) -> Weights:
+        """A module that has a file to itself."""
+        return cls(str(path), {f"{module}.{name}": tensor for name, tensor in _read_header(path).items()}, module)
+
     def __truediv__(self, module: str) -> Weights:
         return replace(self, name=self._full_name(module))
 

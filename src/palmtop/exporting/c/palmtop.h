@@ -102,9 +102,10 @@ palmtop_model *palmtop_create(const palmtop_settings *settings, palmtop_error *e
  * Inputs are only read. One that has a default may be left out. Integers are converted to the declared type if they
  * fit, and float64 to float32. Shapes, limits and table indices are checked.
  *
- * `outputs` has one tensor for each of the model's, and gets their names, types and shapes. Where `data` is NULL, it
- * is allocated, and the caller frees it with free(). Otherwise it is the caller's buffer, with room for `bytes`, and
- * overlaps no other tensor. A call that fails leaves nothing to free. */
+ * `outputs` has a tensor for each of the model's first `output_count` outputs, and gets their names, types and shapes.
+ * Any later outputs are dropped. Where `data` is NULL, it is allocated, and the caller frees it with free(). Otherwise
+ * it is the caller's buffer, with room for `bytes`, and overlaps no other tensor. A call that fails leaves nothing to
+ * free. */
 palmtop_status palmtop_run(palmtop_model *model, const palmtop_tensor *inputs, size_t input_count,
                            palmtop_tensor *outputs, size_t output_count, palmtop_error *error);
 

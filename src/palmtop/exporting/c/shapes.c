@@ -121,7 +121,7 @@ static palmtop_status shape_outputs(const int64_t *sizes, palmtop_tensor *output
 palmtop_status palmtop_bind(const palmtop_tensor *given, size_t count, palmtop_tensor *inputs, int64_t *sizes,
                             palmtop_tensor *outputs, size_t output_count, palmtop_error *error) {
     const description *model = palmtop_description();
-    if (output_count != model->signature.output_count)
+    if (!output_count || output_count > model->signature.output_count)
         return palmtop_fail(error, PALMTOP_BAD_INPUT, "The model has %zu outputs, but there are tensors for %zu.",
                             model->signature.output_count, output_count);
     if (put_in_order(given, given ? count : 0, inputs, error)) return error->status;

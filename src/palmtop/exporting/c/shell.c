@@ -135,12 +135,16 @@ palmtop_status palmtop_time_steps(palmtop_model *model, const palmtop_tensor *gi
     size_t placed = 0;
     palmtop_status status = palmtop_bind(given, given_count, inputs, sizes, results, outputs ? output_count : 0, error);
     for (size_t i = 0; !status && i < input_count; i++) status = palmtop_make_ready(i, &inputs[i], &copies[i], error);
-    for (; !status && placed < result_count; placed++) status = find_room(&results[placed], &outputs[placed], error);
+    /* Engines write every output, so those that the caller did not ask for get memory for the length of the call. */
+    palmtop_tensor unwanted = {0};
+    for (; !status && placed < result_count; placed++)
+        status = find_room(&results[placed], placed < output_count ? &outputs[placed] : &unwanted, error);
     if (!status) status = check_overlaps(&call, error);
     if (!status) status = run_on_a_lane(model, &call, error);
 
     for (size_t i = 0; i < input_count; i++) free(copies[i]);
-    for (size_t i = 0; i < placed; i++) {
+    for (size_t i = output_count; i < placed; i++) free(results[i].data);
+    for (size_t i = 0; i < placed && i < output_count; i++) {
         if (outputs[i].data) results[i].bytes = outputs[i].bytes; /* so that it can be passed again as it is */
         else if (status) free(results[i].data);
         if (!status) outputs[i] = results[i];

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from palmtop.graph import FLOAT32, Node, constant, ops
+from palmtop.graph import FLOAT32, Node, constant, dims, ops
 from palmtop.importers.config import Config
 from palmtop.importers.weights import Weights
 
@@ -37,10 +37,11 @@ def embedding(module: Weights, ids: Node, rows: int, width: int) -> Node:
     return ops.Gather()(module.tensor("weight", rows, width), ids, name=module.name)
 
 
-def linear(module: Weights, x: Node, columns: int | None = None) -> Node:
+def linear(module: Weights, x: Node, columns: int | None = None, *, has_bias: bool = True) -> Node:
     """Without `columns`, the checkpoint decides how many there are."""
     weight = module.tensor("weight", columns, x.shape[-1])
-    bias = module.tensor("bias", weight.shape[0])
+    rows = dims.fixed(weight.shape[0])
+    bias = module.tensor("bias", rows) if has_bias else constant(np.zeros(rows, FLOAT32))
     return ops.Linear()(x, weight, bias, name=module.name)
 
 
