@@ -1,12 +1,14 @@
 """Opening a model's files, with errors that say what a wrong file really is."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from palmtop.errors import ModelError
+from palmtop.errors import ModelError, PalmtopError
 from palmtop.importers.stamps import watch
 
+LFS_POINTER = b"version https://git-lfs"
 _PICKLE = (
     "a pickled PyTorch checkpoint, which palmtop does not open because that can run its code. "
     "Save the model as safetensors with transformers' save_pretrained, or export it to ONNX."
@@ -15,8 +17,8 @@ OTHER_FORMATS = {
     **dict.fromkeys((".bin", ".pt", ".pth", ".ckpt"), _PICKLE),
     ".gguf": "a GGUF file, which palmtop does not read. Use the safetensors or ONNX model that it was made from.",
     ".tflite": (
-        "a LiteRT file, which only the litert backend runs. Add --backend litert, or use the safetensors or ONNX model "
-        "that it was made from."
+        "a LiteRT file, which palmtop can run and time but not inspect or convert. `palmtop profile --backend litert` "
+        "times it. For anything else, use the safetensors or ONNX model that it was made from."
     ),
 }
 
@@ -36,11 +38,21 @@ def is_litert(path: Path) -> bool:
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from None
     if not start:
         raise ModelError(f"{path} is empty. Download or save it again.")
-    if start.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.")
+    refuse_lfs_pointer(path)
     if start.startswith(b"GGUF"):
         raise ModelError(f"{path} is {OTHER_FORMATS['.gguf']}")
     return start[4:8] == b"TFL3"
+
+
+def refuse_lfs_pointer(path: Path, error: type[PalmtopError] = ModelError) -> None:
+    """A pipe is left unread, and a file that cannot be read is left for its reader to explain."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                if file.read(len(LFS_POINTER)) == LFS_POINTER:
+                    raise error(
+                        f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository."
+                    )
 
 
 def read_json(path: Path) -> dict[str, Any]:

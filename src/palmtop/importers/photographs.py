@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from palmtop.errors import InputError
+from palmtop.importers.files import refuse_lfs_pointer
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
 # Pillow cannot read an iPhone's HEIC files. They are listed so that they are refused, not passed over in silence.
@@ -41,6 +42,7 @@ def find_photographs(folder: Path) -> list[Path]:
 
 def open_photograph(path: Path) -> Image.Image:
     """Upright, in 8-bit RGB, and on white where it is transparent."""
+    refuse_lfs_pointer(path, InputError)
     try:
         with Image.open(path, formats=_FORMATS) as stored:
             image = ImageOps.exif_transpose(stored)

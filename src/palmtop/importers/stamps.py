@@ -37,10 +37,15 @@ def watch(path: Path) -> Path:
 
     `folder / "*.onnx"` stands for the names in that folder that end so.
     """
-    stamp = stamp_of(str(path))
-    for record in _records.get():
-        record.setdefault(str(path), stamp)
+    first_stamp(path)
     return path
+
+
+def first_stamp(path: Path) -> Stamp:
+    """Record the path, and return the stamp that it had when the innermost block first looked at it."""
+    now = stamp_of(str(path))
+    stamps = [record.setdefault(str(path), now) for record in _records.get()]
+    return stamps[-1] if stamps else now
 
 
 def stamp_of(path: str) -> Stamp:
@@ -66,9 +71,14 @@ def files_in(record: Stamps) -> tuple[Path, ...]:
     return tuple(Path(path) for path, stamp in record.items() if stamp and isinstance(stamp[0], int))
 
 
+def is_same_version(now: Stamp, then: Stamp) -> bool:
+    """The inodes are left out, since some network file systems give a file a new one at any time."""
+    return isinstance(now, list) and (now[0], now[2]) == (then[0], then[2])
+
+
 def refuse_changed(record: Stamps) -> None:
     for path in files_in(record):
-        if stamp_of(str(path)) != record[str(path)]:
+        if not is_same_version(stamp_of(str(path)), record[str(path)]):
             raise changed_error(path)
 
 

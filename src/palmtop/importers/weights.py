@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,32 +15,21 @@ from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph import FLOAT32, Array, Constant, Dim, Node
 from palmtop.importers.files import check_file, read_json
 from palmtop.importers.repository import WEIGHTS, WEIGHTS_INDEX, Repository
+from palmtop.importers.stored import StoredFile
 
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
-
-# A mapping holds a file descriptor, which is not worth spending on a small tensor.
-_LEAST_MAPPED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class StoredTensor:
-    path: Path
+    file: StoredFile
     offset: int
     dtype: str
     shape: tuple[int, ...]
 
     def read(self) -> Array:
-        """In float32. Each tensor is mapped by itself, so its pages leave the process with the array."""
-        dtype, count = np.dtype(_FLOATS[self.dtype]), math.prod(self.shape)
-        try:
-            # Older writers did not pad the header, which leaves every tensor unaligned.
-            if count * dtype.itemsize >= _LEAST_MAPPED_BYTES and self.offset % dtype.itemsize == 0:
-                stored = np.asarray(np.memmap(self.path, dtype, "r", self.offset, count))
-            else:
-                stored = np.fromfile(self.path, dtype, count, offset=self.offset)
-            return stored.reshape(self.shape).astype(FLOAT32, copy=False)
-        except (OSError, ValueError) as error:
-            raise ModelError(f"{self.path} changed while it was being read ({error}). Try again.") from None
+        """In float32."""
+        return self.file.read_array(self.offset, np.dtype(_FLOATS[self.dtype]), self.shape).astype(FLOAT32, copy=False)
 
 
 @dataclass(frozen=True)
@@ -78,13 +66,13 @@ class Weights:
             raise ModelError(f"{self.source} has no tensor {name}, which the model in its config.json needs.")
         if stored.dtype not in _FLOATS:
             raise UnsupportedError(
-                f"{name} in {stored.path} is {stored.dtype}. Use a checkpoint that is not quantised."
+                f"{name} in {stored.file.path} is {stored.dtype}. Use a checkpoint that is not quantised."
             )
         sizes = zip(shape, stored.shape, strict=False)
         if len(shape) != len(stored.shape) or any(wanted not in (None, size) for wanted, size in sizes):
             expected = ", ".join("any" if size is None else str(size) for size in shape)
             raise ModelError(
-                f"{name} in {stored.path} has shape {list(stored.shape)}, but config.json implies [{expected}]. "
+                f"{name} in {stored.file.path} has shape {list(stored.shape)}, but config.json implies [{expected}]. "
                 "Check that the two files belong to the same model."
             )
         return Constant(stored.read, FLOAT32, stored.shape)(name=name)
@@ -106,17 +94,17 @@ def _shard_names(index: Path) -> list[str]:
 def _read_header(path: Path) -> dict[str, StoredTensor]:
     """safetensors checks the header against the file. It does not tell offsets, so they are then read here."""
     check_file(path)
-    try:
-        with safe_open(path, "numpy") as checked:
-            names = checked.keys()
-    except (SafetensorError, OSError) as error:
-        raise ModelError(f"{path} is cut short or damaged ({error}). Download or save it again.") from None
-    with path.open("rb") as file:
+    with (stored := StoredFile(path)).open() as file:
+        try:
+            with safe_open(path, "numpy") as checked:
+                names = checked.keys()
+        except (SafetensorError, OSError) as error:
+            raise ModelError(f"{path} is cut short or damaged ({error}). Download or save it again.") from None
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         start = file.tell()
     entries = ((name, header[name]) for name in names)
     return {
-        name: StoredTensor(path, start + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
+        name: StoredTensor(stored, start + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
         for name, entry in entries
     }
 

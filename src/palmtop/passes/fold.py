@@ -23,7 +23,7 @@ def folding_rules() -> tuple[Rule, ...]:
         value = node.load()
         key = (node.dtype, node.shape, value.tobytes())
         if key not in seen:
-            seen[key] = constant(np.array(value), name=node.name)  # a copy: a mapped array keeps its file open
+            seen[key] = constant(np.array(value), name=node.name)  # a copy: a view would keep its whole base
         return None if seen[key] is node else seen[key]
 
     def fold_constants(node: Node) -> Node | None:

@@ -13,6 +13,7 @@ from numpy.lib.npyio import NpzFile
 from numpy.typing import ArrayLike
 
 from palmtop.errors import InputError
+from palmtop.importers.files import refuse_lfs_pointer
 from palmtop.importers.paths import expand_home, printable
 from palmtop.importers.photographs import find_photographs, is_photograph
 from palmtop.profiling.measure import Feed
@@ -41,6 +42,7 @@ def read_inputs(source: InputSource) -> GivenInputs:
     if not os.fspath(source):  # As from a shell variable that is not set. `Path` would make it the current folder.
         raise InputError(f"The path of the inputs is empty. {_WHAT_WORKS}")
     path, origin = expand_home(source), printable(source)
+    refuse_lfs_pointer(path, InputError)
     try:
         if path.is_dir():
             return GivenInputs(origin, photographs=find_photographs(path))

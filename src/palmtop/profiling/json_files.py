@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from palmtop.importers.files import LFS_POINTER
 from palmtop.importers.paths import expand_home, printable
 
 
@@ -29,6 +30,8 @@ def _fault(error: json.JSONDecodeError) -> str:
     text = error.doc.strip()
     if not text:
         return "is empty"
+    if text.startswith(LFS_POINTER.decode()):
+        return "is a Git LFS pointer, which `git lfs pull` replaces with the file itself"
     if not text.startswith("{"):
         return "is a page, not JSON" if text.startswith("<") else f"is not JSON: it starts with {text[:12]!a}"
     if text.count("{") > text.count("}") and "\n" not in error.doc[error.pos :].rstrip():

@@ -52,7 +52,7 @@ def adopt(model: ModelSource, settings: Settings) -> Build:
     ENGINE.refuse_switches(settings)
     try:
         return Build(describe(path), {})
-    except UnsupportedError:
+    except (UnsupportedError, ModelError):
         raise
     except Exception:  # a flatbuffer's reader follows whatever offsets it finds
         raise ModelError(f"{path} is cut short or damaged. Download or convert it again.") from None

@@ -1,6 +1,5 @@
 """Reads from a .tflite file what it takes and gives, and what it multiplies in."""
 
-import mmap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ from palmtop.backends.engines.lookups import Table, describe_inputs
 from palmtop.backends.signature import InputSpec, Signature
 from palmtop.errors import UnsupportedError
 from palmtop.importers.onnx.symbols import DEFAULTS
+from palmtop.importers.stored import StoredFile
 
 _OPS, _TYPES = (
     {code: name for name, code in vars(names).items() if name.isupper()}
@@ -25,8 +25,8 @@ _LOOKUPS = {"GATHER": (0, 1), "GATHER_ND": (0, 1), "EMBEDDING_LOOKUP": (1, 0)}  
 
 def describe(path: Path) -> dict[str, Any]:
     """A manifest for the file's main subgraph, which is the one that the interpreter runs."""
-    with path.open("rb") as file:
-        main = _Subgraph(schema.Model.GetRootAs(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)))
+    with StoredFile(path).open() as file:
+        main = _Subgraph(schema.Model.GetRootAs(file.read()))
     inputs, outputs = main.named("Inputs"), main.named("Outputs")
     specs = tuple(main.spec(name, slot, inputs) for name, slot in inputs.items())
     limits = {dim: (1, None) for spec in specs for dim in spec.shape if isinstance(dim, str)}

@@ -1,7 +1,6 @@
 """From a file or a proto to a model that is ready to translate: flat, sorted and without dead nodes."""
 
 import functools
-import mmap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph.limits import MOST_NODES
 from palmtop.importers.stamps import watch
+from palmtop.importers.stored import FileBytes, StoredFile
 
 OLDEST_OPSET = 11
 LARGEST_PARSED_TENSOR = 1024  # bytes
@@ -100,8 +100,8 @@ def _read_file(path: Path) -> onnx.ModelProto:
     try:
         if not watch(path).stat().st_size:
             raise ModelError(f"{path} is empty. Download or export it again.")
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return _parse_without_weights(data, path.name)
+        with StoredFile(path).open() as file:
+            return _parse_without_weights(FileBytes(file), path.name)
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeEncodeError as error:
@@ -118,7 +118,7 @@ class _Field(NamedTuple):
     body: slice
 
 
-def _parse_without_weights(data: mmap.mmap, file_name: str) -> onnx.ModelProto:
+def _parse_without_weights(data: FileBytes, file_name: str) -> onnx.ModelProto:
     """Parse a model, with each large initializer turned into external data that lies in the model's own file.
 
     Protobuf's parser alone would hold all the weights twice while parsing, and once from then on.
@@ -136,7 +136,7 @@ def _parse_without_weights(data: mmap.mmap, file_name: str) -> onnx.ModelProto:
     return model
 
 
-def _parse_tensor(tensor: onnx.TensorProto, data: mmap.mmap, message: slice, file_name: str) -> None:
+def _parse_tensor(tensor: onnx.TensorProto, data: FileBytes, message: slice, file_name: str) -> None:
     kept, place = [], {}
     for field in _fields(data, message):
         length = field.body.stop - field.body.start
@@ -151,7 +151,7 @@ def _parse_tensor(tensor: onnx.TensorProto, data: mmap.mmap, message: slice, fil
             tensor.external_data.add(key=key, value=str(value))
 
 
-def _fields(data: mmap.mmap, message: slice) -> Iterator[_Field]:
+def _fields(data: FileBytes, message: slice) -> Iterator[_Field]:
     start = message.start
     while start < message.stop:
         tag, body = _varint(data, start)
@@ -171,7 +171,7 @@ def _fields(data: mmap.mmap, message: slice) -> Iterator[_Field]:
         start = end
 
 
-def _varint(data: mmap.mmap, start: int) -> tuple[int, int]:
+def _varint(data: FileBytes, start: int) -> tuple[int, int]:
     """The number at `start`, and the offset after it."""
     value = 0
     for count, byte in enumerate(data[start : start + 10]):

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ import onnx_ir as ir
 
 from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph import Array, Constant, DType, Node
+from palmtop.importers.files import refuse_lfs_pointer
+from palmtop.importers.stored import StoredFile
 
 INT8, UINT8, INT32, FLOAT16, FLOAT64 = map(np.dtype, ("i1", "u1", "i4", "f2", "f8"))
 ELEMENT_TYPES: dict[int, DType] = {
@@ -29,16 +32,16 @@ class Weights:
 
     def __init__(self, model_path: Path | None) -> None:
         self._model_path = model_path
-        self.files: dict[Path, None] = {model_path: None} if model_path else {}
+        self.files: dict[Path, StoredFile] = {model_path: StoredFile(model_path)} if model_path else {}
 
     def constant(self, tensor: ir.TensorProtocol) -> Node:
         dtype, shape = element_type(tensor.dtype), tuple(tensor.shape.numpy())
         if min(shape, default=0) < 0:
             raise ModelError(f"tensor {tensor.name!r} has the impossible shape {list(shape)}. Export the model again.")
-        read = self._mapped(tensor, dtype, shape) if isinstance(tensor, ir.ExternalTensor) else _inline(tensor, shape)
+        read = self._external(tensor, dtype, shape) if isinstance(tensor, ir.ExternalTensor) else _inline(tensor, shape)
         return Constant(read, dtype, shape)(name=tensor.name or "")
 
-    def _mapped(self, tensor: ir.ExternalTensor, dtype: DType, shape: tuple[int, ...]) -> Callable[[], Array]:
+    def _external(self, tensor: ir.ExternalTensor, dtype: DType, shape: tuple[int, ...]) -> Callable[[], Array]:
         path, offset, length = self._locate(tensor), tensor.offset or 0, math.prod(shape) * dtype.itemsize
         if offset < 0 or tensor.length not in (None, length):
             raise ModelError(
@@ -48,13 +51,12 @@ class Weights:
         needs = f"tensor {tensor.name!r} needs {offset + length:,} bytes of {path}"
         if not path.is_file() or not os.access(path, os.R_OK):
             raise ModelError(f"{needs}, which is missing or unreadable. Keep that file beside the model.")
+        if path not in self.files:
+            refuse_lfs_pointer(path)
+            self.files[path] = StoredFile(path)
         if (present := path.stat().st_size) < offset + length:
             raise ModelError(f"{needs}, which has only {present:,}. Download or export it again.")
-        self.files[path] = None
-        if not length:
-            return lambda: np.empty(shape, dtype)
-        # Each read has a mapping of its own, so its pages leave the process with the array.
-        return lambda: np.asarray(np.memmap(path, dtype, "r", offset, (math.prod(shape),))).reshape(shape)
+        return partial(self.files[path].read_array, offset, dtype, shape)
 
     def _locate(self, tensor: ir.ExternalTensor) -> Path:
         location = os.fspath(tensor.location)
