@@ -2,6 +2,8 @@
 
 from typing import Any
 
+NO_MEMORY = "There is not enough memory. Try a smaller model or smaller inputs."
+
 
 class PalmtopError(Exception):
     """The base of every error that palmtop raises on purpose."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 
 from palmtop.backends.backend import Traceable
 from palmtop.backends.signature import Binder, Signature
-from palmtop.errors import PalmtopError, UnsupportedError
+from palmtop.errors import InputError, PalmtopError, UnsupportedError
 
 if TYPE_CHECKING:
     import numpy.typing as npt
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from palmtop.backends.cache import Artifact
     from palmtop.backends.settings import Choice, Settings
     from palmtop.graph import Array
+
+_TOO_LARGE = "There is not enough memory for inputs this large. Use a smaller batch."
 
 
 class Model:
@@ -41,13 +43,19 @@ class Model:
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
         """The outputs by name, in the model's order. They are new arrays, which later calls leave alone."""
         executable = self._executable or self._refuse_closed()
-        return dict(zip(self.output_names, executable.run(*self._bind(inputs))))  # noqa: B905  # a keyword costs 0.2 µs
+        try:  # zip's `strict` would cost 0.2 µs.
+            return dict(zip(self.output_names, executable.run(*self._bind(inputs))))  # noqa: B905
+        except MemoryError:
+            raise InputError(_TOO_LARGE) from None
 
     def trace(self, inputs: Mapping[str, npt.ArrayLike]) -> list[Span]:
         """Make one run with a timer around each step."""
         if not isinstance(executable := self._executable or self._refuse_closed(), Traceable):
             raise UnsupportedError(f"The {self.settings.backend} backend has no timers for its layers.")
-        return executable.trace(*self._bind(inputs))
+        try:
+            return executable.trace(*self._bind(inputs))
+        except MemoryError:
+            raise InputError(_TOO_LARGE) from None
 
     @property
     def details(self) -> dict[str, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -54,7 +55,8 @@ def _one_interruption() -> Iterator[None]:
 
     def interrupt(*_: object) -> None:
         nonlocal last
-        if time.monotonic() - last > SECONDS_TO_SAVE:
+        # With no exception in hand, the first one was lost in a finaliser.
+        if sys.exception() is None or time.monotonic() - last > SECONDS_TO_SAVE:
             last = time.monotonic()
             raise KeyboardInterrupt
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from palmtop.commands.reading import Reads
 from palmtop.errors import Interrupted, NotSavedError, PalmtopError, cut_short
+from palmtop.profiling.guarding import guarded
 from palmtop.reports.files import ReportFile
 from palmtop.reports.kinds import check_format
 
@@ -24,6 +25,7 @@ def run_and_save(
     is_worth_saving: Callable[[Record], bool] = lambda record: True,
 ) -> Record:
     """None of the files in `reads` is ever replaced."""
+    work = guarded()(work)
     if format is not None:
         check_format(format, kind)
     if output is None:

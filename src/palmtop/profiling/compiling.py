@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
 from palmtop import backends
+from palmtop.profiling.guarding import guarded
 from palmtop.profiling.options import silent
 from palmtop.profiling.request import Request, SettingFlags, make_request
 
@@ -30,8 +31,9 @@ def compile(
     """
     request = make_request(model, **flags)
     progress = progress or silent
-    settings = _with_fastest_backend(request, progress) if request.settings.backend == "auto" else request.settings
-    return backends.compile_model(request.model, settings, progress, request.chooser())
+    with guarded():
+        settings = _with_fastest_backend(request, progress) if request.settings.backend == "auto" else request.settings
+        return backends.compile_model(request.model, settings, progress, request.chooser())
 
 
 def _with_fastest_backend(request: Request, progress: Callable[[str], None]) -> backends.Settings:

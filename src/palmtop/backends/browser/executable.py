@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from palmtop.backends.backend import Span
 from palmtop.backends.browser.files import data_files, scripts
 from palmtop.backends.cache import Artifact
+from palmtop.machines.interrupts import Finalizer
 from palmtop.machines.page import Page
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ class PageExecutable:
             cleanup.callback(page.withdraw, self._folder)
             cleanup.callback(page.tell, DRIVER, "dispose", self._folder)
             page.call(DRIVER, "load", self._folder, *serve_build(page, self._folder, artifact, backend, options))
-            self._release = weakref.finalize(self, cleanup.pop_all().close)
-        self._release.atexit = False  # The browser is about to go.
+            # At exit the browser is about to go anyway.
+            self._release = Finalizer(self, cleanup.pop_all().close, at_exit=False)
 
     def run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
         outputs: list[Array] = self._page.call(DRIVER, "run", self._folder, inputs)

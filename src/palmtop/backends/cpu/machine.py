@@ -2,12 +2,14 @@
 
 import ctypes
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from functools import cache
 
 import llvmlite.binding as llvm
 
 from palmtop.backends.cpu import extensions
+from palmtop.machines.interrupts import Finalizer
 
 _lock = threading.Lock()  # LLVM's global context is not safe to share
 
@@ -49,9 +51,11 @@ class LoadedCode:
             llvm.initialize_native_target()
             llvm.initialize_native_asmprinter()
             # llvmlite's memory manager keeps code and constants together, within the reach of Arm's relocations.
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(None, ()), use_lmm=True)
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(None, ()), use_lmm=True)
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+        Finalizer(self, engine.close, at_exit=False)  # The engine's own finaliser would swallow a Ctrl-C.
+        self._engine = weakref.proxy(engine)
 
     def function(self, name: str, arguments: int) -> Callable[..., None]:
         """Takes addresses and integers, and releases the interpreter's lock while it runs."""

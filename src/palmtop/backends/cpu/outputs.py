@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections import deque
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy.typing as npt
 LEAST_RECYCLED = 128 << 10
 """From this size `malloc` may map fresh pages, and having them zeroed takes as long as a pointwise op does."""
 LINE = 64
+_MOST_FOLLOWED = 64
+"""The memory of a result that is older than so many others is freed rather than kept."""
 
 
 class Recycler:
@@ -19,19 +22,17 @@ class Recycler:
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self._shape, self._dtype, self._size = shape, dtype, math.prod(shape) * dtype.itemsize
         self._spare: deque[memoryview] = deque(maxlen=1)
+        self._followed: deque[object] = deque(maxlen=_MOST_FOLLOWED)
 
     def __call__(self) -> npt.NDArray[Any]:
         memory = self._spare.pop() if self._spare else self._fresh()
         # Every view of the result refers to `flat`, since NumPy follows an array's bases only as far as arrays go.
         flat = np.frombuffer(memory, self._dtype)
-        weakref.finalize(flat, _keep, weakref.ref(self._spare), memory)
+        # This callback is `self._spare.append(memory)` without any Python code, in which a Ctrl-C would be swallowed.
+        keep = partial(next, map(self._spare.append, (memory,)))
+        self._followed.append(weakref.ref(flat, keep))
         return flat.reshape(self._shape)
 
     def _fresh(self) -> memoryview:
         room = np.empty(self._size + LINE, np.uint8)
         return room[-room.ctypes.data % LINE :][: self._size].data
-
-
-def _keep(spare: "weakref.ref[deque[memoryview]]", memory: memoryview) -> None:
-    if (alive := spare()) is not None:  # a result may outlive its model
-        alive.append(memory)

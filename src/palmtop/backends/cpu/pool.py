@@ -4,12 +4,13 @@ import ctypes
 import os
 import threading
 import time
-import weakref
 from collections.abc import Callable
+from functools import partial
 
 from palmtop import hardware
 from palmtop.backends.cpu import abi
 from palmtop.errors import SettingsError
+from palmtop.machines.interrupts import Finalizer
 
 _LIBC = ctypes.CDLL(None)
 _SCHED_YIELD, _CLOCK = (ctypes.cast(f, ctypes.c_void_p).value or 0 for f in (_LIBC.sched_yield, _LIBC.clock_gettime))
@@ -37,7 +38,7 @@ class Pool:
             threading.Thread(target=serve, args=(thread, alarm), name=f"palmtop-{thread}", daemon=True)
             for thread, alarm in enumerate(self._alarms, 1)
         ]
-        self.close = weakref.finalize(self, _stop, closing, self._alarms, workers)
+        self.close = Finalizer(self, partial(_stop, closing, self._alarms, workers))
         try:
             for worker in workers:
                 worker.start()
