@@ -2,12 +2,15 @@
 
 import io
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 import click
 
-from palmtop.errors import PalmtopError
+from palmtop.cli.output import writing_stdout
+from palmtop.errors import NO_MEMORY, PalmtopError
 
 _INTERRUPTED = 130  # What a shell reports for a command that SIGINT ended.
 _NAMES = ("profile", "tune", "compare", "bench", "inspect", "export", "devices", "report")
@@ -23,17 +26,37 @@ class _Commands(click.Group):
         if cmd_name not in _NAMES:
             return None
         command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        if help_option := command.get_help_option(ctx):
+            help_option.callback = _print_help
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _errors_as_messages(ctx), writing_stdout():  # --help and --version are printed here.
+            return super().parse_args(ctx, args)
+        raise click.exceptions.Exit  # Their reader has gone.
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _errors_as_messages(ctx):
             return super().invoke(ctx)
-        except PalmtopError as error:
-            raise click.ClickException(str(error)) from None
-        except MemoryError:
-            raise click.ClickException("There is not enough memory. Try a smaller model or smaller inputs.") from None
-        except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
+
+
+def _print_help(ctx: click.Context, flag: click.Parameter, is_asked: bool) -> None:
+    if is_asked and not ctx.resilient_parsing:
+        with writing_stdout():
+            click.echo(ctx.get_help())
+        ctx.exit()
+
+
+@contextmanager
+def _errors_as_messages(ctx: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except PalmtopError as error:
+        raise click.ClickException(str(error)) from None
+    except MemoryError:
+        raise click.ClickException(NO_MEMORY) from None
+    except KeyboardInterrupt:
+        ctx.exit(_INTERRUPTED)
 
 
 @click.group(

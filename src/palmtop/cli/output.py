@@ -68,7 +68,7 @@ def present(record: BaseModel, output: str | None = None, format: str | None = N
     console = Console(soft_wrap=True, stderr=output in _STDOUT)
     text = summary(record, console.width if console.is_terminal else None)
     try:
-        with suppress(OSError) if console.stderr else _writing():
+        with suppress(OSError) if console.stderr else writing_stdout():
             with console.capture() as shown:  # Rich itself would end the process at a broken pipe.
                 console.print(text)
             click.echo(shown.get(), nl=False, err=console.stderr, color=True)
@@ -83,12 +83,12 @@ def present(record: BaseModel, output: str | None = None, format: str | None = N
 
 
 def send(content: bytes) -> None:
-    with _writing():
+    with writing_stdout():
         click.echo(content, nl=False)
 
 
 @contextmanager
-def _writing() -> Iterator[None]:
+def writing_stdout() -> Iterator[None]:
     """A reader that has seen enough, as `head` has, is no error. A full disk is."""
     try:
         yield

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Unpack
 
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
-from palmtop.errors import SettingsError
+from palmtop.errors import ModelError, SettingsError
+from palmtop.importers.files import is_litert
+from palmtop.importers.paths import expand_home
 from palmtop.machines.process import Progress
 from palmtop.profiling.inspection import inspect_model
 from palmtop.profiling.inventory import Inspection
@@ -36,9 +38,21 @@ def inspect(
     if flags.get("inputs") is not None:
         raise SettingsError("inspect times nothing, so it takes no inputs. Give batch_size, seq_length or shape.")
     request = make_request(model, **flags)
+    if "auto" in (request.settings.precision, request.settings.backend):
+        flag = "--precision" if request.settings.precision == "auto" else "--backend"
+        raise SettingsError(f"auto has to time the model, and inspect times nothing. Name a fixed {flag}.")
+    if _is_litert_file(request.model):
+        raise ModelError(
+            f"{request.model} is a LiteRT file, whose ops inspect cannot read. Inspect the safetensors or ONNX model "
+            "that it was made from. `palmtop profile` can time the file itself."
+        )
 
     def work() -> Inspection:
         with open_station(device, request.platform, request.settings.backend) as station:
             return inspect_model(request, station, progress or silent)
 
     return run_and_save(work, "inspect", output, format, Reads(request))
+
+
+def _is_litert_file(model: ModelSource) -> bool:
+    return isinstance(model, str | os.PathLike) and os.path.isfile(path := expand_home(model)) and is_litert(path)  # noqa: PTH113

@@ -12,7 +12,7 @@ from palmtop.backends.backend import explain_refusals, find_backend
 from palmtop.backends.explanation import Explainable, OpPlan
 from palmtop.backends.settings import BROWSER_BACKENDS, backend_names
 from palmtop.backends.signature import Signature
-from palmtop.errors import PalmtopError, SettingsError, UnsupportedError
+from palmtop.errors import PalmtopError, UnsupportedError
 from palmtop.graph import Graph, Node, Sizes, dims, ops
 from palmtop.machines.description import Description
 from palmtop.machines.process import Progress
@@ -32,9 +32,6 @@ from palmtop.profiling.workload import usual_image_sizes
 
 def inspect_model(request: Request, station: Station, progress: Progress) -> Inspection:
     name, settings = model_name(request.model), request.settings_for(station.default_threads)
-    if "auto" in (settings.precision, settings.backend):
-        flag = "--precision" if settings.precision == "auto" else "--backend"
-        raise SettingsError(f"auto has to time the model, and inspect times nothing. Name a fixed {flag}.")
     progress("Reading the model")
     imported = importers.load(request.model).graph
     graph = imported if settings.no_optimize else optimize(imported)

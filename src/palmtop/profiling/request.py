@@ -90,8 +90,7 @@ def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> Re
     """Refuses whatever is impossible on any device, before any work."""
     if unknown := [name for name in flags if name not in Flags.__annotations__]:
         raise SettingsError(f"There is no option called {unknown[0]!r}.")
-    given = {name: value for name, value in {"model": model, **flags}.items() if _is_given(value)}
-    saved = _read_config(flags["config"], given) if flags.get("config") is not None else {}  # type: ignore[arg-type]
+    given, saved = _given(model, flags), read_config(model, flags)
     for preset in (saved.get("preset"), given.get("preset")):
         if preset is not None:
             check_choice("--preset", preset, PRESETS)
@@ -147,8 +146,13 @@ def backends_for(platform: str, backends: Sequence[str]) -> list[str]:
     return [name for name in backends if name not in foreign]
 
 
-def _is_given(value: object) -> bool:
-    return value is not None and value != ()
+def read_config(model: ModelSource | None, flags: Flags) -> dict[str, Any]:
+    """The settings in the flags' `config`, if there is one."""
+    return {} if (path := flags.get("config")) is None else _read_config(path, _given(model, flags))
+
+
+def _given(model: ModelSource | None, flags: Flags) -> dict[str, Any]:
+    return {name: value for name, value in {"model": model, **flags}.items() if value is not None and value != ()}
 
 
 def _read_config(path: str | os.PathLike[str], given: Mapping[str, object]) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, cast
 from palmtop import hardware, importers
 from palmtop.backends import Settings
 from palmtop.backends.backend import Offer, find_backend, is_other_engine
-from palmtop.errors import ModelError, SettingsError
+from palmtop.backends.signature import Signature
+from palmtop.errors import ModelError, SettingsError, UnsupportedError
 from palmtop.importers.paths import printable
 from palmtop.machines.drafts import draft_folder
 from palmtop.machines.process import Progress
@@ -40,12 +41,30 @@ class Session:
         self.settings = request.settings_for(station.default_threads)
         self._examples, self._cleanup = examples, cleanup
         self._interface: Interface | None = None
+        self._is_prepared = False
+
+    def check_inputs(self) -> None:
+        """Refuse inputs and sizes that do not fit the model, which takes reading it but not compiling it."""
+        if self.request.inputs is None and not any(self.request.sizes):
+            return
+        try:
+            signature = Signature.of(importers.load(self._source).graph)
+        except (ModelError, UnsupportedError):
+            if is_other_engine(self.settings.backend):  # It may run what palmtop cannot read.
+                return
+            raise
+        self._interface = Interface.of(signature)
+        for feed in self.workload.timed:
+            signature.bind(feed)
 
     def prepare(self, settings: Settings) -> Prepared:
         examples = self._examples_on_disk if settings.precision == "auto" else None
         chooser = self.request._replace(settings=settings).chooser(examples)
         prepared = self.station.prepare(Subject(self._source, settings, chooser), self.progress)
-        self._interface = Interface.of(prepared.signature)
+        interface = Interface.of(prepared.signature)
+        if not self._is_prepared and interface != self._interface:  # The passes can find tighter limits.
+            vars(self).pop("workload", None)
+        self._interface, self._is_prepared = interface, True
         return prepared
 
     @property
@@ -128,7 +147,9 @@ def read_once(request: Request) -> Examples:
 @contextmanager
 def open_session(request: Request, examples: Examples, device: str | None, progress: Progress) -> Iterator[Session]:
     with open_station(device, request.platform, request.settings.backend) as station, ExitStack() as cleanup:
-        yield Session(request, examples, station, progress, cleanup)
+        session = Session(request, examples, station, progress, cleanup)
+        session.check_inputs()
+        yield session
 
 
 def model_name(model: ModelSource) -> str:

@@ -39,25 +39,24 @@ def export_model(
             "cores. Give --threads, or tune with --device."
         )
         request = request._replace(has_threads=False)
+    title = _public_name(request.model)
+    name = identifier(name or title)
     examples, settings = read_once(request), request.settings_for(default_threads=0)
     progress("Reading the model")
     exact = backends.optimized(importers.load(request.model).graph, settings)
-    title = _public_name(request.model)
     signature = Signature.of(exact)
     interface = Interface.of(signature)
     workload = workload_of(request, interface, examples)
+    example = dict(zip((spec.name for spec in signature.inputs), signature.bind(workload.timed[0])[0], strict=True))
     graph, choice = _choose(request, target, exact, examples, progress)
 
-    example = dict(zip((spec.name for spec in signature.inputs), signature.bind(workload.timed[0])[0], strict=True))
     about_example = {
         "inputs": workload.origin,
         "batch_size": interface.size_in([example], BATCH),
         "sequence_length": interface.size_in([example], LENGTH),
     }
     budget = MEMORY_BUDGETS_MB[request.platform]
-    order = targets.Request(
-        graph, settings, identifier(name or title), target, title, progress, example, about_example, budget
-    )
+    order = targets.Request(graph, settings, name, target, title, progress, example, about_example, budget)
     is_lowered = settings.precision != "fp32" and not (choice and choice.reason)
     with folder.draft() as draft:
         progress(f"Compiling for {target}")
