@@ -1,4 +1,4 @@
-"""Architectures that palmtop has no code for, exported to ONNX and run beside ONNX Runtime in fp32.
+"""Architectures that palmtop has no code for, exported to ONNX and run beside ONNX Runtime and OpenVINO in fp32.
 
     python -m benchmarks.architectures [PATTERN ...]
 
@@ -13,23 +13,26 @@ import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from platformdirs import user_cache_path
 
 import palmtop
 from benchmarks.cache import Cache, StepError
+from palmtop.backends.openvino.library import import_openvino, latency_config
 from palmtop.graph import Array
 
 PACKAGES = ("torch", "transformers")
 LEAST_ID, MOST_ID = 5, 99  # inside every vocabulary, and clear of the special tokens
 TURN_SECONDS = 0.1
-PAUSE_SECONDS = 0.05  # for the other engine's workers to stop spinning
+PAUSE_SECONDS = 0.05  # for the other engines' workers to stop spinning
+
+Run: TypeAlias = Callable[[], list[Array]]
 
 
 class Feed(NamedTuple):
@@ -208,7 +211,12 @@ def difference(ours: list[Array], theirs: list[Array]) -> float:
     return max(float(np.abs(x - y).max() / np.abs(y).max()) for x, y in zip(ours, theirs, strict=True))
 
 
-def engines(path: Path, inputs: dict[str, Array], threads: int) -> tuple[Callable[[], list[Array]], ...]:
+def load_palmtop(path: Path, inputs: dict[str, Array], threads: int) -> Run:
+    model = palmtop.compile(path, threads=threads)
+    return lambda: list(model.run(inputs).values())
+
+
+def load_onnxruntime(path: Path, inputs: dict[str, Array], threads: int) -> Run:
     import onnxruntime
 
     from benchmarks.engines.onnxruntime import SLOW_FUSIONS
@@ -217,12 +225,23 @@ def engines(path: Path, inputs: dict[str, Array], threads: int) -> tuple[Callabl
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=SLOW_FUSIONS)
-    model = palmtop.compile(path, threads=threads)
-    return lambda: list(model.run(inputs).values()), lambda: session.run(None, inputs)
+    return lambda: session.run(None, inputs)
 
 
-def interleaved_seconds(runs: tuple[Callable[[], object], ...], rounds: int) -> list[float]:
-    """The median time of each, from turns that alternate, so that a change in the machine's speed reaches both."""
+def load_openvino(path: Path, inputs: dict[str, Array], threads: int) -> Run:
+    """Compiled for these very shapes, which is its fastest."""
+    core = import_openvino().Core()
+    model = core.read_model(path)
+    model.reshape({name: list(array.shape) for name, array in inputs.items()})
+    request = core.compile_model(model, "CPU", latency_config(threads, "fp32")).create_infer_request()
+    return lambda: list(request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple())
+
+
+PEERS = {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino}
+
+
+def interleaved_seconds(runs: Sequence[Run], rounds: int) -> list[float]:
+    """The median time of each, from turns that alternate, so that a change in the machine's speed reaches all."""
     samples: list[list[float]] = [[] for _ in runs]
     for _ in range(rounds):
         for run, seconds in zip(runs, samples, strict=True):
@@ -238,7 +257,7 @@ def parse_arguments() -> argparse.Namespace:
     names = ", ".join(architecture.name for architecture in ARCHITECTURES)
     parser = argparse.ArgumentParser(
         "python -m benchmarks.architectures",
-        description="Export architectures to ONNX, and time palmtop beside ONNX Runtime in fp32.",
+        description="Export architectures to ONNX, and time palmtop beside ONNX Runtime and OpenVINO in fp32.",
         epilog=f"Architectures: {names}",
     )
     add = parser.add_argument
@@ -256,16 +275,19 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments, status = parse_arguments(), 0
     cache = Cache(arguments.cache.resolve(), lambda step: print(step, file=sys.stderr))
-    print(f"{'':14}{'threads':>8}{'difference':>12}{'palmtop ms':>12}{'ONNX Runtime ms':>17}{'speed-up':>10}")
+    peer_columns = "".join(f"{f'{peer} ms':>17}{'speed-up':>10}" for peer in PEERS)
+    print(f"{'':14}{'threads':>8}{'difference':>12}{'palmtop ms':>12}{peer_columns}")
     for architecture in arguments.chosen:
         try:
             path = cache.converted(f"{architecture.name}.onnx", PACKAGES, export, architecture)
             for threads in arguments.threads:
-                runs = engines(path, architecture.inputs(), threads)
-                line = f"{architecture.name:14}{threads:8}{difference(*(run() for run in runs)):12.1e}"
+                runs = [load(path, architecture.inputs(), threads) for load in (load_palmtop, *PEERS.values())]
+                outputs, reference, *_ = (run() for run in runs)  # which also warms each one up
+                line = f"{architecture.name:14}{threads:8}{difference(outputs, reference):12.1e}"
                 if arguments.rounds > 0:
-                    ours, theirs = interleaved_seconds(runs, arguments.rounds)
-                    line += f"{ours * 1e3:12.2f}{theirs * 1e3:17.2f}{theirs / ours:9.2f}x"
+                    ours, *peers = interleaved_seconds(runs, arguments.rounds)
+                    line += f"{ours * 1e3:12.2f}"
+                    line += "".join(f"{theirs * 1e3:17.2f}{theirs / ours:9.2f}x" for theirs in peers)
                 print(line, flush=True)
         except (palmtop.PalmtopError, StepError) as error:
             print(f"{architecture.name}: {error}", file=sys.stderr)

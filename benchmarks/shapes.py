@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from benchmarks.architectures import difference, engines, interleaved_seconds
+from benchmarks.architectures import difference, interleaved_seconds, load_onnxruntime, load_palmtop
 
 Shapes = Mapping[str, tuple[int, ...]]
 ATTENTION = "turned = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, turned) p = Softmax(s) y = MatMul(p, v)"
@@ -76,7 +76,7 @@ def main() -> None:
                 save(case, path := Path(folder, f"{number}.onnx"), random)
                 inputs = {name: random.standard_normal(shape, np.float32) for name, shape in case.inputs.items()}
                 for threads in 1, 2:
-                    runs = engines(path, inputs, threads)
+                    runs = [load(path, inputs, threads) for load in (load_palmtop, load_onnxruntime)]
                     line = f"{case.name:34}{threads:8}{difference(*(run() for run in runs)):12.1e}"
                     ours, theirs = interleaved_seconds(runs, arguments.rounds)
                     print(f"{line}{ours * 1e6:12.1f}{theirs * 1e6:17.1f}{theirs / ours:9.2f}x", flush=True)
