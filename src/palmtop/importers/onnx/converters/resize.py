@@ -159,7 +159,12 @@ def _blended(
     total = functools.reduce(ops.add, weights)
     along_axis = ops.Reshape((stretch.wanted, *[1] * (x.rank - 1 - stretch.axis)))
     shares = (along_axis(ops.Cast(x.dtype)(ops.div(weight, total))) for weight in weights)
-    return functools.reduce(ops.add, map(ops.mul, (ops.Gather(stretch.axis)(x, index) for index in indices), shares))
+    return functools.reduce(ops.add, map(_weighted, (ops.Gather(stretch.axis)(x, index) for index in indices), shares))
+
+
+def _weighted(neighbour: Node, share: Node) -> Node:
+    """A neighbour with no share counts for nothing, even if it is NaN or infinite."""
+    return ops.where(ops.equal(share, 0), share, ops.mul(neighbour, share))
 
 
 def _kernel(distance: Node, cubic: float | None) -> Node:
