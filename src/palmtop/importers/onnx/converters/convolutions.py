@@ -1,11 +1,12 @@
 """Convolutions, plain and transposed."""
 
+import itertools
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from palmtop.graph import Dim, Node, dims, ops
+from palmtop.graph import INT64, Dim, Node, constant, dims, ops
 from palmtop.graph.node import require, require_equal
-from palmtop.graph.ops.movement import with_axis
 from palmtop.importers.onnx.converters import integers
 from palmtop.importers.onnx.registry import Context, as_size, converts
 from palmtop.importers.onnx.windows import Axis, as_image, fixed, from_image, window_axes, window_over, zeros
@@ -54,29 +55,43 @@ def conv_transpose(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Node:
-    """One convolution computes a block of stride x stride results at each place, and they are then interleaved."""
+    """Each place gives a block of stride x stride results, from ordinary convolutions, and blocks are then interleaved.
+
+    The phases of a block can have different numbers of taps. Filling the shorter with zero weights would let a NaN
+    reach results that do not read it, so only phases that read the same pixels share a convolution.
+    """
     require(x.rank == weight.rank and group > 0, "the weight does not fit the image")
     require_equal(x.shape[1], weight.shape[0])
     image, axes = as_image(x), window_axes(weight.shape[2:], strides, dilations, pads, auto_pad)
     extras, wanted = (0, 0, *output_padding)[-2:], (None, None, *output_shape[2 - x.rank :])[-2:]
-    slides, crops = zip(*map(_blocks_and_crop, axes, image.shape[1:3], extras, wanted), strict=True)
-    block, columns = (axes[0].stride, axes[1].stride), weight.shape[1]
+    (downs, acrosses), crops = zip(*map(_phases_and_crop, axes, image.shape[1:3], extras, wanted), strict=True)
+    if len(acrosses) > 1:  # the parts of a block are joined row by row
+        downs = [Phases(down.slide, [taps]) for down in downs for taps in down.taps]
 
-    filters = _block_filters(as_image(weight), axes, group)
-    biases = ops.Reshape((group, 1, columns))(bias or zeros([group * columns], x.dtype))
-    biases = ops.Reshape(filters.shape[:1])(ops.Concat(1)(*[biases] * (block[0] * block[1])))
-    blocks = ops.Conv(window=ops.Window(*slides), groups=group)(image, filters, biases, name=context.name)
-
-    batch, down, across, _ = blocks.shape
-    mixed = ops.Transpose((0, 1, 4, 2, 5, 3, 6))(ops.Reshape((batch, down, across, group, *block, columns))(blocks))
-    result = ops.Reshape((batch, down * block[0], across * block[1], group * columns))(mixed)
+    channels = group * weight.shape[1]
+    bias = bias or zeros([channels], x.dtype)
+    parts = [
+        _part_of_blocks(image, as_image(weight), bias, group, down, across, context.name)
+        for down, across in itertools.product(downs, acrosses)
+    ]
+    batch, height, width, _ = parts[0].shape
+    blocks = ops.Reshape((batch, height, width, axes[0].stride, axes[1].stride, channels))(ops.Concat(3)(*parts))
+    interleaved = ops.Transpose((0, 1, 3, 2, 4, 5))(blocks)
+    result = ops.Reshape((batch, height * axes[0].stride, width * axes[1].stride, channels))(interleaved)
     for axis, crop in enumerate(crops, 1):
         result = ops.Slice(axis, *crop)(result)
     return from_image(result, x.rank)
 
 
-def _blocks_and_crop(axis: Axis, length: Dim, extra: int, wanted: Dim | None) -> tuple[ops.Slide, tuple[int, Dim]]:
-    """The slide that gives the blocks along one axis, and the start and length of the result within them."""
+class Phases(NamedTuple):
+    """Neighbouring results of a block, along one axis, that read the same pixels."""
+
+    slide: ops.Slide  # over those pixels, of which there may be none
+    taps: Sequence[Sequence[int]]  # for each phase, the tap of the weight that meets each pixel
+
+
+def _phases_and_crop(axis: Axis, length: Dim, extra: int, wanted: Dim | None) -> tuple[list[Phases], tuple[int, Dim]]:
+    """The phases of the blocks along one axis, and the start and length of the result within the blocks."""
     whole = (length - 1) * axis.stride + axis.span + extra
     if wanted is None and axis.auto_pad.startswith("SAME"):
         wanted = dims.minimum(length * axis.stride, whole)
@@ -84,31 +99,48 @@ def _blocks_and_crop(axis: Axis, length: Dim, extra: int, wanted: Dim | None) ->
         before, wanted = axis.before, whole - axis.before - axis.after
     else:
         (before,) = fixed(axis.split(dims.maximum(whole - wanted, 0))[:1])
-    taps = -(-axis.span // axis.stride)
-    skipped = min(before // axis.stride, taps - 1)
+
+    # Tap `t` carries pixel `p` to position `p * stride + t * dilation`. The last tap reads the earliest pixel.
+    taps_of_phase: list[list[int]] = [[] for _ in range(axis.stride)]
+    for tap in reversed(range(axis.taps)):
+        taps_of_phase[tap * axis.dilation % axis.stride].append(tap)
+
+    def pixels_back(taps: Sequence[int]) -> list[int]:
+        return [tap * axis.dilation // axis.stride for tap in taps]
+
+    skipped = min(before // axis.stride, *(pixels_back(taps)[0] for taps in taps_of_phase if taps))
     start = before - skipped * axis.stride
     places = dims.ceil_div(start + as_size(wanted - 1) + 1, axis.stride)
-    return ops.Slide(places, taps, before=taps - 1 - skipped), (start, wanted)
+    dilation = axis.dilation // math.gcd(axis.dilation, axis.stride)
+    phases = []
+    for back, alike in itertools.groupby(taps_of_phase, pixels_back):
+        slide = ops.Slide(places, len(back), 1, dilation if len(back) > 1 else 1, back[0] - skipped if back else 0)
+        phases.append(Phases(slide, list(alike)))
+    return phases, (start, wanted)
 
 
-def _block_filters(weight: Node, axes: Sequence[Axis], groups: int) -> Node:
-    """From [channels in, down, across, channels out / groups] to a filter for each group, place in a block and channel.
+def _part_of_blocks(
+    image: Node, weight: Node, bias: Node, groups: int, down: Phases, across: Phases, name: str
+) -> Node:
+    """An image with all the result's channels for each of these phases.
 
-    Place `r` of block `q` adds up `x[q - j] * weight[r + j * stride]`, so its taps are the weight's, backwards.
+    The weight is [channels in, taps down, taps across, channels out / groups].
     """
-    for place, axis in ((2, axes[1]), (1, axes[0])):
-        shape, taps = weight.shape, -(-axis.span // axis.stride)
-        spaced = _extended(ops.Reshape(with_axis(shape, place, axis.taps, 1))(weight), place + 1, axis.dilation)
-        dilated = ops.Slice(place, 0, axis.span)(
-            ops.Reshape(with_axis(shape, place, axis.taps * axis.dilation))(spaced)
-        )
-        split = ops.Reshape(with_axis(shape, place, taps, axis.stride))(_extended(dilated, place, taps * axis.stride))
-        weight = ops.Slice(place, taps - 1, taps, -1)(split)
+    window, count = ops.Window(down.slide, across.slide), len(down.taps) * len(across.taps)
+    pixels, columns = (image.shape[0], down.slide.places, across.slide.places), weight.shape[3]
+    shape = (*pixels, count * groups * columns)
+    if not window.taps:
+        return ops.Broadcast(shape)(ops.Concat(0)(*[bias] * count))
+
+    for axis, phases in ((2, across), (1, down)):
+        weight = ops.Gather(axis)(weight, constant(phases.taps, INT64))
     grouped = ops.Reshape((groups, weight.shape[0] // groups, *weight.shape[1:]))(weight)
-    filters = ops.Transpose((0, 3, 5, 6, 2, 4, 1))(grouped)
-    return ops.Reshape((dims.product(filters.shape[:4]), *filters.shape[4:]))(filters)
-
-
-def _extended(weight: Node, axis: int, length: int) -> Node:
-    missing = length - weight.shape[axis]
-    return ops.Concat(axis)(weight, zeros(with_axis(weight.shape, axis, missing), weight.dtype)) if missing else weight
+    turned = ops.Transpose((0, 2, 4, 6, 3, 5, 1))(grouped)
+    filters = ops.Reshape((shape[3], *turned.shape[4:]))(turned)
+    biases = ops.Reshape(shape[3:])(ops.Concat(1)(*[ops.Reshape((groups, 1, columns))(bias)] * count))
+    by_group = ops.Conv(window=window, groups=groups)(image, filters, biases, name=name)
+    if groups == 1 or count == 1:
+        return by_group
+    return ops.Reshape(shape)(
+        ops.Transpose((0, 1, 2, 4, 3, 5))(ops.Reshape((*pixels, groups, count, columns))(by_group))
+    )
