@@ -14,6 +14,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
@@ -232,7 +233,8 @@ def load_openvino(path: Path, inputs: dict[str, Array], threads: int) -> Run:
     """Compiled for these very shapes, which is its fastest."""
     core = import_openvino().Core()
     model = core.read_model(path)
-    model.reshape({name: list(array.shape) for name, array in inputs.items()})
+    with suppress(RuntimeError):  # it runs EfficientNet's pool, which is larger than its image, only with free shapes
+        model.reshape({name: list(array.shape) for name, array in inputs.items()})
     request = core.compile_model(model, "CPU", latency_config(threads, "fp32")).create_infer_request()
     return lambda: list(request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple())
 
