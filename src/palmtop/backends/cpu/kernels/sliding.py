@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from palmtop.backends.cpu.kernels.base import Frame
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE
 from palmtop.backends.cpu.kernels.windows import PIXELS, WindowKernel
-from palmtop.backends.cpu.lang import INT32, Index, Pointer, Value, Var, fma, loop, switch, when
+from palmtop.backends.cpu.lang import FLOAT32, INT32, Index, Pointer, Value, Var, const, fma, loop, switch, when
 from palmtop.graph import ops
 
 
@@ -22,7 +22,7 @@ class Sliding(WindowKernel):
         _, height, width, _ = map(frame.size, self.epilogue.result.shape)
         batch, rows, columns, first_channel = self.part(frame, task)
         for channel, count in self.channel_vectors(frame, first_channel):
-            image = frame.at(source, self.source, [batch, 0, 0, 0 if self.colours else channel])
+            image = frame.at(source, self.source, [batch, 0, 0, self.first_input(channel)])
             for row, column in self._places(rows, columns):
                 pixel = (batch * height + row) * width + column
                 for i, total in enumerate(self._fold(frame, image, self.taps_of(weights, channel), row, column, count)):
@@ -39,19 +39,20 @@ class Sliding(WindowKernel):
     def _fold(
         self, frame: Frame, image: Pointer, taps: Pointer, row: Value, column: Value, count: Index | None
     ) -> list[Value]:
-        lanes, (down, across), planes = self.lanes, self.op.window, self.colours or 1
+        lanes, (down, across) = self.lanes, self.op.window
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
         top, left = (i * x.stride - frame.size(x.before) for i, x in zip((row, column), self.op.window, strict=True))
-        totals = [Var(taps.load(lanes) if isinstance(self.op, ops.Conv) else self.padding) for _ in range(PIXELS)]
+        start = taps.load(lanes) if isinstance(self.op, ops.Conv) else const(self.padding, FLOAT32, lanes)
+        totals = [Var(start) for _ in range(PIXELS)]
         for inside in switch(((left >= 0) & (left + across.reach(PIXELS) <= width)).to(INT32), (0, 1)):
             for i in loop(0, down.taps):
                 y = top + i * down.dilation
                 with when((y >= 0) & (y < height)):
-                    for plane in loop(0, planes):
-                        line = frame.at(image, self.source, [0, y, left, plane])
+                    for channel in loop(0, self.depth):
+                        line = frame.at(image, self.source, [0, y, left, channel])
                         if self.colours:  # for the next row: a core's own prefetcher does not follow so many lines
                             frame.at(line, self.source, [0, down.stride]).prefetch(level=1)
-                        first_tap = taps + (1 + i * across.taps * planes + plane) * lanes
+                        first_tap = taps + (1 + i * across.taps * self.depth + channel) * lanes
                         self._add_line(frame, totals, line, first_tap, None if inside else left, count)
         return [total.value for total in totals]
 
@@ -63,12 +64,13 @@ class Sliding(WindowKernel):
         weights, uses = [], defaultdict[int, list[tuple[Var, int]]](list)
         for j in range(across.taps):
             if isinstance(self.op, ops.Conv):
-                weights.append((taps + j * (self.colours or 1) * lanes).load(lanes))
+                weights.append((taps + j * self.depth * lanes).load(lanes))
             for place, total in enumerate(totals):
                 uses[place * across.stride + j * across.dilation].append((total, j))
+        readable = self.lane_inputs[-1] + 1 if count is None else self.first_input(count - 1) + 1
         for x in sorted(uses):
             with when(left is None or (left + x >= 0) & (left + x < width)):
-                pixel = frame.at(line, self.source, [0, 0, x]).load(lanes, count, stride=0 if self.colours else 1)
+                pixel = self.spread(frame.at(line, self.source, [0, 0, x]), readable)
                 for total, j in uses[x]:
                     if isinstance(self.op, ops.Conv):
                         total.value = fma(pixel, weights[j], total.value)

@@ -1,7 +1,8 @@
-"""Windows with little or no summing across channels: depthwise layers, pools, and a first layer over a few colours.
+"""Windows with little summing across channels: depthwise layers, narrow groups, pools, and a first layer's few colours.
 
-A vector holds neighbouring channels of the result. An image that comes as a plane for each colour stays in planes, and
-so is never transposed.
+A vector holds neighbouring channels of the result. Where those belong to several groups, a shuffle gives each lane an
+input of its own group, so no lane is idle and none sees another group's values. An image that comes as a plane
+for each colour stays in planes, and so is never transposed.
 """
 
 import itertools
@@ -30,7 +31,7 @@ from palmtop.backends.cpu.lang import (
 from palmtop.backends.cpu.lang.pipeline import Read, Work, pipelined
 from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import DType, Shape, ops
-from palmtop.graph.dims import ceil_div, fixed, minimum, product
+from palmtop.graph.dims import ceil_div, fixed, minimum, product, round_up
 
 PIXELS = 8
 """Results along a row that are summed together, sharing their loads and hiding each other's latency."""
@@ -63,6 +64,37 @@ class WindowKernel(Kernel):
         """The planes that every result sums over, or 0 if each channel keeps to itself."""
         return fixed(self.source.shape[3]) if isinstance(self.op, ops.Conv) and self.op.groups == 1 else 0
 
+    @property
+    def group(self) -> tuple[int, int]:
+        """The channels that a group reads, and those that it gives."""
+        if isinstance(self.op, ops.Pool):
+            return 1, 1
+        return fixed(self.source.shape[3]) // self.op.groups, fixed(self.epilogue.result.shape[3]) // self.op.groups
+
+    @property
+    def depth(self) -> int:
+        """The channels that each result sums over."""
+        return self.group[0]
+
+    @property
+    def lane_inputs(self) -> list[int]:
+        """For each lane, how far its group's inputs are from those of the first lane's."""
+        inputs, results = self.group
+        return [0 if self.colours else lane // results * inputs for lane in range(self.lanes)]
+
+    def first_input(self, channel: Index) -> Index:
+        """Of the group that this channel of the result is in, which is also how many the groups before it read."""
+        inputs, results = self.group
+        return 0 if self.colours else channel // results * inputs
+
+    def spread(self, first: Pointer, readable: Index | None = None) -> Value:
+        """One input for each lane, given that of the first. If only so many from there on are `readable`, say so."""
+        order = self.lane_inputs
+        if order[-1] == 0:
+            return first.load(self.lanes, stride=0)
+        loaded = first.load(round_up(order[-1] + 1, self.lanes), readable)
+        return loaded if self.group == (1, 1) else loaded.shuffle(order)
+
     def part(self, frame: Frame, task: Value) -> tuple[Index, tuple[Value, Value], tuple[Value, Value], Index]:
         """A task's image, where its rows and its columns start and stop, and its first channel."""
         _, height, width, _ = map(frame.size, self.epilogue.result.shape)
@@ -81,12 +113,11 @@ class WindowKernel(Kernel):
 
     def taps_of(self, weights: Pointer, channel: Index) -> Pointer:
         """A vector of biases, and then one for each tap and colour."""
-        return weights.cast(FLOAT32) + channel * (1 + self.op.window.taps * (self.colours or 1))
+        return weights.cast(FLOAT32) + channel * (1 + self.op.window.taps * self.depth)
 
     @property
-    def padding(self) -> Value:
-        outside = self.op.padding if isinstance(self.op, ops.Conv) else self.op.padding(FLOAT32)
-        return const(outside, FLOAT32, self.lanes)
+    def padding(self) -> float:
+        return self.op.padding if isinstance(self.op, ops.Conv) else self.op.padding(FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -97,16 +128,24 @@ class Windows(WindowKernel):
 
     @property
     def copied(self) -> Layout:
-        """The block in scratch, as [plane][row][column][lane]. Rows have room for a vector to overrun them."""
+        """The block in scratch, as [plane][row][column][channel]. Rows have room for a vector to overrun them."""
         (down, across), lanes = self.op.window, self.lanes
         columns = across.reach(self.block[1]) + lanes * bool(self.colours) | 1
         return Layout.dense(
-            FLOAT32, (self.colours or 1, down.reach(self.block[0]), columns, 1 if self.colours else lanes)
+            FLOAT32,
+            (
+                self.colours or 1,
+                down.reach(self.block[0]),
+                columns,
+                1 if self.colours else self.lane_inputs[-1] + self.depth,
+            ),
         )
 
     @property
     def scratch(self) -> Scratch:
-        return {"block": (FLOAT32, product(self.copied.shape)), "sums": (FLOAT32, self.block[1] * self.lanes)}
+        overrun = self.lanes if self.group != (1, 1) else 0  # of the last pixel, by `spread`
+        block = product(self.copied.shape) + overrun
+        return {"block": (FLOAT32, block), "sums": (FLOAT32, self.block[1] * self.lanes)}
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         *results, source, weights = operands
@@ -123,7 +162,7 @@ class Windows(WindowKernel):
             copy(colour, colour, None)
         for channel, count in self.channel_vectors(frame, first_channel):
             if not self.colours:
-                copy(channel, 0, count)
+                copy(self.first_input(channel), 0, None if count is None else self.first_input(count))
             taps = self.taps_of(weights, channel)
             for row in loop(0, bottom - top):
                 self._sum_row(frame, row * down.stride, columns, taps + lanes)
@@ -144,7 +183,9 @@ class Windows(WindowKernel):
         count: Index | None,
     ) -> None:
         """What `size` results from `first` on will read."""
-        lanes, window, block, padding = self.lanes, self.op.window, self.array(frame, "block"), self.padding
+        window, block = self.op.window, self.array(frame, "block")
+        lanes = self.lanes if self.colours else fixed(self.copied.shape[3])
+        padding = const(self.padding, FLOAT32, lanes)
         top, left = (i * slide.stride - frame.size(slide.before) for i, slide in zip(first, window, strict=True))
         rows, columns = (slide.reach(places) for places, slide in zip(size, window, strict=True))
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
@@ -172,7 +213,8 @@ class Windows(WindowKernel):
 
     def _sum_row(self, frame: Frame, top: Value, columns: Value, taps: Pointer) -> None:
         window, sums = self.op.window, self.array(frame, "sums")
-        if frame.isa.in_order and not self.colours and max(slide.taps for slide in window) <= MOST_UNROLLED_TAPS:
+        is_small = max(slide.taps for slide in window) <= MOST_UNROLLED_TAPS
+        if frame.isa.in_order and not self.colours and self.group == (1, 1) and is_small:
             self._sum_row_in_order(frame, top, columns, taps)
             return
         for column in loop(0, columns, PIXELS):
@@ -213,18 +255,19 @@ class Windows(WindowKernel):
             results.value += PIXELS * lanes * FLOAT32.itemsize
 
     def _fold(self, frame: Frame, top: Value, left: Value, taps: Pointer) -> list[Value]:
-        lanes, (down, across), planes = self.lanes, self.op.window, self.colours or 1
+        lanes, (down, across), block = self.lanes, self.op.window, self.array(frame, "block")
+        next_input = fixed(self.copied.strides[0]) if self.colours else 1
         start = 0 if isinstance(self.op, ops.Conv) else self.op.padding(FLOAT32)
         totals = [Var(const(start, FLOAT32, lanes)) for _ in range(PIXELS)]
         for i in loop(0, down.taps):
-            for plane in loop(0, planes):
-                row = frame.at(self.array(frame, "block"), self.copied, [plane, top + i * down.dilation, left])
+            for channel in loop(0, self.depth):
+                row = frame.at(block, self.copied, [0, top + i * down.dilation, left]) + channel * next_input
                 for j in range(across.taps) if across.taps <= MOST_UNROLLED_TAPS else loop(0, across.taps):
                     for pixel, total in enumerate(totals):
                         place = frame.at(row, self.copied, [0, 0, j * across.dilation + pixel * across.stride])
-                        x = place.load(lanes, stride=0 if self.colours else 1)
+                        x = self.spread(place)
                         if isinstance(self.op, ops.Conv):
-                            weight = (taps + ((i * across.taps + j) * planes + plane) * lanes).load(lanes)
+                            weight = (taps + ((i * across.taps + j) * self.depth + channel) * lanes).load(lanes)
                             total.value = fma(x, weight, total.value)
                         else:
                             total.value = ON_ANY_TYPE[self.op.combine](total.value, x)

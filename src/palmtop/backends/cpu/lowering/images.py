@@ -20,6 +20,7 @@ from palmtop.graph.dims import at_most, fixed
 SHORTEST_STRIP, LONGEST_STRIP = 16, 128  # pixels of results
 SLIDING_BLOCK = 8, 512  # rows and columns of results
 MOST_STRIP_LINES = 16  # their copying is unrolled
+MOST_SHUFFLED_VECTORS = 2  # of inputs, from which one instruction picks a vector
 
 
 def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
@@ -32,7 +33,7 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
     if in_fp32 and in_planes and groups == 1 and is_narrow:
         return _without_tiles(build, node, bare, image)
     image = build.with_dense_rows(image)
-    if is_depthwise(node):
+    if is_depthwise(node) or (in_fp32 and _has_narrow_groups(node, build.planner)):
         return _without_tiles(build, node, bare, image)
     if in_fp32 and _suits_strips(node, op):
         return _in_strips(build, node, op.window, image)
@@ -43,6 +44,14 @@ def pool(build: PlanBuilder, node: Node, op: ops.Pool) -> View:
     result, image = build.result(node), build.with_dense_rows(build.view(node.inputs[0]))
     epilogue = Epilogue(ops.Formula(), (result.layout,))
     return build.run(_window_kernel(build.planner, op, image.layout, FLOAT32, epilogue), result, image, UNUSED)
+
+
+def _has_narrow_groups(layer: Node, planner: Planner) -> bool:
+    """Whether several groups fill a vector exactly, where a tile would leave most of it idle."""
+    groups, columns, _ = matrix_shape(layer)
+    in_a_vector, left_over = divmod(planner.shared_lanes, columns // groups)
+    is_shallow = in_a_vector * fixed(layer.inputs[1].shape[3]) <= MOST_SHUFFLED_VECTORS * planner.shared_lanes
+    return groups > 1 and in_a_vector > 1 and not left_over and is_shallow
 
 
 def _without_tiles(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
