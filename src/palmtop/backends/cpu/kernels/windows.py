@@ -31,7 +31,7 @@ from palmtop.backends.cpu.lang import (
 from palmtop.backends.cpu.lang.pipeline import Read, Work, pipelined
 from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import DType, Shape, ops
-from palmtop.graph.dims import ceil_div, fixed, minimum, product, round_up
+from palmtop.graph.dims import ceil_div, fixed, minimum, product
 
 PIXELS = 8
 """Results along a row that are summed together, sharing their loads and hiding each other's latency."""
@@ -92,7 +92,7 @@ class WindowKernel(Kernel):
         order = self.lane_inputs
         if order[-1] == 0:
             return first.load(self.lanes, stride=0)
-        loaded = first.load(round_up(order[-1] + 1, self.lanes), readable)
+        loaded = first.load((order[-1] // self.lanes + 1) * self.lanes, readable)
         return loaded if self.group == (1, 1) else loaded.shuffle(order)
 
     def part(self, frame: Frame, task: Value) -> tuple[Index, tuple[Value, Value], tuple[Value, Value], Index]:
