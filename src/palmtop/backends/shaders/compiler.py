@@ -1,6 +1,7 @@
 """Graph in; a plan of shaders and its weights out."""
 
 from functools import partial, reduce
+from typing import NamedTuple
 
 from palmtop.backends import anatomy
 from palmtop.backends.backend import refuse_unsupported
@@ -11,13 +12,14 @@ from palmtop.backends.settings import Settings
 from palmtop.backends.shaders import batches, plan, support
 from palmtop.backends.shaders.description import describe, details
 from palmtop.backends.shaders.kernels.base import Tensor
+from palmtop.backends.shaders.kernels.general import CheckLoops
 from palmtop.backends.shaders.lang import U32, Shader, writing
 from palmtop.backends.shaders.lang.opencl import OPENCL
 from palmtop.backends.shaders.lang.shader import Declared
 from palmtop.backends.shaders.lang.wgsl import WGSL
 from palmtop.backends.shaders.lowering import lower
 from palmtop.backends.shaders.lowering.builder import Builder, Step
-from palmtop.backends.shaders.target import MOST_GROUPS, PRECISIONS, Target
+from palmtop.backends.shaders.target import MOST_GROUPS, MOST_SAFE_TURNS, PRECISIONS, Target
 from palmtop.backends.signature import Signature
 from palmtop.backends.sizes import SizeArithmetic
 from palmtop.errors import UnsupportedError
@@ -31,11 +33,16 @@ LANGUAGES = {language.name: language for language in (WGSL, OPENCL)}
 def compile_graph(graph: Graph, settings: Settings, target: Target) -> Build:
     """The manifest's `plan` is a `plan.Plan`."""
     build = lower(prepare(graph, settings, target), target)
+    shaders = _Shaders(target)
+    excess_turns = [shaders.of(step).turns - MOST_SAFE_TURNS for step in build.steps]
+    if build.steps:
+        build.node = build.steps[-1].node
+        build.run(CheckLoops(), build.fault, only_if=excess_turns)
     sections = {
         "weights": Section(build.weights.size, build.weights.write),
         anatomy.SECTION: describe(build).to_section(),
     }
-    return Build({"details": details(build), "plan": _written_out(build)}, sections)
+    return Build({"details": details(build), "plan": _written_out(build, shaders)}, sections)
 
 
 def prepare(graph: Graph, settings: Settings, target: Target) -> Graph:
@@ -82,13 +89,52 @@ class _Sizes(SizeArithmetic[int]):
         largest = reduce(partial(self.calculate, "max"), map(self.size, sizes), self.number(1))
         return self.calculate("mul", self.ceil_div(largest, self.number(16)), self.number(16))
 
-    def grid(self, groups: Dim) -> tuple[int, int]:
-        """Rows of equal length, none longer than an axis may be."""
-        rows = self.calculate("max", self.ceil_div(self.size(groups), self.number(MOST_GROUPS)), self.number(1))
-        return self.ceil_div(self.size(groups), rows), rows
+    def grid(self, groups: Dim, only_if: tuple[Dim, ...]) -> tuple[int, int]:
+        """Rows of equal length, none longer than an axis may be. They are empty if the step is not to run."""
+        count = self.size(groups)
+        if not any(isinstance(size, int) and size > 0 for size in only_if):
+            largest = reduce(partial(self.calculate, "max"), map(self.size, only_if), self.number(0))
+            count = self.calculate("mul", count, self.calculate("min", largest, self.number(1)))
+        rows = self.calculate("max", self.ceil_div(count, self.number(MOST_GROUPS)), self.number(1))
+        return self.ceil_div(count, rows), rows
 
 
-def _written_out(build: Builder) -> plan.Plan:
+class _Written(NamedTuple):
+    number: int
+    groups: Dim
+    turns: Dim
+
+
+class _Shaders:
+    """Writes a plan's shaders. Steps with equal kernels and layouts share one."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._written: dict[object, _Written] = {}
+        self.listed: list[plan.Shader] = []
+        self.uniform: dict[Dim, int] = {}
+
+    def of(self, step: Step) -> _Written:
+        key = step.kernel, tuple((view.layout, view.offset) for view in step.operands)
+        if key not in self._written:
+            self._written[key] = self._write(step)
+        return self._written[key]
+
+    def _write(self, step: Step) -> _Written:
+        language, number = LANGUAGES[self._target.language], len(self.listed)
+        writes = [i < step.kernel.results for i in range(len(step.operands))]
+        bindings = [Declared(f"buffer{i}", language.type(U32, 1), written) for i, written in enumerate(writes)]
+        with writing(Shader(language, self.uniform, self._target.subgroups, bindings=bindings)) as shader:
+            step.kernel.emit(
+                *(Tensor(i, x.layout, x.offset // x.layout.dtype.itemsize) for i, x in enumerate(step.operands))
+            )
+        name = f"{type(step.kernel).__name__}_{number}"
+        source = language.assemble(name, shader)
+        self.listed.append(plan.Shader(name=name, source=source, threads=shader.threads, writes=writes))
+        return _Written(number, shader.groups, shader.turns)
+
+
+def _written_out(build: Builder, shaders: _Shaders) -> plan.Plan:
     sizes, arena, batch = _Sizes(build.graph), plan_arena(build.steps), batches.independent_batch(build.graph)
     buffers = [plan.Buffer(bytes=sizes.room_for(list(slot)), weights=None) for slot in arena.slots]
     places = dict(arena.slot_of)
@@ -104,28 +150,20 @@ def _written_out(build: Builder) -> plan.Plan:
         row_bytes = sizes.size(batches.row_bytes(node, batch))
         return plan.Port(buffer=place(buffer), bytes=sizes.size(buffer.size), row_bytes=row_bytes)
 
-    uniform: dict[Dim, int] = {}
-    shaders: list[plan.Shader] = []
-    written: dict[object, tuple[int, Dim]] = {}
     dispatches = []
     for step in build.steps:
-        key = step.kernel, tuple((view.layout, view.offset) for view in step.operands)
-        if key not in written:
-            shader, groups = _shader(step, f"{type(step.kernel).__name__}_{len(shaders)}", build.target, uniform)
-            written[key] = len(shaders), groups
-            shaders.append(shader)
-        number, groups = written[key]
+        number, groups, _ = shaders.of(step)
         bound = [place(view.buffer) for view in step.operands]
-        dispatches.append(plan.Dispatch(shader=number, buffers=bound, groups=sizes.grid(groups)))
+        dispatches.append(plan.Dispatch(shader=number, buffers=bound, groups=sizes.grid(groups, step.only_if)))
     outputs = [
         plan.Output(**port(node, view.buffer), dtype=node.dtype.name, shape=list(map(sizes.size, node.shape)))
         for node, view in build.outputs
     ]
     return plan.Plan(
         language=build.target.language,
-        uniform=list(map(sizes.size, uniform)),
-        uniform_bytes=16 * (len(uniform) // 4 + 1),
-        shaders=shaders,
+        uniform=list(map(sizes.size, shaders.uniform)),
+        uniform_bytes=16 * (len(shaders.uniform) // 4 + 1),
+        shaders=shaders.listed,
         dispatches=dispatches,
         batch=sizes.symbols.index(batch.name) if batch else None,
         inputs=[port(node, build.views[node].buffer) for node in build.graph.inputs],
@@ -135,15 +173,3 @@ def _written_out(build: Builder) -> plan.Plan:
         buffers=buffers,
         sizes=list(sizes.places),
     )
-
-
-def _shader(step: Step, name: str, target: Target, uniform: dict[Dim, int]) -> tuple[plan.Shader, Dim]:
-    """With the workgroups that it needs."""
-    language, writes = LANGUAGES[target.language], [i < step.kernel.results for i in range(len(step.operands))]
-    bindings = [Declared(f"buffer{i}", language.type(U32, 1), written) for i, written in enumerate(writes)]
-    with writing(Shader(language, uniform, target.subgroups, bindings=bindings)) as shader:
-        step.kernel.emit(
-            *(Tensor(i, x.layout, x.offset // x.layout.dtype.itemsize) for i, x in enumerate(step.operands))
-        )
-    source = language.assemble(name, shader)
-    return plan.Shader(name=name, source=source, threads=shader.threads, writes=writes), shader.groups

@@ -55,8 +55,9 @@ def details(build: Builder) -> dict[str, str]:
                 packing.precision + ("" if plain else " in packed dots" if packing.dots else " weights")
             )
     tiles = "; ".join(f"{name} {tile}" for name, tile in build.target.tiles._asdict().items())
+    usual = [step for step in build.steps if any(dims.evaluate(size, build.typical) > 0 for size in step.only_if)]
     return {kind: ", ".join(sorted(texts)) for kind, texts in found.items()} | {
-        "dispatches": str(len(build.steps)),
+        "dispatches": str(len(usual)),
         "tiles": tiles,
     }
 

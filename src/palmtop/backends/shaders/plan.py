@@ -8,8 +8,8 @@ For each new set of input sizes, a host
 
 For each slice of a run it writes the inputs, zeroes the `fault` buffer, makes every dispatch with no zero among its
 `groups`, and reads the fault and the outputs. The last slice ends at the last row, so all are of one size.
-The words of the fault are whether an index left its table, its place in `lookups`, the index (low word, high word),
-and the rows of the table.
+The first word of the fault is zero, `INDEX_FAULT` or `LOOP_FAULT`. For an index that left its table, the others are its
+place in `lookups`, the index (low word, high word), and the rows of the table.
 """
 
 from __future__ import annotations
@@ -19,6 +19,9 @@ from collections.abc import Callable, Sequence
 from typing import TypedDict
 
 FAULT_WORDS = 5
+INDEX_FAULT = 1
+LOOP_FAULT = 2
+"""The driver ends long loops early, and these sizes need one."""
 LARGEST_SIZE = 2**31 - 1
 """Shaders count in int32. No uniform size and no buffer may be larger."""
 

@@ -15,7 +15,7 @@ import numpy as np
 from palmtop.backends.backend import Span
 from palmtop.backends.cache import Artifact
 from palmtop.backends.shaders.hosts import Adapter, Launch, refuse_fork
-from palmtop.backends.shaders.plan import FAULT_WORDS, LARGEST_SIZE, Plan, Port, work_out
+from palmtop.backends.shaders.plan import FAULT_WORDS, LARGEST_SIZE, LOOP_FAULT, Plan, Port, work_out
 from palmtop.backends.signature import index_error
 from palmtop.errors import InputError, PalmtopError
 
@@ -159,6 +159,11 @@ class ShaderExecutable:
     def _read(self, outputs: Sequence[Array], row: int) -> None:
         fault, pairs = np.empty(FAULT_WORDS, np.uint32), zip(self._plan["outputs"], outputs, strict=True)
         self._device.read([fault.view(np.uint8), *(self._stretch(port, array, row) for port, array in pairs)])
+        if fault[0] == LOOP_FAULT:
+            raise InputError(
+                f"These inputs are too large for {self._adapter.name}: a layer needs a long loop, which its driver "
+                "would end early. Use smaller ones, a newer driver, or the cpu backend."
+            )
         if fault[0]:
             index = int(fault[2:4].view(np.int64)[0])
             raise index_error(*self._plan["lookups"][fault[1]], value=index, rows=int(fault[4]))

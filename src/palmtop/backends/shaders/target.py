@@ -9,6 +9,9 @@ MOST_BINDINGS = 8
 MOST_GROUPS = 65535
 """WebGPU's default limits, which every plan keeps to: bytes and buffers of a shader, and workgroups along an axis."""
 
+MOST_SAFE_TURNS = 65534
+"""Of all of a thread's loops together. Mesa's older software drivers silently end every loop after that many."""
+
 
 class Tile(NamedTuple):
     """A product's share of work. A thread holds `rows` by `vectors` sums of four columns in registers.

@@ -227,7 +227,7 @@ def workgroup_sum(x: Value, thread: Value, threads: int) -> Value:
     sums, total = shared(F32, 1, threads), Var(const(0, F32))
     sums[place[0]] = call("subgroup_add", x)
     barrier()
-    for number in loop(0, place[1]):
+    for number in loop(0, place[1], longest=threads):
         total.value += sums[number]
     return total.value
 

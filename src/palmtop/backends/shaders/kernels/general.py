@@ -23,6 +23,7 @@ from palmtop.backends.shaders.lang import (
     U32,
     Index,
     Memory,
+    Var,
     barrier,
     const,
     leave_if,
@@ -34,7 +35,12 @@ from palmtop.backends.shaders.lang import (
     when,
     workgroup,
 )  # fmt: skip
+from palmtop.backends.shaders.plan import INDEX_FAULT, LARGEST_SIZE, LOOP_FAULT
+from palmtop.backends.shaders.target import MOST_SAFE_TURNS
 from palmtop.graph import Dim, DType, dims, ops
+
+CHUNK = 1 << 14
+"""A reduction of more elements takes two stages, so that many workgroups share it and no thread's loop is long."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +111,7 @@ class Gather(Kernel):
         outside = (place.high > 0) | (place.low >= rows.bits(U32))
         with when(outside):
             record = Memory.bound(fault.binding, U32, atomic=True)
-            with when(record.exchange(0, const(1, U32)).equals(0)):  # only the first is reported
+            with when(record.exchange(0, const(INDEX_FAULT, U32)).equals(0)):  # only the first is reported
                 for word, value in enumerate((const(self.lookup, U32), index.low, index.high, rows.bits(U32)), 1):
                     record.exchange(word, value)
         row = place.low - self.first
@@ -115,15 +121,30 @@ class Gather(Kernel):
 
 
 @dataclass(frozen=True)
+class CheckLoops(Kernel):
+    """Records a fault if the driver ends a long loop early."""
+
+    def emit(self, fault: Tensor) -> None:
+        workgroup(1, 1)
+        wanted, made = 2 * MOST_SAFE_TURNS, Var(const(0, I32))
+        for _ in loop(0, wanted):
+            made.value += 1
+        with when(made.value < wanted):
+            fault.set_element(0, const(LOOP_FAULT, U32))
+
+
+@dataclass(frozen=True)
 class Reduce(Kernel):
     """Each element of the result folds the source over `folded`, the layout of the reduced axes.
 
     Neighbouring threads read neighbouring elements, whether those belong to one result or to several.
+    With `in_chunks`, the result's first axis counts chunks of those elements, and each is folded on its own.
     """
 
     op: ops.Reduce
     dtype: DType
     folded: Layout
+    in_chunks: bool = False
 
     def emit(self, result: Tensor, source: Tensor) -> None:
         dtype, count = self.dtype, dims.product(self.folded.shape)
@@ -142,7 +163,12 @@ class Reduce(Kernel):
 
         combine, line = partial(apply, self.op.combine, dtype), source.at(*leading)
         total = Total(types.literal(self.op.identity(dtype), dtype), lanes)
-        for position in loop(part, size(count), parts):
+        start, stop = part, size(count)
+        if self.in_chunks:
+            first = const(leading[0], I32) * CHUNK
+            start, stop = first + part, first + smaller(stop - first, CHUNK)
+        longest = min(dims.bounds(count)[1], LARGEST_SIZE // CHUNK + 1)  # a second stage may have that many chunks
+        for position in loop(start, stop, parts, longest=int(longest)):
             pairs = zip(unravel(position, self.folded.shape), self.folded.strides, strict=True)
             distance: Index = sum(i * size(stride // lanes) for i, stride in pairs)
             total.value = combine(total.value, line.moved(distance).load(last))
@@ -161,20 +187,20 @@ class RunningSum(Kernel):
         length, add = source.shape[-1], partial(apply, ops.add, self.dtype)
         threads = threads_for(dims.ceil_div(length, 8))
         row, thread = workgroup(threads, source.layout.rows)
-        stretch = size(dims.ceil_div(length, threads))
-        start, stop = thread * stretch, smaller((thread + 1) * stretch, size(length))
+        stretch = dims.ceil_div(length, threads)
+        start, stop = thread * size(stretch), smaller((thread + 1) * size(stretch), size(length))
         line, zero = source.row(row), types.literal(0, self.dtype)
 
         own = Total(zero)
-        for place in loop(start, stop):
+        for place in loop(start, stop, longest=stretch):
             own.value = add(own.value, line.load(place))
         sums = [shared(word.dtype, 1, threads) for word in types.words(zero)]
         for array, word in zip(sums, types.words(own.value), strict=True):
             array[thread] = word
         barrier()
         total = Total(zero)
-        for earlier in loop(0, thread):
+        for earlier in loop(0, thread, longest=threads):
             total.value = add(total.value, types.from_words([array[earlier] for array in sums], self.dtype))
-        for place in loop(start, stop):
+        for place in loop(start, stop, longest=stretch):
             total.value = add(total.value, line.load(place))
             result.row(row).store(place, total.value)

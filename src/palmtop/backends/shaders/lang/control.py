@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from palmtop.backends.shaders.lang.shader import I32, U32, Declared, current
 from palmtop.backends.shaders.lang.values import Index, Value, const, define, smaller
-from palmtop.graph import Dim, DType
+from palmtop.graph import Dim, DType, dims
 
 
 class Var:
@@ -75,15 +75,21 @@ def leave_if(condition: Value) -> None:
     current().write(f"if ({condition}) {{ return; }}")
 
 
-def loop(start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
-    """Use it in a `for`, whose body is written once."""
+def loop(start: Index, stop: Index, step: int = 1, *, longest: Dim | None = None) -> Iterator[Index]:
+    """Use it in a `for`, whose body is written once. `longest` bounds `stop - start`, if `stop` has no known bound."""
     if isinstance(start, int) and isinstance(stop, int) and stop <= start + step:
         yield from range(start, stop, step)
         return
     shader = current()
+    if longest is None:
+        longest = stop if isinstance(stop, int) else stop.most
+    assert longest is not None
     counter = f"n{len(shader.lines)}"
+    earlier_turns, shader.turns = shader.turns, 0
     with shader.block(shader.spell("for", counter, start, stop, step)):
         yield Value(counter, I32)
+    passes = dims.ceil_div(longest, step) + 1  # lavapipe also counts the one that finds the loop finished
+    shader.turns = earlier_turns + passes * (1 + shader.turns)
 
 
 def size(dim: Dim) -> Index:
@@ -92,7 +98,7 @@ def size(dim: Dim) -> Index:
         return dim
     shader = current()
     place = shader.uniform.setdefault(dim, len(shader.uniform))
-    return define(f"sizes[{place // 4}].{'xyzw'[place % 4]}", I32, 1)
+    return replace(define(f"sizes[{place // 4}].{'xyzw'[place % 4]}", I32, 1), most=dim)
 
 
 def unravel(position: Index, shape: Sequence[Dim]) -> list[Index]:

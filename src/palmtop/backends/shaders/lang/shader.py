@@ -47,6 +47,7 @@ class Shader:
     subgroups: bool = False  # whether it may use them
     threads: int = 1  # in a workgroup
     groups: Dim = 0
+    turns: Dim = 0  # the most that one thread makes in all the loops written so far
     bindings: list[Declared] = field(default_factory=list)
     shared: list[Declared] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from palmtop.backends.shaders.lang.shader import BOOL, F32, I32, U32, current
-from palmtop.graph import DType
+from palmtop.graph import Dim, DType
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +18,7 @@ class Value:
     text: str
     dtype: DType
     lanes: int = 1
+    most: Dim | None = None  # a size that it never exceeds, for counting the turns of a loop
 
     def __str__(self) -> str:
         return self.text
@@ -157,7 +158,11 @@ def fma(left: Operand, right: Operand, addend: Operand) -> Value:
 
 def smaller(left: Operand, right: Operand) -> Any:
     """Either one, if one is NaN."""
-    return _extreme(min, left, right)
+    least = _extreme(min, left, right)
+    if not isinstance(least, Value):
+        return least
+    bounds = (x.most if isinstance(x, Value) else x for x in (right, left))
+    return replace(least, most=next((bound for bound in bounds if isinstance(bound, Dim)), None))
 
 
 def larger(left: Operand, right: Operand) -> Any:

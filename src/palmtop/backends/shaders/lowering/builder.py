@@ -12,7 +12,7 @@ from palmtop.backends.shaders.lang import U32
 from palmtop.backends.shaders.plan import FAULT_WORDS
 from palmtop.backends.shaders.target import Target
 from palmtop.errors import UnsupportedError
-from palmtop.graph import Array, DType, Graph, Node, Shape, dims, ops
+from palmtop.graph import Array, Dim, DType, Graph, Node, Shape, dims, ops
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Step:
     node: Node  # that it computes, or prepares an operand for
     kernel: Kernel
     operands: tuple[View, ...]
+    only_if: tuple[Dim, ...] = (1,)  # it runs at those sizes that make one of these positive
     overwritable: tuple[View, ...] = ()  # none: a buffer that a shader only reads can use the GPU's read-only caches
 
 
@@ -37,9 +38,10 @@ class Builder:
         self.quantised: dict[Node, tuple[View, View]] = {}  # the rows and weights of layers that a LayerNorm has served
         self.typical = typical_sizes(graph)
 
-    def run(self, kernel: Kernel, *operands: View) -> View:
-        if 0 not in operands[0].layout.shape:
-            self.steps.append(Step(self.node, kernel, operands))
+    def run(self, kernel: Kernel, *operands: View, only_if: Sequence[Dim] = (1,)) -> View:
+        possible = tuple(size for size in dict.fromkeys(only_if) if dims.bounds(size)[1] > 0)
+        if possible and 0 not in operands[0].layout.shape:
+            self.steps.append(Step(self.node, kernel, operands, possible))
         return operands[0]
 
     def view(self, node: Node) -> View:
@@ -98,7 +100,7 @@ def typical_sizes(graph: Graph) -> dict[str, int]:
     }
 
 
-def _bytes(node: Node) -> dims.Dim:
+def _bytes(node: Node) -> Dim:
     return node.size * node.dtype.itemsize
 
 

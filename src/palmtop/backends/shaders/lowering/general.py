@@ -80,9 +80,16 @@ def _parts(build: Builder, table: Node, axis: int) -> list[tuple[int, View]]:
 def reduce(build: Builder, node: Node, op: ops.Reduce) -> View:
     result, x = build.result(node), build.view(node.inputs[0])
     (folded,) = collapse([x.layout.select(sorted(op.axes))])
-    build.run(
-        kernels.Reduce(op, node.dtype, folded), *collapsed(result, x.seen_as(replace(x.layout, shape=node.shape)))
-    )
+    target, source = collapsed(result, x.seen_as(replace(x.layout, shape=node.shape)))
+    shape, excess = target.layout.shape, dims.product(folded.shape) - kernels.CHUNK
+    build.run(kernels.Reduce(op, node.dtype, folded), target, source, only_if=[1 - excess])
+
+    chunks = dims.ceil_div(dims.product(folded.shape), kernels.CHUNK)
+    partials = temporary(node.dtype, (chunks, *shape))
+    repeated = source.seen_as(source.layout.broadcast((chunks, *shape)))
+    build.run(kernels.Reduce(op, node.dtype, folded, in_chunks=True), partials, repeated, only_if=[excess])
+    first_chunk = partials.seen_as(partials.layout.select(range(1, 1 + len(shape))))
+    build.run(kernels.Reduce(op, node.dtype, partials.layout.select([0])), target, first_chunk, only_if=[excess])
     return result
 
 

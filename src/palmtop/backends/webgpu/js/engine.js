@@ -7,6 +7,7 @@ import { FAULT_BYTES, slice } from "./slices.js";
 import { upload } from "./weights.js";
 
 const MOST_TIMED = 2048; // launches: a set holds 4096 queries
+const LOOP_FAULT = 2;
 
 const seconds = () => performance.now() / 1000;
 
@@ -223,6 +224,13 @@ class Engine {
     try {
       const mapped = this.staging.getMappedRange(0, this.readBytes);
       const fault = new DataView(mapped);
+      if (fault.getUint32(0, true) === LOOP_FAULT) {
+        throw new PalmtopError(
+          "input",
+          "These inputs are too large for this GPU: a layer needs a long loop, which its driver would end early. " +
+            "Use smaller ones, a newer driver, or the wasm backend.",
+        );
+      }
       if (fault.getUint32(0, true)) {
         const [indices, table] = this.plan.lookups[fault.getUint32(4, true)];
         throw indexError(indices, table, fault.getBigInt64(8, true), fault.getUint32(16, true));

@@ -5,7 +5,7 @@ from pathlib import Path
 from palmtop.backends import Settings, anatomy
 from palmtop.backends.backend import Offer
 from palmtop.backends.shaders.compiler import compile_graph
-from palmtop.backends.shaders.plan import LARGEST_SIZE, Plan, Port
+from palmtop.backends.shaders.plan import LARGEST_SIZE, LOOP_FAULT, Plan, Port
 from palmtop.backends.shaders.target import MOST_BINDINGS, PRECISIONS, Target
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.engine import Engine
@@ -39,6 +39,7 @@ def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
         defines={
             "MOST_BINDINGS": MOST_BINDINGS,
             "LARGEST_SIZE": LARGEST_SIZE,
+            "LOOP_FAULT": LOOP_FAULT,
             "LIBRARIES": ",".join(map(c_string, _LIBRARIES)),
         },
         drivers=_ON_ANDROID,

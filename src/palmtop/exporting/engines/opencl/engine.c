@@ -212,7 +212,11 @@ static palmtop_status run_slice(engine *e, const palmtop_call *call, int64_t row
     note(e, e->cl.Finish(e->queue)); /* even after a failure, so that nothing still uses the caller's memory */
     if (seconds) seconds[1 + p->dispatches.count] += seconds_on(CLOCK_MONOTONIC) - began;
 
-    if (e->code || !found.happened) return outcome(e, error);
+    if (e->code || !found.kind) return outcome(e, error);
+    if (found.kind == LOOP_FAULT)
+        return palmtop_fail(error, PALMTOP_BAD_INPUT,
+                            "These inputs are too large for %s: a layer needs a long loop, which its driver would end early. "
+                            "Use smaller ones, a newer driver, or the cpu backend.", e->cl.name);
     const lookup *names = &p->lookups.at[found.lookup];
     return palmtop_index_error(error, names->indices, names->table, found.index, found.rows);
 }

@@ -9,7 +9,7 @@ typedef struct { int bytes; size_t weights_offset, weights_length; } buffer;
 typedef struct { int shader, buffer_count, buffers[MOST_BINDINGS], groups[2]; } dispatch;
 typedef struct { int buffer, bytes, row_bytes; } port;
 typedef struct { const char *indices, *table; } lookup;
-typedef struct { uint32_t happened, lookup; int64_t index; uint32_t rows; } __attribute__((packed)) fault;
+typedef struct { uint32_t kind, lookup; int64_t index; uint32_t rows; } __attribute__((packed)) fault;
 
 #define LIST(type) struct { const type *at; int count; }
 typedef struct {
