@@ -3,11 +3,13 @@
 from functools import partial
 
 from palmtop.backends.lowering.nodes import decompose_if_needed, is_depthwise
+from palmtop.backends.shaders.arithmetic.pointwise import sigmoid
 from palmtop.backends.shaders.arithmetic.types import FLOAT16, FLOAT64
 from palmtop.backends.shaders.kernels.weights import HEADER, PANEL
 from palmtop.backends.shaders.target import MOST_BINDINGS, Target
 from palmtop.graph import FLOAT32, Graph, Node, dims, ops, rewrite
 from palmtop.passes.fold import folded
+from palmtop.passes.matching import either_order, uniform
 
 
 def refusal(node: Node) -> str | None:
@@ -20,7 +22,7 @@ def refusal(node: Node) -> str | None:
 
 
 def decomposed(graph: Graph, target: Target) -> Graph:
-    return rewrite(graph, decompose_if_needed, partial(_split_wide_linear, target.largest_binding))
+    return rewrite(graph, decompose_if_needed, _as_sigmoid, partial(_split_wide_linear, target.largest_binding))
 
 
 def recipe(asked: str, product: Node) -> str:
@@ -35,6 +37,20 @@ def unfuse_if_crowded(node: Node) -> Node | None:
         return node.op.decompose(*node.inputs)
     if isinstance(node.op, ops.Layer) and len(node.inputs) > MOST_BINDINGS:  # the bias lies with the weights
         return node.op.epilogue_apart(node)
+    return None
+
+
+def _as_sigmoid(node: Node) -> Node | None:
+    """`x / (1 + exp(y))` is `x * sigmoid(-y)`."""
+    if node.op != ops.div or node.dtype != FLOAT32:
+        return None
+    dividend, divisor = node.inputs
+    for growth, one in either_order(divisor, ops.add):
+        if growth.op == ops.exp and uniform(one) == 1 and growth.shape == divisor.shape:
+            (y,) = growth.inputs
+            gate = sigmoid(y.inputs[0] if y.op == ops.neg else ops.neg(y), name=node.name)
+            is_plain = uniform(dividend) == 1 and gate.shape == node.shape
+            return gate if is_plain else ops.mul(dividend, gate, name=node.name)
     return None
 
 

@@ -1,14 +1,15 @@
 """Functions of float32 that a GPU lacks, or has only for some arguments: its `tanh(100)` may be NaN."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
 from palmtop.backends.lowering.polynomials import FINE, fit
-from palmtop.backends.shaders.arithmetic.types import is_nan, with_sign_of
+from palmtop.backends.shaders.arithmetic import floats
+from palmtop.backends.shaders.arithmetic.types import INFINITY, NAN, is_nan, magnitude_bits, with_sign_of
 from palmtop.backends.shaders.arithmetic.wide import Wide, multiply_high
 from palmtop.backends.shaders.lang import F32, I32, U32, Value, call, const, fma, larger, select, smaller
 from palmtop.graph import Array, ops
@@ -16,16 +17,9 @@ from palmtop.graph import Array, ops
 _TURNS_IN_A_RADIAN = (0, 0, 0x28BE60DB, 0x9391054A, 0x7F09D5F4, 0x7D4D3770, 0x36D8A566, 0x4F10E410)
 """The binary places of 1 / 2 pi, after 64 zeros."""
 _EXP_IS_ZERO = -110
+_EXP_IS_FINITE = 88.72283  # the largest float32 of which it is
 _GELU_REACH = 5.5  # beyond it, GELU is within 1e-7 of max(x, 0)
 _erf, _erfc = np.vectorize(math.erf), np.vectorize(math.erfc)
-
-
-def maximum(x: Value, y: Value) -> Value:
-    return select(is_nan(x) | (y < x), x, y)
-
-
-def minimum(x: Value, y: Value) -> Value:
-    return select(is_nan(x) | (x < y), x, y)
 
 
 def exp(x: Value) -> Value:
@@ -33,15 +27,23 @@ def exp(x: Value) -> Value:
     return select(is_nan(x), x, call("exp", larger(x, _EXP_IS_ZERO)))
 
 
+def exp_of_any(x: Value) -> Value:
+    """Also of a number so large that the result is infinite."""
+    overflows = floats.less(const(_EXP_IS_FINITE, F32), x)
+    return select(overflows, INFINITY, exp(floats.minimum(x, const(_EXP_IS_FINITE, F32))).bits(U32)).bits(F32)
+
+
 def log(x: Value) -> Value:
-    return select(x > 0, select(x < math.inf, call("log", x), x), select(x.equals(0), -math.inf, math.nan, F32))
+    bits = x.bits(U32)
+    special = select(bits.equals(INFINITY), INFINITY, NAN, U32)
+    result = select(bits < INFINITY, call("log", x).bits(U32), special)
+    return select(magnitude_bits(x).equals(0), INFINITY | 2**31, result).bits(F32)
 
 
-def power(x: Value, y: Value) -> Value:
-    size = select(y.equals(0) | abs(x).equals(1), 1, exp(y * log(abs(x))))
-    fraction, odd = (~call("floor", part).equals(part) for part in (y, y * 0.5))
-    undefined = fraction & (x < 0) & (x > -math.inf)
-    return select(undefined, math.nan, select(odd & ~fraction, with_sign_of(x, size), size))
+def sigmoid(x: Value) -> Value:
+    """The exponential is of -|x|, so it cannot overflow."""
+    small = exp(-abs(x))
+    return select(x < 0, small, 1) / (1 + small)
 
 
 def tanh(x: Value) -> Value:
@@ -81,18 +83,18 @@ def sin(x: Value, quarter_turns: int = 0) -> Value:
     mirrored = select((turn + 2**30).bits(I32) < 0, 2**31 - turn, turn)  # into the half turn around zero
     angle = mirrored.bits(I32).to(F32) * (math.pi / 2**31)
     result = _odd(angle if quarter_turns else select(abs(x) < 1, x, angle), np.sin, math.pi / 2)
-    return select((bits & 0x7FFFFFFF) < 0x7F800000, result, math.nan)
+    return select(magnitude_bits(x) < INFINITY, result.bits(U32), NAN).bits(F32)
 
 
 def _erfc_between(x: Value, low: float, high: float) -> Value:
-    return call("exp", _polynomial(x - (low + high) / 2, _log_erfc(low, high)))
+    return call("exp", polynomial(x - (low + high) / 2, _log_erfc(low, high)))
 
 
 def _odd(x: Value, function: Callable[[Any], Any], reach: float) -> Value:
-    return x * _polynomial(x * x, _over_x(function, reach))
+    return x * polynomial(x * x, _over_x(function, reach))
 
 
-def _polynomial(x: Value, coefficients: Array) -> Value:
+def polynomial(x: Value, coefficients: Array | Sequence[float]) -> Value:
     return reduce(lambda total, c: fma(total, x, float(c)), coefficients[-2::-1], const(float(coefficients[-1]), F32))
 
 

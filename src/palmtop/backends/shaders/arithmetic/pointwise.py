@@ -5,16 +5,27 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from palmtop.backends.shaders.arithmetic import functions
+import numpy as np
+
+from palmtop.backends.shaders.arithmetic import floats, functions
+from palmtop.backends.shaders.arithmetic.power import power
 from palmtop.backends.shaders.arithmetic.types import Number, cast, choose, literal, wrapped
 from palmtop.backends.shaders.arithmetic.wide import Wide
 from palmtop.backends.shaders.lang import F32, I32, U32, Value, call, select
 from palmtop.graph import DType, Op, ops
 
+sigmoid = ops.Elementwise("sigmoid", 1, "f", lambda x: 1 / (1 + np.exp(-x)))
+"""An op of its own here, since the usual expression overflows on its way to zero."""
+
 _COMPARISONS: Mapping[Op, Callable[[Any, Any], Value]] = {
     ops.equal: lambda x, y: x.equals(y),
     ops.less: operator.lt,
     ops.less_equal: operator.le,
+}
+_FLOAT_COMPARISONS: Mapping[Op, Callable[[Any, Any], Value]] = {
+    ops.equal: floats.equal,
+    ops.less: floats.less,
+    ops.less_equal: floats.less_equal,
 }
 _WRAPPING: Mapping[Op, Callable[..., Any]] = {
     ops.add: operator.add,
@@ -28,13 +39,15 @@ _WRAPPING: Mapping[Op, Callable[..., Any]] = {
 }
 _ON_FLOATS: Mapping[Op, Callable[..., Value]] = {
     **_WRAPPING,
-    **{op: partial(call, op.name) for op in (ops.floor, ops.rint, ops.sqrt)},
-    ops.div: operator.truediv,
+    **{op: partial(call, op.name) for op in (ops.floor, ops.rint)},
+    ops.sqrt: floats.sqrt,
+    ops.div: floats.divide,
     ops.absolute: abs,
-    ops.maximum: functions.maximum,
-    ops.minimum: functions.minimum,
-    ops.power: functions.power,
-    ops.exp: functions.exp,
+    ops.maximum: floats.maximum,
+    ops.minimum: floats.minimum,
+    ops.power: power,
+    ops.exp: functions.exp_of_any,
+    sigmoid: functions.sigmoid,
     ops.log: functions.log,
     ops.tanh: functions.tanh,
     ops.erf: functions.erf,
@@ -59,7 +72,8 @@ def apply(op: Op, dtype: DType, *operands: Any) -> Number:
         case ops.Gelu():
             return functions.gelu(op, operands[0])
     if op in _COMPARISONS:
-        return select(_COMPARISONS[op](*operands), 1, 0, U32)
+        compare = _FLOAT_COMPARISONS[op] if operands[0].dtype == F32 else _COMPARISONS[op]
+        return select(compare(*operands), 1, 0, U32)
     if dtype == F32:
         return _ON_FLOATS[op](*operands)
     x, y = operands[0], operands[-1]

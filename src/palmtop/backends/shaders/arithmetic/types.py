@@ -3,7 +3,6 @@
 A type narrower than a word is widened to one: a bool is 0 or 1, and a float16 is the float32 of the same value.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -16,6 +15,8 @@ from palmtop.graph import INT64, DType
 
 Number: TypeAlias = Value | Wide
 FLOAT16, FLOAT64 = np.dtype(np.float16), np.dtype(np.float64)
+INFINITY, NAN = 0x7F800000, 0x7FC00000
+"""As bits. A shader compiler may assume that it never meets either as a float."""
 _REBIAS = 1023 - 127  # from the exponent of a float32 to that of a float64
 
 
@@ -33,8 +34,9 @@ def from_words(parts: Sequence[Value], dtype: DType) -> Number:
 
 
 def choose(condition: Value, chosen: Number, other: Number) -> Number:
+    """By bits, since either may be infinite."""
     pairs = zip(words(chosen), words(other), strict=True)
-    return from_words([select(condition, *pair) for pair in pairs], chosen.dtype)
+    return from_words([select(condition, x.bits(U32), y.bits(U32)).bits(x.dtype) for x, y in pairs], chosen.dtype)
 
 
 def literal(number: Any, dtype: DType) -> Number:
@@ -50,9 +52,13 @@ def wrapped(x: Value, dtype: DType) -> Value:
     return (x.bits(U32) << spare).bits(widened(dtype)) >> spare
 
 
+def magnitude_bits(x: Value) -> Value:
+    return x.bits(U32) & 0x7FFFFFFF
+
+
 def is_nan(x: Value) -> Value:
     """By its bits: a shader compiler may take `x != x` to be false."""
-    return (x.bits(U32) & 0x7FFFFFFF) > 0x7F800000
+    return magnitude_bits(x) > INFINITY
 
 
 def with_sign_of(x: Value, magnitude: Value) -> Value:
@@ -61,7 +67,7 @@ def with_sign_of(x: Value, magnitude: Value) -> Value:
 
 def half_bits(x: Value) -> Value:
     """The nearest float16, ties to even. WGSL's own conversion leaves rounding and overflow open."""
-    bits = x.bits(U32) & 0x7FFFFFFF
+    bits = magnitude_bits(x)
     normal = bits - ((127 - 15) << 23) + 0xFFF + ((bits >> 13) & 1) >> 13
     finite = select(abs(x) < 2.0**-14, call("rint", abs(x) * 2.0**24).to(U32), smaller(normal, 0x7C00))
     return select(is_nan(x), 0x7E00, finite) | ((x.bits(U32) >> 16) & 0x8000)
@@ -110,8 +116,8 @@ def _integer(x: Number) -> Wide:
 
 
 def _double_of_single(x: Value) -> Wide:
-    bits = x.bits(U32) & 0x7FFFFFFF
-    high = (bits >> 3) + select(bits < 0x7F800000, _REBIAS << 20, (2047 - 255) << 20, U32)
+    bits = magnitude_bits(x)
+    high = (bits >> 3) + select(bits < INFINITY, _REBIAS << 20, (2047 - 255) << 20, U32)
     tiny = bits < 0x800000  # a GPU takes these for zero
     return Wide(select(tiny, 0, bits << 29), select(tiny, 0, high) | (x.bits(U32) & 2**31), FLOAT64)
 
@@ -129,7 +135,7 @@ def _single_of_wide(x: Wide) -> Value:
     x = x if x.dtype == FLOAT64 else _double_of_integer(x)
     top = x.high & 0x7FFFFFFF
     cut = (top - (_REBIAS << 20) << 3) | (x.low >> 29)
-    rounded = (cut + select((x.low & 0x1FFFFFFF) + (cut & 1) > 2**28, 1, 0, U32)).bits(F32)
-    beyond = select((top | smaller(x.low, 1)) > 0x7FF00000, math.nan, math.inf, F32)
-    size = select(top < (_REBIAS + 1) << 20, 0.0, select(top < (_REBIAS + 255) << 20, rounded, beyond))
+    rounded = cut + select((x.low & 0x1FFFFFFF) + (cut & 1) > 2**28, 1, 0, U32)
+    beyond = select((top | smaller(x.low, 1)) > 0x7FF00000, NAN, INFINITY, U32)
+    size = select(top < (_REBIAS + 1) << 20, 0, select(top < (_REBIAS + 255) << 20, rounded, beyond))
     return with_sign_of(x.high, size)

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import ClassVar
 
 from palmtop.backends.lowering import rotation
+from palmtop.backends.shaders.arithmetic.floats import divide
 from palmtop.backends.shaders.kernels.base import Kernel, Line, Tensor, fold, threads_for, workgroup_sum
 from palmtop.backends.shaders.lang import (
     F32,
@@ -82,7 +83,7 @@ def _normalise(
         for i in loop(thread, fixed(x.length), threads):
             places = vector([const(4 * i + lane, I32) for lane in range(4)]) if width % 4 else None
             total.value += term(i) if places is None else select(places < width, term(i), 0)
-        return workgroup_sum(call("dot", total.value, 1.0, lanes=1), thread, threads) / width
+        return divide(workgroup_sum(call("dot", total.value, 1.0, lanes=1), thread, threads), const(width, F32))
 
     mean = mean_of(line.load)
     scale = 1 / call("sqrt", mean_of(lambda i: (line.load(i) - mean) * (line.load(i) - mean)) + epsilon)
