@@ -9,6 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
+import xxhash
 from playwright.sync_api import sync_playwright
 from stand_ins.browser import chromium_path
 from tiny_encoder import LONGEST, WIDTH, tiny_encoder
@@ -126,15 +127,54 @@ def test_the_types_name_the_arrays_that_a_model_gives(browser):
     assert [[dtype, web._array(np.dtype(dtype))] for dtype, _ in arrays] == arrays
 
 
-def test_a_backend_that_gives_wrong_answers_is_skipped(app, folder):
+def test_a_backend_that_gives_wrong_answers_is_skipped_or_refused(app, folder):
+    """Wrong weights with a checksum to match stand in for a broken driver."""
     (weights,) = folder.glob("webgpu/weights.*.bin")
-    app.replace(f"webgpu/{weights.name}", np.fromfile(weights, np.float32)[::-1].tobytes())
-    backend, (skipped,) = app("""
+    wrong = np.fromfile(weights, np.float32)[::-1].tobytes()
+    app.replace(f"webgpu/{weights.name}", wrong)
+    checksums = (b"%d" % xxhash.xxh32_intdigest(data) for data in (weights.read_bytes(), wrong))
+    app.replace("index.js", (folder / "index.js").read_bytes().replace(*checksums))
+    backend, (skipped,), alone = app("""
         const model = await app.load({ backend: ["webgpu", "wasm"], accelerator: "cpu" });
         await model.dispose();
-        return [model.backend, model.skipped];
+        await (await app.load({ backend: "webgpu", check: false })).dispose();
+        return [model.backend, model.skipped, await app.load({ backend: "webgpu" }).catch(String)];
     """)
     assert backend == "wasm" and "webgpu backend gives wrong answers here: hidden is" in skipped["reason"]
+    assert skipped["reason"] in alone
+
+
+def test_the_checksum_is_xxh32_however_the_bytes_arrive(browser):
+    serve_scripts(browser, [])
+    data = np.random.default_rng(0).bytes(100)
+    found = browser.evaluate(
+        """async (data) => {
+            const { Checksum } = await import("./runtime/checksum.js");
+            return data.map((_, length) => {
+                const [checksum, step] = [new Checksum(), 1 + ((7 * length) % 41)];
+                const bytes = Uint8Array.from(data.slice(0, length));
+                for (let i = 0; i < length; i += step) checksum.add(bytes.subarray(i, i + step));
+                return checksum.value();
+            });
+        }""",
+        list(data),
+    )
+    assert found == [xxhash.xxh32_intdigest(data[:length]) for length in range(len(data))]
+
+
+@pytest.mark.parametrize("backend", ["wasm", "webgpu"])
+def test_a_download_with_one_wrong_bit_is_made_again(app, backend):
+    outputs = app(f"""
+        const real = fetch;
+        globalThis.fetch = async (url, options) => {{
+            const bytes = new Uint8Array(await (await real(url, options)).arrayBuffer());
+            if (options.cache !== "reload") bytes[bytes.length >> 1] ^= 64;
+            return new Response(bytes);
+        }};
+        const model = await app.load({{ backend: "{backend}" }}).finally(() => (fetch = real));
+        return model.run({{ ids: [[3, 1, 4, 1, 5]] }}).finally(() => model.dispose());
+    """)
+    np.testing.assert_allclose(outputs["hidden"], EXPECTED, atol=1e-4)
 
 
 def test_a_load_that_cannot_work_says_why(app, folder):
@@ -280,15 +320,16 @@ def test_a_static_server_will_do_and_then_none(phone_sized, folder, headers):
         assert page.evaluate(RUN) == list(online)
 
 
-def test_weights_that_were_cut_are_not_kept_once_the_server_has_them_whole(phone_sized, folder, tmp_path):
+@pytest.mark.parametrize(("end", "reason"), [(b"", "shorter"), (b"damaged!", "its contents are not those")])
+def test_damaged_weights_are_not_kept_once_the_server_has_them_whole(phone_sized, folder, tmp_path, end, reason):
     site = shutil.copytree(folder, tmp_path / "site")
     (weights,) = site.glob("wasm/weights.*.bin")
     whole = weights.read_bytes()
-    weights.write_bytes(whole[:-8])
-    with phone_sized.new_page() as page, static_server(site, {"Cache-Control": "no-store"}) as address:
+    weights.write_bytes(whole[:-8] + end)
+    with phone_sized.new_page() as page, static_server(site, {"Cache-Control": "max-age=86400"}) as address:
         page.goto(address)
         page.wait_for_function("navigator.serviceWorker.controller")
-        assert "shorter" in page.evaluate(f"({RUN})().catch(String)")
+        assert reason in page.evaluate(f"({RUN})().catch(String)")
         weights.write_bytes(whole)
         page.reload()
         np.testing.assert_allclose(page.evaluate(RUN)[0], EXPECTED.ravel(), atol=1e-4)

@@ -45,7 +45,7 @@ def export(request: Request, folder: Path) -> Exported:
         "REPORT": json.dumps(_known_of_report(request, builds), indent=2),
         "VERSION": xxhash.xxh3_64_hexdigest(text.encode()),
         "CACHED": json.dumps(["./", *_PAGE, "index.js", *copied, files["example.json"]["path"]]),
-        "SIZES": json.dumps({file["path"]: file["bytes"] for file in data}),
+        "DATA": json.dumps([file["path"] for file in data]),
         "BACKENDS": " | ".join(map(json.dumps, names)),
         "ORDER": ", ".join(names),
         "INPUTS": "\n".join(inputs),

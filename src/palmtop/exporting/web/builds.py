@@ -43,16 +43,18 @@ def write_builds(request: Request, folder: Path) -> tuple[list[dict[str, Any]], 
 def write_data(folder: Path, name: str, section: Section) -> dict[str, Any]:
     """Its hash goes in its name, so that no cache can mix two exports. Servers and many CDNs ignore a query."""
     path, digest = folder / name, xxhash.xxh3_64()
+    checksum = xxhash.xxh32()  # which JavaScript computes quickly
     path.parent.mkdir(exist_ok=True)
     with path.open("wb") as file:
 
         def write(data: memoryview) -> None:
             file.write(data)
             digest.update(data)
+            checksum.update(data)
 
         section.produce(write)
     path = path.rename(path.with_stem(f"{path.stem}.{digest.hexdigest()}"))
-    return {"path": path.relative_to(folder).as_posix(), "bytes": section.size}
+    return {"path": path.relative_to(folder).as_posix(), "bytes": section.size, "checksum": checksum.intdigest()}
 
 
 def _write_build(request: Request, settings: Settings, folder: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ export async function open(root) {
   const verdicts = Object.fromEntries(model.skipped.map(({ backend, reason }) => [backend, `skipped here: ${reason}`]));
   verdicts[model.backend] = "taken here, and checked";
   for (const backend of backends.filter((name) => !(name in verdicts))) {
-    verdicts[backend] = await load({ backend, check: true }).then(
+    verdicts[backend] = await load({ backend }).then(
       (other) => other.dispose().then(() => "passes the built-in check here"),
       (error) => `fails here: ${error.message}`,
     );

@@ -8,7 +8,7 @@ import { ARRAYS, count } from "./tensors.js";
 /** The length of the error over that of the output. Rounding gives a millionth, but can tip a quantised value. */
 const FP32_TOLERANCE = 0.05;
 
-export async function loadExport(exported, { backend, check, ...given } = {}) {
+export async function loadExport(exported, { backend, check = true, ...given } = {}) {
   const options = Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined));
   const names = exported.builds.map((build) => build.backend);
   const wanted = backend === undefined || backend === "auto" ? names : [backend].flat();
@@ -22,7 +22,7 @@ export async function loadExport(exported, { backend, check, ...given } = {}) {
     try {
       const asked = { ...(chooses ? build.whenChosen : {}), ...options };
       const model = await openModel(exported.model, build, asked);
-      if (check ?? chooses) await checkAnswers(model, exported, build.precision === "fp32", options.signal);
+      if (check) await checkAnswers(model, exported, build.precision === "fp32", options.signal);
       return Object.assign(model, { skipped });
     } catch (error) {
       if (!chooses || options.signal?.aborted) throw error;

@@ -1,3 +1,4 @@
+import { Checksum } from "./checksum.js";
 import { downloadError } from "./errors.js";
 
 const ROOT = new URL("../", import.meta.url);
@@ -29,37 +30,58 @@ export class Files {
     return JSON.parse(new TextDecoder().decode(await this.bytes(name)));
   }
 
-  async into(name, target) {
-    let offset = 0;
-    for await (const chunk of this.chunks(name)) {
-      target.set(chunk, offset);
-      offset += chunk.length;
-    }
-    return target;
+  into(name, target) {
+    return this.stream(name, async (chunks) => {
+      let offset = 0;
+      for await (const chunk of chunks) {
+        target.set(chunk, offset);
+        offset += chunk.length;
+      }
+      return target;
+    });
   }
 
-  async *chunks(name) {
+  /** Gives `consume` the file's chunks. If they prove damaged, it is called once more, with chunks from the server. */
+  async stream(name, consume) {
     const url = new URL(this.#listing[name].path, ROOT);
+    try {
+      return await consume(this.#chunks(name, url, "default"));
+    } catch (error) {
+      if (!error.damaged) throw error;
+      await evict(url);
+      return consume(this.#chunks(name, url, "reload"));
+    }
+  }
+
+  async *#chunks(name, url, cache) {
+    const { bytes, checksum } = this.#listing[name];
     const fail = (reason, cause) => {
       this.#signal?.throwIfAborted();
       throw downloadError(url, reason, cause);
     };
     const cutOff = (error) => fail(error.message, error);
-    const response = await fetch(url, { signal: this.#signal }).catch(cutOff);
+    const response = await fetch(url, { cache, signal: this.#signal }).catch(cutOff);
     if (!response.ok) fail(`the server answered ${response.status}`);
     const reader = response.body.getReader();
-    let left = this.size(name);
+    const received = checksum === undefined ? null : new Checksum(); // Only an export's files have one.
+    let length = 0;
     try {
       for (let chunk; (chunk = (await reader.read().catch(cutOff)).value);) {
-        if ((left -= chunk.length) < 0) break;
+        length += chunk.length;
         this.#loaded += chunk.length;
+        if (length > bytes) break;
+        received?.add(chunk);
         this.#onProgress();
         yield chunk;
       }
     } finally {
       reader.cancel().catch(() => {});
     }
-    if (left) fail(`it is ${left < 0 ? "longer" : "shorter"} than the ${this.size(name)} bytes that were exported`);
+    if (length === bytes && received?.value() === checksum) return;
+    this.#loaded -= length;
+    const wrongLength = `it is ${length > bytes ? "longer" : "shorter"} than the ${bytes} bytes that were exported`;
+    const reason = length === bytes ? "its contents are not those that were exported" : wrongLength;
+    throw Object.assign(downloadError(url, reason), { damaged: true });
   }
 
   /** Ends the progress at what was needed. The signal was for loading, and does not apply to a later download. */
@@ -68,5 +90,14 @@ export class Files {
     this.#onProgress();
     this.#signal = undefined;
     this.#onProgress = () => {};
+  }
+}
+
+/** An app's service worker may have kept the file, and would give it again. */
+async function evict(url) {
+  try {
+    for (const name of await caches.keys()) await (await caches.open(name)).delete(url);
+  } catch {
+    // A page from plain http has no caches, and a sandboxed frame may not open them.
   }
 }

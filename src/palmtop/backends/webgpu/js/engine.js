@@ -45,7 +45,8 @@ class Engine {
         return { buffer, offset: weights[0], length: weights[1] };
       });
       const compiling = Promise.all(plan.shaders.map((shader) => compile(device, shader)));
-      [this.shaders] = await Promise.all([compiling, upload(device.queue, files.chunks("weights.bin"), parts)]);
+      const uploading = files.stream("weights.bin", (chunks) => upload(device.queue, chunks, parts));
+      [this.shaders] = await Promise.all([compiling, uploading]);
     });
   }
 

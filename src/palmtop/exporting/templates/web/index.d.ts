@@ -34,7 +34,7 @@ export interface Progress {
 export interface LoadOptions {
   /** One, or several to try in turn. By default, all of `backends`. */
   backend?: Backend | "auto" | readonly Backend[];
-  /** Refuse a backend that gives wrong answers on a built-in input. On by default if several are tried. */
+  /** Refuse a backend that gives wrong answers on a built-in input. On by default. */
   check?: boolean;
   onProgress?(progress: Progress): void;
   signal?: AbortSignal;

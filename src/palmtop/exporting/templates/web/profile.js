@@ -10,7 +10,7 @@ const known = @REPORT@;
 export async function profile({ iterations = 100, warmup = 10, onProgress, ...options } = {}) {
   const inputs = await exampleInputs();
   const onDownload = ({ backend, loaded, total }) => onProgress?.(`Loading on ${backend}`, loaded / total);
-  const model = await load({ ...options, check: true, onProgress: onDownload });
+  const model = await load({ ...options, onProgress: onDownload });
   try {
     const timed = { starts: [], times: [] };
     await show(onProgress, "Warming up", 0);

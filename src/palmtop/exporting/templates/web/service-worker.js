@@ -3,7 +3,7 @@
 const PREFIX = `palmtop ${registration.scope} `;
 const CACHE = `${PREFIX}@VERSION@`;
 const SCRIPTS = @CACHED@;
-const DATA_BYTES = @SIZES@;
+const DATA = @DATA@;
 
 addEventListener("install", (event) => {
   const fresh = SCRIPTS.map((path) => new Request(path, { cache: "no-cache" }));
@@ -22,31 +22,19 @@ async function takeOver() {
   await Promise.all([...older.map((name) => caches.delete(name)), clients.claim()]);
 }
 
-/** A data file has its hash in its name, and so is never stale. A script is taken from the cache only offline. */
+/**
+ * A script is taken from the cache only offline. A data file has its hash in its name, and so is never stale.
+ * `load` checks it, and asks for a reload if it is damaged.
+ */
 async function answer(event) {
   const { request } = event;
   const cache = await caches.open(CACHE);
-  const bytes = DATA_BYTES[request.url.slice(registration.scope.length)];
-  if (typeof bytes !== "number") {
+  if (!DATA.includes(request.url.slice(registration.scope.length))) {
     return fetch(request).catch(async () => (await cache.match(request, { ignoreSearch: true })) ?? Response.error());
   }
-  const kept = await cache.match(request);
+  const kept = request.cache !== "reload" && (await cache.match(request));
   if (kept) return kept;
   const response = await fetch(request);
-  if (response.ok) event.waitUntil(cache.put(request, onlyIfWhole(response.clone(), bytes)).catch(console.warn));
+  if (response.ok) event.waitUntil(cache.put(request, response.clone()).catch(console.warn));
   return response;
-}
-
-/** A file that was cut short, or a page sent in its place, would otherwise be kept for good. */
-function onlyIfWhole(response, bytes) {
-  const counter = new TransformStream({
-    transform(chunk, onward) {
-      bytes -= chunk.length;
-      onward.enqueue(chunk);
-    },
-    flush() {
-      if (bytes) throw new Error(`${response.url} is not the file that was exported.`);
-    },
-  });
-  return new Response(response.body.pipeThrough(counter), response);
 }
