@@ -3,15 +3,17 @@
 import gc
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from op_cases import CASES, SIZES, Case, assert_matches, linear_epilogues
+from op_cases import CASES, LENGTH, SIZES, Case, assert_matches, linear_epilogues
 from shader_checks import SMALL_BUFFER, assert_runs_in_slices, mixing_rows, wide_rows
 from tiny_encoder import ROWS, tiny_encoder
 
 import palmtop
 from palmtop.backends import Settings, compile_graph
+from palmtop.backends.shaders import compiler
 from palmtop.errors import DeviceError, InputError, UnsupportedError
 from palmtop.graph import interpret, ops
 
@@ -60,6 +62,22 @@ def test_an_index_outside_its_table_is_named_and_spoils_no_later_run(encoder):
     with pytest.raises(InputError, match=f"ids holds {2**40}, but the table.* has rows 0 to {ROWS - 1}"):
         encoder.run({"ids": np.array([[1, 2**40]])})
     assert_matches(encoder.run(IDS)["hidden"], interpret(tiny_encoder(), IDS)["hidden"])
+
+
+def test_a_driver_that_would_end_a_long_loop_early_is_refused(monkeypatch):
+    """SwiftShader has no such limit, so the loops are written with one."""
+    language = compiler.LANGUAGES["wgsl"]
+    forms = {**language.forms, "for": "for (var {0} = {1}; {0} < min({2}, 65535); {0} += {3})"}
+    monkeypatch.setitem(compiler.LANGUAGES, "wgsl", replace(language, forms=forms))
+    graph = Case().graph(lambda case: [ops.matmul(case.input(3, LENGTH), case.input(LENGTH, 4))])
+
+    def ones(depth):
+        return {"x0": np.ones((3, depth), np.float32), "x1": np.ones((depth, 4), np.float32)}
+
+    with compile_graph(graph, WEBGPU) as model:
+        with pytest.raises(InputError, match="a long loop, which its driver would end early"):
+            model.run(ones(300_000))
+        assert (model.run(ones(1000))["y0"] == 1000).all()
 
 
 def test_threads_may_share_a_model(encoder):

@@ -60,7 +60,8 @@ def _times(logarithm: Wide, y: Value) -> Wide:
     upper = Wide(digits.high * factor, multiply_high(digits.high, factor))
     product = upper + Wide.extended(multiply_high(digits.low, factor))
     places = (55 + zeros) + (BIAS + 31 - exponent(y)) - 32 - 32  # the product's, less the word cut off and the 32 kept
-    return product >> smaller(larger(places, 20), 63)
+    shifted: Wide = product >> smaller(larger(places, 20), 63)
+    return shifted
 
 
 def _exp2(x: Wide) -> Value:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from palmtop.backends.shaders.arithmetic.pointwise import apply
-from palmtop.backends.shaders.arithmetic.types import choose
 from palmtop.backends.shaders.kernels.base import Kernel, Tensor, one_thread_each, only_below, store_result
 from palmtop.backends.shaders.lang import I32, U32, Index, Memory, Value, Var, const, fma, loop, select, size
 from palmtop.graph import Array, Dim, dims, ops
@@ -64,7 +63,8 @@ class Windows(Kernel):
                     x, fits = tap_position(widened, image.shape[2], block * span, i * across.stride + tap_across)
                     fits = fits if fits_down is None else fits_down if fits is None else fits & fits_down
                     value = image.at(batch, y, x).load(channels).bits(initial.dtype)
-                    value = value if fits is None else choose(fits, value, const(padding, value.dtype))
+                    if fits is not None:  # by bits, since the padding of a maximum is infinite
+                        value = select(fits, value.bits(U32), const(padding, value.dtype).bits(U32)).bits(value.dtype)
                     if isinstance(op, ops.Conv):
                         tap = 1 + tap_down * across.taps + tap_across
                         total.value = fma(value, weights[channels + tap * size(result.length)], total.value)
