@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, suppress, suppress
 from functools import cache, partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -75,9 +75,13 @@ class WebGpuDevice:
             self._device = _shared_device(adapter)
         self._queue = self._device.queue
         self._staging: Any = None
-        self._mapping: list[int] = []  # its status, once it has ended
+        self._may_be_mapped = False
+        self._mapping: list[int | BaseException] = []  # its status, once it has ended
         record = self._mapping.append
-        self._callback = ffi.callback("WGPUBufferMapCallback", lambda status, *_: record(status))
+        # A Ctrl-C during the wait for the GPU is raised in this callback, where cffi would print it and carry on.
+        self._callback = ffi.callback(
+            "WGPUBufferMapCallback", lambda status, *_: record(status), onerror=lambda _, error, __: record(error)
+        )
         fields = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._callback}
         self._when_mapped = ffi.new("WGPUBufferMapCallbackInfo *", fields)
 
@@ -153,17 +157,25 @@ class WebGpuDevice:
     def read(self, arrays: Sequence[Array]) -> None:
         staging = self._staging._internal
         self._mapping.clear()
+        self._may_be_mapped = True
         try:
             checked.wgpuBufferMapAsync(staging, lib.WGPUMapMode_Read, 0, self._read_bytes, self._when_mapped[0])
             while not self._mapping:
                 checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
+            if isinstance(interrupt := self._mapping[-1], BaseException):
+                raise interrupt
             if self._mapping[0] != lib.WGPUMapAsyncStatus_Success:
                 raise RuntimeError("its results could not be read")
             mapped = ffi.buffer(checked.wgpuBufferGetConstMappedRange(staging, 0, self._read_bytes), self._read_bytes)
             for array, offset in zip(arrays, self._offsets, strict=True):
                 array[:] = np.frombuffer(mapped, np.uint8, array.size, offset)
         finally:
-            checked.wgpuBufferUnmap(staging)
+            self._unmap()
+
+    def _unmap(self) -> None:
+        with suppress(wgpu.GPUError):  # It was never mapped, and that error would hide the cause.
+            checked.wgpuBufferUnmap(self._staging._internal)
+        self._may_be_mapped = False
 
     def wait(self) -> None:
         self._queue.submit([])  # writes wait for a submission
@@ -187,6 +199,8 @@ class WebGpuDevice:
         return encoder
 
     def _finished(self, encoder: Any) -> Any:
+        if self._may_be_mapped:  # A read was interrupted, and wgpu aborts if commands use a mapped buffer.
+            self._unmap()
         for (buffer, size), offset in zip(self._reads, self._offsets, strict=True):
             if size:
                 lib.wgpuCommandEncoderCopyBufferToBuffer(
