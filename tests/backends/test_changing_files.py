@@ -69,7 +69,7 @@ def test_a_file_that_the_chooser_looked_for_appears():
 
         def choose(self, graph, settings, progress):
             importers.load_tokenizer("m")
-            return Chosen(graph, Choice({}), {})
+            return Chosen(graph, Choice({}))
 
     def is_cached():
         return build_model("m", Settings(), lambda stage: None, Chooser())[1]

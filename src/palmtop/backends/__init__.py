@@ -23,7 +23,6 @@ __all__ = ["Choice", "Chooser", "Chosen", "InputSpec", "Model", "Settings", "com
 class Chosen(NamedTuple):
     graph: Graph  # each product carries its precision
     choice: Choice
-    sources: Stamps  # of the files, other than the model's, that it depends on
 
 
 class Chooser(Protocol):

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cache, partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from palmtop import importers
 from palmtop.backends import Choice, Chosen, Settings
 from palmtop.backends.anatomy import unique_names
 from palmtop.backends.backend import Estimable, find_backend
-from palmtop.backends.cache import stamp
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Graph, Node, ops
-from palmtop.importers import preprocessing, tokenizer
-from palmtop.importers.companions import find_companion
-from palmtop.importers.names import locate
 from palmtop.profiling.agreement import GATE_INPUTS
 from palmtop.profiling.auto.calibration import calibrate
 from palmtop.profiling.auto.search import NoMixError, search
@@ -33,10 +28,6 @@ if TYPE_CHECKING:
     from palmtop.profiling.input_files import GivenInputs
 
 _QUANTISED = "quantised"
-_COMPANIONS = (
-    tokenizer.TOKENIZER, tokenizer.VOCABULARY, tokenizer.TOKENIZER_CONFIG, tokenizer.ADDED_TOKENS,
-    preprocessing.CONFIG, preprocessing.PREPROCESSOR,
-)  # fmt: skip
 
 
 def choose(
@@ -51,9 +42,9 @@ def choose(
     earlier: Choice | None = None,
 ) -> Chosen:
     """With an `earlier` choice for the same model and inputs, its layers are only calibrated again."""
-    sources, signature = stamp(_companions(model)), Signature.of(graph)
+    signature = Signature.of(graph)
     if why_not := getattr(backend := find_backend(settings.backend), "WHY_NO_AUTO", None):
-        return Chosen(graph, Choice(_by_name(graph, {}), reason=why_not), sources)
+        return Chosen(graph, Choice(_by_name(graph, {}), reason=why_not))
     if not isinstance(backend, Estimable):
         raise UnsupportedError(
             f"auto chooses by what each layer costs, which {settings.backend} does not say. Name a --precision."
@@ -62,7 +53,7 @@ def choose(
     load_tokenizer = cache(partial(importers.load_tokenizer, model))
     if given is None and not (takes_text(interface) and load_tokenizer()):
         reason = f"there are no real inputs to check a lower precision on. Give {GATE_INPUTS} or more with --inputs"
-        return Chosen(graph, Choice(_by_name(graph, {}), reason=reason), sources)
+        return Chosen(graph, Choice(_by_name(graph, {}), reason=reason))
 
     loaders = load_tokenizer, partial(importers.load_preprocessing, model)
     workload = make_workload(interface, AskedSizes(None, None, {}), given, *loaders)
@@ -70,20 +61,14 @@ def choose(
         chosen = {x: earlier.layers[name] for x, name in _products(graph).items()}
         mix = {x: precision for x, precision in chosen.items() if precision not in (EXACT, _QUANTISED)}
         calibrations = calibrate(graph, settings._replace(no_optimize=True), mix, workload.checked)
-        return Chosen(with_mix(graph, mix, calibrations), earlier, sources)
+        return Chosen(with_mix(graph, mix, calibrations), earlier)
     try:
         found = search(graph, settings, workload.checked, progress, smallest=smallest, target=target)
     except NoMixError as reason:
-        return Chosen(graph, Choice(_by_name(graph, {}), workload.origin, reason=str(reason)), sources)
+        return Chosen(graph, Choice(_by_name(graph, {}), workload.origin, reason=str(reason)))
     agreement = found.agreement
     choice = Choice(_by_name(graph, found.mix), workload.origin, agreement.num_inputs, agreement.mean, agreement.worst)
-    return Chosen(found.graph, choice, sources)
-
-
-def _companions(model: importers.ModelSource) -> list[Path]:
-    """The files beside a local model that turn texts and photographs into its inputs."""
-    place = locate(model) if isinstance(model, str | Path) else None
-    return [path for name in _COMPANIONS if isinstance(place, Path) and (path := find_companion(place, name))]
+    return Chosen(found.graph, choice)
 
 
 def _products(graph: Graph) -> dict[Node, str]:
