@@ -74,6 +74,18 @@ def test_a_report_never_replaces_what_is_read(line):
     assert contents() == before
 
 
+def test_the_modules_of_a_sentence_encoder_are_part_of_it():
+    assert palmtop.compile("text").output_names == ("last_hidden_state",)
+    kinds = {"": "Transformer", "1_Pooling": "Pooling"}
+    modules = [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in kinds.items()]
+    Path("text/modules.json").write_text(json.dumps(modules))
+    Path("text/1_Pooling").mkdir()
+    Path("text/1_Pooling/config.json").write_text("{}")
+    assert "sentence_embedding" in palmtop.compile("text").output_names
+    for name in ("modules.json", "1_Pooling/config.json"):
+        assert "part of the model" in refusal(f"profile -m text -o text/{name}")
+
+
 def test_the_files_of_a_model_that_only_another_engine_runs_are_kept_too():
     model = onnx.load("net/model.onnx", load_external_data=False)
     model.opset_import[0].version = 9
@@ -123,6 +135,7 @@ def test_wrong_inputs_are_refused_before_compiling(command, flags, message):
 
 def test_the_second_side_is_checked_before_the_first_is_compiled():
     assert "holds photographs" in refusal("compare threads=1 inputs=photos -m net")
+    assert "no file or folder" in refusal("compare model=net model=gone.onnx")
 
 
 @pytest.mark.parametrize("flags", ["", "-b litert"])

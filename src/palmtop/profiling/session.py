@@ -15,6 +15,7 @@ from palmtop.backends import Settings
 from palmtop.backends.backend import Offer, find_backend, is_other_engine
 from palmtop.backends.signature import Signature
 from palmtop.errors import ModelError, SettingsError, UnsupportedError
+from palmtop.importers.names import locate
 from palmtop.importers.paths import printable
 from palmtop.machines.drafts import draft_folder
 from palmtop.machines.process import Progress
@@ -44,8 +45,9 @@ class Session:
         self._is_prepared = False
 
     def check_inputs(self) -> None:
-        """Refuse inputs and sizes that do not fit the model, which takes reading it but not compiling it."""
-        if self.request.inputs is None and not any(self.request.sizes):
+        """Refuse a missing model, and inputs or sizes that do not fit. That takes reading it but not compiling it."""
+        is_missing = isinstance(place := locate(self._source), Path) and not os.path.lexists(place)
+        if not is_missing and self.request.inputs is None and not any(self.request.sizes):
             return
         try:
             signature = Signature.of(importers.load(self._source).graph)
