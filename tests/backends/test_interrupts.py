@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from op_cases import BATCH, Case
 import palmtop
 from palmtop.backends import Settings, compile_graph
 from palmtop.backends.cpu.outputs import Recycler
+from palmtop.cli.running import _one_interruption
 from palmtop.graph import ops
 from palmtop.machines.interrupts import Finalizer, repeating_lost_interrupts
 
@@ -50,12 +52,13 @@ def test_an_interrupted_cleanup_is_finished_and_the_interrupt_raised_afterwards(
     assert steps[-1] == "finished"
 
 
-def test_an_interrupt_in_another_librarys_finaliser_is_repeated():
+@pytest.mark.parametrize("handler", [nullcontext, _one_interruption])
+def test_an_interrupt_in_another_librarys_finaliser_is_repeated(handler):
     class Foreign:
         def __del__(self):
             signal.raise_signal(signal.SIGINT)
 
-    with pytest.raises(KeyboardInterrupt), repeating_lost_interrupts():
+    with pytest.raises(KeyboardInterrupt), handler(), repeating_lost_interrupts():
         Foreign()
         wait_for_interrupt()
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import signal
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from palmtop.cli.output import destination, present, saved_to, watching
 from palmtop.errors import Interrupted, NotSavedError, PalmtopError
+from palmtop.machines.interrupts import take_repeat
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -55,14 +55,14 @@ def _one_interruption() -> Iterator[None]:
 
     def interrupt(*_: object) -> None:
         nonlocal last
-        # With no exception in hand, the first one was lost in a finaliser.
-        if sys.exception() is None or time.monotonic() - last > SECONDS_TO_SAVE:
+        if take_repeat() or time.monotonic() - last > SECONDS_TO_SAVE:
             last = time.monotonic()
             raise KeyboardInterrupt
 
     if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # as in a job that ignores it
         yield
         return
+    take_repeat()  # Any earlier one went to another handler.
     signal.signal(signal.SIGINT, interrupt)
     try:
         yield

@@ -13,6 +13,19 @@ from functools import partial
 _SECONDS_TO_LEAVE_A_FINALISER = 0.01
 
 _pending: dict["Finalizer", object] = {}
+_is_repeating = False
+
+
+def take_repeat() -> bool:
+    """For a handler that ignores a second Ctrl-C: whether this signal is the first again, which a finaliser caught."""
+    global _is_repeating
+    is_repeat, _is_repeating = _is_repeating, False
+    return is_repeat
+
+
+def _expect_repeat() -> None:
+    global _is_repeating
+    _is_repeating = True
 
 
 class Finalizer:
@@ -45,6 +58,7 @@ class Finalizer:
             return
         except KeyboardInterrupt:
             self()
+        _expect_repeat()
         yield signal.SIGINT
 
 
@@ -65,6 +79,7 @@ def repeating_lost_interrupts() -> Iterator[None]:
 
     def hook(event: "sys.UnraisableHookArgs") -> None:
         if issubclass(event.exc_type, KeyboardInterrupt):
+            _expect_repeat()
             threading.Timer(_SECONDS_TO_LEAVE_A_FINALISER, signal.pthread_kill, (main, signal.SIGINT)).start()
         else:
             usual_hook(event)
