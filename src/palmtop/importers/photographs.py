@@ -1,10 +1,13 @@
 """Finds photographs in a folder, and opens them as a viewer would show them."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION
 
 from palmtop.errors import InputError
 from palmtop.importers.files import refuse_lfs_pointer
@@ -15,6 +18,8 @@ _SUFFIXES = (
     ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm",
     ".heic", ".heif",
 )  # fmt: skip
+_WHITE_IS_ZERO = 0
+_OVERSHOOT = 0.1  # Resizing and sharpening leave floats a little outside 0 to 1.
 
 
 def is_photograph(path: Path) -> bool:
@@ -46,13 +51,36 @@ def open_photograph(path: Path) -> Image.Image:
     try:
         with Image.open(path, formats=_FORMATS) as stored:
             image = ImageOps.exif_transpose(stored)
+            if image.mode in ("I", "F") or image.mode.startswith("I;16"):
+                image = _eight_bit_grey(path, image, stored)
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image.convert("RGB")
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"Cannot read the image {path}: {error.strerror}.") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:  # all of these are Pillow's
         cause = "not a format that palmtop reads" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"Cannot read the image {path} ({cause}). Save it as JPEG or PNG, or remove it.") from None
-    if image.mode.startswith("I;16"):  # Pillow would clip these to 255, not scale them
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+
+
+def _eight_bit_grey(path: Path, image: Image.Image, stored: Image.Image) -> Image.Image:
+    """Pillow would clip deeper values to 255, not scale them. `stored` is the file that `image` came from."""
+    values = np.asarray(image)
+    tags: Mapping[int, Any] = getattr(stored, "tag_v2", {})
+    if image.mode == "F":
+        white = 1
+    elif image.mode == "I" and stored.format == "TIFF":  # Signed or of 32 bits: measurements, with no agreed white.
+        white = 0
+    else:  # Pillow stretches a PGM to 16 bits, but leaves a TIFF of 12 as it is.
+        white = 2 ** tags.get(BITSPERSAMPLE, (16,))[0] - 1
+    if not white or not -_OVERSHOOT * white <= values.min() <= values.max() <= (1 + _OVERSHOOT) * white:
+        raise InputError(
+            f"The image {path} holds values from {values.min():g} to {values.max():g}, and does not say which is "
+            "white. Save it with 8 or 16 unsigned bits, or as floats from 0 to 1."
+        )
+    grey = np.rint(np.clip(values.astype(np.float32) / white, 0, 1) * 255).astype(np.uint8)
+    if tags.get(PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO:  # Pillow inverts only those of up to 8 bits.
+        grey = 255 - grey
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
