@@ -74,7 +74,10 @@ def load_preprocessing(model: ModelSource) -> Preprocessing | None:
 
 
 def load_tokenizer(model: ModelSource) -> Tokenizer | None:
-    """The model's own tokenizer, with padding and truncation off, or None if there is none to be had."""
+    """The model's own tokenizer, with padding and truncation off, or None if there is none to be had.
+
+    Its attribute `model_max_length` is the most tokens that a text should have, or None if the model does not say.
+    """
     from palmtop.importers.tokenizer import read_tokenizer
 
     return read_tokenizer(locate(model)) if isinstance(model, str | os.PathLike) else None

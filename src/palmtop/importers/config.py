@@ -35,6 +35,13 @@ class Config:
             raise self.invalid(key, "an object")
         return Config(self.path, self._values.get(key, {}), f"{self._prefix}{key}.")
 
+    def entries(self, key: str) -> Config:
+        """`section`, for a value that may also be a list, whose entries are then named by their places."""
+        if not self.has_list(key):
+            return self.section(key)
+        entries = {str(place): entry for place, entry in enumerate(self._values[key])}
+        return Config(self.path, entries, f"{self._prefix}{key}.")
+
     def flag(self, key: str, default: bool) -> bool:
         value = self._values.get(key, default)
         if not isinstance(value, bool):

@@ -1,4 +1,4 @@
-"""Finds and reads the tokenizer that came with a model."""
+"""Finds and reads the tokenizer that came with a model. Its settings count as they do in transformers."""
 
 from pathlib import Path
 
@@ -6,25 +6,33 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 from palmtop.errors import ModelError
 from palmtop.importers.companions import find_companion
-from palmtop.importers.config import Config
 from palmtop.importers.files import check_file
-from palmtop.importers.repository import ADDED_TOKENS, TOKENIZER, TOKENIZER_CONFIG, VOCABULARY
-
-# Other tokenizers keep a vocab.txt too, but split text in other ways.
-_WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer", "MobileBertTokenizer")
-_SPECIAL_TOKENS = ("unk", "cls", "sep", "pad", "mask")
+from palmtop.importers.repository import TOKENIZER, VOCABULARY
+from palmtop.importers.tokenizer_settings import TokenizerSettings
 
 
 def read_tokenizer(place: Path | str) -> Tokenizer | None:
     try:
         whole = find_companion(place, TOKENIZER)
         vocabulary = None if whole else find_companion(place, VOCABULARY)
-        settings, added = (vocabulary and find_companion(place, name) for name in (TOKENIZER_CONFIG, ADDED_TOKENS))
     except ModelError:  # a model that was cached without its tokenizer must still run offline
         return None
-    if vocabulary:
-        return _read_wordpiece(vocabulary, Config(settings) if settings else Config(vocabulary, {}), added)
-    return _read_whole(whole) if whole else None
+    if whole:
+        settings = TokenizerSettings(place)
+        tokenizer = _with_settings(_read_whole(whole), settings)
+    elif vocabulary:
+        settings = TokenizerSettings(place, usual_kind="Bert")
+        # Other tokenizers keep a vocab.txt too, but split text in other ways.
+        if not settings.is_wordpiece or not settings.is_known:
+            return None
+        ids = _read_vocabulary(vocabulary)
+        if not {settings.token(role) for role in ("unk", "cls", "sep")} <= ids.keys():
+            return None
+        tokenizer = _with_settings(Tokenizer(models.WordPiece(ids)), settings)
+    else:
+        return None
+    tokenizer.model_max_length = settings.longest_text  # type: ignore[attr-defined]
+    return tokenizer
 
 
 def _read_whole(path: Path) -> Tokenizer:
@@ -33,33 +41,6 @@ def _read_whole(path: Path) -> Tokenizer:
         tokenizer: Tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
     except Exception as error:  # tokenizers raises nothing more specific
         raise ModelError(f"{path} is not a valid tokenizer ({error}). Download or save it again.") from None
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
-
-
-def _read_wordpiece(path: Path, config: Config, added: Path | None) -> Tokenizer | None:
-    """BERT's tokenizer, or None if the vocabulary belongs to another kind."""
-    if config.string("tokenizer_class", "BertTokenizer").removesuffix("Fast") not in _WORDPIECE_CLASSES:
-        return None
-    ids = _read_vocabulary(path)
-    special = [_special_token(config, role) for role in _SPECIAL_TOKENS]
-    unknown, first, last, *_ = special
-    if not {unknown, first, last} <= ids.keys():
-        return None
-    lowercase = config.flag("do_lower_case", True)
-    tokenizer = Tokenizer(models.WordPiece(ids, unk_token=unknown))
-    tokenizer.normalizer = normalizers.BertNormalizer(
-        handle_chinese_chars=config.flag("tokenize_chinese_chars", True),
-        strip_accents=config.flag("strip_accents", lowercase),
-        lowercase=lowercase,
-    )
-    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    tokenizer.post_processor = processors.BertProcessing((last, ids[last]), (first, ids[first]))
-    tokenizer.add_special_tokens([token for token in special if token in ids])
-    if added:
-        added_ids = Config(added)
-        tokenizer.add_tokens(sorted(set(added_ids) - ids.keys(), key=added_ids.integer))
     return tokenizer
 
 
@@ -72,6 +53,66 @@ def _read_vocabulary(path: Path) -> dict[str, int]:
     return {token: number for number, token in enumerate(lines)}
 
 
-def _special_token(config: Config, role: str) -> str:
-    key, usual = f"{role}_token", f"[{role.upper()}]"
-    return config.section(key).string("content", usual) if config.has_section(key) else config.string(key, usual)
+def _with_settings(stored: Tokenizer, settings: TokenizerSettings) -> Tokenizer:
+    """A new tokenizer, since added tokens cannot be taken out of one. It neither pads nor truncates."""
+    tokenizer = Tokenizer(stored.model)
+    for part in "normalizer", "pre_tokenizer", "post_processor", "decoder":
+        setattr(tokenizer, part, getattr(stored, part))
+    is_wordpiece = settings.is_wordpiece and isinstance(tokenizer.model, models.WordPiece)
+    if is_wordpiece:
+        _split_as_bert(tokenizer, settings)
+    elif settings.kind:
+        _set_prefix_space(tokenizer, settings)
+        _set_case(tokenizer, settings)
+    if settings.lowercases_sentences:
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *_normalising_steps(tokenizer)])
+
+    tokenizer.add_tokens(settings.added_tokens(stored.get_added_tokens_decoder()))
+    tokenizer.encode_special_tokens = settings.config.flag("split_special_tokens", False)
+    if is_wordpiece:
+        _frame_as_bert(tokenizer, settings)
+    return tokenizer
+
+
+def _split_as_bert(tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
+    lowercase = settings.config.flag("do_lower_case", True)
+    tokenizer.normalizer = normalizers.BertNormalizer(
+        handle_chinese_chars=settings.config.flag("tokenize_chinese_chars", True),
+        strip_accents=settings.config.flag("strip_accents", lowercase),
+        lowercase=lowercase,
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    if tokenizer.model.token_to_id(unknown := settings.token("unk")) is not None:
+        tokenizer.model.unk_token = unknown
+
+
+def _frame_as_bert(tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
+    first, last = settings.token("cls"), settings.token("sep")
+    first_id, last_id = tokenizer.token_to_id(first), tokenizer.token_to_id(last)
+    if first_id is not None and last_id is not None:
+        frame = processors.RobertaProcessing if settings.kind == "MPNet" else processors.BertProcessing
+        tokenizer.post_processor = frame((last, last_id), (first, first_id))
+
+
+def _set_prefix_space(tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
+    if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
+        tokenizer.pre_tokenizer.add_prefix_space = settings.config.flag("add_prefix_space", False)
+    elif settings.kind in ("XLMRoberta", "Albert") and isinstance(tokenizer.model, models.Unigram):
+        scheme = "always" if settings.config.flag("add_prefix_space", True) else "never"
+        steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(prepend_scheme=scheme)]
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+
+
+def _set_case(tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
+    """The other classes that are not WordPiece ignore `do_lower_case`."""
+    if settings.kind in ("Albert", "DebertaV2") and "do_lower_case" in settings.config:
+        steps = [step for step in _normalising_steps(tokenizer) if not isinstance(step, normalizers.Lowercase)]
+        if settings.config.flag("do_lower_case", False):
+            steps.insert(0, normalizers.Lowercase())
+        tokenizer.normalizer = normalizers.Sequence(steps)
+
+
+def _normalising_steps(tokenizer: Tokenizer) -> list[normalizers.Normalizer]:
+    if isinstance(tokenizer.normalizer, normalizers.Sequence):
+        return [tokenizer.normalizer[place] for place in range(len(tokenizer.normalizer))]
+    return [] if tokenizer.normalizer is None else [tokenizer.normalizer]
