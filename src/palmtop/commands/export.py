@@ -15,6 +15,7 @@ from palmtop.profiling.exports.making import export_model
 from palmtop.profiling.exports.record import Export
 from palmtop.profiling.guarding import guarded
 from palmtop.profiling.options import PLATFORMS, silent
+from palmtop.profiling.own_inputs import explaining_own_inputs
 from palmtop.profiling.request import Flags, Request, make_request, read_config
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def export(
         raise SettingsError(f"--target {target} cannot use -b {request.settings.backend}. Use: {', '.join(backends)}.")
     folder = ExportFolder(output)
     folder.check_apart_from(Reads(request).first_among)
-    with guarded():
+    with guarded(), explaining_own_inputs(request.inputs):
         return export_model(request, target, folder, name, not no_check, tell)
 
 

@@ -23,6 +23,7 @@ from palmtop.profiling.agreement import GATE_INPUTS, Agreement, measure_agreemen
 from palmtop.profiling.auto import Examples
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.options import EXACT, silent
+from palmtop.profiling.own_inputs import explaining_own_inputs
 from palmtop.profiling.request import Request, backends_for
 from palmtop.profiling.sizes import TOO_LARGE, Interface
 from palmtop.profiling.stations import Prepared, Station, Subject, open_station
@@ -149,6 +150,7 @@ def read_once(request: Request) -> Examples:
 @contextmanager
 def open_session(request: Request, examples: Examples, device: str | None, progress: Progress) -> Iterator[Session]:
     with open_station(device, request.platform, request.settings.backend) as station, ExitStack() as cleanup:
+        cleanup.enter_context(explaining_own_inputs(request.inputs))
         session = Session(request, examples, station, progress, cleanup)
         session.check_inputs()
         yield session

@@ -10,6 +10,7 @@ import numpy as np
 
 from palmtop.errors import InputError
 from palmtop.profiling.agreement import MASK
+from palmtop.profiling.long_texts import shortened
 
 if TYPE_CHECKING:
     from tokenizers import Encoding, Tokenizer
@@ -35,7 +36,13 @@ class TextFeeds:
         self._texts = list(texts)
         batch, length = next(spec.shape for spec in interface.inputs if spec.name == IDS)
         self._fewest_rows = max(1, interface.bounds(batch)[0])
-        self._longest, self._padded = interface.bounds(length)[1], partial(interface.fitting, length)
+        limits = interface.bounds(length)[1], getattr(tokenizer, "model_max_length", None)
+        self._longest = min(filter(None, limits), default=None)
+        self._padded = partial(interface.fitting, length)
+
+    def within_limit(self, length: int) -> int:
+        """The length, or the shorter one that the longest text that the model is meant for would have."""
+        return self._padded(min(length, self._longest or length))
 
     def filled(self, batch_size: int, length: int) -> Feed:
         """One batch without padding. Each row starts at another text and runs on through the following ones."""
@@ -54,14 +61,18 @@ class TextFeeds:
         return [self._feed((rows[start : start + size] + [[]] * size)[:size]) for start in range(0, len(rows), size)]
 
     def _rows(self, texts: Iterable[str]) -> list[list[int]]:
-        return [_truncate(self._tokenizer.encode(text), self._longest) for text in texts]
+        return [_truncate(self._encode(text, self._longest), self._longest) for text in texts]
+
+    def _encode(self, text: str, length: int | None) -> Encoding:
+        """Only the first `length` tokens are sure to be there."""
+        return self._tokenizer.encode(text if length is None else shortened(self._tokenizer, text, length))
 
     def _run_on(self, start: int, length: int) -> list[int]:
         text = " ".join(self._texts[start:] + self._texts[:start])
-        encoding = self._tokenizer.encode(text)
+        encoding = self._encode(text, length)
         while len(encoding) < length:
             text = f"{text} {text}"
-            shorter, encoding = encoding, self._tokenizer.encode(text)
+            shorter, encoding = encoding, self._encode(text, length)
             if len(encoding) <= len(shorter):
                 raise InputError(f"The model's tokenizer finds too few tokens in the texts to fill {length}.")
         return _truncate(encoding, length)

@@ -77,8 +77,11 @@ def _from_texts(interface: Interface, asked: AskedSizes, given: GivenInputs | No
     shapes = interface.shapes(asked)
     # The built-in texts start with the longest, so that a filled row is prose.
     feeds = TextFeeds(interface, tokenizer, spread(given.texts, MOST_INPUTS) if given else sample_texts()[::-1])
-    own_lengths = given and asked.seq_length is None and not asked.shapes
-    timed = feeds.batches(shapes[IDS][0]) if own_lengths else [feeds.filled(*shapes[IDS])]
+    rows, length = shapes[IDS]
+    if asked.seq_length is not None or asked.shapes:
+        timed = [feeds.filled(rows, length)]
+    else:
+        timed = feeds.batches(rows) if given else [feeds.filled(rows, feeds.within_limit(length))]
     return Workload(given.origin if given else "built-in texts", True, timed, feeds.each_once())
 
 

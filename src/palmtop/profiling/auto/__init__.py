@@ -19,6 +19,7 @@ import xxhash
 from palmtop import hardware
 from palmtop.backends import cache
 from palmtop.importers.paths import expand_home
+from palmtop.profiling.own_inputs import explaining_own_inputs
 
 if TYPE_CHECKING:
     from palmtop.backends import Choice, Chosen, Settings
@@ -76,9 +77,17 @@ class AutoPrecision:
         from palmtop.profiling.auto.choice import choose
 
         given = self._examples.read()
-        return choose(
-            self._model, graph, settings, given, progress, smallest=self._smallest, target=self._target, earlier=earlier
-        )
+        with explaining_own_inputs(given):
+            return choose(
+                self._model,
+                graph,
+                settings,
+                given,
+                progress,
+                smallest=self._smallest,
+                target=self._target,
+                earlier=earlier,
+            )
 
 
 def _fingerprint(given: GivenInputs) -> object:
