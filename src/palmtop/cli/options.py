@@ -100,7 +100,9 @@ _OPTIONS = {
         "--shape", multiple=True, callback=_well_formed, metavar="NAME=1x3x224x224", help="One input's shape."
     ),
     "inputs": option(
-        "--inputs", metavar="PATH", help="A text file with one text a line, a folder of photographs, or an .npz."
+        "--inputs",
+        metavar="PATH",
+        help="Texts (one a line, or CSV or JSON, as in queries.csv:COLUMN), a folder of photographs, or an .npz.",
     ),
     "config": option("--config", metavar="FILE", help="Settings that tune saved. A flag wins over them."),
     "preset": option(

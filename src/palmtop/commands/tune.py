@@ -12,7 +12,7 @@ from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import DeviceError, SettingsError, cut_short
 from palmtop.importers.names import locate
-from palmtop.importers.paths import expand_home
+from palmtop.importers.paths import split_column
 from palmtop.machines.process import Progress
 from palmtop.profiling.agreement import GATE_INPUTS
 from palmtop.profiling.options import Options, check_amount, silent
@@ -105,9 +105,12 @@ def _lasting_path(inputs: object) -> str | None:
     """None for arrays or a pipe. A name such as /dev/stdin will mean something else next time."""
     if not isinstance(inputs, str | os.PathLike):
         return None
-    path = expand_home(inputs).absolute()
+    path, column = split_column(inputs)
+    path = path.absolute()
     path = path.resolve() if path.parts[1:2] in (("dev",), ("proc",)) else path
-    return str(path) if path.is_file() or path.is_dir() else None
+    if not path.is_file() and not path.is_dir():
+        return None
+    return f"{path}:{column}" if column else str(path)
 
 
 def _saved(request: Request, settings: Settings) -> TunedSettings:

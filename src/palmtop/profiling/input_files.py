@@ -14,15 +14,14 @@ from numpy.typing import ArrayLike
 
 from palmtop.errors import InputError
 from palmtop.importers.files import refuse_lfs_pointer
-from palmtop.importers.paths import expand_home, printable
+from palmtop.importers.paths import printable, split_column
 from palmtop.importers.photographs import find_photographs, is_photograph
 from palmtop.profiling.measure import Feed
+from palmtop.profiling.text_files import read_texts
 
 InputSource: TypeAlias = str | os.PathLike[str] | Sequence[Mapping[str, ArrayLike]]
 
-MOST_CHARACTERS = 100_000_000
-
-_WHAT_WORKS = "--inputs takes a text file, a folder of photographs or an .npz."
+_WHAT_WORKS = "--inputs takes a text, CSV or JSON file, a folder of photographs or an .npz."
 _SAVE_ARRAYS = "Write an .npz with numpy.savez(path, input_name=array)."
 
 
@@ -41,7 +40,8 @@ def read_inputs(source: InputSource) -> GivenInputs:
         return GivenInputs("given arrays", feeds=_as_feeds(source))
     if not os.fspath(source):  # As from a shell variable that is not set. `Path` would make it the current folder.
         raise InputError(f"The path of the inputs is empty. {_WHAT_WORKS}")
-    path, origin = expand_home(source), printable(source)
+    path, column = split_column(source)
+    origin = printable(source)
     refuse_lfs_pointer(path, InputError)
     try:
         if path.is_dir():
@@ -52,28 +52,9 @@ def read_inputs(source: InputSource) -> GivenInputs:
             return GivenInputs(origin, feeds=[_read_arrays(path)])
         if path.suffix.lower() == ".npy":
             raise InputError(f"{path} does not say which input its array is for. {_SAVE_ARRAYS}")
-        return GivenInputs(origin, texts=_read_texts(path))
+        return GivenInputs(origin, texts=read_texts(path, column))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. {_WHAT_WORKS}") from None
-
-
-def _read_texts(path: Path) -> list[str]:
-    not_text = InputError(
-        f"{path} is not UTF-8 text. Notepad's \"Unicode\" and Windows PowerShell's > write UTF-16. "
-        "Save it as UTF-8 with one text a line, or give an .npz."
-    )
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            content = file.read(MOST_CHARACTERS + 1)
-    except UnicodeDecodeError:
-        raise not_text from None
-    if "\0" in content:
-        raise not_text
-    if len(content) > MOST_CHARACTERS:
-        raise InputError(f"{path} holds over {MOST_CHARACTERS:,} characters. A few hundred of its lines are enough.")
-    if texts := [text for line in content.split("\n") if (text := line.strip())]:
-        return texts
-    raise InputError(f"{path} is empty. Give one text a line.")
 
 
 def _read_arrays(path: Path) -> Feed:
