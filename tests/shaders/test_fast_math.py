@@ -114,6 +114,14 @@ def test_onnx_activations_on_extreme_finite_numbers(fast_math):
         assert_matches(found[f"y{name}"][finite], expected[finite], where=name)
 
 
+def test_a_max_pool_keeps_infinities_and_nans_of_either_sign(driver):
+    def build(case):
+        x = case.choice([-np.inf, -np.inf, np.inf, np.nan, -np.nan, LOWEST, -1, 0, 2], 1, LENGTH, 1, 5)
+        return [ops.Pool(ops.maximum, op_cases.window(x, op_cases.SAME_3))(x)]
+
+    check(build, driver, sizes=SIZES[-1:])
+
+
 def test_division_is_exact_where_it_can_be(driver):
     quotients, divisors = np.float32(list(itertools.product(range(-300, 300), range(1, 300)))).T
     x, y = np.concatenate([quotients * divisors, any_floats(0)]), np.concatenate([divisors, any_floats(1)])

@@ -14,7 +14,7 @@ from palmtop.errors import InputError
 from palmtop.exporting.library import build_library
 from palmtop.exporting.local import run_here
 from palmtop.exporting.platforms import PLATFORMS
-from palmtop.graph import INT64, interpret, ops
+from palmtop.graph import FLOAT32, INT64, constant, interpret, ops
 
 pytestmark = pytest.mark.slow
 
@@ -57,8 +57,14 @@ def attention(case):
 
 
 def wide_pool(case):
+    x = case.choice([0, 1], 1, 300, LENGTH, 1)
+    return [ops.Pool(ops.add, window(x, (300, 2, 1, 1, 2), (260, 30, 1, 7, 259)))(x)]
+
+
+def wide_convolution(case):
     x = case.choice([0, 1], 1, 300, 300, 1)
-    return [ops.Pool(ops.add, window(x, (300, 1, 1, 0, 0)))(x)]
+    op = ops.Conv(window=window(x, (300, 1, 1, 0, 0)))
+    return [op(x, constant(np.ones((2, 300, 300, 1)), FLOAT32), constant([0, 1], FLOAT32))]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +73,8 @@ def wide_pool(case):
         (deep_product, [260_000], [262_136, 262_144, 300_000]),
         (running_sum, [1920 * 1080], [2_096_000, 2_200_000]),
         (attention, [40_000], [47_000, 50_000, 70_000]),
-        (wide_pool, [], [1]),
+        (wide_pool, [300], []),
+        (wide_convolution, [], [1]),
     ],
 )
 def test_a_long_loop_is_right_or_refused(backend, build, right, doubtful):

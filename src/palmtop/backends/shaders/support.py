@@ -5,6 +5,7 @@ from functools import partial
 from palmtop.backends.lowering.nodes import decompose_if_needed, is_depthwise
 from palmtop.backends.shaders.arithmetic.pointwise import sigmoid
 from palmtop.backends.shaders.arithmetic.types import FLOAT16, FLOAT64
+from palmtop.backends.shaders.kernels.general import CHUNK
 from palmtop.backends.shaders.kernels.weights import HEADER, PANEL
 from palmtop.backends.shaders.target import MOST_BINDINGS, Target
 from palmtop.graph import FLOAT32, Graph, Node, dims, ops, rewrite
@@ -22,7 +23,9 @@ def refusal(node: Node) -> str | None:
 
 
 def decomposed(graph: Graph, target: Target) -> Graph:
-    return rewrite(graph, decompose_if_needed, _as_sigmoid, partial(_split_wide_linear, target.largest_binding))
+    return rewrite(
+        graph, decompose_if_needed, _as_sigmoid, _split_large_pool, partial(_split_wide_linear, target.largest_binding)
+    )
 
 
 def recipe(asked: str, product: Node) -> str:
@@ -52,6 +55,17 @@ def _as_sigmoid(node: Node) -> Node | None:
             is_plain = uniform(dividend) == 1 and gate.shape == node.shape
             return gate if is_plain else ops.mul(dividend, gate, name=node.name)
     return None
+
+
+def _split_large_pool(node: Node) -> Node | None:
+    """Into one along the rows and one down the columns, so that no thread has a whole image to itself."""
+    if not isinstance(node.op, ops.Pool) or node.op.window.taps <= CHUNK:
+        return None
+    (x,), (down, across) = node.inputs, node.op.window
+    if 1 in (down.taps, across.taps):
+        return None
+    rows = ops.Pool(node.op.combine, ops.Window(ops.Slide(x.shape[1], 1), across))(x, name=node.name)
+    return ops.Pool(node.op.combine, ops.Window(down, ops.Slide(across.places, 1)))(rows, name=node.name)
 
 
 def _split_wide_linear(largest_binding: int, node: Node) -> Node | None:

@@ -9,6 +9,7 @@ from palmtop.backends.shaders.lang import F32, I32, U32, Value, call, select
 
 FRACTION_BITS, BIAS = 23, 127
 LEADING_ONE = 1 << FRACTION_BITS
+_NANS_OF_A_SIGN = LEADING_ONE - 1
 
 
 def exponent(x: Value) -> Value:
@@ -46,6 +47,15 @@ def minimum(x: Value, y: Value) -> Value:
     return select(is_nan(x) | less(x, y), x.bits(U32), y.bits(U32)).bits(F32)
 
 
+def sort_key(x: Value) -> Value:
+    """An int32 in the order of the floats, with every NaN above them, so that a long maximum takes few operations."""
+    return (_flipped_if_negative(x.bits(U32)) - _NANS_OF_A_SIGN).bits(I32)
+
+
+def from_sort_key(key: Value) -> Value:
+    return _flipped_if_negative(key.bits(U32) + _NANS_OF_A_SIGN).bits(F32)
+
+
 def divide(x: Value, y: Value) -> Value:
     """The GPU's quotient of the significands, corrected by the exact remainder."""
     divisor = significand(y)
@@ -74,6 +84,11 @@ def sqrt(x: Value) -> Value:
 def _corrected(guess: Value, remainder: Value, slope: Value) -> Value:
     """One step of Newton's method. The remainder is small, so it is right although its terms wrapped around."""
     return guess + call("rint", remainder.bits(I32).to(F32) * slope).to(I32).bits(U32)
+
+
+def _flipped_if_negative(bits: Value) -> Value:
+    """All the bits but the sign."""
+    return bits ^ ((bits.bits(I32) >> 31).bits(U32) >> 1)
 
 
 def _is_normal(biased_exponent: Value) -> Value:

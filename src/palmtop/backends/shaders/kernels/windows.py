@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from palmtop.backends.shaders.arithmetic.floats import from_sort_key, sort_key
 from palmtop.backends.shaders.arithmetic.pointwise import apply
 from palmtop.backends.shaders.kernels.base import Kernel, Tensor, one_thread_each, only_below, store_result
-from palmtop.backends.shaders.lang import I32, U32, Index, Memory, Value, Var, const, fma, loop, select, size
+from palmtop.backends.shaders.lang import F32, I32, U32, Index, Memory, Value, Var, const, fma, loop, select, size
 from palmtop.graph import Array, Dim, dims, ops
 
 MOST_UNROLLED_TAPS = 7
@@ -46,12 +47,17 @@ class Windows(Kernel):
         batch, row, block, channels = one_thread_each(
             (result.shape[0], down.places, dims.ceil_div(across.places, span), result.length)
         )
+        # A maximum of floats starts from -inf, which a shader compiler may assume that it never meets.
+        by_keys = isinstance(op, ops.Pool) and op.combine == ops.maximum and image.layout.dtype == F32
+        padding: Value | float
         if isinstance(op, ops.Conv):
             weights = Memory.bound(others[0].binding, others[0].layout.dtype, 4)
             initial, padding = weights[channels], float(op.padding)
         else:
             padding = op.padding(image.layout.dtype if image.layout.dtype.kind == "f" else U32)
             initial = const(padding, result.layout.dtype, 4)
+            if by_keys:
+                initial = padding = sort_key(initial)
         totals = [Var(initial) for _ in range(span)]
         # A last block may reach past the places that there are, and so past the image.
         widened = across._replace(places=dims.round_up(across.places, span))
@@ -62,9 +68,9 @@ class Windows(Kernel):
                 for i, total in enumerate(totals):
                     x, fits = tap_position(widened, image.shape[2], block * span, i * across.stride + tap_across)
                     fits = fits if fits_down is None else fits_down if fits is None else fits & fits_down
-                    value = image.at(batch, y, x).load(channels).bits(initial.dtype)
-                    if fits is not None:  # by bits, since the padding of a maximum is infinite
-                        value = select(fits, value.bits(U32), const(padding, value.dtype).bits(U32)).bits(value.dtype)
+                    value = image.at(batch, y, x).load(channels)
+                    value = sort_key(value) if by_keys else value.bits(initial.dtype)
+                    value = value if fits is None else select(fits, value, padding)
                     if isinstance(op, ops.Conv):
                         tap = 1 + tap_down * across.taps + tap_across
                         total.value = fma(value, weights[channels + tap * size(result.length)], total.value)
@@ -75,4 +81,4 @@ class Windows(Kernel):
         for i, total in enumerate(totals):
             with only_below(block * span + i, across.places, certain=i == 0):
                 lines = [x.at(batch, row, block * span + i) for x in (result, *others[1:])]
-                store_result(epilogue, lines, channels, total.value)
+                store_result(epilogue, lines, channels, from_sort_key(total.value) if by_keys else total.value)
