@@ -74,6 +74,21 @@ def test_a_report_never_replaces_what_is_read(line):
     assert contents() == before
 
 
+def test_a_model_in_the_hubs_cache_is_kept_and_followed(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("hub").absolute()))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    repository = Path("hub/models--me--net")
+    snapshot = save_scaling(repository / "snapshots" / ("a" * 40) / "onnx/model.onnx").parent.parent
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(snapshot.name)
+    assert "part of the model" in refusal(f"profile -m me/net -o {snapshot}/onnx/model.onnx -f json")
+    assert [palmtop.compile("me/net").from_cache for _ in range(2)] == [False, True]
+    save_encoder(snapshot)
+    assert "last_hidden_state" in palmtop.compile("me/net").output_names
+    save_scaling("me/net/model.onnx")
+    assert palmtop.compile("me/net").output_names == ("y",)
+
+
 def test_the_modules_of_a_sentence_encoder_are_part_of_it():
     assert palmtop.compile("text").output_names == ("last_hidden_state",)
     kinds = {"": "Transformer", "1_Pooling": "Pooling"}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from palmtop import importers
 from palmtop.errors import InputError
-from palmtop.importers.paths import expand_home, split_column
+from palmtop.importers.paths import expand_home
 from palmtop.profiling.request import Request
 
 
@@ -22,24 +22,24 @@ class Reads:
 
         Finding a model's files takes reading its structure, which `with_models=False` saves.
         """
-        at_risk = {identity: path for path in outputs if (identity := _identity(path))}
+        at_risk: dict[object, Path] = {identity: path for path in outputs if (identity := _identity(path))}
         if not at_risk:
             return None
-        for path, role in self._files(with_models):
+        for path, role in self._named_files():
             if (identity := _identity(path)) in at_risk:
                 return at_risk[identity], role
+        for request in self._requests if with_models else ():
+            for path in importers.files_of(request.model, matters=lambda file: _identity(file) in at_risk):
+                return at_risk[_identity(path)], "part of the model"
         return None
 
-    def _files(self, with_models: bool) -> Iterator[tuple[object, str]]:
+    def _named_files(self) -> Iterator[tuple[object, str]]:
         yield from ((path, role) for role, path in self._reports.items())
         for request in self._requests:
             yield request.model, "the model"
             yield request.config, "the tuned settings"
-            if isinstance(request.inputs, str | os.PathLike):
-                yield split_column(request.inputs)[0], "the inputs"
+            yield request.inputs, "the inputs"
             yield from ((path, "one of the inputs") for path in _photographs(request.inputs))
-        for request in self._requests if with_models else ():
-            yield from ((path, "part of the model") for path in importers.files_of(request.model))
 
 
 def _identity(path: object) -> tuple[int, int] | None:

@@ -6,6 +6,7 @@ A cached model starts with `identity` alone, so everything heavy is imported whe
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -55,15 +56,20 @@ def load(model: ModelSource) -> Imported:
     return Imported(graph, files_in(record))
 
 
-def files_of(model: ModelSource) -> tuple[Path, ...]:
-    """Every file that the model, its tokenizer and its preprocessing are read from."""
+def files_of(model: ModelSource, matters: Callable[[Path], bool]) -> list[Path]:
+    """Of the files that the model, its tokenizer and its preprocessing are read from, those that matter."""
     if not isinstance(model, str | os.PathLike):
-        return ()
+        return []
+    if isinstance(place := locate(model), str):
+        from palmtop.importers.hub import HubRepository
+
+        if not any(map(matters, HubRepository(place).cached_files())):  # Then nothing need be downloaded to tell.
+            return []
     with recording() as record:
         for read in (load, load_tokenizer, load_preprocessing):
             with suppress(PalmtopError):  # Another engine may run a model that palmtop refuses.
                 read(model)
-    return files_in(record)
+    return list(filter(matters, files_in(record)))
 
 
 def load_preprocessing(model: ModelSource) -> Preprocessing | None:

@@ -41,6 +41,9 @@ class HubRepository:
         self._connect()
         return self._listing()
 
+    def cached_files(self) -> Iterator[Path]:
+        return self._cache.rglob("*")
+
     def names_ending_in(self, suffix: str) -> list[str]:
         return sorted(name for name in self.names if name.lower().endswith(suffix))
 

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, cast
 from palmtop import hardware, importers
 from palmtop.backends import Settings
 from palmtop.backends.backend import Offer, find_backend, is_other_engine
-from palmtop.backends.signature import Signature
 from palmtop.errors import ModelError, SettingsError, UnsupportedError
 from palmtop.importers.names import locate
 from palmtop.importers.paths import printable
@@ -48,10 +47,11 @@ class Session:
     def check_inputs(self) -> None:
         """Refuse a missing model, and inputs or sizes that do not fit. That takes reading it but not compiling it."""
         is_missing = isinstance(place := locate(self._source), Path) and not os.path.lexists(place)
-        if not is_missing and self.request.inputs is None and not any(self.request.sizes):
+        can_be_wrong = is_missing or self.request.inputs is not None or any(self.request.sizes)
+        if not can_be_wrong or not (read_signature := getattr(self.station, "read_signature", None)):
             return
         try:
-            signature = Signature.of(importers.load(self._source).graph)
+            signature = read_signature(self._source)
         except (ModelError, UnsupportedError):
             if is_other_engine(self.settings.backend):  # It may run what palmtop cannot read.
                 return

@@ -51,6 +51,7 @@ class Station(Protocol):
     """Every method raises a `PalmtopError` for what a user can act on.
 
     It may have `gaps`, its own reasons for a report's nulls, and `offer(backend)`, which raises why that cannot run.
+    With `read_signature(model)`, inputs are checked before anything is compiled.
     """
 
     @property
@@ -74,6 +75,14 @@ class Station(Protocol):
         """Carry out the job in a fresh process, which ends if the generator is closed."""
 
     def outputs(self, prepared: Prepared, feeds: Sequence[Feed]) -> list[Feed]: ...
+
+
+def read_signature(model: str) -> Signature:
+    """What a model takes, without compiling it."""
+    from palmtop import importers
+    from palmtop.backends.signature import Signature
+
+    return Signature.of(importers.load(model).graph)
 
 
 def offers_among(names: Iterable[str], offer: Callable[[str], Offer]) -> dict[str, Offer]:

@@ -35,7 +35,7 @@ from palmtop.machines.process import Progress, call_in_fresh_process
 from palmtop.machines.sensors import Sensors
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.report import Machine
-from palmtop.profiling.stations import LOCAL, Prepared, Subject, offers_among
+from palmtop.profiling.stations import LOCAL, Prepared, Subject, offers_among, read_signature
 from palmtop.profiling.stations.browser_usage import LEAST_CPU_SECONDS, MEMORY, Usage
 from palmtop.profiling.stations.local import LocalStation
 from palmtop.profiling.stations.remote import machine_of
@@ -63,6 +63,8 @@ def open_browser(device: str) -> Iterator["BrowserStation"]:
 
 
 class BrowserStation:
+    read_signature = staticmethod(read_signature)
+
     def __init__(
         self, browser: Browser, host: Machine, processor: hardware.Processor, threads: int, sensors: Sensors
     ) -> None:

@@ -17,10 +17,12 @@ from palmtop.machines.sensors import Sensors, local_sensors
 from palmtop.profiling import measure
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.report import Machine
-from palmtop.profiling.stations import LOCAL, Prepared, Subject, offers_among
+from palmtop.profiling.stations import LOCAL, Prepared, Subject, offers_among, read_signature
 
 
 class LocalStation:
+    read_signature = staticmethod(read_signature)
+
     @cached_property
     def machine(self) -> Machine:
         return Machine(

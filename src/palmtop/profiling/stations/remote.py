@@ -30,7 +30,7 @@ from palmtop.machines.store import Store
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.options import silent
 from palmtop.profiling.report import Machine
-from palmtop.profiling.stations import Prepared, Station, Subject, offers_among
+from palmtop.profiling.stations import Prepared, Station, Subject, offers_among, read_signature
 from palmtop.profiling.stations.linking import link_subject
 
 RAMP_SECONDS = 0.1
@@ -63,6 +63,8 @@ class Installed(NamedTuple):
 
 class RemoteStation:
     """Any thread may use it."""
+
+    read_signature = staticmethod(read_signature)
 
     def __init__(self, link: Link) -> None:
         self._link, self.description = link, describe(link)
