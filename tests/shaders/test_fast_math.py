@@ -98,7 +98,7 @@ def test_every_op_on_extreme_finite_numbers(driver):
 
 
 def test_onnx_activations_on_extreme_finite_numbers(fast_math):
-    names = sorted({*UNARY} - {"BitwiseNot", "Not", "IsNaN", "Expm1", "Log1p", "Cosh", "Sinh"})
+    names = sorted({*UNARY} - {"BitwiseNot", "Not", "IsNaN", "Expm1", "Log1p"})
     names += ["Elu", "Selu", "Celu", "LeakyRelu", "HardSigmoid", "Gelu"]
     outputs = ", ".join(f"float[n, 4] y{name}" for name in names)
     nodes = "\n".join(f"y{name} = {name}(x)" for name in names)

@@ -34,6 +34,22 @@ def _expm1(x: Node) -> Node:
     )
 
 
+def _cosh(x: Node) -> Node:
+    return _unless_near_overflow(x, ops.mul(ops.add(ops.exp(x), ops.exp(ops.neg(x))), 0.5), constant(1, x.dtype))
+
+
+def _sinh(x: Node) -> Node:
+    return _unless_near_overflow(x, ops.mul(ops.sub(_expm1(x), _expm1(ops.neg(x))), 0.5), _sign(x))
+
+
+def _unless_near_overflow(x: Node, usual: Node, sign: Node) -> Node:
+    """Far from zero, cosh and sinh are half of `exp(|x|)`, and so stay finite a little longer than it does."""
+    size = ops.absolute(x)
+    half = ops.mul(ops.exp(ops.sub(size, 1)), math.e / 2)
+    far = 5 * x.dtype.itemsize  # in each float type, exp(-far) is negligible and exp(far) is finite
+    return ops.where(ops.less(size, far), usual, ops.mul(half, sign))
+
+
 def _sign(x: Node) -> Node:
     ones = ops.sub(ops.Cast(x.dtype)(ops.less(0, x)), ops.Cast(x.dtype)(ops.less(x, 0)))
     return ops.where(ops.equal(x, x), ones, x)
@@ -44,7 +60,7 @@ UNARY: Mapping[str, Callable[[Node], Node]] = {
     "BitwiseNot": ops.bit_not,
     "Ceil": lambda x: ops.neg(ops.floor(ops.neg(x))),
     "Cos": ops.cos,
-    "Cosh": lambda x: ops.mul(ops.add(ops.exp(x), ops.exp(ops.neg(x))), 0.5),
+    "Cosh": _cosh,
     "Erf": ops.erf,
     "Exp": ops.exp,
     "Expm1": _expm1,
@@ -62,7 +78,7 @@ UNARY: Mapping[str, Callable[[Node], Node]] = {
     "Sigmoid": ops.sigmoid,
     "Sign": _sign,
     "Sin": ops.sin,
-    "Sinh": lambda x: ops.mul(ops.sub(_expm1(x), _expm1(ops.neg(x))), 0.5),
+    "Sinh": _sinh,
     "Softplus": softplus,
     "Softsign": lambda x: ops.div(x, ops.add(ops.absolute(x), 1)),
     "Sqrt": ops.sqrt,
