@@ -32,6 +32,10 @@ class SizeArithmetic(ABC, Generic[Value]):
     def calculate(self, function: str, left: Value, right: Value) -> Value:
         """`function` is add, mul, floordiv, min or max."""
 
+    @abstractmethod
+    def scale(self, size: Value, factor: float) -> Value:
+        """The floor of their product in float32."""
+
     def size(self, dim: Dim | dims.Symbol | dims.Call) -> Value:
         if dim not in self._sizes:
             self._sizes[dim] = self._compute(dim)
@@ -41,6 +45,11 @@ class SizeArithmetic(ABC, Generic[Value]):
         match dim:
             case dims.Symbol(name):
                 return self.measure(*self._sources[name])
+            case dims.Call("mod", left, right):
+                quotient = self.calculate("floordiv", self.size(left), self.size(right))
+                return self.calculate("add", self.size(left), self.calculate("mul", quotient, self.size(-right)))
+            case dims.Call("scale", size, int(factor)):
+                return self.scale(self.size(size), factor / dims.SCALE_UNIT)
             case dims.Call(function, left, right):
                 return self.calculate(function, self.size(left), self.size(right))
             case dims.Expr(terms):

@@ -8,15 +8,18 @@ from __future__ import annotations
 
 import math
 import operator
+import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from palmtop.errors import UnsupportedError
 
 MOST_DEPTH = 64
+SCALE_UNIT = 2**32
+"""The function `scale` takes its factor as a whole number, in which this stands for 1."""
 _MOST_ATOMS = 4096
 """In a size that is written out in full. Real models need a few dozen, and each further step can double them."""
 _MOST_CASES = 64  # that a proof may try
@@ -39,6 +42,9 @@ class Symbol:
     @property
     def bounds(self) -> tuple[float, float]:
         return self.least, math.inf if self.most is None else self.most
+
+    def bounds_up_to(self, largest: float) -> tuple[float, float]:
+        return self.least, max(min(self.bounds[1], largest), self.least)
 
 
 @dataclass(frozen=True)
@@ -67,16 +73,34 @@ class Call:
     def length(self) -> int:
         return 1 + _length((*_terms(self.left), *_terms(self.right)))
 
+    def bounds_up_to(self, largest: float) -> tuple[float, float]:
+        if largest not in self._known_bounds:
+            self._known_bounds[largest] = self._find_bounds(largest)
+        return self._known_bounds[largest]
+
     @cached_property
-    def bounds(self) -> tuple[float, float]:
-        left, right = bounds(self.left), bounds(self.right)
-        if self.function != "floordiv":
+    def _known_bounds(self) -> dict[float, tuple[float, float]]:
+        return {}
+
+    def _find_bounds(self, largest: float) -> tuple[float, float]:
+        left, right = bounds(self.left, largest), bounds(self.right, largest)
+        if self.function == "max" and self.left == -self.right:
+            return max(left[0], right[0], 0), max(left[1], right[1])
+        if self.function == "mod":
+            low, high = min(right[0] + 1, 0), max(right[1] - 1, 0)
+            return (min(low, left[0]), max(high, left[1])) if right[0] <= 0 <= right[1] else (low, high)
+        if self.function in ("min", "max"):
             choose = FUNCTIONS[self.function]
             return choose(left[0], right[0]), choose(left[1], right[1])
+        if self.function == "scale":
+            factor = fixed(self.right)
+            low, high = sorted(_scale(int(end), factor) if abs(end) < 2**64 else end * factor for end in left)
+            return low, high
         if isinstance(self.right, int) and self.right > 0:
             low, high = (end if math.isinf(end) else end // self.right for end in left)
             return low, high
-        return (0, left[1]) if left[0] >= 0 and right[0] >= 0 else (-math.inf, math.inf)
+        magnitude = max(map(abs, left))
+        return (0 if left[0] >= 0 and right[0] >= 0 else -magnitude), magnitude
 
     @cached_property
     def _text(self) -> str:
@@ -84,7 +108,25 @@ class Call:
 
 
 Monomial: TypeAlias = tuple[Symbol | Call, ...]
-FUNCTIONS: Mapping[str, Callable[[Any, Any], Any]] = {"floordiv": operator.floordiv, "min": min, "max": max}
+
+
+def _to_float32(number: float) -> float:
+    rounded: float = struct.unpack("f", struct.pack("f", number))[0]
+    return rounded
+
+
+def _scale(size: int, factor: int) -> int:
+    return math.floor(_to_float32(_to_float32(size) * factor / SCALE_UNIT))
+
+
+FUNCTIONS: Mapping[str, Callable[[Any, Any], Any]] = {
+    "floordiv": lambda dividend, divisor: dividend // divisor if divisor else 0,
+    "mod": lambda dividend, divisor: dividend % divisor if divisor else dividend,
+    "min": min,
+    "max": max,
+    "scale": _scale,
+}
+"""What each `Call` means. Every other evaluator of sizes, in any language, agrees with these."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -178,20 +220,38 @@ def maximum(left: Dim, right: Dim) -> Dim:
     return left if at_most(right, left) else _atom(Call("max", *sorted((left, right), key=str)))
 
 
+def remainder(dividend: Dim, divisor: Dim) -> Dim:
+    """Equal to `dividend % divisor`. It is shorter and has tighter bounds, but does not cancel against a quotient."""
+    if at_most(0, dividend) and at_most(dividend + 1, divisor):
+        return dividend
+    spelled_out = dividend % divisor if divisor else dividend
+    return spelled_out if isinstance(spelled_out, int) else _atom(Call("mod", dividend, divisor))
+
+
+def scaled(dim: Dim, factor: float) -> Dim:
+    """`floor(dim * factor)`, where `dim` and the product are rounded to float32. `factor` is a float32."""
+    if isinstance(dim, int):
+        return math.floor(_to_float32(_to_float32(dim) * factor))
+    _require_simple(abs(factor) < 2**31)
+    if factor * SCALE_UNIT % 1:  # a power of two changes no rounding
+        return scaled(dim, factor * 256) // 256
+    return _atom(Call("scale", dim, int(factor * SCALE_UNIT)))
+
+
 @_remembered
 def at_most(left: Dim, right: Dim) -> bool:
     """Whether `left <= right` is certain for every allowed size."""
     return _is_never_negative(right - left, iter(range(_MOST_CASES, 0, -1)))
 
 
-def bounds(dim: Dim) -> tuple[float, float]:
-    """An interval that holds every value of `dim`. Its ends may be infinite."""
+def bounds(dim: Dim, largest: float = math.inf) -> tuple[float, float]:
+    """An interval that holds every value of `dim` while no symbol is above `largest`. Its ends may be infinite."""
     low: float = 0
     high: float = 0
     for atoms, coefficient in _terms(dim):
         ends: list[float] = [coefficient]
         for atom in atoms:
-            ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in atom.bounds]
+            ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in atom.bounds_up_to(largest)]
         low, high = low + min(ends), high + max(ends)
     return low, high
 
@@ -212,14 +272,38 @@ def evaluate(dim: Dim, sizes: Mapping[str, Any], functions: Mapping[str, Callabl
 
 def given(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     """`dim` with some of its symbols replaced."""
-    functions: dict[str, Callable[[Dim, Dim], Dim]] = {"floordiv": operator.floordiv, "min": minimum, "max": maximum}
+    functions: dict[str, Callable[[Dim, Dim], Dim]] = {
+        "floordiv": _floordiv,
+        "mod": remainder,
+        "min": minimum,
+        "max": maximum,
+        "scale": lambda size, factor: scaled(size, fixed(factor) / SCALE_UNIT),
+    }
 
+    @cache
     def replaced(atom: Symbol | Call) -> Dim:
         if isinstance(atom, Symbol):
             return sizes.get(atom.name, _atom(atom))
-        return functions[atom.function](given(atom.left, sizes), given(atom.right, sizes))
+        return functions[atom.function](restated(atom.left), restated(atom.right))
 
-    return sum(coefficient * product(map(replaced, atoms)) for atoms, coefficient in _terms(dim))
+    def restated(part: Dim) -> Dim:
+        return sum(coefficient * product(map(replaced, atoms)) for atoms, coefficient in _terms(part))
+
+    return restated(dim)
+
+
+def atoms_in(dim: Dim) -> Iterator[Symbol | Call]:
+    """Every symbol and call, however deep."""
+    for atoms, _ in _terms(dim):
+        for atom in atoms:
+            yield atom
+            if isinstance(atom, Call):
+                yield from atoms_in(atom.left)
+                yield from atoms_in(atom.right)
+
+
+def symbols_in(dim: Dim) -> list[Symbol]:
+    return list(dict.fromkeys(atom for atom in atoms_in(dim) if isinstance(atom, Symbol)))
 
 
 def concrete(shape: Shape, sizes: Sizes) -> tuple[int, ...]:
@@ -284,10 +368,14 @@ def _require_simple(is_simple: bool) -> None:
 @_remembered
 def _floordiv(dividend: Dim, divisor: Dim) -> Dim:
     """Terms that the divisor divides exactly come out of the division, which is what a reshape's -1 needs."""
+    if divisor == 0:
+        return 0
     if dividend == divisor:
         return 1
+    if bounds(divisor)[1] < 0:
+        return _floordiv(-dividend, -divisor)
     if len(_terms(divisor)) != 1:
-        exact = _exact_quotient(dividend, divisor) if divisor else None
+        exact = _exact_quotient(dividend, divisor)
         return _atom(Call("floordiv", dividend, divisor)) if exact is None else exact
     ((divisor_atoms, factor),) = _terms(divisor)
     whole, left_over = [], []

@@ -14,13 +14,12 @@ MOST_ELEMENTS = 2**40
 """In one tensor, which keeps every offset in generated code far inside 64 bits."""
 
 _ONES = defaultdict[str, int](lambda: 1)
-_SAFE = {**dims.FUNCTIONS, "floordiv": lambda dividend, divisor: dividend // (divisor or 1)}
 
 
 def check_shape(shape: Shape) -> None:
     """Refuses what is too large whatever the inputs. An empty axis counts as 1, since the others still have strides."""
     if len(shape) > MOST_AXES:
         raise UnsupportedError(f"a tensor has {len(shape)} axes, and the limit is {MOST_AXES}")
-    sizes = [dims.evaluate(dim, _ONES, _SAFE) for dim in shape]
+    sizes = [dims.evaluate(dim, _ONES) for dim in shape]
     if math.prod(max(1, abs(size)) for size in sizes) > MOST_ELEMENTS:
         raise UnsupportedError(f"a tensor of shape {sizes} is over the limit of 2**40 elements")

@@ -78,3 +78,7 @@ class Builder(SizeArithmetic[Var]):
 
     def calculate(self, function: str, left: Var, right: Var) -> Var:
         return self.op(_FUNCTIONS.get(function, function), x=left, y=right)
+
+    def scale(self, size: Var, factor: float) -> Var:
+        product = self.op("mul", x=self.cast(size, "fp32"), y=np.float32(factor))
+        return self.cast(self.op("floor", x=product), "int32")

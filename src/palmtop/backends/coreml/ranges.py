@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 MOST_ROWS, MOST_OTHERWISE = 64, 2048  # for a first axis and for any other, where the model sets no limit
 USUAL_LENGTH, USUAL_SIDE = 128, 224
+LARGEST_DEFAULT = 2**17
+"""A model's own limit above this one comes from the range of a number type, and says nothing about its use."""
 
 
 class Range(NamedTuple):
@@ -49,9 +51,9 @@ def choose_ranges(
             lowest, highest = signature.limits[name]
             usual = (USUAL_SIDE if len(spec.shape) > 3 else USUAL_LENGTH) if axis else 1
             usual = max(shapes[spec.name][axis] if spec.name in shapes else usual, lowest)
-            least, most = asked.get(
-                name, (max(lowest, 1), highest or max(MOST_OTHERWISE if axis else MOST_ROWS, usual))
-            )
+            is_open = highest is None or highest > LARGEST_DEFAULT
+            widest = highest if highest and not is_open else max(MOST_OTHERWISE if axis else MOST_ROWS, usual)
+            least, most = asked.get(name, (max(lowest, 1), min(widest, highest or widest)))
             if least < lowest or most > (highest or most):
                 raise SettingsError(
                     f"The model takes a {name} from {lowest} to {highest or 'any size'}. Stay inside that."

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from palmtop.graph import BOOL, FLOAT32, Graph, Node, ops, rewrite
+from palmtop.graph import BOOL, FLOAT32, Dim, Graph, Node, dims, ops, rewrite
 from palmtop.graph.node import broadcast_shapes
 from palmtop.passes.conventional import conventional
 from palmtop.passes.fold import folding_rules
@@ -38,6 +38,8 @@ def refusal(node: Node) -> str | None:
         return f"Core ML has no {node.dtype}"
     if node.is_constant and node.dtype == np.int64 and (node.load() != node.load().astype(np.int32)).any():
         return "its values do not fit Core ML's 32-bit integers"
+    if any(map(_overflows, (*node.shape, *node.op.other_dims))):
+        return "its size is worked out in numbers that do not fit Core ML's 32-bit integers"
     if kind in "iu" and node.op.kind.startswith("bit_"):
         return "Core ML has no bitwise ops on integers"
     if kind in "iu" and node.op.kind in ("Linear", "Conv"):
@@ -46,6 +48,13 @@ def refusal(node: Node) -> str | None:
     if kind in "iu" and size < 4 and computes and node.op not in _EXACT_IN_INT32:
         return f"Core ML has no arithmetic in {node.dtype}"
     return None
+
+
+def _overflows(dim: Dim) -> bool:
+    """Whether a step on the way to `dim` has a factor so large that sizes in the thousands would overflow it."""
+    calls = [atom for atom in dims.atoms_in(dim) if isinstance(atom, dims.Call)]
+    steps = [call.left for call in calls] + [call.right for call in calls if call.function != "scale"]
+    return any(abs(end) >= (2**31 if isinstance(x, int) else 2**19) for x in steps for end in dims.bounds(x, 1))
 
 
 def _widen_choice(node: Node) -> Node | None:

@@ -34,7 +34,7 @@ from palmtop.backends.lowering.arena import plan_arena
 from palmtop.backends.lowering.buffers import Buffer
 from palmtop.backends.lowering.layout import ALIGNMENT
 from palmtop.graph import Dim, Graph
-from palmtop.graph.dims import evaluate, product
+from palmtop.graph.dims import SCALE_UNIT, evaluate, product
 from palmtop.graph.limits import MOST_ELEMENTS
 
 Homes: TypeAlias = Mapping[Buffer, tuple[int, int]]
@@ -98,9 +98,13 @@ class Program:
         """Worked out in floats, since it is what keeps the integer sizes from overflowing."""
         sizes = {name: size.to(FLOAT32) for name, size in frame.sizes.items()}
         functions = {
-            "floordiv": lambda x, y: x / larger(y, 1.0) if isinstance(y, Value) else x / y,
+            "floordiv": lambda x, y: (
+                x / select(y < 0, smaller(y, -1.0), larger(y, 1.0)) if isinstance(y, Value) else x / y
+            ),
+            "mod": lambda x, y: const(y, FLOAT32) if isinstance(y, int) else y,
             "min": smaller,
             "max": larger,
+            "scale": lambda x, factor: x * (factor / SCALE_UNIT),
         }
         counts = dict.fromkeys(node.size for node in self.graph.nodes)
         return (

@@ -75,6 +75,10 @@ class Builder(SizeArithmetic[ir.Value]):
             return self.op("Div", self.op("Sub", left, self.op("Mod", left, right)), right)
         return self.op(function.title(), left, right)
 
+    def scale(self, size: ir.Value, factor: float) -> ir.Value:
+        product = self.op("Mul", self.op("Cast", size, to=ir.DataType.FLOAT), self.literal([factor], np.float32))
+        return self.op("Cast", self.op("Floor", product), to=ir.DataType.INT64)
+
     def finish(self) -> ir.Graph:
         outputs: list[ir.Value] = []
         for name, node in self._graph.outputs.items():

@@ -79,6 +79,9 @@ class _Sizes(SizeArithmetic[int]):
     def calculate(self, function: str, left: int, right: int) -> int:
         return self.places.setdefault((function, left, right), len(self.places))
 
+    def scale(self, size: int, factor: float) -> int:
+        return self.calculate("scale", size, self.number(int(factor * dims.SCALE_UNIT)))
+
     def ceil_div(self, dividend: int, divisor: int) -> int:
         raised = self.calculate("add", dividend, self.calculate("add", divisor, self.number(-1)))
         return self.calculate("floordiv", raised, divisor)

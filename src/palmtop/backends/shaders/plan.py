@@ -18,6 +18,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TypedDict
 
+from palmtop.graph import dims
+
 FAULT_WORDS = 5
 INDEX_FAULT = 1
 LOOP_FAULT = 2
@@ -72,13 +74,7 @@ class Plan(TypedDict):
     lookups: list[tuple[str, str]]  # the names of the indices and of the table
 
 
-_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add,
-    "mul": operator.mul,
-    "floordiv": lambda left, right: left // right if right else 0,  # only an empty tensor divides by zero
-    "min": min,
-    "max": max,
-}
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"add": operator.add, "mul": operator.mul, **dims.FUNCTIONS}
 
 
 def work_out(plan: Plan, symbols: Sequence[int]) -> list[int]:

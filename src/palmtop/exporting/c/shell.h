@@ -47,11 +47,13 @@ const description *palmtop_description(void);
 
 #define UNALIGNED(type, data, i) (((const struct __attribute__((packed)) { type value; } *)(data))[i].value)
 
-static inline double floordiv(double dividend, double divisor) {
-    double quotient = divisor ? dividend / divisor : 0;
-    double whole = quotient > -0x1p62 && quotient < 0x1p62 ? (int64_t)quotient : quotient;
-    return whole > quotient ? whole - 1 : whole;
+static inline double round_down(double number) {
+    double whole = number > -0x1p62 && number < 0x1p62 ? (int64_t)number : number;
+    return whole > number ? whole - 1 : whole;
 }
+static inline double floordiv(double dividend, double divisor) { return divisor ? round_down(dividend / divisor) : 0; }
+static inline double mod(double dividend, double divisor) { return dividend - floordiv(dividend, divisor) * divisor; }
+static inline double scale(double size, double factor) { return round_down((float)((float)size * factor * 0x1p-32)); }
 static inline double min(double left, double right) { return left < right ? left : right; }
 static inline double max(double left, double right) { return left > right ? left : right; }
 

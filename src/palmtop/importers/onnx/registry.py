@@ -9,7 +9,7 @@ invalid one. It need not avoid needless ops: the passes remove them.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
 import onnx_ir as ir
@@ -18,7 +18,8 @@ from palmtop.errors import UnsupportedError
 from palmtop.graph import Array, Constant, Dim, Graph, Node, Shape, dims, interpret
 from palmtop.graph.dims import concrete
 from palmtop.graph.node import require, require_equal
-from palmtop.importers.onnx.shape_values import Ratio, ShapeValues
+from palmtop.importers.onnx.shape_values import ShapeValues
+from palmtop.importers.onnx.size_arithmetic import Ratio
 
 Integers: TypeAlias = Node | Sequence[int]
 """A list that is an attribute in older opsets and an input in newer ones."""
@@ -54,6 +55,12 @@ class Context:
         value = self._values.of(operand)
         return stored.load() if value is None and (stored := self.as_constant(operand)) else value
 
+    def meaning(self, node: Node, simpler: Node) -> Node:
+        """`node`, as a converter's result. Wherever it decides a shape, `simpler` is reasoned about in its place."""
+        named = replace(node, name=self.name)
+        self._values.equate(named, simpler)
+        return named
+
     def as_constant(self, node: Node) -> Node | None:
         """A constant that computes `node` when it is read, if that depends on constants alone."""
         if node.is_constant:
@@ -79,7 +86,7 @@ class Context:
         """The elements of an operand that must not vary with the sizes of the inputs."""
         values = self.value(operand).ravel().tolist() if isinstance(operand, Node) else list(operand)
         if any(isinstance(value, dims.Expr | Ratio) for value in values):
-            raise UnsupportedError(f"it needs fixed numbers and is given {values}")
+            raise UnsupportedError("it needs fixed numbers, and is given some that follow from the inputs' sizes")
         return list(values)
 
     def shape(self, operand: Integers) -> Shape:

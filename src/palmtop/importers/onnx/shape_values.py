@@ -6,62 +6,37 @@ they build ordinary nodes.
 """
 
 import functools
-import math
-import operator
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from palmtop.errors import InputError
+from palmtop.errors import InputError, UnsupportedError
 from palmtop.graph import INT64, Array, Dim, DType, GraphError, Input, Node, Op, constant, dims, ops
 from palmtop.graph.interpreter import evaluate_node
+from palmtop.graph.node import require_equal
+from palmtop.importers.onnx.size_arithmetic import Calculation, Limits, Ratio, UndecidedError
 
 LARGEST = 64  # elements: more than any shape, list of axes or list of pads has
-FINEST = 256  # denominator: float32 holds such fractions of sizes up to 65,536 exactly
+USUAL_SIZE = 1024
 
 
-class _UndecidedError(Exception):
-    """The result depends on the sizes in a way that a dimension cannot express."""
-
-
-@dataclass(frozen=True)
-class Ratio:
-    """A float that follows from the sizes, as in `ceil(height / 2)`."""
-
-    numerator: Dim
-    denominator: int = 1
+class _Known(NamedTuple):
+    value: Array
+    limits: Array  # the `Limits` of each element
 
     @staticmethod
-    def of(number: "Ratio | float") -> "Ratio":
-        return number if isinstance(number, Ratio) else Ratio(*float(number).as_integer_ratio())
+    def always(value: Array) -> "_Known":
+        return _Known(value, np.full(value.shape, frozenset(), object))
 
-    def __add__(self, other: "Ratio") -> "Ratio":
-        common = math.lcm(self.denominator, other.denominator)
-        return Ratio(sum(x.numerator * (common // x.denominator) for x in (self, other)), common)
-
-    def __neg__(self) -> "Ratio":
-        return Ratio(-self.numerator, self.denominator)
-
-    def __sub__(self, other: "Ratio") -> "Ratio":
-        return self + -other
-
-    def __mul__(self, other: "Ratio") -> "Ratio":
-        return Ratio(self.numerator * other.numerator, self.denominator * other.denominator)
-
-    def __truediv__(self, other: "Ratio") -> "Ratio":
-        if not isinstance(other.numerator, int) or not other.numerator:
-            raise _UndecidedError
-        return self * Ratio(other.denominator if other.numerator > 0 else -other.denominator, abs(other.numerator))
-
-    def floor(self) -> Dim:
-        return self.numerator // self.denominator
+    @property
+    def all_limits(self) -> Limits:
+        return frozenset().union(*self.limits.flat)
 
 
 class ShapeValues:
     def __init__(self) -> None:
-        self._known: dict[Node, Array | None] = {}
+        self._known: dict[Node, _Known | None] = {}
         self._fixed: dict[Node, bool] = {}
 
     def is_fixed(self, node: Node) -> bool:
@@ -71,17 +46,29 @@ class ShapeValues:
         return self._fixed[node]
 
     def of(self, node: Node) -> Array | None:
-        if node not in self._known:
-            self._known[node] = self._work_out(node)
-        return self._known[node]
+        """If the value holds only up to some size, as one that passed through floats does, the importer learns so."""
+        if (known := self._look_up(node)) is None:
+            return None
+        for symbol, limit in sorted(known.all_limits, key=lambda pair: (pair[1], pair[0].name)):
+            size = dims.symbol(symbol.name, symbol.least, symbol.most)
+            require_equal(dims.minimum(size, limit), size)
+        return known.value
+
+    def equate(self, node: Node, meaning: Node) -> None:
+        """`node` has the value of `meaning`, which is easier to reason about."""
+        self._known[node] = self._look_up(meaning)
 
     def settle(self, node: Node) -> Node:
-        """`node`, or its value if that is known, so that no shape arithmetic is left for run time."""
+        """`node`, or its value if that is simple and holds at every size, which leaves less to run."""
         self.is_fixed(node)  # asked of each node in turn, it never recurses far
-        if not node.inputs or (value := self.of(node)) is None or (value.dtype == object and node.dtype.kind == "f"):
+        if not node.inputs or (known := self._look_up(node)) is None or known.all_limits:
             return node
-        settled = tensor_of(value, node.dtype)
-        self._known[settled] = value
+        if known.value.dtype == object and not (
+            node.dtype.kind == "i" and all(map(_suits_any_engine, known.value.flat))
+        ):
+            return node
+        settled = tensor_of(known.value, node.dtype)
+        self._known[settled] = known
         return settled
 
     def stand_in(self, node: Node, sizes: Mapping[str, Dim]) -> Node:
@@ -89,25 +76,31 @@ class ShapeValues:
         if self.is_fixed(node):
             return node
         restate = functools.partial(dims.given, sizes=sizes)
-        if node.dtype.kind == "i" and (value := self.of(node)) is not None:
-            return tensor_of(np.asarray(np.frompyfunc(restate, 1, 1)(value), object), node.dtype)
+        if node.dtype.kind == "i" and (known := self._look_up(node)) is not None:
+            return tensor_of(np.asarray(np.frompyfunc(restate, 1, 1)(known.value), object), node.dtype)
         return Input(node.name, node.dtype, tuple(map(restate, node.shape)))()
 
-    def _work_out(self, node: Node) -> Array | None:
+    def _look_up(self, node: Node) -> _Known | None:
+        if node not in self._known:
+            self._known[node] = self._work_out(node)
+        return self._known[node]
+
+    def _work_out(self, node: Node) -> _Known | None:
         if not all(isinstance(dim, int) for dim in node.shape) or not dims.at_most(node.size, LARGEST):
             return None
         if isinstance(node.op, ops.Size):
-            return _narrowed(np.array(node.op.dim, object), INT64)
+            return _Known.always(_narrowed(np.array(node.op.dim, object), INT64))
         if not node.follows_from_operands:
             return None
-        operands = [value for operand in node.inputs if (value := self.of(operand)) is not None]
+        operands = [known for operand in node.inputs if (known := self._look_up(operand)) is not None]
         if len(operands) < len(node.inputs):
             return None
         try:
-            if all(operand.dtype != object for operand in operands):
-                return evaluate_node(node, {}, *operands).copy()
-            return _narrowed(np.asarray(_symbolic(node, operands), object), node.dtype)
-        except _UndecidedError:
+            if all(x.value.dtype != object and not x.all_limits for x in operands):
+                return _Known.always(evaluate_node(node, {}, *(x.value for x in operands)).copy())
+            value, limits = (np.asarray(part, object) for part in _symbolic(node, operands))
+            return _Known(_narrowed(value, node.dtype), limits)
+        except (UndecidedError, UnsupportedError):  # The second is for an expression that has grown too long.
             return None
         except InputError as error:
             raise GraphError(str(error)) from None
@@ -125,83 +118,39 @@ def tensor_of(value: Array, dtype: DType = INT64) -> Node:
     return node if dtype == INT64 else ops.Cast(dtype)(node)
 
 
+def _suits_any_engine(dim: Dim) -> bool:
+    """Some work out sizes in 32 bits, or stop at a division by zero. They compute the others as tensors."""
+    calls = [atom for atom in dims.atoms_in(dim) if isinstance(atom, dims.Call)]
+    if any(call.function in ("floordiv", "mod") and not dims.at_most(1, call.right) for call in calls):
+        return False
+    steps = [dim, *(side for call in calls for side in (call.left, call.right))]
+    return all(abs(end) < 2**31 for step in steps for end in dims.bounds(step, USUAL_SIZE))
+
+
 def _narrowed(value: Array, dtype: DType) -> Array:
     return value if any(isinstance(dim, dims.Expr | Ratio) for dim in value.flat) else value.astype(dtype)
 
 
-def _symbolic(node: Node, operands: list[Array]) -> Any:
-    first = operands[0].astype(object)
+def _symbolic(node: Node, operands: Sequence[_Known]) -> tuple[Any, Any]:
+    """The node's elements and their limits."""
+    values, limits = [x.value.astype(object) for x in operands], [x.limits for x in operands]
     match node.op:
-        case ops.Reshape() | ops.Transpose() | ops.Broadcast() | ops.Slice() | ops.Concat() | ops.Where():
-            return node.op.evaluate({}, *(operand.astype(object) for operand in operands))
-        case ops.Gather() if operands[1].dtype != object:
-            return node.op.evaluate({}, first, operands[1])
-        case ops.Pointwise() if node.inputs[0].dtype.kind == "f":
-            return np.frompyfunc(functools.partial(_on_floats, node.op), len(operands), 1)(*operands)
-        case ops.Cast(dtype) if dtype in (np.int32, np.int64):
-            return first
-        case ops.Cast(dtype) if dtype in (np.float32, np.float64):
-            return np.frompyfunc(lambda dim: float(dim) if isinstance(dim, int) else Ratio(dim), 1, 1)(first)
-        case ops.Reduce(combine, axes) if len(axes) == first.ndim and node.dtype.kind != "f":
-            return np.full((1,) * first.ndim, functools.reduce(_ARITHMETIC[combine], first.flat), object)
-        case op if op in _ARITHMETIC:
-            return np.frompyfunc(_ARITHMETIC[op], len(operands), 1)(*(operand.astype(object) for operand in operands))
-    raise _UndecidedError
+        case ops.Reshape() | ops.Transpose() | ops.Broadcast() | ops.Slice() | ops.Concat():
+            return node.op.evaluate({}, *values), node.op.evaluate({}, *limits)
+        case ops.Gather() if (indices := operands[1]).value.dtype != object and not indices.all_limits:
+            return node.op.evaluate({}, values[0], indices.value), node.op.evaluate({}, limits[0], indices.value)
+        case ops.Pointwise():
+            calculate = functools.partial(_calculated, node.op, node)
+            return np.frompyfunc(calculate, 2 * len(operands), 2)(*values, *limits)  # type: ignore[no-any-return]
+        case ops.Reduce(combine) if node.size == 1 and values[0].size and node.dtype.kind != "f":
+            total, total_limits = values[0].flat[0], operands[0].all_limits
+            for element in values[0].flat[1:]:
+                total, total_limits = _calculated(combine, node, total, element, total_limits, frozenset())
+            return np.full(values[0].ndim * (1,), total, object), np.full(values[0].ndim * (1,), total_limits, object)
+    raise UndecidedError
 
 
-def _on_floats(op: Op, *numbers: Ratio | float) -> Ratio | Dim | float:
-    """Only where rounding cannot matter: on small binary fractions, and from one quotient to a whole number."""
-    if not any(isinstance(number, Ratio) for number in numbers):
-        return np.asarray(op.evaluate({}, *map(np.float32, numbers))).item()  # type: ignore[arg-type, no-any-return]
-    if not all(isinstance(number, Ratio) or math.isfinite(number) for number in numbers):
-        raise _UndecidedError
-    first, *others = map(Ratio.of, numbers)
-    match op:
-        case ops.neg:
-            return -first
-        case ops.floor:
-            return Ratio(first.floor())
-        case ops.Cast(dtype) if dtype in (np.float32, np.float64):
-            return first
-        case ops.Cast(dtype) if dtype in (np.int32, np.int64):
-            return _divide(first.numerator, first.denominator)
-        case ops.add | ops.sub | ops.mul | ops.div if all(FINEST % x.denominator == 0 for x in (first, *others)):
-            result: Ratio = (operator.truediv if op == ops.div else _ARITHMETIC[op])(first, *others)
-            return result
-    raise _UndecidedError
-
-
-def _less_equal(left: Dim, right: Dim) -> bool:
-    if not dims.at_most(left, right) and not dims.at_most(right + 1, left):
-        raise _UndecidedError
-    return dims.at_most(left, right)
-
-
-def _equal(left: Dim, right: Dim) -> bool:
-    if left != right and not dims.at_most(left + 1, right) and not dims.at_most(right + 1, left):
-        raise _UndecidedError
-    return left == right
-
-
-def _divide(left: Dim, right: Dim) -> Dim:
-    """Rounding toward zero is rounding down only if the division is exact or has no negative side."""
-    if dims.at_most(left, 0) and dims.at_most(1, right):
-        return -(-left // right)
-    if right != 0 and ((dims.at_most(0, left) and dims.at_most(1, right)) or left // right * right == left):
-        return left // right
-    raise _UndecidedError
-
-
-_ARITHMETIC: Mapping[Op, Callable[..., Any]] = {
-    ops.add: operator.add,
-    ops.sub: operator.sub,
-    ops.mul: operator.mul,
-    ops.div: _divide,
-    ops.neg: operator.neg,
-    ops.absolute: lambda dim: dims.maximum(dim, -dim),
-    ops.minimum: dims.minimum,
-    ops.maximum: dims.maximum,
-    ops.equal: _equal,
-    ops.less: lambda left, right: _less_equal(left + 1, right),
-    ops.less_equal: _less_equal,
-}
+def _calculated(op: Op, node: Node, *arguments: Any) -> tuple[Any, Limits]:
+    """`arguments` are one element of each operand, and then the limits of each."""
+    count, calculation = len(arguments) // 2, Calculation(op, node.inputs[-1].dtype, node.dtype)
+    return calculation(*arguments[:count]), calculation.limits.union(*arguments[count:])

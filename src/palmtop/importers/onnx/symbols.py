@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph import Dim, Input, Node, dims, ops
-from palmtop.graph.dims import Call, Expr, Symbol
+from palmtop.graph.dims import Call, Expr, Symbol, atoms_in, symbols_in
 from palmtop.graph.limits import check_shape
 from palmtop.importers.onnx.tensors import element_type
 
@@ -67,7 +67,7 @@ class InputSizes:
         size = self.known[name]
         if isinstance(size, int) or dims.as_symbol(size):
             return size
-        own = next((symbol for symbol in _symbols(size) if symbol.name == name), Symbol(name, least=0))
+        own = next((symbol for symbol in symbols_in(size) if symbol.name == name), Symbol(name, least=0))
         return dims.symbol(name, own.least, own.most)
 
     def requirements(self) -> dict[str, Dim]:
@@ -93,7 +93,7 @@ class InputSizes:
     def _candidates(self, difference: Dim) -> Iterator[Fact]:
         """Facts worth trying, those that rule out least first."""
         order = list(self.known)
-        symbols = sorted(_symbols(difference), key=lambda symbol: order.index(symbol.name))
+        symbols = sorted(symbols_in(difference), key=lambda symbol: order.index(symbol.name))
         merges = [fact for pair in itertools.combinations(symbols, 2) if (fact := _merged(*pair))]
         yield from _limits(difference)
         yield from merges
@@ -126,11 +126,11 @@ def _merged(kept: Symbol, other: Symbol) -> Fact:
 
 def _limits(difference: Dim) -> Iterator[Fact]:
     """For each `min` or `max` that switches sides at one value of one symbol: the symbol kept to either side."""
-    for call in _atoms(difference):
-        if not isinstance(call, Call) or call.function == "floordiv":
+    for call in atoms_in(difference):
+        if not isinstance(call, Call) or call.function not in ("min", "max"):
             continue
         gap = call.left - call.right
-        for symbol in _symbols(gap):
+        for symbol in symbols_in(gap):
             for turn in _turns(gap, symbol):
                 for narrowed in (replace(symbol, least=turn), replace(symbol, most=turn)):
                     if _is_narrower(narrowed, symbol) and (size := _as_dim(narrowed)):
@@ -139,7 +139,7 @@ def _limits(difference: Dim) -> Iterator[Fact]:
 
 def _turns(gap: Dim, symbol: Symbol) -> list[int]:
     """The first and last value of `symbol` at which `gap` is zero, or those on either side of where it crosses zero."""
-    others = {other.name: max(other.least, 1) for other in _symbols(gap)}
+    others = {other.name: max(other.least, 1) for other in symbols_in(gap)}
 
     def at(size: int) -> int:
         value: int = dims.evaluate(gap, others | {symbol.name: size})
@@ -154,9 +154,9 @@ def _fixed_values(difference: Dim) -> Iterator[Fact]:
     """For a difference such as `32*batch*length - 224*batch`: each symbol as 7."""
     if not isinstance(difference, Expr) or len(difference.terms) != 2:
         return
-    if not any(isinstance(atom, Call) for atom in _atoms(difference)):
+    if not any(isinstance(atom, Call) for atom in atoms_in(difference)):
         (_, factor), (_, rest) = difference.terms
-        for symbol in _symbols(difference):
+        for symbol in symbols_in(difference):
             value = -rest // factor
             if value > 0 and _is_narrower(Symbol(symbol.name, value, value), symbol):
                 yield {symbol.name: value}
@@ -164,7 +164,7 @@ def _fixed_values(difference: Dim) -> Iterator[Fact]:
 
 def _multiples(difference: Dim, symbols: Sequence[Symbol]) -> Iterator[Fact]:
     """One symbol, or two such as a height and a width, as a multiple of a number that they are divided by."""
-    calls = [atom for atom in _atoms(difference) if isinstance(atom, Call) and atom.function == "floordiv"]
+    calls = [atom for atom in atoms_in(difference) if isinstance(atom, Call) and atom.function == "floordiv"]
     period = math.lcm(*(call.right for call in calls if isinstance(call.right, int)))
     for step in (step for step in range(2, min(period, LARGEST_STEP) + 1) if period % step == 0):
         fact = {}
@@ -177,10 +177,10 @@ def _multiples(difference: Dim, symbols: Sequence[Symbol]) -> Iterator[Fact]:
 def _single_places(difference: Dim) -> Iterator[Fact]:
     """Symbols kept to where a quotient is 1: a pool that is meant to cover the whole image."""
     fact = {}
-    for call in _atoms(difference):
+    for call in atoms_in(difference):
         if isinstance(call, Call) and call.function == "floordiv" and isinstance(call.right, int):
             quotient = call.left // call.right
-            for symbol in _symbols(quotient):
+            for symbol in symbols_in(quotient):
                 if len(turns := _turns(quotient - 1, symbol)) == 2:
                     narrowed = Symbol(symbol.name, max(symbol.least, turns[0]), turns[1])
                     if _is_narrower(narrowed, symbol) and (size := _as_dim(narrowed)):
@@ -194,14 +194,14 @@ def _one_or_two(fact: Fact) -> Iterator[Fact]:
 
 def _solutions(difference: Dim) -> Iterator[Fact]:
     """One symbol as what the others make it, such as a mask as long as the cache and the new tokens together."""
-    calls = [atom for atom in _atoms(difference) if isinstance(atom, Call)]
-    if any(call.function == "floordiv" and not isinstance(call.right, int) for call in calls):
+    calls = [atom for atom in atoms_in(difference) if isinstance(atom, Call)]
+    if any(call.function in ("floordiv", "mod") and not isinstance(call.right, int) for call in calls):
         return
-    for gap in (difference, *(call.left - call.right for call in calls if call.function != "floordiv")):
-        for symbol in _symbols(gap):
+    for gap in (difference, *(call.left - call.right for call in calls if call.function in ("min", "max"))):
+        for symbol in symbols_in(gap):
             dim = dims.symbol(symbol.name, symbol.least, symbol.most)
             for size in (dim - gap, dim + gap):
-                if isinstance(size, Expr) and symbol not in _symbols(size) and dims.at_most(0, size):
+                if isinstance(size, Expr) and symbol not in symbols_in(size) and dims.at_most(0, size):
                     yield {symbol.name: size}
 
 
@@ -221,16 +221,3 @@ def _as_dim(symbol: Symbol) -> Dim | None:
     if symbol.most is not None and symbol.most <= symbol.least:
         return symbol.most if symbol.most == symbol.least else None
     return dims.symbol(symbol.name, symbol.least, symbol.most)
-
-
-def _symbols(dim: Dim) -> list[Symbol]:
-    return list(dict.fromkeys(atom for atom in _atoms(dim) if isinstance(atom, Symbol)))
-
-
-def _atoms(dim: Dim) -> Iterator[Symbol | Call]:
-    for atoms, _ in dim.terms if isinstance(dim, Expr) else ():
-        for atom in atoms:
-            yield atom
-            if isinstance(atom, Call):
-                yield from _atoms(atom.left)
-                yield from _atoms(atom.right)

@@ -14,13 +14,15 @@ export const ARRAYS = {
   float64: Float64Array,
 };
 
-/** Of two sizes. Only an empty tensor divides by zero. */
+/** Of two sizes. `scale` multiplies in float32, by a factor in which 2 ** 32 stands for 1. */
 export const FUNCTIONS = {
   add: (a, b) => a + b,
   mul: (a, b) => a * b,
   floordiv: (a, b) => (b ? Math.floor(a / b) : 0),
+  mod: (a, b) => a - FUNCTIONS.floordiv(a, b) * b,
   min: Math.min,
   max: Math.max,
+  scale: (size, factor) => Math.floor(Math.fround((Math.fround(size) * factor) / 2 ** 32)),
 };
 
 export const count = (shape) => shape.reduce(FUNCTIONS.mul, 1);

@@ -1,12 +1,14 @@
 """What a kernel is, and what it can see while it is being written."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from palmtop.backends.anatomy import THREADS
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.lang import (
+    FLOAT32,
+    INT64,
     Index,
     Pointer,
     Value,
@@ -18,6 +20,7 @@ from palmtop.backends.cpu.lang import (
     select,
     smaller,
     switch,
+    unary,
 )
 from palmtop.backends.lowering.layout import ALIGNMENT, Layout, collapse
 from palmtop.graph import Dim, DType, Shape, dims
@@ -31,11 +34,26 @@ Scratch: TypeAlias = Mapping[str, tuple[DType, Dim]]
 
 
 def _floor_divide(dividend: Index, divisor: Index) -> Value:
-    """A zero divisor comes only from an empty tensor, where the quotient is never used. It must not trap."""
-    if isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1:
-        return index(dividend) >> divisor.bit_length() - 1
-    dividend, divisor = index(dividend), max(divisor, 1) if isinstance(divisor, int) else larger(divisor, 1)
+    if isinstance(divisor, int) and divisor > 0:
+        if divisor.bit_count() == 1:
+            return index(dividend) >> divisor.bit_length() - 1
+        return index(dividend) // divisor - select(index(dividend) % divisor < 0, 1, 0)
+    sign = smaller(larger(index(divisor), -1), 1)  # a zero divisor gives zero, and must not trap
+    dividend, divisor = index(dividend) * sign, larger(divisor * sign, 1)
     return dividend // divisor - select(dividend % divisor < 0, 1, 0)
+
+
+def _scale(size: Value, factor: int) -> Value:
+    return unary("floor", size.to(FLOAT32) * (factor / dims.SCALE_UNIT)).to(INT64)
+
+
+_FUNCTIONS: Mapping[str, Callable[[Any, Any], Value]] = {
+    "floordiv": _floor_divide,
+    "mod": lambda dividend, divisor: dividend - _floor_divide(dividend, divisor) * divisor,
+    "min": smaller,
+    "max": larger,
+    "scale": _scale,
+}
 
 
 @dataclass(frozen=True)
@@ -52,8 +70,7 @@ class Frame:
         """An int if it is known now, else a generated value."""
         if isinstance(dim, int):
             return dim
-        functions = {"floordiv": _floor_divide, "min": smaller, "max": larger}
-        return once((dim, *self.sizes.items()), lambda: dims.evaluate(dim, self.sizes, functions))
+        return once((dim, *self.sizes.items()), lambda: dims.evaluate(dim, self.sizes, _FUNCTIONS))
 
     def unravel(self, position: Index, shape: Sequence[Dim]) -> list[Index]:
         """The coordinates of the `position`th element of `shape`."""

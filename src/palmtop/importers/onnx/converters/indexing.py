@@ -47,7 +47,8 @@ def _position(index: Dim, size: Dim, lowest: int, highest: Dim) -> Dim:
         return dims.minimum(index, highest)
     if dims.at_most(index, -1):
         return dims.minimum(dims.maximum(index + size, lowest), highest)
-    raise UnsupportedError(f"bound {index} counts from the start at some sizes and from the end at others")
+    is_negative = dims.minimum(dims.maximum(-index, 0), 1)
+    return dims.minimum(dims.maximum(index + is_negative * size, lowest), highest)
 
 
 @converts("Split")

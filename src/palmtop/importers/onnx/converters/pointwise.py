@@ -4,13 +4,11 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
-import numpy as np
-
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Node, constant, ops
 from palmtop.graph.node import broadcast_shapes, require
 from palmtop.importers.onnx.registry import Context, converts
-from palmtop.importers.onnx.shape_values import tensor_of
+from palmtop.importers.onnx.size_arithmetic import floored_mod, truncated_mod
 from palmtop.importers.onnx.tensors import FLOAT64, element_type
 
 
@@ -141,10 +139,8 @@ def power(context: Context, base: Node, exponent: Node) -> Node:
 
 @converts("Mod")
 def mod(context: Context, x: Node, y: Node, *, fmod: int = 0) -> Node:
-    divisors = None if fmod or x.dtype.kind == "f" else context.known(y)
-    if divisors is not None and divisors.all() and (dividends := context.known(x)) is not None:
-        return tensor_of(np.asarray(dividends % divisors), x.dtype)
-    return _remainder(x, y) if fmod else modulo(x, y)
+    spelling, meaning = (_remainder, truncated_mod) if fmod else (modulo, floored_mod)
+    return spelling(x, y) if x.dtype.kind == "f" else context.meaning(spelling(x, y), meaning(x, y))
 
 
 def modulo(x: Node, y: Node) -> Node:

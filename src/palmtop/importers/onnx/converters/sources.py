@@ -10,7 +10,8 @@ from palmtop.errors import UnsupportedError
 from palmtop.graph import BOOL, FLOAT32, INT64, Node, constant, dims, ops
 from palmtop.graph.node import require
 from palmtop.importers.onnx.registry import Context, converts
-from palmtop.importers.onnx.shape_values import Ratio, tensor_of
+from palmtop.importers.onnx.shape_values import tensor_of
+from palmtop.importers.onnx.size_arithmetic import Ratio
 from palmtop.importers.onnx.tensors import element_type
 
 
@@ -39,20 +40,22 @@ def constant_of_shape(context: Context, shape: Node, *, value: Node | None = Non
 
 @converts("Range")
 def range_(context: Context, start: Node, limit: Node, delta: Node, *, stash_type: int = 1) -> Node:
-    (step,) = context.numbers(delta)
-    require(step, "the step is zero")
     if start.dtype.kind == "f":
+        (step,) = context.numbers(delta)
+        require(step, "the step is zero")
         first, last = (context.value(bound).item() for bound in (start, limit))
         if isinstance(first, Ratio) or isinstance(last, Ratio):
             length = -((Ratio.of(first) - Ratio.of(last)) / Ratio.of(step)).floor()
         else:
             length = math.ceil((last - first) / step)
     else:
-        span = context.dims(limit)[0] - context.dims(start)[0]
-        length = dims.ceil_div(span if step > 0 else -span, abs(step))
+        (first,), (last,), (step,) = map(context.dims, (start, limit, delta))
+        require(step, "the step is zero")
+        length = -((first - last) // step)
     dtype = np.promote_types(start.dtype, FLOAT32) if start.dtype.kind == "f" else INT64
     counts = ops.Cast(dtype)(ops.Iota(dims.maximum(length, 0))())
-    return ops.Cast(start.dtype)(ops.add(ops.mul(counts, step), ops.Cast(dtype)(ops.Reshape(())(start))))
+    origin, stride = (ops.Cast(dtype)(ops.Reshape(())(x)) for x in (start, delta))
+    return ops.Cast(start.dtype)(ops.add(ops.mul(counts, stride), origin))
 
 
 @converts("EyeLike")

@@ -1,0 +1,284 @@
+"""Pointwise ops on sizes that are not known yet, with the results that tensors of the same values would give.
+
+An integer is a dimension, a truth value is a dimension that is 0 or 1, and a float is a `Ratio`.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from palmtop.graph import BOOL, FLOAT32, INT64, Dim, DType, Op, dims, ops
+
+SMALL_SIZE = 16
+"""Arithmetic that overflows at this size does so on purpose."""
+LARGE_SIZE = 4096
+"""A model is never limited to smaller sizes only to keep its arithmetic simple."""
+LARGEST_SIZE = 2**30
+
+Limits: TypeAlias = frozenset[tuple[dims.Symbol, int]]
+"""The largest value of each symbol at which a result holds."""
+
+floored_mod = ops.Elementwise("floored_mod", 2, "iu", lambda x, y: np.where(y == 0, x, np.mod(x, y)))
+truncated_mod = ops.Elementwise("truncated_mod", 2, "iu", lambda x, y: np.where(y == 0, x, np.fmod(x, y)))
+"""With the sign of the divisor, and of the dividend. No backend runs them: they say what longer spellings mean."""
+
+
+class UndecidedError(Exception):
+    """The result depends on the sizes in a way that a dimension cannot express."""
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """A float that follows from the sizes, as in `ceil(height / 2)`."""
+
+    numerator: Dim
+    denominator: int = 1
+
+    @staticmethod
+    def of(number: "Ratio | float") -> "Ratio":
+        if isinstance(number, Ratio):
+            return number
+        if not math.isfinite(number):
+            raise UndecidedError
+        return Ratio(*float(number).as_integer_ratio())
+
+    @property
+    def is_exact(self) -> bool:
+        """Otherwise it is a quotient, which the float only comes close to. Both have the same floor."""
+        return self.denominator.bit_count() == 1
+
+    def __neg__(self) -> "Ratio":
+        return Ratio(-self.numerator, self.denominator)
+
+    def __sub__(self, other: "Ratio") -> "Ratio":
+        denominator, (ours, theirs) = _over_common_denominator(self, other)
+        return Ratio(ours - theirs, denominator)
+
+    def __truediv__(self, other: "Ratio") -> "Ratio":
+        if not isinstance(other.numerator, int) or not other.numerator:
+            raise UndecidedError
+        factor = other.denominator if other.numerator > 0 else -other.denominator
+        return Ratio(self.numerator * factor, self.denominator * abs(other.numerator))
+
+    def floor(self) -> Dim:
+        return self.numerator // self.denominator
+
+    def truncated(self) -> Dim:
+        if dims.at_most(0, self.numerator) or self.denominator == 1:
+            return self.floor()
+        return dims.maximum(self.floor(), 0) - dims.maximum((-self).floor(), 0)
+
+
+@dataclass(frozen=True)
+class _RoundedProduct(Ratio):
+    """`size * factor` in float32. Its floor avoids the numerator, which outgrows some engines' integers."""
+
+    size: Dim = 0
+    factor: float = 1
+
+    @staticmethod
+    def of_size(size: Dim, factor: float) -> Ratio:
+        whole, denominator = factor.as_integer_ratio()
+        return _RoundedProduct(dims.scaled(size, whole), denominator, size, factor)
+
+    def __neg__(self) -> Ratio:
+        return self.of_size(self.size, -self.factor)
+
+    def floor(self) -> Dim:
+        return dims.scaled(self.size, self.factor)
+
+
+class Calculation:
+    """One op on one element. `limits` gathers the sizes up to which its result neither overflows nor rounds."""
+
+    def __init__(self, op: Op, operand_type: DType, result_type: DType) -> None:
+        self._op, self._operand_type, self._result_type = op, operand_type, result_type
+        self.limits: Limits = frozenset()
+
+    def __call__(self, *operands: Any) -> Any:
+        if not any(isinstance(x, dims.Expr | Ratio) for x in operands) and self._op != ops.where:
+            with np.errstate(all="ignore"):
+                result = self._op.evaluate({}, *(np.array(x, self._operand_type) for x in operands))
+                return np.asarray(result).astype(self._result_type).item()
+        if self._op == ops.where and not isinstance(operands[0], dims.Expr):
+            return operands[1] if operands[0] else operands[2]
+        if isinstance(self._op, ops.Cast):
+            return self._converted(*operands)
+        if self._operand_type.kind == "f":
+            return self._on_floats(*operands)
+        functions = _ON_TRUTHS if self._operand_type == BOOL else _ON_INTEGERS
+        if self._op not in functions:
+            raise UndecidedError
+        return self._as_integer(functions[self._op](*(int(x) if isinstance(x, bool) else x for x in operands)))
+
+    def _converted(self, x: Dim | Ratio) -> Dim | Ratio:
+        if self._result_type.kind == "f":
+            is_unchanged = isinstance(x, Ratio) and self._result_type.itemsize >= self._operand_type.itemsize
+            return x if is_unchanged else self._as_float(x if isinstance(x, Ratio) else Ratio(x))
+        if self._result_type == BOOL:
+            return 1 - _equal(x.numerator if isinstance(x, Ratio) else x, 0)
+        return self._as_integer(x.truncated() if isinstance(x, Ratio) else x)
+
+    def _on_floats(self, *operands: Any) -> Dim | Ratio:
+        op = self._op
+        condition, floats = (operands[:1], operands[1:]) if op == ops.where else ((), operands)
+        first, *others = ratios = [Ratio.of(x) for x in floats]
+        if op == ops.neg:
+            return -first
+        if op == ops.floor:
+            return Ratio(first.floor())
+        if not all(x.is_exact for x in ratios):
+            raise UndecidedError
+        if op == ops.div:
+            return self._as_float(first / others[0])
+        if op == ops.mul:
+            return self._product(first, others[0])
+        denominator, numerators = _over_common_denominator(*ratios)
+        if op == ops.rint:
+            below = first.floor()
+            is_odd, twice_the_rest = dims.remainder(below, 2), 2 * (first.numerator - below * denominator)
+            return Ratio(below + _less(denominator, twice_the_rest + is_odd))
+        if op not in _ON_INTEGERS:
+            raise UndecidedError
+        result: Dim = _ON_INTEGERS[op](*condition, *numerators)
+        if self._result_type == BOOL:
+            return result
+        return self._as_float(Ratio(result, denominator)) if op in (ops.add, ops.sub) else Ratio(result, denominator)
+
+    def _product(self, left: Ratio, right: Ratio) -> Ratio:
+        exact = Ratio(left.numerator * right.numerator, left.denominator * right.denominator)
+        if self._result_type == FLOAT32 and _largest_size(exact.numerator, 2**24) < LARGE_SIZE:
+            for size, factor in ((left.numerator, right.numerator), (right.numerator, left.numerator)):
+                if isinstance(factor, int):
+                    return _RoundedProduct.of_size(size, factor / exact.denominator)
+        return self._as_float(exact)
+
+    def _as_float(self, exact: Ratio) -> Ratio:
+        """`exact`, rounded to the type of the result."""
+        if self._stays_within(exact.numerator, 2 << np.finfo(self._result_type).nmant):
+            return exact
+        if self._result_type == FLOAT32 and exact.is_exact and _largest_size(exact.numerator, 2**53) >= LARGE_SIZE:
+            return _RoundedProduct.of_size(exact.numerator, 1 / exact.denominator)
+        raise UndecidedError
+
+    def _as_integer(self, exact: Dim) -> Dim:
+        """`exact`, wrapped around into the type of the result."""
+        dtype = self._result_type
+        if dtype == BOOL:
+            return exact
+        least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+        if dtype.itemsize >= 4 and (dtype.kind == "i" or dims.at_most(0, exact)):
+            if dtype.itemsize == 4 and self._stays_within(exact, most):
+                return exact
+            if _largest_size(exact, most) >= SMALL_SIZE and (dtype.itemsize == 8 or _is_count(exact)):
+                return exact
+        if dtype.itemsize == INT64.itemsize and not isinstance(exact, int):
+            raise UndecidedError
+        return dims.remainder(exact - least, most - least + 1) + least
+
+    def _stays_within(self, dim: Dim, magnitude: int) -> bool:
+        """Whether `abs(dim) <= magnitude`, perhaps by a limit on its symbols."""
+        limit = _largest_size(dim, magnitude)
+        if LARGE_SIZE <= limit < LARGEST_SIZE:
+            self.limits |= {(symbol, limit) for symbol in dims.symbols_in(dim) if symbol.bounds[1] > limit}
+        return limit >= LARGE_SIZE
+
+
+@functools.lru_cache(maxsize=4096)
+def _largest_size(dim: Dim, magnitude: int) -> int:
+    """A power of two: while no symbol is above it, `abs(dim) <= magnitude`. Zero if there is none."""
+    limit = LARGEST_SIZE
+    while limit and max(map(abs, dims.bounds(dim, limit))) > magnitude:
+        limit //= 2
+    return limit
+
+
+def _is_count(dim: Dim) -> bool:
+    """Whether it is a product of sizes, which overflows only for a tensor too large for the model's own integers."""
+    return isinstance(dim, dims.Expr) and len(dim.terms) == 1 and 0 < dim.terms[0][1] <= 2**24
+
+
+def _over_common_denominator(*ratios: Ratio) -> tuple[int, list[Dim]]:
+    common = math.lcm(*(x.denominator for x in ratios))
+    return common, [x.numerator * (common // x.denominator) for x in ratios]
+
+
+def _absolute(dim: Dim) -> Dim:
+    return dims.maximum(dim, -dim)
+
+
+def _less(left: Dim, right: Dim) -> Dim:
+    if dims.at_most(left + 1, right):
+        return 1
+    return dims.minimum(dims.maximum(right - left, 0), 1)
+
+
+def _equal(left: Dim, right: Dim) -> Dim:
+    if dims.at_most(left + 1, right) or dims.at_most(right + 1, left):
+        return 0
+    return 1 - dims.minimum(_absolute(left - right), 1)
+
+
+def _choose(condition: Dim, chosen: Dim, other: Dim) -> Dim:
+    return other + condition * (chosen - other)
+
+
+def _divide(left: Dim, right: Dim) -> Dim:
+    """Rounded toward zero, which is rounding down if the division is exact or neither side is negative."""
+    if left // right * right == left:
+        return left // right
+    if dims.at_most(right, 0):
+        return -_divide_by_magnitude(left, -right)
+    if not dims.at_most(0, right):
+        return _divide_by_magnitude(left, _absolute(right)) * (1 - 2 * _less(right, 0))
+    return _divide_by_magnitude(left, right)
+
+
+def _divide_by_magnitude(left: Dim, right: Dim) -> Dim:
+    return dims.maximum(left, 0) // right - dims.maximum(-left, 0) // right
+
+
+def _floored_mod(left: Dim, right: Dim) -> Dim:
+    """Padding to a multiple is spelled with a quotient, so that a later reshape can be seen to fit."""
+    is_plain = isinstance(right, int) and right > 0 and not any(_is_choice(atom) for atom in dims.atoms_in(left))
+    return left % right if is_plain else dims.remainder(left, right)
+
+
+def _is_choice(atom: dims.Symbol | dims.Call) -> bool:
+    return isinstance(atom, dims.Call) and atom.function != "floordiv"
+
+
+def _truncated_mod(left: Dim, right: Dim) -> Dim:
+    positive, negative = (_floored_mod(dims.maximum(x, 0), _absolute(right)) for x in (left, -left))
+    return positive - negative
+
+
+_ON_INTEGERS: Mapping[Op, Callable[..., Any]] = {
+    ops.add: operator.add,
+    ops.sub: operator.sub,
+    ops.mul: operator.mul,
+    ops.div: _divide,
+    floored_mod: _floored_mod,
+    truncated_mod: _truncated_mod,
+    ops.neg: operator.neg,
+    ops.absolute: _absolute,
+    ops.minimum: dims.minimum,
+    ops.maximum: dims.maximum,
+    ops.equal: _equal,
+    ops.less: _less,
+    ops.less_equal: lambda left, right: _less(left, right + 1),
+    ops.where: _choose,
+}
+_ON_TRUTHS: Mapping[Op, Callable[..., Any]] = {
+    ops.bit_and: dims.minimum,
+    ops.bit_or: dims.maximum,
+    ops.bit_xor: lambda left, right: 1 - _equal(left, right),
+    ops.bit_not: lambda truth: 1 - truth,
+    ops.equal: _equal,
+    ops.where: _choose,
+}
