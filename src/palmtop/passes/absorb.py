@@ -9,10 +9,14 @@ import numpy as np
 
 from palmtop.graph import Graph, Node, ops, substitute
 from palmtop.passes.fold import folded
-from palmtop.passes.matching import keeps_rows
+from palmtop.passes.matching import keeps_rows, uniform
+
+_KEEPING_WHOLE = (ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.absolute, ops.minimum, ops.maximum, ops.where)
 
 
 def absorb_into_layers(graph: Graph) -> Graph:
+    made_whole = _made_whole(graph)
+
     def absorb(old: Node, new: Mapping[Node, Node]) -> Node | None:
         for place, operand in enumerate(old.inputs):
             layer = new[operand]
@@ -25,11 +29,28 @@ def absorb_into_layers(graph: Graph) -> Graph:
                 is_worth_it = feeds_pointwise or isinstance(layer.inputs[0].op, ops.Reshape)
                 return _absorb_reshape(layer, old) if is_worth_it else None
             is_affine = old.op in (ops.add, ops.mul) or (old.op in (ops.sub, ops.div) and place == 0)
+            if old.op in (ops.mul, ops.div) and old in made_whole:
+                return None
             if is_affine and old.shape == layer.shape:
                 return _absorb_vector(layer, old, new[old.inputs[1 - place]])
         return None
 
     return substitute(graph, absorb)
+
+
+def _made_whole(graph: Graph) -> set[Node]:
+    """The nodes on their way to being floored, cast to integers or tested against a number other than zero.
+
+    Scaling the weights would round each of them, and a mean of nine ones would no longer be exactly 1.
+    """
+    found: set[Node] = set()
+    for node in reversed(graph.nodes):
+        is_cut = node.op == ops.floor or (isinstance(node.op, ops.Cast) and node.dtype.kind in "iu")
+        is_tested = node.op in (ops.equal, ops.less, ops.less_equal) and any(map(uniform, node.inputs))
+        passes_on = node.op in _KEEPING_WHOLE or isinstance(node.op, (ops.Cast, ops.Concat, *ops.VIEWS))
+        if is_cut or is_tested or (passes_on and node in found):
+            found.update(node.inputs)
+    return found
 
 
 def _absorb_vector(layer: Node, reader: Node, vector: Node) -> Node | None:

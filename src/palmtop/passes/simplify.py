@@ -1,5 +1,7 @@
 """Removes ops that do nothing, shortens chains of movement, and keeps broadcast values small for as long as it can."""
 
+from collections.abc import Callable, Mapping
+
 import numpy as np
 
 from palmtop.graph import BOOL, Dim, Node, Op, Shape, dims, ops
@@ -64,12 +66,22 @@ def drop_widening_cast(node: Node) -> Node | None:
     return node.op(x) if x.dtype.kind in ("b", wide.dtype.kind) and np.can_cast(x.dtype, wide.dtype) else None
 
 
+_POWERS: Mapping[float | None, Callable[[Node], Node]] = {
+    2: lambda x: ops.mul(x, x),
+    3: lambda x: ops.mul(ops.mul(x, x), x),
+    4: lambda x: _POWERS[2](ops.mul(x, x)),
+    0.5: lambda x: ops.where(ops.equal(x, -np.inf), ops.neg(x), ops.absolute(ops.sqrt(x))),  # as `pow` at -0 and -inf
+    -0.5: lambda x: ops.div(1, _POWERS[0.5](x)),
+    -1: lambda x: ops.div(1, x),
+    -2: lambda x: _POWERS[2](ops.div(1, x)),
+}
+"""Quicker than a general power, and exact wherever the result can be."""
+
+
 def multiply_out_power(node: Node) -> Node | None:
-    if node.op != ops.power or (exponent := uniform(node.inputs[1])) not in (2, 3):
+    if node.op != ops.power or (exponent := uniform(node.inputs[1])) not in _POWERS:
         return None
-    x = node.inputs[0]
-    square = ops.mul(x, x)
-    return broadcast_to(square if exponent == 2 else ops.mul(square, x), node.shape)
+    return broadcast_to(_POWERS[exponent](node.inputs[0]), node.shape)
 
 
 def join_repeated_movement(node: Node) -> Node | None:

@@ -19,8 +19,10 @@ ROUNDER = 1.5 * 2**23
 """Adding this to a small float rounds it to an integer, and leaves that integer in the low bits."""
 
 _FLOAT64 = np.dtype(np.float64)
+_UINT64 = np.dtype(np.uint64)
 _ONE_OVER_PI = "517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E"  # hexadecimal places, enough for the largest float32
 _LOG2_E = math.log2(math.e)
+_LN2_HIGH = 0.693359375  # the leading bits of ln 2, whose product with an exponent is exact
 _erf = np.vectorize(math.erf)
 
 
@@ -36,7 +38,7 @@ def exp(x: Value, isa: Isa) -> Value:
     x = smaller(larger(x, -104), 89)
     rounded = fma(x, _LOG2_E, ROUNDER)
     whole = rounded - ROUNDER
-    rest = fma(whole, 0.693359375 - math.log(2), fma(whole, -0.693359375, x))  # ln 2 in two parts, the first exact
+    rest = fma(whole, _LN2_HIGH - math.log(2), fma(whole, -_LN2_HIGH, x))
     near_one = polynomial(rest, fit(np.exp, -0.35, 0.35, FINE / 4))
     if isa.split_exp2:
         return isa.split_exp2(whole, lambda _: near_one)
@@ -60,15 +62,37 @@ def log(x: Value, isa: Isa) -> Value:
     exponent = (x.bits(INT32) - const(math.sqrt(0.5), FLOAT32).bits(INT32)) >> 23
     mantissa = (x.bits(INT32) - (exponent << 23)).bits(FLOAT32)
     near_zero = _odd((mantissa - 1) / (mantissa + 1), lambda s: 2 * np.arctanh(s), 0.172)
-    finite = fma(exponent.to(FLOAT32), math.log(2), near_zero)
+    whole = exponent.to(FLOAT32)
+    finite = fma(whole, _LN2_HIGH, fma(whole, math.log(2) - _LN2_HIGH, near_zero))
     return select(x > 0, select(x < math.inf, finite, x), select(x.equals(0), -math.inf, math.nan))
 
 
 def power(x: Value, y: Value, isa: Isa) -> Value:
-    magnitude = select(y.equals(0) | abs(x).equals(1), 1, exp(y * log(abs(x), isa), isa))
+    """Worked out in float64 to far below float32's rounding, so a result that float32 can hold is exact."""
+    base = abs(x)
+    exponent = select(base.equals(0) | base.equals(math.inf), y * math.inf, y)
+    finite = _wide_exp2(exponent.to(_FLOAT64) * _wide_log2(base.to(_FLOAT64))).to(FLOAT32)
+    magnitude = select(y.equals(0) | base.equals(1), 1, select(base.equals(base), finite, base))
     whole, even = (unary("floor", v).equals(v) for v in (y, y * 0.5))
     signed = select((x.bits(INT32) < 0) & whole & ~even, -magnitude, magnitude)
     return select((x < 0) & (x > -math.inf) & ~whole, math.nan, signed)
+
+
+def _wide_log2(x: Value) -> Value:
+    """As `log`, for a positive float64. Zero and infinity give about -1024 and 1024."""
+    one, lowest = (const(number, _FLOAT64).bits(_UINT64) for number in (1, math.sqrt(0.5)))
+    biased = (x.bits(_UINT64) + (one - lowest)) >> 52
+    mantissa = (x.bits(_UINT64) - (biased << 52) + one).bits(_FLOAT64)
+    exponent = (biased | const(2**52, _FLOAT64).bits(_UINT64)).bits(_FLOAT64) - (2**52 + 1023)
+    return exponent + _odd((mantissa - 1) / (mantissa + 1), lambda s: 2 * _LOG2_E * np.arctanh(s), 0.172, 1e-10)
+
+
+def _wide_exp2(x: Value) -> Value:
+    """Of a float64, over the range of float32."""
+    x, rounder = smaller(larger(x, -200), 200), 1.5 * 2**52 + 1023
+    rounded = x + rounder
+    near_one = polynomial(x - (rounded - rounder), fit(np.exp2, -0.5, 0.5, 4e-9))
+    return near_one * (rounded.bits(_UINT64) << 52).bits(_FLOAT64)
 
 
 def tanh(x: Value, isa: Isa) -> Value:
@@ -133,9 +157,9 @@ def _gelu_tail(op: ops.Gelu, pieces: int, tolerance: float) -> tuple[float, Arra
     return reach, np.stack([np.pad(piece, (0, max(map(len, fits)) - len(piece))) for piece in fits], axis=1)
 
 
-def _odd(x: Value, function: Callable[[Any], Any], reach: float) -> Value:
+def _odd(x: Value, function: Callable[[Any], Any], reach: float, tolerance: float = FINE / 2) -> Value:
     """An odd function near zero, as x times a polynomial in x squared, which keeps small results accurate."""
-    return x * polynomial(x * x, fit(lambda s: function(np.sqrt(s)) / np.sqrt(s), 1e-12, reach**2, FINE / 2))
+    return x * polynomial(x * x, fit(lambda s: function(np.sqrt(s)) / np.sqrt(s), 1e-12, reach**2, tolerance))
 
 
 def _power_of_two(exponent: Value) -> Value:
