@@ -1,13 +1,14 @@
 """Fuses pointwise ops with each other, and into the layer that feeds them.
 
 A node joins its users' group when nothing outside the group reads it and it has the group's shape, so no value is
-lost and none is computed twice.
+lost. Only a norm's centring is computed twice. A formula that only a reduction reads becomes part of it.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 from palmtop.graph import Graph, Node, ops, substitute
+from palmtop.passes.matching import with_rank
 
 MOST_MEMBERS = 24
 """Beyond this a kernel runs out of registers, and a longer chain saves little more."""
@@ -15,7 +16,7 @@ MOST_MEMBERS = 24
 
 def fuse(graph: Graph) -> Graph:
     groups = _find_groups(graph)
-    return substitute(graph, lambda node, new: _fused(groups[node], new) if node in groups else None)
+    return _fuse_reductions(substitute(graph, lambda node, new: _fused(groups[node], new) if node in groups else None))
 
 
 def _find_groups(graph: Graph) -> dict[Node, list[Node]]:
@@ -26,16 +27,30 @@ def _find_groups(graph: Graph) -> dict[Node, list[Node]]:
         is_pointwise = isinstance(node.op, ops.Pointwise) and not isinstance(node.op, ops.Formula)
         homes = {last_of.get(user) for user in graph.users[node]}
         last = homes.pop() if len(homes) == 1 and node not in graph.results else None
-        if last is not None and last.shape == node.shape and len(groups[last]) < MOST_MEMBERS:
+        if last is not None and _has_room(groups, last, node):
             if is_pointwise:
                 groups[last].append(node)
                 last_of[node] = last
                 continue
             if _is_bare_layer(node) and not any(map(_is_bare_layer, groups[last])):
                 groups[last].append(node)
-        if is_pointwise:
+        if _is_centring(graph, node) and all(_has_room(groups, last_of.get(x), node) for x in graph.users[node]):
+            for last in dict.fromkeys(last_of[user] for user in graph.users[node]):
+                groups[last].append(node)
+        elif is_pointwise:
             groups[node], last_of[node] = [node], node
     return groups
+
+
+def _has_room(groups: Mapping[Node, list[Node]], last: Node | None, node: Node) -> bool:
+    return last is not None and last.shape == node.shape and len(groups[last]) < MOST_MEMBERS
+
+
+def _is_centring(graph: Graph, node: Node) -> bool:
+    """`x - mean(x)` or `x - max(x)`, which is cheaper to compute in each reader than to store."""
+    if node.op != ops.sub or node in graph.results or node.inputs[1].shape == node.shape:
+        return False
+    return any(isinstance(user.op, ops.Reduce) for user in graph.users[node.inputs[0]])
 
 
 def _fused(members: list[Node], new: Mapping[Node, Node]) -> Node | None:
@@ -58,6 +73,36 @@ def _fused(members: list[Node], new: Mapping[Node, Node]) -> Node | None:
     (layer,) = layers
     assert isinstance(layer.op, ops.Layer)
     return replace(layer.op, epilogue=formula)(*(new[x] for x in (*layer.inputs, *extras)), name=layer.name)
+
+
+def _fuse_reductions(graph: Graph) -> Graph:
+    def absorb(node: Node, new: Mapping[Node, Node]) -> Node | None:
+        if not isinstance(node.op, ops.Reduce) or graph.only_user(node.inputs[0]) is not node:
+            return None
+        values = new[node.inputs[0]]
+        if not isinstance(values.op, ops.Formula):
+            return None
+        for place, operand in enumerate(values.inputs):
+            others = values.inputs[:place] + values.inputs[place + 1 :]
+            if _counts_along(operand, values, node.op.axes) and ops.ReduceFormula.whole_shape(others) == values.shape:
+                return ops.ReduceFormula(node.op, _with_input_last(values.op, place, len(others)), counts=True)(*others)
+        return ops.ReduceFormula(node.op, values.op)(*values.inputs)
+
+    return substitute(graph, absorb)
+
+
+def _counts_along(operand: Node, values: Node, axes: tuple[int, ...]) -> bool:
+    """Whether `operand`, broadcast to `values`, is the position along the one axis in `axes`."""
+    source = operand.inputs[0] if isinstance(operand.op, ops.Reshape) else operand
+    if len(axes) != 1 or not isinstance(source.op, ops.Iota):
+        return False
+    return source.size == values.shape[axes[0]] == with_rank(operand, values.rank).shape[axes[0]]
+
+
+def _with_input_last(formula: ops.Formula, place: int, last: int) -> ops.Formula:
+    renumbered = {place: last} | {number: number - 1 for number in range(place + 1, last + 1)}
+    terms = (replace(term, operands=tuple(renumbered.get(x, x) for x in term.operands)) for term in formula.terms)
+    return ops.Formula(tuple(terms))
 
 
 def _is_bare_layer(node: Node) -> bool:

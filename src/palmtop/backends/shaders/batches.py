@@ -85,6 +85,8 @@ def _worked_along(node: Node) -> Sequence[Dim]:
             return [node.inputs[0].shape[axis]]
         case ops.Reduce(_, axes):
             return [node.inputs[0].shape[axis] for axis in axes]
+        case ops.ReduceFormula(reduce) as op:
+            return [op.whole_shape(node.inputs)[axis] for axis in reduce.axes]
         case ops.Linear() | ops.LayerNorm() | ops.MatMul():
             return node.inputs[0].shape[-1:]
         case ops.Attention():

@@ -36,7 +36,7 @@ def recipe(asked: str, product: Node) -> str:
 
 def unfuse_if_crowded(node: Node) -> Node | None:
     """A rewrite rule, for a fused node that would bind more buffers than a shader may."""
-    if isinstance(node.op, ops.Formula) and 1 + len(node.inputs) > MOST_BINDINGS:
+    if isinstance(node.op, ops.Formula | ops.ReduceFormula) and 1 + len(node.inputs) > MOST_BINDINGS:
         return node.op.decompose(*node.inputs)
     if isinstance(node.op, ops.Layer) and len(node.inputs) > MOST_BINDINGS:  # the bias lies with the weights
         return node.op.epilogue_apart(node)

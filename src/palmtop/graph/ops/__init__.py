@@ -9,5 +9,5 @@ from palmtop.graph.ops.pointwise import (
 )  # fmt: skip
 from palmtop.graph.ops.probe import Arithmetic, Probe, Traffic, Work
 from palmtop.graph.ops.products import Attention, Calibration, Layer, Linear, MatMul, matmul
-from palmtop.graph.ops.reduction import CumSum, LayerNorm, LogSoftmax, Reduce, Softmax, mean
+from palmtop.graph.ops.reduction import CumSum, LayerNorm, LogSoftmax, Reduce, ReduceFormula, Softmax, mean
 from palmtop.graph.ops.windows import Conv, Pool, Slide, Window, pad

@@ -1,5 +1,6 @@
 """Ops that rearrange, select or number elements without arithmetic. Axes are never negative."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -163,6 +164,11 @@ class Gather(Op):
         if (outside := self.outside(indices, rows)).size:
             raise InputError(f"index {outside[0]} is outside a table of {rows} rows")
         return table.take(indices, self.axis)
+
+
+def positions(shape: Sequence[Dim], axis: int) -> Node:
+    """Each element's position along `axis`, ready to broadcast to `shape`."""
+    return Reshape((shape[axis], *[1] * (len(shape) - axis - 1)))(Iota(shape[axis])())
 
 
 def repeat_each(x: Node, axis: int, times: Dim) -> Node:

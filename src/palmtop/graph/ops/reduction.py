@@ -1,14 +1,15 @@
 """Ops that combine elements along axes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from palmtop.graph.dims import Dim, Shape, Sizes, product
-from palmtop.graph.node import Array, DType, Node, Op, require, require_equal
-from palmtop.graph.ops.movement import Size, require_axis
-from palmtop.graph.ops.pointwise import Cast, Elementwise, add, div, exp, log, maximum, minimum, mul, sqrt, sub
+from palmtop.graph.node import Array, DType, Node, Op, broadcast_shapes, require, require_equal
+from palmtop.graph.ops.movement import Size, positions, require_axis
+from palmtop.graph.ops.pointwise import Cast, Elementwise, Formula, add, div, exp, log, maximum, minimum, mul, sqrt, sub
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,46 @@ class Reduce(Op):
 
     def cost(self, node: Node) -> Dim:
         return node.inputs[0].size
+
+
+@dataclass(frozen=True)
+class ReduceFormula(Op):
+    """A `Reduce` of a formula whose values are never stored.
+
+    With `counts`, it reduces one axis, and the position along it is one more input of the formula, after the operands.
+    """
+
+    reduce: Reduce
+    formula: Formula = Formula()
+    counts: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.reduce.kind
+
+    @staticmethod
+    def whole_shape(operands: Sequence[Node]) -> Shape:
+        """Of the formula."""
+        return broadcast_shapes(*(x.shape for x in operands))
+
+    def infer(self, *inputs: Node) -> tuple[DType, Shape]:
+        result = self.decompose(*inputs)
+        return result.dtype, result.shape
+
+    def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
+        if self.counts:
+            shape = np.broadcast_shapes(*(x.shape for x in inputs))
+            inputs = (*inputs, np.indices(shape, np.int64, sparse=True)[self.reduce.axes[0]])
+        return self.reduce.evaluate(sizes, self.formula.evaluate(sizes, *inputs))
+
+    def cost(self, node: Node) -> Dim:
+        values = self.decompose(*node.inputs).inputs[0]
+        return values.size + self.formula.cost(values)
+
+    def decompose(self, *inputs: Node) -> Node:
+        if self.counts:
+            inputs = (*inputs, positions(self.whole_shape(inputs), self.reduce.axes[0]))
+        return self.reduce(self.formula(*inputs))
 
 
 def mean(x: Node, axes: tuple[int, ...]) -> Node:

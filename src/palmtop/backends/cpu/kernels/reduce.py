@@ -1,11 +1,11 @@
 """Reductions. They read memory in its own order, and keep enough totals going that none waits for its last step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from palmtop.backends.cpu.kernels.base import THREADS, Cursor, Frame, Scratch
 from palmtop.backends.cpu.kernels.general import GRAIN, Sweep
-from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE
+from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE, compute
 from palmtop.backends.cpu.lang import (
     INT64,
     UINT8,
@@ -15,6 +15,7 @@ from palmtop.backends.cpu.lang import (
     Var,
     const,
     fold_lanes,
+    index,
     iota,
     loop,
     select,
@@ -35,19 +36,20 @@ WIDEST = 4096
 
 @dataclass(frozen=True)
 class Reduce(Sweep):
-    """Each element of the result folds the source over `folded`, the layout of the reduced axes."""
+    """Each element of the result folds a formula of the sources over `folded`, their layouts of the reduced axes."""
 
-    op: ops.Reduce
-    folded: Layout
+    op: ops.ReduceFormula
+    folded: tuple[Layout, ...]
 
     @property
     def along_rows(self) -> bool:
         """Whether a vector's lanes lie along the reduced axis, rather than along the result."""
-        return self.folded.strides[-1] == 1 and self.layouts[1].strides[-1] != 0
+        pairs = zip(self.folded, self.layouts[1:], strict=True)
+        return any(folded.strides[-1] == 1 and kept.strides[-1] != 0 for folded, kept in pairs)
 
     @property
     def work_per_element(self) -> Dim:
-        return maximum(product(self.folded.shape), 1)
+        return maximum(product(self.folded[0].shape), 1)
 
     @property
     def stretch(self) -> Dim:
@@ -61,43 +63,69 @@ class Reduce(Sweep):
     @property
     def scratch(self) -> Scratch:
         width = round_up(minimum(self.stretch, self.layouts[0].shape[-1]), 16)
-        return {} if self.along_rows else {"totals": (self.folded.dtype, width)}
+        return {} if self.along_rows else {"totals": (self.layouts[0].dtype, width)}
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
-        identity = const(self.op.identity(self.folded.dtype), self.folded.dtype, frame.isa.lanes)
-        for (result, source), length in self.rows(frame, task, operands):
+        dtype = self.layouts[0].dtype
+        identity = const(self.op.reduce.identity(dtype), dtype, frame.isa.lanes)
+        for (result, *sources), length in self.rows(frame, task, operands):
             if self.along_rows:
                 for element in loop(0, length):
-                    result.after(element).pointer.store(self._along(frame, source.after(element).pointer, identity))
+                    total = self._along(frame, [x.after(element).pointer for x in sources], identity)
+                    result.after(element).pointer.store(total)
             else:
-                self._across(frame, result, source, length, identity)
+                self._across(frame, result, sources, length, identity)
 
-    def _along(self, frame: Frame, source: Pointer, identity: Value) -> Value:
-        lanes, combine, total = frame.isa.lanes, ON_ANY_TYPE[self.op.combine], Var(identity)
-        length, stride = frame.size(self.folded.shape[-1]), TOGETHER * lanes
-        for row in loop(0, frame.size(self.folded.rows)):
-            start, whole = frame.row(source, self.folded, row), length // stride * stride
-            for first in () if at_most(self.folded.shape[-1], stride - 1) else loop(0, whole, stride):
-                for line in range(AHEAD, AHEAD + stride * source.dtype.itemsize, ALIGNMENT):
-                    ((start + first).cast(UINT8) + line).prefetch(level=2)
-                parts = [(start + first + offset).load(lanes) for offset in range(0, stride, lanes)]
+    def _values(
+        self, frame: Frame, cursors: Sequence[Cursor], count: Index | None, places: Callable[[], Value]
+    ) -> Value:
+        inputs = [x.load(frame.isa.lanes, count) for x in cursors]
+        return compute(self.op.formula, [*inputs, places()] if self.op.counts else inputs, frame.isa)
+
+    def _along(self, frame: Frame, sources: Sequence[Pointer], identity: Value) -> Value:
+        lanes, combine, total = frame.isa.lanes, ON_ANY_TYPE[self.op.reduce.combine], Var(identity)
+        shape = self.folded[0].shape
+        length, stride = frame.size(shape[-1]), TOGETHER * lanes
+
+        def values_at(starts: Sequence[Cursor], position: Index, count: Index | None) -> Value:
+            return self._values(
+                frame, [x.after(position) for x in starts], count, lambda: iota(lanes, INT64) + position
+            )
+
+        for row in loop(0, frame.size(self.folded[0].rows)):
+            leading, whole = frame.unravel(row, shape[:-1]), length // stride * stride
+            starts = [frame.cursor(x, layout, leading, -1) for x, layout in zip(sources, self.folded, strict=True)]
+            for first in () if at_most(shape[-1], stride - 1) else loop(0, whole, stride):
+                for start in filter(_is_dense, starts):
+                    for line in range(AHEAD, AHEAD + stride * start.pointer.dtype.itemsize, ALIGNMENT):
+                        ((start.pointer + first).cast(UINT8) + line).prefetch(level=2)
+                parts = [values_at(starts, first + offset, None) for offset in range(0, stride, lanes)]
                 total.value = combine(total.value, tree(combine, parts))
             for position, count in vectors(length - whole, lanes):
-                x = (start + whole + position).load(lanes, count)
+                x = values_at(starts, whole + position, count)
                 x = x if count is None else select(iota(lanes, INT64) < count, x, identity)
                 total.value = combine(total.value, x)
         return fold_lanes(combine, total.value)
 
-    def _across(self, frame: Frame, result: Cursor, source: Cursor, length: Index, identity: Value) -> None:
-        lanes, combine, totals = frame.isa.lanes, ON_ANY_TYPE[self.op.combine], self.array(frame, "totals")
-        rows = frame.size(product(self.folded.shape))
+    def _across(self, frame: Frame, result: Cursor, sources: Sequence[Cursor], length: Index, identity: Value) -> None:
+        lanes, combine, totals = frame.isa.lanes, ON_ANY_TYPE[self.op.reduce.combine], self.array(frame, "totals")
+        rows = frame.size(product(self.folded[0].shape))
+
+        def starts_of(row: Index) -> list[Cursor]:
+            place, pairs = frame.unravel(row, self.folded[0].shape), zip(sources, self.folded, strict=True)
+            return [Cursor(frame.at(x.pointer, layout, place), x.stride) for x, layout in pairs]
+
+        def values_at(row: Index, starts: Sequence[Cursor], position: Index, count: Index | None) -> Value:
+            cursors = [x.after(position) for x in starts]
+            for cursor, layout in zip(cursors, self.folded, strict=True):
+                if _is_dense(cursor) and any(stride != 0 for stride in layout.strides):
+                    (cursor.pointer.cast(UINT8) + AHEAD_ACROSS).prefetch(level=1)
+            return self._values(frame, cursors, count, lambda: index(row).splat(lanes))
 
         def fold_in(numbers: Sequence[Index]) -> None:
-            starts = [frame.at(source.pointer, self.folded, frame.unravel(i, self.folded.shape)) for i in numbers]
+            lines = [(row, starts_of(row)) for row in numbers]
             for position, count in vectors(length, lanes):
-                for start in starts:
-                    ((start + position).cast(UINT8) + AHEAD_ACROSS).prefetch(level=1)
-                parts = [Cursor(start, source.stride).after(position).load(lanes, count) for start in starts]
+                parts = [values_at(row, starts, position, count) for row, starts in lines]
                 (totals + position).store(combine((totals + position).load(lanes), tree(combine, parts)))
 
         for start in loop(0, length, lanes):
@@ -108,3 +136,7 @@ class Reduce(Sweep):
             fold_in([row])
         for position, count in vectors(length, lanes):
             result.after(position).store((totals + position).load(lanes), count)
+
+
+def _is_dense(cursor: Cursor) -> bool:
+    return isinstance(cursor.stride, int) and cursor.stride == 1

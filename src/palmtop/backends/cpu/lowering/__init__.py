@@ -21,6 +21,7 @@ LOWERINGS: Mapping[type[Op], Callable[[PlanBuilder, Node, Any], View]] = {
     ops.Concat: general.concat,
     ops.Gather: general.gather,
     ops.Reduce: general.reduce,
+    ops.ReduceFormula: general.reduce,
     ops.CumSum: general.running_sum,
     ops.Probe: general.probe,
     ops.LayerNorm: products.layer_norm,

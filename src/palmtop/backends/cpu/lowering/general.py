@@ -1,5 +1,6 @@
 """Movement, which is mostly a change of view, and the ops that run on the general kernels."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from palmtop.backends.cpu.kernels import general as kernels
@@ -77,37 +78,48 @@ def gather(build: PlanBuilder, node: Node, op: ops.Gather) -> View:
     )
 
 
-def reduce(build: PlanBuilder, node: Node, op: ops.Reduce) -> View:
-    result, x = build.result(node), build.view(node.inputs[0])
-    kept, source = collapse([result.layout, replace(x.layout, shape=node.shape)])
-    (folded,) = collapse([x.layout.select(sorted(op.axes))])
-    if all(isinstance(dim, int) and dim for dim in x.layout.shape) and source.rows == 1:
-        results, length, rest = map(dims.fixed, (node.size, folded.shape[0], dims.product(folded.shape[1:])))
-        is_outermost = not dims.at_most(folded.strides[0], source.strides[-1]) and results > 1
+def reduce(build: PlanBuilder, node: Node, op: ops.Reduce | ops.ReduceFormula) -> View:
+    fused = op if isinstance(op, ops.ReduceFormula) else ops.ReduceFormula(op)
+    result, shape = build.result(node), fused.whole_shape(node.inputs)
+    views = [x.seen_as(x.layout.broadcast(shape)) for x in map(build.view, node.inputs)]
+    kept, *sources = collapse([result.layout, *(replace(x.layout, shape=node.shape) for x in views)])
+    folded = collapse([x.layout.select(sorted(fused.reduce.axes)) for x in views])
+    if all(isinstance(dim, int) and dim for dim in shape) and kept.rows == 1 and not fused.counts:
+        results, length, rest = map(dims.fixed, (node.size, folded[0].shape[0], dims.product(folded[0].shape[1:])))
+        pairs = zip(folded, sources, strict=True)
+        is_outermost = results > 1 and not all(
+            dims.at_most(x.strides[0], y.strides[-1]) or y.strides[-1] == 0 for x, y in pairs
+        )
         rows = max(kernels.GRAIN // (rest * results), FEWEST_ROWS) if is_outermost else -(-kernels.GRAIN // rest)
         if (is_outermost or results < FEWEST_PARTS) and length >= FEWEST_PARTS * rows:
-            x, source, folded = _fold_in_parts(build, op, x, source, folded, rows)
-    return build.run(Reduce((kept, source), op, folded), result, x)
+            starts = [x.seen_as(source) for x, source in zip(views, sources, strict=True)]
+            partial = _fold_in_parts(build, fused, starts, folded, rows)
+            across, down = partial.layout.select([1]), partial.layout.select([0])
+            return build.run(Reduce((kept, across), ops.ReduceFormula(fused.reduce), (down,)), result, partial)
+    return build.run(Reduce((kept, *sources), fused, folded), result, *views)
 
 
 def _fold_in_parts(
-    build: PlanBuilder, op: ops.Reduce, x: View, source: Layout, folded: Layout, rows: int
-) -> tuple[View, Layout, Layout]:
-    """Folds each `rows` of the outermost reduced axis, and then those left over. Gives what remains to be folded."""
-    results, (length, *inner), stride = source.shape[-1], folded.shape, folded.strides[0]
+    build: PlanBuilder, op: ops.ReduceFormula, sources: Sequence[View], folded: Sequence[Layout], rows: int
+) -> View:
+    """Folds each `rows` of the outermost reduced axis, and then those left over. Each part gives a row of totals."""
+    results, (length, *inner) = sources[0].layout.shape[-1], folded[0].shape
     whole, rest = divmod(dims.fixed(length), rows)
-    partial = temporary(Layout.dense(source.dtype, (whole + bool(rest), results)))
-    all_starts = x.seen_as(Layout(source.dtype, partial.layout.shape, (rows * stride, *source.strides)))
+    partial = temporary(Layout.dense(build.node.dtype, (whole + bool(rest), results)))
+    all_starts = [
+        x.seen_as(Layout(x.layout.dtype, partial.layout.shape, (rows * layout.strides[0], *x.layout.strides)))
+        for x, layout in zip(sources, folded, strict=True)
+    ]
 
     def fold(first: int, parts: int, size: int) -> None:
-        target, starts = partial.sliced(0, first, parts), all_starts.sliced(0, first, parts)
-        kernel = Reduce(collapse([target.layout, starts.layout]), op, replace(folded, shape=(size, *inner)))
-        build.run(kernel, target, starts)
+        views = [x.sliced(0, first, parts) for x in (partial, *all_starts)]
+        shortened = tuple(replace(layout, shape=(size, *inner)) for layout in folded)
+        build.run(Reduce(collapse([x.layout for x in views]), op, shortened), *views)
 
     fold(0, whole, rows)
     if rest:
         fold(whole, 1, rest)
-    return partial, partial.layout.select([1]), partial.layout.select([0])
+    return partial
 
 
 def running_sum(build: PlanBuilder, node: Node, op: ops.CumSum) -> View:

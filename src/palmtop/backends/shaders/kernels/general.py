@@ -135,25 +135,25 @@ class CheckLoops(Kernel):
 
 @dataclass(frozen=True)
 class Reduce(Kernel):
-    """Each element of the result folds the source over `folded`, the layout of the reduced axes.
+    """Each element of the result folds a formula of the sources over `folded`, their layouts of the reduced axes.
 
     Neighbouring threads read neighbouring elements, whether those belong to one result or to several.
     With `in_chunks`, the result's first axis counts chunks of those elements, and each is folded on its own.
     """
 
-    op: ops.Reduce
+    op: ops.ReduceFormula
     dtype: DType
-    folded: Layout
+    folded: tuple[Layout, ...]
     in_chunks: bool = False
 
-    def emit(self, result: Tensor, source: Tensor) -> None:
-        dtype, count = self.dtype, dims.product(self.folded.shape)
-        steps_fit = all(stride % 4 == 0 for stride in self.folded.strides)
-        lanes = 4 if steps_fit and result.is_aligned and source.is_aligned else 1
-        result, source = result.in_lanes(lanes), source.in_lanes(lanes)
+    def emit(self, *operands: Tensor) -> None:
+        dtype, count = self.dtype, dims.product(self.folded[0].shape)
+        steps_fit = all(stride % 4 == 0 for layout in self.folded for stride in layout.strides)
+        lanes = 4 if steps_fit and all(x.is_aligned for x in operands) and not self.op.counts else 1
+        result, *sources = (x.in_lanes(lanes) for x in operands)
         shape = (*result.shape[:-1], result.length)
         elements = dims.product(shape)
-        side_by_side = 1 if self.folded.strides[-1] == 1 else threads_for(elements, 4)
+        side_by_side = 1 if any(layout.strides[-1] == 1 for layout in self.folded) else threads_for(elements, 4)
         parts = threads_for(dims.ceil_div(count, 8), THREADS // side_by_side)
         across = THREADS // parts
         group, thread = workgroup(THREADS, dims.ceil_div(elements, across))
@@ -161,17 +161,22 @@ class Reduce(Kernel):
         element = group * across + place
         *leading, last = unravel(smaller(element, size(elements - 1)), shape)
 
-        combine, line = partial(apply, self.op.combine, dtype), source.at(*leading)
-        total = Total(types.literal(self.op.identity(dtype), dtype), lanes)
+        combine, lines = partial(apply, self.op.reduce.combine, dtype), [x.at(*leading) for x in sources]
+        total = Total(types.literal(self.op.reduce.identity(dtype), dtype), lanes)
         start, stop = part, size(count)
         if self.in_chunks:
             first = const(leading[0], I32) * CHUNK
             start, stop = first + part, first + smaller(stop - first, CHUNK)
         longest = min(dims.bounds(count)[1], LARGEST_SIZE // CHUNK + 1)  # a second stage may have that many chunks
         for position in loop(start, stop, parts, longest=int(longest)):
-            pairs = zip(unravel(position, self.folded.shape), self.folded.strides, strict=True)
-            distance: Index = sum(i * size(stride // lanes) for i, stride in pairs)
-            total.value = combine(total.value, line.moved(distance).load(last))
+            coordinates, inputs = unravel(position, self.folded[0].shape), []
+            for line, layout in zip(lines, self.folded, strict=True):
+                pairs = zip(coordinates, layout.strides, strict=True)
+                distance: Index = sum(i * size(stride // lanes) for i, stride in pairs)
+                inputs.append(line.moved(distance).load(last))
+            if self.op.counts:
+                inputs.append(Wide.extended(const(position, I32)))
+            total.value = combine(total.value, compute(self.op.formula, inputs))
         (value,) = fold([total.value], combine, thread, parts, across)
         with when((element < size(elements)) & (thread < across)):
             result.at(*leading).store(last, value)

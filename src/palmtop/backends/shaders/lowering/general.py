@@ -77,19 +77,22 @@ def _parts(build: Builder, table: Node, axis: int) -> list[tuple[int, View]]:
     return [(first, build.constant(table.dtype, shape, partial(piece, first))) for first, shape in shapes.items()]
 
 
-def reduce(build: Builder, node: Node, op: ops.Reduce) -> View:
-    result, x = build.result(node), build.view(node.inputs[0])
-    (folded,) = collapse([x.layout.select(sorted(op.axes))])
-    target, source = collapsed(result, x.seen_as(replace(x.layout, shape=node.shape)))
-    shape, excess = target.layout.shape, dims.product(folded.shape) - kernels.CHUNK
-    build.run(kernels.Reduce(op, node.dtype, folded), target, source, only_if=[1 - excess])
+def reduce(build: Builder, node: Node, op: ops.Reduce | ops.ReduceFormula) -> View:
+    fused = op if isinstance(op, ops.ReduceFormula) else ops.ReduceFormula(op)
+    result, views = build.result(node), [build.broadcast(x, fused.whole_shape(node.inputs)) for x in node.inputs]
+    folded = collapse([x.layout.select(sorted(fused.reduce.axes)) for x in views])
+    target, *sources = collapsed(result, *(x.seen_as(replace(x.layout, shape=node.shape)) for x in views))
+    shape, count = target.layout.shape, dims.product(folded[0].shape)
+    excess = count - kernels.CHUNK
+    build.run(kernels.Reduce(fused, node.dtype, folded), target, *sources, only_if=[1 - excess])
 
-    chunks = dims.ceil_div(dims.product(folded.shape), kernels.CHUNK)
+    chunks = dims.ceil_div(count, kernels.CHUNK)
     partials = temporary(node.dtype, (chunks, *shape))
-    repeated = source.seen_as(source.layout.broadcast((chunks, *shape)))
-    build.run(kernels.Reduce(op, node.dtype, folded, in_chunks=True), partials, repeated, only_if=[excess])
+    repeated = (x.seen_as(x.layout.broadcast((chunks, *shape))) for x in sources)
+    build.run(kernels.Reduce(fused, node.dtype, folded, in_chunks=True), partials, *repeated, only_if=[excess])
     first_chunk = partials.seen_as(partials.layout.select(range(1, 1 + len(shape))))
-    build.run(kernels.Reduce(op, node.dtype, partials.layout.select([0])), target, first_chunk, only_if=[excess])
+    second_stage = kernels.Reduce(ops.ReduceFormula(fused.reduce), node.dtype, (partials.layout.select([0]),))
+    build.run(second_stage, target, first_chunk, only_if=[excess])
     return result
 
 

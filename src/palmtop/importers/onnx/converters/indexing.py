@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from palmtop.errors import UnsupportedError
 from palmtop.graph import INT64, Dim, Node, constant, dims, ops
 from palmtop.graph.node import require, require_equal
-from palmtop.graph.ops.movement import with_axis
+from palmtop.graph.ops.movement import positions, with_axis
 from palmtop.importers.onnx.converters.pointwise import modulo
 from palmtop.importers.onnx.registry import Context, Integers, as_axis, as_size, converts
 
@@ -98,11 +98,6 @@ def _gather_at(table: Node, coordinates: Sequence[Node]) -> Node:
         row = ops.add(ops.mul(row, ops.Size(size)()), checked)
     depth = len(coordinates)
     return ops.Gather()(ops.Reshape((dims.product(table.shape[:depth]), *table.shape[depth:]))(table), row)
-
-
-def positions(shape: Sequence[Dim], axis: int) -> Node:
-    """Each element's position along `axis`, ready to broadcast to `shape`."""
-    return ops.Reshape((shape[axis], *[1] * (len(shape) - axis - 1)))(ops.Iota(shape[axis])())
 
 
 def _as_indices(indices: Node) -> Node:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from palmtop.graph import BOOL, Node, constant, ops
-from palmtop.graph.ops.movement import with_axis
-from palmtop.importers.onnx.converters.indexing import positions
+from palmtop.graph.ops.movement import positions, with_axis
 from palmtop.importers.onnx.converters.shapes import merge_axes_from, without_axes
 from palmtop.importers.onnx.registry import Context, Integers, as_axis, as_size, converts
 
