@@ -114,7 +114,9 @@ def sin(x: Value, isa: Isa, phase: float = 0) -> Value:
         part = wide * (int(_ONE_OVER_PI[start : start + 7], 16) / 16 ** (start + 7))
         half_turns += part - 2 * unary("roundeven", part * 0.5)
     whole = unary("roundeven", half_turns)
-    rest = _odd(((half_turns - whole) * math.pi).to(FLOAT32), np.sin, math.pi / 2)
+    angle = ((half_turns - whole) * math.pi).to(FLOAT32)
+    is_peak = abs(angle) > math.pi / 2 - 2**-12  # where the sine rounds to 1, and its polynomial need not
+    rest = select(is_peak, select(angle < 0, -1.0, 1.0), _odd(angle, np.sin, math.pi / 2))
     return select(unary("floor", whole * 0.5).equals(whole * 0.5), rest, -rest)
 
 

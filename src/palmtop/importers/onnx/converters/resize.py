@@ -141,7 +141,7 @@ def resize(
         elif mode == "nearest":
             x = ops.Gather(stretch.axis)(x, _precomputed(context, stretch.clamped(sources.rounded(nearest_mode))))
         else:
-            narrowing = float(min(_fixed_scale(stretch), 1)) if antialias else 1
+            narrowing = min(float(_fixed_scale(stretch)), 1) if antialias else 1
             cubic = cubic_coeff_a if mode == "cubic" else None
             x = _blended(context, x, stretch, sources, cubic, narrowing, exclude_outside)
     return x
