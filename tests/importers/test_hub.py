@@ -92,7 +92,7 @@ def test_a_name_that_the_hub_cannot_have(tmp_path, broken_hub):
 def test_only_what_is_needed_is_downloaded_and_only_once(tmp_path, broken_hub, name, files):
     first = load(name, tmp_path)
     assert first.startswith("last_hidden_state") and first.endswith("True\n")
-    assert downloaded(tmp_path) == files
+    assert downloaded(tmp_path) == files | {"tokenizer_config.json", "special_tokens_map.json"}
     assert load(name, tmp_path, **broken_hub.settings) == first
 
     # As other programs leave the cache: with no list of files, and perhaps with no tokenizer.

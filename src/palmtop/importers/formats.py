@@ -8,7 +8,15 @@ from palmtop.graph import Graph
 from palmtop.importers.config import Config
 from palmtop.importers.families import find_family
 from palmtop.importers.files import OTHER_FORMATS, check_file
-from palmtop.importers.repository import CONFIG, USUAL_ONNX, WEIGHTS, WEIGHTS_INDEX, Repository, open_repository
+from palmtop.importers.repository import (
+    CONFIG,
+    USUAL_ONNX,
+    WEIGHTS,
+    WEIGHTS_INDEX,
+    Repository,
+    RepositoryMovedError,
+    open_repository,
+)
 from palmtop.importers.sentence_modules import with_sentence_embedding
 from palmtop.importers.weights import Weights
 
@@ -21,7 +29,10 @@ def read_model(place: Path | str) -> Graph:
         from palmtop.importers import onnx
 
         return onnx.load(found)[0]
-    return _read_checkpoint(found)
+    try:
+        return _read_checkpoint(found)
+    except RepositoryMovedError:
+        return read_model(place)
 
 
 def find_model(place: Path | str) -> Path | Repository:
@@ -30,7 +41,10 @@ def find_model(place: Path | str) -> Path | Repository:
         return _checked_onnx(place)
     repository = open_repository(place)
     is_checkpoint = WEIGHTS in repository.names or WEIGHTS_INDEX in repository.names
-    return repository if is_checkpoint else _only_onnx(repository)
+    try:
+        return repository if is_checkpoint else _only_onnx(repository)
+    except RepositoryMovedError:
+        return find_model(place)
 
 
 def read_proto(model: object) -> Graph:

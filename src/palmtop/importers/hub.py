@@ -3,15 +3,42 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from http import HTTPStatus
 from pathlib import Path
+from uuid import uuid4
 
 import huggingface_hub
-from huggingface_hub import constants, errors
+from huggingface_hub import constants, errors, utils
 from huggingface_hub.file_download import repo_folder_name
 
 from palmtop.errors import ModelError
-from palmtop.importers.repository import CONFIG, PREPROCESSOR, TOKENIZER, USUAL_ONNX, WEIGHTS, WEIGHTS_INDEX, Folder
-from palmtop.importers.stamps import watch
+from palmtop.importers.repository import (
+    ADDED_TOKENS,
+    CONFIG,
+    MODULES,
+    PREPROCESSOR,
+    SENTENCE_ENCODER_CONFIG,
+    SPECIAL_TOKENS,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    USUAL_ONNX,
+    WEIGHTS,
+    WEIGHTS_INDEX,
+    Folder,
+    RepositoryMovedError,
+)
+from palmtop.importers.stamps import forget, watch
+
+_SMALL_FILES = [
+    CONFIG,
+    PREPROCESSOR,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    SPECIAL_TOKENS,
+    ADDED_TOKENS,
+    MODULES,
+    SENTENCE_ENCODER_CONFIG,
+]
 
 
 class HubRepository:
@@ -70,9 +97,10 @@ class HubRepository:
             return snapshot / name
         if not self._listing() and not self._known_missing(name):
             self._connect()
+        if name in self._listing():
+            self._connect()  # This may lead to another commit, with another list.
         if name not in self._listing():
             return None
-        self._connect()
         with self._explaining_failure():
             return Path(huggingface_hub.hf_hub_download(self.name, name, revision=self._commit()))
 
@@ -97,11 +125,47 @@ class HubRepository:
         if self._connected:
             return
         with self._explaining_failure():
-            # A download retries for minutes when the hub is out of reach. This call gives up at once.
-            huggingface_hub.model_info(self.name, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-            small = [CONFIG, TOKENIZER, PREPROCESSOR]
-            huggingface_hub.snapshot_download(self.name, revision=self._commit(), allow_patterns=small)
+            cached = self._commit()
+            commit = self._ask()
+            if cached and cached != commit and self._still_has(cached):
+                commit = cached
+            huggingface_hub.snapshot_download(self.name, revision=commit, allow_patterns=_SMALL_FILES)
+            if commit != cached:
+                self._point_main_at(commit)
         self._connected = True
+        if cached and commit != cached and "names" in vars(self):  # Old files must not be mixed with new ones.
+            forget(self._main)
+            raise RepositoryMovedError(f"{self.name} changed on the hub while it was being read. Try again.")
+
+    def _ask(self, route: str = "") -> str:
+        """A commit's hash. Unlike a download, this waits only for a rate limit, and not for a hub that is down."""
+        response = utils.http_backoff(
+            "GET",
+            f"{constants.ENDPOINT}/api/models/{self.name}{route}",
+            headers=utils.build_hf_headers(),
+            timeout=constants.HF_HUB_ETAG_TIMEOUT,
+            retry_on_exceptions=(),
+            retry_on_status_codes=HTTPStatus.TOO_MANY_REQUESTS,
+        )
+        utils.hf_raise_for_status(response)
+        return str(response.json()["sha"])
+
+    def _still_has(self, commit: str) -> bool:
+        """The hub drops commits when a repository's history is squashed."""
+        try:
+            self._ask(f"/revision/{commit}")
+        except errors.HfHubHTTPError as error:
+            if error.response.status_code != HTTPStatus.NOT_FOUND:
+                raise
+            return False
+        return True
+
+    def _point_main_at(self, commit: str) -> None:
+        """The hub's client does this only when it looks `main` up itself, and then it does not wait for a limit."""
+        self._main.parent.mkdir(parents=True, exist_ok=True)
+        draft = self._cache / f"main.{uuid4().hex}"
+        draft.write_text(commit)
+        draft.replace(self._main)
 
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:
@@ -118,6 +182,11 @@ class HubRepository:
                 raise ModelError(
                     f"'{self.name}' is not a file or folder, nor a model that the Hugging Face hub will give you. "
                     "Check the spelling; for a private or gated model, get access and run `hf auth login`."
+                ) from None
+            if isinstance(error, errors.HfHubHTTPError) and error.response.status_code == 429:
+                raise ModelError(
+                    f"The Hugging Face hub keeps limiting requests for '{self.name}' (429). Try again later, or run "
+                    "`hf auth login` for a higher limit."
                 ) from None
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
             raise ModelError(

@@ -23,6 +23,10 @@ WEIGHTS_INDEX = "model.safetensors.index.json"
 USUAL_ONNX = ("model.onnx", "onnx/model.onnx")
 
 
+class RepositoryMovedError(ModelError):
+    """Its name has come to mean other content while it was being read, so the reading must start again."""
+
+
 class Repository(Protocol):
     """Its `str` is what messages call it."""
 

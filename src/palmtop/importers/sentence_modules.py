@@ -18,6 +18,7 @@ from palmtop.importers.repository import (
     SENTENCE_MODEL_CONFIG,
     WEIGHTS,
     Repository,
+    RepositoryMovedError,
 )
 from palmtop.importers.weights import Weights
 
@@ -56,6 +57,8 @@ def with_sentence_embedding(graph: Graph, repository: Repository) -> Graph:
     try:
         if embedding := _embed(repository, graph.outputs[_STATES], masks[0]):
             return replace(graph, outputs={**graph.outputs, EMBEDDING: embedding})
+    except RepositoryMovedError:
+        raise
     except PalmtopError as error:
         if MODULES in repository.names:  # Otherwise the hub is out of reach, and nothing says that there are modules.
             logging.getLogger(__name__).warning("%s has no output %s. %s", repository, EMBEDDING, error)

@@ -41,6 +41,12 @@ def watch(path: Path) -> Path:
     return path
 
 
+def forget(path: Path) -> None:
+    """For a reader that changed the file itself, and will start again."""
+    for record in _records.get():
+        record.pop(str(path), None)
+
+
 def first_stamp(path: Path) -> Stamp:
     """Record the path, and return the stamp that it had when the innermost block first looked at it."""
     now = stamp_of(str(path))
