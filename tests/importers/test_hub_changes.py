@@ -78,6 +78,13 @@ def test_each_request_waits_for_a_rate_limit(hub, tmp_path):
     assert compiled_width(hub, tmp_path) == 6
 
 
+def test_a_cache_in_which_another_program_left_only_the_configuration(hub, tmp_path):
+    assert compiled_width(hub, tmp_path) == 6
+    for path in [*tmp_path.glob("hub/*/trees/*"), *tmp_path.glob("hub/*/snapshots/*/model.safetensors")]:
+        path.unlink()
+    assert compiled_width(hub, tmp_path) == 6
+
+
 def test_a_cached_commit_is_kept_until_the_hub_drops_it(hub, tmp_path):
     assert compiled_width(hub, tmp_path) == 6
     save_checkpoint(tmp_path / NEW, layers=0, width=12)

@@ -22,11 +22,12 @@ def read(folder, source, content):
     ("source", "content"),
     [
         ("q.csv", f"\ufeffid,text,label\r\n{ROWS}"),
-        ("q.CSV", f"My queries,,\n\nid, Text ,label\n{ROWS},,\n"),
+        ("q.CSV", f"Queries,,\n\nid, Text ,label\n{ROWS},,\n"),
         ("q.csv", 'id;query\n1;Hello, world\n2;"a ""b"""'),
         ("q.csv", 'text\n"Hello, world"\n"a ""b"""'),
         ("q.csv:body", f"id,body,text\n{ROWS}"),
         ("q.csv:2", ROWS),
+        ("q.csv:body", f"Details,,Values\nid,body,label\n{ROWS}"),
         ("q.tsv", 'sentence\tlabel\nHello, world\t"so" good\na "b"\t1\n'),
         ("q.json", json.dumps(TEXTS, indent=1)),
         ("q.json", json.dumps({"data": [{"id": "x", "text": text} for text in TEXTS]})),

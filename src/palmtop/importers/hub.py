@@ -102,7 +102,9 @@ class HubRepository:
         if name not in self._listing():
             return None
         with self._explaining_failure():
-            return Path(huggingface_hub.hf_hub_download(self.name, name, revision=self._commit()))
+            path = Path(huggingface_hub.hf_hub_download(self.name, name, revision=self._commit()))
+        forget(path)  # It may have been recorded as absent.
+        return path
 
     def _commit(self) -> str | None:
         return watch(self._main).read_text().strip() if self._main.is_file() else None

@@ -42,7 +42,7 @@ def watch(path: Path) -> Path:
 
 
 def forget(path: Path) -> None:
-    """For a reader that changed the file itself, and will start again."""
+    """For a reader that has just changed the file itself."""
     for record in _records.get():
         record.pop(str(path), None)
 

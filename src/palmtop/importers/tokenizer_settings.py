@@ -125,7 +125,7 @@ class TokenizerSettings:
 
     def _find(self, name: str) -> Path | None:
         try:
-            return find_companion(self._place, name) if self._is_reachable else None
+            return find_companion(self._place, name, is_rare=name != TOKENIZER_CONFIG) if self._is_reachable else None
         except ModelError:  # A model that was cached without these files must still run offline.
             self._is_reachable = False
             return None

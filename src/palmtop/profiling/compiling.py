@@ -23,8 +23,8 @@ def compile(
     fast cores that this process may use. `progress` is told as each slow stage begins.
 
     `precision="auto"` finds the fastest mix of precisions that stays accurate on `inputs`, and describes it in the
-    model's `choice`. They are a text file with one text a line, a folder of photographs, an `.npz`, or a list of dicts
-    of arrays. No other precision reads them.
+    model's `choice`. They are a file of texts (lines, CSV or JSON), a folder of photographs, an `.npz`, or a list of
+    dicts of arrays. No other precision reads them.
 
     The other arguments are `backend`, `accelerator`, `option`, `platform`, `config` (a file that `tune` saved),
     `preset`, `no_fuse` and `no_optimize`.

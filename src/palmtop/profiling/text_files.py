@@ -14,6 +14,7 @@ MOST_CHARACTERS = 100_000_000
 
 _USUAL_NAMES = ("text", "texts", "sentence", "sentences", "query", "queries", "question", "prompt", "content")
 _MOST_NAMES_SHOWN = 8
+_FIRST_ROWS = 5  # The header is among them.
 _SEPARATORS = {".csv": ",;\t|", ".tsv": "\t"}
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _SPACE = re.compile(r"\s*")
@@ -69,14 +70,12 @@ def _ask_for_name(path: Path, noun: str, names: list[str], wanted: str | None) -
 
 def _column(path: Path, content: str, name: str | None) -> list[str]:
     # A spreadsheet may put a title above the header, so the separator is chosen on more than the first line.
-    start = content.lstrip().split("\n", 5)[:5]
+    start = content.lstrip().split("\n", _FIRST_ROWS)[:_FIRST_ROWS]
     separator = max(_SEPARATORS[path.suffix.lower()], key=lambda mark: _lines_split_alike(start, mark))
     rows = _rows(path, content, separator)
     if not rows:
         return []
-    header_place = next((place for place, (_, cells) in enumerate(rows[:5]) if sum(map(bool, cells)) > 1), 0)
-    if _matching(rows[0][1], name):
-        header_place = 0
+    header_place = _header_place([cells for _, cells in rows[:_FIRST_ROWS]], name)
     header = rows[header_place][1]
     matches = _matching(header, name)
     if len(matches) == 1:
@@ -93,6 +92,13 @@ def _column(path: Path, content: str, name: str | None) -> list[str]:
                 f"{separator!r} in double quotes or, for one text a line, end the file's name in .txt."
             )
     return [cells[column] for _, cells in rows if column < len(cells)]
+
+
+def _header_place(rows: list[list[str]], name: str | None) -> int:
+    """The first row with several cells, since a title has one. A name that the user gave is sought further down too."""
+    wide = [place for place, cells in enumerate(rows) if sum(map(bool, cells)) > 1]
+    candidates = [*wide[:1], 0, *wide[1:]] if name and not name.isdecimal() else [*wide[:1], 0]
+    return next((place for place in candidates if _matching(rows[place], name)), candidates[0])
 
 
 def _lines_split_alike(lines: list[str], separator: str) -> int:
