@@ -79,7 +79,8 @@ class Expression:
             x = self._op("Div", x, self._one_of(-3, 2, 7, dtype=np.float32))
             rounding = choice(["Floor", "Ceil", "Identity"])
         else:
-            x = self._op(choice(["Mul", "Mul", "Add", "Max"]), x, self._one_of(-1.5, 0.5, 0.53, 0.7, dtype=np.float32))
+            op = choice(["Mul", "Mul", "Add", "Max", "Mod<fmod=1>"])
+            x = self._op(op, x, self._one_of(-1.5, 0.5, 0.53, 0.7, dtype=np.float32))
             rounding = choice(["Floor", "Ceil", "Round", "Identity"])
         return self._op("Cast<to=7>", self._op(rounding, x))
 

@@ -43,7 +43,7 @@ def test_powers_in_webassembly():
 
 
 def test_constant_exponents():
-    exponents = {f"e{i}": np.float32(e) for i, e in enumerate([-2, -1, -0.5, 0.5, 1.5, 2, 3, 4, 5])}
+    exponents = {f"e{i}": np.float32(e) for i, e in enumerate([-2, -1, -0.75, -0.5, 0.25, 0.5, 1.5, 2, 3, 4, 5, 7])}
     body = " ".join(f"y{name} = Pow(x, {name})" for name in exponents)
     x = np.float32([*np.arange(-20, 1000), 1024, 4096, -0.0, np.inf, -np.inf, np.nan])
     outputs = run(parse_model("float[n] x", body, ", ".join(f"y{name}" for name in exponents), **exponents), x=x)
@@ -82,3 +82,21 @@ def test_an_average_pool_of_equal_numbers():
     model = parse_model("float[1, c, 7, 9] x", "y = AveragePool<kernel_shape=[7, 7], pads=[1, 1, 1, 1]>(x)")
     levels = np.arange(200, dtype=np.float32).reshape(1, -1, 1, 1)
     assert (run(model, x=np.tile(levels, (7, 9)))["y"] == levels).all()
+
+
+@pytest.mark.parametrize("divisor", [None, 0.1, 2])
+@pytest.mark.parametrize("name", ["float", pytest.param("double", marks=pytest.mark.slow)])
+def test_remainders_of_floats(name, divisor):
+    dtype, rng = {"float": np.float32, "double": np.float64}[name], np.random.default_rng(0)
+    limits = np.finfo(dtype)
+    x, d = (
+        rng.uniform(1, 2, (2, 3000)) * 2.0 ** rng.integers(limits.minexp + 60, limits.maxexp - 1, (2, 3000))
+    ).astype(dtype)
+    x[:7], d[:7] = [1, -7.5, np.inf, 3, 3, limits.max, limits.max], [0.1, 2, 3, 0, np.inf, 3, 0.6 * limits.max]
+    if divisor is None:
+        result = run(parse_model(f"{name}[n] x, {name}[n] d", "y = Mod<fmod=1>(x, d)"), x=x, d=d)
+    else:
+        d = dtype(divisor)
+        result = run(parse_model(f"{name}[n] x", "y = Mod<fmod=1>(x, d)", d=d), x=x)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(result["y"], np.fmod(x, d), strict=True)

@@ -7,6 +7,7 @@ from onnx_exports import parse_model, run_onnxruntime
 from size_models import SIZES, Expression, evaluator_model, feed_of
 
 import palmtop
+from palmtop.backends import onnx_writer
 from palmtop.backends.signature import Signature
 from palmtop.graph import interpret
 from palmtop.importers.onnx import load
@@ -47,6 +48,13 @@ def test_every_evaluator_of_sizes_agrees_with_onnx_runtime(backend):
     with palmtop.compile(model, backend=backend) as compiled:
         for sizes in SIZES:
             assert_same(compiled.run(feed_of(sizes)), run_onnxruntime(model, feed_of(sizes)), sizes)
+
+
+def test_a_written_onnx_file_works_out_the_same_sizes(tmp_path):
+    model = evaluator_model()
+    (path,) = onnx_writer.save(onnx_writer.to_onnx(optimize(load(model)[0])), tmp_path / "written.onnx")
+    for sizes in SIZES:
+        assert_same(run_onnxruntime(path, feed_of(sizes)), run_onnxruntime(model, feed_of(sizes)), sizes)
 
 
 @pytest.mark.parametrize("through", [TensorProto.FLOAT, TensorProto.INT32])

@@ -1,7 +1,5 @@
 """Removes ops that do nothing, shortens chains of movement, and keeps broadcast values small for as long as it can."""
 
-from collections.abc import Callable, Mapping
-
 import numpy as np
 
 from palmtop.graph import BOOL, Dim, Node, Op, Shape, dims, ops
@@ -16,6 +14,7 @@ from palmtop.passes.matching import (
 )
 
 MOST_PARTS = 64  # of a Concat that is searched, which keeps each slice's cost fixed
+LARGEST_EXPONENT = 6  # that is multiplied out, which rounds once more for each factor
 
 
 def drop_identity(node: Node) -> Node | None:
@@ -66,22 +65,29 @@ def drop_widening_cast(node: Node) -> Node | None:
     return node.op(x) if x.dtype.kind in ("b", wide.dtype.kind) and np.can_cast(x.dtype, wide.dtype) else None
 
 
-_POWERS: Mapping[float | None, Callable[[Node], Node]] = {
-    2: lambda x: ops.mul(x, x),
-    3: lambda x: ops.mul(ops.mul(x, x), x),
-    4: lambda x: _POWERS[2](ops.mul(x, x)),
-    0.5: lambda x: ops.where(ops.equal(x, -np.inf), ops.neg(x), ops.absolute(ops.sqrt(x))),  # as `pow` at -0 and -inf
-    -0.5: lambda x: ops.div(1, _POWERS[0.5](x)),
-    -1: lambda x: ops.div(1, x),
-    -2: lambda x: _POWERS[2](ops.div(1, x)),
-}
-"""Quicker than a general power, and exact wherever the result can be."""
-
-
 def multiply_out_power(node: Node) -> Node | None:
-    if node.op != ops.power or (exponent := uniform(node.inputs[1])) not in _POWERS:
+    """Products and square roots are quicker than a general power, and as exact where the result is a whole number."""
+    if node.op != ops.power or not (exponent := uniform(node.inputs[1])) or exponent * 4 % 1:
         return None
-    return broadcast_to(_POWERS[exponent](node.inputs[0]), node.shape)
+    x = node.inputs[0]
+    if 0 < exponent <= LARGEST_EXPONENT:
+        return broadcast_to(_raised(x, exponent), node.shape)
+    if -1 < exponent < 0:
+        return broadcast_to(ops.div(1, _raised(x, -exponent)), node.shape)
+    return broadcast_to(_raised(ops.div(1, x), -exponent), node.shape) if exponent in (-1, -2) else None
+
+
+def _raised(x: Node, exponent: float) -> Node:
+    """`exponent` is a positive multiple of 1/4."""
+    whole, fraction = divmod(exponent, 1)
+    if fraction:
+        root = ops.where(ops.equal(x, -np.inf), ops.neg(x), ops.absolute(ops.sqrt(x)))  # as `pow` at -0 and -inf
+        part = {0.25: ops.sqrt(root), 0.5: root, 0.75: ops.mul(root, ops.sqrt(root))}[fraction]
+        return ops.mul(_raised(ops.absolute(x), whole), part) if whole else part
+    if whole % 2:
+        return x if whole == 1 else ops.mul(_raised(x, whole - 1), x)
+    half = _raised(x, whole / 2)
+    return ops.mul(half, half)
 
 
 def join_repeated_movement(node: Node) -> Node | None:

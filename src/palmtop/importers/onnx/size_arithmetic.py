@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from palmtop.graph import BOOL, FLOAT32, INT64, Dim, DType, Op, dims, ops
+from palmtop.graph import BOOL, FLOAT32, INT64, Array, Dim, DType, Op, dims, ops
 
 SMALL_SIZE = 16
 """Arithmetic that overflows at this size does so on purpose."""
@@ -23,8 +23,14 @@ LARGEST_SIZE = 2**30
 Limits: TypeAlias = frozenset[tuple[dims.Symbol, int]]
 """The largest value of each symbol at which a result holds."""
 
-floored_mod = ops.Elementwise("floored_mod", 2, "iu", lambda x, y: np.where(y == 0, x, np.mod(x, y)))
-truncated_mod = ops.Elementwise("truncated_mod", 2, "iu", lambda x, y: np.where(y == 0, x, np.fmod(x, y)))
+
+def _remainder(function: np.ufunc, x: Array, y: Array) -> Any:
+    """An integer divided by zero gives zero, and so is its own remainder."""
+    return function(x, y) if x.dtype.kind == "f" else np.where(y == 0, x, function(x, y))
+
+
+floored_mod = ops.Elementwise("floored_mod", 2, "iuf", functools.partial(_remainder, np.mod))
+truncated_mod = ops.Elementwise("truncated_mod", 2, "iuf", functools.partial(_remainder, np.fmod))
 """With the sign of the divisor, and of the dividend. No backend runs them: they say what longer spellings mean."""
 
 
@@ -148,7 +154,8 @@ class Calculation:
         result: Dim = _ON_INTEGERS[op](*condition, *numerators)
         if self._result_type == BOOL:
             return result
-        return self._as_float(Ratio(result, denominator)) if op in (ops.add, ops.sub) else Ratio(result, denominator)
+        can_round = op in (ops.add, ops.sub, floored_mod)
+        return self._as_float(Ratio(result, denominator)) if can_round else Ratio(result, denominator)
 
     def _product(self, left: Ratio, right: Ratio) -> Ratio:
         exact = Ratio(left.numerator * right.numerator, left.denominator * right.denominator)

@@ -2,7 +2,9 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
 
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Node, constant, ops
@@ -140,7 +142,7 @@ def power(context: Context, base: Node, exponent: Node) -> Node:
 @converts("Mod")
 def mod(context: Context, x: Node, y: Node, *, fmod: int = 0) -> Node:
     spelling, meaning = (_remainder, truncated_mod) if fmod else (modulo, floored_mod)
-    return spelling(x, y) if x.dtype.kind == "f" else context.meaning(spelling(x, y), meaning(x, y))
+    return context.meaning(spelling(x, y), meaning(x, y))
 
 
 def modulo(x: Node, y: Node) -> Node:
@@ -151,12 +153,49 @@ def modulo(x: Node, y: Node) -> Node:
 
 
 def _remainder(x: Node, y: Node) -> Node:
-    """With the sign of `x`. Floats go through float64, where float32's remainder is exact up to a quotient of 2**29."""
+    """With the sign of `x`."""
     if x.dtype.kind != "f":
         return ops.sub(x, ops.mul(ops.div(x, y), y))
     dividend, divisor = (ops.absolute(ops.Cast(FLOAT64)(side)) for side in (x, y))
-    rest = ops.Cast(x.dtype)(ops.sub(dividend, ops.mul(ops.floor(ops.div(dividend, divisor)), divisor)))
+    if x.dtype == FLOAT64:  # The largest numbers are scaled down, to leave room for products.
+        scale = ops.where(ops.less(2.0**990, dividend), constant(2.0**-30, FLOAT64), constant(1, FLOAT64))
+        halves = _halves(ops.mul(divisor, scale))
+        rest = ops.div(_long_division(ops.mul(dividend, scale), halves, 25, _quotient_bits(y)), scale)
+    else:
+        rest = ops.Cast(x.dtype)(_long_division(dividend, [divisor], 28, _quotient_bits(y)))
     return ops.where(ops.less(dividend, divisor), x, ops.mul(rest, _sign(x)))
+
+
+def _long_division(rest: Node, divisor_parts: Sequence[Node], digit_bits: int, quotient_bits: int) -> Node:
+    """The remainder of positive float64s. Digits are so short that their products with each part are exact."""
+    divisor = functools.reduce(ops.add, divisor_parts)
+    for shift in reversed(range(0, quotient_bits, digit_bits)):
+        digit = ops.rint(ops.div(rest, _shifted(divisor, shift)))
+        reduced = functools.reduce(ops.sub, (ops.mul(digit, _shifted(part, shift)) for part in divisor_parts), rest)
+        rest = ops.where(ops.equal(digit, 0), rest, reduced)  # The shifted divisor may have overflowed.
+    return ops.where(ops.less(rest, 0), ops.add(rest, divisor), rest)
+
+
+def _quotient_bits(divisor: Node) -> int:
+    """The most that a quotient can have. Dividing by a power of two of at least 1 is exact, and needs no digits."""
+    limits = np.finfo(divisor.dtype)
+    values = np.abs(divisor.load()) if divisor.is_constant else np.array(limits.smallest_subnormal)
+    mantissas, exponents = np.frexp(values)
+    if (mantissas == 0.5).all() and (values >= 1).all():
+        return 1
+    return int(limits.maxexp + 1 - exponents.min(initial=1))
+
+
+def _shifted(x: Node, bits: int) -> Node:
+    """In several factors, if one could not hold the power."""
+    return ops.mul(x, 2.0**bits) if bits < 1000 else _shifted(ops.mul(x, 2.0**1000), bits - 1000)
+
+
+def _halves(x: Node) -> list[Node]:
+    """A positive float64 as the sum of two with 26 bits each, by Veltkamp's splitting."""
+    spread = ops.mul(x, 2**27 + 1)
+    high = ops.sub(spread, ops.sub(spread, x))
+    return [high, ops.sub(x, high)]
 
 
 @converts("IsInf")
