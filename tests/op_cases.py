@@ -8,6 +8,7 @@ import numpy as np
 from palmtop.graph import BOOL, FLOAT32, INT64, Graph, Input, Op, constant, ops, symbol
 from palmtop.graph.dims import concrete
 from palmtop.graph.ops.movement import repeat_each
+from palmtop.importers.pooling import POOLINGS, Tokens
 
 BATCH, LENGTH, OTHER = symbol("batch", least=0), symbol("length"), symbol("other")
 SIZES = [(1, 1, 1), (2, 19, 5), (3, 70, 33), (0, 3, 2), (1, 131, 64)]
@@ -163,6 +164,11 @@ def reductions(case):
         ops.LogSoftmax(1)(x),
         ops.LogSoftmax(2)(x),
     ]
+
+
+def sentence_poolings(case):
+    tokens = Tokens(case.input(BATCH, LENGTH, 20), case.choice([0, 1], BATCH, LENGTH, dtype=INT64))
+    return [pool(tokens) for pool in POOLINGS.values()]
 
 
 def layer_norms(case):
@@ -438,5 +444,5 @@ CASES = [
     float_functions, float_functions_of_special_values, integer_functions, logic_and_casts, chains_with_shared_values,
     movement, long_rows, gathers, reductions, layer_norms, matrix_products, thin_products, depthwise_and_pools,
     quantised_layers, sums_of_nothing, layers_with_no_channels, attention_with_no_queries, size_halved_many_times,
-    ops_that_no_backend_knows, *PRODUCT_CASES,
+    ops_that_no_backend_knows, sentence_poolings, *PRODUCT_CASES,
 ]  # fmt: skip
