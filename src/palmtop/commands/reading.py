@@ -7,7 +7,7 @@ from pathlib import Path
 
 from palmtop import importers
 from palmtop.errors import InputError
-from palmtop.importers.paths import expand_home
+from palmtop.importers.paths import expand_home, split_column
 from palmtop.profiling.request import Request
 
 
@@ -38,7 +38,8 @@ class Reads:
         for request in self._requests:
             yield request.model, "the model"
             yield request.config, "the tuned settings"
-            yield request.inputs, "the inputs"
+            if isinstance(request.inputs, str | os.PathLike):
+                yield split_column(request.inputs)[0], "the inputs"
             yield from ((path, "one of the inputs") for path in _photographs(request.inputs))
 
 
