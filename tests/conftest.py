@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from guards import guarded_bytes, guarded_empty
@@ -8,6 +9,12 @@ from palmtop.backends.cpu import runtime
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when a test imports ONNX Runtime.
 
 pytest_plugins = ["stand_ins.fixtures"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_is_heard():
+    """A shell's background job ignores SIGINT, and so would every process that a test starts in it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -192,7 +192,6 @@ def test_ctrl_c_keeps_what_was_measured_and_leaves_no_process(model, tmp_path):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits "ignore".
     ) as process:
         next(line for line in process.stderr if line.startswith("Timed "))
         (child,) = psutil.Process(process.pid).children()

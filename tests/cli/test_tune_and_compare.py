@@ -90,11 +90,7 @@ def test_a_second_ctrl_c_does_not_lose_what_the_first_saves(tmp_path, monkeypatc
         raise palmtop.Interrupted(scripted_report([1]))
 
     monkeypatch.setattr("palmtop.commands.profile.profile_model", profile_model)
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        assert run("profile -m linear.onnx").exit_code == 130 and (tmp_path / "profiling_report.json").exists()
-    finally:
-        signal.signal(signal.SIGINT, inherited)
+    assert run("profile -m linear.onnx").exit_code == 130 and (tmp_path / "profiling_report.json").exists()
 
 
 def test_a_setting_is_read_as_it_is_typed():
