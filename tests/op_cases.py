@@ -286,6 +286,31 @@ def masked_attention(case):
     return [*(ops.Attention(0.25)(*parts, mask) for mask in masks), guarded]
 
 
+def attention_with_hidden_keys(case):
+    """The last key and every third hold what a cache may before it is written. Masks differ by key, query or both."""
+
+    def is_hidden(keys):
+        return (np.arange(keys) % 3 == 1) | (np.arange(keys) == keys - 1)
+
+    def keys_and_garbage(shape):
+        garbage = case.rng.choice([np.nan, np.inf, -np.inf, 1e38], (*shape[:-1], 1))
+        return np.where(is_hidden(shape[2])[:, None], garbage, case.rng.standard_normal(shape))
+
+    def kept(*shape):
+        return case.input(*shape, dtype=BOOL, fill=lambda shape: (case.rng.random(shape) < 0.8) & ~is_hidden(shape[3]))
+
+    key, value = case.input(BATCH, 2, LENGTH, 8, fill=keys_and_garbage), case.input(BATCH, 2, LENGTH, 8)
+    query, one = case.input(BATCH, 2, LENGTH, 8), case.input(BATCH, 2, 1, 8)
+    by_key, by_query, bias = kept(BATCH, 1, 1, LENGTH), kept(1, 1, LENGTH, LENGTH), case.input(1, 2, LENGTH, LENGTH)
+    turned = ops.Transpose((0, 1, 3, 2))(case.choice([False, True], 1, 1, LENGTH, LENGTH, dtype=BOOL))
+    return [
+        ops.Attention(0.3, fills=(float(LOWEST),))(query, key, value, by_key),
+        ops.Attention(0.3, zero_nan=True, fills=(None, -np.inf))(query, key, value, bias, by_query),
+        ops.Attention(0.3, fills=(-1.0, None, -2.0))(query, key, value, by_query, bias, turned),
+        ops.Attention(0.3, fills=(-3.0, None))(one, key, value, by_key, case.input(1, 2, 1, LENGTH)),
+    ]
+
+
 def attention_to_a_past(case):
     """Few queries, as in a decoder's step, and heads that share their keys."""
     query, past = case.input(2, 3, BATCH, 24), case.input(2, 3, LENGTH, 9)
@@ -444,5 +469,5 @@ CASES = [
     float_functions, float_functions_of_special_values, integer_functions, logic_and_casts, chains_with_shared_values,
     movement, long_rows, gathers, reductions, layer_norms, matrix_products, thin_products, depthwise_and_pools,
     quantised_layers, sums_of_nothing, layers_with_no_channels, attention_with_no_queries, size_halved_many_times,
-    ops_that_no_backend_knows, sentence_poolings, *PRODUCT_CASES,
+    ops_that_no_backend_knows, sentence_poolings, attention_with_hidden_keys, *PRODUCT_CASES,
 ]  # fmt: skip

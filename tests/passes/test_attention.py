@@ -21,8 +21,8 @@ def attend(scores, axis=3, guard=None):
     return ops.matmul(weights, VALUE)
 
 
-def hidden(scores, fill):
-    return ops.where(ops.Broadcast(scores.shape)(KEPT), scores, constant(fill, FLOAT32))
+def hidden(scores, fill, kept=KEPT):
+    return ops.where(ops.Broadcast(scores.shape)(kept), scores, constant(fill, FLOAT32))
 
 
 @pytest.mark.parametrize(
@@ -35,13 +35,15 @@ def hidden(scores, fill):
         (ops.matmul(ops.div(QUERY, 2), turn(ops.mul(KEY, 4))), 2),
         (hidden(ops.mul(PRODUCT, 0.5), LOWEST), 0.5),
         (ops.add(hidden(PRODUCT, LOWEST), BIAS), 1),
+        (ops.mul(hidden(ops.add(PRODUCT, BIAS), -1e4), 0.5), 0.5),
+        (hidden(hidden(PRODUCT, -9), -9, ops.less(BIAS, 1)), 1),
         (ops.where(KEPT, constant(-np.inf, FLOAT32), PRODUCT), 1),
     ],
 )
 @pytest.mark.parametrize("guard", [None, 0])
 def test_spellings(scores, scale, guard):
     result = optimized(attend(scores, guard=guard)).outputs["y0"]
-    assert result.op == ops.Attention(scale, zero_nan=guard is not None)
+    assert (result.op.scale, result.op.zero_nan) == (scale, guard is not None)
     assert result.inputs[:3] == (QUERY, KEY, VALUE)
 
 
@@ -59,7 +61,8 @@ def test_three_axes():
     "node",
     [
         attend(PRODUCT, axis=2),
-        attend(hidden(PRODUCT, -1e4)),
+        attend(ops.where(KEPT, PRODUCT, BIAS)),
+        attend(ops.mul(PRODUCT, 1e-30)),
         attend(hidden(PRODUCT, -np.inf), guard=1),
         attend(ops.mul(PRODUCT, BIAS)),
         attend(ops.mul(PRODUCT, -1)),

@@ -1,17 +1,24 @@
 """Finds attention where a model spells it out, and moves its scales and broadcasts into the op."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
-from palmtop.graph import Node, Shape, constant, ops
+import numpy as np
+
+from palmtop.graph import DType, Node, Shape, ops
 from palmtop.passes.matching import as_scaled, either_order, reshaped, unbroadcast, uniform, with_rank
 
-# Replacing a score by a value is the same as adding that value only if the value swallows the score in rounding.
-# With a milder one, such as -10000, a row that is wholly masked would come out differently.
-SWALLOWS_SCORES = -1e30
-MOST_STEPS = 4  # masks and scales looked through between the product and the softmax
+MOST_STEPS = 6  # masks and scales looked through between the product and the softmax
+MOST_MASKS = 3  # each is one more buffer for a shader to bind
+LARGEST_FACTOR = 1e4  # that changes places with the product, either way: a wilder one may be what keeps it in range
+
+
+class _Mask(NamedTuple):
+    """It is added to the scores or, with a `fill`, says which of them to keep."""
+
+    values: Node
+    fill: float | None = None
 
 
 def recognise_attention(node: Node) -> Node | None:
@@ -22,14 +29,21 @@ def recognise_attention(node: Node) -> Node | None:
     weights = _without_nan_guard(guarded)
     if weights.op != ops.Softmax(weights.rank - 1) or not (found := _as_scores(weights.inputs[0], MOST_STEPS)):
         return None
-    product, scale, mask = found
+    product, scale, masks = found
+    if len(masks) > MOST_MASKS:
+        return None
     if product.shape != guarded.shape or any(x.shape[:-2] != node.shape[:-2] for x in (*product.inputs, value)):
         return None
-    query, turned_key, value, *masks = (with_rank(x, 4) for x in (*product.inputs, value, mask) if x)
+    query, turned_key, value = (with_rank(x, 4) for x in (*product.inputs, value))
+    operands = query, ops.Transpose((0, 1, 3, 2))(turned_key), value
     attention = ops.Attention(scale, zero_nan=weights is not guarded)
-    return reshaped(
-        attention(query, ops.Transpose((0, 1, 3, 2))(turned_key), value, *masks, name=node.name), node.shape
-    )
+    return reshaped(_with_masks(attention, operands, masks, node.name), node.shape)
+
+
+def _with_masks(op: ops.Attention, operands: Sequence[Node], masks: Sequence[_Mask], name: str) -> Node:
+    fills = tuple(mask.fill for mask in masks)
+    op = replace(op, fills=fills if any(fill is not None for fill in fills) else ())
+    return op(*operands, *(with_rank(mask.values, 4) for mask in masks), name=name)
 
 
 def _without_nan_guard(node: Node) -> Node:
@@ -41,40 +55,52 @@ def _without_nan_guard(node: Node) -> Node:
     return node
 
 
-def _as_scores(node: Node, steps: int) -> tuple[Node, float, Node | None] | None:
-    """`(product, scale, mask)` if `node` is `product * scale + mask`."""
+def _as_scores(node: Node, steps: int) -> tuple[Node, float, list[_Mask]] | None:
+    """`(product, scale, masks)` if `node` is `product * scale` with those masks applied in turn."""
     if node.op == ops.matmul:
-        return node, 1.0, None
+        return node, 1.0, []
     if not steps:
         return None
     if (scaled := _as_positively_scaled(node)) and (found := _as_scores(scaled[0], steps - 1)):
-        product, scale, mask = found
-        return product, scale * scaled[1], mask and ops.mul(mask, scaled[1])
-    for scores, masked in _as_masked(node):
+        product, scale, masks = found
+        return product, scale * scaled[1], [_scaled(mask, scaled[1], node.dtype) for mask in masks]
+    for scores, mask in _as_masked(node):
         if scores.shape == node.shape and (found := _as_scores(scores, steps - 1)):
-            product, scale, mask = found
-            return product, scale, masked(mask or constant(0, node.dtype))
+            product, scale, masks = found
+            return product, scale, _followed_by(masks, mask)
     return None
 
 
-def _as_masked(node: Node) -> list[tuple[Node, Callable[[Node], Node]]]:
-    """The ways to read `node` as scores, each with what it does to a mask that they already have."""
-    if node.op != ops.where:
-        return [(scores, partial(ops.add, added)) for scores, added in either_order(node, ops.add)]
-    condition, chosen, other = node.inputs
-    if _hides(other):
-        return [(chosen, lambda mask: ops.where(condition, mask, other))]
-    return [(other, partial(ops.where, condition, chosen))] if _hides(chosen) else []
+def _as_masked(node: Node) -> Iterator[tuple[Node, _Mask]]:
+    """The ways to read `node` as scores and a mask on them."""
+    for scores, added in either_order(node, ops.add):
+        yield scores, _Mask(added)
+    if node.op == ops.where:
+        condition, chosen, other = node.inputs
+        if (fill := uniform(other)) is not None:
+            yield chosen, _Mask(condition, fill)
+        elif (fill := uniform(chosen)) is not None:
+            yield other, _Mask(ops.bit_not(condition), fill)
 
 
-def _hides(fill: Node) -> bool:
-    value = uniform(fill)
-    return value is not None and value <= SWALLOWS_SCORES
+def _scaled(mask: _Mask, factor: float, dtype: DType) -> _Mask:
+    if mask.fill is None:
+        return _Mask(ops.mul(mask.values, factor))
+    with np.errstate(over="ignore"):  # twice the lowest float is -inf in the model too
+        return _Mask(mask.values, float(dtype.type(mask.fill * factor)))
+
+
+def _followed_by(masks: list[_Mask], last: _Mask) -> list[_Mask]:
+    """Neighbours that do the same thing become one mask."""
+    if not masks or masks[-1].fill != last.fill:
+        return [*masks, last]
+    join = ops.add if last.fill is None else ops.bit_and
+    return [*masks[:-1], _Mask(join(masks[-1].values, last.values), last.fill)]
 
 
 def _as_positively_scaled(node: Node) -> tuple[Node, float] | None:
     scaled = as_scaled(node)
-    return scaled if scaled and 0 < scaled[1] < math.inf else None
+    return scaled if scaled and 1 / LARGEST_FACTOR <= scaled[1] <= LARGEST_FACTOR else None
 
 
 def absorb_scale(node: Node) -> Node | None:
@@ -95,16 +121,13 @@ def _unscaled(node: Node, steps: int) -> tuple[Node, float]:
     return _as_positively_scaled(node) or (node, 1.0)
 
 
-def shrink_mask(node: Node) -> Node | None:
-    """Attention broadcasts its mask by itself, and needs none that is all zeros."""
-    if not isinstance(node.op, ops.Attention) or len(node.inputs) < 4:
+def shrink_masks(node: Node) -> Node | None:
+    """Attention broadcasts its masks by itself, and needs none that adds zeros or keeps every score."""
+    if not isinstance(node.op, ops.Attention):
         return None
-    *operands, mask = node.inputs
-    if uniform(mask) == 0:
-        return node.op(*operands, name=node.name)
-    if isinstance(mask.op, ops.Broadcast):
-        return node.op(*operands, with_rank(unbroadcast(mask), 4), name=node.name)
-    return None
+    masks = [_Mask(*pair) for pair in node.op.with_fills(node.inputs[3:])]
+    needed = [_Mask(unbroadcast(x), fill) for x, fill in masks if uniform(x) != (0 if fill is None else True)]
+    return None if needed == masks else _with_masks(node.op, node.inputs[:3], needed, node.name)
 
 
 def keep_heads_apart(node: Node) -> Node | None:
@@ -148,11 +171,11 @@ def share_heads(node: Node) -> Node | None:
     """Keys and values that are repeated for a group of heads are read once. For a backend whose kernels can do that."""
     if not isinstance(node.op, ops.Attention):
         return None
-    query, key, value, *mask = node.inputs
+    query, key, value, *masks = node.inputs
     (key, sharing), (value, value_sharing) = _unrepeated(key), _unrepeated(value)
     if sharing == 1 or sharing != value_sharing:
         return None
-    return replace(node.op, sharing=node.op.sharing * sharing)(query, key, value, *mask, name=node.name)
+    return replace(node.op, sharing=node.op.sharing * sharing)(query, key, value, *masks, name=node.name)
 
 
 def _unrepeated(x: Node) -> tuple[Node, int]:
@@ -165,4 +188,4 @@ def _unrepeated(x: Node) -> tuple[Node, int]:
     return x, 1
 
 
-RULES = (keep_heads_apart, recognise_attention, absorb_scale, shrink_mask)
+RULES = (keep_heads_apart, recognise_attention, absorb_scale, shrink_masks)

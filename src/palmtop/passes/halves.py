@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from palmtop.graph import Array, Graph, Node, ops
+from palmtop.graph import Array, Graph, Node, constant, ops
 from palmtop.passes import idioms
 from palmtop.passes.planar import Planar
 
@@ -57,8 +57,14 @@ def spell_attention(node: Node, *, in_half: bool) -> Node:
     assert isinstance(node.op, ops.Attention)
     query, key, value, *masks = node.inputs
     scores = ops.matmul(ops.mul(query, node.op.scale), ops.Transpose((0, 1, 3, 2))(key), name=node.name)
-    for mask in masks:  # one that is left whole keeps the softmax in fp32, where it can give NaN as it must
-        scores = ops.add(scores, idioms.Clip(-HALF_MASK, HALF_MASK)(mask) if in_half and not node.op.zero_nan else mask)
+    # A mask that is left whole keeps the softmax in fp32, where it can give NaN as it must.
+    is_limited = in_half and not node.op.zero_nan
+    for mask, fill in node.op.with_fills(masks):
+        if fill is None:
+            scores = ops.add(scores, idioms.Clip(-HALF_MASK, HALF_MASK)(mask) if is_limited else mask)
+        else:
+            limited = np.clip(fill, -HALF_MASK, HALF_MASK) if is_limited else fill
+            scores = ops.where(mask, scores, constant(limited, scores.dtype))
     weights = ops.Softmax(3)(scores)
     return ops.matmul(ops.nan_to_zero(weights) if node.op.zero_nan else weights, value)
 

@@ -193,7 +193,7 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
         case attention.Attention(tile=tile) as kernel:
             queries, keys = (_Use(x.shape[2], kernel.grid[2], "strided") for x in (kernel.query, kernel.key))
             uses = {"query": keys._replace(shared_by=1), "key": queries, "value": queries}
-            uses |= {"mask": _Use()} if kernel.mask else {}
+            uses |= {f"mask {i + 1}" if i else "mask": _Use() for i in range(len(kernel.masks))}
             shape = {"keys": tile.rows, "queries": tile.columns}
             next_head = kernel.key.strides[1] * kernel.key.dtype.itemsize
             return _Schedule(("head", "query block", "key tile", "depth"), shape, shape, uses, next_head)

@@ -114,12 +114,16 @@ def _unsigned(b: Builder, weight: Node) -> tuple[Node | ir.Value, ...]:
     return (weight,) if shifted is None else (shifted, zero, b.literal(128, np.uint8))
 
 
-def _attention(b: Builder, op: ops.Attention, query: Node, key: Node, value: Node, *mask: Node) -> ir.Value:
+def _attention(b: Builder, op: ops.Attention, query: Node, key: Node, value: Node, *masks: Node) -> ir.Value:
     """Spelled out, since ONNX's own Attention gives zeros for a masked row, and few engines on phones have it."""
     source, order = (key.inputs[0], key.op.order) if isinstance(key.op, ops.Transpose) else (key, (0, 1, 2, 3))
     turned = b.op("Transpose", source, perm=(*order[:2], order[3], order[2]))
     scores = b.op("Mul", b.op("MatMul", query, turned), b.literal(op.scale, query.dtype))
-    weights = b.op("Softmax", b.op("Add", scores, *mask) if mask else scores, axis=-1)
+    for mask, fill in op.with_fills(masks):
+        scores = (
+            b.op("Add", scores, mask) if fill is None else b.op("Where", mask, scores, b.literal(fill, query.dtype))
+        )
+    weights = b.op("Softmax", scores, axis=-1)
     if op.zero_nan:
         weights = b.op("Where", b.op("IsNaN", weights), b.literal(0, query.dtype), weights)
     return b.op("MatMul", weights, value)

@@ -3,19 +3,22 @@
 A `precision` says which type a backend multiplies in. The meaning stays the exact one that it approximates.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from palmtop.graph.dims import Dim, Shape, Sizes, product
-from palmtop.graph.node import Array, DType, Node, Op, broadcast_shapes, require, require_equal
+from palmtop.graph.node import BOOL, Array, DType, Node, Op, broadcast_shapes, constant, require, require_equal
 from palmtop.graph.ops.activations import nan_to_zero
 from palmtop.graph.ops.movement import Reshape, Transpose, repeat_each
-from palmtop.graph.ops.pointwise import Cast, Formula, add, mul
+from palmtop.graph.ops.pointwise import Cast, Formula, add, mul, where
 from palmtop.graph.ops.reduction import Softmax
 
 QUANTISED = (np.dtype(np.uint8), np.dtype(np.int8), np.dtype(np.int32))
+
+Mask = TypeVar("Mask")
 
 
 @dataclass(frozen=True)
@@ -124,9 +127,12 @@ class Linear(Layer):
 
 @dataclass(frozen=True)
 class Attention(Op):
-    """`softmax(query @ key.T * scale + mask) @ value`, on operands of shape [batch, heads, tokens, width].
+    """`softmax(masked(query @ key.T * scale)) @ value`, on operands of shape [batch, heads, tokens, width].
 
-    The mask is an optional fourth operand of rank 4 that broadcasts to [batch, heads, queries, keys].
+    Any further operands are masks of rank 4 that broadcast to [batch, heads, queries, keys], and apply in turn.
+    One of floats is added. One of booleans keeps a score where it holds, and elsewhere replaces it by a fill, so
+    that nothing in the hidden key reaches the result. `fills` has each mask's fill, or None for one that is added,
+    and may be empty if all are.
     With `zero_nan`, weights that are NaN, as those of a row masked wholly by -inf are, count as zero.
     Each head of keys and values serves `sharing` neighbouring heads of queries. Only a backend sets that.
     """
@@ -135,23 +141,38 @@ class Attention(Op):
     zero_nan: bool = False
     precision: str = "fp32"
     sharing: int = 1
+    fills: tuple[float | None, ...] = ()
+
+    def with_fills(self, masks: Sequence[Mask]) -> list[tuple[Mask, float | None]]:
+        return list(zip(masks, self.fills or [None] * len(masks), strict=True))
+
+    def masked(self, scores: Node, masks: Sequence[Node]) -> Node:
+        for mask, fill in self.with_fills(masks):
+            scores = add(scores, mask) if fill is None else where(mask, scores, constant(fill, scores.dtype))
+        return scores
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
-        query, key, value, *mask = inputs
-        require(all(x.rank == 4 and x.dtype == query.dtype for x in inputs), "attention takes four axes of one type")
+        query, key, value, *masks = inputs
+        types = [key.dtype, value.dtype, *(mask.dtype for mask, fill in self.with_fills(masks) if fill is None)]
+        require(all(x.rank == 4 for x in inputs) and {*types} == {query.dtype}, "attention takes four axes of one type")
+        choices = [mask for mask, fill in self.with_fills(masks) if fill is not None]
+        require(all(mask.dtype == BOOL for mask in choices), "a mask with a fill must be bool")
         batch, heads, queries, width = query.shape
         _, key_heads, keys, _ = key.shape
         found = (key.shape[0], key_heads * self.sharing, key.shape[3], *value.shape[:3])
         for ours, theirs in zip((batch, heads, width, batch, key_heads, keys), found, strict=True):
             require_equal(ours, theirs)
         scores = (batch, heads, queries, keys)
-        require(broadcast_shapes(scores, *(x.shape for x in mask)) == scores, "the mask is larger than the scores")
+        require(broadcast_shapes(scores, *(x.shape for x in masks)) == scores, "the mask is larger than the scores")
         return query.dtype, (batch, heads, queries, value.shape[3])
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
-        query, key, value, *mask = inputs
+        query, key, value, *masks = inputs
         key, value = (x.repeat(self.sharing, 1) for x in (key, value))
-        weights = Softmax(3).evaluate(sizes, sum(mask, query @ key.swapaxes(2, 3) * self.scale))
+        scores = query @ key.swapaxes(2, 3) * self.scale
+        for mask, fill in self.with_fills(masks):
+            scores = scores + mask if fill is None else np.where(mask, scores, fill)
+        weights = Softmax(3).evaluate(sizes, scores)
         return (np.nan_to_num(weights) if self.zero_nan else weights) @ value
 
     def cost(self, node: Node) -> Dim:
@@ -159,8 +180,8 @@ class Attention(Op):
         return 2 * (query.size + node.size) * key.shape[2]
 
     def decompose(self, *inputs: Node) -> Node:
-        query, key, value, *mask = inputs
+        query, key, value, *masks = inputs
         key, value = (repeat_each(x, 1, self.sharing) for x in (key, value))
         scores = mul(matmul(query, Transpose((0, 1, 3, 2))(key)), self.scale)
-        weights = Softmax(3)(add(scores, *mask) if mask else scores)
+        weights = Softmax(3)(self.masked(scores, masks))
         return matmul(nan_to_zero(weights) if self.zero_nan else weights, value)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,20 +38,31 @@ from palmtop.backends.cpu.lang import (
     when,
 )
 from palmtop.backends.lowering.layout import ALIGNMENT, Layout
-from palmtop.graph import Dim, ops
+from palmtop.graph import BOOL, Dim, ops
 from palmtop.graph.dims import ceil_div, maximum, minimum, round_up
 
 
 @dataclass(frozen=True)
 class HeadKernel(Kernel):
-    """Operands: result, query, key, value and, if there is one, the mask. All have dense rows of a fixed width."""
+    """Operands: result, query, key, value and any masks. The first four have dense rows of a fixed width."""
 
     op: ops.Attention
     result: Layout
     query: Layout
     key: Layout
     value: Layout
-    mask: Layout | None
+    masks: tuple[Layout, ...]
+
+    def score(self, product: Value, masks: Sequence[Value]) -> Value:
+        """Scales and masks a vector of products. A mask of booleans may come as numbers."""
+        steps = self.op.with_fills(masks)
+        if steps and steps[0][1] is None:
+            score = fma(product, self.op.scale, steps.pop(0)[0])
+        else:
+            score = product * self.op.scale
+        for mask, fill in steps:
+            score = score + mask if fill is None else select(mask.to(BOOL), score, fill)
+        return score
 
 
 @dataclass(frozen=True)
@@ -80,13 +92,22 @@ class Attention(HeadKernel):
         return round_up(self.value.shape[3], self.tile.columns)
 
     @property
+    def mask_arrays(self) -> list[str]:
+        """Where each mask is laid out. The first that differs by query lies where its scores will."""
+        first = next((i for i, mask in enumerate(self.masks) if _differs_by_query(mask)), None)
+        return ["scores" if i == first else f"mask {i}" for i in range(len(self.masks))]
+
+    @property
     def scratch(self) -> Scratch:
         keys, columns, isa = self.padded_keys, self.tile.columns, self.tile.isa
         read_ahead = isa.in_flight if isa.in_order else 0  # by `exponentials`
-        return {
+        masks = {
+            name: (FLOAT32, keys * columns if _differs_by_query(mask) else keys)  # [key][query] or [key]
+            for name, mask in zip(self.mask_arrays, self.masks, strict=True)
+        }
+        return masks | {
             "keys": (INT32, keys * self.key_words),  # [key][word]
             "values": (INT32, keys // self.tile.dot.depth * self.value_words),  # [word of keys][column]
-            "key_biases": (FLOAT32, keys),  # what the mask adds to each key
             "queries": (INT32, self.key_words * columns),  # [word][query]
             "scores": (FLOAT32, (keys + read_ahead) * columns),  # [key][query], and then the weights in their place
             "inverses": (FLOAT32, columns),  # one over each query's total weight
@@ -106,40 +127,56 @@ class Attention(HeadKernel):
             head.blend_values(first, count)
 
 
+def _differs_by_query(mask: Layout) -> bool:
+    return mask.strides[2] != 0
+
+
+class _Mask(NamedTuple):
+    tensor: Pointer
+    layout: Layout
+    packed: Pointer
+
+
 class _Head:
     """The stages of one head. Rows past the last query or key repeat it, so no load needs a guard."""
 
     def __init__(self, kernel: Attention, frame: Frame, place: Sequence[Index], operands: Sequence[Pointer]) -> None:
         self.kernel, self.frame, self.place = kernel, frame, place
         self.tile, self.dot, self.lanes = kernel.tile, kernel.tile.dot, frame.isa.lanes
-        self.result, self.query, self.key, self.value, *self.mask = operands
-        self.keys, self.values, self.key_biases, self.queries, self.scores, self.inverses = (
-            kernel.array(frame, name) for name in kernel.scratch
+        self.result, self.query, self.key, self.value, *masks = operands
+        self.keys, self.values, self.queries, self.scores, self.inverses = (
+            kernel.array(frame, name) for name in ("keys", "values", "queries", "scores", "inverses")
         )
+        self.masks = [
+            _Mask(tensor, layout, kernel.array(frame, name))
+            for tensor, layout, name in zip(masks, kernel.masks, kernel.mask_arrays, strict=True)
+        ]
         self.query_count, self.key_count = frame.size(kernel.query.shape[2]), frame.size(kernel.key.shape[2])
         self.used_keys = frame.size(round_up(kernel.key.shape[2], self.tile.rows))
         self.key_words, self.value_words = frame.size(kernel.key_words), frame.size(kernel.value_words)
-        self.masks_each_query = kernel.mask is not None and kernel.mask.strides[2] != 0
 
     def pack_keys_and_values(self) -> None:
         kernel, lanes, depth = self.kernel, self.lanes, self.dot.depth
         for key in loop(0, self.used_keys):
             for word in self.frame.overlapping(range(0, self.key_words, lanes)):
                 (self.keys + key * self.key_words + word).store(self._words(self.key, kernel.key, key, word))
-            bias = const(0, FLOAT32)
-            if kernel.mask is not None and not self.masks_each_query:
-                place = [*self.place, 0, smaller(key, self.key_count - 1)]
-                bias = self.frame.at(self.mask[0], kernel.mask, place).load()
-            self.key_biases[key] = select(key < self.key_count, bias, -math.inf)
+            for mask in self.masks:
+                if not _differs_by_query(mask.layout):
+                    place = [*self.place, 0, smaller(key, self.key_count - 1)]
+                    mask.packed[key] = self.frame.at(mask.tensor, mask.layout, place).load()
         for step in loop(0, self.used_keys // depth):
             rows = [self._row(self.value, kernel.value, step * depth + k) for k in range(depth)]
             for column in self.frame.overlapping(range(0, self.value_words, lanes)):
                 count = self.frame.size(kernel.value.shape[3]) - column
-                packed = self._interleave([(row + column).load(lanes, count) for row in rows])
+                # A repeated row has no weight, but zero times an infinite value would be NaN.
+                loaded = [(row + column).load(lanes, count) for row in rows]
+                packed = self._interleave(
+                    [select(step * depth + k < self.key_count, x, 0) for k, x in enumerate(loaded)]
+                )
                 (self.values + step * self.value_words + column).store(packed)
 
     def pack_queries(self, first: Value, width: int) -> None:
-        """Transposes `width` vectors of queries, and their rows of the mask if each has its own."""
+        """Transposes `width` vectors of queries, and their rows of the masks in which each has its own."""
         kernel, lanes, columns = self.kernel, self.lanes, self.tile.columns
         for offset in loop(0, width * lanes, lanes):
             queries = [first + offset + i for i in range(lanes)]
@@ -147,12 +184,18 @@ class _Head:
                 square = [self._words(self.query, kernel.query, query, word) for query in queries]
                 for i, vector in enumerate(transpose(square)):
                     (self.queries + (word + i) * columns + offset).store(vector)
-            if kernel.mask is not None and self.masks_each_query:
-                stride = self.frame.size(kernel.mask.strides[3])
-                for key, count in vectors(self.key_count, lanes):
-                    rows = [self._row(self.mask[0], kernel.mask, query) + key * stride for query in queries]
-                    for i, vector in enumerate(transpose([row.load(lanes, count, stride) for row in rows])):
-                        (self.scores + (key + i) * columns + offset).store(vector)
+            for mask in self.masks:
+                if _differs_by_query(mask.layout):
+                    self._pack_mask(mask, queries, mask.packed + offset)
+
+    def _pack_mask(self, mask: _Mask, queries: Sequence[Value], packed: Pointer) -> None:
+        lanes, columns, stride = self.lanes, self.tile.columns, self.frame.size(mask.layout.strides[3])
+        for key, count in vectors(self.key_count, lanes):
+            rows = [self._row(mask.tensor, mask.layout, query) + key * stride for query in queries]
+            for i, vector in enumerate(transpose([row.load(lanes, count, stride).to(FLOAT32) for row in rows])):
+                (packed + (key + i) * columns).store(vector)
+        for key in loop(self.key_count, self.used_keys):
+            (packed + key * columns).store((packed + (key - 1) * columns).load(lanes))
 
     def score(self, block: Value, width: int) -> list[Value]:
         """Writes the masked scores, and returns each query's highest."""
@@ -175,12 +218,17 @@ class _Head:
             for j, top in enumerate(highest):
                 scores = []
                 for i in self.frame.overlapping(range(rows)):
-                    place, bias = self.scores + (key + i) * columns + j * lanes, self.key_biases[key + i]
-                    if self.masks_each_query:
-                        bias = select(key + i < self.key_count, place.load(lanes), bias)
-                    scores.append(fma(products[i][j], self.kernel.op.scale, bias))
-                    place.store(scores[-1])
+                    place = (key + i) * columns + j * lanes
+                    masks = [
+                        (packed + place).load(lanes) if _differs_by_query(layout) else packed[key + i].splat(lanes)
+                        for _, layout, packed in self.masks
+                    ]
+                    scores.append(self.kernel.score(products[i][j], masks))
+                    (self.scores + place).store(scores[-1])
                 top.value = larger(top.value, tree(larger, scores))
+        for key in loop(self.key_count, self.used_keys):  # repeats of the last key, which left the highest as it was
+            for j in range(width):
+                (self.scores + key * columns + j * lanes).store(const(-math.inf, FLOAT32, lanes))
         return [top.value for top in highest]
 
     def exponentiate(self, highest: Sequence[Value]) -> None:

@@ -140,10 +140,10 @@ class ThinAttention(HeadKernel):
         dots(frame, scores, query, key, queries, depth, keys)
         for i in loop(0, queries):
             row = scores.after(i).pointer
-            mask = frame.cursor(operands[4], self.mask, [*head, i], 3) if self.mask else None
+            masks = [frame.cursor(x, layout, [*head, i], 3) for x, layout in zip(operands[4:], self.masks, strict=True)]
             for place, count in vectors(keys, lanes):
-                bias = mask.after(place).load(lanes, count) if mask else 0
-                (row + place).store(fma((row + place).load(lanes), self.op.scale, bias))
+                given = [mask.after(place).load(lanes, count) for mask in masks]
+                (row + place).store(self.score((row + place).load(lanes), given))
             inverses[i] = 1 / larger(exponentiate(frame, row, row, keys)[0], 0.5)  # it is under 1 only with no keys
         blend(frame, totals, scores, value, queries, keys, width)
         for i in loop(0, queries):

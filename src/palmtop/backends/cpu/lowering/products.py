@@ -110,7 +110,7 @@ def attention(build: PlanBuilder, node: Node, op: ops.Attention) -> View:
     views = [result, *(build.with_dense_rows(build.view(x)) for x in node.inputs[:3])]
     masks = [build.broadcast(x, (batch, heads, queries, node.inputs[1].shape[2])) for x in node.inputs[3:]]
     result_layout, query, key, value = (view.layout for view in views)
-    layouts = result_layout, query, key, value, masks[0].layout if masks else None
+    layouts = result_layout, query, key, value, tuple(mask.layout for mask in masks)
     kernel: Kernel = Attention(op, *layouts, build.planner.attention_tile(op.precision))
     if queries != key.shape[2]:  # or few queries mean few keys, and nothing is lost
         kernel = Either.of(queries - FEW, ThinAttention(op, *layouts), kernel)

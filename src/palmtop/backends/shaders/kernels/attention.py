@@ -1,5 +1,6 @@
 """Attention in one dispatch. The scores never reach memory: a running softmax takes the keys a block at a time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -41,7 +42,7 @@ class Attention(Kernel):
 
     op: ops.Attention
 
-    def emit(self, result: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> None:
+    def emit(self, result: Tensor, query: Tensor, key: Tensor, value: Tensor, *masks: Tensor) -> None:
         result, query, key, value = (x.in_lanes(4) for x in (result, query, key, value))
         (batch, heads, queries, _), keys, vectors = query.shape, size(key.shape[2]), dims.fixed(value.length)
         members = max(threads_for(vectors, 16), 4)
@@ -58,7 +59,7 @@ class Attention(Kernel):
         sums = [[Var(const(0, F32, 4)) for _ in columns] for _ in rows]
         for start in loop(0, keys, block):
             own_keys = [start + j * members + member for j in range(4)]
-            scores = self._scores(query, key, mask, head, rows, [smaller(k, keys - 1) for k in own_keys])
+            scores = self._scores(query, key, masks, head, rows, [smaller(k, keys - 1) for k in own_keys])
             peaks[thread] = reduce(larger, scores)
             barrier()
             highest = reduce(larger, (peaks[team * members + j] for j in range(members)), peak.value)
@@ -86,7 +87,13 @@ class Attention(Kernel):
                         result.at(*head, place).store(column, select(counts, total.value / weight_sum.value[i], 0))
 
     def _scores(
-        self, query: Tensor, key: Tensor, mask: Tensor | None, head: list[Index], rows: list[Index], keys: list[Index]
+        self,
+        query: Tensor,
+        key: Tensor,
+        masks: Sequence[Tensor],
+        head: list[Index],
+        rows: list[Index],
+        keys: list[Index],
     ) -> list[Value]:
         """For each of four keys, a vector over the four queries."""
         query_lines, key_lines = [query.at(*head, row) for row in rows], [key.at(*head, k) for k in keys]
@@ -98,6 +105,11 @@ class Attention(Kernel):
                 for lane, queries in enumerate(turned):
                     total.value = fma(queries, line.load(step, beyond=0)[lane], total.value)
         scores = [total.value * self.op.scale for total in sums]
-        if mask is None:
-            return scores
-        return [x + vector([mask.at(*head, row).load(k) for row in rows]) for x, k in zip(scores, keys, strict=True)]
+        for mask, fill in self.op.with_fills(masks):
+            for j, k in enumerate(keys):
+                given = [mask.at(*head, row).load(k) for row in rows]
+                if fill is None:
+                    scores[j] += vector(given)
+                else:
+                    scores[j] = vector([select(kept, scores[j][i], fill) for i, kept in enumerate(given)])
+        return scores

@@ -57,20 +57,32 @@ def attention(
         visible.append(ops.less_equal(seen, ops.add(places, ahead)))
     if left_window_size >= 0:
         visible.append(ops.less_equal(ops.sub(places, left_window_size), seen))
-    masks = [_padded(_additive(mask, query), keys, context.opset)] if mask else []
-    masks += [_additive(functools.reduce(ops.bit_and, visible), query)] if visible else []
-    masks = [functools.reduce(ops.add, masks)] if masks else []
+    added = []
+    if mask and mask.dtype == BOOL:
+        visible.append(_padded(_with_four_axes(mask), keys, context.opset))
+    elif mask:
+        added.append(_padded(_with_four_axes(ops.Cast(query.dtype)(mask)), keys, context.opset))
+    kept = [_with_four_axes(functools.reduce(ops.bit_and, visible))] if visible else []
+    masks = [*added, *kept]
+    fused = ops.Attention(scale, fills=tuple(-math.inf if x.dtype == BOOL else None for x in masks))
 
     shared_key, shared_value = (repeat_each(x, 1, heads // x.shape[1]) for x in (key, value))
     scores = ops.mul(ops.matmul(query, ops.Transpose((0, 1, 3, 2))(shared_key)), scale)
     capped = ops.mul(ops.tanh(ops.div(scores, softcap)), softcap) if softcap else scores
-    masked = functools.reduce(ops.add, masks, capped)
-    weights = ops.nan_to_zero(ops.Softmax(3)(masked))
+    masked = fused.masked(capped, masks)
+    weights = ops.Softmax(3)(masked)
     if softcap:
         result = ops.matmul(weights, shared_value)
     else:
-        fused = ops.Attention(scale, zero_nan=bool(mask or counts or left_window_size >= 0))
         result = fused(query, shared_key, shared_value, *masks, name=context.name)
+    if mask or counts or left_window_size >= 0:  # a query that sees no key gives zeros, but any other NaN stays
+        zero = constant(0, query.dtype)
+        is_blind = ops.equal(ops.Reduce(ops.maximum, (3,))(fused.masked(zero, masks)), -math.inf)
+        weights = ops.where(is_blind, zero, weights)
+        # Token by token, as attention writes its result and as the next layer reads it.
+        result = _swap_heads_and_tokens(
+            ops.where(_swap_heads_and_tokens(is_blind), zero, _swap_heads_and_tokens(result))
+        )
     result = merge_axes_from(_swap_heads_and_tokens(result), 2) if heads_are_merged else result
     return result, key, value, (scores, capped, masked, weights)[qk_matmul_output_mode]
 
@@ -80,11 +92,8 @@ def _split_heads(x: Node, heads: int) -> Node:
     return _swap_heads_and_tokens(ops.Reshape((*x.shape[:2], heads, x.shape[2] // heads))(x))
 
 
-def _additive(mask: Node, query: Node) -> Node:
-    """`mask` as four axes of numbers to add to the scores."""
-    if mask.dtype == BOOL:
-        mask = ops.where(mask, constant(0, query.dtype), constant(-math.inf, query.dtype))
-    return ops.Reshape((*[1] * (4 - mask.rank), *mask.shape))(ops.Cast(query.dtype)(mask))
+def _with_four_axes(mask: Node) -> Node:
+    return ops.Reshape((*[1] * (4 - mask.rank), *mask.shape))(mask)
 
 
 def _padded(mask: Node, keys: Dim, opset: int) -> Node:
@@ -92,7 +101,7 @@ def _padded(mask: Node, keys: Dim, opset: int) -> Node:
     missing = keys - mask.shape[3]
     if opset < 24 or not isinstance(missing, int) or missing <= 0:
         return mask
-    return ops.pad(mask, 3, 0, missing, constant(-math.inf, mask.dtype))
+    return ops.pad(mask, 3, 0, missing, constant(False if mask.dtype == BOOL else -math.inf, mask.dtype))
 
 
 @converts("RotaryEmbedding")
