@@ -107,9 +107,6 @@ class Attention(Kernel):
         scores = [total.value * self.op.scale for total in sums]
         for mask, fill in self.op.with_fills(masks):
             for j, k in enumerate(keys):
-                given = [mask.at(*head, row).load(k) for row in rows]
-                if fill is None:
-                    scores[j] += vector(given)
-                else:
-                    scores[j] = vector([select(kept, scores[j][i], fill) for i, kept in enumerate(given)])
+                given = vector([mask.at(*head, row).load(k) for row in rows])
+                scores[j] = scores[j] + given if fill is None else select(given.equals(0), fill, scores[j])
         return scores
