@@ -60,7 +60,10 @@ class Case:
 
 
 def assert_matches(output, expected, precision="fp32", where=""):
-    """Element by element in fp32, and by the size of the error in lower precisions."""
+    """Element by element in fp32. In lower precisions, rounding adds noise but must leave the scale as it was.
+
+    These limits allow for a chain of layers. `rounded_layers` holds a single one far more tightly.
+    """
     assert (output.dtype, output.shape) == (expected.dtype, expected.shape), where
     if expected.dtype.kind != "f":
         np.testing.assert_array_equal(output, expected, err_msg=where)
@@ -69,6 +72,13 @@ def assert_matches(output, expected, precision="fp32", where=""):
     else:
         error, scale = (np.sqrt(np.square(x).sum() / max(x.size, 1)) for x in (output - expected, expected))
         assert error <= {"fp16": 0.003, "bf16": 0.01, "int8": 0.03, "int4": 0.25}[precision] * max(scale, 1), where
+        if scale:
+            gain = np.vdot(output.astype(float), expected) / (scale**2 * expected.size)
+            noise = np.linalg.norm(output - gain * expected) / np.linalg.norm(expected)
+            # A weight's error recurs in every row, so more rows do not average it away.
+            chance = 4 * noise / np.sqrt(min(expected.size, expected.shape[-1] * 8))
+            limit = {"fp16": 0.001, "bf16": 0.003, "int8": 0.005, "int4": 0.02}[precision] + chance
+            assert expected.size < 16 or abs(gain - 1) <= limit, f"a gain of {gain:.4f}: {where}"
 
 
 def elementwise(kind):

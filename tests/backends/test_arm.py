@@ -3,6 +3,7 @@
 import numpy as np
 import op_cases
 import pytest
+import rounded_layers
 from op_cases import BATCH, LENGTH, OTHER
 
 import palmtop
@@ -64,6 +65,15 @@ def test_fp32_matches_the_numpy_meaning(tmp_path, build):
 @pytest.mark.parametrize("precision", ["fp16", "bf16", "int8", "int4"])
 def test_lower_precisions_stay_close(tmp_path, precision):
     check(each_kind_of_product, precision, tmp_path)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "int8", "int4"])
+def test_lower_precisions_give_the_product_of_their_dequantised_weights(tmp_path, precision):
+    case = op_cases.Case()
+    graph = case.graph(rounded_layers.lone_layers)
+    feeds = [case.inputs(sizes) for sizes in rounded_layers.SIZES]
+    for _, results in on_each_core(for_android(graph, precision, tmp_path), feeds, BEST[precision]):
+        rounded_layers.assert_rounded_products(graph, feeds, results, precision, rounded_layers.on_the_cpu(precision))
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])

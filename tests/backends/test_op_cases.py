@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from guards import guarded_copy
-from op_cases import CASES, PRODUCT_CASES, SIZES, Case, assert_matches, quantised_layers
+from op_cases import BATCH, CASES, LENGTH, PRODUCT_CASES, SIZES, Case, assert_matches, quantised_layers
+from rounded_layers import check_rounded_layers, on_the_cpu, one_by_one
 
 from palmtop.backends import Settings, compile_graph
 from palmtop.backends.cpu.support import precisions
@@ -50,6 +51,37 @@ def test_quantised_layers_are_exact_with_each_instruction(isa):
 def test_the_other_precisions_stay_close(vector_width, build):
     for precision in sorted({*precisions(vector_width)} - {"fp32", "int8"}):
         check(build, Settings(precision=precision, threads=2, no_optimize=True))
+
+
+def in_precision(precision):
+    return one_by_one(lambda graph: compile_graph(graph, Settings(precision=precision, threads=2, no_optimize=True)))
+
+
+@pytest.mark.slow
+def test_each_precision_gives_the_product_of_its_dequantised_weights(isa):
+    for precision in sorted({*precisions(isa)} - {"fp32"}):
+        check_rounded_layers(in_precision(precision), precision, on_the_cpu(precision))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda y: y * 0.8,
+        lambda y: y * 0.975,
+        lambda y: y * 1.025,
+        lambda y: y + 0.03,
+        lambda y: y * 0.975 if y.size < 200 else y,  # only the kernel for one row
+        lambda y: np.concatenate([y[..., :-1], y[..., -1:] * 0.8], -1),  # only the last channel
+    ],
+)
+def test_that_comparison_notices_a_small_fault(precision, spoil):
+    def run(graph, feeds):
+        return [{name: spoil(y) for name, y in outputs.items()} for outputs in in_precision(precision)(graph, feeds)]
+
+    with pytest.raises(AssertionError, match=r"gain of|off by"):
+        check_rounded_layers(run, precision, "int8", lambda case: [case.linear(case.input(BATCH, LENGTH, 200), 70)])
 
 
 def narrowing_casts(case):

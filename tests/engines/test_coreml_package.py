@@ -7,6 +7,7 @@ from mil_programs import Reloaded
 from onnx_exports import run_onnxruntime
 from op_cases import BATCH, CASES, LENGTH, LOWEST, SIZES, Case, assert_matches
 from random_models import RandomModel
+from rounded_layers import check_rounded_layers
 from tiny_encoder import LONGEST, tiny_encoder
 
 from palmtop import PalmtopError, importers
@@ -102,6 +103,16 @@ def test_a_lower_precision_is_what_the_package_holds(precision, stored, tmp_path
     ((result, expected),) = both_results(program, graph, inputs)
     assert np.isfinite(result).all()
     assert_matches(result[0], expected[0], "bf16" if precision == "fp16" else precision)  # sums are rounded too
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("precision", ["fp16", "int8", "int4"])
+def test_a_lower_precision_gives_the_product_of_its_dequantised_weights(precision, tmp_path):
+    def run(graph, feeds):
+        program = written(graph, tmp_path, precision)
+        return [program.predict(feed) for feed in feeds]
+
+    check_rounded_layers(run, precision, "fp16")
 
 
 def test_fp16_keeps_masks_and_norms_safe(tmp_path):

@@ -1,6 +1,7 @@
 import op_cases
 import pytest
 from op_cases import CASES, SIZES, Case, assert_matches
+from rounded_layers import check_rounded_layers, on_the_cpu, one_by_one
 
 from palmtop.backends import Settings, compile_graph
 from palmtop.graph import interpret
@@ -43,3 +44,9 @@ def test_int8_stays_close_with_the_fastest_instruction(instruction_sets, build):
 @pytest.mark.parametrize("precision", ["fp16", "int8", "int4"])
 def test_weights_that_are_widened_stay_close(precision):
     check(op_cases.blocks_too_large_for_the_cache, "simd128", precision)
+
+
+@pytest.mark.parametrize(("precision", "which"), [("fp16", 0), ("int4", 0), ("int8", 0), ("int8", -1)])
+def test_each_precision_gives_the_product_of_its_dequantised_weights(instruction_sets, precision, which):
+    settings = Settings("wasm", precision, 1, no_optimize=True, options=(("instruction_set", instruction_sets[which]),))
+    check_rounded_layers(one_by_one(lambda graph: compile_graph(graph, settings)), precision, on_the_cpu(precision))

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from op_cases import CASES, LENGTH, SIZES, Case, assert_matches, linear_epilogues
+from rounded_layers import check_rounded_layers, one_by_one
 from shader_checks import SMALL_BUFFER, assert_runs_in_slices, mixing_rows, wide_rows
 from tiny_encoder import ROWS, tiny_encoder
 
@@ -154,3 +155,9 @@ def test_a_model_that_is_dropped_frees_its_device(browser, last_device):
     compile_graph(doubling(), WEBGPU)
     gc.collect()
     assert browser.evaluate("async () => (await device.lost).reason") == "destroyed"
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8", "int4"])
+def test_smaller_weights_give_the_product_of_their_dequantised_values(precision):
+    settings = Settings("webgpu", precision, no_optimize=True)
+    check_rounded_layers(one_by_one(lambda graph: compile_graph(graph, settings)), precision, "fp32")

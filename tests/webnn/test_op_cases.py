@@ -12,6 +12,7 @@ from op_cases import (
     float_functions_of_special_values,
     more_than_four_axes,
 )
+from rounded_layers import check_rounded_layers, one_by_one
 
 from palmtop.backends import Settings, compile_graph
 from palmtop.backends.webnn import refusals
@@ -74,3 +75,9 @@ def test_matches_numpy(build):
 @pytest.mark.parametrize("build", PRODUCT_CASES, ids=lambda build: build.__name__)
 def test_lower_precisions_stay_close(build, precision):
     check(build, precision, SIZES[1:2])
+
+
+@pytest.mark.parametrize(("precision", "activations"), [("fp16", "fp16"), ("int8", "fp32")])
+def test_lower_precisions_give_the_product_of_their_dequantised_weights(precision, activations):
+    settings = Settings("webnn", precision, no_optimize=True)
+    check_rounded_layers(one_by_one(lambda graph: compile_graph(graph, settings)), precision, activations)
