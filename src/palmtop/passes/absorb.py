@@ -13,6 +13,8 @@ from palmtop.passes.matching import keeps_rows, uniform
 
 _KEEPING_WHOLE = (ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.absolute, ops.minimum, ops.maximum, ops.where)
 
+LARGEST_SCALE = 1e12  # times a weight, a larger one could overflow where it does not times the layer's result
+
 
 def absorb_into_layers(graph: Graph) -> Graph:
     made_whole = _made_whole(graph)
@@ -60,9 +62,9 @@ def _absorb_vector(layer: Node, reader: Node, vector: Node) -> Node | None:
         return None
     vector = folded(ops.Reshape((vector.size,))(vector))
     if reader.op in (ops.mul, ops.div):
-        # An infinite scale would give weights of both signs that add up to NaN.
-        values = vector.load()
-        if layer.dtype.kind != "f" or not np.isfinite(values).all() or (reader.op == ops.div and not values.all()):
+        sizes = np.abs(vector.load().astype(np.float64))
+        is_tame = sizes <= LARGEST_SCALE if reader.op == ops.mul else (sizes >= 1 / LARGEST_SCALE) & (sizes < np.inf)
+        if layer.dtype.kind != "f" or not is_tame.all():
             return None
         column = folded(ops.Reshape((vector.size, *[1] * (factor.rank - 1)))(vector))
         factor = folded(reader.op(factor, column))
