@@ -105,6 +105,13 @@ def test_external_weights_are_checked_first_and_watched(backend, tmp_path):
         palmtop.compile(path, backend=backend, threads=1)
 
 
+def test_openvino_refuses_an_integer_that_it_would_cut_short():
+    with palmtop.compile(parse_model("int64[n] x", "y = Neg(x)"), backend="openvino", threads=1) as model:
+        assert model.run({"x": np.array([2**31 - 1])})["y"] == 1 - 2**31
+        with pytest.raises(PalmtopError, match="x holds a value that does not fit"):
+            model.run({"x": np.array([2**31])})
+
+
 def test_each_precision_that_is_offered_is_what_runs(backend):
     exact = run_onnxruntime(embedding(), IDS)["y"]
     offered = find_backend(backend).offer().precisions

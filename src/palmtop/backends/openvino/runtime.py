@@ -12,7 +12,7 @@ import numpy as np
 from palmtop.backends.backend import Span
 from palmtop.backends.engines import EngineExecutable
 from palmtop.backends.openvino.library import ENGINE, import_openvino, latency_config
-from palmtop.errors import SettingsError
+from palmtop.errors import InputError, SettingsError
 
 if TYPE_CHECKING:
     from palmtop.backends.cache import Artifact
@@ -42,6 +42,7 @@ class Request(EngineExecutable):
                 self._fixed, self._request = None, self._compile()
 
     def _run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
+        self._require_32_bits(inputs)
         return list(self._ready_for(inputs).infer(self._feed(inputs), share_inputs=True).to_tuple())
 
     def _release(self) -> None:
@@ -63,6 +64,13 @@ class Request(EngineExecutable):
 
     def _feed(self, inputs: Sequence[Array]) -> dict[str, Array]:
         return dict(zip(self._names, inputs, strict=True))
+
+    def _require_32_bits(self, inputs: Sequence[Array]) -> None:
+        for name, array in self._feed(inputs).items():
+            if array.dtype == np.int64 and (array != array.astype(np.int32)).any():
+                raise InputError(
+                    f"{name} holds a value that does not fit OpenVINO's 32-bit integers. Use the cpu backend."
+                )
 
     def _ready_for(self, inputs: Sequence[Array]) -> Any:
         shapes = {name: list(array.shape) for name, array in self._feed(inputs).items()}
