@@ -16,6 +16,7 @@ from rounded_layers import check_rounded_layers, one_by_one
 
 from palmtop.backends import Settings, compile_graph
 from palmtop.backends.webnn import refusals
+from palmtop.errors import InputError
 from palmtop.graph import INT64, Graph, interpret, ops
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("page")]
@@ -25,9 +26,6 @@ NOT_SUPPORTED = {"integer_functions": 35, "logic_and_casts": 11}
 
 Division in int64 or uint32 takes only what fits int32, and has a test of its own.
 """
-
-ROUGH_AT_THE_ENDS = (ops.exp, ops.log, ops.sin, ops.cos, ops.maximum, ops.minimum)
-"""WebNN leaves their accuracy open. Chromium's lose a NaN, and go wrong for the largest floats."""
 
 
 def is_wide_division(node):
@@ -52,15 +50,14 @@ def check(build, precision, sizes):
         taken = {name: y for name, y in graph.outputs.items() if not refusals(Graph(graph.inputs, {name: y}), settings)}
         assert len(graph.outputs) - len(taken) == NOT_SUPPORTED[build.__name__]
         graph = Graph(graph.inputs, {name: y for name, y in taken.items() if not is_wide_division(y)})
+    if build is float_functions_of_special_values:  # huge angles are refused
+        graph = Graph(graph.inputs, {name: y for name, y in graph.outputs.items() if y.op not in (ops.sin, ops.cos)})
     with compile_graph(graph, settings) as model, np.errstate(all="ignore"):
         for size in sizes:
             inputs = case.inputs(size)
             expected = interpret(graph, inputs)
             for name, output in model.run(inputs).items():
                 node, wanted = graph.outputs[name], expected[name]
-                if build is float_functions_of_special_values and node.op in ROUGH_AT_THE_ENDS:
-                    is_usual = np.isneginf(inputs["x0"]) | (np.abs(inputs["x0"]) < 88)
-                    output, wanted = output[is_usual], wanted[is_usual]
                 assert_matches(output, wanted, precision, f"{name}, {node}, at {size}")
 
 
@@ -69,6 +66,15 @@ def check(build, precision, sizes):
 )
 def test_matches_numpy(build):
     check(build, "fp32", [SIZES[0], SIZES[1], SIZES[3]])
+
+
+@pytest.mark.parametrize("op", [ops.sin, ops.cos])
+def test_an_angle_is_right_or_refused(op):
+    graph, angles = Case().graph(lambda case: [op(case.input(4))]), np.float32([0.5, -1e4, 3e6, np.nan])
+    with compile_graph(graph, Settings("webnn")) as model:
+        assert_matches(model.run({"x0": angles})["y0"], interpret(graph, {"x0": angles})["y0"])
+        with pytest.raises(InputError, match="takes angles only up to 16777216"):
+            model.run({"x0": angles * 1000})
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])

@@ -40,6 +40,7 @@ _OF_A_AND_B: dict[Op, str] = {
     ops.bit_and: "logicalAnd", ops.bit_or: "logicalOr", ops.bit_xor: "logicalXor", ops.bit_not: "logicalNot",
 }  # fmt: skip
 _REDUCTIONS = {ops.add: "reduceSum", ops.mul: "reduceProduct", ops.maximum: "reduceMax", ops.minimum: "reduceMin"}
+_WIDEST_ANGLE = 2**24  # Chromium's sine is off by 2e-5 here, and by hundreds at 1e9
 
 
 class Lowering:
@@ -102,6 +103,9 @@ class Lowering:
                 return call("hardSigmoid", whole, input=x, options={"alpha": 1 / 6, "beta": 0.5})
             case _ if op == truncating_div:
                 return cast(call("div", whole, a=self._in_int32(x, node), b=self._in_int32(rest[0], node)), dtype)
+            case ops.sin | ops.cos:
+                self.guarded[cast(x, FLOAT32), Guard(-_WIDEST_ANGLE, _WIDEST_ANGLE, node.name or op.kind)] = None
+                return call(_UNARY[op], whole, input=x)
             case _ if op in _UNARY:
                 return call(_UNARY[op], whole, input=x)
         operands = dict(zip("ab", (x, *rest), strict=False))

@@ -1,5 +1,6 @@
 """The graph as ops that WebNN has, and the nodes for which there are none."""
 
+from palmtop.backends.webnn.extremes import guard_extremes
 from palmtop.graph import BOOL, Graph, Node, ops, rewrite, substitute
 from palmtop.passes import idioms
 from palmtop.passes.conventional import unfused
@@ -16,6 +17,7 @@ def prepare(graph: Graph, precision: str) -> Graph:
         return spell_attention(node, in_half=precision == "fp16") if isinstance(node.op, ops.Attention) else None
 
     graph = idioms.name_idioms(substitute(unfused(graph), keep_nan))
+    graph = substitute(graph, guard_extremes)
     return rewrite(graph, attention, _spell_out, spell_scalars, widen, guard_division, merge_axes, *folding_rules())
 
 

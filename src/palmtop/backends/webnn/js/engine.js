@@ -129,5 +129,6 @@ function check(values, guard, resolve) {
   const outside = values.find((value) => value < least || value >= end);
   if (outside === undefined) return;
   if (guard.table !== null) throw indexError(guard.name, guard.table, outside, end);
-  throw new PalmtopError("input", `${guard.name} meets ${outside}, but WebNN divides only int32. Use the wasm backend.`);
+  const limit = values instanceof Float32Array ? `takes angles only up to ${end}` : "divides only int32";
+  throw new PalmtopError("input", `${guard.name} meets ${outside}, but WebNN ${limit}. Use the wasm backend.`);
 }
