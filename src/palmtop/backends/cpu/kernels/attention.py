@@ -168,12 +168,12 @@ class _Head:
             rows = [self._row(self.value, kernel.value, step * depth + k) for k in range(depth)]
             for column in self.frame.overlapping(range(0, self.value_words, lanes)):
                 count = self.frame.size(kernel.value.shape[3]) - column
-                # A repeated row has no weight, but zero times an infinite value would be NaN.
-                loaded = [(row + column).load(lanes, count) for row in rows]
-                packed = self._interleave(
-                    [select(step * depth + k < self.key_count, x, 0) for k, x in enumerate(loaded)]
-                )
+                packed = self._interleave([(row + column).load(lanes, count) for row in rows])
                 (self.values + step * self.value_words + column).store(packed)
+        # A repeated row has no weight, but zero times an infinite value would be NaN.
+        for step in loop((self.key_count + (depth - 1)) // depth, self.used_keys // depth):
+            for column in range(0, self.value_words, lanes):
+                (self.values + step * self.value_words + column).store(const(0, INT32, lanes))
 
     def pack_queries(self, first: Value, width: int) -> None:
         """Transposes `width` vectors of queries, and their rows of the masks in which each has its own."""
