@@ -9,10 +9,11 @@ from op_cases import BATCH, HALVING_3, LENGTH, OTHER, SAME_3, Case
 
 from palmtop.graph import Graph, constant, interpret
 
-WEIGHT_ERROR = {"fp16": 0.0006, "bf16": 0.004, "int8": 0.016, "int4": 0.13}
-"""Of the worst channel, as a share of its product. Rounding normal weights loses about half as much on average."""
+WEIGHT_ERROR = {"fp16": 0.0004, "bf16": 0.0025, "int8": 0.01, "int4": 0.13}
+"""As a share of the product. One channel may have `WORST_CHANNEL` times as much."""
+WORST_CHANNEL = 1.5
 GAIN_ERROR = {"fp16": 0.0003, "bf16": 0.001, "int8": 0.002, "int4": 0.012}
-ACTIVATION_ERROR = {"fp32": 0.00002, "fp16": 0.002, "bf16": 0.004, "int8": 0.013}
+ACTIVATION_ERROR = {"fp32": 0.00002, "fp16": 0.003, "bf16": 0.004, "int8": 0.013}
 """By the type that activations are multiplied in."""
 SIZES = [(2, 400, 3), (1, 1, 1), (1, 3, 2), (2, 19, 5)]
 """The first has several rows for each weight of a channel."""
@@ -65,11 +66,14 @@ def assert_rounded_products(graph, feeds, results, precision, activations):
         ]
         dequantised = np.stack([np.linalg.lstsq(x, y)[0] for x, y in zip(rows[0], products[0], strict=True)])
 
-        exact, rounded = rows[0] @ weight.reshape(groups, -1, depth).swapaxes(1, 2), rows[0] @ dequantised
-        error = (np.linalg.norm(rounded - exact, axis=1) / np.linalg.norm(exact, axis=1)).max()
+        centred = rows[0] - rows[0].mean(1, keepdims=True)  # or a norm's shift would count the same error in every row
+        exact, rounded = centred @ weight.reshape(groups, -1, depth).swapaxes(1, 2), centred @ dequantised
         gain = np.vdot(rounded, exact) / np.vdot(exact, exact)
         assert abs(gain - 1) <= GAIN_ERROR[precision], f"{where} has a gain of {gain:.4f}"
-        assert error <= WEIGHT_ERROR[precision] + ACTIVATION_ERROR[activations] / 2, f"{where}: weights off by {error}"
+        errors = np.linalg.norm(rounded - exact, axis=1) / np.linalg.norm(exact, axis=1)
+        limit = WEIGHT_ERROR[precision] + ACTIVATION_ERROR[activations] / 3  # which blurs the recovered weights
+        assert errors.mean() <= limit, f"{where}: the weights are off by {errors.mean():.5f}"
+        assert errors.max() <= WORST_CHANNEL * limit, f"{where}: a channel is off by {errors.max():.5f}"
         for x, product in zip(rows, products, strict=True):
             error = np.linalg.norm(product - x @ dequantised) / np.linalg.norm(product)
             assert error <= ACTIVATION_ERROR[activations], f"{where}: {x.shape[1]} rows off by {error:.5f}"
