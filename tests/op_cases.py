@@ -76,7 +76,7 @@ def assert_matches(output, expected, precision="fp32", where=""):
             gain = np.vdot(output.astype(float), expected) / (scale**2 * expected.size)
             noise = np.linalg.norm(output - gain * expected) / np.linalg.norm(expected)
             # A weight's error recurs in every row, so more rows do not average it away.
-            chance = 4 * noise / np.sqrt(min(expected.size, expected.shape[-1] * 8))
+            chance = 4 * noise / np.sqrt(expected.shape[-1])
             limit = {"fp16": 0.001, "bf16": 0.003, "int8": 0.005, "int4": 0.02}[precision] + chance
             assert expected.size < 16 or abs(gain - 1) <= limit, f"a gain of {gain:.4f}: {where}"
 

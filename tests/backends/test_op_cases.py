@@ -84,6 +84,13 @@ def test_that_comparison_notices_a_small_fault(precision, spoil):
         check_rounded_layers(run, precision, "int8", lambda case: [case.linear(case.input(BATCH, LENGTH, 200), 70)])
 
 
+@pytest.mark.parametrize(("precision", "gain"), [("int8", 0.975), ("int4", 0.8)])
+def test_a_chain_of_layers_may_not_lose_scale_either(precision, gain):
+    expected = np.random.default_rng(0).standard_normal((9, 40), np.float32)
+    with pytest.raises(AssertionError, match="a gain of"):
+        assert_matches(expected * gain, expected, precision)
+
+
 def narrowing_casts(case):
     """Each row ends with one lane of a vector, or of its second half."""
     pairs = [(1, "int32", "uint8"), (17, "int32", "int16"), (17, "float32", "int8"), (9, "int64", "int32")]
