@@ -6,6 +6,10 @@ import numpy as np
 from onnx import TensorProto
 from onnx_exports import parse_model
 
+from palmtop.graph import interpret
+from palmtop.importers.onnx import load
+from palmtop.passes import optimize
+
 SIZES = [(1, 1), (2, 7), (5, 3), (26, 8), (32, 13), (100, 1), (131, 10), (300, 257)]
 NARROW_TYPES = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16, TensorProto.INT32)
 
@@ -93,7 +97,29 @@ def evaluator_model():
         f = Cast<to=1>(n)  product = Mul(f, factor)  floor = Cast<to=7>(product)
         a = Neg(by_number)  b = Abs(by_size)  c = Abs(quotient)  counts = Concat<axis=0>(a, b, c, floor)
         shape = Add(counts, one)  filled = ConstantOfShape(shape)  measured = Shape(filled)
-        side = Add(floor, one)  length = Add(side, b)  line = ConstantOfShape(length)
+        side = Add(floor, one)  length = Add(side, b)  line = ConstantOfShape(length)  y = Neg(x)
     """
     weights = {"nine": [9], "one": [1], "minus_eight": [-8], "factor": np.float32([0.53])}
-    return parse_model("float[n, m] x", body, "by_number, by_size, quotient, measured, line", **weights)
+    return parse_model("float[n, m] x", body, "by_number, by_size, quotient, measured, line, y", **weights)
+
+
+def resizing_model():
+    """Ties between two sources, and a length that depends on float32's rounding."""
+    body = """
+        nearest = Resize<nearest_mode="round_prefer_ceil", axes=[0]>(x, , , six)
+        linear = Resize<mode="linear", axes=[0]>(x, , scale)
+    """
+    return parse_model("float[n, m] x", body, "nearest, linear", six=[6], scale=np.float32([0.53]))
+
+
+def check_sizes_on(runner):
+    """`runner` takes a graph, and gives a function from a feed to the outputs."""
+    for model in evaluator_model(), resizing_model():
+        graph = optimize(load(model)[0])
+        run = runner(graph)
+        for rows, columns in (20, 3), (26, 8), (100, 1):
+            feed = {"x": np.arange(rows * columns, dtype=np.float32).reshape(rows, columns)}
+            outputs = run(feed)
+            for name, expected in interpret(graph, feed).items():
+                assert outputs[name].shape == expected.shape, name
+                np.testing.assert_allclose(outputs[name], expected, rtol=1e-6, err_msg=name)

@@ -199,13 +199,13 @@ import resource, sys, numpy, psutil, pytest, op_cases, shader_checks
 from palmtop.errors import DeviceError
 from palmtop.graph import ops
 square = lambda case: ops.exp(ops.Broadcast((op_cases.LENGTH,) * 2)(case.input(op_cases.LENGTH)))
-graph = op_cases.Case().graph(lambda case: [ops.Reduce(ops.add, (0, 1))(square(case))])
+graph = op_cases.Case().graph(lambda case: [ops.Reduce(ops.add, (0, 1))(ops.CumSum(1)(square(case)))])
 model = shader_checks.compiled(graph, sys.argv[1])
 model.run({"x0": [0]})
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (60 << 20), -1))
 with pytest.raises(DeviceError, match="out of memory .* Use a smaller batch"):
     model.run({"x0": numpy.zeros(5600)})
-assert model.run({"x0": [0, 0]})["y0"] == 4
+assert model.run({"x0": [0, 0]})["y0"] == 6
 """
 
 

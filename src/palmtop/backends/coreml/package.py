@@ -44,6 +44,7 @@ def write_package(
     ranges = choose_ranges(signature, settings.options, shapes or {})
     graph = support.prepare(graph, settings.precision)
     refuse_unsupported("coreml", graph, support.refusal)
+    support.check_positions(graph, {name: x.most for name, x in ranges.items()})
 
     taken: set[str] = set()
     inputs = _identifiers((spec.name for spec in signature.inputs), taken)

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from palmtop.errors import UnsupportedError
 from palmtop.graph import BOOL, FLOAT32, Dim, Graph, Node, dims, ops, rewrite
 from palmtop.graph.node import broadcast_shapes
 from palmtop.passes.conventional import conventional
 from palmtop.passes.fold import folding_rules
 from palmtop.passes.halves import spell_attention
+from palmtop.passes.indexing import as_ramp
 from palmtop.passes.ranks import MOST_AXES, merge_axes
 from palmtop.passes.scalars import spell_scalars
 from palmtop.passes.simplify import join_repeated_movement
@@ -50,11 +52,24 @@ def refusal(node: Node) -> str | None:
     return None
 
 
+def check_positions(graph: Graph, largest: dims.Sizes) -> None:
+    """Arithmetic on positions, such as a Resize's, multiplies two sizes. Core ML would let it overflow unnoticed."""
+    for ramp in filter(None, (as_ramp(node) for node in graph.nodes if node.inputs)):
+        spans = (stride * (length - 1) for stride, length in zip(ramp.strides, ramp.shape, strict=True))
+        if sum(abs(dims.evaluate(dim, largest)) for dim in (ramp.offset, *spans)) >= 2**31:
+            sizes = ", ".join(f"{name}={size}" for name, size in largest.items())
+            raise UnsupportedError(
+                f"At {sizes}, the model computes positions that do not fit Core ML's 32-bit integers. "
+                "Give it smaller ranges of sizes, or export the model with fixed sizes."
+            )
+
+
 def _overflows(dim: Dim) -> bool:
     """Whether a step on the way to `dim` has a factor so large that sizes in the thousands would overflow it."""
     calls = [atom for atom in dims.atoms_in(dim) if isinstance(atom, dims.Call)]
     steps = [call.left for call in calls] + [call.right for call in calls if call.function != "scale"]
-    return any(abs(end) >= (2**31 if isinstance(x, int) else 2**19) for x in steps for end in dims.bounds(x, 1))
+    terms = (term for x in steps for term in (x.terms if isinstance(x, dims.Expr) else [((), x)]))
+    return any(abs(factor) >= (2**19 if atoms else 2**31) for atoms, factor in terms)
 
 
 def _widen_choice(node: Node) -> Node | None:
