@@ -4,6 +4,7 @@ import numpy as np
 import op_cases
 import pytest
 import rounded_layers
+from convolution_cases import narrow_groups, windows_read_in_place
 from op_cases import BATCH, LENGTH, OTHER
 
 import palmtop
@@ -57,7 +58,7 @@ def each_kind_of_product(case):
     return [ops.Attention(0.25)(x, x, case.linear(ops.Slice(3, 0, 9)(x), 16))]
 
 
-@pytest.mark.parametrize("build", op_cases.CASES)
+@pytest.mark.parametrize("build", [*op_cases.CASES, windows_read_in_place, narrow_groups])
 def test_fp32_matches_the_numpy_meaning(tmp_path, build):
     check(build, "fp32", tmp_path)
 

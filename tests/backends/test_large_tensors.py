@@ -5,12 +5,15 @@ import weakref
 
 import numpy as np
 import pytest
+from convolution_cases import narrow_groups, windows_read_in_place
 from guards import guarded_copy
 from op_cases import BATCH, LENGTH, OTHER, Case, assert_matches
 
 from palmtop import hardware
 from palmtop.backends import Settings, compile_graph
-from palmtop.backends.cpu.lowering import general
+from palmtop.backends.cpu.kernels.indirect import IndirectConvolution
+from palmtop.backends.cpu.lowering import general, lower
+from palmtop.backends.cpu.planner import Planner
 from palmtop.graph import interpret, ops
 
 
@@ -72,6 +75,17 @@ def test_depthwise_layers_over_wide_images(vector_width):
         return [ops.add(case.conv(x, 37, *slides, groups=37), case.input(37)) for slides in sliding]
 
     check(build, (2, 31, 45), (1, 2, 2), (1, 2, 531))
+
+
+@pytest.mark.usefixtures("guards")
+@pytest.mark.parametrize("build", [windows_read_in_place, narrow_groups])
+def test_convolutions_that_gather_no_patches(vector_width, build):
+    check(build, (2, 31, 45), (5, 3, 2), (1, 1, 1), (0, 4, 4))
+
+
+def test_wide_convolutions_read_their_image_in_place(vector_width):
+    plan = lower(Case().graph(windows_read_in_place), Planner(vector_width, hardware.host().caches))
+    assert {type(step.kernel) for step in plan.steps if isinstance(step.node.op, ops.Conv)} == {IndirectConvolution}
 
 
 def test_products_of_two_tall_operands():

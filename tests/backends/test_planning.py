@@ -62,7 +62,7 @@ def blocked_depthwise(monkeypatch):
 @pytest.mark.usefixtures("blocked_depthwise")
 def test_an_image_changes_layout_once():
     plan = palmtop.plan(BLOCK)
-    assert [op.kernel for op in plan][:4] == ["Transpose", "Strips", "Windows", "Convolution"]
+    assert [op.kernel for op in plan][:4] == ["Transpose", "Strips", "Windows", "IndirectConvolution"]
     assert [op.layout for op in plan][:4] == [
         "NCHW to NHWC",
         "NHWC",

@@ -100,6 +100,14 @@ class Planner:
         block_rows = min(block_rows, MOST_BLOCK_ROWS)
         return self._tiling(tile, block_rows, block_steps, steps, streams_weights=not resident)
 
+    def indirect(self, tiling: Tiling, window: ops.Window, tap_steps: int) -> Tiling:
+        """A product's tiling, for rows that are read from the image. A block's pixels fill a quarter of L2."""
+        pixel_bytes = 4 * tap_steps * window.down.stride * window.across.stride
+        block_rows = min(max(self.caches.l2 // 4 // pixel_bytes, FEWEST_STREAMING_ROWS), MOST_BLOCK_ROWS)
+        blocks = dims.ceil_div(window.taps, max(tiling.block_steps // tap_steps, 1))
+        block_steps = dims.fixed(dims.ceil_div(window.taps, blocks)) * tap_steps
+        return self._tiling(tiling.tile, block_rows, block_steps, tap_steps, streams_weights=tiling.streams_weights)
+
     def winograd_square(self, window: ops.Window, channels: int, columns: int, batch: Dim) -> Square | None:
         """The squares in which one group of a convolution is computed, or None if Winograd's method would lose.
 

@@ -173,6 +173,10 @@ class Linear(Product):
         stride = frame.size(self.source.strides[0] // self.tiling.tile.dot.depth)
         return Matrix(source, stride).below(first)
 
+    def result_row(self, frame: Frame, first: Value, row: Value) -> Value:
+        """Where a row of the block that starts at `first` belongs."""
+        return first + row
+
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         *results, source, weights = operands
         tile, lanes, result = self.tiling.tile, frame.isa.lanes, self.epilogue.result
@@ -202,7 +206,7 @@ class Linear(Product):
                 # In order, a load beside each multiplication is free, and the formula needs the registers.
                 held = {} if frame.isa.in_order else {offset: factors(offset) for offset, _ in places}
                 for i in loop(0, height):
-                    cursors = self.epilogue.cursors(frame, results, first + top + i, column)
+                    cursors = self.epilogue.cursors(frame, results, self.result_row(frame, first, top + i), column)
                     row_scale: Value | int = 1
                     if tile.format.scales_rows:
                         row_scale = (left.row(top + i) + frame.size(self.steps)).cast(FLOAT32).load()

@@ -61,6 +61,19 @@ class Tiling:
     streams_weights: bool  # they do not stay in L2, so each block of steps is prefetched during the one before
     step_multiple: int = 1  # every block's steps come in so many
 
+    @property
+    def name(self) -> str:
+        """Of the function that computes a tile. It says all that the code depends on."""
+        name = f"tile_{self.tile.format.dot}_{self.tile.rows}x{self.tile.columns}"
+        name += "_prefetching" if self.streams_weights else ""
+        return f"{name}_by_{self.step_multiple}" if self.step_multiple > 1 else name
+
+    def prefetch(self, ahead: Pointer, ahead_bytes: Value, step: Value, steps: int) -> None:
+        """The share of a round of so many `steps`. A round of several has a slot for few."""
+        apart = 1 if steps == 1 else PREFETCHES_PER_STEP * self.tile.isa.lanes
+        for number in range(0, PREFETCHES_PER_STEP * steps if self.streams_weights else 0, apart):
+            Pointer.at(ahead.address + (step * PREFETCHES_PER_STEP + number) * ahead_bytes).prefetch(level=2)
+
     def row_blocks(self, rows: Dim) -> Dim:
         return ceil_div(ceil_div(rows, self.block_rows), owners(rows)) * owners(rows)
 
@@ -69,26 +82,27 @@ class Tiling:
     ) -> Iterator[tuple[Value, Value]]:
         """sums = start + left @ right, a tile at a time, by calls to a function that all kernels share.
 
-        Yields each finished tile's first row and height. Tiles differ by at most a row, since a very short one would
-        wait on its own sums. They share out the prefetching of `steps` rows of `ahead`. If `sums` has no stride,
-        every tile is written densely to the same place.
+        Yields each finished tile's first row and height. Tiles share out the prefetching of `steps` rows of `ahead`.
+        If `sums` has no stride, every tile is written densely to the same place.
         """
-        tile = self.tile
-        name = f"tile_{tile.format.dot}_{tile.rows}x{tile.columns}{'_prefetching' * self.streams_weights}"
-        name += f"_by_{self.step_multiple}" * (self.step_multiple > 1)
-        routine = function(builder().module, name, partial(_write_routine, self), pointers=5, integers=6, ordered=True)
+        tile, write = self.tile, partial(_write_routine, self)
+        routine = function(builder().module, self.name, write, pointers=5, integers=6, ordered=True)
         together, sums_stride = tile.dot.rows, sums.stride if sums.stride != 0 else tile.columns
         tiles = (height + (tile.rows - 1)) // tile.rows
         ahead_bytes = (ahead.stride * 4 // PREFETCHES_PER_STEP - 1) // tiles + 1
-        groups = (height + (together - 1)) // together
-        short, taller = groups // tiles, groups % tiles
-        for number in loop(0, tiles):
-            group, count = number * short + smaller(number, taller), short + (number < taller).to(INT64)
+        for number, group, count in equal_tiles((height + (together - 1)) // together, tiles):
             top = group * together
             upcoming = Pointer.at(ahead.pointer.address + number * steps * PREFETCHES_PER_STEP * ahead_bytes)
             pointers = left.row(group), right, start.row(top), sums.row(top), upcoming
             routine(*pointers, count, steps, left.stride, start.stride, sums_stride, ahead_bytes)
             yield top, smaller(count * together, height - top) if together > 1 else count
+
+
+def equal_tiles(rows: Value, tiles: Value) -> Iterator[tuple[Value, Value, Value]]:
+    """Each one's number, first row and height. They differ by at most a row: a very short one waits on its own sums."""
+    short, taller = rows // tiles, rows % tiles
+    for number in loop(0, tiles):
+        yield number, number * short + smaller(number, taller), short + (number < taller).to(INT64)
 
 
 def _write_routine(
@@ -109,11 +123,6 @@ def _write_routine(
     start, sums = start.cast(dot.total), sums.cast(dot.total)
     rows = Left(lambda row, step: Matrix(left, left_stride).row(row) + step * dot.rows)
 
-    def prefetch(step: Value, steps: int) -> None:
-        apart = 1 if steps == 1 else PREFETCHES_PER_STEP * lanes  # a round of several steps has a slot for few
-        for number in range(0, PREFETCHES_PER_STEP * steps * tiling.streams_weights, apart):
-            Pointer.at(ahead.address + (step * PREFETCHES_PER_STEP + number) * ahead_bytes).prefetch(level=2)
-
     def initial(row: int) -> list[Value]:
         return [(start + row * start_stride + j).load(lanes) for j in range(0, columns, lanes)]
 
@@ -123,7 +132,7 @@ def _write_routine(
             for i in range(count)
         ]
         # One row goes straight through the weights, and the processor's own prefetcher follows that best.
-        each_round = prefetch if count > 1 else None
+        each_round = partial(tiling.prefetch, ahead, ahead_bytes) if count > 1 else None
         multiple = tiling.step_multiple
         totals = accumulate(tile.isa, dot, registers, steps, rows, Matrix(right, columns), each_round, multiple)
         for i, row in enumerate(row for x in totals for row in (dot.partial.finish(x) if dot.partial else [x])):

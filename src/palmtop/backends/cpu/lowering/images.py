@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from palmtop.backends.cpu.formats import FORMATS
-from palmtop.backends.cpu.kernels import windows
+from palmtop.backends.cpu.kernels import indirect, windows
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.sliding import Sliding
 from palmtop.backends.cpu.kernels.strips import MOST_COLOURS, Strips
 from palmtop.backends.cpu.lowering import layers, squares
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
-from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.cpu.planner import Planner, usual_size
 from palmtop.backends.lowering.buffers import View
 from palmtop.backends.lowering.layout import Layout
 from palmtop.backends.lowering.nodes import is_depthwise, matrix_shape
@@ -20,6 +20,8 @@ from palmtop.graph.dims import at_most, fixed
 SHORTEST_STRIP, LONGEST_STRIP = 16, 128  # pixels of results
 SLIDING_BLOCK = 8, 512  # rows and columns of results
 MOST_STRIP_LINES = 16  # their copying is unrolled
+FEWEST_TAP_STEPS = 16  # for the loop over one tap's channels to be worth starting
+PIXELS_FOR_A_CORNER = 10  # that make up for its slow tile, on Zen 5
 MOST_SHUFFLED_VECTORS = 2  # of inputs, from which one instruction picks a vector
 
 
@@ -37,6 +39,8 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
         return _without_tiles(build, node, bare, image)
     if in_fp32 and _suits_strips(node, op):
         return _in_strips(build, node, op.window, image)
+    if _suits_reading_in_place(build, node, op, image.layout):
+        return _in_place(build, node, bare, image)
     return layers.convolve(build, node, bare, image)
 
 
@@ -78,6 +82,27 @@ def _suits_sliding(planner: Planner, op: ops.Conv | ops.Pool, image: Layout) -> 
     is_plain = image.dtype == FLOAT32 and (isinstance(op, ops.Pool) or op.padding == 0)
     crowded = image.strides[2] * FLOAT32.itemsize % (2 * planner.crowding_stride) == 0
     return is_plain and planner.isa.masks and not crowded and op.window.across.taps <= windows.MOST_UNROLLED_TAPS
+
+
+def _suits_reading_in_place(build: PlanBuilder, layer: Node, op: ops.Conv, image: Layout) -> bool:
+    """The tile must multiply the pixels as they are. Those that crowd into a few sets of L1 are better gathered."""
+    tile, channels = layers.tile_for(build, layer), fixed(layer.inputs[1].shape[3])
+    form, dot = tile.format, tile.dot
+    is_plain = not (form.scaled or form.compression or dot.partial) and dot.run == dot.depth and op.padding == 0
+    in_words = image.dtype == dot.left and all(size % dot.depth == 0 for size in (channels, *image.strides[:3]))
+    crowded = image.strides[2] * image.dtype.itemsize % (2 * build.planner.crowding_stride) == 0
+    (down, across), pixels = op.window, usual_size(op.window.down.places * op.window.across.places)
+    corners = (down.taps - 1) * (across.taps - 1)  # which can each be a tile of one pixel
+    is_small = max(down.taps, across.taps) <= indirect.MOST_TAPS and corners * PIXELS_FOR_A_CORNER <= pixels
+    return is_plain and in_words and is_small and not crowded and channels >= FEWEST_TAP_STEPS * dot.depth
+
+
+def _in_place(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
+    tiling, steps = layers.tiling_for(build, node)
+    tiling = build.planner.indirect(tiling, op.window, steps // op.window.taps)
+    epilogue, views = layers.epilogue_for(build, node, node.shape)
+    kernel = indirect.IndirectConvolution(tiling, steps, image.layout, matrix_shape(node)[2], epilogue, op)
+    return build.run(kernel, *views, image, layers.packed_weights(build, node), overwritable=views[1:])
 
 
 def _suits_strips(node: Node, op: ops.Conv) -> bool:
