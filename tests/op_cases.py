@@ -316,6 +316,7 @@ def attention_with_hidden_keys(case):
     return [
         ops.Attention(0.3, fills=(float(LOWEST),))(query, key, value, by_key),
         ops.Attention(0.3, zero_nan=True, fills=(None, -np.inf))(query, key, value, bias, by_query),
+        *(ops.Attention(0.3, fills=(-np.inf,), zero_blind=True)(x, key, value, by_key) for x in (query, one)),
         ops.Attention(0.3, fills=(-1.0, None, -2.0))(query, key, value, by_query, bias, turned),
         ops.Attention(0.3, fills=(-3.0, None))(one, key, value, by_key, case.input(1, 2, 1, LENGTH)),
     ]

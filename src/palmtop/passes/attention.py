@@ -43,6 +43,7 @@ def recognise_attention(node: Node) -> Node | None:
 def _with_masks(op: ops.Attention, operands: Sequence[Node], masks: Sequence[_Mask], name: str) -> Node:
     fills = tuple(mask.fill for mask in masks)
     op = replace(op, fills=fills if any(fill is not None for fill in fills) else ())
+    op = replace(op, zero_blind=op.zero_blind and bool(masks))
     return op(*operands, *(with_rank(mask.values, 4) for mask in masks), name=name)
 
 

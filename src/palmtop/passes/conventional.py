@@ -24,6 +24,9 @@ def unfused(graph: Graph) -> Graph:
 def _unfuse(node: Node) -> Node | None:
     if isinstance(node.op, ops.Layer) and node.op.epilogue.terms:
         return node.op.epilogue_apart(node)
+    if isinstance(node.op, ops.Attention) and node.op.zero_blind:
+        plain = replace(node.op, zero_blind=False)(*node.inputs, name=node.name)
+        return node.op.zero_where_blind(plain, node.inputs[3:])
     return None if isinstance(node.op, _USUAL) else node.op.decompose(*node.inputs)
 
 

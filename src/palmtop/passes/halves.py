@@ -66,7 +66,8 @@ def spell_attention(node: Node, *, in_half: bool) -> Node:
             limited = np.clip(fill, -HALF_MASK, HALF_MASK) if is_limited else fill
             scores = ops.where(mask, scores, constant(limited, scores.dtype))
     weights = ops.Softmax(3)(scores)
-    return ops.matmul(ops.nan_to_zero(weights) if node.op.zero_nan else weights, value)
+    result = ops.matmul(ops.nan_to_zero(weights) if node.op.zero_nan else weights, value)
+    return node.op.zero_where_blind(result, masks) if node.op.zero_blind else result
 
 
 def round_rows(rows: Array, most: int) -> tuple[Array, Array]:

@@ -13,8 +13,8 @@ from palmtop.graph.dims import Dim, Shape, Sizes, product
 from palmtop.graph.node import BOOL, Array, DType, Node, Op, broadcast_shapes, constant, require, require_equal
 from palmtop.graph.ops.activations import nan_to_zero
 from palmtop.graph.ops.movement import Reshape, Transpose, repeat_each
-from palmtop.graph.ops.pointwise import Cast, Formula, add, mul, where
-from palmtop.graph.ops.reduction import Softmax
+from palmtop.graph.ops.pointwise import Cast, Formula, add, equal, maximum, mul, where
+from palmtop.graph.ops.reduction import Reduce, Softmax
 
 QUANTISED = (np.dtype(np.uint8), np.dtype(np.int8), np.dtype(np.int32))
 
@@ -134,6 +134,7 @@ class Attention(Op):
     that nothing in the hidden key reaches the result. `fills` has each mask's fill, or None for one that is added,
     and may be empty if all are.
     With `zero_nan`, weights that are NaN, as those of a row masked wholly by -inf are, count as zero.
+    With `zero_blind`, a query whose masks give every key -inf has zeros for its result, and any other NaN stays.
     Each head of keys and values serves `sharing` neighbouring heads of queries. Only a backend sets that.
     """
 
@@ -142,6 +143,7 @@ class Attention(Op):
     precision: str = "fp32"
     sharing: int = 1
     fills: tuple[float | None, ...] = ()
+    zero_blind: bool = False
 
     def with_fills(self, masks: Sequence[Mask]) -> list[tuple[Mask, float | None]]:
         return list(zip(masks, self.fills or [None] * len(masks), strict=True))
@@ -150,6 +152,11 @@ class Attention(Op):
         for mask, fill in self.with_fills(masks):
             scores = add(scores, mask) if fill is None else where(mask, scores, constant(fill, scores.dtype))
         return scores
+
+    def zero_where_blind(self, rows: Node, masks: Sequence[Node]) -> Node:
+        """`rows` has one for each query."""
+        zero = constant(0, rows.dtype)
+        return where(equal(Reduce(maximum, (3,))(self.masked(zero, masks)), -np.inf), zero, rows)
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         query, key, value, *masks = inputs
@@ -173,6 +180,8 @@ class Attention(Op):
         for mask, fill in self.with_fills(masks):
             scores = scores + mask if fill is None else np.where(mask, scores, fill)
         weights = Softmax(3).evaluate(sizes, scores)
+        if self.zero_blind:
+            weights = np.where(np.isneginf(scores).all(3, keepdims=True), 0, weights)
         return (np.nan_to_num(weights) if self.zero_nan else weights) @ value
 
     def cost(self, node: Node) -> Dim:
@@ -184,4 +193,5 @@ class Attention(Op):
         key, value = (repeat_each(x, 1, self.sharing) for x in (key, value))
         scores = mul(matmul(query, Transpose((0, 1, 3, 2))(key)), self.scale)
         weights = Softmax(3)(self.masked(scores, masks))
-        return matmul(nan_to_zero(weights) if self.zero_nan else weights, value)
+        result = matmul(nan_to_zero(weights) if self.zero_nan else weights, value)
+        return self.zero_where_blind(result, masks) if self.zero_blind else result

@@ -53,6 +53,11 @@ class HeadKernel(Kernel):
     value: Layout
     masks: tuple[Layout, ...]
 
+    @property
+    def least_peak(self) -> float:
+        """Scores that are all -inf have weights of zero below a finite peak, and of NaN below their own."""
+        return float(np.finfo(FLOAT32).min) if self.op.zero_blind else -math.inf
+
     def score(self, product: Value, masks: Sequence[Value]) -> Value:
         """Scales and masks a vector of products. A mask of booleans may come as numbers."""
         steps = self.op.with_fills(masks)
@@ -200,7 +205,7 @@ class _Head:
     def score(self, block: Value, width: int) -> list[Value]:
         """Writes the masked scores, and returns each query's highest."""
         lanes, rows, columns = self.lanes, self.tile.rows, self.tile.columns
-        highest = [Var(const(-math.inf, FLOAT32, lanes)) for _ in range(width)]
+        highest = [Var(const(self.kernel.least_peak, FLOAT32, lanes)) for _ in range(width)]
         words = self.frame.size(ceil_div(self.kernel.key.shape[3], self.dot.depth))
         steps = self.key_words if self.frame.isa.by_element else words  # whole vectors, which end in zeros
         for key in loop(0, self.used_keys, rows):

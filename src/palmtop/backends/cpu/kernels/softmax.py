@@ -24,15 +24,17 @@ from palmtop.backends.cpu.lang import (
 )
 
 
-def exponentiate(frame: Frame, weights: Pointer | None, scores: Pointer, length: Index) -> tuple[Value, Value]:
-    """weights = exp(scores - their highest). Returns the weights' total, and that highest."""
+def exponentiate(
+    frame: Frame, weights: Pointer | None, scores: Pointer, length: Index, least: float = -math.inf
+) -> tuple[Value, Value]:
+    """weights = exp(scores - their highest). Returns the weights' total, and that highest, which is `least` or more."""
     lanes = frame.isa.lanes
 
     def score(position: Index, count: Index | None) -> Value:
         x = (scores + position).load(lanes, count)
         return x if count is None else select(iota(lanes, INT64) < count, x, -math.inf)
 
-    highest, total = Var(const(-math.inf, FLOAT32, lanes)), Var(const(0, FLOAT32, lanes))
+    highest, total = Var(const(least, FLOAT32, lanes)), Var(const(0, FLOAT32, lanes))
     for position, count in vectors(length, lanes):
         highest.value = larger(highest.value, score(position, count))
     top = fold_lanes(larger, highest.value)

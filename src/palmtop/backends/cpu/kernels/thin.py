@@ -144,7 +144,8 @@ class ThinAttention(HeadKernel):
             for place, count in vectors(keys, lanes):
                 given = [mask.after(place).load(lanes, count) for mask in masks]
                 (row + place).store(self.score((row + place).load(lanes), given))
-            inverses[i] = 1 / larger(exponentiate(frame, row, row, keys)[0], 0.5)  # it is under 1 only with no keys
+            total, _ = exponentiate(frame, row, row, keys, self.least_peak)
+            inverses[i] = 1 / larger(total, 0.5)  # it is under 1 only with no keys
         blend(frame, totals, scores, value, queries, keys, width)
         for i in loop(0, queries):
             for place, count in vectors(width, lanes):

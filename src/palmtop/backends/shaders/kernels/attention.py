@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from palmtop.backends.shaders.arithmetic.functions import exp
+from palmtop.backends.shaders.arithmetic.functions import exp, is_nan
 from palmtop.backends.shaders.kernels.base import THREADS, Kernel, Tensor, only_below, threads_for
 from palmtop.backends.shaders.lang import (
     F32,
@@ -82,6 +82,8 @@ class Attention(Kernel):
         for i, place in enumerate(own_queries):
             with only_below(place, queries):
                 counts = weight_sum.value[i] > 0 if self.op.zero_nan else const(keys, I32) > 0
+                if self.op.zero_blind:
+                    counts &= is_nan(weight_sum.value[i]) | (weight_sum.value[i] > 0)
                 for column, total in zip(columns, sums[i], strict=True):
                     with only_below(column, vectors, certain=vectors % members == 0):
                         result.at(*head, place).store(column, select(counts, total.value / weight_sum.value[i], 0))

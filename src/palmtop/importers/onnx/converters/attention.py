@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from palmtop.errors import UnsupportedError
 from palmtop.graph import BOOL, Dim, Node, constant, dims, ops
@@ -71,18 +72,15 @@ def attention(
     capped = ops.mul(ops.tanh(ops.div(scores, softcap)), softcap) if softcap else scores
     masked = fused.masked(capped, masks)
     weights = ops.Softmax(3)(masked)
+    may_be_blind = bool(mask or counts or left_window_size >= 0)  # a query that sees no key gives zeros
+    if may_be_blind:
+        weights = fused.zero_where_blind(weights, masks)
     if softcap:
         result = ops.matmul(weights, shared_value)
+    elif added:  # adding -inf leaves a NaN score as it is, so the scores cannot tell which queries are blind
+        result = fused.zero_where_blind(fused(query, shared_key, shared_value, *masks, name=context.name), masks)
     else:
-        result = fused(query, shared_key, shared_value, *masks, name=context.name)
-    if mask or counts or left_window_size >= 0:  # a query that sees no key gives zeros, but any other NaN stays
-        zero = constant(0, query.dtype)
-        is_blind = ops.equal(ops.Reduce(ops.maximum, (3,))(fused.masked(zero, masks)), -math.inf)
-        weights = ops.where(is_blind, zero, weights)
-        # Token by token, as attention writes its result and as the next layer reads it.
-        result = _swap_heads_and_tokens(
-            ops.where(_swap_heads_and_tokens(is_blind), zero, _swap_heads_and_tokens(result))
-        )
+        result = replace(fused, zero_blind=may_be_blind)(query, shared_key, shared_value, *masks, name=context.name)
     result = merge_axes_from(_swap_heads_and_tokens(result), 2) if heads_are_merged else result
     return result, key, value, (scores, capped, masked, weights)[qk_matmul_output_mode]
 
