@@ -14,6 +14,7 @@ pytestmark = pytest.mark.models
 
 BERT, MINILM = "google-bert/bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
 ROBERTA, DISTILBERT = "FacebookAI/roberta-base", "distilbert/distilbert-base-uncased"
+E5 = "intfloat/e5-small-v2"
 
 
 def encoder_for(name):
@@ -80,7 +81,7 @@ def test_a_head_matches_transformers(name, head):
     assert_matches(name, batches, [reference_outputs(theirs, batch) for batch in batches])
 
 
-@pytest.mark.parametrize("name", [BERT, MINILM, ROBERTA, DISTILBERT])
+@pytest.mark.parametrize("name", [BERT, MINILM, ROBERTA, DISTILBERT, E5])
 def test_int8_passes_the_gate(name, monkeypatch):
     encode = encoder_for(name)
     with palmtop.compile(name) as model:
@@ -93,3 +94,25 @@ def test_int8_passes_the_gate(name, monkeypatch):
             agreement = measure_agreement(inputs, [model.run(batch) for batch in inputs], references, real=True)
         print(f"{name} {model.details}: {agreement.mean:.5f} {agreement.worst:.5f}")
         assert agreement.passes_gate, agreement
+
+
+def short_texts(count):
+    """Runs of one to three words from the built-in texts."""
+    words, random = " ".join(sample_texts()).split(), np.random.default_rng(0)
+    texts = {}
+    while len(texts) < count:
+        start = random.integers(len(words) - 3)
+        texts[" ".join(words[start : start + random.integers(1, 4)])] = None
+    return list(texts)
+
+
+@pytest.mark.parametrize("name", [BERT, MINILM, ROBERTA, DISTILBERT, E5])
+def test_int8_keeps_a_margin_on_very_short_texts(name):
+    """There the closing token, whose row is nearly all in two channels, is a large share of the answer."""
+    encode = encoder_for(name)
+    with palmtop.compile(name) as exact, palmtop.compile(name, precision="int8") as model:
+        inputs = [{"input_ids": encode([text])["input_ids"]} for text in short_texts(200)]
+        agreement = measure_agreement(inputs, *([each.run(x) for x in inputs] for each in (model, exact)), real=True)
+    print(f"{name}: {agreement.mean:.5f} {agreement.worst:.5f}")
+    assert agreement.passes_gate, agreement.failures
+    assert agreement.mean >= 0.9994 and agreement.worst >= 0.997

@@ -9,6 +9,7 @@ from functools import cache, reduce
 
 import numpy as np
 
+from palmtop.backends.lowering import magnitudes
 from palmtop.graph import Array, ops
 
 BLOCK = 128
@@ -16,8 +17,6 @@ SMALLEST_BLOCK = 16
 LEVELS = 127
 SMALLEST_RANGE = 1e-30
 """Stands in for the largest value of a row of zeros."""
-QUIETEST = 0.02
-"""The share of the mean variance that every calibrated channel is taken to have besides its own."""
 
 
 def padded(width: int) -> int:
@@ -26,30 +25,18 @@ def padded(width: int) -> int:
     return whole * BLOCK + (max(1 << (rest - 1).bit_length(), SMALLEST_BLOCK) if rest else 0)
 
 
-def choose_balance(weight: Array, normalised: bool) -> Array:
+def choose_balance(weight: Array, activations: Array) -> Array:
     """What each channel of the activations is multiplied by, and of the weights divided by, before rotation.
 
-    Rounding errors on either side are magnified by the other, so their sum is least when both sides have the same
-    spread. Only normalised activations have a spread that is known without data. Signs are scrambled so that an
-    offset common to all channels does not pile up in one.
+    `activations` says how large each of their channels is, relative to the others. Rounding errors on either
+    side are magnified by the other, so their sum is least when both sides are equally large. Signs are scrambled so
+    that an offset common to all channels does not pile up in one.
     """
     length = padded(weight.shape[1])
     balance = np.where(np.random.RandomState(0).rand(length) < 0.5, -1, 1) / np.sqrt(_block_sizes(length))
-    if normalised:
-        spread = np.sqrt(np.einsum("nk,nk->k", weight, weight))
-        balance[: len(spread)] *= np.sqrt(np.maximum(spread / max(spread.mean(), SMALLEST_RANGE), 1e-4))
+    norms = np.sqrt(np.einsum("nk,nk->k", weight, weight))
+    balance[: len(norms)] *= np.sqrt(np.maximum(norms / max(norms.mean(), SMALLEST_RANGE), 1e-4) / activations)
     return np.asarray(balance, np.float32)
-
-
-def calibrated_balance(weight: Array, spread: Array) -> Array:
-    """The same balance, for activations whose spread was measured.
-
-    A channel that was quiet on the calibration inputs may not be on others, which limits how far it is raised.
-    """
-    variance = np.square(spread, dtype=np.float64)
-    balance = choose_balance(weight, normalised=True)
-    balance[: len(spread)] /= (variance / max(variance.mean(), SMALLEST_RANGE) + QUIETEST) ** 0.25
-    return balance
 
 
 def rotate_layer(
@@ -58,12 +45,14 @@ def rotate_layer(
     """What the activations are multiplied by and then moved by, as two rows, and the new matrix and bias."""
     if calibration:
         gain, shift = norm or (np.ones_like(calibration.mean), np.zeros_like(calibration.mean))
-        balance = calibrated_balance(matrix, calibration.spread)
+        balance = choose_balance(matrix, magnitudes.measured(calibration.spread))
         moves = np.pad(np.stack([gain, shift - calibration.mean]), [(0, 0), (0, len(balance) - len(gain))])
         return balance * moves, rotate_weight(matrix, balance), bias + matrix @ calibration.mean
-    if norm is not None:
+    if norm is None:
+        balance = choose_balance(matrix, magnitudes.guess_from_weights(matrix))
+    else:
         matrix, bias = matrix * norm[0], bias + matrix @ norm[1]
-    balance = choose_balance(matrix, normalised=norm is not None)
+        balance = choose_balance(matrix, magnitudes.guess_from_norm(*norm))
     return np.stack([balance, np.zeros_like(balance)]), rotate_weight(matrix, balance), bias
 
 
