@@ -8,8 +8,8 @@ from pathlib import Path
 from PIL import Image
 
 from benchmarks.cache import Cache, StepError, run_logged
+from palmtop.accuracy.agreement import GATE_INPUTS
 from palmtop.importers.photographs import find_photographs, open_photograph
-from palmtop.profiling.agreement import GATE_INPUTS
 
 # Debian's packages: where each keeps a picture, and which of its pictures are photographs.
 PACKAGES = {

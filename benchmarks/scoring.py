@@ -17,7 +17,9 @@ from benchmarks.engines import engine_named
 from benchmarks.engines.onnxruntime import REFERENCE
 from benchmarks.process import Worker
 from benchmarks.results import Row, Score
-from palmtop.profiling.agreement import GATE_MEAN, GATE_WORST, measure_agreement
+from palmtop import accuracy
+from palmtop.accuracy.agreement import GATE_MEAN, GATE_WORST
+from palmtop.profiling.agreement import measure_agreement
 
 # An fp32 setting differs from the reference by rounding alone, unless its conversion is wrong. A few batches show that.
 FP32_BATCHES = 3
@@ -34,7 +36,7 @@ class Scorer:
             row.source = self.source(setting)
             path = self.cache.entry(
                 "score.json",
-                self.key(setting),
+                (self.key(setting), gate_code()),
                 lambda target: target.write_text(json.dumps(asdict(self.measure(setting)))),
             )
             row.score = Score(**json.loads(path.read_text()))
@@ -44,7 +46,7 @@ class Scorer:
         return str(engine_named(setting.engine).convert(setting.conversion, self.case, self.cache))
 
     def key(self, setting: Setting) -> object:
-        """Results depend on the processor's features, which decide which kernels run."""
+        """Outputs depend on the processor's features, which decide which kernels run."""
         return setting, self.source(setting), self.code(setting), sorted(get_host_cpu_features().items()), self.batches
 
     def code(self, setting: Setting) -> object:
@@ -80,6 +82,11 @@ class Scorer:
         with Worker(job_for(self.case, setting, self.source(setting), self.threads)) as worker:
             outputs: list[Array] = worker.call("outputs", batches)
         return outputs
+
+
+def gate_code() -> list[str]:
+    """A peer's verdict is kept only while the gate stays as it is."""
+    return [file.read_text(encoding="utf-8") for file in sorted(Path(accuracy.__file__).parent.glob("*.py"))]
 
 
 def palmtop_code() -> object:

@@ -3,22 +3,28 @@
 import json
 import subprocess
 import sys
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 import pytest
 from click.testing import CliRunner
 from onnx import TensorProto, helper, numpy_helper
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageFilter
 
 import palmtop
+from palmtop.accuracy.gate import Criteria
 from palmtop.backends import Settings, compile_graph, cpu
 from palmtop.cli import main
 from palmtop.graph import FLOAT32, Graph, Input, constant, interpret, ops
 from palmtop.profiling.agreement import measure_agreement
 from palmtop.profiling.auto import Examples, search, trials
 from palmtop.profiling.auto.calibration import calibrate
+from palmtop.profiling.auto.checks import Checks
+from palmtop.profiling.auto.variations import vary_photographs
 
 WIDTH, ROWS = 256, 8
 
@@ -75,10 +81,18 @@ def chain(tmp_path):
 def test_the_fastest_mix_is_taken_if_it_passes(chain):
     model = palmtop.compile(chain, precision="auto", inputs=feeds())
     assert model.choice.layers == {"first": "int8", "second": "int8"} and model.details["products"] == "int8"
-    assert (model.choice.inputs, model.choice.num_inputs, model.choice.reason) == ("given arrays", 32, None)
-    seen = agreement_with_onnxruntime(model, chain, feeds())
-    assert (model.choice.mean, model.choice.worst) == pytest.approx((seen.mean, seen.worst), abs=1e-6)
+    assert (model.choice.inputs, model.choice.num_inputs, model.choice.reason) == ("given arrays", 16, None)
+    unseen = agreement_with_onnxruntime(model, chain, feeds()[1::2])
+    assert (model.choice.mean, model.choice.worst) == pytest.approx((unseen.mean, unseen.worst), abs=1e-6)
     assert agreement_with_onnxruntime(model, chain, feeds(seed=1)).passes_gate
+
+
+def test_the_inputs_that_give_the_figures_play_no_part_in_the_choice(chain):
+    changed = feeds(count=30)
+    changed[1::2] = feeds(seed=1, count=15)
+    first, second = (palmtop.compile(chain, precision="auto", inputs=given) for given in (feeds(count=30), changed))
+    assert first.choice.reason is None and first.choice.mean != second.choice.mean
+    np.testing.assert_equal(first.run(feeds(seed=2)[0]), second.run(feeds(seed=2)[0]))
 
 
 def outlier_case(tmp_path, cancelling):
@@ -93,8 +107,16 @@ def outlier_case(tmp_path, cancelling):
     return path, given[:32], given[32:]
 
 
-def test_calibration_lets_int8_take_outlier_channels(tmp_path):
-    path, seen, unseen = outlier_case(tmp_path, cancelling=False)
+def test_int8_takes_outlier_channels_that_the_weights_ignore(tmp_path):
+    path, seen, _ = outlier_case(tmp_path, cancelling=False)
+    assert agreement_with_onnxruntime(palmtop.compile(path, precision="int8"), path, seen).passes_gate
+
+
+def test_calibration_lets_int8_take_channels_with_huge_offsets(tmp_path):
+    first = weight(1)
+    first[1] = -first[0]
+    path = save_chain(tmp_path / "offsets.onnx", first=first, second=weight(2))
+    seen, unseen = ([{"x": feed["x"] + np.float32(300) * (np.arange(WIDTH) < 2)} for feed in feeds(n)] for n in (0, 1))
     assert not agreement_with_onnxruntime(palmtop.compile(path, precision="int8"), path, unseen).passes_gate
     model = palmtop.compile(path, precision="auto", inputs=seen)
     assert set(model.choice.layers.values()) == {"int8"}
@@ -106,6 +128,60 @@ def test_a_layer_that_outlier_channels_ruin_stays_in_float_and_is_named(tmp_path
     model = palmtop.compile(path, precision="auto", inputs=seen)
     assert model.choice.layers == {"first": "fp32", "second": "int8", "third": "int8"}
     assert agreement_with_onnxruntime(model, path, unseen).passes_gate
+
+
+def test_a_mix_that_only_the_held_out_inputs_show_to_be_wrong_is_not_taken(tmp_path):
+    path, hard, unseen = outlier_case(tmp_path, cancelling=True)
+    given = feeds(seed=3)
+    given[1::2] = hard[:16]
+    model = palmtop.compile(path, precision="auto", inputs=given)
+    assert model.choice.layers["first"] == "fp32"
+    assert agreement_with_onnxruntime(model, path, unseen).passes_gate
+
+
+def test_a_metric_holds_the_search_back(chain):
+    def is_exact(outputs, references):
+        return all(np.array_equal(outputs[name], references[name]) for name in references)
+
+    assert palmtop.compile(chain, precision="auto", inputs=feeds(), metric=lambda *sides: True).choice.reason is None
+    choice = palmtop.compile(chain, precision="auto", inputs=feeds(), metric=is_exact).choice
+    assert "is_exact has mean 0.00000" in choice.reason
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_photographs_get_darker_brighter_and_blurred_copies_as_pillow_makes_them(channels_last):
+    pixels = np.random.default_rng(0).integers(0, 256, (100, 100, 3), np.uint8)
+    pixels[:, 50:] //= 4
+    pixels[0, :2] = [[0], [255]]
+    image, mean, std = Image.fromarray(pixels), np.float32([120, 110, 100]), np.float32([60, 55, 50])
+
+    def preprocessed(image):
+        values = ((np.asarray(image) - mean) / std)[None]
+        return values if channels_last else values.transpose(0, 3, 1, 2)
+
+    copies = vary_photographs([{"x": preprocessed(image), "mask": np.ones((1, 100, 100), np.int64)}])
+    light = ImageEnhance.Brightness(image)
+    expected = light.enhance(0.5), light.enhance(1.5), image.filter(ImageFilter.GaussianBlur(1))
+    for copy, theirs in zip(copies, expected, strict=True):
+        assert np.abs(copy["x"] - preprocessed(theirs)).mean() < 0.04 and copy["mask"].all()
+    assert vary_photographs(feeds()) == []
+
+
+def test_the_choice_survives_darker_photographs_than_it_was_given(tmp_path):
+    """Rounding errors follow the distance from the calibrated mean, which in the dark is far more than the signal."""
+    random = np.random.default_rng(0)
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (float[1, 3, 16, 16] x) => (float[1, 256] y) <int64[2] row = {1, 768}, float glare = {40}> {
+            flat = Reshape(x, row)  lit = Mul(stripes, glare)  noisy = Add(flat, lit)  active = Relu(noisy)
+            sums = MatMul(active, w)  y = Softsign(sums) }""")
+    stripes = (np.arange(768) % 2).astype(np.float32)
+    w = random.normal(size=(768, WIDTH)).astype(np.float32) / 100
+    w -= np.outer(stripes, stripes @ w / stripes.sum())
+    model.graph.initializer.extend([numpy_helper.from_array(w, "w"), numpy_helper.from_array(stripes, "stripes")])
+    onnx.save(model, path := tmp_path / "dusk.onnx")
+    given = [{"x": x} for x in random.random((30, 1, 3, 16, 16), np.float32)]
+    dark = [{"x": x / 8} for x in random.random((30, 1, 3, 16, 16), np.float32)]
+    assert agreement_with_onnxruntime(palmtop.compile(path, precision="auto", inputs=given), path, dark).worst > 0.99
 
 
 def test_it_stays_in_fp32_if_no_mix_passes(tmp_path):
@@ -175,7 +251,7 @@ def test_a_changed_input_file_is_searched_again(chain, tmp_path):
     assert [palmtop.compile(chain, precision="auto", inputs=path).from_cache for _ in range(2)] == [False, True]
     save_feeds(path, feeds(count=40))
     model = palmtop.compile(chain, precision="auto", inputs=path)
-    assert not model.from_cache and model.choice.num_inputs == 40
+    assert not model.from_cache and model.choice.num_inputs == 20
 
 
 def test_a_folder_is_known_by_its_photographs_alone(tmp_path):
@@ -206,6 +282,8 @@ def test_the_profile_reports_the_choice(chain, tmp_path):
     assert "2 layers in int8" in CliRunner().invoke(main, [*command, "--inputs", str(path)]).stdout
     report = json.loads(output.read_text())
     assert report["choice"] == chosen._asdict() and report["agreement"]["mean"] == pytest.approx(chosen.mean)
+    assert (report["agreement"]["num_inputs"], report["agreement"]["num_search_inputs"]) == (16, 16)
+    assert report["agreement"]["passes_gate"]
 
     assert "fp32, because there are no real inputs" in CliRunner().invoke(main, command).stdout
     assert json.loads(output.read_text())["agreement"] is None
@@ -246,8 +324,8 @@ def test_a_calibrated_layer_keeps_its_meaning(kind, precision):
     graph, settings = Graph((x,), {"y": layer}), Settings(precision="auto", no_optimize=True)
     given = [{"x": values(1, 6, 6, 20) + np.linspace(0, 4, 20, dtype=np.float32)} for _ in range(30)]
     calibrations = calibrate(graph, settings, [layer], given)
-    references = [interpret(graph, feed) for feed in given]
+    checks = Checks(SimpleNamespace(run=partial(interpret, graph)), given, 0, Criteria())
     offered = precision if precision in cpu.estimate(graph, [{}])[layer] else "int8"  # few processors have bf16
-    trial = trials.Trials(graph, settings, given, references, calibrations).run({layer: offered})
-    assert layer in calibrations and 0.9999 < trial.agreement.mean < 1
+    trial = trials.Trials(graph, settings, checks, calibrations).run({layer: offered})
+    assert layer in calibrations and 0.9999 < trial.result.agreement.mean < 1
     assert compile_graph(trial.graph, settings).details["products"] == offered

@@ -41,7 +41,7 @@ class Settings(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """What `auto` chose. The figures are the agreement with fp32 on its inputs, and None if it stayed in fp32."""
+    """What `auto` chose, and its agreement with fp32 on the held-out inputs. That is None if it stayed in fp32."""
 
     layers: dict[str, str]  # the precision of each product, under the model's own names
     inputs: str | None = None  # a path, "given arrays" or "built-in texts"

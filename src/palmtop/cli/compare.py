@@ -24,6 +24,7 @@ from palmtop.profiling.options import COMPARE_SECONDS
 @options.option(
     "--fail-if-slower", type=click.FloatRange(min=0), metavar="PERCENT", help="Exit with 1 if it is slower by more."
 )
+@options.option("--fail-if-different", is_flag=True, help="Exit with 1 if its outputs fail the gate against FIRST's.")
 @options.output()
 def compare(**flags: Any) -> None:
     """Say whether SECOND is faster or slower than FIRST.
@@ -37,5 +38,8 @@ def compare(**flags: Any) -> None:
     """
     from palmtop.commands.compare import compare
 
-    if (comparison := run_and_present(compare, **flags)).failed:
+    comparison = run_and_present(compare, **flags)
+    if comparison.fail_if_different and comparison.differences:
+        raise PalmtopError(f"Its outputs fail the gate against the first's: {'; '.join(comparison.differences)}.")
+    if comparison.too_slow:
         raise PalmtopError(f"It is {comparison.ratio - 1:.1%} slower, and {comparison.fail_if_slower:g}% is allowed.")

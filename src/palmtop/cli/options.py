@@ -104,6 +104,7 @@ _OPTIONS = {
         metavar="PATH",
         help="Texts (one a line, or CSV or JSON, as in queries.csv:COLUMN), a folder of photographs, or an .npz.",
     ),
+    "metric": option("--metric", metavar="MODULE:FUNCTION", help="Your own measure of agreement, added to the gate."),
     "config": option("--config", metavar="FILE", help="Settings that tune saved. A flag wins over them."),
     "preset": option(
         "--preset",
@@ -119,8 +120,8 @@ _OPTIONS = {
 }
 
 SETTING = (
-    "model", "platform", "backend", "accelerator", "option", "precision", "threads", "inputs", "config", "preset",
-    "no_fuse", "no_optimize",
+    "model", "platform", "backend", "accelerator", "option", "precision", "threads", "inputs", "metric", "config",
+    "preset", "no_fuse", "no_optimize",
 )  # fmt: skip
 SIZES = ("batch_size", "seq_length", "shape")
 

@@ -42,6 +42,7 @@ def compare(
     device: str | None = None,
     duration: float = COMPARE_SECONDS,
     fail_if_slower: float | None = None,
+    fail_if_different: bool = False,
     output: str | os.PathLike[str] | None = None,
     format: str | None = None,
     progress: Progress | None = None,
@@ -51,7 +52,8 @@ def compare(
 
     Both are reports or their files, or both are settings: a dict of `palmtop.profile`'s arguments, the same as
     `"precision=int8,threads=1"`, or a file that `tune` saved. Settings take turns for up to `duration` seconds, and the
-    other arguments apply to both. The result is `failed` if it is slower by more than `fail_if_slower` percent.
+    other arguments apply to both. The result is `failed` if it is slower by more than `fail_if_slower` percent,
+    or with `fail_if_different` if its outputs fail the accuracy gate against those of `first`.
     """
     check_amount("--duration", duration, most=MOST_SECONDS)
     if fail_if_slower not in (None, 0):
@@ -63,6 +65,8 @@ def compare(
         raise SettingsError("A saved report cannot be compared with a setting. Give two reports, or two settings.")
     if reports and shared:
         raise SettingsError(f"--{next(iter(shared)).replace('_', '-')} does not apply to saved reports. Leave it out.")
+    if reports and fail_if_different:
+        raise SettingsError("Saved reports hold no outputs, so --fail-if-different needs two settings or two models.")
     if reports:
         reads = Reads(reports={"the first report": first, "the second report": second})
         return run_and_save(lambda: compare_reports(reports, labels, fail_if_slower), "compare", output, format, reads)
@@ -80,7 +84,7 @@ def compare(
                 sessions.append(stack.enter_context(open_session(request, examples, place, progress or silent)))
             # Both sides have been checked before either is compiled.
             players = [Player(session, settle_choices(session)) for session in sessions]
-            return compare_in_turns(players, labels, duration, fail_if_slower)
+            return compare_in_turns(players, labels, duration, fail_if_slower, fail_if_different)
 
     return run_and_save(work, "compare", output, format, Reads(*requests))
 

@@ -38,6 +38,7 @@ class Reads:
         for request in self._requests:
             yield request.model, "the model"
             yield request.config, "the tuned settings"
+            yield from ((metric.file, "the metric") for metric in request.metrics)
             if isinstance(request.inputs, str | os.PathLike):
                 yield split_column(request.inputs)[0], "the inputs"
             yield from ((path, "one of the inputs") for path in _photographs(request.inputs))

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
+from palmtop.accuracy.agreement import GATE_INPUTS
 from palmtop.backends import Settings
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
@@ -14,7 +15,6 @@ from palmtop.errors import DeviceError, SettingsError, cut_short
 from palmtop.importers.names import locate
 from palmtop.importers.paths import split_column
 from palmtop.machines.process import Progress
-from palmtop.profiling.agreement import GATE_INPUTS
 from palmtop.profiling.options import Options, check_amount, silent
 from palmtop.profiling.records import TunedSettings, Tuning
 from palmtop.profiling.request import Flags, Request, make_request
@@ -92,6 +92,7 @@ def _record(request: Request, session: Session, search: Search, interrupted: boo
         model_name=session.name,
         settings=settings,
         inputs=session.workload.origin,
+        metric=next((metric.name for metric in request.metrics), None),
         measured_on=session.station.machine,
         goal=search.goal,
         budget_mb=int(search.budget_mb),

@@ -22,7 +22,16 @@ if TYPE_CHECKING:
     from palmtop.graph import Graph
     from palmtop.importers.preprocessing import Preprocessing
 
-__all__ = ["Imported", "ModelSource", "files_of", "identity", "load", "load_preprocessing", "load_tokenizer"]
+__all__ = [
+    "Imported",
+    "ModelSource",
+    "files_of",
+    "identity",
+    "load",
+    "load_labels",
+    "load_preprocessing",
+    "load_tokenizer",
+]
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | ModelProto"
 
@@ -66,10 +75,17 @@ def files_of(model: ModelSource, matters: Callable[[Path], bool]) -> list[Path]:
         if not any(map(matters, HubRepository(place).cached_files())):  # Then nothing need be downloaded to tell.
             return []
     with recording() as record:
-        for read in (load, load_tokenizer, load_preprocessing):
+        for read in (load, load_tokenizer, load_preprocessing, load_labels):
             with suppress(PalmtopError):  # Another engine may run a model that palmtop refuses.
                 read(model)
     return list(filter(matters, files_in(record)))
+
+
+def load_labels(model: ModelSource) -> list[str]:
+    """The names of a classifier's classes, in order, if its `config.json` has them."""
+    from palmtop.importers.labels import read_labels
+
+    return read_labels(locate(model)) if isinstance(model, str | os.PathLike) else []
 
 
 def load_preprocessing(model: ModelSource) -> Preprocessing | None:

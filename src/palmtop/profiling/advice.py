@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from palmtop.accuracy.agreement import GATE_INPUTS, Agreement
 from palmtop.backends import Settings
 from palmtop.errors import PalmtopError
 from palmtop.machines.process import OutOfTimeError, seconds_left, time_box
-from palmtop.profiling.agreement import GATE_INPUTS, Agreement
 from palmtop.profiling.duel import Duel
 from palmtop.profiling.options import EXACT, PLATFORM_ACCELERATORS, Options
 from palmtop.profiling.report import Advice, Outcome

@@ -9,10 +9,11 @@ from typing import Literal
 
 import numpy as np
 
+from palmtop.accuracy.agreement import Agreement
 from palmtop.errors import DeviceError, cut_short
-from palmtop.profiling.agreement import Agreement
+from palmtop.profiling.differences import Differences, find_differences
 from palmtop.profiling.intervals import CONFIDENCE, SMALLEST_CHANGE, Ratio
-from palmtop.profiling.records import Comparison, Side
+from palmtop.profiling.records import Comparison, Side, is_too_slow
 from palmtop.profiling.report import Report
 from palmtop.profiling.turns import Player, play_round, ratio_of
 
@@ -24,9 +25,14 @@ BETWEEN_RUNS = 0.07
 
 
 def compare_in_turns(
-    players: Sequence[Player], labels: Sequence[str], seconds: float, fail_if_slower: float | None
+    players: Sequence[Player],
+    labels: Sequence[str],
+    seconds: float,
+    fail_if_slower: float | None,
+    fail_if_different: bool = False,
 ) -> Comparison:
     first, second = players
+    differences = find_differences(first, second)
     agreements = [player.session.agreement(player.prepared) for player in players]
     end, stop = time.monotonic() + seconds, None
     try:
@@ -40,6 +46,7 @@ def compare_in_turns(
         stop = cause
     sides = [_side(*each) for each in zip(players, labels, agreements, strict=True)]
     comparison = _conclude(sides, "interleaved", ratio_of(second, first), fail_if_slower, [], stop is not None)
+    comparison = _with_differences(comparison, differences, fail_if_different)
     if stop:
         raise cut_short(stop, comparison)
     return comparison
@@ -72,6 +79,17 @@ def compare_reports(reports: Sequence[Report], labels: Sequence[str], fail_if_sl
     if ratio.verdict == "cannot tell":
         notes.append("Separate runs differ by chance. To find a smaller change, compare two settings instead.")
     return _conclude(sides, "saved reports", ratio, fail_if_slower, notes, False)
+
+
+def _with_differences(comparison: Comparison, differences: Differences, fail_if_different: bool) -> Comparison:
+    return comparison.model_copy(
+        update={
+            "agreement": differences.agreement,
+            "differences": list(differences.reasons),
+            "fail_if_different": fail_if_different,
+            "failed": comparison.failed or (fail_if_different and bool(differences.reasons)),
+        }
+    )
 
 
 def _is_settled(player: Player, other: Player, out_of_time: bool) -> bool:
@@ -127,6 +145,6 @@ def _conclude(
         ratio=ratio.value,
         interval=(ratio.low, ratio.high),
         fail_if_slower=fail_if_slower,
-        failed=fail_if_slower is not None and ratio.verdict == "slower" and ratio.value > 1 + fail_if_slower / 100,
+        failed=is_too_slow(ratio.verdict, ratio.value, fail_if_slower),
         notes=notes,
     )

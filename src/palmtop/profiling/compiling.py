@@ -24,7 +24,7 @@ def compile(
 
     `precision="auto"` finds the fastest mix of precisions that stays accurate on `inputs`, and describes it in the
     model's `choice`. They are a file of texts (lines, CSV or JSON), a folder of photographs, an `.npz`, or a list of
-    dicts of arrays. No other precision reads them.
+    dicts of arrays. No other precision reads them. `metric` adds the user's own measure to the gate for `auto`.
 
     The other arguments are `backend`, `accelerator`, `option`, `platform`, `config` (a file that `tune` saved),
     `preset`, `no_fuse` and `no_optimize`.

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from palmtop.profiling.agreement import Agreement
+from palmtop.accuracy.agreement import Agreement
 from palmtop.profiling.report import Machine
 
 Goal = Literal["latency", "memory", "energy"]
@@ -59,6 +59,8 @@ class Tuning(BaseModel, frozen=True, protected_namespaces=()):
     """None if no candidate met the constraints."""
     inputs: str
     """What the gate was applied on, as in a report."""
+    metric: str | None = None
+    """The name of the user's metric. It is a note, and is never imported."""
     measured_on: Machine
     goal: Goal
     budget_mb: int
@@ -94,5 +96,18 @@ class Comparison(BaseModel, frozen=True):
     interval: tuple[float, float]
     """At 99%."""
     fail_if_slower: float | None
+    agreement: Agreement | None = None
+    """Of the second side's outputs with the first's. None for saved reports, or outputs that cannot be compared."""
+    differences: list[str] = []
+    """Why the second side's outputs do not count as the same as the first's. Empty if they do, or for saved reports."""
+    fail_if_different: bool = False
     failed: bool
     notes: list[str]
+
+    @property
+    def too_slow(self) -> bool:
+        return is_too_slow(self.verdict, self.ratio, self.fail_if_slower)
+
+
+def is_too_slow(verdict: str, ratio: float, allowed_percent: float | None) -> bool:
+    return allowed_percent is not None and verdict == "slower" and ratio > 1 + allowed_percent / 100

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from palmtop.profiling.agreement import Agreement
+from palmtop.accuracy.agreement import Agreement
 
 Outcome = Literal["recommended", "rejected", "unchecked", "untried"]
 """`unchecked` gained, but there were too few real inputs for the gate, or too little time."""
@@ -98,7 +98,7 @@ class Memory(BaseModel, frozen=True):
 
 
 class PrecisionChoice(BaseModel, frozen=True):
-    """What `auto` chose, and the agreement on the inputs that it chose on. See `backends.Choice`."""
+    """What `auto` chose, and the agreement on the inputs that were held out from the choice. See `backends.Choice`."""
 
     layers: dict[str, str]
     inputs: str | None

@@ -22,6 +22,7 @@ from palmtop.profiling.options import (
 )
 
 if TYPE_CHECKING:
+    from palmtop.accuracy.metric import Metric, MetricSource
     from palmtop.backends import Chooser
     from palmtop.importers import ModelSource
     from palmtop.profiling.auto import Examples
@@ -38,6 +39,7 @@ class SettingFlags(TypedDict, total=False):
     precision: str | None
     threads: int | None
     inputs: InputSource | None
+    metric: MetricSource | None
     config: str | os.PathLike[str] | None
     preset: str | None
     no_fuse: bool | None
@@ -73,6 +75,7 @@ class Request(NamedTuple):
     sizes: AskedSizes
     tuned_on: object = None  # the config's `measured_on`, as JSON
     config: str | os.PathLike[str] | None = None
+    metrics: tuple[Metric, ...] = ()
 
     def settings_for(self, default_threads: int) -> Settings:
         return self.settings if self.has_threads else self.settings._replace(threads=default_threads)
@@ -83,7 +86,8 @@ class Request(NamedTuple):
             return None
         from palmtop.profiling.auto import AutoPrecision, Examples
 
-        return AutoPrecision(self.model, examples or Examples.of(self.inputs), self.settings.preset == "low-memory")
+        smallest = self.settings.preset == "low-memory"
+        return AutoPrecision(self.model, examples or Examples.of(self.inputs), self.metrics, smallest)
 
 
 def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> Request:
@@ -124,6 +128,7 @@ def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> Re
         sizes=sizes.checked(),
         tuned_on=chosen.get("tuned_on"),
         config=flags.get("config"),
+        metrics=_metrics(flags.get("metric")),
     )
 
 
@@ -151,6 +156,14 @@ def read_config(model: ModelSource | None, flags: Flags) -> dict[str, Any]:
     return {} if (path := flags.get("config")) is None else _read_config(path, _given(model, flags))
 
 
+def _metrics(source: MetricSource | None) -> tuple[Metric, ...]:
+    if source is None:
+        return ()
+    from palmtop.accuracy.metric import Metric
+
+    return (Metric(source),)
+
+
 def _given(model: ModelSource | None, flags: Flags) -> dict[str, Any]:
     return {name: value for name, value in {"model": model, **flags}.items() if value is not None and value != ()}
 
@@ -165,6 +178,8 @@ def _read_config(path: str | os.PathLike[str], given: Mapping[str, object]) -> d
         cause = "was saved by a newer palmtop" if isinstance(version, int) else f"has the schema_version {version!r}"
         raise SettingsError(f"{name} {cause}. Upgrade, or tune again.")
     saved = {option: value for option, value in record["settings"].items() if value is not None}
+    if "metric" in saved:
+        raise SettingsError(f"{name} names a metric, and code is never run because a file names it. Give --metric.")
     for option, value in saved.items():
         if option not in {"model", *Flags.__annotations__} - {"config"}:
             raise SettingsError(f"{name} has a setting called {option!r}, which is no option of palmtop's.")
@@ -175,4 +190,7 @@ def _read_config(path: str | os.PathLike[str], given: Mapping[str, object]) -> d
     lacks_inputs = "inputs" not in {*saved, *given} and record.get("inputs", "generated") not in _OWN_INPUTS
     if lacks_inputs and given.get("precision", saved.get("precision")) == "auto":
         raise SettingsError(f"{name} was tuned on inputs that it does not hold. Give the same inputs again.")
+    lacks_metric = record.get("metric") and "metric" not in given
+    if lacks_metric and given.get("precision", saved.get("precision")) == "auto":
+        raise SettingsError(f"{name} was tuned with the metric {record['metric']!r}. Give it again with --metric.")
     return saved | {"tuned_on": record.get("measured_on")}

@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from palmtop import hardware, importers
+from palmtop.accuracy.agreement import GATE_INPUTS, Agreement
+from palmtop.accuracy.gate import Criteria
+from palmtop.accuracy.held_out import judge
 from palmtop.backends import Settings
 from palmtop.backends.backend import Offer, find_backend, is_other_engine
 from palmtop.errors import ModelError, SettingsError, UnsupportedError
@@ -18,7 +21,6 @@ from palmtop.importers.names import locate
 from palmtop.importers.paths import printable
 from palmtop.machines.drafts import draft_folder
 from palmtop.machines.process import Progress
-from palmtop.profiling.agreement import GATE_INPUTS, Agreement, measure_agreement
 from palmtop.profiling.auto import Examples
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.options import EXACT, silent
@@ -100,8 +102,13 @@ class Session:
         if not trades_accuracy(prepared):
             return None
         self.progress(f"Measuring agreement with {EXACT}")
-        feeds = self.workload.checked
-        return measure_agreement(feeds, self.station.outputs(prepared, feeds), self._references, self.workload.real)
+        feeds, real = self.workload.checked, self.workload.real
+        outputs = self.station.outputs(prepared, feeds)
+        return judge(feeds, outputs, self._references, real, self.criteria, chosen_by_auto=was_searched(prepared))
+
+    @cached_property
+    def criteria(self) -> Criteria:
+        return criteria_of(self.request)
 
     @cached_property
     def _all_offers(self) -> dict[str, Offer]:
@@ -126,6 +133,15 @@ def trades_accuracy(prepared: Prepared) -> bool:
     """Whether it has an agreement to measure. A backend's option may lower the precision too."""
     settings, stayed_exact = prepared.subject.settings, prepared.choice and prepared.choice.reason
     return bool(settings.options) or not (settings.precision == EXACT or stayed_exact)
+
+
+def was_searched(prepared: Prepared) -> bool:
+    """Whether `auto` chose its precisions on some of the inputs."""
+    return prepared.choice is not None and prepared.choice.reason is None
+
+
+def criteria_of(request: Request) -> Criteria:
+    return Criteria(request.metrics, partial(importers.load_labels, request.model))
 
 
 def with_backend(settings: Settings, backend: str) -> Settings:

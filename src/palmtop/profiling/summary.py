@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from palmtop.accuracy.agreement import Agreement
 from palmtop.backends.limits import Limits
 from palmtop.machines.sensors import Reading
-from palmtop.profiling.agreement import Agreement
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
 from palmtop.profiling.modes.layers import time_layers

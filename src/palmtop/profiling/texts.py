@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from palmtop.accuracy.gate import MASK
 from palmtop.errors import InputError
-from palmtop.profiling.agreement import MASK
 from palmtop.profiling.long_texts import shortened
 
 if TYPE_CHECKING:

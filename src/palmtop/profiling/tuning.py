@@ -8,10 +8,10 @@ from statistics import median
 
 import numpy as np
 
+from palmtop.accuracy.agreement import Agreement
 from palmtop.backends import Settings
 from palmtop.backends.events import Job
 from palmtop.errors import DeviceError, PalmtopError, UnsupportedError
-from palmtop.profiling.agreement import Agreement
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
 from palmtop.profiling.modes.stability import crowding
 from palmtop.profiling.options import EXACT

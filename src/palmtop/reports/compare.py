@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from palmtop.profiling.records import Comparison, Side
-from palmtop.profiling.units import duration, megabytes, percent, time_unit
+from palmtop.profiling.units import count, duration, megabytes, percent, time_unit
 from palmtop.reports.charts import SERIES, Area, Axis, Colour, Dot, Dots, Line, Mark, Plot, Rule, series
 from palmtop.reports.document import (
     Block,
@@ -36,10 +36,13 @@ def document(comparison: Comparison) -> Document:
     lines: list[tuple[str, Words]] = [
         ("Model", " and ".join(dict.fromkeys(side.model_name for side in (first, second) if side.model_name))),
         ("Time", f"{change} (99% interval: {interval})"),
+        ("Outputs", _outputs(comparison)),
         ("Method", _method(comparison)),
         ("Limit", _limit(comparison)),
     ]
-    notes = Notes([*facts.interruption(comparison.interrupted), *map(Note, comparison.notes)])
+    notes = Notes(
+        [*facts.interruption(comparison.interrupted), *_difference_notes(comparison), *map(Note, comparison.notes)]
+    )
     figures: list[Block] = [_table(comparison), Facts(lines)]
     return Document(
         title=f"{second.label} against {first.label}",
@@ -48,7 +51,7 @@ def document(comparison: Comparison) -> Document:
         tiles=[
             Tile("First", duration(first.latency_ms), first.label),
             Tile("Second", duration(second.latency_ms, first.latency_ms), second.label),
-            Tile("Change in time", change, f"99%: {interval}", _LOOKS[comparison.verdict][0]),
+            Tile("Change in time", change, f"99%: {interval}", _tone(comparison)),
         ],
         sections=[
             Section("", [notes]),
@@ -62,7 +65,13 @@ def document(comparison: Comparison) -> Document:
 
 def rows(comparison: Comparison) -> Iterator[dict[str, object]]:
     low, high = comparison.interval
-    outcome = {"verdict": comparison.verdict, "ratio": comparison.ratio, "ratio_low": low, "ratio_high": high}
+    outcome: dict[str, object] = {
+        "verdict": comparison.verdict,
+        "ratio": comparison.ratio,
+        "ratio_low": low,
+        "ratio_high": high,
+    }
+    outcome["same_outputs"] = None if comparison.method == "saved reports" else not comparison.differences
     for name, side in _sides(comparison).items():
         yield {
             "side": name,
@@ -83,9 +92,10 @@ def _answer(comparison: Comparison) -> Words:
     here, there = (facts.place(side.measured_on) for side in _sides(comparison).values())
     against: Words = [first, " ", here]
     subject: Words = second if here == there else [second, " ", there]
-    tone = _LOOKS[comparison.verdict][0]
+    tone = _tone(comparison)
+    caveat: Words = [", and its outputs ", Span("fail the gate", "bad")] if comparison.differences else ""
     if comparison.verdict == "cannot tell":
-        return [Span("Cannot tell", tone), " whether ", subject, " is faster or slower than ", against]
+        return [Span("Cannot tell", tone), " whether ", subject, " is faster or slower than ", against, caveat]
     times = max(comparison.ratio, 1 / comparison.ratio) if comparison.ratio else 1
     return [
         subject,
@@ -93,7 +103,13 @@ def _answer(comparison: Comparison) -> Words:
         Span(f"{times:.{2 if times >= 1.02 else 3}f}x {comparison.verdict}", tone),
         " than ",
         against,
+        caveat,
     ]
+
+
+def _tone(comparison: Comparison) -> Tone:
+    """A gain in speed is not shown as good news if the answers changed."""
+    return "warning" if comparison.differences and comparison.verdict == "faster" else _LOOKS[comparison.verdict][0]
 
 
 def _interval(comparison: Comparison) -> str:
@@ -107,10 +123,31 @@ def _method(comparison: Comparison) -> str:
 
 
 def _limit(comparison: Comparison) -> Words:
-    if comparison.fail_if_slower is None:
-        return ""
-    outcome = Span("failed", "bad") if comparison.failed else Span("passed", "good")
-    return [f"--fail-if-slower {comparison.fail_if_slower:g}: ", outcome]
+    failures = {}
+    if comparison.fail_if_slower is not None:
+        failures[f"--fail-if-slower {comparison.fail_if_slower:g}"] = comparison.too_slow
+    if comparison.fail_if_different:
+        failures["--fail-if-different"] = bool(comparison.differences)
+    words: list[Words] = []
+    for flag, failed in failures.items():
+        words += [", " if words else "", f"{flag}: ", Span("failed", "bad") if failed else Span("passed", "good")]
+    return words or ""
+
+
+def _outputs(comparison: Comparison) -> Words:
+    agreement = comparison.agreement
+    if agreement is None:
+        return Span("cannot be compared", "bad") if comparison.differences else ""
+    if not agreement.passes_gate and not comparison.differences:
+        return [Span("the same", "good"), f" to rounding, on {count(agreement.num_inputs, 'input')}"]
+    return facts.agreement(agreement, "the first")
+
+
+def _difference_notes(comparison: Comparison) -> list[Note]:
+    if not comparison.differences:
+        return []
+    first, second, reasons = comparison.first.label, comparison.second.label, "; ".join(comparison.differences)
+    return [Note(f"The outputs of {second} do not pass the gate against those of {first}: {reasons}.")]
 
 
 def _table(comparison: Comparison) -> Table:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from palmtop.importers.paths import expand_home
 from palmtop.profiling.own_inputs import explaining_own_inputs
 
 if TYPE_CHECKING:
+    from palmtop.accuracy.metric import Metric
     from palmtop.backends import Choice, Chosen, Settings
     from palmtop.exporting.platforms import Platform
     from palmtop.graph import Graph
@@ -63,15 +64,21 @@ class AutoPrecision:
     """A `backends.Chooser`, which seeks the fastest mix or else the smallest."""
 
     def __init__(
-        self, model: ModelSource, examples: Examples, smallest: bool = False, target: Platform | None = None
+        self,
+        model: ModelSource,
+        examples: Examples,
+        metrics: Sequence[Metric] = (),
+        smallest: bool = False,
+        target: Platform | None = None,
     ) -> None:
-        self._model, self._examples, self._smallest, self._target = model, examples, smallest, target
-        self.key: object = examples.key, smallest, target
+        self._model, self._examples, self._metrics = model, examples, metrics
+        self._smallest, self._target = smallest, target
+        self.key: object = examples.key, [metric.key for metric in metrics], smallest, target
 
     def aimed_at(self, platform: Platform) -> AutoPrecision:
         """For code that will be linked for a platform. Only on one like this machine can its speed be timed here."""
         is_alike = (platform.system, platform.architecture) == ("linux", hardware.host().architecture)
-        return self if is_alike else AutoPrecision(self._model, self._examples, self._smallest, platform)
+        return self if is_alike else AutoPrecision(self._model, self._examples, self._metrics, self._smallest, platform)
 
     def choose(self, graph: Graph, settings: Settings, progress: Progress, earlier: Choice | None = None) -> Chosen:
         from palmtop.profiling.auto.choice import choose
@@ -83,6 +90,7 @@ class AutoPrecision:
                 graph,
                 settings,
                 given,
+                self._metrics,
                 progress,
                 smallest=self._smallest,
                 target=self._target,

@@ -7,6 +7,7 @@ import numpy as np
 
 from palmtop.backends import Settings, compile_graph
 from palmtop.graph import Array, Graph, Node, Sizes, dims, ops
+from palmtop.profiling.auto.variations import vary_photographs
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.sizes import sizes_of
 from palmtop.profiling.workload import spread
@@ -17,13 +18,16 @@ MOST_INPUTS = 64
 def calibrate(
     graph: Graph, settings: Settings, layers: Iterable[Node], feeds: Sequence[Feed]
 ) -> dict[Node, ops.Calibration]:
-    """Each input counts the same, however many rows it has, as it does in the gate."""
+    """Each input counts the same, however many rows it has, as it does in the gate.
+
+    Darker, brighter and blurred copies of photographs count too, so that the choice holds for those.
+    """
     moments: dict[Node, list[Array]] = {layer: [] for layer in layers if isinstance(layer.op, ops.Layer)}
     if not moments:
         return {}
     names = {x: str(number) for number, x in enumerate(dict.fromkeys(layer.inputs[0] for layer in moments))}
     with compile_graph(replace(graph, outputs={name: x for x, name in names.items()}), settings) as model:
-        for feed in spread(feeds, MOST_INPUTS):
+        for feed in [*spread(feeds, MOST_INPUTS), *vary_photographs(feeds)]:
             values, sizes = model.run(feed), sizes_of(model.signature, feed)
             for layer, found in moments.items():
                 x = values[names[layer.inputs[0]]]

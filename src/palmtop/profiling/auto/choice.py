@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from palmtop import importers
+from palmtop.accuracy.agreement import GATE_INPUTS
+from palmtop.accuracy.gate import Criteria, Measure
+from palmtop.accuracy.held_out import SEARCHED
 from palmtop.backends import Choice, Chosen, Settings
 from palmtop.backends.anatomy import unique_names
 from palmtop.backends.backend import Estimable, find_backend
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Graph, Node, ops
-from palmtop.profiling.agreement import GATE_INPUTS
 from palmtop.profiling.auto.calibration import calibrate
 from palmtop.profiling.auto.search import NoMixError, search
 from palmtop.profiling.auto.trials import with_mix
@@ -35,6 +37,7 @@ def choose(
     graph: Graph,
     settings: Settings,
     given: GivenInputs | None,
+    measures: Sequence[Measure],
     progress: Progress,
     *,
     smallest: bool,
@@ -42,14 +45,13 @@ def choose(
     earlier: Choice | None = None,
 ) -> Chosen:
     """With an `earlier` choice for the same model and inputs, its layers are only calibrated again."""
-    signature = Signature.of(graph)
     if why_not := getattr(backend := find_backend(settings.backend), "WHY_NO_AUTO", None):
         return Chosen(graph, Choice(_by_name(graph, {}), reason=why_not))
     if not isinstance(backend, Estimable):
         raise UnsupportedError(
             f"auto chooses by what each layer costs, which {settings.backend} does not say. Name a --precision."
         )
-    interface = Interface.of(signature)
+    interface = Interface.of(Signature.of(graph))
     load_tokenizer = cache(partial(importers.load_tokenizer, model))
     if given is None and not (takes_text(interface) and load_tokenizer()):
         reason = f"there are no real inputs to check a lower precision on. Give {GATE_INPUTS} or more with --inputs"
@@ -60,10 +62,11 @@ def choose(
     if earlier:
         chosen = {x: earlier.layers[name] for x, name in _products(graph).items()}
         mix = {x: precision for x, precision in chosen.items() if precision not in (EXACT, _QUANTISED)}
-        calibrations = calibrate(graph, settings._replace(no_optimize=True), mix, workload.checked)
+        calibrations = calibrate(graph, settings._replace(no_optimize=True), mix, workload.checked[SEARCHED])
         return Chosen(with_mix(graph, mix, calibrations), earlier)
+    criteria = Criteria(measures, partial(importers.load_labels, model))
     try:
-        found = search(graph, settings, workload.checked, progress, smallest=smallest, target=target)
+        found = search(graph, settings, workload.checked, criteria, progress, smallest=smallest, target=target)
     except NoMixError as reason:
         return Chosen(graph, Choice(_by_name(graph, {}), workload.origin, reason=str(reason)))
     agreement = found.agreement

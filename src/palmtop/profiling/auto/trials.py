@@ -8,9 +8,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from palmtop.accuracy.gate import Gate
 from palmtop.backends import Model, Settings, compile_graph
 from palmtop.graph import INT64, Graph, Input, Node, Op, ops, substitute
-from palmtop.profiling.agreement import Agreement, measure_agreement
+from palmtop.profiling.auto.checks import Checks, Result, error
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.options import EXACT
 
@@ -27,22 +28,20 @@ class Trial(NamedTuple):
     mix: Mix
     graph: Graph
     model: Model
-    agreement: Agreement
+    result: Result
 
 
 class Trials(NamedTuple):
     graph: Graph
     settings: Settings
-    feeds: Sequence[Feed]
-    references: Sequence[Feed]
+    checks: Checks
     calibrations: Mapping[Node, ops.Calibration]
 
     def run(self, mix: Mix) -> Trial:
         """The mix as it would really be compiled, on every input."""
         graph = with_mix(self.graph, mix, self.calibrations)
         model = compile_graph(graph, self.settings)
-        outputs = [model.run(feed) for feed in self.feeds]
-        return Trial(mix, graph, model, measure_agreement(self.feeds, outputs, self.references, real=True))
+        return Trial(mix, graph, model, self.checks.check(model))
 
     def errors_alone(self, options: Sequence[Option], feeds: Sequence[Feed]) -> dict[Option, float]:
         """The error that each option causes while all else is exact. One compilation serves them all."""
@@ -51,11 +50,8 @@ class Trials(NamedTuple):
             def outputs(number: int) -> list[Feed]:
                 return [probe.run({**feed, _SELECTOR: np.array(number)}) for feed in feeds]
 
-            exact = outputs(-1)
-            return {
-                option: error(measure_agreement(feeds, outputs(number), exact, real=True).mean)
-                for number, option in enumerate(options)
-            }
+            gate = Gate(feeds, outputs(-1), real=True)
+            return {option: error(gate.judge(outputs(number)).mean) for number, option in enumerate(options)}
 
     def _with_selector(self, options: Sequence[Option]) -> Graph:
         """Computes every option, and passes on the one whose number is in a new input."""
@@ -86,11 +82,6 @@ def _op(product: Node, precision: str, calibrations: Mapping[Node, ops.Calibrati
         return replace(product.op, precision=precision, calibration=calibrations.get(product))
     assert isinstance(product.op, ops.Attention)
     return replace(product.op, precision=precision)
-
-
-def error(agreement: float) -> float:
-    """At most 1, which is no likeness at all. A NaN counts as that."""
-    return 1 - agreement if agreement > 0 else 1.0
 
 
 def speedup(model: Model, reference: Model, feeds: Sequence[Feed]) -> float:

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from palmtop import hardware
+from palmtop.accuracy import held_out
+from palmtop.accuracy.agreement import Agreement
+from palmtop.accuracy.gate import Criteria
 from palmtop.backends import Settings, compile_graph
 from palmtop.backends.signature import Signature
 from palmtop.errors import PalmtopError, UnsupportedError
 from palmtop.exporting.target import Exported, Request
 from palmtop.graph import Array, Graph, dims
-from palmtop.profiling.agreement import Agreement, measure_agreement
 from palmtop.profiling.exports.record import Check
 from palmtop.profiling.measure import Feed
 from palmtop.profiling.sizes import sizes_of
@@ -32,7 +34,9 @@ class Verdict(NamedTuple):
     agreement_is_of_export: bool = False
 
 
-def judge(request: Request, exact: Graph, exported: Exported, workload: Workload, is_lowered: bool) -> Verdict:
+def judge(
+    request: Request, exact: Graph, exported: Exported, workload: Workload, criteria: Criteria, is_lowered: bool
+) -> Verdict:
     """`exact` is the graph before any precision was chosen."""
     if exported.run is None and not is_lowered:
         return Verdict(why_unchecked=exported.ran_on)
@@ -66,7 +70,10 @@ def judge(request: Request, exact: Graph, exported: Exported, workload: Workload
         outputs = None
         with suppress(UnsupportedError):  # this processor may lack the precision
             outputs = _outputs(request.graph, request.settings, feeds) if request.settings.backend == "cpu" else None
-    agreement = None if outputs is None else measure_agreement(feeds, outputs, references, workload.real)
+    if outputs is None:
+        return verdict
+    is_auto = request.settings.precision == "auto" and len(feeds) > 1
+    agreement = held_out.judge(feeds, outputs, references, workload.real, criteria, chosen_by_auto=is_auto)
     return verdict._replace(agreement=agreement, agreement_is_of_export=is_of_export)
 
 

@@ -26,7 +26,7 @@ from palmtop.profiling.exports.record import Export
 from palmtop.profiling.options import MEMORY_BUDGETS_MB
 from palmtop.profiling.report import PrecisionChoice
 from palmtop.profiling.request import Request
-from palmtop.profiling.session import model_name, read_once, workload_of
+from palmtop.profiling.session import criteria_of, model_name, read_once, workload_of
 from palmtop.profiling.sizes import BATCH, LENGTH, Interface
 
 
@@ -63,7 +63,9 @@ def export_model(
         exported = targets.find_target(target).export(order, draft)
         verdict = Verdict(why_unchecked="--no-check was given")
         if check:
-            verdict = judge(order, exact, exported, workload, is_lowered or bool(settings.options))
+            verdict = judge(
+                order, exact, exported, workload, criteria_of(request), is_lowered or bool(settings.options)
+            )
         if choice and is_lowered and verdict.agreement and not verdict.agreement.passes_gate:
             raise PalmtopError(
                 f"The precisions that auto chose fail the gate once exported: {'; '.join(verdict.agreement.failures)}. "
@@ -116,4 +118,4 @@ def _choose(
     # A second search would take as long again, and could end on another mix than the one that `tune` timed.
     can_choose = isinstance(find_backend(settings.backend), Estimable)
     earlier = backends.cached_choice(request.model, settings, aimed) if can_choose else None
-    return aimed.choose(graph, settings, progress, earlier)[:2]
+    return aimed.choose(graph, settings, progress, earlier)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from palmtop.profiling.agreement import Agreement
+from palmtop.accuracy.agreement import Agreement
 from palmtop.profiling.report import PrecisionChoice
 
 

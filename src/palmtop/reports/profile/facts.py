@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
 
-from palmtop.profiling.agreement import Agreement
+from palmtop.accuracy.agreement import Agreement
 from palmtop.profiling.options import MEMORY_BUDGETS_MB
 from palmtop.profiling.report import Config, Machine, PrecisionChoice, Report
 from palmtop.profiling.units import MISSING, count, duration, megabytes, shape
@@ -147,12 +147,15 @@ def budget(report: Report) -> str:
     return f"the {f'{platform} ' if MEMORY_BUDGETS_MB.get(platform) == mb else ''}budget of {mb} MB"
 
 
-def agreement(measured: Agreement | None) -> Words:
+def agreement(measured: Agreement | None, reference: str = "fp32") -> Words:
     if measured is None:
         return ""
     checked = count(measured.num_inputs, "real input" if measured.real_inputs else "generated input")
+    if measured.num_search_inputs:
+        checked += " that auto did not choose on"
+    measures = "".join(f", {name} {scores.mean:.5f}" for name, scores in measured.measures.items())
     return [
-        f"mean {measured.mean:.5f}, worst {measured.worst:.5f} against fp32 on {checked}: ",
+        f"mean {measured.mean:.5f}, worst {measured.worst:.5f}{measures} against {reference} on {checked}: ",
         Span("passes", "good") if measured.passes_gate else Span("does not pass", "bad"),
         " the gate",
     ]

@@ -3,7 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from palmtop.profiling.agreement import Agreement, measure_agreement
+from palmtop.accuracy.agreement import Agreement
+from palmtop.profiling.agreement import measure_agreement
 
 
 def normal(*shape, seed=0):
@@ -41,8 +42,8 @@ def test_the_gate_needs_thirty_real_inputs():
     [([0.04] * 30, None), ([0.05] * 30, "mean"), ([0.14] + [0] * 29, None), ([0.15] + [0] * 29, "worst")],
 )
 def test_the_gate_bounds_the_mean_and_the_worst(offsets, failure):
-    reference = np.tile([-1.0, 1.0], 50)
-    agreement = compare([reference + offset for offset in offsets], [reference] * 30)
+    references = [np.tile([-sign, sign], 50) for sign in (-1.0, 1.0) * 15]
+    agreement = compare([y + offset for y, offset in zip(references, offsets, strict=True)], references)
     assert agreement.passes_gate == (failure is None)
     assert [text.split()[2] for text in agreement.failures] == ([failure] if failure else [])
 
