@@ -14,7 +14,6 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
@@ -230,11 +229,18 @@ def load_onnxruntime(path: Path, inputs: dict[str, Array], threads: int) -> Run:
 
 
 def load_openvino(path: Path, inputs: dict[str, Array], threads: int) -> Run:
-    """Compiled for these very shapes, which is its fastest."""
-    core = import_openvino().Core()
+    """Compiled for these very shapes, which is its fastest.
+
+    It refuses a pool that is larger than the image, as EfficientNet's is, and so is given the mean that this takes.
+    """
+    openvino = import_openvino()
+    core, longest_side = openvino.Core(), max(max(array.shape) for array in inputs.values())
     model = core.read_model(path)
-    with suppress(RuntimeError):  # it runs EfficientNet's pool, which is larger than its image, only with free shapes
-        model.reshape({name: list(array.shape) for name, array in inputs.items()})
+    for node in model.get_ops():
+        if node.get_type_name() == "AvgPool" and min(node.get_attributes()["kernel"]) > longest_side:
+            mean = openvino.opset13.reduce_mean(node.input_value(0), [2, 3], keep_dims=True)
+            node.output(0).replace(mean.output(0))
+    model.reshape({name: list(array.shape) for name, array in inputs.items()})
     request = core.compile_model(model, "CPU", latency_config(threads, "fp32")).create_infer_request()
     return lambda: list(request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple())
 
