@@ -24,7 +24,7 @@ from platformdirs import user_cache_path
 
 import palmtop
 from benchmarks.cache import Cache, StepError
-from palmtop.backends.openvino.library import import_openvino, latency_config
+from palmtop.backends.external.openvino.library import import_openvino, latency_config
 from palmtop.graph import Array
 
 PACKAGES = ("torch", "transformers")

@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 from palmtop import importers
 from palmtop.backends import Settings
 from palmtop.backends.cpu.variants import compile_variants
-from palmtop.exporting.platforms import PLATFORMS
+from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.graph import Graph
 from palmtop.passes import optimize
 

@@ -70,7 +70,8 @@ def peers(model: AnyModel, inputs: Inputs, cache: Cache, device: Any) -> dict[st
 def exported(name: str, inputs: Inputs) -> Array:
     from palmtop import hardware, importers, passes
     from palmtop.backends import Settings
-    from palmtop.exporting import library, local, platforms
+    from palmtop.backends.native import platforms
+    from palmtop.exporting import library, local
 
     here = next(
         x for x in platforms.PLATFORMS.values() if (x.system, x.architecture) == ("linux", hardware.host().architecture)

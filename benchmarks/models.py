@@ -144,7 +144,7 @@ class Case:
 @functools.cache
 def split_texts() -> tuple[list[str], list[str]]:
     """The built-in texts by length: those to score, evenly spread from the shortest to the longest, and the rest."""
-    from palmtop.profiling.samples import sample_texts
+    from palmtop.inputs.samples import sample_texts
 
     texts = sorted(sample_texts(), key=len)
     scored = [texts[round(index)] for index in np.linspace(0, len(texts) - 1, SCORED_TEXTS)]

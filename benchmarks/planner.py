@@ -19,7 +19,7 @@ from palmtop.backends.cpu.compiler import compile_graph
 from palmtop.backends.cpu.formats import FORMATS, Format
 from palmtop.backends.cpu.kernels.tile import Tile, Tiling
 from palmtop.backends.cpu.planner import MOST_TILE_ROWS, Planner
-from palmtop.backends.cpu.runtime import CpuExecutable
+from palmtop.backends.cpu.runtime.executable import CpuExecutable
 from palmtop.graph import FLOAT32, Dim, Graph, Input, constant, ops
 
 SHAPES = [  # precision, rows, depth, columns

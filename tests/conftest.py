@@ -4,7 +4,7 @@ import signal
 import pytest
 from guards import guarded_bytes, guarded_empty
 
-from palmtop.backends.cpu import runtime
+from palmtop.backends.cpu.runtime import executable as runtime
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when a test imports ONNX Runtime.
 
@@ -28,7 +28,7 @@ def _temporary_cache(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def _limits_measured_once():
     """Every profile would spend seconds on this machine's limits again."""
-    from palmtop.profiling.stations.local import LocalStation
+    from palmtop.profiling.executors.local import LocalStation
 
     def limits(station, settings):
         key = settings.backend, settings.accelerator, settings.threads, os.environ.get("PALMTOP_ISA")
@@ -51,7 +51,7 @@ def guards(monkeypatch):
 @pytest.fixture(scope="session")
 def browser():
     """Keeps the tab that compiled models run in, so that the tests start one browser between them."""
-    from palmtop.backends.browser import shared_page
+    from palmtop.backends.web.browser import shared_page
 
     with shared_page() as page:
         yield page

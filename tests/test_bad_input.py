@@ -17,7 +17,7 @@ import palmtop
 from palmtop import SettingsError, UnsupportedError
 from palmtop.backends import cpu
 from palmtop.graph import dims
-from palmtop.profiling.options import Options
+from palmtop.options import Options
 
 _COMPILE_AND_RUN_EACH = """
 import sys
@@ -47,7 +47,7 @@ def test_a_spoilt_file_runs_or_is_refused_under_a_memory_cap(tmp_path, monkeypat
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     subprocess.run(
         [sys.executable, "-c", _COMPILE_AND_RUN_EACH, tmp_path],
-        cwd=Path(__file__).parent,
+        cwd=Path(__file__).with_name("support"),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30)),
         check=True,
     )

@@ -22,10 +22,10 @@ import palmtop
 from palmtop.backends import limits
 from palmtop.cli import main
 from palmtop.importers.onnx.registry import CONVERTERS
+from palmtop.inputs.samples import sample_texts
+from palmtop.options import Options
 from palmtop.profiling.bench.cases import select_cases
-from palmtop.profiling.options import Options
-from palmtop.profiling.samples import sample_texts
-from palmtop.profiling.tuning import Search
+from palmtop.profiling.tuning.search import Search
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "benchmarks/README.md", ROOT / "CHANGELOG.md"]

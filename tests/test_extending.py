@@ -14,9 +14,9 @@ from profiling_fakes import linear_model
 from safetensors.numpy import save_file
 
 import palmtop
-from palmtop import backends
 from palmtop.backends.backend import Backend, find_backend
 from palmtop.backends.cpu import extensions, host_isa, isa
+from palmtop.backends.registry import BACKENDS, Entry
 from palmtop.backends.settings import backend_names
 from palmtop.cli import main
 from palmtop.graph import FLOAT32, Graph, Input, ops, symbol
@@ -83,7 +83,8 @@ def test_every_extension_that_an_instruction_set_names_can_be_detected():
 
 
 def test_a_backend(monkeypatch, tmp_path):
-    monkeypatch.setattr(backends, "__path__", [*backends.__path__, str(Path(__file__).with_name("more_backends"))])
+    monkeypatch.syspath_prepend(Path(__file__).with_name("more_backends"))
+    monkeypatch.setitem(BACKENDS, "reference", Entry("reference"))
     onnx.save(linear_model(), path := tmp_path / "model.onnx")
     for is_cached in False, True:
         with palmtop.compile(path, backend="reference") as model:

@@ -56,7 +56,7 @@ def write_dynamic(target: Path, plain: Path, model: AnyModel) -> None:
 
 
 def write_unfused(target: Path, plain: Path, model: AnyModel) -> None:
-    from palmtop.backends.onnxruntime.quantise import quantise
+    from palmtop.backends.external.onnxruntime.quantise import quantise
 
     quantise(plain, target)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchmarks.engine import CNN, TEXT, VIT, Array, Inputs, Job, Loaded, Setting, UnavailableError
-from palmtop.backends.openvino.library import import_openvino, latency_config, precisions
+from palmtop.backends.external.openvino.library import import_openvino, latency_config, precisions
 
 if TYPE_CHECKING:
     from benchmarks.cache import Cache

@@ -24,9 +24,9 @@ from benchmarks.web.tab import Tab
 from benchmarks.worker import TURN_SECONDS
 from palmtop import importers
 from palmtop.backends import Settings
-from palmtop.exporting import android, toolchain
-from palmtop.exporting.platforms import PLATFORMS
-from palmtop.exporting.target import Request
+from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.exporting import toolchain
+from palmtop.exporting.targets import Request, android
 from palmtop.machines.browser import launch
 from palmtop.passes import optimize
 

@@ -13,7 +13,7 @@ from benchmarks.web.settings import peer_scripts
 from benchmarks.worker import TURN_RUNS, TURN_SECONDS, WARM_SECONDS, Ready
 from palmtop import PalmtopError, UnsupportedError
 from palmtop.backends import Settings, build_model
-from palmtop.backends.browser.executable import serve_build
+from palmtop.backends.web.browser.executable import serve_build
 from palmtop.machines.browser import Browser
 
 SESSION = "session.js"

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from palmtop.backends.cpu.explain import plan
     from palmtop.commands.bench import bench
     from palmtop.commands.compare import compare
+    from palmtop.commands.compile import compile
     from palmtop.commands.devices import devices
     from palmtop.commands.export import export
     from palmtop.commands.inspect import inspect
@@ -25,9 +26,8 @@ if TYPE_CHECKING:
     from palmtop.commands.report import report
     from palmtop.commands.tune import tune
     from palmtop.hardware import Caches
-    from palmtop.profiling.compiling import compile
-    from palmtop.profiling.records import Comparison, Tuning
-    from palmtop.profiling.report import Fleet, Report
+    from palmtop.records.profile import Fleet, Report
+    from palmtop.records.tuning import Comparison, Tuning
 
 __all__ = [
     "Caches", "Comparison", "DeviceError", "Fleet", "InputError", "Interrupted", "Model", "ModelError", "PalmtopError",
@@ -37,14 +37,13 @@ __all__ = [
 
 # Imported on first use, so that `--help` and a cached model start quickly. A command is in the module of its name.
 _HOMES = {
-    "compile": "profiling.compiling",
     "plan": "backends.cpu.explain",
     "Caches": "hardware",
     "Model": "backends",
-    "Report": "profiling.report",
-    "Fleet": "profiling.report",
-    "Tuning": "profiling.records",
-    "Comparison": "profiling.records",
+    "Report": "records.profile",
+    "Fleet": "records.profile",
+    "Tuning": "records.tuning",
+    "Comparison": "records.tuning",
 }
 
 

@@ -10,9 +10,9 @@ from op_cases import BATCH, LENGTH, OTHER
 import palmtop
 from palmtop import importers
 from palmtop.backends import Settings
+from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.exporting.library import build_library
 from palmtop.exporting.local import run_here
-from palmtop.exporting.platforms import PLATFORMS
 from palmtop.graph import interpret, ops
 from palmtop.passes import optimize
 

@@ -7,8 +7,8 @@ from onnx_exports import export, run_onnxruntime
 
 import palmtop
 from palmtop.backends.cpu import host_isa
+from palmtop.inputs.samples import sample_texts
 from palmtop.profiling.agreement import measure_agreement
-from palmtop.profiling.samples import sample_texts
 
 pytestmark = pytest.mark.models
 

@@ -12,7 +12,9 @@ from op_cases import BATCH, LENGTH, Case
 
 import palmtop
 from palmtop.backends import Settings, compile_graph
-from palmtop.backends.cpu import machine, pool, scheduler
+from palmtop.backends.cpu import machine
+from palmtop.backends.cpu.codegen import scheduler
+from palmtop.backends.cpu.runtime import pool
 from palmtop.graph import FLOAT32, constant, interpret, ops
 
 GRAPH = Case().graph(

@@ -9,9 +9,9 @@ from palmtop.backends.cpu import abi
 from palmtop.backends.cpu.isa import ISAS
 from palmtop.backends.cpu.machine import host_features
 from palmtop.backends.cpu.variants import compile_variants
+from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.exporting.library import build_library
 from palmtop.exporting.local import run_here
-from palmtop.exporting.platforms import PLATFORMS
 from palmtop.graph import interpret
 
 pytestmark = pytest.mark.slow

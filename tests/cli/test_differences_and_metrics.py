@@ -10,8 +10,9 @@ from click.testing import CliRunner
 
 import palmtop
 from palmtop.cli import main
-from palmtop.profiling import comparison, turns
 from palmtop.profiling.agreement import measure_agreement
+from palmtop.profiling.tuning import comparison
+from palmtop.profiling.tuning import sampling as turns
 
 pytestmark = pytest.mark.slow
 

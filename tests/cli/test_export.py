@@ -10,9 +10,10 @@ from click.testing import CliRunner
 from profiling_fakes import linear_model
 
 import palmtop
+from palmtop.accuracy.auto import choice, search
 from palmtop.cli import main
-from palmtop.exporting import local, native, toolchain
-from palmtop.profiling.auto import choice, search
+from palmtop.exporting import local, toolchain
+from palmtop.exporting.targets import native
 from palmtop.reports.reading import read_report
 
 pytestmark = pytest.mark.slow

@@ -20,8 +20,8 @@ from palmtop.cli import main
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.importers.photographs import open_photograph
+from palmtop.profiling.executors.local import LocalStation
 from palmtop.profiling.request import make_request
-from palmtop.profiling.stations.local import LocalStation
 
 
 @pytest.fixture(autouse=True)

@@ -18,12 +18,12 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import palmtop
 from palmtop import hardware
+from palmtop.accuracy.auto import Examples
 from palmtop.cli import main
-from palmtop.profiling.auto import Examples
+from palmtop.inputs.samples import sample_texts
+from palmtop.inputs.sizes import Interface
+from palmtop.profiling.executors.session import workload_of
 from palmtop.profiling.request import make_request
-from palmtop.profiling.samples import sample_texts
-from palmtop.profiling.session import workload_of
-from palmtop.profiling.sizes import Interface
 
 COMMAND = [sys.executable, "-m", "palmtop"]
 

@@ -14,8 +14,9 @@ from op_cases import SIZES, Case, assert_matches
 
 import palmtop
 from palmtop import PalmtopError
-from palmtop.backends import Settings, compile_graph, engines
+from palmtop.backends import Settings, compile_graph
 from palmtop.backends.backend import find_backend
+from palmtop.backends.external import common as engines
 from palmtop.graph import interpret
 
 RANDOM = np.random.default_rng(0)

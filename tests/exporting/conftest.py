@@ -2,8 +2,8 @@ import exports
 import pytest
 
 from palmtop.backends import Settings
+from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.exporting.library import build_library
-from palmtop.exporting.platforms import PLATFORMS
 
 
 @pytest.fixture(scope="session")

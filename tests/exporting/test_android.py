@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from exports import AWKWARD, output_of, request, text_graph
 
-from palmtop.exporting import android, toolchain
-from palmtop.exporting.platforms import PLATFORMS
+from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.exporting import toolchain
+from palmtop.exporting.targets import android
 from palmtop.graph import interpret
 
 pytestmark = pytest.mark.slow

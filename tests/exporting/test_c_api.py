@@ -12,9 +12,9 @@ import xxhash
 from exports import LONGEST, ROWS, ApiError, CModel, Tensor, compile_c, text_graph
 
 from palmtop.backends import Settings
+from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.library import build_library
-from palmtop.exporting.platforms import PLATFORMS
 from palmtop.exporting.toolchain import SHELL
 from palmtop.graph import FLOAT32, Graph, Input, interpret, ops, symbol
 

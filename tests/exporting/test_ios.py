@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from exports import AWKWARD, LIBCS, check_with_headers, compile_c, output_of, request, text_graph
 
-from palmtop.exporting import ios, toolchain
+from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.exporting import toolchain
 from palmtop.exporting.bundle import Bundle
-from palmtop.exporting.platforms import PLATFORMS
+from palmtop.exporting.targets import ios
 from palmtop.reports.kinds import render
 from palmtop.reports.reading import read_report
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from exports import AWKWARD, compile_c, output_of, request, text_graph
 
-from palmtop.exporting import library, linux, toolchain
-from palmtop.exporting.platforms import PLATFORMS
+from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.exporting import library, toolchain
+from palmtop.exporting.targets import linux
 from palmtop.graph import interpret
 
 pytestmark = pytest.mark.slow

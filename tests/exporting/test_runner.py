@@ -11,11 +11,11 @@ import pytest
 from palmtop.backends import Settings
 from palmtop.backends.cpu import host_isa
 from palmtop.backends.events import Batch, Finished, Job, Loaded, Traced
+from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.errors import InputError, ModelError
 from palmtop.exporting import runner
 from palmtop.exporting.library import build_library
 from palmtop.exporting.local import run_here, stream_here
-from palmtop.exporting.platforms import PLATFORMS
 from palmtop.graph import interpret
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from palmtop import importers
-from palmtop.profiling.samples import sample_texts
+from palmtop.inputs.samples import sample_texts
 
 pytestmark = pytest.mark.models
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from palmtop import importers
-from palmtop.profiling.samples import sample_texts
+from palmtop.inputs.samples import sample_texts
 
 ODD_TEXTS = ["", "Thé vert, 日本語\x00!", "the [MASK] [mask] teas", "Matcha <tea>", "a" * 200]
 WORDS = [

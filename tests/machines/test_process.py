@@ -12,7 +12,7 @@ from palmtop import InputError, PalmtopError
 from palmtop.backends.events import Job
 from palmtop.machines.memory import MB
 from palmtop.machines.process import OutOfTimeError, call_in_fresh_process, stream_from_fresh_process, time_box
-from palmtop.profiling.measure import time_runs
+from palmtop.profiling.executors.measure import time_runs
 
 
 def test_results_and_progress_come_back_and_printing_does_no_harm(capfd):

@@ -13,14 +13,14 @@ import palmtop
 from palmtop.backends import Settings
 from palmtop.backends.accelerators import Accelerator
 from palmtop.backends.events import Batch, Job
+from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.nnapi import check, survey
+from palmtop.backends.nnapi import native as engine
 from palmtop.backends.nnapi.plan import OPERATIONS
 from palmtop.errors import InputError, SettingsError, UnsupportedError
-from palmtop.exporting import android, toolchain
-from palmtop.exporting.engines import nnapi as engine
+from palmtop.exporting import toolchain
 from palmtop.exporting.local import run_here, stream_here
-from palmtop.exporting.platforms import PLATFORMS
-from palmtop.exporting.target import Request
+from palmtop.exporting.targets import Request, android
 from palmtop.graph import Graph, interpret, ops
 
 pytestmark = pytest.mark.slow

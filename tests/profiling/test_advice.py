@@ -5,8 +5,8 @@ import pytest
 from profiling_fakes import REAL_INPUTS, ScriptedStation
 
 from palmtop import UnsupportedError
-from palmtop.backends.anatomy import Anatomy, Layer
 from palmtop.backends.backend import Offer
+from palmtop.backends.layer_table import Anatomy, Layer
 from palmtop.machines import process
 
 CPU = {"cpu": Offer(("core",), ("fp32", "fp16", "bf16", "int8"))}

@@ -16,15 +16,15 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image, ImageEnhance, ImageFilter
 
 import palmtop
+from palmtop.accuracy.auto import Examples, search, trials
+from palmtop.accuracy.auto.calibration import calibrate
+from palmtop.accuracy.auto.checks import Checks
+from palmtop.accuracy.auto.variations import vary_photographs
 from palmtop.accuracy.gate import Criteria
 from palmtop.backends import Settings, compile_graph, cpu
 from palmtop.cli import main
 from palmtop.graph import FLOAT32, Graph, Input, constant, interpret, ops
 from palmtop.profiling.agreement import measure_agreement
-from palmtop.profiling.auto import Examples, search, trials
-from palmtop.profiling.auto.calibration import calibrate
-from palmtop.profiling.auto.checks import Checks
-from palmtop.profiling.auto.variations import vary_photographs
 
 WIDTH, ROWS = 256, 8
 
@@ -271,8 +271,8 @@ def test_a_second_start_imports_neither_the_search_nor_the_compiler(chain, tmp_p
     palmtop.compile(chain, **options)
     script = f"import sys, palmtop; assert palmtop.compile({str(chain)!r}, **{options}).from_cache; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert not modules & {"pydantic", "PIL", "onnx", "palmtop.graph", "palmtop.profiling.auto.search"}
-    assert ("palmtop.profiling.auto" in modules) == (precision == "auto")
+    assert not modules & {"pydantic", "PIL", "onnx", "palmtop.graph", "palmtop.accuracy.auto.search"}
+    assert ("palmtop.accuracy.auto" in modules) == (precision == "auto")
 
 
 def test_the_profile_reports_the_choice(chain, tmp_path):

@@ -17,8 +17,8 @@ from palmtop.graph import interpret, ops
 from palmtop.profiling.bench.cases import KINDS, parse_case, select_cases
 from palmtop.profiling.bench.problems import PERIOD, RESULT, Problem
 from palmtop.profiling.bench.running import run_bench
-from palmtop.profiling.stations import Prepared
-from palmtop.profiling.stations.local import LocalStation
+from palmtop.profiling.executors import Prepared
+from palmtop.profiling.executors.local import LocalStation
 from palmtop.reports.bench import document
 from palmtop.reports.document import plain
 from palmtop.reports.kinds import render

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from profiling_fakes import ScriptedStation
 
-from palmtop.profiling.comparison import compare_in_turns, compare_reports
-from palmtop.profiling.turns import Player
+from palmtop.profiling.tuning.comparison import compare_in_turns, compare_reports
+from palmtop.profiling.tuning.sampling import Player
 
 
 def noisy_station(seed, slowdown=1.0, heating_seconds=np.inf):

@@ -9,10 +9,10 @@ from profiling_fakes import spec
 
 import palmtop
 from palmtop import InputError, SettingsError, importers
-from palmtop.profiling.input_files import read_inputs
-from palmtop.profiling.options import AskedSizes
-from palmtop.profiling.sizes import Interface
-from palmtop.profiling.workload import make_workload
+from palmtop.inputs.files import read_inputs
+from palmtop.inputs.sizes import Interface
+from palmtop.inputs.workload import make_workload
+from palmtop.options import AskedSizes
 
 FREE = ("batch", "channels", "height", "width")
 

@@ -14,8 +14,8 @@ import palmtop
 from palmtop import hardware
 from palmtop.backends.backend import Offer
 from palmtop.cli import main
+from palmtop.commands import inspection, survey
 from palmtop.machines import adb
-from palmtop.profiling import inspection, survey
 from palmtop.reports.kinds import render
 from palmtop.reports.terminal import summary
 

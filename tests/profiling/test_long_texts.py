@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 import palmtop
 from palmtop.errors import InputError
-from palmtop.profiling.long_texts import shortened
+from palmtop.inputs.long_texts import shortened
 
 PIECES = ["?", "a", "b", "ab", "aa", "日", "▁", "▁a", ","]
 IDS = {piece: number for number, piece in enumerate(PIECES)}

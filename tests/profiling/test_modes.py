@@ -9,18 +9,18 @@ import pytest
 from child_tasks import HungryModel
 from profiling_fakes import REAL_INPUTS, SIGNATURE, ScriptedStation
 
-from palmtop.backends.anatomy import Anatomy, Layer, Tensor
 from palmtop.backends.backend import Span
 from palmtop.backends.events import Batch, Job
+from palmtop.backends.layer_table import Anatomy, Layer, Tensor
 from palmtop.backends.limits import Bandwidth, Limits
 from palmtop.machines.memory import MB
 from palmtop.machines.probe import probe_here
 from palmtop.machines.process import stream_from_fresh_process
 from palmtop.machines.sensors import Reading, Sensors
-from palmtop.profiling.measure import time_runs
+from palmtop.profiling.executors import Prepared
+from palmtop.profiling.executors.measure import time_runs
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
 from palmtop.profiling.modes.memory import account_for_memory
-from palmtop.profiling.stations import Prepared
 from palmtop.profiling.timings import Timings
 
 ANATOMY = Anatomy(

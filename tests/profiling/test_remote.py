@@ -19,7 +19,7 @@ from palmtop.backends import Settings, limits
 from palmtop.backends.events import Job
 from palmtop.errors import DeviceError, UnsupportedError
 from palmtop.machines.process import OutOfTimeError, time_box
-from palmtop.profiling.stations import Subject, open_station, remote
+from palmtop.profiling.executors import Subject, open_station, remote
 
 pytestmark = [pytest.mark.shared, pytest.mark.slow]
 

@@ -3,8 +3,8 @@ import pytest
 from profiling_fakes import ScriptedStation, scripted_report
 
 from palmtop.errors import Interrupted
-from palmtop.profiling.intervals import student_t
-from palmtop.profiling.report import Report
+from palmtop.profiling.tuning.intervals import student_t
+from palmtop.records.profile import Report
 
 SETTINGS_NOT_GIVEN = {"config.accelerator", "config.preset", "measured_on.name", "measured_on.platform"}
 

@@ -6,7 +6,7 @@ import pytest
 
 import palmtop
 from palmtop.errors import InputError, PalmtopError
-from palmtop.profiling.input_files import read_inputs
+from palmtop.inputs.files import read_inputs
 
 TEXTS = ["Hello, world", 'a "b"']
 FIRST, SECOND = map(json.dumps, TEXTS)

@@ -11,8 +11,8 @@ import palmtop
 from palmtop.backends.backend import Offer
 from palmtop.commands.tune import _lasting_path
 from palmtop.errors import Interrupted
-from palmtop.profiling import tuning
 from palmtop.profiling.request import make_request
+from palmtop.profiling.tuning import search as tuning
 
 BACKENDS = {
     "cpu": Offer(("core",), ("fp32", "bf16", "int8", "int4")),
@@ -32,8 +32,8 @@ def station(monkeypatch):
         return {"cpu": MS[precision] * {1: 1.8, 2: 1, 4: 1.3}[threads], "vulkan": 70, "opencl": 1}[backend] / 1000
 
     station = ScriptedStation(seconds, lambda s: MB[s.precision], {"int4": 0.5}, BACKENDS, default_threads=4)
-    monkeypatch.setattr("palmtop.profiling.session.open_station", lambda *place: nullcontext(station))
-    monkeypatch.setattr("palmtop.profiling.session.Session._references", exact_outputs(REAL_INPUTS))
+    monkeypatch.setattr("palmtop.profiling.executors.session.open_station", lambda *place: nullcontext(station))
+    monkeypatch.setattr("palmtop.profiling.executors.session.Session._references", exact_outputs(REAL_INPUTS))
     return station
 
 

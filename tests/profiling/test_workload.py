@@ -7,11 +7,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from palmtop import InputError, SettingsError
 from palmtop.graph import symbol
-from palmtop.profiling.input_files import GivenInputs, read_inputs
-from palmtop.profiling.options import AskedSizes, parse_shapes
-from palmtop.profiling.samples import sample_texts
-from palmtop.profiling.sizes import BATCH, LENGTH, Interface
-from palmtop.profiling.workload import make_workload
+from palmtop.inputs.files import GivenInputs, read_inputs
+from palmtop.inputs.samples import sample_texts
+from palmtop.inputs.sizes import BATCH, LENGTH, Interface
+from palmtop.inputs.workload import make_workload
+from palmtop.options import AskedSizes, parse_shapes
 
 CLS, SEP, UNKNOWN, RED, GREEN = range(1, 6)
 IMAGE = Interface([spec("image", ("n", 3, "height", "width"), "float32")], {})

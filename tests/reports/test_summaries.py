@@ -19,7 +19,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 import palmtop
-from palmtop.profiling import units
+from palmtop import units
 from palmtop.reports.live import LiveView
 from palmtop.reports.terminal import summary
 

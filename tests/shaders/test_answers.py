@@ -212,4 +212,6 @@ assert model.run({"x0": [0, 0]})["y0"] == 6
 def test_too_little_memory_is_an_error_and_the_model_still_runs(backend):
     if not find_backend(backend).offer().software:
         pytest.skip("a process's limits do not bound a real GPU's memory")
-    subprocess.run([sys.executable, "-c", OUT_OF_MEMORY, backend], cwd=Path(__file__).parent.parent, check=True)
+    subprocess.run(
+        [sys.executable, "-c", OUT_OF_MEMORY, backend], cwd=Path(__file__).parents[1] / "support", check=True
+    )

@@ -7,10 +7,10 @@ from shader_checks import rotated_layers
 from stand_ins.browser import chromium_path
 
 from palmtop.backends import Settings, limits
+from palmtop.backends.shaders.backend import VULKAN
 from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.search import CANDIDATES
 from palmtop.backends.shaders.target import Target, Tiles
-from palmtop.backends.vulkan import BACKEND as VULKAN
 
 pytestmark = pytest.mark.slow
 

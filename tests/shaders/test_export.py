@@ -12,11 +12,11 @@ from shader_checks import SMALL_BUFFER, wide_rows
 import palmtop
 from palmtop.backends import Settings
 from palmtop.backends.events import Finished, Job, Traced
-from palmtop.exporting import android
-from palmtop.exporting.engines import opencl as engine
+from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.backends.shaders import native as engine
 from palmtop.exporting.library import build_library
 from palmtop.exporting.local import run_here, stream_here
-from palmtop.exporting.platforms import PLATFORMS
+from palmtop.exporting.targets import android
 from palmtop.graph import interpret, ops
 
 pytestmark = pytest.mark.slow

@@ -8,12 +8,12 @@ from op_cases import BATCH, LENGTH, OTHER, Case, assert_matches, window
 from shader_checks import check, compiled
 
 from palmtop.backends import Settings
+from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.shaders import compiler
 from palmtop.backends.shaders.kernels.general import CHUNK
 from palmtop.errors import InputError
 from palmtop.exporting.library import build_library
 from palmtop.exporting.local import run_here
-from palmtop.exporting.platforms import PLATFORMS
 from palmtop.graph import FLOAT32, INT64, constant, interpret, ops
 
 pytestmark = pytest.mark.slow

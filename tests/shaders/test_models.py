@@ -13,7 +13,7 @@ from palmtop.backends.shaders import search
 from palmtop.backends.shaders.search import best_tiles
 from palmtop.backends.shaders.target import Tiles
 from palmtop.passes import optimize
-from palmtop.profiling.stations.local import LocalStation
+from palmtop.profiling.executors.local import LocalStation
 from palmtop.reports.document import plain
 from palmtop.reports.profile import document
 

@@ -1,6 +1,6 @@
 import pytest
 
-from palmtop.backends.browser.executable import engine_capabilities
+from palmtop.backends.web.browser.executable import engine_capabilities
 
 
 @pytest.fixture

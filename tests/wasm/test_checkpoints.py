@@ -5,8 +5,8 @@ import pytest
 
 import palmtop
 from palmtop.importers import load_tokenizer
+from palmtop.inputs.samples import sample_texts
 from palmtop.profiling.agreement import measure_agreement
-from palmtop.profiling.samples import sample_texts
 
 pytestmark = [pytest.mark.slow, pytest.mark.models]
 

@@ -8,11 +8,12 @@ import pytest
 from op_cases import BATCH, LENGTH, Case, assert_matches
 
 from palmtop import InputError, SettingsError, UnsupportedError
-from palmtop.backends import Settings, build_graph, compile_graph, wasm
-from palmtop.backends.browser import limits_in, shared_page
-from palmtop.backends.browser.executable import PageExecutable
+from palmtop.backends import Settings, build_graph, compile_graph
 from palmtop.backends.limits import Probing, probe_graph
-from palmtop.backends.wasm import compiler
+from palmtop.backends.web import wasm
+from palmtop.backends.web.browser import limits_in, shared_page
+from palmtop.backends.web.browser.executable import PageExecutable
+from palmtop.backends.web.wasm import compiler
 from palmtop.graph import FLOAT32, INT64, Constant, Graph, Input, constant, interpret, ops
 from palmtop.machines.browser import launch
 

@@ -16,11 +16,10 @@ from tiny_encoder import LONGEST, WIDTH, tiny_encoder
 
 import palmtop
 from palmtop.backends import Settings, read_graph
-from palmtop.backends.browser.executable import serve_scripts
 from palmtop.backends.cache import Section
-from palmtop.exporting import web
-from palmtop.exporting.target import Request
-from palmtop.exporting.web import builds, example
+from palmtop.backends.web.browser.executable import serve_scripts
+from palmtop.exporting.targets import Request, web
+from palmtop.exporting.targets.web import builds, example
 from palmtop.graph import interpret
 from palmtop.machines.server import ISOLATION
 from palmtop.passes import optimize

@@ -13,11 +13,11 @@ from palmtop.backends import Settings
 from palmtop.backends.events import Job
 from palmtop.errors import DeviceError, SettingsError, UnsupportedError
 from palmtop.graph import interpret
+from palmtop.profiling.executors import Subject, open_station
+from palmtop.profiling.executors import browser as stations
+from palmtop.profiling.executors.local import LocalStation
 from palmtop.profiling.modes.realtime import frames_and_delays
 from palmtop.profiling.request import make_request
-from palmtop.profiling.stations import Subject, open_station
-from palmtop.profiling.stations import browser as stations
-from palmtop.profiling.stations.local import LocalStation
 from palmtop.profiling.timings import Timings
 from palmtop.reports.terminal import summary
 
@@ -36,7 +36,7 @@ def station(chromium):
 def here(station, monkeypatch):
     """Commands share the one station, and compile in this process."""
     monkeypatch.setattr(stations, "open_browser", lambda device: nullcontext(station))
-    monkeypatch.setattr("palmtop.profiling.capabilities.open_browser", stations.open_browser)
+    monkeypatch.setattr("palmtop.commands.browser_support.open_browser", stations.open_browser)
     monkeypatch.setattr(stations, "call_in_fresh_process", lambda work, progress: work(progress))
 
 
@@ -117,7 +117,7 @@ def test_inspect_and_devices_ask_the_browser(here, model, monkeypatch):
     assert {x.backend: x.supported for x in found.support} == {"wasm": "fully", "webgpu": "fully", "webnn": "not"}
     assert found.plan.weight_bytes >= 4 * 128 * 128 and found.plan.arena_bytes >= 2 * 4 * 4 * 128
     assert found.browser["SIMD"] == "128-bit, and relaxed" and found.browser["WebGL"].startswith("WebGL 2.0")
-    monkeypatch.setattr("palmtop.profiling.survey.call_in_fresh_process", lambda work: [])
+    monkeypatch.setattr("palmtop.commands.survey.call_in_fresh_process", lambda work: [])
     machine = palmtop.devices()
     assert machine.browser == found.browser and "largest tensor" in summary(machine).plain
     assert [x.software for x in machine.backends if not x.obstacle] == [False, True]

@@ -8,9 +8,10 @@ import pytest
 from op_cases import BATCH, LENGTH, LOWEST, Case, assert_matches
 from tiny_encoder import ROWS, tiny_encoder
 
-from palmtop.backends import Settings, compile_graph, webnn
-from palmtop.backends.browser.executable import engine_capabilities
-from palmtop.backends.webnn.plan import make_plan
+from palmtop.backends import Settings, compile_graph
+from palmtop.backends.web import webnn
+from palmtop.backends.web.browser.executable import engine_capabilities
+from palmtop.backends.web.webnn.plan import make_plan
 from palmtop.errors import DeviceError, InputError, SettingsError, UnsupportedError
 from palmtop.graph import FLOAT32, INT64, Graph, constant, interpret, ops
 

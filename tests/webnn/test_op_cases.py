@@ -15,7 +15,7 @@ from op_cases import (
 from rounded_layers import check_rounded_layers, one_by_one
 
 from palmtop.backends import Settings, compile_graph
-from palmtop.backends.webnn import refusals
+from palmtop.backends.web.webnn import refusals
 from palmtop.errors import InputError
 from palmtop.graph import INT64, Graph, interpret, ops
 

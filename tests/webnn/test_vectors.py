@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from op_cases import CASES, Case, activations, linear_layers, more_than_four_axes
 
-from palmtop.backends import Settings, compile_graph, webnn
-from palmtop.backends.webnn.lowering import Lowering
-from palmtop.backends.webnn.operands import Call
+from palmtop.backends import Settings, compile_graph
+from palmtop.backends.web import webnn
+from palmtop.backends.web.webnn.lowering import Lowering
+from palmtop.backends.web.webnn.operands import Call
 from palmtop.graph import FLOAT32, Graph, Input, constant, ops
 from palmtop.graph.graph import ancestors
 

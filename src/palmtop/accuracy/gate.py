@@ -21,8 +21,7 @@ from palmtop.accuracy.agreement import (
 )
 from palmtop.accuracy.outputs import Reference, summarise
 from palmtop.accuracy.parts import Mask, Values
-
-MASK = "attention_mask"
+from palmtop.inputs import MASK
 
 Tensors: TypeAlias = Mapping[str, ArrayLike]
 

@@ -1,14 +1,15 @@
 """What a backend is: a package with the functions of `Backend`, or with an object `BACKEND` that has them.
 
-It is found by its folder's name, and imported when it is asked for. The other protocols are what it may add.
+It is listed in `registry`, and imported when it is asked for. The other protocols are what it may add.
 """
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, runtime_checkable
 
+from palmtop.backends.registry import BACKENDS
 from palmtop.errors import SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ class Adoptive(Protocol):
 
 
 def find_backend(name: str) -> Backend:
-    package = import_module(f"palmtop.backends.{name}")
+    package = pkgutil.resolve_name(BACKENDS[name].location)
     return cast(Backend, getattr(package, "BACKEND", package))
 
 

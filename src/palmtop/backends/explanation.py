@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
-    from palmtop.backends.anatomy import Anatomy
+    from palmtop.backends.layer_table import Anatomy
     from palmtop.backends.settings import Settings
     from palmtop.graph import Graph, Sizes
     from palmtop.hardware import Caches

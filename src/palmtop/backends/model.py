@@ -12,9 +12,9 @@ from palmtop.errors import InputError, PalmtopError, UnsupportedError
 if TYPE_CHECKING:
     import numpy.typing as npt
 
-    from palmtop.backends.anatomy import Anatomy
     from palmtop.backends.backend import Executable, Span
     from palmtop.backends.cache import Artifact
+    from palmtop.backends.layer_table import Anatomy
     from palmtop.backends.settings import Choice, Settings
     from palmtop.graph import Array
 
@@ -65,7 +65,7 @@ class Model:
     @property
     def anatomy(self) -> Anatomy | None:
         """None if the backend does not tell, as another engine cannot."""
-        from palmtop.backends.anatomy import Anatomy
+        from palmtop.backends.layer_table import Anatomy
 
         return None if self._anatomy is None else Anatomy.from_section(self._anatomy)
 

@@ -1,29 +1,20 @@
 """The choices that decide how a model runs."""
 
-import os
-import sys
 from collections.abc import Sequence
 from numbers import Integral
 from typing import NamedTuple
 
 from palmtop import hardware
+from palmtop.backends.registry import BACKENDS
 from palmtop.errors import SettingsError
-
-_SHARED = ("browser", "engines", "lowering", "onnx_writer", "shaders")
-"""The packages here that serve several backends. Every other one is a backend."""
-
-
-def _packages_with(file: str) -> list[str]:
-    folders = (path for place in sys.modules["palmtop.backends"].__path__ for path in os.scandir(place))
-    return sorted(x.name for x in folders if x.name not in _SHARED and os.access(f"{x.path}/{file}", os.F_OK))
 
 
 def backend_names() -> list[str]:
     """The default first."""
-    return sorted(_packages_with("__init__.py"), key=lambda name: name != Settings().backend)
+    return list(BACKENDS)
 
 
-BROWSER_BACKENDS = tuple(_packages_with("js/engine.js"))
+BROWSER_BACKENDS = tuple(name for name, entry in BACKENDS.items() if entry.in_browser)
 PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4", "auto")
 PRESETS = ("performance", "balanced", "low-power", "low-memory")
 MOST_THREADS = 256

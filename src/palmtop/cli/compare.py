@@ -7,7 +7,7 @@ import click
 from palmtop.cli import options
 from palmtop.cli.running import run_and_present
 from palmtop.errors import PalmtopError
-from palmtop.profiling.options import COMPARE_SECONDS
+from palmtop.options import COMPARE_SECONDS
 
 
 @click.command()

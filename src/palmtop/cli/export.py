@@ -6,7 +6,7 @@ import click
 
 from palmtop.cli import options
 from palmtop.cli.output import note, present
-from palmtop.exporting.target import TARGETS
+from palmtop.exporting.targets import TARGETS
 
 
 @click.command()

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from palmtop.errors import SettingsError
-from palmtop.profiling.options import (
+from palmtop.options import (
     DEFAULT_BATCH_SIZE,
     DEFAULT_MODEL,
     DEFAULT_SEQ_LENGTH,

@@ -7,7 +7,7 @@ import click
 from palmtop.cli import options
 from palmtop.cli.running import run_and_present
 from palmtop.errors import PalmtopError
-from palmtop.profiling.options import DEFAULT_FPS, MODES, Options
+from palmtop.options import DEFAULT_FPS, MODES, Options
 from palmtop.reports.kinds import FORMATS
 
 _USUAL = Options()

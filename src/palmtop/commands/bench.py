@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
+from palmtop.options import MOST_RUNS, check_count, silent
 from palmtop.profiling.bench.cases import select_cases
-from palmtop.profiling.bench.record import Bench
 from palmtop.profiling.bench.running import run_bench
-from palmtop.profiling.options import MOST_RUNS, check_count, silent
+from palmtop.profiling.executors import open_station
 from palmtop.profiling.request import make_request
-from palmtop.profiling.stations import open_station
+from palmtop.records.bench import Bench
 
 
 def bench(

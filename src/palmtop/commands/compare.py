@@ -15,14 +15,14 @@ from palmtop.commands.saving import run_and_save
 from palmtop.errors import InputError, SettingsError
 from palmtop.importers.paths import expand_home, printable
 from palmtop.machines.process import Progress
-from palmtop.profiling.comparison import compare_in_turns, compare_reports
-from palmtop.profiling.options import COMPARE_SECONDS, MOST_SECONDS, check_amount, silent
-from palmtop.profiling.records import Comparison, Tuning
-from palmtop.profiling.report import Report
+from palmtop.options import COMPARE_SECONDS, MOST_SECONDS, check_amount, silent
+from palmtop.profiling.executors.session import open_session, read_once
 from palmtop.profiling.request import Flags, make_request
-from palmtop.profiling.session import open_session, read_once
-from palmtop.profiling.tuning import settle_choices
-from palmtop.profiling.turns import Player
+from palmtop.profiling.tuning.comparison import compare_in_turns, compare_reports
+from palmtop.profiling.tuning.sampling import Player
+from palmtop.profiling.tuning.search import settle_choices
+from palmtop.records.profile import Report
+from palmtop.records.tuning import Comparison, Tuning
 from palmtop.reports.reading import read_report
 
 if TYPE_CHECKING:

@@ -4,10 +4,10 @@ import os
 
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
+from palmtop.commands.survey import survey
 from palmtop.machines.process import Progress
-from palmtop.profiling.inventory import Devices
-from palmtop.profiling.options import silent
-from palmtop.profiling.survey import survey
+from palmtop.options import silent
+from palmtop.records.inventory import Devices
 
 
 def devices(

@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Unpack
 
+from palmtop.commands.inspection import inspect_model
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import ModelError, SettingsError
 from palmtop.importers.files import is_litert
 from palmtop.importers.paths import expand_home
 from palmtop.machines.process import Progress
-from palmtop.profiling.inspection import inspect_model
-from palmtop.profiling.inventory import Inspection
-from palmtop.profiling.options import silent
+from palmtop.options import silent
+from palmtop.profiling.executors import open_station
 from palmtop.profiling.request import Flags, make_request
-from palmtop.profiling.stations import open_station
+from palmtop.records.inventory import Inspection
 
 if TYPE_CHECKING:
     from palmtop.importers import ModelSource

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from palmtop.commands.guarding import guarded
 from palmtop.commands.reading import Reads
 from palmtop.errors import Interrupted, NotSavedError, PalmtopError, cut_short
-from palmtop.profiling.guarding import guarded
 from palmtop.reports.files import ReportFile
 from palmtop.reports.kinds import check_format
 

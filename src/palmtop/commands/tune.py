@@ -15,11 +15,11 @@ from palmtop.errors import DeviceError, SettingsError, cut_short
 from palmtop.importers.names import locate
 from palmtop.importers.paths import split_column
 from palmtop.machines.process import Progress
-from palmtop.profiling.options import Options, check_amount, silent
-from palmtop.profiling.records import TunedSettings, Tuning
+from palmtop.options import Options, check_amount, silent
+from palmtop.profiling.executors.session import Session, open_session, read_once
 from palmtop.profiling.request import Flags, Request, make_request
-from palmtop.profiling.session import Session, open_session, read_once
-from palmtop.profiling.tuning import Search, backends_to_try
+from palmtop.profiling.tuning.search import Search, backends_to_try
+from palmtop.records.tuning import TunedSettings, Tuning
 
 if TYPE_CHECKING:
     from palmtop.importers import ModelSource

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from palmtop.backends.native.text import camel_case
 from palmtop.backends.signature import Signature
-from palmtop.exporting.target import Request
-from palmtop.exporting.text import camel_case
+from palmtop.exporting.targets import Request
 
 _TEMPLATES = Path(__file__).parent / "templates"
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import partial
-
 import numpy as np
 
-from palmtop.backends.engines.lookups import describe_graph
+from palmtop.backends.external.common.lookups import describe_graph
+from palmtop.backends.native.engine import Engine
+from palmtop.backends.native.expressions import c_expression
+from palmtop.backends.native.text import c_list, c_string
 from palmtop.backends.signature import InputSpec, Signature, requirement_rule
 from palmtop.errors import UnsupportedError
-from palmtop.exporting.engine import Engine
-from palmtop.exporting.text import c_list, c_string
-from palmtop.graph import Dim, DType, Graph, dims
+from palmtop.graph import DType, Graph
 
 MOST_RANK = 8
 TYPES = (
@@ -92,23 +90,3 @@ def _input_rule(spec: InputSpec, symbols: list[str]) -> str:
     axes = c_list(symbols.index(dim) if isinstance(dim, str) else -1 for dim in spec.shape)
     fill = int.from_bytes(np.array(spec.default or 0, spec.dtype).tobytes(), "little")
     return c_list([c_string(spec.describe()), axes, int(spec.default is not None), f"{fill}u"])
-
-
-class _Spelled(str):
-    """A C expression that `dims.evaluate` can do its arithmetic on."""
-
-    def __add__(self, other: object) -> _Spelled:
-        return _Spelled(f"({self} + {other})")
-
-    def __mul__(self, other: object) -> _Spelled:
-        return _Spelled(f"({self} * {other})")
-
-    __radd__, __rmul__ = __add__, __mul__
-
-
-def c_expression(dim: Dim, symbols: list[str]) -> str:
-    def call(name: str, left: object, right: object) -> _Spelled:
-        return _Spelled(f"{name}({left}, {right})")
-
-    sizes: Mapping[str, _Spelled] = {name: _Spelled(f"sizes[{i}]") for i, name in enumerate(symbols)}
-    return str(dims.evaluate(dim, sizes, {name: partial(call, name) for name in dims.FUNCTIONS}))

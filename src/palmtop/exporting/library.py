@@ -8,14 +8,14 @@ from typing import NamedTuple
 import xxhash
 
 from palmtop.backends import Settings
-from palmtop.backends.anatomy import Anatomy
 from palmtop.backends.cache import Section, in_pieces
+from palmtop.backends.layer_table import Anatomy
+from palmtop.backends.native.engine import Engine, find_engine
+from palmtop.backends.native.platforms import Platform
 from palmtop.backends.settings import MOST_THREADS
 from palmtop.backends.signature import Signature
 from palmtop.exporting import toolchain
 from palmtop.exporting.description import check_interface, describe
-from palmtop.exporting.engine import Engine, find_engine
-from palmtop.exporting.platforms import Platform
 from palmtop.exporting.toolchain import SHELL
 from palmtop.graph import Graph
 from palmtop.hardware import Tier

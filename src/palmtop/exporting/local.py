@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from palmtop import hardware
 from palmtop.backends.events import Event, Finished, Job
+from palmtop.backends.native.platforms import PLATFORMS, Platform
 from palmtop.errors import UnsupportedError
 from palmtop.exporting import runner, toolchain
 from palmtop.exporting.library import Library
-from palmtop.exporting.platforms import PLATFORMS, Platform
 from palmtop.graph import Array
 from palmtop.machines.drafts import draft_folder
 

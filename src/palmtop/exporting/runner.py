@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palmtop.backends.anatomy import Anatomy
 from palmtop.backends.backend import Span
 from palmtop.backends.events import Batch, Event, Finished, Job, Loaded, Traced
+from palmtop.backends.layer_table import Anatomy
+from palmtop.backends.native.platforms import Platform
 from palmtop.backends.signature import Signature
 from palmtop.errors import DeviceError, InputError, ModelError, SettingsError, UnsupportedError
 from palmtop.exporting import toolchain
 from palmtop.exporting.description import TYPES
 from palmtop.exporting.library import Library
-from palmtop.exporting.platforms import Platform
 from palmtop.graph import Array
 
 _MARK = "palmtop "  # A shell or a driver may print lines of its own.

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from palmtop.backends import cache
+from palmtop.backends.native.platforms import Platform
 from palmtop.errors import PalmtopError, UnsupportedError
-from palmtop.exporting.platforms import Platform
 from palmtop.machines.drafts import draft_folder
 
 SHELL = Path(__file__).parent / "c"

@@ -3,15 +3,7 @@
 import numpy as np
 
 from palmtop.graph import BOOL, Dim, Node, Op, Shape, dims, ops
-from palmtop.passes.matching import (
-    broadcast_to,
-    either_order,
-    matching_axes,
-    reshaped,
-    unbroadcast,
-    uniform,
-    with_rank,
-)
+from palmtop.passes.matching import broadcast_to, either_order, matching_axes, reshaped, unbroadcast, uniform, with_rank
 
 MOST_PARTS = 64  # of a Concat that is searched, which keeps each slice's cost fixed
 LARGEST_EXPONENT = 6  # that is multiplied out, which rounds once more for each factor

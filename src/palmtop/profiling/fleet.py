@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager
 
 from palmtop.errors import Interrupted, PalmtopError, SettingsError
 from palmtop.machines.process import Progress
-from palmtop.profiling.options import Options
+from palmtop.options import Options
+from palmtop.profiling.executors import LOCAL
+from palmtop.profiling.executors.session import Session
 from palmtop.profiling.profile import profile_model
-from palmtop.profiling.report import Fleet, Report
-from palmtop.profiling.session import Session
-from palmtop.profiling.stations import LOCAL
+from palmtop.records.profile import Fleet, Report
 
 
 def profile_fleet(

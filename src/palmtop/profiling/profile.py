@@ -6,17 +6,17 @@ from contextlib import nullcontext
 from palmtop.backends import Settings
 from palmtop.backends.events import Batch, Job
 from palmtop.errors import DeviceError, InputError, PalmtopError, cut_short
-from palmtop.profiling.advice import Adviser
-from palmtop.profiling.measure import Feed
+from palmtop.inputs import Feed
+from palmtop.inputs.workload import spread
+from palmtop.options import Options
+from palmtop.profiling.executors.session import Session, trades_accuracy
 from palmtop.profiling.modes import energy
 from palmtop.profiling.modes.realtime import frames_and_delays
-from palmtop.profiling.options import Options
-from palmtop.profiling.report import Report
-from palmtop.profiling.session import Session, trades_accuracy
 from palmtop.profiling.summary import Findings, summarize
 from palmtop.profiling.timings import Timings
-from palmtop.profiling.tuning import settle_choices
-from palmtop.profiling.workload import spread
+from palmtop.profiling.tuning.advice import Adviser
+from palmtop.profiling.tuning.search import settle_choices
+from palmtop.records.profile import Report
 
 TRACED_RUNS = 15
 _PROGRESS_SECONDS = 2.0

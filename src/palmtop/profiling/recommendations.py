@@ -2,7 +2,7 @@
 
 import math
 
-from palmtop.profiling.report import Advice, Report
+from palmtop.records.profile import Advice, Report
 
 
 def recommendations(report: Report) -> list[str]:

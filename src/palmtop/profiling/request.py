@@ -11,22 +11,15 @@ from palmtop.backends.backend import check_options
 from palmtop.backends.settings import BROWSER_BACKENDS, PRESETS, Settings, check_settings
 from palmtop.errors import SettingsError
 from palmtop.importers.paths import printable
-from palmtop.profiling.json_files import read_json
-from palmtop.profiling.options import (
-    DEFAULT_MODEL,
-    PLATFORMS,
-    AskedSizes,
-    check_choice,
-    parse_options,
-    parse_shapes,
-)
+from palmtop.options import DEFAULT_MODEL, PLATFORMS, AskedSizes, check_choice, parse_options, parse_shapes
+from palmtop.records.json_files import read_json
 
 if TYPE_CHECKING:
+    from palmtop.accuracy.auto import Examples
     from palmtop.accuracy.metric import Metric, MetricSource
     from palmtop.backends import Chooser
     from palmtop.importers import ModelSource
-    from palmtop.profiling.auto import Examples
-    from palmtop.profiling.input_files import InputSource
+    from palmtop.inputs.files import InputSource
 
 
 class SettingFlags(TypedDict, total=False):
@@ -84,7 +77,7 @@ class Request(NamedTuple):
         """What sets the precisions, if they are `auto`."""
         if self.settings.precision != "auto":
             return None
-        from palmtop.profiling.auto import AutoPrecision, Examples
+        from palmtop.accuracy.auto import AutoPrecision, Examples
 
         smallest = self.settings.preset == "low-memory"
         return AutoPrecision(self.model, examples or Examples.of(self.inputs), self.metrics, smallest)

@@ -9,20 +9,20 @@ from pydantic import BaseModel
 
 from palmtop.accuracy.agreement import Agreement
 from palmtop.backends.limits import Limits
+from palmtop.inputs import Feed
+from palmtop.inputs.sizes import BATCH, LENGTH, sizes_of
 from palmtop.machines.sensors import Reading
-from palmtop.profiling.measure import Feed
+from palmtop.options import Options
+from palmtop.profiling.executors import Prepared
+from palmtop.profiling.executors.session import Session
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
 from palmtop.profiling.modes.layers import time_layers
 from palmtop.profiling.modes.memory import CACHED, NO_PEAK, account_for_memory
 from palmtop.profiling.modes.realtime import judge_pace
 from palmtop.profiling.modes.stability import judge_stability
-from palmtop.profiling.options import Options
 from palmtop.profiling.recommendations import recommendations
-from palmtop.profiling.report import Advice, Config, PrecisionChoice, Report, Startup
-from palmtop.profiling.session import Session
-from palmtop.profiling.sizes import BATCH, LENGTH, sizes_of
-from palmtop.profiling.stations import Prepared
 from palmtop.profiling.timings import Timings
+from palmtop.records.profile import Advice, Config, PrecisionChoice, Report, Startup
 
 
 @dataclass

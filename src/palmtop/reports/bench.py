@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from statistics import median
 
-from palmtop.profiling.bench.record import Bench, CaseResult, DeviceLimits, Figures
-from palmtop.profiling.units import count, duration, number, percent, rate, size
+from palmtop.records.bench import Bench, CaseResult, DeviceLimits, Figures
 from palmtop.reports.document import Column, Document, Facts, Note, Notes, Section, Share, Span, Table, Tile, Words
 from palmtop.reports.profile.facts import adapter, in_brackets, moment, place
+from palmtop.units import count, duration, number, percent, rate, size
 
 RECORD = Bench
 

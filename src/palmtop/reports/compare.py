@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from palmtop.profiling.records import Comparison, Side
-from palmtop.profiling.units import count, duration, megabytes, percent, time_unit
+from palmtop.records.tuning import Comparison, Side
 from palmtop.reports.charts import SERIES, Area, Axis, Colour, Dot, Dots, Line, Mark, Plot, Rule, series
 from palmtop.reports.document import (
     Block,
@@ -20,6 +19,7 @@ from palmtop.reports.document import (
     Words,
 )
 from palmtop.reports.profile import facts
+from palmtop.units import count, duration, megabytes, percent, time_unit
 
 RECORD = Comparison
 

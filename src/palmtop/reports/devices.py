@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from palmtop.backends.accelerators import Accelerator
-from palmtop.profiling.inventory import Availability, CacheSizes, Cores, Devices
-from palmtop.profiling.units import count, number, size
+from palmtop.records.inventory import Availability, CacheSizes, Cores, Devices
 from palmtop.reports.document import Block, Column, Document, Facts, Paragraph, Section, Span, Table, Words
 from palmtop.reports.profile import facts
+from palmtop.units import count, number, size
 
 RECORD = Devices
 

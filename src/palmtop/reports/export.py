@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from palmtop.backends.settings import BROWSER_BACKENDS
-from palmtop.profiling.exports.record import Export
-from palmtop.profiling.units import count, size
+from palmtop.records.export import Export
 from palmtop.reports.document import Column, Document, Facts, Paragraph, Section, Span, Table, Words
 from palmtop.reports.profile import facts
+from palmtop.units import count, size
 
 RECORD = Export
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from palmtop.profiling.report import Fleet, Report
-from palmtop.profiling.units import count, duration, megabytes, small
+from palmtop.records.profile import Fleet, Report
 from palmtop.reports.document import Column, Document, Note, Notes, Section, Share, Span, Table, Words
 from palmtop.reports.profile import advice, facts, latency
 from palmtop.reports.sheet import flattened
+from palmtop.units import count, duration, megabytes, small
 
 RECORD = Fleet
 

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from palmtop.backends.explanation import OpPlan
-from palmtop.profiling.inventory import Inspection, Operation, Plan, Port, Support
-from palmtop.profiling.units import count, percent, rate, shape, size
+from palmtop.records.inventory import Inspection, Operation, Plan, Port, Support
 from palmtop.reports.devices import accelerators, caches
 from palmtop.reports.document import (
     Block,
@@ -23,6 +22,7 @@ from palmtop.reports.document import (
 )
 from palmtop.reports.profile.facts import place
 from palmtop.reports.profile.memory import tensors
+from palmtop.units import count, percent, rate, shape, size
 
 RECORD = Inspection
 

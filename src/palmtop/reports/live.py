@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from palmtop.profiling.units import count, duration
 from palmtop.reports.document import Span, Words, plain
 from palmtop.reports.terminal import styled
+from palmtop.units import count, duration
 
 SECONDS_BETWEEN_LINES = 2.0
 RECENT_FRAMES = 120

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ValidationError
 
 from palmtop.errors import InputError
 from palmtop.importers.paths import printable
-from palmtop.profiling.json_files import read_json
+from palmtop.records.json_files import read_json
 from palmtop.reports.kinds import KINDS, view
 
 _REMEDY = "Give a report that palmtop saved as JSON."

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from palmtop.profiling.report import Report
+from palmtop.records.profile import Report
 from palmtop.reports.profile import facts, latency
 
 _PID = 1

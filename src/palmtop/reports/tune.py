@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from palmtop.profiling.records import Candidate, Tuning
-from palmtop.profiling.units import count, duration, megabytes, small, time_unit
+from palmtop.records.tuning import Candidate, Tuning
 from palmtop.reports.charts import Axis, Dot, Dots, Mark, Plot, Rule
 from palmtop.reports.document import Block, Column, Document, Facts, Note, Notes, Section, Span, Table, Tile, Words
 from palmtop.reports.profile import facts
+from palmtop.units import count, duration, megabytes, small, time_unit
 
 RECORD = Tuning
 

@@ -61,7 +61,7 @@ def build(graph: Graph, settings: Settings) -> cache.Build:
 
 def compile_package(graph: Graph, settings: Settings, package: Package) -> cache.Build:
     """Its sections are the files of the compiled model."""
-    from palmtop.backends.engines.lookups import describe_graph
+    from palmtop.backends.external.common.lookups import describe_graph
 
     with draft_folder() as folder:
         compiled = Path(folder, "model.mlmodelc")

@@ -13,7 +13,7 @@ from coremltools.converters.mil.mil import types
 
 from palmtop.backends.sizes import SizeArithmetic
 from palmtop.graph import Dim, Graph, Node, dims
-from palmtop.passes.halves import choose_halves
+from palmtop.passes.legalize.halves import choose_halves
 
 Var: TypeAlias = Any
 """A MIL variable, or an array that becomes a constant."""

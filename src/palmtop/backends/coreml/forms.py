@@ -7,9 +7,9 @@ from palmtop.backends.coreml.weights import layer_weight
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Dim, Node, Shape, dims, ops
 from palmtop.graph.ops.movement import with_axis
-from palmtop.passes import idioms
+from palmtop.passes.legalize import idioms
+from palmtop.passes.legalize.planar import Planar
 from palmtop.passes.matching import uniform
-from palmtop.passes.planar import Planar
 
 _RENAMED = {
     "div": "real_div", "power": "pow", "absolute": "abs", "bit_and": "logical_and", "bit_or": "logical_or",

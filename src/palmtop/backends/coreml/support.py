@@ -5,12 +5,12 @@ import numpy as np
 from palmtop.errors import UnsupportedError
 from palmtop.graph import BOOL, FLOAT32, Dim, Graph, Node, dims, ops, rewrite
 from palmtop.graph.node import broadcast_shapes
-from palmtop.passes.conventional import conventional
 from palmtop.passes.fold import folding_rules
-from palmtop.passes.halves import spell_attention
 from palmtop.passes.indexing import as_ramp
-from palmtop.passes.ranks import MOST_AXES, merge_axes
-from palmtop.passes.scalars import spell_scalars
+from palmtop.passes.legalize.conventional import conventional
+from palmtop.passes.legalize.halves import spell_attention
+from palmtop.passes.legalize.ranks import MOST_AXES, merge_axes
+from palmtop.passes.legalize.scalars import spell_scalars
 from palmtop.passes.simplify import join_repeated_movement
 
 _EXACT_IN_INT32 = (ops.maximum, ops.minimum, ops.equal, ops.less, ops.less_equal)

@@ -5,7 +5,7 @@ from coremltools.converters.mil.mil import types
 
 from palmtop.backends.coreml.builder import Builder, Var
 from palmtop.graph import Node
-from palmtop.passes.halves import round_rows
+from palmtop.passes.legalize.halves import round_rows
 
 INT4_GROUP = 32
 

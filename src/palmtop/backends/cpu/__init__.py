@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from palmtop import hardware
 from palmtop.backends.backend import Offer
 from palmtop.backends.cpu.machine import host_features
-from palmtop.backends.cpu.runtime import CpuExecutable
+from palmtop.backends.cpu.runtime.executable import CpuExecutable
 from palmtop.backends.settings import Settings
 
 if TYPE_CHECKING:

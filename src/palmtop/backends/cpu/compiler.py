@@ -3,17 +3,17 @@
 from functools import partial
 from typing import Any
 
-from palmtop.backends import anatomy
+from palmtop.backends import layer_table as anatomy
 from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.cpu import machine, support
-from palmtop.backends.cpu.anatomy import describe
+from palmtop.backends.cpu.codegen.program import Program
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.isa import Isa
+from palmtop.backends.cpu.layer_table import describe
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.plan import Plan
 from palmtop.backends.cpu.planner import Planner
-from palmtop.backends.cpu.program import Program
 from palmtop.backends.lowering.nodes import is_depthwise
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature

@@ -6,22 +6,12 @@ from typing import NamedTuple
 
 from palmtop import hardware, importers
 from palmtop.backends.cpu import host_isa
-from palmtop.backends.cpu.anatomy import describe
 from palmtop.backends.cpu.compiler import prepare
-from palmtop.backends.cpu.kernels import (
-    attention,
-    bands,
-    general,
-    matmul,
-    product,
-    rows,
-    thin,
-    transpose,
-    windows,
-    winograd,
-)
+from palmtop.backends.cpu.kernels import attention, bands, general, matmul, product, rows, transpose, windows, winograd
+from palmtop.backends.cpu.kernels import gemv as thin
 from palmtop.backends.cpu.kernels.base import THREADS, Either
 from palmtop.backends.cpu.kernels.tile import Tiling
+from palmtop.backends.cpu.layer_table import describe
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.lowering.builder import UNUSED
 from palmtop.backends.cpu.plan import Step

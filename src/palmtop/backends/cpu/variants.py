@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from palmtop.backends.anatomy import Anatomy
 from palmtop.backends.cache import Section
 from palmtop.backends.cpu import abi, machine, support
-from palmtop.backends.cpu.anatomy import describe
+from palmtop.backends.cpu.codegen.linking import Linker
+from palmtop.backends.cpu.codegen.program import Program
+from palmtop.backends.cpu.codegen.repack import emit_repack
 from palmtop.backends.cpu.compiler import details_of, manifest_of, prepare
 from palmtop.backends.cpu.isa import ISAS, Isa, isas_of
 from palmtop.backends.cpu.lang import Pointer, function
-from palmtop.backends.cpu.linking import Linker
+from palmtop.backends.cpu.layer_table import describe
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.lowering.layers import format_of, rounds_its_input
 from palmtop.backends.cpu.planner import Planner
-from palmtop.backends.cpu.program import Program
-from palmtop.backends.cpu.repack import emit_repack
+from palmtop.backends.layer_table import Anatomy
 from palmtop.backends.lowering.buffers import Buffer, Stored, Weights
 from palmtop.backends.lowering.layout import ALIGNMENT
 from palmtop.backends.settings import Settings

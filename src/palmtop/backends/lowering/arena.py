@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from palmtop.backends.anatomy import Tensor
+from palmtop.backends.layer_table import Tensor
 from palmtop.backends.lowering.buffers import Buffer, View
 from palmtop.graph import Dim, Node, dims
 

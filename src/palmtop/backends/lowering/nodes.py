@@ -4,7 +4,7 @@ import numpy as np
 
 from palmtop.graph import FLOAT32, Input, Node, dims, ops
 from palmtop.graph.dims import fixed
-from palmtop.passes.scalars import multiply_and_sum
+from palmtop.passes.legalize.scalars import multiply_and_sum
 
 WIDEST_HEAD = 512
 """Attention is unrolled over a head. For a wider one, plain products are as fast and far quicker to compile."""

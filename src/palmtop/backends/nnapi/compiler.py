@@ -17,8 +17,8 @@ from palmtop.backends.settings import Settings
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Array, Graph, Node, dims, substitute
 from palmtop.graph.graph import ancestors, with_operands
-from palmtop.passes.halves import HALF_MASK
-from palmtop.passes.idioms import name_idioms
+from palmtop.passes.legalize.halves import HALF_MASK
+from palmtop.passes.legalize.idioms import name_idioms
 from palmtop.passes.matching import is_small
 
 

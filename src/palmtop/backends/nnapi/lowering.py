@@ -29,7 +29,7 @@ from palmtop.backends.nnapi.plan import MOST_AXES
 from palmtop.backends.nnapi.spelling import FUSE_CODES, spell_out
 from palmtop.graph import BOOL, FLOAT32, DType, Graph, Input, Node, Op, Shape, dims, ops
 from palmtop.graph.ops.movement import with_axis
-from palmtop.passes import idioms
+from palmtop.passes.legalize import idioms
 
 _UNARY: dict[Op, str] = {
     ops.neg: "NEG", ops.absolute: "ABS", ops.floor: "FLOOR", ops.sqrt: "SQRT", ops.exp: "EXP", ops.log: "LOG",

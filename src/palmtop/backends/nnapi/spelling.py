@@ -9,10 +9,10 @@ import numpy as np
 from palmtop.graph import BOOL, FLOAT32, INT64, Dim, Node, constant, dims, ops
 from palmtop.graph.ops.movement import with_axis
 from palmtop.graph.ops.windows import pad
-from palmtop.passes import idioms
 from palmtop.passes.fold import folded
-from palmtop.passes.halves import spell_attention
-from palmtop.passes.scalars import spell_scalars
+from palmtop.passes.legalize import idioms
+from palmtop.passes.legalize.halves import spell_attention
+from palmtop.passes.legalize.scalars import spell_scalars
 
 FUSE_CODES = {idioms.relu: 1, idioms.Clip(-1, 1): 2, idioms.Clip(0, 6): 3}
 """The activations that an operation can apply to its own result."""

@@ -11,7 +11,7 @@ from palmtop.backends.accelerators import Accelerator
 from palmtop.backends.nnapi.plan import OPERATIONS
 from palmtop.backends.settings import Settings
 from palmtop.graph import FLOAT32, INT64, Graph, Input, Node, constant, ops
-from palmtop.passes import idioms
+from palmtop.passes.legalize import idioms
 
 SETTINGS = Settings("nnapi", no_optimize=True, options=(("survey", "true"),))
 

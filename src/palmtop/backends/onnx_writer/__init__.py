@@ -8,9 +8,9 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from palmtop.backends.onnx_writer.builder import Builder
 from palmtop.backends.onnx_writer.forms import write_node
 from palmtop.graph import Graph, rewrite, substitute
-from palmtop.passes.conventional import conventional, unfused
 from palmtop.passes.fold import folding_rules
-from palmtop.passes.scalars import guard_division, keep_nan, widen
+from palmtop.passes.legalize.conventional import conventional, unfused
+from palmtop.passes.legalize.scalars import guard_division, keep_nan, widen
 
 OPSET = 20  # the first with Gelu
 IR_VERSION = 10

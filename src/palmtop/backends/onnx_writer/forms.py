@@ -6,10 +6,10 @@ import onnx_ir as ir
 from palmtop.backends.onnx_writer.builder import Builder
 from palmtop.errors import UnsupportedError
 from palmtop.graph import BOOL, Node, dims, ops
-from palmtop.passes import idioms
 from palmtop.passes.fold import folded
+from palmtop.passes.legalize import idioms
+from palmtop.passes.legalize.planar import Planar
 from palmtop.passes.matching import matching_axes, uniform
-from palmtop.passes.planar import Planar
 
 _RENAMED = {
     "maximum": "Max", "minimum": "Min", "power": "Pow", "absolute": "Abs", "rint": "Round", "truncating_div": "Div",

@@ -96,3 +96,19 @@ class ShaderBackend:
         probe = Settings(self.name, accelerator=settings.accelerator)
         levels = Level("cache", CACHE_BYTES, CACHED_WORKING_SET), Level("memory", None, LARGEST_BINDING)
         return Probing(probe, levels, PROBE_SECONDS)
+
+
+GPU = ShaderBackend("gpu", "webgpu", None, "Install the driver of your GPU, or use the cpu backend.")
+"""The best real GPU of this machine, through Metal, Vulkan or Direct3D."""
+
+
+VULKAN = ShaderBackend("vulkan", "webgpu", "Vulkan", "Install the Vulkan driver of your GPU, or use the cpu backend.")
+"""Any Vulkan adapter, a software one included."""
+
+
+METAL = ShaderBackend("metal", "webgpu", "Metal", "Metal runs on a Mac. Elsewhere, use the gpu backend.")
+"""Apple's GPUs."""
+
+
+OPENCL = ShaderBackend("opencl", "opencl", "OpenCL", "Install the OpenCL driver of your GPU, or use the cpu backend.")
+"""Any OpenCL device, a software one included."""

@@ -3,7 +3,7 @@
 from functools import partial, reduce
 from typing import NamedTuple
 
-from palmtop.backends import anatomy
+from palmtop.backends import layer_table as anatomy
 from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.lowering.arena import plan_arena

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from palmtop.backends.anatomy import Anatomy, Layer, bytes_read, unique_names
+from palmtop.backends.layer_table import Anatomy, Layer, bytes_read, unique_names
 from palmtop.backends.lowering.arena import plan_arena, take_stock
 from palmtop.backends.lowering.nodes import decompose_if_needed
 from palmtop.backends.shaders import support

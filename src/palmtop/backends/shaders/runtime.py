@@ -175,7 +175,7 @@ class ShaderExecutable:
 
     @cached_property
     def _layer_of_each_step(self) -> list[tuple[str, str]]:
-        from palmtop.backends.anatomy import Anatomy
+        from palmtop.backends.layer_table import Anatomy
 
         anatomy = Anatomy.from_section(self._anatomy)
         return [anatomy.layers[number][:2] for number in anatomy.steps]

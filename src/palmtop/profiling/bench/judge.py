@@ -9,7 +9,7 @@ from palmtop.backends.limits import AMOUNTS, DONE, Limits, Meter, Probing, in_tu
 from palmtop.graph import Array, ops
 from palmtop.profiling.bench.problems import Problem
 from palmtop.profiling.bench.sessions import open_session
-from palmtop.profiling.stations import Station, Subject
+from palmtop.profiling.executors import Station, Subject
 
 TRIES = 3
 

@@ -15,9 +15,9 @@ from palmtop.machines.process import Progress
 from palmtop.profiling.bench.cases import Case
 from palmtop.profiling.bench.judge import Demand, Judge, open_judge
 from palmtop.profiling.bench.problems import RESULT, TOLERANCES, Problem, graph_of
-from palmtop.profiling.bench.record import Bench, BenchConfig, CaseResult, DeviceLimits, Figures, LevelLimit
 from palmtop.profiling.bench.sessions import Session, open_session
-from palmtop.profiling.stations import Station, Subject
+from palmtop.profiling.executors import Station, Subject
+from palmtop.records.bench import Bench, BenchConfig, CaseResult, DeviceLimits, Figures, LevelLimit
 
 CASE_SECONDS = 0.2
 """Of timed runs, unless their number is given."""

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from palmtop.backends.anatomy import Anatomy
 from palmtop.backends.events import Batch, Job
-from palmtop.profiling import measure
-from palmtop.profiling.measure import Feed
-from palmtop.profiling.options import silent
-from palmtop.profiling.stations import Station, Subject
-from palmtop.profiling.stations.remote import RAMP_SECONDS
+from palmtop.backends.layer_table import Anatomy
+from palmtop.inputs import Feed
+from palmtop.options import silent
+from palmtop.profiling.executors import Station, Subject, measure
+from palmtop.profiling.executors.remote import RAMP_SECONDS
 
 LONGEST_SPIN = 0.3
 """Seconds to wait for an engine's idle threads to stop spinning."""

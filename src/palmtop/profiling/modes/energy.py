@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import NamedTuple
 
+from palmtop.inputs.workload import spread
 from palmtop.machines.sensors import Reading, Sensors
-from palmtop.profiling.report import Energy, SensorSample
 from palmtop.profiling.timings import Timings
-from palmtop.profiling.workload import spread
+from palmtop.records.profile import Energy, SensorSample
 
 DEFAULT_SECONDS = 10.0
 IDLE_SHARE = 0.3  # of the time under load

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 
-from palmtop.backends import anatomy as described
+from palmtop.backends import layer_table as described
 from palmtop.backends.backend import Span
 from palmtop.backends.limits import Limits
 from palmtop.graph.dims import fixed
-from palmtop.profiling.report import Layer, Layers, Roofline
 from palmtop.profiling.timings import Timings
+from palmtop.records.profile import Layer, Layers, Roofline
 
 IMPOSSIBLE_SHARE = 1.15  # beyond what a drifting clock explains
 

@@ -2,13 +2,13 @@
 
 from statistics import median
 
-from palmtop.backends.anatomy import Anatomy
+from palmtop.backends.layer_table import Anatomy
 from palmtop.graph.dims import fixed
+from palmtop.inputs.workload import spread
 from palmtop.machines.memory import MB
-from palmtop.profiling.report import Caution, LiveTensor, Memory
-from palmtop.profiling.stations import Prepared
+from palmtop.profiling.executors import Prepared
 from palmtop.profiling.timings import Timings
-from palmtop.profiling.workload import spread
+from palmtop.records.profile import Caution, LiveTensor, Memory
 
 MOST_TENSORS, MOST_POINTS, LEAST_POINTS = 10, 200, 8
 LEAK_MB = 1.0

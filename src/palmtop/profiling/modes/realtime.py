@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from palmtop.profiling.report import Realtime
 from palmtop.profiling.timings import Timings
+from palmtop.records.profile import Realtime
 
 
 def frames_and_delays(starts: Sequence[float], seconds: Sequence[float], fps: float) -> tuple[np.ndarray, np.ndarray]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from palmtop.inputs import Feed
 from palmtop.machines.sensors import Reading
-from palmtop.profiling.measure import Feed
-from palmtop.profiling.report import Caution, Drift
 from palmtop.profiling.timings import Timings
-from palmtop.profiling.units import duration
+from palmtop.records.profile import Caution, Drift
+from palmtop.units import duration
 
 LEAST_RUNS, LEAST_RUNS_A_GROUP = 20, 4
 DRIFT = 1.10

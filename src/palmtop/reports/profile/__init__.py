@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from palmtop.profiling.report import Report
-from palmtop.profiling.units import duration, megabytes, percent, small
+from palmtop.records.profile import Report
 from palmtop.reports.document import Document, Facts, Notes, Section, Span, Tile, Words
 from palmtop.reports.profile import advice, energy, facts, latency, layers, memory, realtime
 from palmtop.reports.sheet import flattened
+from palmtop.units import duration, megabytes, percent, small
 
 RECORD = Report
 

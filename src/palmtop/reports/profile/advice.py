@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from palmtop.profiling.recommendations import remarks
-from palmtop.profiling.report import Advice, Report
-from palmtop.profiling.units import count, megabytes
+from palmtop.records.profile import Advice, Report
 from palmtop.reports.document import Note, Span, Tone, Words
 from palmtop.reports.profile import facts
+from palmtop.units import count, megabytes
 
 _MARKS: dict[str, tuple[str, Tone]] = {
     "recommended": ("Use", "good"),

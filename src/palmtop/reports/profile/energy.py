@@ -1,10 +1,10 @@
 """Joules, watts and heat."""
 
-from palmtop.profiling.report import Energy, Report
-from palmtop.profiling.units import duration, number, small
+from palmtop.records.profile import Energy, Report
 from palmtop.reports.charts import Axis, Colour, Plot, Rule, series
 from palmtop.reports.document import Block, Facts, Section, Words
 from palmtop.reports.profile import facts
+from palmtop.units import duration, number, small
 
 _SENSORS: dict[str, tuple[str, str, Colour]] = {
     "watts": ("Power", "W", "blue"),

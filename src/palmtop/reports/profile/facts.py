@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from palmtop.accuracy.agreement import Agreement
-from palmtop.profiling.options import MEMORY_BUDGETS_MB
-from palmtop.profiling.report import Config, Machine, PrecisionChoice, Report
-from palmtop.profiling.units import MISSING, count, duration, megabytes, shape
+from palmtop.options import MEMORY_BUDGETS_MB
+from palmtop.records.profile import Config, Machine, PrecisionChoice, Report
 from palmtop.reports.document import Column, Note, Span, Words
+from palmtop.units import MISSING, count, duration, megabytes, shape
 
 _TARGETS = {"android": "on an Android phone", "ios": "on an iOS device", "web": "in a browser"}
 

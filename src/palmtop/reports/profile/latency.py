@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 
-from palmtop.profiling.report import Report
-from palmtop.profiling.units import count, duration, time_unit
+from palmtop.records.profile import Report
 from palmtop.reports.charts import Axis, Bars, Mark, Plot, Rule, histogram, series
 from palmtop.reports.document import Block
 from palmtop.reports.profile import facts
+from palmtop.units import count, duration, time_unit
 
 LEAST_SPAN = 0.05
 """Of the median, on either side of it. An axis fitted more closely would make a steady run look wild."""

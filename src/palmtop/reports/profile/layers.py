@@ -5,11 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from palmtop.profiling.report import Layer, Layers, Report, Roofline
-from palmtop.profiling.units import count, duration, number, percent
+from palmtop.records.profile import Layer, Layers, Report, Roofline
 from palmtop.reports.charts import SERIES, Axis, Colour, Dot, Dots, Line, Mark, Part, Plot, Stack
 from palmtop.reports.document import Block, Column, Paragraph, Share, Span, Table, Words
 from palmtop.reports.profile import facts
+from palmtop.units import count, duration, number, percent
 
 MOST_DOTS = 300
 BRIEFEST_DOT = 0.003

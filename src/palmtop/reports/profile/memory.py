@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from palmtop.profiling.report import LiveTensor, Report
-from palmtop.profiling.units import megabytes, shape
+from palmtop.records.profile import LiveTensor, Report
 from palmtop.reports.charts import SERIES, Axis, Part, Plot, Stack, series
 from palmtop.reports.document import Block, Column, Facts, Paragraph, Table
 from palmtop.reports.profile import facts
+from palmtop.units import megabytes, shape
 
 _COLUMNS = (Column("Live at the fullest moment"), Column("Shape", True, minor=True), Column("Size", True))
 

@@ -1,8 +1,8 @@
 """Whether the model keeps up with its frames."""
 
-from palmtop.profiling.report import Realtime
-from palmtop.profiling.units import count, duration
+from palmtop.records.profile import Realtime
 from palmtop.reports.document import Span, Words
+from palmtop.units import count, duration
 
 
 def verdict(realtime: Realtime, runs: int) -> Words:

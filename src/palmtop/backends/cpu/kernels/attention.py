@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palmtop.backends.cpu import vector_math
+from palmtop.backends.cpu.codegen import vector_math
 from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel, Scratch, share
 from palmtop.backends.cpu.kernels.exponentials import exponentials
 from palmtop.backends.cpu.kernels.sums import Left, Matrix, accumulate

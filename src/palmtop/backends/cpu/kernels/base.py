@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from palmtop.backends.anatomy import THREADS
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.lang import (
     FLOAT32,
@@ -22,6 +21,7 @@ from palmtop.backends.cpu.lang import (
     switch,
     unary,
 )
+from palmtop.backends.layer_table import THREADS
 from palmtop.backends.lowering.layout import ALIGNMENT, Layout, collapse
 from palmtop.graph import Dim, DType, Shape, dims
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from palmtop.backends.cpu.codegen.vector_math import ROUNDER
 from palmtop.backends.cpu.lang import FLOAT32, INT32, Index, Value, Var, const, fma, larger, loop, pinned, tree
-from palmtop.backends.cpu.vector_math import ROUNDER
 from palmtop.graph import Array
 
 _LOG2_E = math.log2(math.e)

@@ -6,18 +6,7 @@ from dataclasses import dataclass
 from palmtop.backends.cpu.kernels.base import Frame, Scratch, owners, share
 from palmtop.backends.cpu.kernels.product import Product, panel_vectors
 from palmtop.backends.cpu.kernels.sums import Matrix
-from palmtop.backends.cpu.lang import (
-    FLOAT32,
-    Index,
-    Pointer,
-    Value,
-    const,
-    loop,
-    smaller,
-    transpose,
-    vectors,
-    when,
-)
+from palmtop.backends.cpu.lang import FLOAT32, Index, Pointer, Value, const, loop, smaller, transpose, vectors, when
 from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Shape
 from palmtop.graph.dims import ceil_div, maximum, product, round_up

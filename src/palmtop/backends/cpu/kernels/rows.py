@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 
+from palmtop.backends.cpu.codegen.vector_math import ROUNDER
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch
 from palmtop.backends.cpu.lang import (
     FLOAT32,
@@ -28,7 +29,6 @@ from palmtop.backends.cpu.lang import (
     tree,
     unary,
 )
-from palmtop.backends.cpu.vector_math import ROUNDER
 from palmtop.backends.lowering import rotation
 from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Shape

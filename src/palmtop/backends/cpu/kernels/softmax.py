@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from palmtop.backends.cpu import vector_math
+from palmtop.backends.cpu.codegen import vector_math
 from palmtop.backends.cpu.kernels.base import Frame
 from palmtop.backends.cpu.kernels.general import RowSweep
 from palmtop.backends.cpu.lang import (

@@ -1,6 +1,7 @@
 """What linear and convolution layers share: their tiling, their packed weights and their result."""
 
-from palmtop.backends.cpu import packing, vector_math
+from palmtop.backends.cpu import packing
+from palmtop.backends.cpu.codegen import vector_math
 from palmtop.backends.cpu.formats import QUANTISED, Format, format_named
 from palmtop.backends.cpu.kernels.convolution import Convolution
 from palmtop.backends.cpu.kernels.epilogue import Epilogue

@@ -5,12 +5,12 @@ from dataclasses import replace
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.kernels.attention import Attention
 from palmtop.backends.cpu.kernels.base import Either, Kernel
+from palmtop.backends.cpu.kernels.gemv import FEW, ThinAttention, ThinProduct
 from palmtop.backends.cpu.kernels.matmul import MatMul
 from palmtop.backends.cpu.kernels.product import Linear
 from palmtop.backends.cpu.kernels.prologue import LinearOfFormula
 from palmtop.backends.cpu.kernels.rows import Rows
 from palmtop.backends.cpu.kernels.softmax import LogSoftmax, Softmax
-from palmtop.backends.cpu.kernels.thin import FEW, ThinAttention, ThinProduct
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder, temporary
 from palmtop.backends.lowering import rotation

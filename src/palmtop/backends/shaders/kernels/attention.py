@@ -8,7 +8,7 @@ import numpy as np
 
 from palmtop.backends.shaders.arithmetic.functions import exp, is_nan
 from palmtop.backends.shaders.kernels.base import THREADS, Kernel, Tensor, only_below, threads_for
-from palmtop.backends.shaders.lang import (
+from palmtop.backends.shaders.lang import (  # fmt: skip
     F32,
     I32,
     Index,
@@ -26,7 +26,7 @@ from palmtop.backends.shaders.lang import (
     unravel,
     vector,
     workgroup,
-)  # fmt: skip
+)
 from palmtop.graph import dims, ops
 
 LOWEST = float(np.finfo(np.float32).min)

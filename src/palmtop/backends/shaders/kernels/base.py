@@ -11,7 +11,7 @@ from palmtop.backends.lowering.layout import Layout, collapse
 from palmtop.backends.shaders.arithmetic import types
 from palmtop.backends.shaders.arithmetic.pointwise import compute
 from palmtop.backends.shaders.arithmetic.types import Number
-from palmtop.backends.shaders.lang import (
+from palmtop.backends.shaders.lang import (  # fmt: skip
     F32,
     I32,
     U32,
@@ -32,7 +32,7 @@ from palmtop.backends.shaders.lang import (
     vector,
     when,
     workgroup,
-)  # fmt: skip
+)
 from palmtop.graph import Dim, Shape, dims, ops
 
 THREADS = 64

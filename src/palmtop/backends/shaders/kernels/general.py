@@ -9,7 +9,7 @@ from palmtop.backends.lowering.layout import Layout
 from palmtop.backends.shaders.arithmetic import types
 from palmtop.backends.shaders.arithmetic.pointwise import apply, compute
 from palmtop.backends.shaders.arithmetic.wide import Wide
-from palmtop.backends.shaders.kernels.base import (
+from palmtop.backends.shaders.kernels.base import (  # fmt: skip
     THREADS,
     Kernel,
     Tensor,
@@ -17,8 +17,8 @@ from palmtop.backends.shaders.kernels.base import (
     fold,
     one_thread_each,
     threads_for,
-)  # fmt: skip
-from palmtop.backends.shaders.lang import (
+)
+from palmtop.backends.shaders.lang import (  # fmt: skip
     I32,
     U32,
     Index,
@@ -34,7 +34,7 @@ from palmtop.backends.shaders.lang import (
     unravel,
     when,
     workgroup,
-)  # fmt: skip
+)
 from palmtop.backends.shaders.plan import INDEX_FAULT, LARGEST_SIZE, LOOP_FAULT
 from palmtop.backends.shaders.target import MOST_SAFE_TURNS
 from palmtop.graph import Dim, DType, dims, ops

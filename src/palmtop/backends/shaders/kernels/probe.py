@@ -5,7 +5,7 @@ from functools import reduce
 from typing import ClassVar
 
 from palmtop.backends.shaders.kernels.base import THREADS, Kernel, Tensor
-from palmtop.backends.shaders.lang import (
+from palmtop.backends.shaders.lang import (  # fmt: skip
     F32,
     I32,
     U32,
@@ -20,7 +20,7 @@ from palmtop.backends.shaders.lang import (
     smaller,
     when,
     workgroup,
-)  # fmt: skip
+)
 from palmtop.graph import ops
 from palmtop.graph.dims import fixed
 

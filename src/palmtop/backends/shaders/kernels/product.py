@@ -12,7 +12,7 @@ from typing import NamedTuple
 from palmtop.backends.shaders.kernels.base import Kernel, Line, Tensor, fold, only_below, store_result
 from palmtop.backends.shaders.kernels.weights import Columns, Packing
 from palmtop.backends.shaders.kernels.windows import tap_position
-from palmtop.backends.shaders.lang import (
+from palmtop.backends.shaders.lang import (  # fmt: skip
     F32,
     I32,
     Index,
@@ -28,7 +28,7 @@ from palmtop.backends.shaders.lang import (
     unravel,
     vector,
     workgroup,
-)  # fmt: skip
+)
 from palmtop.backends.shaders.target import Tile
 from palmtop.graph import Dim, DType, dims, ops
 

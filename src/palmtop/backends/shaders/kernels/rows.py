@@ -9,7 +9,7 @@ from typing import ClassVar
 from palmtop.backends.lowering import rotation
 from palmtop.backends.shaders.arithmetic.floats import divide
 from palmtop.backends.shaders.kernels.base import Kernel, Line, Tensor, fold, threads_for, workgroup_sum
-from palmtop.backends.shaders.lang import (
+from palmtop.backends.shaders.lang import (  # fmt: skip
     F32,
     I32,
     U32,
@@ -26,7 +26,7 @@ from palmtop.backends.shaders.lang import (
     vector,
     when,
     workgroup,
-)  # fmt: skip
+)
 from palmtop.graph.dims import fixed
 
 HELD = 8

@@ -1,6 +1,6 @@
 """A small language for kernels. Running a kernel's Python writes its shader, in WGSL or OpenCL C."""
 
-from palmtop.backends.shaders.lang.control import (
+from palmtop.backends.shaders.lang.control import (  # fmt: skip
     Memory,
     Var,
     barrier,
@@ -12,7 +12,7 @@ from palmtop.backends.shaders.lang.control import (
     unravel,
     when,
     workgroup,
-)  # fmt: skip
+)
 from palmtop.backends.shaders.lang.shader import BOOL, F32, I32, U32, Language, Shader, writing
 from palmtop.backends.shaders.lang.values import Index, Value, call, const, fma, larger, select, smaller, vector
 

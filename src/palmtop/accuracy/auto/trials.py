@@ -1,0 +1,99 @@
+"""Compiles mixes of precisions and measures them against fp32."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from palmtop.accuracy.auto.checks import Checks, Result, error
+from palmtop.accuracy.gate import Gate
+from palmtop.backends import Model, Settings, compile_graph
+from palmtop.graph import INT64, Graph, Input, Node, Op, ops, substitute
+from palmtop.inputs import Feed
+from palmtop.options import EXACT
+
+Mix: TypeAlias = Mapping[Node, str]
+"""The precision of each product. One that is left out is exact."""
+
+Option: TypeAlias = tuple[Node, str]
+
+_SELECTOR = "palmtop: the option to try"
+_TIMING_ROUNDS, _TIMING_SECONDS = 3, 0.5  # at least so many, and for at least so long
+
+
+class Trial(NamedTuple):
+    mix: Mix
+    graph: Graph
+    model: Model
+    result: Result
+
+
+class Trials(NamedTuple):
+    graph: Graph
+    settings: Settings
+    checks: Checks
+    calibrations: Mapping[Node, ops.Calibration]
+
+    def run(self, mix: Mix) -> Trial:
+        """The mix as it would really be compiled, on every input."""
+        graph = with_mix(self.graph, mix, self.calibrations)
+        model = compile_graph(graph, self.settings)
+        return Trial(mix, graph, model, self.checks.check(model))
+
+    def errors_alone(self, options: Sequence[Option], feeds: Sequence[Feed]) -> dict[Option, float]:
+        """The error that each option causes while all else is exact. One compilation serves them all."""
+        with compile_graph(self._with_selector(options), self.settings) as probe:
+
+            def outputs(number: int) -> list[Feed]:
+                return [probe.run({**feed, _SELECTOR: np.array(number)}) for feed in feeds]
+
+            gate = Gate(feeds, outputs(-1), real=True)
+            return {option: error(gate.judge(outputs(number)).mean) for number, option in enumerate(options)}
+
+    def _with_selector(self, options: Sequence[Option]) -> Graph:
+        """Computes every option, and passes on the one whose number is in a new input."""
+        selector = Input(_SELECTOR, INT64, ())()
+
+        def select(old: Node, new: Mapping[Node, Node]) -> Node | None:
+            node = None
+            for number, (product, precision) in enumerate(options):
+                if product is old:
+                    operands = [new[operand] for operand in old.inputs]
+                    rounded = _op(old, precision, self.calibrations)(*operands)
+                    node = ops.where(ops.equal(selector, number), rounded, node or old.op(*operands))
+            return node
+
+        return replace(substitute(self.graph, select), inputs=(*self.graph.inputs, selector))
+
+
+def with_mix(graph: Graph, mix: Mix, calibrations: Mapping[Node, ops.Calibration]) -> Graph:
+    def lower(old: Node, new: Mapping[Node, Node]) -> Node | None:
+        precision = mix.get(old, EXACT)
+        return None if precision == EXACT else _op(old, precision, calibrations)(*(new[x] for x in old.inputs))
+
+    return substitute(graph, lower)
+
+
+def _op(product: Node, precision: str, calibrations: Mapping[Node, ops.Calibration]) -> Op:
+    if isinstance(product.op, ops.Layer):
+        return replace(product.op, precision=precision, calibration=calibrations.get(product))
+    assert isinstance(product.op, ops.Attention)
+    return replace(product.op, precision=precision)
+
+
+def speedup(model: Model, reference: Model, feeds: Sequence[Feed]) -> float:
+    """The two take turns, so that a busy or warming machine slows both. Each input counts with its best time."""
+    best = np.full((2, len(feeds)), math.inf)
+    rounds, end = 0, time.perf_counter() + _TIMING_SECONDS
+    while rounds < _TIMING_ROUNDS or time.perf_counter() < end:
+        rounds += 1
+        for times, runner in zip(best, (model, reference), strict=True):
+            runner.run(feeds[0])  # brings its weights back into the cache
+            for number, feed in enumerate(feeds):
+                start = time.perf_counter()
+                runner.run(feed)
+                times[number] = min(times[number], time.perf_counter() - start)
+    return float(best[1].sum() / best[0].sum())

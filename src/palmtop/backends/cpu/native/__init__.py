@@ -1,0 +1,58 @@
+"""The cpu backend's generated code, with the table from which its C half picks an instruction set."""
+
+import json
+from pathlib import Path
+
+from palmtop.backends import Settings
+from palmtop.backends.backend import Offer
+from palmtop.backends.cpu import abi, extensions
+from palmtop.backends.cpu.variants import Variant, compile_variants
+from palmtop.backends.native.engine import Engine
+from palmtop.backends.native.platforms import Platform
+from palmtop.backends.native.text import c_list, c_string
+from palmtop.backends.settings import PRECISIONS
+from palmtop.graph import Graph
+from palmtop.machines.description import Description
+
+_SOURCES = Path(__file__).parent / "cpu.c", Path(__file__).parent / "probe.c"
+_ENTRIES = abi.MEASURE, abi.PREPARE, abi.RUN, abi.WORK, abi.REPACK
+
+
+def offer(device: Description) -> Offer:
+    """A core that lacks a precision's instructions does its arithmetic in a wider one."""
+    return Offer((device.chip or device.processor.name,), PRECISIONS)
+
+
+def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
+    built = compile_variants(graph, settings, platform.triple, platform.caches, f"{platform.prefix}_generated")
+    entries = {symbol: entry for variant in built.variants for entry, symbol in variant.symbols.items()}
+    declarations = "".join(f"{entry.removeprefix('palmtop_')}_function {name};\n" for name, entry in entries.items())
+    lookups = c_list(c_list(map(c_string, names)) for names in built.manifest["lookups"])
+    text = f"""#include "cpu.h"
+{declarations}
+static const variant variants[] = {c_list(map(_row, built.variants))};
+static const lookup lookups[] = {lookups};
+const program *palmtop_program(void) {{
+    static const program model = {{variants, {len(built.variants)}, lookups}};
+    return &model;
+}}
+"""
+    probes = ((name, *probe) for name, probe in extensions.BY_ARCHITECTURE[platform.architecture].items())
+    defines = {word: value for word, value in vars(abi).items() if isinstance(value, int)}
+    return Engine(
+        _SOURCES,
+        {"program.c": text},
+        built.weights,
+        [built.code],
+        options={"instruction_set": ""},
+        defines=defines | {"EXTENSIONS": c_list(c_list(map(json.dumps, row)) for row in probes)},
+        anatomies={variant.name: variant.anatomy for variant in built.variants},
+    )
+
+
+def _row(variant: Variant) -> str:
+    details = "".join(f"{key}={value}\n" for key, value in variant.details.items())
+    features = f"(const char *const[]){c_list([*map(c_string, variant.features), 'NULL'])}"
+    functions, words = (variant.symbols[entry] for entry in _ENTRIES), variant.context
+    sizes = variant.repacked_bytes, words.inputs, words.outputs, words.length, len(variant.anatomy.steps)
+    return c_list([c_string(variant.name), features, c_string(details), *functions, *sizes])

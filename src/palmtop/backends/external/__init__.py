@@ -1,0 +1,1 @@
+"""The backends that hand a model to another engine."""

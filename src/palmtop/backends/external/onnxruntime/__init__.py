@@ -1,0 +1,59 @@
+"""ONNX Runtime on its CPU provider."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from palmtop.backends.backend import require_precision
+from palmtop.backends.cache import Build, Section
+from palmtop.backends.external.common import on_cpu
+from palmtop.backends.external.onnxruntime.library import ENGINE
+from palmtop.backends.external.onnxruntime.runtime import MODEL, WEIGHTS, Session
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from palmtop.backends.external.common.onnx_models import OnnxFile
+    from palmtop.backends.settings import Settings
+    from palmtop.graph import Graph, Node
+    from palmtop.importers import ModelSource
+
+PRECISIONS = ("fp32", "int8")
+_SLOW_FUSIONS = ("SkipLayerNormFusion",)  # on Zen 5, its kernel takes five times as long as the ops that it replaces
+
+offer, fingerprint = partial(on_cpu.offer, ENGINE, PRECISIONS), partial(on_cpu.fingerprint, ENGINE)
+probing = on_cpu.probing
+load = Session
+
+
+def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
+    return {}  # every op has a form in ONNX
+
+
+def adopt(model: ModelSource, settings: Settings) -> Build | None:
+    from palmtop.backends.external.common import onnx_models
+
+    require_precision(settings, PRECISIONS)
+    return onnx_models.adopt(model, partial(_stage, settings, ()))
+
+
+def build(graph: Graph, settings: Settings) -> Build:
+    from palmtop.backends.external.common import onnx_models
+
+    require_precision(settings, PRECISIONS)
+    return onnx_models.build(graph, partial(_stage, settings, _SLOW_FUSIONS))
+
+
+def _stage(settings: Settings, without: tuple[str, ...], file: OnnxFile, folder: Path) -> Build:
+    path, details = file.path, {}
+    if settings.precision == "int8":
+        from palmtop.backends.external.onnxruntime.quantise import quantise
+
+        with ENGINE.loading():
+            details = quantise(file.path, path := folder / "int8.onnx", external=True)
+    elif file.lasts:
+        return Build({"path": str(path)}, {})
+    weights = path.with_name(f"{path.name}.data")
+    sections = {MODEL: Section.of_file(path)} | ({WEIGHTS: Section.of_file(weights)} if weights.exists() else {})
+    return Build({"details": details, "weights_name": weights.name, "without": without}, sections)

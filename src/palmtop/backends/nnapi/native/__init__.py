@@ -1,0 +1,109 @@
+"""The nnapi backend's plans, as the tables that its C half replays. Their types are in nnapi.h."""
+
+from functools import partial
+from hashlib import sha256
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+
+from palmtop.backends import Settings
+from palmtop.backends.backend import Offer
+from palmtop.backends.native.engine import Engine
+from palmtop.backends.native.expressions import c_expression
+from palmtop.backends.native.platforms import Platform
+from palmtop.backends.native.text import c_list, c_string
+from palmtop.backends.nnapi.compiler import lower
+from palmtop.backends.nnapi.options import PRECISIONS, read_options
+from palmtop.backends.nnapi.plan import LEVELS, MOST_AXES, OPERATIONS, Operand, Plan, Port
+from palmtop.backends.signature import Signature
+from palmtop.errors import UnsupportedError
+from palmtop.graph import Dim, Graph
+from palmtop.machines.description import Description
+
+LITTLE_MEMORY_KB = 1 << 20
+"""With less than this free, the preference `auto` is low power."""
+
+_SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("engine", "setup", "graph", "execution")]
+_CAVEAT = (
+    "It runs through NNAPI, so creating the model fails before Android 10 (API level 29). Android 15 deprecates\n"
+    "NNAPI. palmtop's NNAPI code has been tested against a stand-in, and never on a real phone.\n\n"
+    "Give it the weights by their path, after copying the asset to a file once. From an asset or a buffer, NNAPI\n"
+    "copies them into memory for each set of sizes."
+)
+
+
+class _Numbers(dict[Dim, int]):
+    """Gives each dimension and parameter a place in one list."""
+
+    def __missing__(self, dim: Dim) -> int:
+        return self.setdefault(dim, len(self))
+
+
+def offer(device: Description) -> Offer:
+    _require_android(device.system)
+    if device.api_level and device.api_level < LEVELS[3]:
+        raise UnsupportedError("Before Android 10, NNAPI does not say what runs a model. Use -b cpu.")
+    return Offer(("NNAPI",), PRECISIONS, uses_threads=False)
+
+
+def _require_android(system: str) -> None:
+    if system != "android":
+        raise UnsupportedError("NNAPI runs only on Android. Use another backend for this device.")
+
+
+def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
+    _require_android(platform.system)
+    options, lowered, numbers = read_options(settings), lower(graph, settings), _Numbers()
+    plans = c_list(_plan(level, plan, numbers) for level, plan in lowered.plans.items())
+    kinds = c_list(c_list([code, c_string(name)]) for name, code in OPERATIONS.items())
+    expression = partial(c_expression, symbols=list(Signature.of(graph).limits))
+    statements = "".join(f"    numbers[{place}] = {expression(dim)};\n" for dim, place in numbers.items())
+    digest = np.frombuffer(sha256(repr((plans, statements, lowered.relaxed)).encode()).digest(), np.uint64)
+    text = f"""#include "nnapi.h"
+static const plan plans[] = {plans};
+static const struct kind kinds[] = {kinds};
+static void derive(const double *sizes, double *numbers) {{
+{statements}}}
+const program *palmtop_nnapi_program(void) {{
+    static const program model = {{
+        plans, {len(lowered.plans)}, {len(numbers)}, derive, kinds, {lowered.relaxed:d},
+        {c_list(f"{word}u" for word in digest)}, {LITTLE_MEMORY_KB},
+    }};
+    return &model;
+}}
+"""
+    arithmetic = "fp32, relaxed to fp16" if lowered.relaxed else "fp32"
+    details = {"api": "deprecated since Android 15", "arithmetic": arithmetic}
+    defines = {"MOST_AXES": MOST_AXES}
+    return Engine(_SOURCES, {"program.c": text}, lowered.weights, (), options, details, defines, caveat=_CAVEAT)
+
+
+def _plan(level: int, plan: Plan, numbers: _Numbers) -> str:
+    kinds = list(OPERATIONS)
+    starts = accumulate((len(step.inputs) for step in plan.operations), initial=0)
+    tables = {
+        "operand": (_operand(operand, numbers) for operand in plan.operands),
+        "operation": (
+            c_list([kinds.index(step.name), len(step.inputs), start, step.output, c_string(step.layer)])
+            for step, start in zip(plan.operations, starts, strict=False)
+        ),
+        "uint32_t": (place for step in plan.operations for place in step.inputs),
+        "port": (_port(port, numbers) for port in (*plan.inputs, *plan.outputs)),
+    }
+    arrays = (f"\n(const {kind}[]){c_list(rows)}" for kind, rows in tables.items())
+    return c_list([LEVELS[level], *map(len, plan), *arrays])
+
+
+def _operand(operand: Operand, numbers: _Numbers) -> str:
+    shape, values = (c_list(numbers[dim] for dim in part) for part in (operand.shape, operand.values))
+    offset = -1 if operand.offset is None else operand.offset
+    return c_list([operand.type.value, len(operand.shape), len(operand.values), shape, values, offset])
+
+
+def _port(port: Port, numbers: _Numbers) -> str:
+    row: list[object] = [port.operand, -1 if port.tensor is None else port.tensor]
+    if guard := port.guard:
+        table = "NULL" if guard.table is None else c_string(guard.table)
+        row += [numbers[guard.least], numbers[guard.end], c_string(guard.name), table]
+    return c_list(row)

@@ -1,0 +1,93 @@
+"""The opencl backend's plan, as the tables that its C half replays. Their types are in opencl.h."""
+
+from pathlib import Path
+
+from palmtop.backends import Settings
+from palmtop.backends import layer_table as anatomy
+from palmtop.backends.backend import Offer
+from palmtop.backends.native.engine import Engine
+from palmtop.backends.native.platforms import Platform
+from palmtop.backends.native.text import c_list, c_string
+from palmtop.backends.shaders.compiler import compile_graph
+from palmtop.backends.shaders.plan import LARGEST_SIZE, LOOP_FAULT, Plan, Port
+from palmtop.backends.shaders.target import MOST_BINDINGS, PRECISIONS, Target
+from palmtop.errors import UnsupportedError
+from palmtop.graph import Graph
+from palmtop.machines.description import Description
+
+TARGET = Target("opencl")
+"""The GPU is not known yet, so the plan has the default tiles and needs no extension."""
+
+_ON_ANDROID = ("libOpenCL.so", "libGLES_mali.so", "libPVROCL.so")
+_LIBRARIES = ("libOpenCL.so.1", *_ON_ANDROID, "/vendor/lib64/libOpenCL.so", "/vendor/lib64/egl/libGLES_mali.so")
+_SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("driver", "program", "engine")]
+
+
+def offer(device: Description) -> Offer:
+    _require_opencl(device.system)
+    return Offer(("OpenCL",), PRECISIONS, uses_threads=False)
+
+
+def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
+    _require_opencl(platform.system)
+    manifest, sections = compile_graph(graph, settings, TARGET)
+    return Engine(
+        _SOURCES,
+        {"plan.c": _tables(manifest["plan"])},
+        sections["weights"],
+        options={"accelerator": settings.accelerator or "", "cache_dir": ""},
+        details=manifest["details"],
+        defines={
+            "MOST_BINDINGS": MOST_BINDINGS,
+            "LARGEST_SIZE": LARGEST_SIZE,
+            "LOOP_FAULT": LOOP_FAULT,
+            "LIBRARIES": ",".join(map(c_string, _LIBRARIES)),
+        },
+        drivers=_ON_ANDROID,
+        anatomies={"": anatomy.Anatomy.from_section(sections[anatomy.SECTION].read())},
+    )
+
+
+def _require_opencl(system: str) -> None:
+    if system not in ("android", "linux"):
+        raise UnsupportedError("The opencl backend runs on Android and Linux. Use the cpu backend for this device.")
+
+
+def _port(port: Port) -> str:
+    return c_list([port["buffer"], port["bytes"], port["row_bytes"]])
+
+
+def _tables(plan: Plan) -> str:
+    tables: dict[str, tuple[str, list[object]]] = {
+        "size": ("size_rule", [c_list([kind.upper(), a, b]) for kind, a, b in plan["sizes"]]),
+        "uniform": ("int", [*plan["uniform"]]),
+        "shader": (
+            "shader",
+            [c_list([c_string(x["name"]), x["threads"]]) for x in plan["shaders"]],
+        ),
+        "buffer": ("buffer", [c_list([x["bytes"], *(x["weights"] or (0, 0))]) for x in plan["buffers"]]),
+        "dispatch": (
+            "dispatch",
+            [
+                c_list([x["shader"], len(x["buffers"]), c_list(x["buffers"]), c_list(x["groups"])])
+                for x in plan["dispatches"]
+            ],
+        ),
+        "input": ("port", [*map(_port, plan["inputs"])]),
+        "output": ("port", [*map(_port, plan["outputs"])]),
+        "lookup": ("lookup", [c_list(map(c_string, names)) for names in plan["lookups"]]),
+    }
+    arrays = "".join(f"static const {kind} {name}_table[] = {c_list(rows)};\n" for name, (kind, rows) in tables.items())
+    fields = [
+        *(c_list([f"{name}_table", len(rows)]) for name, (_, rows) in tables.items()),
+        c_string("".join(x["source"] for x in plan["shaders"])),
+        plan["uniform_bytes"],
+        plan["fault"],
+        -1 if plan["batch"] is None else plan["batch"],
+    ]
+    return f"""#include "opencl.h"
+{arrays}const plan *palmtop_opencl_plan(void) {{
+    static const plan model = {c_list(fields)};
+    return &model;
+}}
+"""

@@ -1,0 +1,45 @@
+"""`palmtop.compile`. It lies above the backends because `auto` needs real inputs and the gate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Unpack
+
+from palmtop import backends
+from palmtop.commands.guarding import guarded
+from palmtop.options import silent
+from palmtop.profiling.request import Request, SettingFlags, make_request
+
+if TYPE_CHECKING:
+    from palmtop.importers import ModelSource
+
+
+def compile(
+    model: ModelSource | None = None, *, progress: Callable[[str], None] | None = None, **flags: Unpack[SettingFlags]
+) -> backends.Model:
+    """Compile a Hugging Face name, a model folder, an `.onnx` file or an `onnx.ModelProto`.
+
+    The result is cached on disk, so a second call neither reads the model nor compiles. `threads` defaults to the
+    fast cores that this process may use. `progress` is told as each slow stage begins.
+
+    `precision="auto"` finds the fastest mix of precisions that stays accurate on `inputs`, and describes it in the
+    model's `choice`. They are a file of texts (lines, CSV or JSON), a folder of photographs, an `.npz`, or a list of
+    dicts of arrays. No other precision reads them. `metric` adds the user's own measure to the gate for `auto`.
+
+    The other arguments are `backend`, `accelerator`, `option`, `platform`, `config` (a file that `tune` saved),
+    `preset`, `no_fuse` and `no_optimize`.
+    """
+    request = make_request(model, **flags)
+    progress = progress or silent
+    with guarded():
+        settings = _with_fastest_backend(request, progress) if request.settings.backend == "auto" else request.settings
+        return backends.compile_model(request.model, settings, progress, request.chooser())
+
+
+def _with_fastest_backend(request: Request, progress: Callable[[str], None]) -> backends.Settings:
+    from palmtop.profiling.executors import LOCAL
+    from palmtop.profiling.executors.session import open_session, read_once
+    from palmtop.profiling.tuning.search import settle_choices
+
+    with open_session(request, read_once(request), LOCAL, progress) as session:
+        return settle_choices(session).subject.settings

@@ -1,0 +1,103 @@
+"""Runs an export beside the model in fp32."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from palmtop import hardware
+from palmtop.accuracy import held_out
+from palmtop.accuracy.agreement import Agreement
+from palmtop.accuracy.gate import Criteria
+from palmtop.backends import Settings, compile_graph
+from palmtop.backends.signature import Signature
+from palmtop.errors import PalmtopError, UnsupportedError
+from palmtop.exporting.targets import Exported, Request
+from palmtop.graph import Array, Graph, dims
+from palmtop.inputs import Feed
+from palmtop.inputs.sizes import sizes_of
+from palmtop.inputs.workload import Workload
+from palmtop.records.export import Check
+
+EMULATED_OPERATIONS = 1e9
+"""qemu does some 0.2 billion a second. The smallest input is run whatever it takes."""
+
+MOST_FP32_DIFFERENCE = 0.05
+"""Rounding alone gives a millionth, but can tip a quantised value or an argmax."""
+
+
+class Verdict(NamedTuple):
+    check: Check | None = None
+    why_unchecked: str | None = None
+    agreement: Agreement | None = None
+    agreement_is_of_export: bool = False
+
+
+def judge(
+    request: Request, exact: Graph, exported: Exported, workload: Workload, criteria: Criteria, is_lowered: bool
+) -> Verdict:
+    """`exact` is the graph before any precision was chosen."""
+    if exported.run is None and not is_lowered:
+        return Verdict(why_unchecked=exported.ran_on)
+    feeds = workload.checked
+    chosen = _affordable(exact, feeds) if exported.emulated else list(range(len(feeds)))
+    request.progress("Running the model in fp32, for reference")
+    references = _outputs(exact, Settings(), feeds if is_lowered else [feeds[number] for number in chosen])
+
+    verdict, outputs = Verdict(why_unchecked=exported.ran_on), None
+    if exported.run:
+        request.progress(f"Running the export on {exported.ran_on}{', which can take minutes' * exported.emulated}")
+        try:
+            outputs = exported.run([feeds[number] for number in chosen])
+        except UnsupportedError as reason:
+            cause = str(reason).partition(". ")[0].rstrip(".")  # its remedy is for the device, not for this machine
+            verdict = Verdict(why_unchecked=f"it cannot start here: {cause}")
+    if outputs is not None:
+        pairs = zip(outputs, [references[number] for number in chosen] if is_lowered else references, strict=True)
+        worst = max(_difference(got[name], array) for got, expected in pairs for name, array in expected.items())
+        if worst > MOST_FP32_DIFFERENCE and not is_lowered:
+            raise PalmtopError(
+                f"On {exported.ran_on}, the export's outputs are off by {worst:.0%}, so nothing was written. "
+                "Please report this, with the model and options. --no-check exports it all the same."
+            )
+        verdict = Verdict(Check(ran_on=exported.ran_on, runs=len(chosen), inputs=workload.origin, difference=worst))
+    if not is_lowered:
+        return verdict
+
+    is_of_export = outputs is not None and len(chosen) == len(feeds)
+    if not is_of_export:
+        outputs = None
+        with suppress(UnsupportedError):  # this processor may lack the precision
+            outputs = _outputs(request.graph, request.settings, feeds) if request.settings.backend == "cpu" else None
+    if outputs is None:
+        return verdict
+    is_auto = request.settings.precision == "auto" and len(feeds) > 1
+    agreement = held_out.judge(feeds, outputs, references, workload.real, criteria, chosen_by_auto=is_auto)
+    return verdict._replace(agreement=agreement, agreement_is_of_export=is_of_export)
+
+
+def _outputs(graph: Graph, settings: Settings, feeds: Sequence[Feed]) -> list[Feed]:
+    with compile_graph(graph, settings._replace(threads=hardware.default_threads(), no_optimize=True)) as model:
+        return [model.run(feed) for feed in feeds]
+
+
+def _affordable(graph: Graph, feeds: Sequence[Feed]) -> list[int]:
+    """The numbers of the cheapest feeds, in order."""
+    signature, cost = Signature.of(graph), sum(node.op.cost(node) for node in graph.nodes)
+    costs = [dims.evaluate(cost, sizes_of(signature, feed)) for feed in feeds]
+    order = np.argsort(costs, kind="stable")
+    within = np.searchsorted(np.cumsum(np.take(costs, order), dtype=float), EMULATED_OPERATIONS, side="right")
+    return sorted(order[: max(1, int(within))].tolist())
+
+
+def _difference(got: Array, expected: Array) -> float:
+    """At most 1, which is no likeness at all."""
+    if got.shape != expected.shape:
+        return 1.0
+    got, expected = got.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected)
+    if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
+        return 1.0
+    error = np.linalg.norm(got[finite] - expected[finite]) / (np.linalg.norm(expected[finite]) + 1e-4)
+    return float(error) if error < 1 else 1.0

@@ -1,0 +1,121 @@
+"""From a request to a checked folder."""
+
+from __future__ import annotations
+
+import os
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import PurePath
+
+from palmtop import backends, importers
+from palmtop.accuracy.auto import AutoPrecision, Examples
+from palmtop.backends import Choice
+from palmtop.backends.backend import Estimable, find_backend
+from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.backends.native.text import identifier
+from palmtop.backends.signature import Signature
+from palmtop.commands.export.checking import Verdict, judge
+from palmtop.errors import PalmtopError
+from palmtop.exporting import targets
+from palmtop.exporting.folder import MANIFEST, ExportFolder, hashes
+from palmtop.exporting.targets.web.builds import CHOOSER
+from palmtop.graph import Graph
+from palmtop.importers.paths import expand_home
+from palmtop.inputs.sizes import BATCH, LENGTH, Interface
+from palmtop.machines.process import Progress
+from palmtop.options import MEMORY_BUDGETS_MB
+from palmtop.profiling.executors.session import criteria_of, model_name, read_once, workload_of
+from palmtop.profiling.request import Request
+from palmtop.records.export import Export
+from palmtop.records.profile import PrecisionChoice
+
+
+def export_model(
+    request: Request, target: str, folder: ExportFolder, name: str | None, check: bool, progress: Progress
+) -> Export:
+    if _has_foreign_threads(request, target):
+        progress(
+            "The config was tuned on another kind of device, so its threads are left out: the export takes the fast "
+            "cores. Give --threads, or tune with --device."
+        )
+        request = request._replace(has_threads=False)
+    title = _public_name(request.model)
+    name = identifier(name or title)
+    examples, settings = read_once(request), request.settings_for(default_threads=0)
+    progress("Reading the model")
+    exact = backends.optimized(importers.load(request.model).graph, settings)
+    signature = Signature.of(exact)
+    interface = Interface.of(signature)
+    workload = workload_of(request, interface, examples)
+    example = dict(zip((spec.name for spec in signature.inputs), signature.bind(workload.timed[0])[0], strict=True))
+    graph, choice = _choose(request, target, exact, examples, progress)
+
+    about_example = {
+        "inputs": workload.origin,
+        "batch_size": interface.size_in([example], BATCH),
+        "sequence_length": interface.size_in([example], LENGTH),
+    }
+    budget = MEMORY_BUDGETS_MB[request.platform]
+    order = targets.Request(graph, settings, name, target, title, progress, example, about_example, budget)
+    is_lowered = settings.precision != "fp32" and not (choice and choice.reason)
+    with folder.draft() as draft:
+        progress(f"Compiling for {target}")
+        exported = targets.find_target(target).export(order, draft)
+        verdict = Verdict(why_unchecked="--no-check was given")
+        if check:
+            verdict = judge(
+                order, exact, exported, workload, criteria_of(request), is_lowered or bool(settings.options)
+            )
+        if choice and is_lowered and verdict.agreement and not verdict.agreement.passes_gate:
+            raise PalmtopError(
+                f"The precisions that auto chose fail the gate once exported: {'; '.join(verdict.agreement.failures)}. "
+                "Nothing was written. Name a --precision."
+            )
+        files = hashes(draft)
+        record = Export(
+            **verdict._asdict(),
+            **{field: getattr(settings, field) for field in ("backend", "precision", "accelerator", "preset")},
+            created_at=datetime.now(UTC),
+            palmtop_version=version("palmtop"),
+            model_name=title,
+            name=order.name,
+            target=target,
+            folder=folder.name,
+            threads=settings.threads or None,
+            options=dict(settings.options),
+            details=dict(exported.details),
+            choice=PrecisionChoice(**choice._asdict()) if choice else None,
+            files=files,
+            file_bytes={file: (draft / file).stat().st_size for file in files},
+        )
+        shipped = record.model_copy(update={"folder": PurePath(folder.name).name or "."})
+        (draft / MANIFEST).write_text(shipped.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    return record
+
+
+def _public_name(model: importers.ModelSource) -> str:
+    """An export gets published, and the folders above a model name its owner and their projects."""
+    name = model_name(model)
+    is_local = isinstance(model, str | os.PathLike) and expand_home(model).exists()
+    return (PurePath(name).name or "model") if is_local else name
+
+
+def _has_foreign_threads(request: Request, target: str) -> bool:
+    """The best count on a desktop says nothing about a phone."""
+    machine, platform = request.tuned_on, PLATFORMS.get(target)
+    if not (platform and isinstance(machine, dict) and request.has_threads) or "threads" in request.given:
+        return False
+    return (machine.get("platform") or "linux", machine.get("architecture")) != (platform.system, platform.architecture)
+
+
+def _choose(
+    request: Request, target: str, graph: Graph, examples: Examples, progress: Progress
+) -> tuple[Graph, Choice | None]:
+    if not isinstance(chooser := request.chooser(examples), AutoPrecision):
+        return graph, None
+    aimed = chooser.aimed_at(PLATFORMS[target]) if target in PLATFORMS else chooser
+    settings = request.settings._replace(backend=CHOOSER) if request.settings.backend == "auto" else request.settings
+    # A second search would take as long again, and could end on another mix than the one that `tune` timed.
+    can_choose = isinstance(find_backend(settings.backend), Estimable)
+    earlier = backends.cached_choice(request.model, settings, aimed) if can_choose else None
+    return aimed.choose(graph, settings, progress, earlier)

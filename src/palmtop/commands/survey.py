@@ -1,0 +1,120 @@
+"""What a machine is, what it can sense and run, and which phones are attached to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from palmtop import hardware
+from palmtop.backends import Settings
+from palmtop.backends.accelerators import Surveyable
+from palmtop.backends.backend import find_backend
+from palmtop.backends.cpu.machine import host_features
+from palmtop.backends.events import Finished, Job
+from palmtop.backends.native.engine import engine_names, find_engine
+from palmtop.backends.settings import BROWSER_BACKENDS, backend_names
+from palmtop.commands.browser_support import survey_browser
+from palmtop.errors import DeviceError, PalmtopError
+from palmtop.graph import Graph
+from palmtop.inputs import Feed
+from palmtop.inputs.sizes import installed_bytes
+from palmtop.machines import adb
+from palmtop.machines.description import Description
+from palmtop.machines.process import Progress, call_in_fresh_process
+from palmtop.machines.sensors import Sensors
+from palmtop.profiling.executors import Station, Subject, open_station
+from palmtop.records.inventory import Availability, CacheSizes, Cores, Devices, Phone
+
+
+def survey(device: str | None, progress: Progress, asks_browser: bool = False) -> Devices:
+    """This machine's browser is always asked. A phone's would come to the front of its screen."""
+    phones, why_no_phones = None, None
+    with open_station(device) as station:
+        if description := description_of(station):
+            processor, features, memory = description.processor, description.features, description.memory_bytes
+            backends = [
+                with_accelerators(availability(name, description), station, progress) for name in engine_names()
+            ]
+        else:
+            processor, memory = hardware.host(), installed_bytes()
+            features = tuple(sorted(host_features()))
+            backends = call_in_fresh_process(_every_backend)  # Drivers are not loaded into the caller.
+            try:
+                phones = [Phone(device=x.device, model=x.model, obstacle=x.problem) for x in adb.attached()]
+            except DeviceError as error:
+                why_no_phones = str(error)
+        browser, in_browser = survey_browser(device) if asks_browser or not description else ({}, [])
+        return Devices(
+            machine=station.machine,
+            clusters=[_cores(cluster) for cluster in processor.clusters],
+            features=features,
+            memory_bytes=memory,
+            default_threads=station.default_threads,
+            sensors=_working(station.sensors),
+            why_no_energy=station.sensors.why_no_energy,
+            backends=backends + in_browser,
+            phones=phones,
+            why_no_phones=why_no_phones,
+            browser=browser,
+        )
+
+
+def description_of(station: Station) -> Description | None:
+    """None for this machine."""
+    return getattr(station, "description", None)
+
+
+def availability(backend: str, device: Description | None = None) -> Availability:
+    try:
+        offer = find_engine(backend).offer(device) if device else find_backend(backend).offer()
+    except PalmtopError as error:
+        return Availability(backend=backend, obstacle=str(error))
+    return Availability(backend=backend, devices=offer.devices, precisions=offer.precisions, software=offer.software)
+
+
+def with_accelerators(
+    offer: Availability, station: Station, progress: Progress, model: str | None = None, feed: Feed | None = None
+) -> Availability:
+    """Adds the devices that the backend has to ask the station for, or why that failed."""
+
+    def ask(asked_about: str | Callable[[], Graph], settings: Settings) -> Mapping[str, str]:
+        prepared = station.prepare(Subject(asked_about, settings), progress)
+        zeros = feed or {x.name: np.zeros(tuple(map(int, x.shape)), x.dtype) for x in prepared.signature.inputs}
+        *_, last = station.measure(prepared, [zeros], Job())
+        assert isinstance(last, Finished)
+        return last.details
+
+    if offer.obstacle or not isinstance(backend := find_backend(offer.backend), Surveyable):
+        return offer
+    progress(f"Asking {offer.backend} for its devices")
+    try:
+        return offer.model_copy(update={"accelerators": backend.accelerators(ask, model)})
+    except PalmtopError as error:
+        return offer.model_copy(update={"obstacle": str(error)})
+
+
+def _every_backend(progress: Progress) -> list[Availability]:
+    return [availability(name) for name in backend_names() if name not in BROWSER_BACKENDS]
+
+
+def _cores(cluster: hardware.Cluster) -> Cores:
+    return Cores(
+        name=cluster.name,
+        cpus=cluster.cpus,
+        tier=cluster.tier.name.lower(),
+        max_mhz=cluster.max_khz / 1000 or None,
+        caches=CacheSizes(**cluster.caches._asdict()),
+    )
+
+
+def _working(sensors: Sensors) -> list[str]:
+    reading = sensors.read()
+    values = {
+        f"energy ({sensors.source})": sensors.source,
+        "temperature": reading.celsius,
+        "battery": reading.battery_percent,
+        "clock speed": reading.clock_mhz,
+        "throttling": reading.throttled,
+    }
+    return [name for name, value in values.items() if value is not None]

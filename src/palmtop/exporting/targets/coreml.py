@@ -1,0 +1,69 @@
+"""`--target coreml`: an .mlpackage for Xcode."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from palmtop.backends import cache, coreml
+from palmtop.backends.coreml.library import outer_type
+from palmtop.backends.coreml.package import Package, write_package
+from palmtop.backends.signature import Signature
+from palmtop.errors import UnsupportedError
+from palmtop.exporting.bundle import Bundle
+from palmtop.exporting.targets import Exported, Request
+from palmtop.graph import Array, DType, Shape
+
+BACKENDS = ("coreml",)
+
+_SWIFT_UNITS = {None: "all", "cpu": "cpuOnly", "gpu": "cpuAndGPU", "npu": "cpuAndNeuralEngine"}
+
+
+def export(request: Request, folder: Path) -> Exported:
+    graph, settings, bundle = request.graph, request.settings, Bundle(request, folder)
+    path, signature = bundle.path("@CLASS@.mlpackage"), Signature.of(graph)
+    package = write_package(graph, settings, path, {name: array.shape for name, array in request.example.items()})
+    bundle.words |= {
+        "INTERFACE": "\n".join(f"    {line}" for line in _interface(request, package)),
+        "INPUTS": "\n".join(_entries(signature, package)) or "        :",
+        "NEEDS": package.details["needs"],
+        "UNITS": _SWIFT_UNITS[settings.accelerator],
+    }
+    bundle.fill({"coreml/README.md": "README.md", "coreml/Example.swift": "Example.swift"})
+
+    def run(feeds: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
+        artifact = cache.store(None, coreml.compile_package(graph, settings, package), {})
+        with closing(coreml.load(artifact, settings)) as model:
+            return [dict(zip(graph.outputs, model.run(*signature.bind(feed)), strict=True)) for feed in feeds]
+
+    try:
+        coreml.offer()
+    except UnsupportedError:
+        return Exported(None, "Core ML could not be run here: it needs a Mac", package.details)
+    if settings.options:
+        return Exported(None, "--option limits its sizes, and the check needs inputs of every size", package.details)
+    return Exported(run, "Core ML on this Mac", package.details)
+
+
+def _interface(request: Request, package: Package) -> Iterator[str]:
+    def tensor(name: str, own: str, dtype: DType, shape: Shape) -> str:
+        sizes = json.dumps(", ".join(map(str, shape or (1,))))[1:-1]
+        return f"{name}: {outer_type(dtype)} [{sizes}]" + f", the model's {json.dumps(own)}" * (own != name)
+
+    yield f"model  {json.dumps(request.title)}, {request.settings.precision}"
+    for (own, name), node in zip(package.inputs.items(), request.graph.inputs, strict=True):
+        yield f"input  {tensor(name, own, node.dtype, node.shape)}"
+    for own, node in request.graph.outputs.items():
+        yield f"output {tensor(package.outputs[own], own, node.dtype, node.shape)}"
+    for name, (least, most, usual) in package.ranges.items():
+        yield f"size   {json.dumps(name)}: {least} to {most}, prepared for {usual}"
+    for name, dim in request.graph.requirements.items():
+        yield f"size   {json.dumps(name)} must equal {json.dumps(str(dim))}"
+
+
+def _entries(signature: Signature, package: Package) -> Iterator[str]:
+    for spec in signature.inputs:
+        shape = [dim if isinstance(dim, int) else package.ranges[dim].usual for dim in spec.shape] or [1]
+        scalar = "Float" if spec.dtype.kind == "f" else "Int32"
+        array = f"MLShapedArray<{scalar}>(repeating: {spec.default or 0}, shape: {shape})"
+        yield f'        "{package.inputs[spec.name]}": MLMultiArray({array}),'

@@ -1,0 +1,112 @@
+"""`--target ios`: a Swift package around a static library, with a test that times the model on an iPhone."""
+
+import json
+import plistlib
+import struct
+from importlib.metadata import version
+from pathlib import Path
+
+from palmtop.backends.native.platforms import PLATFORMS, Platform
+from palmtop.backends.native.text import c_string, plain, swift_string
+from palmtop.exporting import library, runner, toolchain
+from palmtop.exporting.bundle import Bundle
+from palmtop.exporting.targets import Exported, Request
+from palmtop.exporting.targets.native import example_inputs, interface
+from palmtop.graph import Array
+
+BACKENDS = ("cpu",)
+
+_WARMUP, _ITERATIONS = 10, 100
+_FILES = {
+    "ios/Package.swift": "Package.swift",
+    "ios/Model.swift": "Sources/@CLASS@/@CLASS@.swift",
+    "ios/module.c": "Sources/C@CLASS@/module.c",
+    "ios/timing.h": "Sources/C@CLASS@Timing/include/@NAME@_timing.h",
+    "ios/timing.c": "Sources/C@CLASS@Timing/timing.c",
+    "ios/Timing.swift": "Sources/@CLASS@Timing/Timing.swift",
+    "ios/TimingTests.swift": "Tests/@CLASS@Tests/@CLASS@Tests.swift",
+    "ios/Example.swift": "example/Example.swift",
+    "ios/README.md": "README.md",
+}
+
+# From <mach-o/loader.h>.
+_HEADER_BYTES, _COMMAND_COUNT_AT, _LC_BUILD_VERSION, _PLATFORM_IOS_SIMULATOR = 32, 16, 0x32, 7
+
+
+def export(request: Request, folder: Path) -> Exported:
+    bundle = Bundle(request, folder)
+    parts, objects = write_package(request, bundle, PLATFORMS["ios"])
+    slices = {"ios-arm64": objects, "ios-arm64-simulator": [_for_the_simulator(code) for code in objects]}
+    for identifier, members in slices.items():
+        path = bundle.path(f"@CLASS@Core.xcframework/{identifier}/lib@NAME@.a")
+        path.write_bytes(toolchain.archive(members, PLATFORMS["ios"]))
+    info = {
+        "AvailableLibraries": [_slice(identifier, f"lib{request.name}.a") for identifier in slices],
+        "CFBundlePackageType": "XFWK",
+        "XCFrameworkFormatVersion": "1.0",
+    }
+    bundle.path("@CLASS@Core.xcframework/Info.plist").write_bytes(plistlib.dumps(info))
+    return Exported(None, "only an iPhone or Xcode's simulator can run it: see its README.md", parts.engine.details)
+
+
+def write_package(request: Request, bundle: Bundle, platform: Platform) -> tuple[library.Parts, list[bytes]]:
+    """All but the binary target, whose objects it returns."""
+    platform = platform._replace(prefix=f"{request.name}__")
+    weights = bundle.path("Sources/@CLASS@/@NAME@.weights")
+    parts = library.build_parts(request.graph, request.settings, platform, weights)
+    inputs = example_inputs(request, parts)
+    bundle.words |= {
+        "INTERFACE": interface(request, parts),
+        "INPUTS": "\n".join(_entry(name, array) for name, array in inputs.items()) or "        :",
+        "CONFIG": c_string(json.dumps(_config(request))[1:-1]),
+        "VERSION": version("palmtop"),
+        "BUDGET": str(request.budget_mb),
+        "WARMUP": str(_WARMUP),
+        "ITERATIONS": str(_ITERATIONS),
+    }
+    bundle.write("Sources/C@CLASS@/include/@NAME@.h", library.public_header(request.name))
+    bundle.write("Sources/C@CLASS@Timing/feeds.h", (toolchain.SHELL / "feeds.h").read_text())
+    runner.write_feeds(bundle.path("Sources/@CLASS@Timing/timed.inputs"), parts.signature, [request.example])
+    bundle.fill(_FILES)
+    return parts, library.compile_parts(parts, platform, request.name)
+
+
+def _config(request: Request) -> dict[str, object]:
+    """The part of a report's `config` that is known before the device runs anything."""
+    settings = request.settings
+    return {
+        "model_name": plain(request.title),
+        "platform": "ios",
+        "device": "local",
+        **{field: getattr(settings, field) for field in ("backend", "precision", "no_fuse", "no_optimize", "preset")},
+        **request.about_example,
+        "input_shapes": [{plain(name): array.shape for name, array in request.example.items()}],
+        "num_timed_inputs": 1,
+        "profiling_mode": "performance",
+    }
+
+
+def _entry(name: str, array: Array) -> str:
+    return f"        {swift_string(name)}: .init(zeros: .{array.dtype.name}, shape: {list(array.shape)}),"
+
+
+def _slice(identifier: str, file: str) -> dict[str, object]:
+    return {
+        "LibraryIdentifier": identifier,
+        "LibraryPath": file,
+        "BinaryPath": file,
+        "SupportedArchitectures": ["arm64"],
+        "SupportedPlatform": "ios",
+        **({"SupportedPlatformVariant": "simulator"} if identifier.endswith("simulator") else {}),
+    }
+
+
+def _for_the_simulator(code: bytes) -> bytes:
+    """On Apple silicon it runs the same instructions, and the linker only checks what an object says it is for."""
+    changed, place = bytearray(code), _HEADER_BYTES
+    for _ in range(struct.unpack_from("<I", code, _COMMAND_COUNT_AT)[0]):
+        command, size = struct.unpack_from("<II", code, place)
+        if command == _LC_BUILD_VERSION:
+            struct.pack_into("<I", changed, place + 8, _PLATFORM_IOS_SIMULATOR)
+        place += size
+    return bytes(changed)

@@ -1,0 +1,37 @@
+"""What the targets that ship the C library share."""
+
+from collections.abc import Mapping, Sequence
+
+from palmtop.errors import UnsupportedError
+from palmtop.exporting.bundle import spell_interface
+from palmtop.exporting.library import Library, Parts
+from palmtop.exporting.local import find_launcher, run_here
+from palmtop.exporting.targets import Exported, Request
+from palmtop.graph import Array
+
+
+def interface(request: Request, parts: Parts) -> str:
+    listing = spell_interface(request, parts.signature, parts.engine.options)
+    return f"{listing}\n\n{parts.engine.caveat}".rstrip()
+
+
+def example_inputs(request: Request, parts: Parts) -> dict[str, Array]:
+    """Those that cannot be left out, or all if the others do not give every size."""
+    needed = [spec for spec in parts.signature.inputs if spec.default is None]
+    complete = set(parts.signature.limits) <= {dim for spec in needed for dim in spec.shape}
+    return {spec.name: request.example[spec.name] for spec in (needed if complete else parts.signature.inputs)}
+
+
+def runnable(library: Library, parts: Parts) -> Exported:
+    details = dict(parts.engine.details)
+    try:
+        launcher = find_launcher(library.platform)
+    except UnsupportedError as reason:
+        return Exported(None, str(reason), details)
+
+    def run(feeds: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
+        ran = run_here(library, feeds)
+        details.update(ran.details)
+        return ran.outputs
+
+    return Exported(run, launcher.description, details, launcher.emulates)

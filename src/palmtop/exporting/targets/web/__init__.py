@@ -1,0 +1,110 @@
+"""`--target web`: an ES module with its types, and a page that profiles it."""
+
+import html
+import json
+import shutil
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from palmtop.backends.cache import Section
+from palmtop.backends.native.text import plain
+from palmtop.backends.settings import BROWSER_BACKENDS
+from palmtop.backends.signature import Signature
+from palmtop.backends.web.browser.files import describe_model, scripts
+from palmtop.exporting.bundle import Bundle, spell_interface
+from palmtop.exporting.targets import Exported, Request
+from palmtop.exporting.targets.web import example
+from palmtop.exporting.targets.web.builds import write_builds, write_data
+from palmtop.exporting.targets.web.trial import runnable
+from palmtop.graph import DType
+
+BACKENDS = (*BROWSER_BACKENDS, "auto")
+
+_PAGE = ("index.html", "page.js", "profile.js")
+_TEMPLATES = ("index.js", "index.d.ts", "package.json", "README.md", "service-worker.js", *_PAGE)
+_UNSEEN = "a page cannot see it. `palmtop profile -p web` can, for a browser on Linux"
+
+
+def export(request: Request, folder: Path) -> Exported:
+    bundle, signature = Bundle(request, folder), Signature.of(request.graph)
+    builds, left_out = write_builds(request, folder)
+    names = [build["backend"] for build in builds]
+    for name, source in (copied := scripts(names)).items():
+        shutil.copyfile(source, bundle.path(name))
+    files = {"example.json": write_data(folder, "example.json", Section.of_json(example.make_example(request)))}
+    exported = {"model": describe_model(request.graph), "builds": builds, "files": files}
+    inputs = (f"  {json.dumps(x.name)}{'' if x.default is None else '?'}: Input;" for x in signature.inputs)
+    outputs = (f"  {json.dumps(name)}: Tensor<{_array(x.dtype)}>;" for name, x in request.graph.outputs.items())
+    data = [file for listing in (files, *(build["files"] for build in builds)) for file in listing.values()]
+    bundle.words |= {
+        "EXPORTED": (text := json.dumps(exported | {"scripts": ["index.js", *copied]})),
+        "REPORT": json.dumps(_known_of_report(request, builds), indent=2),
+        "VERSION": xxhash.xxh3_64_hexdigest(text.encode()),
+        "CACHED": json.dumps(["./", *_PAGE, "index.js", *copied, files["example.json"]["path"]]),
+        "DATA": json.dumps([file["path"] for file in data]),
+        "BACKENDS": " | ".join(map(json.dumps, names)),
+        "ORDER": ", ".join(names),
+        "INPUTS": "\n".join(inputs),
+        "OUTPUTS": "\n".join(outputs),
+        "EXAMPLE": _example_inputs(request, signature),
+        "INTERFACE": spell_interface(request, signature, {}),
+        "PACKAGE": request.name.replace("_", "-"),
+        "TITLE": html.escape(plain(request.title or request.name)),
+    }
+    bundle.fill({f"web/{name}": name for name in _TEMPLATES})
+    details = builds[0]["details"] if request.settings.backend != "auto" else dict.fromkeys(names, "included")
+    return runnable(folder, signature, names, details | {x: f"left out: {why}" for x, why in left_out.items()})
+
+
+def _array(dtype: DType) -> str:
+    """As in `runtime/tensors.js`."""
+    name = {"bool": "uint8", "float16": "uint16"}.get(dtype.name, dtype.name)
+    return f"{'Big' * name.endswith('int64')}{name.capitalize()}Array"
+
+
+def _example_inputs(request: Request, signature: Signature) -> str:
+    return "\n".join(
+        f"  {json.dumps(spec.name)}: {{ data: new {_array(spec.dtype)}({array.size})"
+        + (f".fill({spec.default}{'n' * spec.dtype.name.endswith('int64')})" if spec.default else "")
+        + f", shape: {list(array.shape)} }},"
+        for spec, array in zip(signature.inputs, request.example.values(), strict=True)
+    )
+
+
+def _known_of_report(request: Request, builds: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The fields of a report that do not depend on the device. `profile.js` measures the others."""
+    settings, peaks = request.settings, ("compiling_peak_mb", "loading_peak_mb", "running_peak_mb", "within_budget")
+    return {
+        "schema_version": 1,
+        "precisions": {build["backend"]: build["precision"] for build in builds},
+        "config": {
+            **request.about_example,
+            **({} if example.is_whole(request) else {"inputs": "generated"}),
+            **{name: getattr(settings, name) for name in ("no_fuse", "no_optimize", "accelerator", "preset")},
+            "model_name": plain(request.title or request.name),
+            "platform": "web",
+            "device": "browser",
+            "options": dict(settings.options),
+            "input_shapes": [{name: array.shape for name, array in request.example.items()}],
+            "num_timed_inputs": 1,
+            "profiling_mode": "performance",
+        },
+        "measured_on": {
+            "device": "browser",
+            "platform": "web",
+            "python_version": None,
+            "palmtop_version": version("palmtop"),
+        },
+        "memory": {**dict.fromkeys(peaks), "budget_mb": request.budget_mb},
+        **dict.fromkeys(("peak_memory_mb", "cpu_usage_percent", "agreement")),
+        "not_measured": {
+            **dict.fromkeys(("peak_memory_mb", "cpu_usage_percent", *(f"memory.{x}" for x in peaks[1:])), _UNSEEN),
+            **dict.fromkeys(("startup.compile_ms", "memory.compiling_peak_mb"), "the model was already compiled"),
+            **dict.fromkeys(("layers", "drift", "realtime", "energy"), "`palmtop profile -p web` measures it"),
+            **dict.fromkeys(("agreement", "choice"), "it is in the export's manifest"),
+        },
+    }

@@ -1,0 +1,70 @@
+"""Compiles a model for each of an export's backends, and writes the data that their engines fetch."""
+
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from palmtop.backends import Settings
+from palmtop.backends.cache import Section
+from palmtop.backends.layer_table import SECTION
+from palmtop.backends.web.browser import find_browser_backend
+from palmtop.errors import UnsupportedError
+from palmtop.exporting.targets import Request
+from palmtop.exporting.targets.web.example import in_fp32
+
+ORDER = ("webgpu", "webnn", "wasm")
+"""For `auto`. WebNN comes after WebGPU since it builds a graph for each new shape, and wasm works everywhere."""
+CHOOSER = "wasm"
+"""With `-b auto`, the backend that `--precision auto` chooses for. No gate has seen that mix on the others."""
+WHEN_CHOSEN = {"webgpu": {"accelerator": "gpu"}}
+"""Options for a backend that nobody named: a software adapter is far slower than wasm."""
+
+
+def write_builds(request: Request, folder: Path) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    """Each as `runtime/choice.js` takes it, and the reason for each backend that `auto` had to leave out."""
+    if (asked := request.settings).backend != "auto":
+        return [_write_build(request, asked, folder)], {}
+    builds, left_out = [], {}
+    for name in ORDER:
+        request.progress(f"Compiling for {name}")
+        is_exact = asked.precision == "auto" and name != CHOOSER
+        own = request._replace(graph=in_fp32(request.graph)) if is_exact else request
+        try:
+            settings = asked._replace(backend=name, precision="fp32" if is_exact else asked.precision)
+            builds.append(_write_build(own, settings, folder))
+        except UnsupportedError as error:
+            left_out[name] = str(error)
+    if not builds:
+        raise UnsupportedError("\n".join(["No browser backend can take this model.", *left_out.values()]))
+    return builds, left_out
+
+
+def write_data(folder: Path, name: str, section: Section) -> dict[str, Any]:
+    """Its hash goes in its name, so that no cache can mix two exports. Servers and many CDNs ignore a query."""
+    path, digest = folder / name, xxhash.xxh3_64()
+    checksum = xxhash.xxh32()  # which JavaScript computes quickly
+    path.parent.mkdir(exist_ok=True)
+    with path.open("wb") as file:
+
+        def write(data: memoryview) -> None:
+            file.write(data)
+            digest.update(data)
+            checksum.update(data)
+
+        section.produce(write)
+    path = path.rename(path.with_stem(f"{path.stem}.{digest.hexdigest()}"))
+    return {"path": path.relative_to(folder).as_posix(), "bytes": section.size, "checksum": checksum.intdigest()}
+
+
+def _write_build(request: Request, settings: Settings, folder: Path) -> dict[str, Any]:
+    name, backend = settings.backend, find_browser_backend(settings.backend)
+    manifest, sections = backend.build(request.graph, settings)
+    return {
+        "backend": name,
+        "precision": settings.precision,
+        "files": {file: write_data(folder, f"{name}/{file}", x) for file, x in sections.items() if file != SECTION},
+        "options": backend.options(settings),
+        "whenChosen": WHEN_CHOSEN.get(name, {}),
+        "details": manifest["details"],
+    }

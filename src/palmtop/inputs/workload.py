@@ -1,0 +1,173 @@
+"""Choose the inputs on which a model is timed, and those on which its agreement is measured."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
+
+from palmtop.errors import InputError, UnsupportedError
+from palmtop.inputs import Feed
+from palmtop.inputs.files import GivenInputs
+from palmtop.inputs.images import ImageFeeds, image_input, usual_sizes
+from palmtop.inputs.samples import sample_texts
+from palmtop.inputs.sizes import BATCH, Interface
+from palmtop.inputs.texts import IDS, TextFeeds, takes_text
+from palmtop.machines.memory import MB
+from palmtop.options import AskedSizes
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+    from palmtop.backends import InputSpec
+    from palmtop.importers.preprocessing import Preprocessing
+
+Item = TypeVar("Item")
+
+MOST_INPUTS = 256
+"""A larger set is sampled evenly."""
+
+_MOST_TIMED_BYTES = 4 * MB  # The timed process holds its inputs, so they count towards its peak memory.
+_GENERATED_CHECKS = 4  # Few, since they cannot pass the gate anyway.
+
+
+@dataclass(frozen=True)
+class Workload:
+    origin: str
+    real: bool
+    timed: list[Feed]
+    checked: list[Feed]
+
+
+def make_workload(
+    interface: Interface,
+    asked: AskedSizes,
+    given: GivenInputs | None,
+    load_tokenizer: Callable[[], Tokenizer | None],
+    load_preprocessing: Callable[[], Preprocessing | None],
+) -> Workload:
+    if given and given.feeds:
+        workload = _from_arrays(interface, given)
+    elif given and given.photographs:
+        workload = _from_photographs(interface, asked, given, load_preprocessing)
+    elif takes_text(interface) and (tokenizer := load_tokenizer()):
+        workload = _from_texts(interface, asked, given, tokenizer)
+    elif given:
+        cause = "has no tokenizer" if takes_text(interface) else "does not take text"
+        raise InputError(f"{given.origin} holds texts, but the model {cause}. Give an .npz with {interface}.")
+    else:
+        usual = usual_image_sizes(interface, asked, load_preprocessing)
+        workload = _generated(interface.inputs, interface.shapes(asked, usual))
+    interface.check_obeyed(asked, workload.timed)
+    return workload
+
+
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    """At most `count` items, evenly spaced."""
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+def _from_texts(interface: Interface, asked: AskedSizes, given: GivenInputs | None, tokenizer: Tokenizer) -> Workload:
+    shapes = interface.shapes(asked)
+    # The built-in texts start with the longest, so that a filled row is prose.
+    feeds = TextFeeds(interface, tokenizer, spread(given.texts, MOST_INPUTS) if given else sample_texts()[::-1])
+    rows, length = shapes[IDS]
+    if asked.seq_length is not None or asked.shapes:
+        timed = [feeds.filled(rows, length)]
+    else:
+        timed = feeds.batches(rows) if given else [feeds.filled(rows, feeds.within_limit(length))]
+    return Workload(given.origin if given else "built-in texts", True, timed, feeds.each_once())
+
+
+def _from_photographs(
+    interface: Interface, asked: AskedSizes, given: GivenInputs, load_preprocessing: Callable[[], Preprocessing | None]
+) -> Workload:
+    spec = image_input(interface)
+    preprocessing = load_preprocessing() if spec else None
+    if not spec or not preprocessing:
+        cause = "does not take one batch of colour images. Give"
+        if spec:
+            cause = "has no preprocessor_config.json beside it. Write one, as docs/inputs.md shows, or give"
+        raise InputError(f"{given.origin} holds photographs, but the model {cause} an .npz with {interface}.")
+    feeds = ImageFeeds(spec, preprocessing, spread(given.photographs, MOST_INPUTS))
+    fewest_rows = max(1, interface.bounds(spec.shape[0])[0])
+    rows = asked.shapes[spec.name][0] if asked.shapes.get(spec.name) else asked.batch_size
+    is_free = isinstance(spec.shape[0], str)
+    timed = feeds.batches(rows if rows and is_free else fewest_rows)
+    return Workload(given.origin, True, _few_enough_to_time(timed), feeds.batches(fewest_rows))
+
+
+def usual_image_sizes(
+    interface: Interface, asked: AskedSizes, load_preprocessing: Callable[[], Preprocessing | None]
+) -> dict[str, int]:
+    spec = image_input(interface)
+    if spec and spec.name not in asked.shapes and any(isinstance(dim, str) for dim in spec.shape[1:]):
+        with suppress(UnsupportedError):  # The user is then asked for --shape, which is all that is missing.
+            if preprocessing := load_preprocessing():
+                return usual_sizes(spec, preprocessing)
+    return {}
+
+
+def _few_enough_to_time(feeds: Sequence[Feed]) -> list[Feed]:
+    largest = max(sum(array.nbytes for array in feed.values()) for feed in feeds)
+    return spread(feeds, max(1, _MOST_TIMED_BYTES // max(1, largest)))
+
+
+def _from_arrays(interface: Interface, given: GivenInputs) -> Workload:
+    ranks = {spec.name: len(spec.shape) for spec in interface.inputs}
+    feeds: list[Feed] = []
+    for feed in given.feeds:
+        is_stack = all(array.ndim - 1 == ranks.get(name) for name, array in feed.items())
+        feeds += [{name: array[0] for name, array in row.items()} for row in _rows(feed)] if is_stack else [feed]
+    if not any(array.size for feed in feeds for array in feed.values()):
+        raise InputError(f"{given.origin} holds no inputs. The model takes {interface}.")
+    checked = [row for feed in feeds for row in _rows(feed) or [feed]] if _takes_single_rows(interface) else feeds
+    return Workload(given.origin, True, _few_enough_to_time(feeds), spread(_distinct(checked), MOST_INPUTS))
+
+
+def _distinct(feeds: Sequence[Feed]) -> list[Feed]:
+    """Copies of one input must not count as the many that the gate needs."""
+
+    def content(feed: Feed) -> frozenset[object]:
+        return frozenset((name, array.shape, xxh3_128_digest(array.tobytes())) for name, array in feed.items())
+
+    return list({content(feed): feed for feed in feeds}.values())
+
+
+def _takes_single_rows(interface: Interface) -> bool:
+    firsts = [spec.shape[0] if len(spec.shape) > 1 else 0 for spec in interface.inputs]
+    return all(
+        isinstance(dim, str) and interface.flags[dim] == BATCH and interface.bounds(dim)[0] <= 1 for dim in firsts
+    )
+
+
+def _rows(feed: Feed) -> list[Feed]:
+    """Split along the first axis, which stays, with size 1. Nothing unless all the arrays share that axis."""
+    firsts = {array.shape[:1] for array in feed.values()}
+    count = sum(firsts.pop()) if len(firsts) == 1 else 0
+    return [{name: array[row : row + 1] for name, array in feed.items()} for row in range(count)]
+
+
+def _generated(inputs: Sequence[InputSpec], shapes: Mapping[str, tuple[int, ...]]) -> Workload:
+    random = np.random.default_rng(0)
+    feeds = [
+        {spec.name: _generate(spec, shapes[spec.name], random) for spec in inputs} for _ in range(_GENERATED_CHECKS)
+    ]
+    return Workload("generated", False, feeds[:1], feeds)
+
+
+def _generate(spec: InputSpec, shape: tuple[int, ...], random: np.random.Generator) -> NDArray[Any]:
+    if spec.default is not None:
+        return np.full(shape, spec.default, spec.dtype)
+    if "mask" not in spec.name.lower():
+        if spec.table_rows is not None:
+            return random.integers(spec.table_rows, size=shape).astype(spec.dtype)
+        if spec.dtype.kind == "f":
+            return random.standard_normal(shape, np.float32).astype(spec.dtype, copy=False)
+    return np.ones(shape, spec.dtype)  # A mask that hides nothing, and an integer that is safe to count or divide by.

@@ -1,0 +1,1 @@
+"""Rewrites a graph with the ops that a backend has."""

@@ -1,0 +1,181 @@
+"""A browser, on this machine or a phone. Models are compiled here and timed in the page, in a fresh tab each time."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+from palmtop import backends, hardware
+from palmtop.backends import Choice, Settings, limits
+from palmtop.backends.backend import Offer
+from palmtop.backends.cache import Artifact
+from palmtop.backends.events import Batch, Event, Finished, Job, Loaded, Traced
+from palmtop.backends.layer_table import SECTION, Anatomy
+from palmtop.backends.settings import BROWSER_BACKENDS
+from palmtop.backends.signature import Signature
+from palmtop.backends.web.browser import find_browser_backend, limits_in
+from palmtop.backends.web.browser.executable import (
+    DRIVER,
+    PageExecutable,
+    engine_capabilities,
+    name_steps,
+    serve_build,
+    serve_scripts,
+)
+from palmtop.errors import PalmtopError, SettingsError, UnsupportedError
+from palmtop.inputs import Feed
+from palmtop.machines import memory
+from palmtop.machines.adb import Adb
+from palmtop.machines.browser import Browser, launch
+from palmtop.machines.description import describe
+from palmtop.machines.link import Link
+from palmtop.machines.page import Page
+from palmtop.machines.phone_browser import PhoneBrowser
+from palmtop.machines.process import Progress, call_in_fresh_process
+from palmtop.machines.sensors import Sensors
+from palmtop.profiling.executors import LOCAL, Prepared, Subject, offers_among, read_signature
+from palmtop.profiling.executors.browser_usage import LEAST_CPU_SECONDS, MEMORY, Usage
+from palmtop.profiling.executors.local import LocalStation
+from palmtop.profiling.executors.remote import machine_of
+from palmtop.records.profile import Machine
+
+_MODEL = "model"
+_NO_MEMORY = "a page cannot see its own peak memory, and palmtop reads a browser's processes only on Linux"
+_NO_CPU = f"it takes a browser on this machine, and {LEAST_CPU_SECONDS} s of timed runs"
+_PEAKS = ("peak_memory_mb", "memory.loading_peak_mb", "memory.running_peak_mb", "memory.within_budget")
+
+
+@contextmanager
+def open_browser(device: str) -> Iterator["BrowserStation"]:
+    kind, _, serial = device.partition(":")
+    if device == LOCAL:
+        here = LocalStation()
+        with launch() as browser:
+            yield BrowserStation(browser, here.machine, hardware.host(), here.default_threads, here.sensors)
+    elif kind == "adb":
+        with Link(adb := Adb(serial)) as link:
+            phone = describe(link)
+            machine, sensors = machine_of(phone, link.device), Sensors(link.probe, phone.system, phone.fast_cpus)
+            yield BrowserStation(PhoneBrowser(adb, link), machine, phone.processor, len(phone.fast_cpus), sensors)
+    else:
+        raise SettingsError(f"palmtop cannot open a browser on {device!r}. Use local, adb or adb:SERIAL.")
+
+
+class BrowserStation:
+    read_signature = staticmethod(read_signature)
+
+    def __init__(
+        self, browser: Browser, host: Machine, processor: hardware.Processor, threads: int, sensors: Sensors
+    ) -> None:
+        self._browser, self._processor, self.default_threads, self.sensors = browser, processor, threads, sensors
+        self.backends = BROWSER_BACKENDS
+        self._capabilities: dict[str, Any] = {}  # or the error that says why there are none
+        self._limits: dict[limits.Probing, limits.Limits] = {}
+        with self._tab() as page:
+            details = {"browser": page.call("runtime/browser.js", "identify")["browser"]}
+            details |= {"memory": MEMORY} if Usage(browser).peak_mb() is not None else {}
+            for name in self.backends:
+                try:
+                    self._capabilities[name] = engine_capabilities(page, name)
+                except UnsupportedError as error:
+                    self._capabilities[name] = error
+        self.machine = host.model_copy(
+            update={"platform": "web", "python_version": None, "details": details | host.details}
+        )
+        self.gaps = {
+            **dict.fromkeys(_PEAKS, _NO_MEMORY),
+            **dict.fromkeys(("cpu_usage_percent", "energy.cpu_ms_per_inference"), _NO_CPU),
+            **({} if "memory" in details else {"memory.growth_mb": _NO_MEMORY}),
+        }
+
+    def features(self) -> dict[str, Any]:
+        with self._tab() as page:
+            serve_scripts(page, ["wasm"])
+            return dict(page.call(DRIVER, "features"))
+
+    def capabilities(self, backend: str) -> Any:
+        if isinstance(found := self._capabilities[backend], PalmtopError):
+            raise UnsupportedError(f"{self.machine.details['browser']} cannot run the {backend} backend. {found}")
+        return found
+
+    def offer(self, backend: str) -> Offer:
+        return find_browser_backend(backend).offer_in(self.capabilities(backend))
+
+    def offers(self) -> dict[str, Offer]:
+        return offers_among(self.backends, self.offer)
+
+    def limits(self, settings: Settings) -> limits.Limits:
+        probing = limits.probing_of(settings, self._processor)
+        if probing not in self._limits:
+            self._limits[probing] = limits_in(self._tab(), probing)
+        return self._limits[probing]
+
+    def prepare(self, subject: Subject, progress: Progress) -> Prepared:
+        model, settings, chooser = subject
+        self.capabilities(settings.backend)
+        if isinstance(model, str):
+            cost = call_in_fresh_process(partial(_compile, model, subject), progress)
+            artifact = backends.build_model(model, settings, progress, chooser)[0]  # It is in the cache by now.
+        else:
+            artifact, cost = backends.build_graph(model(), settings), (None, None)
+        manifest, stored = artifact.manifest, artifact.sections.get(SECTION)
+        signature, choice = (
+            Signature.from_json(manifest["signature"]),
+            manifest["choice"] and Choice(*manifest["choice"]),
+        )
+        anatomy = None if stored is None else Anatomy.from_section(stored)
+        return Prepared(subject, signature, manifest["details"], choice, anatomy, *cost, artifact)
+
+    def measure(self, prepared: Prepared, feeds: Sequence[Feed], job: Job) -> Generator[Event, None, None]:
+        settings, arrays = prepared.subject.settings, [prepared.signature.bind(feed)[0] for feed in feeds]
+        options = find_browser_backend(settings.backend).options(settings)
+        asked = {"leastSeconds": job.least_seconds, "batchSeconds": job.batch_seconds, **job._asdict()}
+        opening = time.perf_counter()
+        with self._tab() as page:
+            opened, usage = time.perf_counter() - opening, Usage(self._browser)
+            page.call(DRIVER, "load", _MODEL, *serve_build(page, _MODEL, prepared.place, settings.backend, options))
+            loading_peak, was_reset = usage.peak_mb(), usage.reset_peaks()
+            load, first_run = page.call(DRIVER, "beginJob", _MODEL, arrays, asked)
+            yield Loaded(load, first_run, opened + load + first_run, loading_peak, was_reset)
+
+            page.call(DRIVER, "nextBatch", False)  # the warm-up
+            usage.restart_cpu()
+            watches_memory = not job.batch_seconds  # Uncollected garbage would look like a leak.
+            while batch := page.call(DRIVER, "nextBatch", watches_memory):
+                starts, seconds = batch["starts"], batch["seconds"]
+                cpu, others = usage.cpu_seconds(starts[-1] + seconds[-1])
+                resident = usage.resident_mb() if watches_memory else None
+                yield Batch(starts, seconds, cpu, usage.peak_mb(), resident, others)
+            details = page.call(DRIVER, "endJob", _MODEL)
+            try:
+                for _ in range(job.traced):
+                    times = page.call(DRIVER, "trace", _MODEL, arrays[0])
+                    yield Traced(name_steps(times, prepared.anatomy) if prepared.anatomy else ())
+            except UnsupportedError as error:
+                yield Traced((), str(error))
+            yield Finished(details)
+
+    def outputs(self, prepared: Prepared, feeds: Sequence[Feed]) -> list[Feed]:
+        signature = prepared.signature
+        with self._loaded(prepared.place, prepared.subject.settings) as executable:
+            return [dict(zip(signature.output_names, executable.run(*signature.bind(x)), strict=True)) for x in feeds]
+
+    @contextmanager
+    def _tab(self) -> Iterator[Page]:
+        with self._browser.open() as page:
+            serve_scripts(page, [])
+            yield page
+
+    @contextmanager
+    def _loaded(self, artifact: Artifact, settings: Settings) -> Iterator[PageExecutable]:
+        options = find_browser_backend(settings.backend).options(settings)
+        with self._tab() as page:
+            yield PageExecutable(nullcontext(page), artifact, settings.backend, options)
+
+
+def _compile(model: str, subject: Subject, progress: Progress) -> tuple[float | None, float | None]:
+    """Its seconds and its peak memory, unless it was in the cache."""
+    start = time.perf_counter()
+    from_cache = backends.build_model(model, subject.settings, progress, subject.chooser)[1]
+    return (None, None) if from_cache else (time.perf_counter() - start, memory.peak_mb())

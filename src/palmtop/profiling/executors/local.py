@@ -1,0 +1,68 @@
+"""This machine. Whatever touches a model runs in a fresh process, so the caller adds nothing to the figures."""
+
+import platform
+import time
+from collections.abc import Generator, Sequence
+from functools import cached_property, partial
+from importlib.metadata import version
+
+from palmtop import hardware
+from palmtop.backends import Settings
+from palmtop.backends.backend import Offer, find_backend, is_other_engine
+from palmtop.backends.events import Event, Job
+from palmtop.backends.limits import Limits, measure_limits, probing_of
+from palmtop.backends.settings import BROWSER_BACKENDS, backend_names
+from palmtop.inputs import Feed
+from palmtop.machines.process import Progress, call_in_fresh_process, stream_from_fresh_process
+from palmtop.machines.sensors import Sensors, local_sensors
+from palmtop.profiling.executors import LOCAL, Prepared, Subject, measure, offers_among, read_signature
+from palmtop.records.profile import Machine
+
+
+class LocalStation:
+    read_signature = staticmethod(read_signature)
+
+    @cached_property
+    def machine(self) -> Machine:
+        return Machine(
+            device=LOCAL,
+            processor=hardware.host().name,
+            architecture=hardware.host().architecture,
+            usable_cpus=hardware.usable_cpus(),
+            system=f"{platform.system()} {platform.release()}",
+            python_version=platform.python_version(),
+            palmtop_version=version("palmtop"),
+        )
+
+    @property
+    def default_threads(self) -> int:
+        return hardware.default_threads()
+
+    @cached_property
+    def sensors(self) -> Sensors:
+        return local_sensors()
+
+    def offers(self) -> dict[str, Offer]:
+        return call_in_fresh_process(_offers)
+
+    def limits(self, settings: Settings) -> Limits:
+        return call_in_fresh_process(partial(_limits, settings))
+
+    def prepare(self, subject: Subject, progress: Progress) -> Prepared:
+        return call_in_fresh_process(partial(measure.prepare, subject), progress)
+
+    def measure(self, prepared: Prepared, feeds: Sequence[Feed], job: Job) -> Generator[Event, None, None]:
+        load = partial(measure.load, prepared.subject)
+        return stream_from_fresh_process(partial(measure.time_runs, load, feeds, job, time.perf_counter()))
+
+    def outputs(self, prepared: Prepared, feeds: Sequence[Feed]) -> list[Feed]:
+        return call_in_fresh_process(partial(measure.collect_outputs, prepared.subject, feeds))
+
+
+def _offers(progress: Progress) -> dict[str, Offer]:
+    own = (name for name in backend_names() if name not in BROWSER_BACKENDS and not is_other_engine(name))
+    return offers_among(own, lambda name: find_backend(name).offer())
+
+
+def _limits(settings: Settings, progress: Progress) -> Limits:
+    return measure_limits(probing_of(settings, hardware.host()))

@@ -1,0 +1,190 @@
+"""A phone or board. Models are compiled on this machine and timed on the device, which needs no Python."""
+
+import os
+import shlex
+import signal
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import cached_property, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+from palmtop.backends import Settings, limits
+from palmtop.backends.backend import Offer
+from palmtop.backends.events import Batch, Event, Finished, Job
+from palmtop.backends.native.engine import engine_names, find_engine
+from palmtop.backends.native.platforms import PLATFORMS, Platform
+from palmtop.errors import DeviceError, UnsupportedError
+from palmtop.exporting import runner
+from palmtop.exporting.library import Library
+from palmtop.graph import Array
+from palmtop.inputs import Feed
+from palmtop.machines import adb
+from palmtop.machines.description import Description, describe
+from palmtop.machines.drafts import draft_folder
+from palmtop.machines.link import Link, connect
+from palmtop.machines.process import Progress, call_in_fresh_process
+from palmtop.machines.sensors import Sensors
+from palmtop.machines.shell import ScriptError
+from palmtop.machines.store import Store
+from palmtop.options import silent
+from palmtop.profiling.executors import Prepared, Station, Subject, offers_among, read_signature
+from palmtop.profiling.executors.linking import link_subject
+from palmtop.records.profile import Machine
+
+RAMP_SECONDS = 0.1
+"""A phone raises its clocks only after some tens of milliseconds of work, which is longer than a probe takes."""
+_KILLED_BY = 128  # A shell adds this to a signal's number.
+_CANNOT_EXECUTE = (126, 127)
+
+
+def find_station(device: str | None) -> AbstractContextManager[Station] | None:
+    """With no device named, it is the one attached phone, or None if there is none."""
+    if device is None and not adb.attached():
+        return None
+    return _open("adb" if device is None else device)
+
+
+@contextmanager
+def _open(device: str) -> Iterator[Station]:
+    with connect(device) as link:
+        yield RemoteStation(link)
+
+
+class Installed(NamedTuple):
+    """A library and the paths on the device of its files, which are gone from this machine."""
+
+    library: Library
+    runner: str
+    code: str
+    weights: str
+
+
+class RemoteStation:
+    """Any thread may use it."""
+
+    read_signature = staticmethod(read_signature)
+
+    def __init__(self, link: Link) -> None:
+        self._link, self.description = link, describe(link)
+        self._platform = platform_of(self.description, link.device)
+        self._store = Store(link)
+        self._limits: dict[limits.Probing, limits.Limits] = {}
+
+    @cached_property
+    def machine(self) -> Machine:
+        return machine_of(self.description, self._link.device)
+
+    @property
+    def default_threads(self) -> int:
+        return len(self.description.fast_cpus)
+
+    @cached_property
+    def sensors(self) -> Sensors:
+        return Sensors(self._link.probe, self.description.system, self.description.fast_cpus)
+
+    def offers(self) -> dict[str, Offer]:
+        return offers_among(engine_names(), lambda name: find_engine(name).offer(self.description))
+
+    def limits(self, settings: Settings) -> limits.Limits:
+        probing = limits.probing_of(settings, self.description.processor)
+        if probing not in self._limits:
+            works = limits.works_for(probing)
+            subject = Subject(partial(limits.probe_graph, works), probing.settings)
+            probe = self.prepare(subject, silent, key=works)
+            self._limits[probing] = limits.measure_limits(probing, partial(self._time_probe, probe))
+        return self._limits[probing]
+
+    def prepare(self, subject: Subject, progress: Progress, key: object = None) -> Prepared:
+        find_engine(subject.settings.backend).offer(self.description)  # It says why, if it cannot run there.
+        with draft_folder() as folder:
+            linked = call_in_fresh_process(partial(link_subject, subject, key, self._platform, folder), progress)
+            library = linked.library
+            place = Installed(library, *self._store.provide([linked.runner, library.path, library.weights], progress))
+        # Only the device knows which of the library's variants it will take.
+        *_, loaded = self._run(place, subject.settings, [], None)
+        assert isinstance(loaded, Finished)
+        anatomy, cost = library.anatomy(loaded.details), (linked.seconds, linked.peak_mb)
+        return Prepared(subject, library.signature, loaded.details, linked.choice, anatomy, *cost, place)
+
+    def measure(self, prepared: Prepared, feeds: Sequence[Feed], job: Job) -> Generator[Event, None, None]:
+        with closing(self._run(prepared.place, prepared.subject.settings, feeds, job)) as events:
+            yield from (event for event in events if not isinstance(event, runner.Outputs))
+
+    def outputs(self, prepared: Prepared, feeds: Sequence[Feed]) -> list[Feed]:
+        events = self._run(prepared.place, prepared.subject.settings, feeds, None)
+        return [event.arrays for event in events if isinstance(event, runner.Outputs)]
+
+    def _time_probe(self, probe: Prepared, asked: Sequence[Array], tries: int) -> list[tuple[Array, float]]:
+        """In one process, and twice over, since the first runs find the clocks low."""
+        feeds = [{limits.AMOUNTS: amounts} for amounts in asked for _ in range(tries)]
+        events = self.measure(probe, feeds, Job(iterations=2 * len(feeds), least_seconds=RAMP_SECONDS))
+        times = [seconds for event in events if isinstance(event, Batch) for seconds in event.seconds]
+        fastest = [min(times[first :: len(feeds)]) for first in range(len(feeds))]
+        done = [result[limits.DONE] for result in self.outputs(probe, feeds[::tries])]
+        return [(amounts, min(fastest[i * tries : (i + 1) * tries])) for i, amounts in enumerate(done)]
+
+    def _run(
+        self, place: Installed, settings: Settings, feeds: Sequence[Feed], job: Job | None
+    ) -> Generator[Event | runner.Outputs, None, None]:
+        library = place.library
+        inputs = self._send(library, feeds) if feeds else ""
+        files = runner.Files(place.runner, place.code, place.weights, inputs)
+        cap = {"instruction_set": os.environ.get("PALMTOP_ISA", "").strip().lower()}
+        options = {name: value for name, value in cap.items() if value and name in library.options}
+        cpus = self.description.cpus_for(settings.threads)
+        command = shlex.join(runner.arguments(files, library, job, settings.threads, cpus, options))
+        with closing(self._lines(f"cd {shlex.quote(self._store.run_folder)} && exec {command}")) as lines:
+            yield from runner.read_stream(lines, library)
+            list(lines)  # Its shell is then free for the next run.
+
+    def _send(self, library: Library, feeds: Sequence[Feed]) -> str:
+        with draft_folder() as folder:
+            runner.write_feeds(Path(folder, "feeds"), library.signature, feeds)
+            return self._store.lend(Path(folder, "feeds"))
+
+    def _lines(self, script: str) -> Generator[str, None, None]:
+        last = ""
+        try:
+            with closing(self._link.stream(script)) as lines:
+                for last in lines:
+                    yield f"{last}\n"
+        except ScriptError as error:
+            raise DeviceError(_obituary(self._link.device, error.status, last)) from None
+
+
+def machine_of(device: Description, name: str) -> Machine:
+    return Machine(
+        device=name,
+        processor=device.chip or device.processor.name,
+        architecture=device.processor.architecture,
+        usable_cpus=len(device.allowed),
+        system=device.release or "Linux",
+        python_version=None,
+        palmtop_version=version("palmtop"),
+        name=device.title if device.model else None,
+        platform="android" if device.system == "android" else None,
+        details=device.details,
+    )
+
+
+def platform_of(device: Description, name: str) -> Platform:
+    architecture = device.processor.architecture
+    for platform in PLATFORMS.values():
+        if (platform.system, platform.architecture) == (device.system, architecture):
+            loader = f"/lib/ld-musl-{architecture}.so.1" if device.abi == "musl" else platform.loader
+            return platform._replace(caches=device.processor.caches, loader=loader)
+    if architecture in ("arm", "x86", "i686") or architecture.startswith("armv"):
+        system = f"Android ({device.abi})" if device.system == "android" else f"Linux ({architecture})"
+        raise UnsupportedError(f"{name} ({device.title}) runs a 32-bit {system}. Use a device with a 64-bit system.")
+    raise UnsupportedError(f"palmtop has no kernels for {architecture}, which {name} has. It needs AArch64 or x86-64.")
+
+
+def _obituary(device: str, status: int, last_line: str) -> str:
+    if status == _KILLED_BY + signal.SIGKILL:
+        return f"{device} killed the process that ran the model, most likely for lack of memory. Try smaller inputs."
+    if status in _CANNOT_EXECUTE:
+        return f"{device} cannot start palmtop's runner ({last_line}). Check that programs may run from that folder."
+    cause = f"signal {status - _KILLED_BY}" if status > _KILLED_BY else f"exit status {status}"
+    return f"The process that ran the model on {device} ended early ({cause}). Please report this, with the options."

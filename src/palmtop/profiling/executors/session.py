@@ -1,0 +1,197 @@
+"""One model on one station, with the inputs and the fp32 answers that all its settings share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from palmtop import hardware, importers
+from palmtop.accuracy.agreement import GATE_INPUTS, Agreement
+from palmtop.accuracy.auto import Examples
+from palmtop.accuracy.gate import Criteria
+from palmtop.accuracy.held_out import judge
+from palmtop.backends import Settings
+from palmtop.backends.backend import Offer, find_backend, is_other_engine
+from palmtop.errors import ModelError, SettingsError, UnsupportedError
+from palmtop.importers.names import locate
+from palmtop.importers.paths import printable
+from palmtop.inputs import Feed
+from palmtop.inputs.own_inputs import explaining_own_inputs
+from palmtop.inputs.sizes import TOO_LARGE, Interface
+from palmtop.inputs.workload import Workload, make_workload
+from palmtop.machines.drafts import draft_folder
+from palmtop.machines.process import Progress
+from palmtop.options import EXACT, silent
+from palmtop.profiling.executors import Prepared, Station, Subject, open_station
+from palmtop.profiling.executors.local import LocalStation
+from palmtop.profiling.request import Request, backends_for
+
+if TYPE_CHECKING:
+    from palmtop.importers import ModelSource
+
+
+class Session:
+    def __init__(
+        self, request: Request, examples: Examples, station: Station, progress: Progress, cleanup: ExitStack
+    ) -> None:
+        self.name, self._source = cleanup.enter_context(outside_this_process(request.model))
+        self.request, self.station, self.progress = request._replace(model=self._source), station, progress
+        self.settings = request.settings_for(station.default_threads)
+        self._examples, self._cleanup = examples, cleanup
+        self._interface: Interface | None = None
+        self._is_prepared = False
+
+    def check_inputs(self) -> None:
+        """Refuse a missing model, and inputs or sizes that do not fit. That takes reading it but not compiling it."""
+        is_missing = isinstance(place := locate(self._source), Path) and not os.path.lexists(place)
+        can_be_wrong = is_missing or self.request.inputs is not None or any(self.request.sizes)
+        if not can_be_wrong or not (read_signature := getattr(self.station, "read_signature", None)):
+            return
+        try:
+            signature = read_signature(self._source)
+        except (ModelError, UnsupportedError):
+            if is_other_engine(self.settings.backend):  # It may run what palmtop cannot read.
+                return
+            raise
+        self._interface = Interface.of(signature)
+        for feed in self.workload.timed:
+            signature.bind(feed)
+
+    def prepare(self, settings: Settings) -> Prepared:
+        examples = self._examples_on_disk if settings.precision == "auto" else None
+        chooser = self.request._replace(settings=settings).chooser(examples)
+        prepared = self.station.prepare(Subject(self._source, settings, chooser), self.progress)
+        interface = Interface.of(prepared.signature)
+        if not self._is_prepared and interface != self._interface:  # The passes can find tighter limits.
+            vars(self).pop("workload", None)
+        self._interface, self._is_prepared = interface, True
+        return prepared
+
+    @property
+    def interface(self) -> Interface:
+        assert self._interface, "known once a setting has been prepared"
+        return self._interface
+
+    @cached_property
+    def workload(self) -> Workload:
+        return workload_of(self.request, self.interface, self._examples)
+
+    @property
+    def can_pass_gate(self) -> bool:
+        return self.workload.real and len(self.workload.checked) >= GATE_INPUTS
+
+    @cached_property
+    def offers(self) -> dict[str, Offer]:
+        """The backends worth trying unasked: the platform's own, on real hardware."""
+        offers = self._all_offers
+        names = backends_for(self.request.platform, list(offers))
+        return {name: offers[name] for name in names if not offers[name].software and not is_other_engine(name)}
+
+    def offer(self, backend: str) -> Offer:
+        """Raises the reason if it cannot run."""
+        if own := getattr(self.station, "offer", None):
+            return cast(Offer, own(backend))
+        return (None if is_other_engine(backend) else self._all_offers.get(backend)) or find_backend(backend).offer()
+
+    def agreement(self, prepared: Prepared) -> Agreement | None:
+        if not trades_accuracy(prepared):
+            return None
+        self.progress(f"Measuring agreement with {EXACT}")
+        feeds, real = self.workload.checked, self.workload.real
+        outputs = self.station.outputs(prepared, feeds)
+        return judge(feeds, outputs, self._references, real, self.criteria, chosen_by_auto=was_searched(prepared))
+
+    @cached_property
+    def criteria(self) -> Criteria:
+        return criteria_of(self.request)
+
+    @cached_property
+    def _all_offers(self) -> dict[str, Offer]:
+        return self.station.offers()
+
+    @cached_property
+    def _references(self) -> list[Feed]:
+        """From this machine's CPU, unless another engine runs the model, which may be one that palmtop cannot."""
+        backend = self.settings.backend if is_other_engine(self.settings.backend) else Settings().backend
+        settings = Settings(
+            backend, EXACT, hardware.default_threads(), self.settings.no_fuse, self.settings.no_optimize
+        )
+        here = LocalStation()
+        return here.outputs(here.prepare(Subject(self._source, settings), silent), self.workload.checked)
+
+    @cached_property
+    def _examples_on_disk(self) -> Examples:
+        return self._cleanup.enter_context(self._examples.on_disk())
+
+
+def trades_accuracy(prepared: Prepared) -> bool:
+    """Whether it has an agreement to measure. A backend's option may lower the precision too."""
+    settings, stayed_exact = prepared.subject.settings, prepared.choice and prepared.choice.reason
+    return bool(settings.options) or not (settings.precision == EXACT or stayed_exact)
+
+
+def was_searched(prepared: Prepared) -> bool:
+    """Whether `auto` chose its precisions on some of the inputs."""
+    return prepared.choice is not None and prepared.choice.reason is None
+
+
+def criteria_of(request: Request) -> Criteria:
+    return Criteria(request.metrics, partial(importers.load_labels, request.model))
+
+
+def with_backend(settings: Settings, backend: str) -> Settings:
+    """An accelerator and options belong to the backend that they were given for."""
+    return settings if backend == settings.backend else settings._replace(backend=backend, accelerator=None, options=())
+
+
+def workload_of(request: Request, interface: Interface, examples: Examples) -> Workload:
+    loaders = partial(importers.load_tokenizer, request.model), partial(importers.load_preprocessing, request.model)
+    try:
+        return make_workload(interface, request.sizes, examples.read(), *loaders)
+    except MemoryError:
+        raise SettingsError(TOO_LARGE) from None
+
+
+def read_once(request: Request) -> Examples:
+    """A pipe cannot be read twice, and /dev/stdin means something else in another process."""
+    examples = Examples.of(request.inputs)
+    return examples._replace(read=partial(copy, examples.read()))
+
+
+@contextmanager
+def open_session(request: Request, examples: Examples, device: str | None, progress: Progress) -> Iterator[Session]:
+    with open_station(device, request.platform, request.settings.backend) as station, ExitStack() as cleanup:
+        cleanup.enter_context(explaining_own_inputs(request.inputs))
+        session = Session(request, examples, station, progress, cleanup)
+        session.check_inputs()
+        yield session
+
+
+def model_name(model: ModelSource) -> str:
+    if isinstance(model, str | os.PathLike):
+        return printable(model)
+    import onnx
+
+    if not isinstance(model, onnx.ModelProto):
+        raise ModelError(f"A model is a name, a path or an onnx.ModelProto, not a {type(model).__name__}.")
+    return model.graph.name or "ONNX model"
+
+
+@contextmanager
+def outside_this_process(model: ModelSource) -> Iterator[tuple[str, str]]:
+    """The model's name, and where another process finds it. A proto is saved, and so measured as its file would be."""
+    name = model_name(model)
+    if isinstance(model, str | os.PathLike):
+        yield name, os.fspath(model)
+        return
+    import onnx
+
+    with draft_folder() as folder:
+        path = Path(folder, "model.onnx")
+        onnx.save(model, path)
+        yield name, str(path)

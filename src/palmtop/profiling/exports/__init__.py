@@ -1,1 +1,0 @@
-"""`palmtop export`. It lies above `exporting` because it needs real inputs and the gate."""

@@ -1,0 +1,1 @@
+"""Compares settings by timing them in alternation, for `compare`, `tune` and a profile's advice."""
