@@ -28,7 +28,7 @@ from palmtop.backends.external.openvino.library import import_openvino, latency_
 from palmtop.graph import Array
 
 PACKAGES = ("torch", "transformers")
-LEAST_ID, MOST_ID = 5, 99  # inside every vocabulary, and clear of the special tokens
+MIN_ID, MAX_ID = 5, 99  # inside every vocabulary, and clear of the special tokens
 TURN_SECONDS = 0.1
 PAUSE_SECONDS = 0.05  # for the other engines' workers to stop spinning
 
@@ -69,7 +69,7 @@ class Architecture:
         for name, dims in self.feeds:
             shape = [sizes[dim] if isinstance(dim, str) else dim for dim in dims]
             if name.endswith("ids"):
-                inputs[name] = random.integers(LEAST_ID, MOST_ID, shape)
+                inputs[name] = random.integers(MIN_ID, MAX_ID, shape)
             elif name.endswith("mask"):
                 inputs[name] = (np.arange(shape[1]) < shape[1] - np.arange(shape[0])[:, None]).astype(np.int64)
             else:

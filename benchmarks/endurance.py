@@ -24,9 +24,9 @@ import palmtop
 from palmtop import hardware
 
 WIDTH = 32
-MOST_GROWTH_MB = 8
+MAX_GROWTH_MB = 8
 """Allocators take memory in steps, so a level process still moves by a little."""
-MOST_CROWDED_SLOWDOWN = 2
+MAX_CROWDED_SLOWDOWN = 2
 
 _KILLED_AT_RENAME = """
 import os, signal, sys
@@ -78,7 +78,7 @@ def stays_level(title: str, step: Callable[[int], object], count: int) -> bool:
         f"{title}: {time.perf_counter() - start:.1f} s, {grown.megabytes:+.1f} MB, {grown.threads:+} threads, "
         f"{grown.files:+} open files, {grown.mappings:+} mappings"
     )
-    return grown.megabytes < MOST_GROWTH_MB and grown.threads <= 0 and grown.files <= 0 and grown.mappings < 20
+    return grown.megabytes < MAX_GROWTH_MB and grown.threads <= 0 and grown.files <= 0 and grown.mappings < 20
 
 
 def endures_use(path: Path, runs: int, cycles: int) -> list[bool]:
@@ -117,7 +117,7 @@ def bears_a_crowd() -> bool:
     usual = statistics.median(next(iter(seconds.values())))
     slowdowns = {threads: statistics.median(times) / usual for threads, times in seconds.items()}
     print(f"Time on {cores} cores:", ", ".join(f"{ratio:.2f}x with {n} threads" for n, ratio in slowdowns.items()))
-    return max(slowdowns.values()) < MOST_CROWDED_SLOWDOWN
+    return max(slowdowns.values()) < MAX_CROWDED_SLOWDOWN
 
 
 def survives_kill(home: Path, target: str, *arguments: str) -> bool:

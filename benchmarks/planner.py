@@ -18,7 +18,7 @@ from palmtop.backends.cpu import host_isa
 from palmtop.backends.cpu.compiler import compile_graph
 from palmtop.backends.cpu.formats import FORMATS, Format
 from palmtop.backends.cpu.kernels.tile import Tile, Tiling
-from palmtop.backends.cpu.planner import MOST_TILE_ROWS, Planner
+from palmtop.backends.cpu.planner import MAX_TILE_ROWS, Planner
 from palmtop.backends.cpu.runtime.executable import CpuExecutable
 from palmtop.graph import FLOAT32, Dim, Graph, Input, constant, ops
 
@@ -51,7 +51,7 @@ class Forced(Planner):
 
 def candidates(planned: Tiling, rows: int, steps: int) -> Iterator[Tiling]:
     free = planned.tile.isa.registers - 1 - planned.tile.dot.temporaries
-    tiles = [replace(planned.tile, rows=min(free // n - 1, MOST_TILE_ROWS), vectors=n) for n in (3, 4)]
+    tiles = [replace(planned.tile, rows=min(free // n - 1, MAX_TILE_ROWS), vectors=n) for n in (3, 4)]
     heights, depths = (
         {min(size, whole) for size in sizes}
         for sizes, whole in (((24, 96, 240, 4096), rows), ((128, 512, 4096), steps))

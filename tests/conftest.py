@@ -28,17 +28,17 @@ def _temporary_cache(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def _limits_measured_once():
     """Every profile would spend seconds on this machine's limits again."""
-    from palmtop.profiling.executors.local import LocalStation
+    from palmtop.profiling.executors.local import LocalExecutor
 
-    def limits(station, settings):
+    def limits(executor, settings):
         key = settings.backend, settings.accelerator, settings.threads, os.environ.get("PALMTOP_ISA")
         if key not in known:
-            known[key] = measure(station, settings)
+            known[key] = measure(executor, settings)
         return known[key]
 
-    known, measure = {}, LocalStation.limits
+    known, measure = {}, LocalExecutor.limits
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(LocalStation, "limits", limits)
+        patch.setattr(LocalExecutor, "limits", limits)
         yield
 
 

@@ -253,7 +253,7 @@ def _briefly(monkeypatch):
         "profiling.comparison._is_settled": lambda player, other, out_of_time: len(player.turns) == 2,
         "profiling.auto.trials._TIMING_SECONDS": 0,
         "profiling.bench.running.CASE_SECONDS": 0,
-        "profiling.stations.remote.RAMP_SECONDS": 0,
+        "profiling.executors.remote.RAMP_SECONDS": 0,
         "commands.bench.select_cases": lambda names: select_cases(names)[:1],
         "backends.limits.cpu_levels": lambda caches, threads: (limits.Level("memory", None, 1 << 20),),
         "backends.limits.PRECISIONS": ("fp32",),

@@ -8,12 +8,12 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { MOST_INPUTS = 8 };
+enum { MAX_INPUTS = 8 };
 
 static const char *output, *const *names;
 static size_t input_count, item_bytes, bytes;
 static int64_t shape[2];
-static void *data[MOST_INPUTS];
+static void *data[MAX_INPUTS];
 
 static void fail(const char *message) {
     fprintf(stderr, "%s\n", message);
@@ -38,7 +38,7 @@ static void *const *api;
 #define AddSessionConfigEntry ORT(130, void *, void *, const char *, const char *)
 enum { API_VERSION = 17, LOG_ERRORS = 3, ARENA = 1, DEFAULT_MEMORY = 0, FLOAT32 = 1, INT64 = 7 };
 
-static void *session, *inputs[MOST_INPUTS];
+static void *session, *inputs[MAX_INPUTS];
 
 static void check(void *status) {
     if (status) fail(GetErrorMessage(status));
@@ -69,7 +69,7 @@ static void run(void) {
 #include "timed_model.h"
 
 static palmtop_model *model;
-static palmtop_tensor inputs[MOST_INPUTS];
+static palmtop_tensor inputs[MAX_INPUTS];
 static palmtop_error error;
 
 static void load(const char *path, int threads) {

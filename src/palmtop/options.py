@@ -15,10 +15,10 @@ DEFAULT_MODEL = "bert-base"
 DEFAULT_BATCH_SIZE = 1
 DEFAULT_SEQ_LENGTH = 128
 DEFAULT_FPS = 30.0
-MOST_RUNS = 10_000_000
+MAX_RUNS = 10_000_000
 """Every run's time is kept, in memory and in the report."""
 COMPARE_SECONDS = 60.0
-MOST_SECONDS = 7 * 24 * 3600
+MAX_SECONDS = 7 * 24 * 3600
 FPS_RANGE = 0.001, 1_000_000
 _LARGEST = 10**12
 
@@ -44,14 +44,14 @@ class Options(NamedTuple):
 
     def checked(self) -> "Options":
         check_choice("--mode", self.mode, MODES)
-        check_count("--iterations", self.iterations, least=1, most=MOST_RUNS)
-        check_count("--warmup", self.warmup, least=0, most=MOST_RUNS)
+        check_count("--iterations", self.iterations, least=1, most=MAX_RUNS)
+        check_count("--warmup", self.warmup, least=0, most=MAX_RUNS)
         if self.max_memory is not None:
             check_count("--max-memory", self.max_memory, least=1)
         if self.fps is not None:
             check_amount("--fps", self.fps, *FPS_RANGE)
         if self.duration is not None:
-            check_amount("--duration", self.duration, most=MOST_SECONDS)
+            check_amount("--duration", self.duration, most=MAX_SECONDS)
         if self.advice_seconds != 0:
             check_amount("--advice-seconds", self.advice_seconds)
         if self.fps is not None and self.mode not in ("realtime", "energy"):

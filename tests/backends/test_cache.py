@@ -117,7 +117,7 @@ def test_the_least_recently_used_entries_go_and_other_files_stay(tmp_path, folde
     first, second, third = (save(tmp_path / f"{weight}.onnx", weight) for weight in (1, 2, 3))
     running = palmtop.compile(second)
     (entry,) = folder.iterdir()
-    monkeypatch.setattr(cache, "MOST_BYTES", 2 * entry.stat().st_size)
+    monkeypatch.setattr(cache, "MAX_BYTES", 2 * entry.stat().st_size)
     for path in entry, folder / "notes.palmtop":
         path.touch()
         os.utime(path, (0, 0))

@@ -53,7 +53,7 @@ def test_results_written_past_the_caches_are_right_at_any_alignment(vector_width
     host = hardware.host()
     small = host._replace(clusters=(host.clusters[0]._replace(caches=host.caches._replace(l3=0)),))
     monkeypatch.setattr(hardware, "host", lambda: small)
-    monkeypatch.setattr(general, "LEAST_STREAMED", 1024)
+    monkeypatch.setattr(general, "MIN_STREAMED", 1024)
     rows = lambda case: [ops.add(case.input(LENGTH, OTHER), case.input(OTHER))]  # noqa: E731
     check(rows, (1, 3, 5), (1, 40, 48), (1, 41, 1003), (1, 3, 40_000))
 

@@ -78,13 +78,13 @@ def test_a_narrow_first_layer_reads_its_image_as_it_comes():
 
 
 def test_a_block_runs_in_bands_only_if_its_images_overflow_the_cache():
-    thin = parse_model(
+    gemv = parse_model(
         "float[1, 8, 64, 64] x",
         "a = Conv(x, expand)\nb = Relu(a)\ny = Conv<pads = [1, 1, 1, 1], group = 48>(b, depthwise)",
         **weights(expand=(48, 8, 1, 1), depthwise=(48, 1, 3, 3)),
     )
     banded = {
-        name: [op.kernel for op in palmtop.plan(thin, caches=name) if "band_rows" in op.tile] for name in CACHE_PROFILES
+        name: [op.kernel for op in palmtop.plan(gemv, caches=name) if "band_rows" in op.tile] for name in CACHE_PROFILES
     }
     assert banded.pop("generic") in (["Transpose", "Linear", depthwise] for depthwise in ("Windows", "Sliding"))
     assert banded == {"android": [], "ios": []}

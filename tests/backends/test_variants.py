@@ -55,7 +55,7 @@ def test_each_variant_that_this_processor_has_reads_the_one_copy_of_the_weights(
     graph, inputs = case.graph(build), case.inputs((2, 19, 5))
     platform = PLATFORMS["linux-arm64" if "neon" in host_features() else "linux-x64"]
     library = build_library(graph, settings, platform, tmp_path)
-    names = [name for name in library.anatomies if ISAS[name].features <= host_features()]
+    names = [name for name in library.layer_tables if ISAS[name].features <= host_features()]
     results = [run_here(library, [inputs], options={"instruction_set": name}) for name in names]
     assert [details["instruction_set"] for _, details in results] == names
     for outputs, details in results:

@@ -20,7 +20,7 @@ from palmtop.cli import main
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.importers.photographs import open_photograph
-from palmtop.profiling.executors.local import LocalStation
+from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.profiling.request import make_request
 
 
@@ -28,7 +28,7 @@ from palmtop.profiling.request import make_request
 def _among_models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(LocalStation, "prepare", lambda *arguments: pytest.fail("It began to compile."))
+    monkeypatch.setattr(LocalExecutor, "prepare", lambda *arguments: pytest.fail("It began to compile."))
     save_tokenizer(save_encoder("text", sharded=True))
     save_scaling("net/model.onnx", external=True)
     Path("net/preprocessor_config.json").write_text("{}")

@@ -10,7 +10,7 @@ import pytest
 
 from palmtop.backends import Settings
 from palmtop.backends.cpu import host_isa
-from palmtop.backends.events import Batch, Finished, Job, Loaded, Traced
+from palmtop.backends.events import Batch, Finished, Loaded, Schedule, Traced
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.errors import InputError, ModelError
 from palmtop.exporting import runner
@@ -36,12 +36,12 @@ def assert_right(graph, results, precision="fp32"):
             op_cases.assert_matches(outputs[name], array, precision)
 
 
-def start(library, folder, job, launcher=(), **options):
+def start(library, folder, schedule, launcher=(), **options):
     (folder / "runner").write_bytes(runner.build_runner(library.platform))
     (folder / "runner").chmod(0o700)
     runner.write_feeds(folder / "feeds", library.signature, FEEDS)
     files = runner.Files(*map(str, (folder / "runner", library.path, library.weights, folder / "feeds")))
-    command = [*launcher, *runner.arguments(files, library, job, **options)]
+    command = [*launcher, *runner.arguments(files, library, schedule, **options)]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
@@ -75,8 +75,8 @@ def test_the_android_runner_starts_as_bionic_starts_it(text_graph, int8_librarie
 
 
 def test_a_job_gives_every_event_in_order(text_library):
-    job = Job(warmup=2, iterations=5, traced=2, batch_seconds=0)
-    loaded, *batches, first, _, finished = events = list(stream_here(text_library, FEEDS, job))
+    schedule = Schedule(warmup=2, iterations=5, traced=2, batch_seconds=0)
+    loaded, *batches, first, _, finished = events = list(stream_here(text_library, FEEDS, schedule))
     assert [type(event) for event in events] == [Loaded, *[Batch] * 5, Traced, Traced, Finished]
     assert 0 < loaded.load + loaded.first_run < loaded.start_to_first_result
     assert all(0 < batch.resident_mb < 50 and batch.cpu_seconds > 0 for batch in batches)
@@ -87,7 +87,7 @@ def test_a_job_gives_every_event_in_order(text_library):
 
 
 def test_runs_wait_for_their_frames_and_fill_the_time_box(text_library):
-    events = stream_here(text_library, FEEDS, Job(least_seconds=0.2, period=0.02), threads=1)
+    events = stream_here(text_library, FEEDS, Schedule(least_seconds=0.2, period=0.02), threads=1)
     runs = [run for x in events if isinstance(x, Batch) for run in zip(x.starts, x.seconds, strict=True)]
     assert sum(runs[-1]) >= 0.2
     assert all(start >= 0.02 * number for number, (start, _) in enumerate(runs))
@@ -95,7 +95,7 @@ def test_runs_wait_for_their_frames_and_fill_the_time_box(text_library):
 
 def test_it_pins_itself_and_dies_with_its_connection(text_library, tmp_path):
     cpu = min(os.sched_getaffinity(0))
-    with start(text_library, tmp_path, Job(least_seconds=600, period=0.01), cpus=[cpu]) as process:
+    with start(text_library, tmp_path, Schedule(least_seconds=600, period=0.01), cpus=[cpu]) as process:
         events = runner.read_stream(process.stdout, text_library)
         assert isinstance(next(events), Loaded)
         assert os.sched_getaffinity(process.pid) == {cpu}

@@ -24,7 +24,7 @@ SHAPE_OPERANDS = {
     "starts", "steps", "training_mode",
 }  # fmt: skip
 SHARDS, TOGETHER = 2, 40
-LEAST_PASSES = 1200
+MIN_PASSES = 1200
 
 
 @pytest.fixture(scope="module")
@@ -125,4 +125,4 @@ def test_every_case_compiled(cases, shard):
         results = compiled_together(cases[start + 1 : start + TOGETHER])  # The first goes alone, as a user's would.
         for case in cases[start : start + TOGETHER]:
             passed += passes(case, (lambda *_, x=results[case.name]: x) if case.name in results else compiled)
-    assert passed >= LEAST_PASSES / SHARDS
+    assert passed >= MIN_PASSES / SHARDS

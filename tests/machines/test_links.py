@@ -101,7 +101,7 @@ def test_what_a_killed_shell_left_is_cleared_by_the_next_run(phone):
 
 
 def test_the_oldest_files_make_way_unless_in_use(phone, files, monkeypatch):
-    monkeypatch.setattr(store, "MOST_BYTES", 1_000_000)
+    monkeypatch.setattr(store, "MAX_BYTES", 1_000_000)
     with connect(phone.device) as other:
         Store(other).provide(list(files(1).values()), progress=len)
         provide(phone, files(2, 3))
@@ -112,7 +112,7 @@ def test_the_oldest_files_make_way_unless_in_use(phone, files, monkeypatch):
 
 
 def test_inputs_are_sent_once_and_do_not_stay(phone, files, monkeypatch):
-    monkeypatch.setattr(store, "MOST_LENT_BYTES", 700_000)
+    monkeypatch.setattr(store, "MAX_LENT_BYTES", 700_000)
     first, second, third = files(1, 2, 3).values()
     (small,) = files(4, size=1000).values()
     with connect(phone.device) as link:

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from palmtop import InputError, PalmtopError
-from palmtop.backends.events import Job
+from palmtop.backends.events import Schedule
 from palmtop.machines.memory import MB
 from palmtop.machines.process import OutOfTimeError, call_in_fresh_process, stream_from_fresh_process, time_box
 from palmtop.profiling.executors.measure import time_runs
@@ -58,7 +58,7 @@ def test_a_script_needs_no_main_guard_and_its_child_dies_with_it(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset a peak")
 def test_peaks_are_apart_and_owe_nothing_to_the_caller():
     ballast = b"b" * (300 * MB)
-    timed = partial(time_runs, child_tasks.HungryModel, [{}], Job(iterations=2, batch_seconds=600), 0)
+    timed = partial(time_runs, child_tasks.HungryModel, [{}], Schedule(iterations=2, batch_seconds=600), 0)
     loaded, batch, _ = stream_from_fresh_process(timed)
     assert loaded.loading_peak_mb - batch.peak_mb == pytest.approx(80, abs=3)
     assert 140 < loaded.loading_peak_mb < 200 < len(ballast) / MB

@@ -12,7 +12,7 @@ from op_cases import BATCH, LENGTH, Case
 import palmtop
 from palmtop.backends import Settings
 from palmtop.backends.accelerators import Accelerator
-from palmtop.backends.events import Batch, Job
+from palmtop.backends.events import Batch, Schedule
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.nnapi import check, survey
 from palmtop.backends.nnapi import native as engine
@@ -176,7 +176,7 @@ def test_statistics_count_what_happened(nnapi, library):
 
 def test_the_runner_times_a_batch_apart_from_the_single_runs(nnapi, library):
     nnapi.pose(device("dsp", NPU, 4, "slow=100"))
-    *_, finished = stream_here(library, [rows()], Job(traced=3), options={"concurrency": "4"})
+    *_, finished = stream_here(library, [rows()], Schedule(traced=3), options={"concurrency": "4"})
     assert finished.details["executions"] == "2"
     assert finished.details["batched_rate"].endswith(" a second, 4 at once")
     at_once = [call["at_once"] for call in nnapi.calls("execute")]
@@ -203,7 +203,7 @@ def test_java_runs_a_batch_and_reads_the_statistics(nnapi, stand_in, tmp_path):
 
 def test_memory_levels_off_over_500_shapes(nnapi, library):
     feeds = [rows(length, batch) for length in range(1, 101) for batch in range(5)]
-    events = stream_here(library, feeds, Job(iterations=3 * len(feeds), batch_seconds=0))
+    events = stream_here(library, feeds, Schedule(iterations=3 * len(feeds), batch_seconds=0))
     resident = [event.resident_mb for event in events if isinstance(event, Batch)]
     assert max(call["alive"] for call in nnapi.calls("compile")) == 4
     assert resident[-1] - resident[len(feeds) - 1] < 0.1

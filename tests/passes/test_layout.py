@@ -9,15 +9,18 @@ ZERO = constant(0, FLOAT32)
 channels_last, channels_first = ops.Transpose((0, 2, 3, 1)), ops.Transpose((0, 3, 1, 2))
 
 
-def window(x, taps=3, stride=1, before=1):
-    slides = (ops.Slide((size + 2 * before - taps) // stride + 1, taps, stride, 1, before) for size in x.shape[2:])
+def window(x, kernel_size=3, stride=1, before=1):
+    slides = (
+        ops.WindowAxis((size + 2 * before - kernel_size) // stride + 1, kernel_size, stride, 1, before)
+        for size in x.shape[2:]
+    )
     return ops.Window(*slides)
 
 
-def conv(x, taps=3, stride=1, before=1, groups=1):
-    layer = ops.Conv(window=window(x, taps, stride, before), groups=groups)
+def conv(x, kernel_size=3, stride=1, before=1, groups=1):
+    layer = ops.Conv(window=window(x, kernel_size, stride, before), groups=groups)
     return channels_first(
-        layer(channels_last(x), ops.mul(weights(4, taps, taps, x.shape[1] // groups), 0.2), weights(4))
+        layer(channels_last(x), ops.mul(weights(4, kernel_size, kernel_size, x.shape[1] // groups), 0.2), weights(4))
     )
 
 
@@ -40,7 +43,7 @@ def doubled(x):
     "between",
     [
         lambda x: ops.maximum(ops.add(x, conv(x)), weights(4, 1, 1)),
-        lambda x: ops.mul(x, ops.tanh(conv(ops.mean(x, (2, 3)), taps=1, before=0))),
+        lambda x: ops.mul(x, ops.tanh(conv(ops.mean(x, (2, 3)), kernel_size=1, before=0))),
         lambda x: ops.Concat(1)(x, ops.Slice(1, 1, 2)(ops.exp(x))),
         lambda x: ops.Gather(3)(x, constant([5, 0, 2])),
         lambda x: padded(x, constant(2, FLOAT32)),
@@ -67,10 +70,10 @@ def test_a_stream_that_is_not_transposed_stays_so():
     assert graph.outputs["y0"].op == ops.add
 
 
-@pytest.mark.parametrize(("taps", "before", "layer"), [(3, 1, "Conv"), (1, 0, "Linear")])
-def test_scales_and_shifts_fold_into_the_weights(taps, before, layer):
+@pytest.mark.parametrize(("kernel_size", "before", "layer"), [(3, 1, "Conv"), (1, 0, "Linear")])
+def test_scales_and_shifts_fold_into_the_weights(kernel_size, before, layer):
     mean, gain, shift = (weights(4, 1, 1, seed=seed) for seed in range(3))
-    normalised = ops.add(shift, ops.mul(ops.div(ops.sub(conv(X, taps, before=before), mean), 1.5), gain))
+    normalised = ops.add(shift, ops.mul(ops.div(ops.sub(conv(X, kernel_size, before=before), mean), 1.5), gain))
     assert kinds(optimized(normalised)) == {"Transpose": 2, layer: 1}
 
 
@@ -91,7 +94,7 @@ def test_what_cannot_fold_stays(after, kind):
     ("node", "folds"),
     [
         (conv(padded(X), stride=2, before=0), True),
-        (conv(padded(X, width=2), taps=1, before=0), True),
+        (conv(padded(X, width=2), kernel_size=1, before=0), True),
         (conv(padded(X, constant(1, FLOAT32))), False),
         (max_pool(padded(X, constant(-np.inf, FLOAT32))), True),
         (max_pool(padded(ops.maximum(X, 0))), True),
@@ -106,9 +109,9 @@ def test_padding_folds_where_that_is_exact(node, folds):
 @pytest.mark.parametrize(
     ("node", "left"),
     [
-        (conv(X, taps=1, stride=2, before=0), {"Slice": 2, "Linear": 1}),
-        (conv(X, taps=1, before=1), {"Conv": 1}),
-        (conv(X, taps=1, before=0, groups=2), {"Conv": 1}),
+        (conv(X, kernel_size=1, stride=2, before=0), {"Slice": 2, "Linear": 1}),
+        (conv(X, kernel_size=1, before=1), {"Conv": 1}),
+        (conv(X, kernel_size=1, before=0, groups=2), {"Conv": 1}),
     ],
 )
 def test_a_convolution_of_one_tap(node, left):
@@ -116,7 +119,7 @@ def test_a_convolution_of_one_tap(node, left):
 
 
 def test_a_window_over_the_whole_image_is_a_reduction():
-    everything = ops.Window(ops.Slide(1, 1000), ops.Slide(1, 7, before=1))
+    everything = ops.Window(ops.WindowAxis(1, 1000), ops.WindowAxis(1, 7, before=1))
     assert kinds(optimized(ops.Pool(ops.add, everything)(channels_last(X))))["Reduce"] == 1
-    almost = everything._replace(across=ops.Slide(1, 6, before=1), down=ops.Slide(1, 8))
+    almost = everything._replace(across=ops.WindowAxis(1, 6, before=1), down=ops.WindowAxis(1, 8))
     assert kinds(optimized(ops.Pool(ops.add, almost)(channels_last(X))))["Pool"] == 1

@@ -2,23 +2,23 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from profiling_fakes import REAL_INPUTS, ScriptedStation
+from profiling_fakes import REAL_INPUTS, ScriptedExecutor
 
 from palmtop import UnsupportedError
-from palmtop.backends.backend import Offer
-from palmtop.backends.layer_table import Anatomy, Layer
+from palmtop.backends.backend import Capabilities
+from palmtop.backends.layer_table import Layer, LayerTable
 from palmtop.machines import process
 
-CPU = {"cpu": Offer(("core",), ("fp32", "fp16", "bf16", "int8"))}
+CPU = {"cpu": Capabilities(("core",), ("fp32", "fp16", "bf16", "int8"))}
 SECONDS = {"fp32": 0.06, "fp16": 0.06, "bf16": 0.03, "int8": 0.02}
 
 
-def station(**changes):
+def executor(**changes):
     def seconds(run):
         return SECONDS[run.settings.precision] * 2 / run.settings.threads * noise.lognormal(0, 0.01)
 
     noise = np.random.default_rng(0)
-    return ScriptedStation(**{"seconds": seconds, "backends": CPU} | changes)
+    return ScriptedExecutor(**{"seconds": seconds, "backends": CPU} | changes)
 
 
 def advise(device, **flags):
@@ -27,7 +27,7 @@ def advise(device, **flags):
 
 
 def test_the_first_recommendation_gives_the_gain_that_it_states():
-    report, outcomes = advise(device := station(errors={"int8": 0.01}))
+    report, outcomes = advise(device := executor(errors={"int8": 0.01}))
     assert outcomes == {"--precision int8": "recommended", "--threads 1": "rejected"}
     best = report.advice[0]
     followed = device.profile(precision="int8", inputs=REAL_INPUTS)
@@ -37,83 +37,87 @@ def test_the_first_recommendation_gives_the_gain_that_it_states():
 
 
 def test_a_precision_that_fails_the_gate_gives_way_to_the_next():
-    report, outcomes = advise(station(errors={"int8": 0.5}))
+    report, outcomes = advise(executor(errors={"int8": 0.5}))
     assert (outcomes["--precision int8"], outcomes["--precision bf16"]) == ("rejected", "recommended")
     assert not any("int8" in sentence for sentence in report.recommendations)
 
 
 def test_no_time_goes_on_what_cannot_gain():
-    relu = Anatomy([Layer("y", "Maximum", "fp32", "fp32", 4, 32)], [0], [], [], 0)
-    device = station(seconds=lambda run: 0.02 * (1, 1.1, 1, 1.1, 1, 1, 1)[run.process % 7], facts={"anatomy": relu})
+    relu = LayerTable([Layer("y", "Maximum", "fp32", "fp32", 4, 32)], [0], [], [], 0)
+    device = executor(
+        seconds=lambda run: 0.02 * (1, 1.1, 1, 1.1, 1, 1, 1)[run.process % 7], facts={"layer_table": relu}
+    )
     assert advise(device)[1] == {"--threads 1": "rejected"}
     assert device.processes == 1 + 2 * 3  # the profile, and three rounds that leave the interval wide
 
 
 def test_an_inaccurate_setting_is_told_a_slower_one():
-    report, _ = advise(station(errors={"int8": 0.5}), precision="int8")
+    report, _ = advise(executor(errors={"int8": 0.5}), precision="int8")
     assert report.recommendations[0].startswith("Use --precision bf16: 1.") and "as slow" in report.advice[0].reason
 
 
 def test_fp32_is_the_last_resort_of_an_inaccurate_setting():
-    offer = Offer(("core",), ("fp32", "bf16", "int8", "auto"))
+    offer = Capabilities(("core",), ("fp32", "bf16", "int8", "auto"))
     errors = {"int8": 0.5, "bf16": 0.5, "auto": UnsupportedError("No mix.")}
-    report, outcomes = advise(station(errors=errors, backends={"cpu": offer}), precision="bf16")
+    report, outcomes = advise(executor(errors=errors, backends={"cpu": offer}), precision="bf16")
     assert outcomes == {"--precision fp32": "recommended", "--precision auto": "rejected"}
     assert report.recommendations[1].startswith("Do not rely on bf16")
 
 
 def test_times_over_a_second_read_plainly():
-    report, _ = advise(station(seconds=lambda run: 50 * SECONDS[run.settings.precision]), iterations=1)
+    report, _ = advise(executor(seconds=lambda run: 50 * SECONDS[run.settings.precision]), iterations=1)
     assert "(1.00 s against 3.00 s)" in report.recommendations[0]
 
 
 def test_generated_inputs_recommend_no_lower_precision():
-    report, outcomes = advise(station(), inputs=None)
+    report, outcomes = advise(executor(), inputs=None)
     assert outcomes["--precision int8"] == "unchecked" and "30 real --inputs" in report.recommendations[0]
 
 
 def test_over_the_budget_memory_comes_first():
     peaks = {"fp32": 400.0, "fp16": 200.0}
-    device = station(peak_mb=lambda settings: peaks[settings.precision], backends={"cpu": Offer(("core",), (*peaks,))})
+    device = executor(
+        peak_mb=lambda settings: peaks[settings.precision], backends={"cpu": Capabilities(("core",), (*peaks,))}
+    )
     report, _ = advise(device, threads=1)
     assert [advice.flags for advice in report.advice] == ["--precision fp16", "--threads 2"]
     assert report.advice[0].memory_saved_mb == 200 and "no faster" in report.advice[0].reason
 
 
 def test_heat_is_not_taken_for_a_gain():
-    _, outcomes = advise(station(seconds=lambda run: 0.05 / (1 + run.now / 30)))
+    _, outcomes = advise(executor(seconds=lambda run: 0.05 / (1 + run.now / 30)))
     assert set(outcomes.values()) == {"rejected"}
 
 
 def test_a_trial_that_cannot_run_costs_nothing_else():
-    report, outcomes = advise(station(errors={"int8": UnsupportedError("No layer has weights.")}))
+    report, outcomes = advise(executor(errors={"int8": UnsupportedError("No layer has weights.")}))
     assert outcomes["--precision bf16"] == "recommended" and "cannot run: No layer" in str(report.advice)
 
 
 def test_trials_are_time_boxed_and_can_be_turned_off(monkeypatch):
-    device = station()
+    device = executor()
     monkeypatch.setattr(process.time, "monotonic", lambda: device.now)
     report, outcomes = advise(device, advice_seconds=1)
     assert set(outcomes.values()) == {"untried"} and "--advice-seconds" in report.recommendations[0]
-    device = station()
+    device = executor()
     assert not advise(device, advice_seconds=0)[0].advice and device.processes == 1
 
 
 @pytest.mark.parametrize("error", [process.OutOfTimeError(), UnsupportedError("A driver crashed.")])
 def test_a_device_that_cannot_list_its_backends_still_gets_its_report(error):
-    device = station()
+    device = executor()
     device.offers = Mock(side_effect=error)
     assert advise(device)[1] == {"another setting": "untried"}
 
 
 def test_a_gain_is_kept_if_the_time_runs_out_before_the_gate():
-    device = station()
+    device = executor()
     device.outputs = Mock(side_effect=process.OutOfTimeError)
     report, outcomes = advise(device)
     assert outcomes["--precision int8"] == "unchecked" and report.advice[0].speedup == pytest.approx(3, rel=0.05)
 
 
 def test_an_accelerator_that_is_not_here_is_untried():
-    report, outcomes = advise(station(), platform="ios")
+    report, outcomes = advise(executor(), platform="ios")
     assert outcomes["-b coreml"] == "untried" and "-b nnapi" not in outcomes
     assert report.recommendations[-1].startswith("Untried: -b coreml")

@@ -17,8 +17,8 @@ from palmtop.graph import interpret, ops
 from palmtop.profiling.bench.cases import KINDS, parse_case, select_cases
 from palmtop.profiling.bench.problems import PERIOD, RESULT, Problem
 from palmtop.profiling.bench.running import run_bench
-from palmtop.profiling.executors import Prepared
-from palmtop.profiling.executors.local import LocalStation
+from palmtop.profiling.executors import CompiledModel
+from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.reports.bench import document
 from palmtop.reports.document import plain
 from palmtop.reports.kinds import render
@@ -30,7 +30,7 @@ GIGA = 1e9
 class Phone:
     """Runs any graph in NumPy, and says that it took twice what its limits allow. Each turn, all slows by `cooling`."""
 
-    machine = LocalStation().machine.model_copy(update={"device": "adb:phone"})
+    machine = LocalExecutor().machine.model_copy(update={"device": "adb:phone"})
 
     def __init__(self, cooling=1.0, spoil=lambda y: y, refuses=(), has_limits=True, interrupt_at=None):
         self.cooling, self.spoil, self.refuses, self.has_limits = cooling, spoil, refuses, has_limits
@@ -42,34 +42,34 @@ class Phone:
         memory = Level("memory", None, 1 << 20)
         return Limits({"fp32": 10 * GIGA}, (Bandwidth(*memory, GIGA, GIGA),), Probing(Settings(), (memory,)))
 
-    def prepare(self, subject, progress):
-        graph = subject.model()
+    def prepare(self, job, progress):
+        graph = job.model()
         kind = graph.nodes[-1].op.kind
         if kind == self.interrupt_at:
             raise KeyboardInterrupt
-        if (kind, subject.settings.precision) in self.refuses:
+        if (kind, job.settings.precision) in self.refuses:
             raise UnsupportedError(f"No {kind} here.")
         self.slowness *= self.cooling
-        return Prepared(subject, Signature.of(graph), {}, None, None, None, None, graph)
+        return CompiledModel(job, Signature.of(graph), {}, None, None, None, None, graph)
 
     def outputs(self, prepared, feeds):
         outputs = interpret(prepared.place, feeds[0])
         return [outputs if DONE in outputs else {RESULT: self.spoil(outputs[RESULT])}]
 
-    def measure(self, prepared, feeds, job):
+    def measure(self, prepared, feeds, schedule):
         node = prepared.place.nodes[-1]
         if isinstance(node.op, ops.Probe):
             rates = [10 * GIGA if isinstance(work, ops.Arithmetic) else GIGA for work in node.op.works]
             seconds = float((feeds[0][AMOUNTS] / rates).sum())
         else:
-            self.runs += job.iterations
+            self.runs += schedule.iterations
             moved = 4 * sum(x.size for x in (node, *node.inputs))
             seconds = 2 * max(node.op.cost(node) / (10 * GIGA), moved / GIGA)
-        yield Batch([], [seconds * self.slowness] * job.iterations, 0, None, None)
+        yield Batch([], [seconds * self.slowness] * schedule.iterations, 0, None, None)
 
 
-def bench(station, *names, runs=3, precision="fp32"):
-    return run_bench(station, Settings(precision=precision), select_cases(names), runs, lambda message: None)
+def bench(executor, *names, runs=3, precision="fp32"):
+    return run_bench(executor, Settings(precision=precision), select_cases(names), runs, lambda message: None)
 
 
 def test_known_speeds_give_known_figures():

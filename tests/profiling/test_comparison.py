@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from profiling_fakes import ScriptedStation
+from profiling_fakes import ScriptedExecutor
 
 from palmtop.profiling.tuning.comparison import compare_in_turns, compare_reports
-from palmtop.profiling.tuning.sampling import Player
+from palmtop.profiling.tuning.sampling import Candidate
 
 
-def noisy_station(seed, slowdown=1.0, heating_seconds=np.inf):
+def noisy_executor(seed, slowdown=1.0, heating_seconds=np.inf):
     """Each process has its own luck, far beyond the spread of its runs. One thread takes `slowdown` times as long."""
     noise = np.random.default_rng(seed)
     luck = noise.lognormal(0, 0.04, 1000)
@@ -15,42 +15,44 @@ def noisy_station(seed, slowdown=1.0, heating_seconds=np.inf):
         heat = 1 + min(1, run.now / heating_seconds)
         return 0.05 * luck[run.process] * noise.lognormal(0, 0.005) * heat * slowdown ** (run.settings.threads == 1)
 
-    return ScriptedStation(seconds)
+    return ScriptedExecutor(seconds)
 
 
-def in_turns(station, fail_if_slower=None):
-    sessions = [station.session(threads=threads) for threads in (2, 1)]
-    players = [Player(session, session.prepare(session.settings)) for session in sessions]
+def in_turns(executor, fail_if_slower=None):
+    sessions = [executor.session(threads=threads) for threads in (2, 1)]
+    players = [Candidate(session, session.prepare(session.settings)) for session in sessions]
     return compare_in_turns(players, ["a", "b"], 600, fail_if_slower)
 
 
-def saved(station, **flags):
-    return compare_reports([station.profile(threads=threads, iterations=20, **flags) for threads in (2, 1)], "ab", None)
+def saved(executor, **flags):
+    return compare_reports(
+        [executor.profile(threads=threads, iterations=20, **flags) for threads in (2, 1)], "ab", None
+    )
 
 
 @pytest.mark.parametrize("compare", [in_turns, saved])
 def test_twenty_comparisons_of_a_setting_with_itself_name_a_winner_at_most_once(compare):
-    assert sum(compare(noisy_station(seed)).verdict != "cannot tell" for seed in range(20)) <= 1
+    assert sum(compare(noisy_executor(seed)).verdict != "cannot tell" for seed in range(20)) <= 1
 
 
 def test_a_phone_that_heats_up_names_no_winner():
-    assert {in_turns(noisy_station(seed, heating_seconds=20)).verdict for seed in range(3)} == {"cannot tell"}
+    assert {in_turns(noisy_executor(seed, heating_seconds=20)).verdict for seed in range(3)} == {"cannot tell"}
 
 
 @pytest.mark.parametrize(("allowed", "failed"), [(5, True), (20, False)])
 def test_a_tenth_slower_is_caught(allowed, failed):
-    comparison = in_turns(noisy_station(0, slowdown=1.1, heating_seconds=20), allowed)
+    comparison = in_turns(noisy_executor(0, slowdown=1.1, heating_seconds=20), allowed)
     assert (comparison.verdict, comparison.failed) == ("slower", failed)
     assert comparison.interval[0] < 1.1 < comparison.interval[1]
 
 
 def test_a_side_that_fails_the_gate_is_named():
-    station = noisy_station(0)
-    reports = [station.profile(precision=precision) for precision in ("fp32", "int8")]
+    executor = noisy_executor(0)
+    reports = [executor.profile(precision=precision) for precision in ("fp32", "int8")]
     assert any(note.startswith("b does not pass") for note in compare_reports(reports, "ab", None).notes)
 
 
 def test_saved_reports_tell_a_large_change_and_say_how_they_differ():
-    assert saved(noisy_station(0, slowdown=0.5)).verdict == "faster"
-    station = noisy_station(0)
-    assert "different models" in compare_reports([station.profile(name) for name in "ab"], "ab", None).notes[0]
+    assert saved(noisy_executor(0, slowdown=0.5)).verdict == "faster"
+    executor = noisy_executor(0)
+    assert "different models" in compare_reports([executor.profile(name) for name in "ab"], "ab", None).notes[0]

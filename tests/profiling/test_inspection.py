@@ -12,7 +12,7 @@ from profiling_fakes import linear_model
 
 import palmtop
 from palmtop import hardware
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 from palmtop.cli import main
 from palmtop.commands import inspection, survey
 from palmtop.machines import adb
@@ -24,7 +24,7 @@ from palmtop.reports.terminal import summary
 def _two_backends(monkeypatch):
     """The CPU, and one that nothing has heard of, which refuses every Linear. The real others are slow to import."""
     novel = ModuleType("palmtop.backends.novel")
-    novel.offer = lambda: Offer(("Abacus",), ("fp32",), software=True)
+    novel.offer = lambda: Capabilities(("Abacus",), ("fp32",), software=True)
     novel.refusals = lambda graph, settings: {x: "no beads left" for x in graph.nodes if x.op.kind == "Linear"}
     monkeypatch.setitem(sys.modules, novel.__name__, novel)
     for module in (inspection, survey):
@@ -45,8 +45,8 @@ def test_costs_are_counted_at_the_asked_sizes():
 
 def test_the_memory_plan_is_that_of_the_compiled_model():
     plan = palmtop.inspect(linear_model(width=128), batch_size=40, precision="int8", threads=1).plan
-    anatomy = palmtop.compile(linear_model(width=128), precision="int8", threads=1).anatomy.at({"batch": 40}, 1)
-    assert (plan.weight_bytes, plan.arena_bytes) == (anatomy.weight_bytes, anatomy.arena_bytes)
+    layer_table = palmtop.compile(linear_model(width=128), precision="int8", threads=1).layer_table.at({"batch": 40}, 1)
+    assert (plan.weight_bytes, plan.arena_bytes) == (layer_table.weight_bytes, layer_table.arena_bytes)
     assert plan.largest_tensors and plan.weight_bytes < 2 * 128 * 128
 
 

@@ -7,23 +7,23 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from child_tasks import HungryModel
-from profiling_fakes import REAL_INPUTS, SIGNATURE, ScriptedStation
+from profiling_fakes import REAL_INPUTS, SIGNATURE, ScriptedExecutor
 
 from palmtop.backends.backend import Span
-from palmtop.backends.events import Batch, Job
-from palmtop.backends.layer_table import Anatomy, Layer, Tensor
+from palmtop.backends.events import Batch, Schedule
+from palmtop.backends.layer_table import Layer, LayerTable, Tensor
 from palmtop.backends.limits import Bandwidth, Limits
 from palmtop.machines.memory import MB
 from palmtop.machines.probe import probe_here
 from palmtop.machines.process import stream_from_fresh_process
 from palmtop.machines.sensors import Reading, Sensors
-from palmtop.profiling.executors import Prepared
+from palmtop.profiling.executors import CompiledModel
 from palmtop.profiling.executors.measure import time_runs
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
 from palmtop.profiling.modes.memory import account_for_memory
 from palmtop.profiling.timings import Timings
 
-ANATOMY = Anatomy(
+LAYER_TABLE = LayerTable(
     layers=[
         Layer("dense", "Linear", "int8", "int8", operations=2 * 10**9, bytes=MB, weight_bytes=MB // 2),
         Layer("add", "Add", "fp32", "fp32", operations=10**6, bytes=10**7),
@@ -42,21 +42,21 @@ def kinds(report):
 
 def test_a_steady_run_warns_of_nothing():
     noise = np.random.default_rng(0)
-    report = ScriptedStation(lambda run: 0.02 * noise.lognormal(0, 0.03)).profile()
+    report = ScriptedExecutor(lambda run: 0.02 * noise.lognormal(0, 0.03)).profile()
     assert not report.warnings and not report.drift.flagged
 
 
 def test_a_clock_that_slows_to_half_is_flagged_with_both_figures_and_its_cause():
     readings = iter([Reading(celsius=40, clock_mhz=2800), Reading(celsius=85, clock_mhz=1400)])
-    station = ScriptedStation(lambda run: 0.02 * (1 + run.number / 100))
-    station.sensors.read = lambda: next(readings)
-    report = station.profile(warmup=0)
+    executor = ScriptedExecutor(lambda run: 0.02 * (1 + run.number / 100))
+    executor.sensors.read = lambda: next(readings)
+    report = executor.profile(warmup=0)
     assert report.drift.flagged and (report.drift.early_ms, report.drift.sustained_ms) == pytest.approx((22.1, 38.1))
     assert kinds(report) == ["drift"] and "40 to 85 °C" in report.warnings[0].message
 
 
 def test_a_slow_start_asks_for_more_warm_up():
-    report = ScriptedStation(lambda run: 0.04 if run.number < 31 else 0.02).profile()
+    report = ScriptedExecutor(lambda run: 0.04 if run.number < 31 else 0.02).profile()
     assert kinds(report) == ["warmup"] and not report.drift.flagged
 
 
@@ -64,29 +64,31 @@ def test_a_slow_start_asks_for_more_warm_up():
     ("threads", "others", "cause"), [(16, None, "more --threads than cores"), (2, 1.0, "other programs used")]
 )
 def test_noise_names_its_cause(threads, others, cause):
-    station = ScriptedStation(lambda run: 0.05 if run.number % 4 == 0 else 0.02, facts={"others_cpu_seconds": others})
-    (warning,) = station.profile(threads=threads).warnings
+    executor = ScriptedExecutor(lambda run: 0.05 if run.number % 4 == 0 else 0.02, facts={"others_cpu_seconds": others})
+    (warning,) = executor.profile(threads=threads).warnings
     assert warning.kind == "noise" and cause in warning.message
 
 
 def test_a_steady_load_is_named_only_if_it_leaves_too_few_cores():
-    station = ScriptedStation(lambda run: 0.02, facts={"others_cpu_seconds": 2.0})  # one of eight, for 2 s
-    assert not station.profile(threads=7).warnings
-    assert "Other programs used 100% of a core" in station.profile(threads=8).warnings[0].message
+    executor = ScriptedExecutor(lambda run: 0.02, facts={"others_cpu_seconds": 2.0})  # one of eight, for 2 s
+    assert not executor.profile(threads=7).warnings
+    assert "Other programs used 100% of a core" in executor.profile(threads=8).warnings[0].message
 
 
 def test_inputs_of_different_cost_are_not_noise():
     inputs = [{"x": np.full((1, 4), value, np.float32)} for value in (1, 5, 9)]
-    assert not ScriptedStation(lambda run: float(run.feed["x"][0, 0]) / 100).profile(inputs=inputs).warnings
+    assert not ScriptedExecutor(lambda run: float(run.feed["x"][0, 0]) / 100).profile(inputs=inputs).warnings
 
 
 def test_drift_shows_with_as_many_inputs_as_the_gate_needs():
-    assert ScriptedStation(lambda run: 0.01 * (1 + run.number / 100)).profile(inputs=REAL_INPUTS).drift.flagged
+    assert ScriptedExecutor(lambda run: 0.01 * (1 + run.number / 100)).profile(inputs=REAL_INPUTS).drift.flagged
 
 
 def test_layers_are_timed_apart_from_the_headline_and_set_against_the_roofline():
     spans = [Span("dense", "Linear", 0, 0.002), Span("dense", "Linear", 0.002, 0.008), Span("add", "Add", 0.01, 0.004)]
-    report = ScriptedStation(lambda run: 0.012, spans=spans, facts={"anatomy": ANATOMY, "limits": LIMITS}).profile()
+    report = ScriptedExecutor(
+        lambda run: 0.012, spans=spans, facts={"layer_table": LAYER_TABLE, "limits": LIMITS}
+    ).profile()
     layers, (dense, add) = report.layers, report.layers.layers
     assert (report.max_latency_ms, layers.without_timers_ms, layers.sum_ms) == pytest.approx((12, 12, 14))
     assert (dense.ms, dense.share, dense.roofline_share, add.roofline_share) == pytest.approx((10, 10 / 14, 0.5, 0.25))
@@ -94,24 +96,24 @@ def test_layers_are_timed_apart_from_the_headline_and_set_against_the_roofline()
 
 
 def test_a_tight_loop_flatters_and_realtime_does_not():
-    station, frames = ScriptedStation(lambda run: 0.08 if run.idle else 0.025), []
-    assert station.profile().median_latency_ms == pytest.approx(25)
-    report = station.profile(mode="realtime", iterations=30, on_frame=lambda *frame: frames.append(frame))
+    executor, frames = ScriptedExecutor(lambda run: 0.08 if run.idle else 0.025), []
+    assert executor.profile().median_latency_ms == pytest.approx(25)
+    report = executor.profile(mode="realtime", iterations=30, on_frame=lambda *frame: frames.append(frame))
     assert report.min_latency_ms == pytest.approx(80) and frames == [(pytest.approx(80), True)] * 30
     assert (report.realtime.missed_deadlines, report.realtime.dropped_frames) == (30, 60)
     assert report.realtime.achieved_fps == pytest.approx(10)
 
 
 def test_one_late_frame_is_one_missed_deadline():
-    station = ScriptedStation(lambda run: 0.03 if run.number == 20 else 0.01)
-    pace = station.profile(mode="realtime", fps=50, iterations=100).realtime
+    executor = ScriptedExecutor(lambda run: 0.03 if run.number == 20 else 0.01)
+    pace = executor.profile(mode="realtime", fps=50, iterations=100).realtime
     assert (pace.deadline_ms, pace.missed_deadlines, pace.dropped_frames) == (20, 1, 1)
     assert pace.jitter_ms == pytest.approx(np.std([10] * 99 + [30]))
 
 
 def test_memory_is_split_into_its_parts():
-    facts = {"anatomy": ANATOMY, "resident_weights_mb": 30.0}
-    memory = ScriptedStation(lambda run: 0.01, facts=facts).profile(mode="memory", max_memory=110).memory
+    facts = {"layer_table": LAYER_TABLE, "resident_weights_mb": 30.0}
+    memory = ScriptedExecutor(lambda run: 0.01, facts=facts).profile(mode="memory", max_memory=110).memory
     assert (memory.weights_mb, memory.resident_weights_mb, memory.arena_mb, memory.runtime_mb) == (50, 30, 3, 67)
     assert [(tensor.name, tensor.mb) for tensor in memory.largest_tensors] == [("b", 2), ("a", 1)]
     assert (memory.growth_mb, len(memory.resident_mb), memory.budget_mb, memory.within_budget) == (0, 100, 110, False)
@@ -119,9 +121,9 @@ def test_memory_is_split_into_its_parts():
 
 @pytest.mark.parametrize("leak_mb", [0, 0.5])
 def test_a_real_process_shows_what_it_allocates_and_leaks(leak_mb):
-    run = partial(time_runs, partial(HungryModel, leak_mb), [{}], Job(iterations=16, batch_seconds=0), 0)
+    run = partial(time_runs, partial(HungryModel, leak_mb), [{}], Schedule(iterations=16, batch_seconds=0), 0)
     timings = Timings(1).gather(stream_from_fresh_process(run))
-    prepared = Prepared(None, SIGNATURE, {}, None, None, None, None)
+    prepared = CompiledModel(None, SIGNATURE, {}, None, None, None, None)
     memory, warnings = account_for_memory(timings, prepared, None, 256, {})
     assert memory.loading_peak_mb - memory.running_peak_mb == pytest.approx(80 - 16 * leak_mb, abs=3)
     assert memory.growth_mb == pytest.approx(8 * leak_mb, abs=0.5) and len(warnings) == bool(leak_mb)
@@ -154,14 +156,14 @@ def test_energy_above_idle_through_a_counter_that_wraps(tmp_path, monkeypatch):
 
 
 def test_without_a_sensor_energy_says_so_and_gives_cpu_time():
-    report = ScriptedStation(lambda run: 0.25).profile(mode="energy", iterations=4)
+    report = ScriptedExecutor(lambda run: 0.25).profile(mode="energy", iterations=4)
     assert (report.total_operations, report.energy.joules_per_inference) == (40, None)
     assert report.energy.cpu_ms_per_inference == pytest.approx(500)
     assert report.not_measured["energy.joules_per_inference"] == "no sensor"
 
 
 def test_limits_that_the_model_outruns_are_not_reported():
-    spans, facts = [Span("dense", "Linear", 0, 0.002)], {"anatomy": ANATOMY, "limits": LIMITS}
-    report = ScriptedStation(lambda run: 0.002, spans=spans, facts=facts).profile()
+    spans, facts = [Span("dense", "Linear", 0, 0.002)], {"layer_table": LAYER_TABLE, "limits": LIMITS}
+    report = ScriptedExecutor(lambda run: 0.002, spans=spans, facts=facts).profile()
     assert report.layers.roofline is None and report.layers.layers[0].roofline_share is None
     assert "other work" in report.not_measured["layers.roofline"]

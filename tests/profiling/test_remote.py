@@ -16,10 +16,10 @@ from stand_ins.fixtures import wait_until
 
 import palmtop
 from palmtop.backends import Settings, limits
-from palmtop.backends.events import Job
+from palmtop.backends.events import Schedule
 from palmtop.errors import DeviceError, UnsupportedError
 from palmtop.machines.process import OutOfTimeError, time_box
-from palmtop.profiling.executors import Subject, open_station, remote
+from palmtop.profiling.executors import Job, open_executor, remote
 
 pytestmark = [pytest.mark.shared, pytest.mark.slow]
 
@@ -84,8 +84,8 @@ def test_a_full_profile_on_the_one_attached_phone(phone, model):
 
 
 def test_android_without_a_phone_is_this_machine(plug_in):
-    with open_station(None, "android") as station:
-        assert station.machine.device == "local"
+    with open_executor(None, "android") as executor:
+        assert executor.machine.device == "local"
 
 
 def test_a_second_run_compiles_and_copies_nothing(phone, model, monkeypatch):
@@ -93,15 +93,19 @@ def test_a_second_run_compiles_and_copies_nothing(phone, model, monkeypatch):
         return {path: path.stat().st_ino for path in (phone.folder / "files").iterdir()}
 
     expected = FEED["x"] @ onnx.numpy_helper.to_array(linear_model().graph.initializer[0])
-    with open_station(phone.device) as station:
-        assert station.default_threads == 5
-        assert [station.description.cpus_for(threads) for threads in (1, 2, 6)] == [(8,), (8, 4, 5, 6, 7), (*range(9),)]
-        station.prepare(Subject(model, Settings()), print)
+    with open_executor(phone.device) as executor:
+        assert executor.default_threads == 5
+        assert [executor.description.cpus_for(threads) for threads in (1, 2, 6)] == [
+            (8,),
+            (8, 4, 5, 6, 7),
+            (*range(9),),
+        ]
+        executor.prepare(Job(model, Settings()), print)
     before = stored()
     monkeypatch.setenv("PALMTOP_ISA", "neon")
-    with open_station(phone.device) as station:
-        prepared = station.prepare(Subject(model, Settings(threads=2)), print)
-        np.testing.assert_allclose(station.outputs(prepared, [FEED])[0]["y"], expected, atol=1e-4)
+    with open_executor(phone.device) as executor:
+        prepared = executor.prepare(Job(model, Settings(threads=2)), print)
+        np.testing.assert_allclose(executor.outputs(prepared, [FEED])[0]["y"], expected, atol=1e-4)
     assert (prepared.compile_seconds, prepared.details["instruction_set"], stored()) == (None, "neon", before)
 
 
@@ -128,27 +132,27 @@ def test_a_drop_in_the_middle_of_a_run_keeps_the_other_devices(plug_in, phone, b
 
 
 def test_runs_that_are_cut_short_leave_no_process(device, model):
-    endless = Job(least_seconds=1000, period=0.05, batch_seconds=0)
-    with open_station(device.device) as station:
-        prepared = station.prepare(Subject(model, Settings()), print)
-        with closing(station.measure(prepared, [FEED], endless)) as events:
+    endless = Schedule(least_seconds=1000, period=0.05, batch_seconds=0)
+    with open_executor(device.device) as executor:
+        prepared = executor.prepare(Job(model, Settings()), print)
+        with closing(executor.measure(prepared, [FEED], endless)) as events:
             next(events)
             assert runners(device)
         wait_until(lambda: not runners(device))
         with time_box(0.5), pytest.raises(OutOfTimeError):
-            list(station.measure(prepared, [FEED], endless))
+            list(executor.measure(prepared, [FEED], endless))
         wait_until(lambda: not runners(device))
         with pytest.raises(DeviceError, match="most likely for lack of memory"):
-            for _ in station.measure(prepared, [FEED], endless):
+            for _ in executor.measure(prepared, [FEED], endless):
                 for process in runners(device):
                     process.kill()
-        assert station.outputs(prepared, [FEED])[0]["y"].shape == (3, 64)
+        assert executor.outputs(prepared, [FEED])[0]["y"].shape == (3, 64)
 
 
 def test_a_dropped_ssh_connection(board, model):
-    with open_station(board.device) as station:
-        prepared = station.prepare(Subject(model, Settings()), print)
-        events = station.measure(prepared, [FEED], Job(least_seconds=1000, period=0.05))
+    with open_executor(board.device) as executor:
+        prepared = executor.prepare(Job(model, Settings()), print)
+        events = executor.measure(prepared, [FEED], Schedule(least_seconds=1000, period=0.05))
         next(events)
         sessions = {process for process in runners(board)[0].parents() if process.name().startswith("sshd")}
         max(sessions, key=lambda process: len(process.parents())).kill()

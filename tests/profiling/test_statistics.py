@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from profiling_fakes import ScriptedStation, scripted_report
+from profiling_fakes import ScriptedExecutor, scripted_report
 
 from palmtop.errors import Interrupted
 from palmtop.profiling.tuning.intervals import student_t
@@ -33,15 +33,15 @@ def test_loading_and_the_first_run_are_timed_apart():
 
 
 def test_feeds_take_turns_and_slow_runs_report_progress():
-    station, messages = ScriptedStation(lambda run: 1.5), []
+    executor, messages = ScriptedExecutor(lambda run: 1.5), []
     inputs = [{"x": np.full((1, 4), value, np.float32)} for value in (1, 2)]
-    station.profile(inputs=inputs, iterations=4, warmup=1, progress=messages.append)
-    assert [run.feed["x"][0, 0] for run in station.runs[2:]] == [1, 2, 1, 2]
+    executor.profile(inputs=inputs, iterations=4, warmup=1, progress=messages.append)
+    assert [run.feed["x"][0, 0] for run in executor.runs[2:]] == [1, 2, 1, 2]
     assert messages[-2:] == ["Timed 2 runs of 4", "Timed 4 runs of 4"]
 
 
 def test_a_duration_adds_runs():
-    assert ScriptedStation(lambda run: 0.125).profile(iterations=2, duration=1).total_operations == 8
+    assert ScriptedExecutor(lambda run: 0.125).profile(iterations=2, duration=1).total_operations == 8
 
 
 @pytest.mark.parametrize(("platform", "fits"), [("generic", False), ("android", True), ("web", True), ("ios", True)])
@@ -56,7 +56,7 @@ def test_the_higher_peak_meets_the_platforms_budget(platform, fits):
     "facts", [{}, {"peak_was_reset": False}, dict.fromkeys(["loading_peak_mb", "peak_mb", "resident_mb"])], ids=len
 )
 def test_every_null_has_a_reason_and_the_json_reads_back(mode, facts):
-    report = ScriptedStation(lambda run: 1.0, facts=facts).profile(mode=mode, iterations=1)
+    report = ScriptedExecutor(lambda run: 1.0, facts=facts).profile(mode=mode, iterations=1)
     assert null_paths(report.model_dump()) - SETTINGS_NOT_GIVEN == set(report.not_measured)
     assert Report.model_validate_json(report.model_dump_json()) == report
 
@@ -68,12 +68,12 @@ def test_ctrl_c_keeps_the_runs_that_were_timed():
         return 0.5
 
     with pytest.raises(Interrupted) as interruption:
-        ScriptedStation(seconds).profile(warmup=2, precision="int8")
+        ScriptedExecutor(seconds).profile(warmup=2, precision="int8")
     report = interruption.value.record
     assert (report.interrupted, report.total_operations, report.avg_latency_ms) == (True, 5, 500)
     assert report.not_measured["agreement"] == "the run was interrupted"
     with pytest.raises(KeyboardInterrupt) as interruption:
-        ScriptedStation(seconds).profile(warmup=20)
+        ScriptedExecutor(seconds).profile(warmup=20)
     assert not isinstance(interruption.value, Interrupted)
 
 

@@ -10,7 +10,7 @@ import pytest
 from report_fakes import AGREEMENT, ENERGY, HOSTILE, STORED, every_record, full_report, plain_report, tuning
 
 from palmtop import PalmtopError
-from palmtop.reports.charts import MOST_POINTS, Axis, histogram, series
+from palmtop.reports.charts import MAX_POINTS, Axis, histogram, series
 from palmtop.reports.kinds import render
 from palmtop.reports.schema import schema
 
@@ -83,7 +83,7 @@ def test_a_long_series_keeps_its_one_spike():
     times = [1.0] * 50_000
     times[31_337] = 9.0
     spread, medians = series(range(50_000), times)
-    assert max(y for _, y in spread.points) == 9 and [y for _, y in medians.points] == [1] * MOST_POINTS
+    assert max(y for _, y in spread.points) == 9 and [y for _, y in medians.points] == [1] * MAX_POINTS
 
 
 def test_axes_and_bins_put_values_where_they_belong():

@@ -79,7 +79,7 @@ def test_new_shapes_compile_nothing_and_memory_levels_off(encoder, monkeypatch):
 
 def test_layers_are_timed_between_the_upload_and_the_read_back(encoder):
     spans = encoder.trace(tokens(2, 20))
-    assert [spans[0].layer, spans[-1].layer, len(spans)] == ["(upload)", "(read-back)", len(encoder.anatomy.steps)]
+    assert [spans[0].layer, spans[-1].layer, len(spans)] == ["(upload)", "(read-back)", len(encoder.layer_table.steps)]
     assert {"words", "self", "norm"} <= {span.layer for span in spans}
     assert all(0 < span.seconds < 200 for span in spans)
     assert [span.start for span in spans] == sorted(span.start for span in spans)

@@ -11,7 +11,7 @@ from shader_checks import SMALL_BUFFER, wide_rows
 
 import palmtop
 from palmtop.backends import Settings
-from palmtop.backends.events import Finished, Job, Traced
+from palmtop.backends.events import Finished, Schedule, Traced
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.shaders import native as engine
 from palmtop.exporting.library import build_library
@@ -43,7 +43,7 @@ def test_an_exported_library_matches_the_numpy_meaning_at_every_size(opencl, tmp
 
 def test_it_times_its_layers_and_names_what_is_wrong(opencl, tmp_path):
     library, feeds = library_of(text_graph(), tmp_path), [{"ids": np.array([[1, 2, 3]])}]
-    *events, last = stream_here(library, feeds, Job(iterations=1, traced=1))
+    *events, last = stream_here(library, feeds, Schedule(iterations=1, traced=1))
     (traced,) = (event for event in events if isinstance(event, Traced))
     assert isinstance(last, Finished)
     assert [traced.spans[0].layer, traced.spans[-1].layer] == ["(upload)", "(read-back)"]

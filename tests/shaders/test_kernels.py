@@ -8,7 +8,7 @@ from shader_checks import check, compiled, rotated_layers
 
 import palmtop
 from palmtop.backends.shaders.search import CANDIDATES
-from palmtop.backends.shaders.target import MOST_GROUPS, Tiles
+from palmtop.backends.shaders.target import MAX_GROUPS, Tiles
 from palmtop.graph import BOOL, FLOAT32, INT64, interpret, ops
 
 pytestmark = pytest.mark.slow
@@ -89,4 +89,4 @@ def test_more_operands_than_a_shader_may_bind(vulkan):
 
 
 def test_more_workgroups_than_an_axis_may_have(backend):
-    check(lambda case: [ops.neg(case.input(LENGTH))], backend, sizes=[(1, 64 * MOST_GROUPS + 129, 1)])
+    check(lambda case: [ops.neg(case.input(LENGTH))], backend, sizes=[(1, 64 * MAX_GROUPS + 129, 1)])

@@ -13,7 +13,7 @@ from palmtop.backends.shaders import search
 from palmtop.backends.shaders.search import best_tiles
 from palmtop.backends.shaders.target import Tiles
 from palmtop.passes import optimize
-from palmtop.profiling.executors.local import LocalStation
+from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.reports.document import plain
 from palmtop.reports.profile import document
 
@@ -52,7 +52,7 @@ def test_bench_holds_a_kernel_to_limits_measured_on_the_adapter(backend, monkeyp
     assert found.operations["fp32"] > 0
     assert "bf16" not in found.operations
     assert min(found.bandwidths[0].read, found.bandwidths[0].mixed) > 0
-    monkeypatch.setattr(LocalStation, "limits", lambda station, settings: found)
+    monkeypatch.setattr(LocalExecutor, "limits", lambda executor, settings: found)
     record = palmtop.bench("add:1000", backend=backend, iterations=2)
     assert [case.outcome for case in record.cases] == ["right"] and record.limits
     assert record.details["adapter"].startswith(find_backend(backend).adapters()[0].name)
@@ -69,7 +69,7 @@ def _cached_tiles(vulkan, monkeypatch):
 def test_tune_picks_the_cpu_for_a_tiny_model(vulkan, monkeypatch):
     """The adapter poses as real hardware, or it would not be tried. Its round trip takes many times the whole model."""
     offers = {name: find_backend(name).offer()._replace(software=False) for name in (vulkan, "cpu")}
-    monkeypatch.setattr(LocalStation, "offers", lambda station: offers)
+    monkeypatch.setattr(LocalExecutor, "offers", lambda executor: offers)
     tuning = palmtop.tune(linear_model(), precision="fp32", threads=1, max_memory=4000)
     assert [(x.backend, x.objections) for x in tuning.candidates] == [("cpu", []), (vulkan, [])]
 

@@ -42,7 +42,7 @@ class Case:
 
     def conv(self, x, columns, *slides, groups=1):
         op = ops.Conv(window=window(x, *slides), groups=groups)
-        shape = (op.window.down.taps, op.window.across.taps, x.shape[3] // groups)
+        shape = (op.window.down.kernel_size, op.window.across.kernel_size, x.shape[3] // groups)
         return op(x, self.weight(columns, *shape, scale=np.prod(shape) ** -0.5), self.weight(columns))
 
     def norm(self, x):
@@ -360,10 +360,10 @@ def size_halved_many_times(case):
 
 
 def window(x, *slides):
-    """Each slide is (taps, stride, dilation, before, after)."""
+    """Each axis is (kernel size, stride, dilation, padding before, padding after)."""
     return ops.Window(*(
-        ops.Slide((length + before + after - (taps - 1) * dilation - 1) // stride + 1, taps, stride, dilation, before)
-        for length, (taps, stride, dilation, before, after) in zip(x.shape[1:3], slides * 2, strict=False)
+        ops.WindowAxis((length + before + after - (size - 1) * dilation - 1) // stride + 1, size, stride, dilation, before)
+        for length, (size, stride, dilation, before, after) in zip(x.shape[1:3], slides * 2, strict=False)
     ))  # fmt: skip
 
 

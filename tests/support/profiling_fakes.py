@@ -8,14 +8,14 @@ from unittest import mock
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.events import Batch, Loaded
 from palmtop.backends.signature import InputSpec, Signature
 from palmtop.errors import UnsupportedError
 from palmtop.machines.sensors import Reading
 from palmtop.options import Options
-from palmtop.profiling.executors import Prepared, measure
-from palmtop.profiling.executors.local import LocalStation
+from palmtop.profiling.executors import CompiledModel, measure
+from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.profiling.executors.session import Session, read_once
 from palmtop.profiling.profile import profile_model
 from palmtop.profiling.request import make_request
@@ -33,7 +33,7 @@ def exact_outputs(feeds):
 
 
 @dataclass
-class ScriptedStation:
+class ScriptedExecutor:
     """Runs the real timing loop on a model that moves the clock: 0.2 s to load, then `seconds(run)` for each run.
 
     `run` has `settings`, `feed`, `process` and `number` (both from 0), `now`, and `idle`, the pause before it.
@@ -42,8 +42,8 @@ class ScriptedStation:
     seconds: object
     peak_mb: object = lambda settings: 100.0  # while running; loading takes 20 more
     errors: dict = field(default_factory=dict)  # by precision: the noise in the outputs, or an exception
-    backends: dict = field(default_factory=lambda: {"cpu": Offer(("core",), ("fp32", "int8"))})
-    facts: dict = field(default_factory=dict)  # in place of those in `Prepared`, `Loaded` and `Batch`
+    backends: dict = field(default_factory=lambda: {"cpu": Capabilities(("core",), ("fp32", "int8"))})
+    facts: dict = field(default_factory=dict)  # in place of those in `CompiledModel`, `Loaded` and `Batch`
     spans: object = None  # of a traced run
     default_threads: int = 2
     sensors: object = field(
@@ -55,7 +55,7 @@ class ScriptedStation:
     runs: list = field(default_factory=list)
     processes: int = 0
 
-    machine = LocalStation().machine.model_copy(update={"usable_cpus": 8})
+    machine = LocalExecutor().machine.model_copy(update={"usable_cpus": 8})
 
     def offers(self):
         return self.backends
@@ -65,22 +65,22 @@ class ScriptedStation:
             raise UnsupportedError("this device has no probe")
         return self.facts["limits"]
 
-    def prepare(self, subject, progress):
-        if isinstance(error := self.errors.get(subject.settings.precision), Exception):
+    def prepare(self, job, progress):
+        if isinstance(error := self.errors.get(job.settings.precision), Exception):
             raise error
         details = {"instruction_set": "none"}
-        return self._with_facts(Prepared(subject, SIGNATURE, details, None, None, None, None))
+        return self._with_facts(CompiledModel(job, SIGNATURE, details, None, None, None, None))
 
     def outputs(self, prepared, feeds):
-        noise = self.errors.get(prepared.subject.settings.precision, 0) * np.random.default_rng(1).normal(size=64)
+        noise = self.errors.get(prepared.job.settings.precision, 0) * np.random.default_rng(1).normal(size=64)
         return [{"y": output["y"] + noise} for output in exact_outputs(feeds)]
 
-    def measure(self, prepared, feeds, job):
-        model, events, peak = ScriptedModel(self, prepared), [], self.peak_mb(prepared.subject.settings)
+    def measure(self, prepared, feeds, schedule):
+        model, events, peak = ScriptedModel(self, prepared), [], self.peak_mb(prepared.job.settings)
         clock = measure.Clock(lambda: self.now, lambda: 2 * self.now, model.pause)
         try:
             with mock.patch.object(measure.memory, "mapped_mb", lambda suffix: None):  # slow in a large process
-                measure.time_runs(model.load, feeds, job, self.now - 0.1, events.append, clock)
+                measure.time_runs(model.load, feeds, schedule, self.now - 0.1, events.append, clock)
         finally:  # What was sent before an interruption arrives first.
             self.processes += 1
             for event in events:
@@ -110,36 +110,36 @@ class ScriptedStation:
 class ScriptedModel:
     from_cache = True
 
-    def __init__(self, station, prepared):
-        self.station, self.settings, self.details = station, prepared.subject.settings, prepared.details
+    def __init__(self, executor, prepared):
+        self.executor, self.settings, self.details = executor, prepared.job.settings, prepared.details
         self.number, self.idle = 0, 0.0
 
     def load(self):
-        self.station.now += 0.2
+        self.executor.now += 0.2
         return self
 
     def pause(self, seconds):
-        self.station.now += seconds
+        self.executor.now += seconds
         self.idle += seconds
 
     def run(self, feed):
-        station = self.station
+        executor = self.executor
         run = SimpleNamespace(
             settings=self.settings,
             feed=feed,
-            process=station.processes,
+            process=executor.processes,
             number=self.number,
-            now=station.now,
+            now=executor.now,
             idle=self.idle,
         )
-        station.runs.append(run)
-        station.now += station.seconds(run)
+        executor.runs.append(run)
+        executor.now += executor.seconds(run)
         self.number, self.idle = self.number + 1, 0.0
 
     def trace(self, feed):
-        if self.station.spans is None:
+        if self.executor.spans is None:
             raise UnsupportedError("The scripted backend has no timers for its layers.")
-        return self.station.spans
+        return self.executor.spans
 
     def __enter__(self):
         return self
@@ -151,8 +151,8 @@ class ScriptedModel:
 def scripted_report(latencies_ms, name="model", platform="generic", agreement=None, **facts):
     """The report of a first run of 0.5 s, two warm-up runs of 0.3 s and these runs."""
     seconds = [0.5, 0.3, 0.3, *(ms / 1000 for ms in latencies_ms)]
-    station = ScriptedStation(lambda run: seconds[run.number], facts=facts)
-    report = station.profile(name, platform=platform, threads=2, iterations=len(latencies_ms), warmup=2)
+    executor = ScriptedExecutor(lambda run: seconds[run.number], facts=facts)
+    report = executor.profile(name, platform=platform, threads=2, iterations=len(latencies_ms), warmup=2)
     return report.model_copy(update={"agreement": agreement})
 
 

@@ -62,7 +62,7 @@ def assert_runs_in_slices(model):
         for name, expected in interpret(graph, inputs).items():
             assert_matches(outputs[name], expected, where=f"{name} at {sizes}")
     spans = model.trace(inputs)
-    assert len(spans) == len(model.anatomy.steps) and np.all([span.seconds > 0 for span in spans])
+    assert len(spans) == len(model.layer_table.steps) and np.all([span.seconds > 0 for span in spans])
     inputs["x0"][-1, -1] = 9
     with pytest.raises(InputError, match="x0 holds 9"):
         model.run(inputs)

@@ -136,7 +136,7 @@ def test_padded_average_pools_pass_as_palmtop_lowers_them(page):
             image, expected = image.transpose(0, 2, 3, 1), expected.transpose(0, 2, 3, 1)
         steps = (options.get(name, (1, 1)) for name in ("strides", "dilations"))
         taps, before = options.get("windowDimensions", image.shape[1:3]), options.get("padding", [0] * 4)[::2]
-        total = ops.Pool(ops.add, ops.Window(*map(ops.Slide, expected.shape[1:3], taps, *steps, before)))
+        total = ops.Pool(ops.add, ops.Window(*map(ops.WindowAxis, expected.shape[1:3], taps, *steps, before)))
         x = Input("x", FLOAT32, image.shape)()
         mean = ops.div(total(x), total(constant(np.ones_like(image))))
         with compile_graph(Graph((x,), {"y": mean}), Settings("webnn")) as model:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from palmtop.importers import ModelSource
 
 
-class Offer(NamedTuple):
+class Capabilities(NamedTuple):
     """What a backend can do on one device."""
 
     devices: tuple[str, ...]  # that it would run on, the default first
@@ -31,7 +31,7 @@ class Offer(NamedTuple):
 
 
 class Span(NamedTuple):
-    """One step of one run, in seconds from the run's start. `layer` is a name in the anatomy, if there is one."""
+    """One step of one run, in seconds from the run's start. `layer` is a name in the layer table, if there is one."""
 
     layer: str
     kind: str
@@ -55,7 +55,7 @@ class Traceable(Protocol):
 
 
 class Backend(Protocol):
-    def offer(self) -> Offer:
+    def offer(self) -> Capabilities:
         """For this machine. Raises `UnsupportedError` with the reason and the remedy if it cannot run here."""
 
     def refusals(self, graph: Graph, settings: Settings) -> dict[Node, str]:
@@ -67,7 +67,7 @@ class Backend(Protocol):
     def build(self, graph: Graph, settings: Settings) -> Build:
         """The slow half, which is cached. Its manifest has `details`: what will really run, for reports.
 
-        An executable with `details` of its own adds to them. For the section that describes it, see `anatomy`.
+        An executable with `details` of its own adds to them. For the section that describes it, see `layer_table`.
         """
 
     def load(self, artifact: Artifact, settings: Settings) -> Executable:

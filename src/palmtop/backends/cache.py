@@ -21,7 +21,7 @@ import xxhash
 from palmtop.importers.paths import expand_home
 from palmtop.importers.stamps import Stamps, stamp_of
 
-MOST_BYTES = 8 << 30
+MAX_BYTES = 8 << 30
 SUFFIX = ".palmtop"
 _PAGE = 16 << 10  # the largest in use
 _PIECE = 64 << 10
@@ -194,7 +194,7 @@ def _make_room(folder: Path, size: int) -> None:
             entries.append((path.stat().st_mtime, path.stat().st_size, path))
     for _, entry_size, path in sorted(entries, reverse=True):
         size += entry_size
-        if size > MOST_BYTES:
+        if size > MAX_BYTES:
             path.unlink(missing_ok=True)
 
 

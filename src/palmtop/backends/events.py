@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from palmtop.backends.backend import Span
 
 
-class Job(NamedTuple):
+class Schedule(NamedTuple):
     """A first run on the first feed; the warm-up and the timed runs, each from the first feed on; the traced runs."""
 
     warmup: int = 0

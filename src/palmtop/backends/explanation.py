@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
-    from palmtop.backends.layer_table import Anatomy
+    from palmtop.backends.layer_table import LayerTable
     from palmtop.backends.settings import Settings
     from palmtop.graph import Graph, Sizes
     from palmtop.hardware import Caches
@@ -42,7 +42,7 @@ class OpPlan:
 
 
 class Explanation(NamedTuple):
-    anatomy: Anatomy  # at the sizes that were asked for
+    layer_table: LayerTable  # at the sizes that were asked for
     steps: list[OpPlan]
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from palmtop.backends.cache import Section
 from palmtop.graph import Dim, Node, Shape, dims, ops
 
-SECTION = "anatomy"
+SECTION = "layer_table"
 THREADS = dims.symbol("<threads>")
 """Known at run time like any other size, so one compilation serves every thread count."""
 
@@ -38,14 +38,14 @@ class Tensor(NamedTuple):
     last: int
 
 
-class Anatomy(NamedTuple):
+class LayerTable(NamedTuple):
     layers: Sequence[Layer]
     steps: Sequence[int]  # the layer that each timed step belongs to
     tensors: Sequence[Tensor]
     slots: Sequence[Sequence[Dim]]  # the arena is these side by side, each as large as the largest of its sizes
     weight_bytes: int
 
-    def at(self, sizes: Mapping[str, int], threads: int) -> Anatomy:
+    def at(self, sizes: Mapping[str, int], threads: int) -> LayerTable:
         """The same with a number in place of every size."""
         values = {**sizes, str(THREADS): threads}
         return self._with_dims(lambda dim: int(dims.evaluate(dim, values)))
@@ -72,12 +72,12 @@ class Anatomy(NamedTuple):
         return Section.of_json(self._with_dims(dims.to_json))
 
     @staticmethod
-    def from_section(stored: bytes | memoryview) -> Anatomy:
+    def from_section(stored: bytes | memoryview) -> LayerTable:
         layers, steps, tensors, slots, weight_bytes = json.loads(bytes(stored))
-        anatomy = Anatomy([Layer(*x) for x in layers], steps, [Tensor(*x) for x in tensors], slots, weight_bytes)
-        return anatomy._with_dims(dims.from_json)
+        layer_table = LayerTable([Layer(*x) for x in layers], steps, [Tensor(*x) for x in tensors], slots, weight_bytes)
+        return layer_table._with_dims(dims.from_json)
 
-    def _with_dims(self, convert: Any) -> Anatomy:
+    def _with_dims(self, convert: Any) -> LayerTable:
         return self._replace(
             layers=[x._replace(operations=convert(x.operations), bytes=convert(x.bytes)) for x in self.layers],
             tensors=[x._replace(shape=tuple(map(convert, x.shape)), bytes=convert(x.bytes)) for x in self.tensors],

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from palmtop.backends.backend import Executable, Span
     from palmtop.backends.cache import Artifact
-    from palmtop.backends.layer_table import Anatomy
+    from palmtop.backends.layer_table import LayerTable
     from palmtop.backends.settings import Choice, Settings
     from palmtop.graph import Array
 
@@ -34,7 +34,7 @@ class Model:
         choice: Choice | None = None,
     ) -> None:
         self._executable: Executable | None = executable
-        self._details, self._anatomy = artifact.manifest["details"], artifact.sections.get("anatomy")
+        self._details, self._layer_table = artifact.manifest["details"], artifact.sections.get("layer_table")
         self.signature, self._bind = signature, Binder(signature).bind
         self.inputs, self.limits, self.output_names, _ = signature
         self.settings, self.from_cache = settings, from_cache
@@ -63,15 +63,15 @@ class Model:
         return {**self._details, **getattr(self._executable, "details", {})}
 
     @property
-    def anatomy(self) -> Anatomy | None:
+    def layer_table(self) -> LayerTable | None:
         """None if the backend does not tell, as another engine cannot."""
-        from palmtop.backends.layer_table import Anatomy
+        from palmtop.backends.layer_table import LayerTable
 
-        return None if self._anatomy is None else Anatomy.from_section(self._anatomy)
+        return None if self._layer_table is None else LayerTable.from_section(self._layer_table)
 
     def close(self) -> None:
         """Stop the model's threads and free its memory now, rather than when it is collected."""
-        executable, self._executable, self._anatomy = self._executable, None, None
+        executable, self._executable, self._layer_table = self._executable, None, None
         if executable is not None:
             executable.close()
 

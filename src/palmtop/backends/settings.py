@@ -17,7 +17,7 @@ def backend_names() -> list[str]:
 BROWSER_BACKENDS = tuple(name for name, entry in BACKENDS.items() if entry.in_browser)
 PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4", "auto")
 PRESETS = ("performance", "balanced", "low-power", "low-memory")
-MOST_THREADS = 256
+MAX_THREADS = 256
 
 
 class Settings(NamedTuple):
@@ -46,9 +46,9 @@ def check_settings(backend: str, precision: str, threads: int | None, no_fuse: b
     _require_one_of("backend", backend, [*backend_names(), "auto"])
     _require_one_of("precision", precision, PRECISIONS)
     if threads is None:
-        threads = min(hardware.default_threads(), MOST_THREADS)
-    if isinstance(threads, bool) or not isinstance(threads, Integral) or not 1 <= threads <= MOST_THREADS:
-        raise SettingsError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}.")
+        threads = min(hardware.default_threads(), MAX_THREADS)
+    if isinstance(threads, bool) or not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
+        raise SettingsError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}.")
     return Settings(backend, precision, int(threads), bool(no_fuse), bool(no_optimize))
 
 

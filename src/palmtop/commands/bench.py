@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
-from palmtop.options import MOST_RUNS, check_count, silent
+from palmtop.options import MAX_RUNS, check_count, silent
 from palmtop.profiling.bench.cases import select_cases
 from palmtop.profiling.bench.running import run_bench
-from palmtop.profiling.executors import open_station
+from palmtop.profiling.executors import open_executor
 from palmtop.profiling.request import make_request
 from palmtop.records.bench import Bench
 
@@ -35,14 +35,14 @@ def bench(
     """
     chosen = select_cases([cases] if isinstance(cases, str) else cases)
     if iterations is not None:
-        check_count("--iterations", iterations, least=1, most=MOST_RUNS)
+        check_count("--iterations", iterations, least=1, most=MAX_RUNS)
     request = make_request(
         platform=platform, backend=backend, accelerator=accelerator, option=option, precision=precision, threads=threads
     )
 
     def work() -> Bench:
-        with open_station(device, request.platform, request.settings.backend) as station:
-            settings = request.settings_for(station.default_threads)
-            return run_bench(station, settings, chosen, iterations, progress or silent)
+        with open_executor(device, request.platform, request.settings.backend) as executor:
+            settings = request.settings_for(executor.default_threads)
+            return run_bench(executor, settings, chosen, iterations, progress or silent)
 
     return run_and_save(work, "bench", output, format, Reads())

@@ -15,11 +15,11 @@ from palmtop.commands.saving import run_and_save
 from palmtop.errors import InputError, SettingsError
 from palmtop.importers.paths import expand_home, printable
 from palmtop.machines.process import Progress
-from palmtop.options import COMPARE_SECONDS, MOST_SECONDS, check_amount, silent
+from palmtop.options import COMPARE_SECONDS, MAX_SECONDS, check_amount, silent
 from palmtop.profiling.executors.session import open_session, read_once
 from palmtop.profiling.request import Flags, make_request
 from palmtop.profiling.tuning.comparison import compare_in_turns, compare_reports
-from palmtop.profiling.tuning.sampling import Player
+from palmtop.profiling.tuning.sampling import Candidate
 from palmtop.profiling.tuning.search import settle_choices
 from palmtop.records.profile import Report
 from palmtop.records.tuning import Comparison, Tuning
@@ -28,15 +28,15 @@ from palmtop.reports.reading import read_report
 if TYPE_CHECKING:
     from palmtop.importers import ModelSource
 
-Contender: TypeAlias = Report | Mapping[str, Any] | str | os.PathLike[str]
+SideSource: TypeAlias = Report | Mapping[str, Any] | str | os.PathLike[str]
 
 _NAMES = "|".join(name.replace("_", "[-_]") for name in ("model", "device", *Flags.__annotations__))
 _COUNTS, _SWITCHES, _LISTS = ("threads", "batch_size", "seq_length"), ("no_fuse", "no_optimize"), ("shape", "option")
 
 
 def compare(
-    first: Contender,
-    second: Contender,
+    first: SideSource,
+    second: SideSource,
     *,
     model: ModelSource | None = None,
     device: str | None = None,
@@ -55,7 +55,7 @@ def compare(
     other arguments apply to both. The result is `failed` if it is slower by more than `fail_if_slower` percent,
     or with `fail_if_different` if its outputs fail the accuracy gate against those of `first`.
     """
-    check_amount("--duration", duration, most=MOST_SECONDS)
+    check_amount("--duration", duration, most=MAX_SECONDS)
     if fail_if_slower not in (None, 0):
         check_amount("--fail-if-slower", fail_if_slower)
     shared = {name: value for name, value in {"model": model, "device": device, **flags}.items() if value is not None}
@@ -83,13 +83,13 @@ def compare(
                     examples = read_once(request)
                 sessions.append(stack.enter_context(open_session(request, examples, place, progress or silent)))
             # Both sides have been checked before either is compiled.
-            players = [Player(session, settle_choices(session)) for session in sessions]
+            players = [Candidate(session, settle_choices(session)) for session in sessions]
             return compare_in_turns(players, labels, duration, fail_if_slower, fail_if_different)
 
     return run_and_save(work, "compare", output, format, Reads(*requests))
 
 
-def _read(side: Contender, place: str) -> tuple[Any, str]:
+def _read(side: SideSource, place: str) -> tuple[Any, str]:
     """A report or a dict of settings, and what to call it."""
     if isinstance(side, Report):
         return side, place

@@ -42,4 +42,4 @@ def _with_fastest_backend(request: Request, progress: Callable[[str], None]) -> 
     from palmtop.profiling.tuning.search import settle_choices
 
     with open_session(request, read_once(request), LOCAL, progress) as session:
-        return settle_choices(session).subject.settings
+        return settle_choices(session).job.settings

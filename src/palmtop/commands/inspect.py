@@ -13,7 +13,7 @@ from palmtop.importers.files import is_litert
 from palmtop.importers.paths import expand_home
 from palmtop.machines.process import Progress
 from palmtop.options import silent
-from palmtop.profiling.executors import open_station
+from palmtop.profiling.executors import open_executor
 from palmtop.profiling.request import Flags, make_request
 from palmtop.records.inventory import Inspection
 
@@ -48,8 +48,8 @@ def inspect(
         )
 
     def work() -> Inspection:
-        with open_station(device, request.platform, request.settings.backend) as station:
-            return inspect_model(request, station, progress or silent)
+        with open_executor(device, request.platform, request.settings.backend) as executor:
+            return inspect_model(request, executor, progress or silent)
 
     return run_and_save(work, "inspect", output, format, Reads(request))
 

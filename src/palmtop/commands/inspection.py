@@ -22,16 +22,16 @@ from palmtop.inputs.workload import usual_image_sizes
 from palmtop.machines.description import Description
 from palmtop.machines.process import Progress
 from palmtop.passes import optimize
-from palmtop.profiling.executors import Station
-from palmtop.profiling.executors.browser import BrowserStation
+from palmtop.profiling.executors import Executor
+from palmtop.profiling.executors.browser import BrowserExecutor
 from palmtop.profiling.executors.session import model_name, outside_this_process, with_backend
 from palmtop.profiling.modes.memory import largest_tensors
 from palmtop.profiling.request import Request, backends_for
 from palmtop.records.inventory import Availability, CacheSizes, Inspection, Operation, Plan, Port, Support
 
 
-def inspect_model(request: Request, station: Station, progress: Progress) -> Inspection:
-    name, settings = model_name(request.model), request.settings_for(station.default_threads)
+def inspect_model(request: Request, executor: Executor, progress: Progress) -> Inspection:
+    name, settings = model_name(request.model), request.settings_for(executor.default_threads)
     progress("Reading the model")
     imported = importers.load(request.model).graph
     graph = imported if settings.no_optimize else optimize(imported)
@@ -40,24 +40,27 @@ def inspect_model(request: Request, station: Station, progress: Progress) -> Ins
     sizes = sizes_of(signature, feed)
     names = unique_names(node for node in graph.nodes if node.inputs)
     operations = [_operation(layer, node, sizes) for node, layer in names.items()]
-    device, plan, why_no_plan = description_of(station), None, None
+    device, plan, why_no_plan = description_of(executor), None, None
     try:
         plan = _plan(graph, settings, sizes, _caches(request.platform, device))
     except UnsupportedError as error:
         why_no_plan = str(error)
     progress("Asking each backend")
-    if isinstance(station, BrowserStation):
-        browser, support = browser_facts(station), [_in_browser(station, x, graph, settings) for x in station.backends]
+    if isinstance(executor, BrowserExecutor):
+        browser, support = (
+            browser_facts(executor),
+            [_in_browser(executor, x, graph, settings) for x in executor.backends],
+        )
     else:
         others = [x for x in backends_for(request.platform, backend_names()) if x not in BROWSER_BACKENDS]
         offers = {other: availability(other, device) for other in others}
         if device:
             with outside_this_process(request.model) as (_, source):
-                offers[settings.backend] = with_accelerators(offers[settings.backend], station, progress, source, feed)
+                offers[settings.backend] = with_accelerators(offers[settings.backend], executor, progress, source, feed)
         browser, support = {}, [_support(offer, graph, settings) for offer in offers.values()]
     return Inspection(
         model_name=name,
-        machine=station.machine,
+        machine=executor.machine,
         backend=settings.backend,
         precision=settings.precision,
         threads=settings.threads,
@@ -115,24 +118,24 @@ def _parameters(nodes: Sequence[Node]) -> int:
 
 def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Caches) -> Plan:
     if settings.backend in BROWSER_BACKENDS:
-        anatomy, steps = planned_in_browser(graph, settings).at(sizes, settings.threads), list[OpPlan]()
+        layer_table, steps = planned_in_browser(graph, settings).at(sizes, settings.threads), list[OpPlan]()
     elif isinstance(backend := find_backend(settings.backend), Explainable):
-        anatomy, steps = backend.explanation(graph, settings, sizes, caches)
+        layer_table, steps = backend.explanation(graph, settings, sizes, caches)
     else:
         raise UnsupportedError(f"The {settings.backend} backend plans only as it compiles. Use profile --mode memory.")
     return Plan(
-        weight_bytes=anatomy.weight_bytes,
-        arena_bytes=anatomy.arena_bytes,
-        largest_tensors=largest_tensors(anatomy),
+        weight_bytes=layer_table.weight_bytes,
+        arena_bytes=layer_table.arena_bytes,
+        largest_tensors=largest_tensors(layer_table),
         caches=CacheSizes(**caches._asdict()),
         steps=steps,
     )
 
 
-def _in_browser(station: BrowserStation, name: str, graph: Graph, settings: Settings) -> Support:
-    offer = browser_availability(station, name)
+def _in_browser(executor: BrowserExecutor, name: str, graph: Graph, settings: Settings) -> Support:
+    offer = browser_availability(executor, name)
     own = None if offer.obstacle else getattr(find_backend(name), "refusals_in", None)
-    support = _support(offer, graph, settings, own and partial(own, capabilities=station.capabilities(name)))
+    support = _support(offer, graph, settings, own and partial(own, capabilities=executor.capabilities(name)))
     supported = "not" if support.obstacle else "partly" if support.refusals else "fully"
     return support.model_copy(update={"supported": supported, "facts": offer.facts})
 

@@ -11,7 +11,7 @@ from palmtop.backends import Settings
 from palmtop.backends.accelerators import Surveyable
 from palmtop.backends.backend import find_backend
 from palmtop.backends.cpu.machine import host_features
-from palmtop.backends.events import Finished, Job
+from palmtop.backends.events import Finished, Schedule
 from palmtop.backends.native.engine import engine_names, find_engine
 from palmtop.backends.settings import BROWSER_BACKENDS, backend_names
 from palmtop.commands.browser_support import survey_browser
@@ -23,18 +23,18 @@ from palmtop.machines import adb
 from palmtop.machines.description import Description
 from palmtop.machines.process import Progress, call_in_fresh_process
 from palmtop.machines.sensors import Sensors
-from palmtop.profiling.executors import Station, Subject, open_station
+from palmtop.profiling.executors import Executor, Job, open_executor
 from palmtop.records.inventory import Availability, CacheSizes, Cores, Devices, Phone
 
 
 def survey(device: str | None, progress: Progress, asks_browser: bool = False) -> Devices:
     """This machine's browser is always asked. A phone's would come to the front of its screen."""
     phones, why_no_phones = None, None
-    with open_station(device) as station:
-        if description := description_of(station):
+    with open_executor(device) as executor:
+        if description := description_of(executor):
             processor, features, memory = description.processor, description.features, description.memory_bytes
             backends = [
-                with_accelerators(availability(name, description), station, progress) for name in engine_names()
+                with_accelerators(availability(name, description), executor, progress) for name in engine_names()
             ]
         else:
             processor, memory = hardware.host(), installed_bytes()
@@ -46,13 +46,13 @@ def survey(device: str | None, progress: Progress, asks_browser: bool = False) -
                 why_no_phones = str(error)
         browser, in_browser = survey_browser(device) if asks_browser or not description else ({}, [])
         return Devices(
-            machine=station.machine,
+            machine=executor.machine,
             clusters=[_cores(cluster) for cluster in processor.clusters],
             features=features,
             memory_bytes=memory,
-            default_threads=station.default_threads,
-            sensors=_working(station.sensors),
-            why_no_energy=station.sensors.why_no_energy,
+            default_threads=executor.default_threads,
+            sensors=_working(executor.sensors),
+            why_no_energy=executor.sensors.why_no_energy,
             backends=backends + in_browser,
             phones=phones,
             why_no_phones=why_no_phones,
@@ -60,9 +60,9 @@ def survey(device: str | None, progress: Progress, asks_browser: bool = False) -
         )
 
 
-def description_of(station: Station) -> Description | None:
+def description_of(executor: Executor) -> Description | None:
     """None for this machine."""
-    return getattr(station, "description", None)
+    return getattr(executor, "description", None)
 
 
 def availability(backend: str, device: Description | None = None) -> Availability:
@@ -74,14 +74,14 @@ def availability(backend: str, device: Description | None = None) -> Availabilit
 
 
 def with_accelerators(
-    offer: Availability, station: Station, progress: Progress, model: str | None = None, feed: Feed | None = None
+    offer: Availability, executor: Executor, progress: Progress, model: str | None = None, feed: Feed | None = None
 ) -> Availability:
-    """Adds the devices that the backend has to ask the station for, or why that failed."""
+    """Adds the devices that the backend has to ask the executor for, or why that failed."""
 
     def ask(asked_about: str | Callable[[], Graph], settings: Settings) -> Mapping[str, str]:
-        prepared = station.prepare(Subject(asked_about, settings), progress)
+        prepared = executor.prepare(Job(asked_about, settings), progress)
         zeros = feed or {x.name: np.zeros(tuple(map(int, x.shape)), x.dtype) for x in prepared.signature.inputs}
-        *_, last = station.measure(prepared, [zeros], Job())
+        *_, last = executor.measure(prepared, [zeros], Schedule())
         assert isinstance(last, Finished)
         return last.details
 

@@ -80,7 +80,7 @@ def _record(request: Request, session: Session, search: Search, interrupted: boo
     if not session.can_pass_gate:
         notes.append(f"No precision below fp32 can pass the gate without {GATE_INPUTS} real --inputs.")
     if session.settings.preset == "low-power" and search.goal != "energy":
-        notes.append(f"Energy was not measured, so low-power uses one thread: {session.station.sensors.why_no_energy}")
+        notes.append(f"Energy was not measured, so low-power uses one thread: {session.executor.sensors.why_no_energy}")
     settings = None if candidates[0].objections else _saved(request, search.ranked()[0].settings)
     if settings and settings.model is None:
         notes.append("The file does not hold the model. Give it again beside --config.")
@@ -93,7 +93,7 @@ def _record(request: Request, session: Session, search: Search, interrupted: boo
         settings=settings,
         inputs=session.workload.origin,
         metric=next((metric.name for metric in request.metrics), None),
-        measured_on=session.station.machine,
+        measured_on=session.executor.machine,
         goal=search.goal,
         budget_mb=int(search.budget_mb),
         deadline_ms=search.deadline_ms,

@@ -12,7 +12,7 @@ from palmtop.backends.signature import InputSpec, Signature, requirement_rule
 from palmtop.errors import UnsupportedError
 from palmtop.graph import DType, Graph
 
-MOST_RANK = 8
+MAX_RANK = 8
 TYPES = (
     None, "bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64",
     "float16", "float32", "float64",
@@ -23,10 +23,10 @@ TYPES = (
 def check_interface(graph: Graph) -> None:
     inputs = {spec.name: node for spec, node in zip(Signature.of(graph).inputs, graph.inputs, strict=True)}
     for name, node in (*inputs.items(), *graph.outputs.items()):
-        if node.rank > MOST_RANK or node.dtype.name not in TYPES:
+        if node.rank > MAX_RANK or node.dtype.name not in TYPES:
             raise UnsupportedError(
                 f"{name} is a {node.dtype} tensor of rank {node.rank}, but an exported model takes and gives integers "
-                f"and IEEE floats of rank {MOST_RANK} or less. Cast or reshape it in the model."
+                f"and IEEE floats of rank {MAX_RANK} or less. Cast or reshape it in the model."
             )
 
 

@@ -9,10 +9,10 @@ import xxhash
 
 from palmtop.backends import Settings
 from palmtop.backends.cache import Section, in_pieces
-from palmtop.backends.layer_table import Anatomy
+from palmtop.backends.layer_table import LayerTable
 from palmtop.backends.native.engine import Engine, find_engine
 from palmtop.backends.native.platforms import Platform
-from palmtop.backends.settings import MOST_THREADS
+from palmtop.backends.settings import MAX_THREADS
 from palmtop.backends.signature import Signature
 from palmtop.exporting import toolchain
 from palmtop.exporting.description import check_interface, describe
@@ -36,11 +36,11 @@ class Library(NamedTuple):
     platform: Platform
     signature: Signature
     options: Mapping[str, str]
-    anatomies: Mapping[str, Anatomy]
+    layer_tables: Mapping[str, LayerTable]
 
-    def anatomy(self, details: Mapping[str, str]) -> Anatomy | None:
+    def layer_table(self, details: Mapping[str, str]) -> LayerTable | None:
         """Of the code that reported these details."""
-        return self.anatomies.get(details.get("instruction_set", "")) or self.anatomies.get("")
+        return self.layer_tables.get(details.get("instruction_set", "")) or self.layer_tables.get("")
 
 
 class Parts(NamedTuple):
@@ -84,7 +84,9 @@ def link(parts: Parts, platform: Platform, folder: Path, name: str, bindings: Se
     path, objects = folder / f"lib{name}.so", [*compile_parts(parts, platform, name), *bindings]
     path.write_bytes(toolchain.link_library(objects, platform, path.name, [*function_names(name).values(), "Java_*"]))
     path.chmod(0o755)
-    return Library(path, parts.weights, name, platform, parts.signature, parts.engine.options, parts.engine.anatomies)
+    return Library(
+        path, parts.weights, name, platform, parts.signature, parts.engine.options, parts.engine.layer_tables
+    )
 
 
 def function_names(name: str) -> dict[str, str]:
@@ -103,7 +105,7 @@ def shell_defines() -> dict[str, object]:
         return ",".join(hex(implementer << 12 | part) for implementer, part in chosen)
 
     return {
-        "MOST_THREADS": MOST_THREADS,
+        "MAX_THREADS": MAX_THREADS,
         "SLOW_CORES": designs(slow=True),
         "FAST_CORES": designs(slow=False),
         "SLOW_CAPACITY": EFFICIENCY_CAPACITY,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from palmtop import hardware
-from palmtop.backends.events import Event, Finished, Job
+from palmtop.backends.events import Event, Finished, Schedule
 from palmtop.backends.native.platforms import PLATFORMS, Platform
 from palmtop.errors import UnsupportedError
 from palmtop.exporting import runner, toolchain
@@ -56,7 +56,7 @@ def find_launcher(platform: Platform, cpu: str | None = None) -> Launcher:
 def stream_here(
     library: Library,
     feeds: Sequence[Mapping[str, Array]],
-    job: Job | None,
+    schedule: Schedule | None,
     *,
     cpu: str | None = None,
     threads: int = 0,
@@ -74,7 +74,7 @@ def stream_here(
         search = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
         files = runner.Files(*(str(path.absolute()) for path in (program, library.path, library.weights, inputs)))
         with subprocess.Popen(
-            [*launcher.command, *runner.arguments(files, library, job, threads, options=options)],
+            [*launcher.command, *runner.arguments(files, library, schedule, threads, options=options)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from palmtop.backends.backend import Span
-from palmtop.backends.events import Batch, Event, Finished, Job, Loaded, Traced
-from palmtop.backends.layer_table import Anatomy
+from palmtop.backends.events import Batch, Event, Finished, Loaded, Schedule, Traced
+from palmtop.backends.layer_table import LayerTable
 from palmtop.backends.native.platforms import Platform
 from palmtop.backends.signature import Signature
 from palmtop.errors import DeviceError, InputError, ModelError, SettingsError, UnsupportedError
@@ -72,17 +72,17 @@ def write_feeds(path: Path, signature: Signature, feeds: Sequence[Mapping[str, A
 def arguments(
     files: Files,
     library: Library,
-    job: Job | None,
+    schedule: Schedule | None,
     threads: int = 0,
     cpus: Iterable[int] = (),
     options: Mapping[str, str] | None = None,
 ) -> list[str]:
     """With no job, it runs each feed once and sends the outputs. Keep its standard input open: it ends with it."""
-    times = job or Job()
+    times = schedule or Schedule()
     numbers = times.warmup, times.iterations, times.least_seconds, times.period, times.traced, times.batch_seconds
     return [
         *(files.runner, files.library, library.name, files.weights, files.feeds),
-        *(str(threads), ",".join(map(str, cpus)), str(int(job is None)), *map(str, numbers)),
+        *(str(threads), ",".join(map(str, cpus)), str(int(schedule is None)), *map(str, numbers)),
         *(f"{name}={value}" for name, value in (options or {}).items()),
     ]
 
@@ -112,7 +112,7 @@ def read_stream(lines: Iterable[str], library: Library) -> Iterator[Event | Outp
                 others = None if busy < 0 else max(0.0, busy - cpu)
                 yield Batch(times[::2], times[1::2], cpu, _megabytes(peak), _megabytes(resident), others)
             case "steps":
-                yield _traced(list(map(float, rest.split())), library.anatomy(details))
+                yield _traced(list(map(float, rest.split())), library.layer_table(details))
             case "outputs":
                 yield Outputs(dict(zip(library.signature.output_names, map(_array, rest.split()), strict=True)))
             case "end":
@@ -121,13 +121,13 @@ def read_stream(lines: Iterable[str], library: Library) -> Iterator[Event | Outp
     raise StreamCutError(f"The model's process ended early{f': {other_text}' if other_text else '.'}")
 
 
-def _traced(seconds: Sequence[float], anatomy: Anatomy | None) -> Traced:
+def _traced(seconds: Sequence[float], layer_table: LayerTable | None) -> Traced:
     if not seconds:
         return Traced((), "this backend has no timer for each step on this device")
-    if anatomy is None:
+    if layer_table is None:
         layers = [(f"step {number}", "step") for number in range(1, len(seconds) + 1)]
     else:
-        layers = [anatomy.layers[number][:2] for number in anatomy.steps]
+        layers = [layer_table.layers[number][:2] for number in layer_table.steps]
     starts = accumulate(seconds[:-1], initial=0.0)
     return Traced([Span(*layer, *times) for layer, *times in zip(layers, starts, seconds, strict=True)])
 

@@ -17,12 +17,12 @@ from typing import Any, TypeAlias
 
 from palmtop.errors import UnsupportedError
 
-MOST_DEPTH = 64
+MAX_DEPTH = 64
 SCALE_UNIT = 2**32
 """The function `scale` takes its factor as a whole number, in which this stands for 1."""
-_MOST_ATOMS = 4096
+_MAX_ATOMS = 4096
 """In a size that is written out in full. Real models need a few dozen, and each further step can double them."""
-_MOST_CASES = 64  # that a proof may try
+_MAX_CASES = 64  # that a proof may try
 
 _remembered = lru_cache(maxsize=4096)
 """A model asks the same few questions about its sizes in every layer."""
@@ -56,7 +56,7 @@ class Call:
     right: Dim
 
     def __post_init__(self) -> None:
-        _require_simple(self.depth <= MOST_DEPTH)
+        _require_simple(self.depth <= MAX_DEPTH)
 
     def __str__(self) -> str:
         return self._text
@@ -241,7 +241,7 @@ def scaled(dim: Dim, factor: float) -> Dim:
 @_remembered
 def at_most(left: Dim, right: Dim) -> bool:
     """Whether `left <= right` is certain for every allowed size."""
-    return _is_never_negative(right - left, iter(range(_MOST_CASES, 0, -1)))
+    return _is_never_negative(right - left, iter(range(_MAX_CASES, 0, -1)))
 
 
 def bounds(dim: Dim, largest: float = math.inf) -> tuple[float, float]:
@@ -343,7 +343,7 @@ def _sum(left: Expr, right: Dim) -> Dim:
 
 @_remembered
 def _product(left: Expr, right: Expr) -> Dim:
-    _require_simple(len(left.terms) * len(right.terms) <= _MOST_ATOMS)
+    _require_simple(len(left.terms) * len(right.terms) <= _MAX_ATOMS)
     return _polynomial((a + b, m * n) for a, m in left.terms for b, n in right.terms)
 
 
@@ -352,7 +352,7 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     for atoms, coefficient in terms:
         total[tuple(sorted(atoms, key=str))] += coefficient
     kept = sorted(((atoms, n) for atoms, n in total.items() if n), key=lambda term: (-len(term[0]), str(term[0])))
-    _require_simple(_length(kept) <= _MOST_ATOMS)
+    _require_simple(_length(kept) <= _MAX_ATOMS)
     return Expr(tuple(kept)) if any(atoms for atoms, _ in kept) else total[()]
 
 

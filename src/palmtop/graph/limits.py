@@ -7,10 +7,10 @@ from palmtop.errors import UnsupportedError
 from palmtop.graph import dims
 from palmtop.graph.dims import Shape
 
-MOST_NODES = 100_000
-MOST_AXES = 16
-MOST_WINDOW = 65_536
-MOST_ELEMENTS = 2**40
+MAX_NODES = 100_000
+MAX_AXES = 16
+MAX_WINDOW = 65_536
+MAX_ELEMENTS = 2**40
 """In one tensor, which keeps every offset in generated code far inside 64 bits."""
 
 _ONES = defaultdict[str, int](lambda: 1)
@@ -18,8 +18,8 @@ _ONES = defaultdict[str, int](lambda: 1)
 
 def check_shape(shape: Shape) -> None:
     """Refuses what is too large whatever the inputs. An empty axis counts as 1, since the others still have strides."""
-    if len(shape) > MOST_AXES:
-        raise UnsupportedError(f"a tensor has {len(shape)} axes, and the limit is {MOST_AXES}")
+    if len(shape) > MAX_AXES:
+        raise UnsupportedError(f"a tensor has {len(shape)} axes, and the limit is {MAX_AXES}")
     sizes = [dims.evaluate(dim, _ONES) for dim in shape]
-    if math.prod(max(1, abs(size)) for size in sizes) > MOST_ELEMENTS:
+    if math.prod(max(1, abs(size)) for size in sizes) > MAX_ELEMENTS:
         raise UnsupportedError(f"a tensor of shape {sizes} is over the limit of 2**40 elements")

@@ -46,7 +46,7 @@ _ACTIVATIONS: Mapping[str, Callable[[Node], Node]] = {
     "SiLU": ops.silu,
 }
 _TORCH_EPSILON = 1e-5
-_LEAST_NORM = 1e-12
+_MIN_NORM = 1e-12
 
 
 def with_sentence_embedding(graph: Graph, repository: Repository) -> Graph:
@@ -167,5 +167,5 @@ def _dense(config: Config, weights: Weights, x: Node) -> Node:
 def _normalise(x: Node) -> Node:
     norm = ops.sqrt(ops.Reduce(ops.add, (1,))(ops.mul(x, x)))
     # The least norm is zero in fp16, which some devices compute in, and zeros must stay zeros there too.
-    divisor = ops.where(ops.equal(norm, 0), constant(1, FLOAT32), ops.maximum(norm, _LEAST_NORM))
+    divisor = ops.where(ops.equal(norm, 0), constant(1, FLOAT32), ops.maximum(norm, _MIN_NORM))
     return ops.div(x, divisor, name="normalize")

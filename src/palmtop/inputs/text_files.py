@@ -10,10 +10,10 @@ from pathlib import Path
 
 from palmtop.errors import InputError
 
-MOST_CHARACTERS = 100_000_000
+MAX_CHARACTERS = 100_000_000
 
 _USUAL_NAMES = ("text", "texts", "sentence", "sentences", "query", "queries", "question", "prompt", "content")
-_MOST_NAMES_SHOWN = 8
+_MAX_NAMES_SHOWN = 8
 _FIRST_ROWS = 5  # The header is among them.
 _SEPARATORS = {".csv": ",;\t|", ".tsv": "\t"}
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -43,13 +43,13 @@ def _read(path: Path) -> str:
     )
     try:
         with path.open(encoding="utf-8-sig") as file:
-            content = file.read(MOST_CHARACTERS + 1)
+            content = file.read(MAX_CHARACTERS + 1)
     except UnicodeDecodeError:
         raise not_text from None
     if "\0" in content:
         raise not_text
-    if len(content) > MOST_CHARACTERS:
-        raise InputError(f"{path} holds over {MOST_CHARACTERS:,} characters. A few hundred of its lines are enough.")
+    if len(content) > MAX_CHARACTERS:
+        raise InputError(f"{path} holds over {MAX_CHARACTERS:,} characters. A few hundred of its lines are enough.")
     return content
 
 
@@ -63,8 +63,8 @@ def _matching(names: Collection[str], wanted: str | None) -> list[str]:
 
 def _ask_for_name(path: Path, noun: str, names: list[str], wanted: str | None) -> str:
     problem = f"does not say which {noun} holds the texts" if wanted is None else f"has no one {noun} {wanted!r}"
-    shown = ", ".join(repr(name[:40]) for name in names[:_MOST_NAMES_SHOWN])
-    more = " and more" if len(names) > _MOST_NAMES_SHOWN else ""
+    shown = ", ".join(repr(name[:40]) for name in names[:_MAX_NAMES_SHOWN])
+    more = " and more" if len(names) > _MAX_NAMES_SHOWN else ""
     return f"{path} {problem}. It has {shown}{more}. Name one, as in --inputs {path}:NAME."
 
 
@@ -110,7 +110,7 @@ def _lines_split_alike(lines: list[str], separator: str) -> int:
 def _rows(path: Path, content: str, separator: str) -> list[tuple[int, list[str]]]:
     """The rows that are not blank, each with the line that it ends on."""
     reader = csv.reader(io.StringIO(content), delimiter=separator, skipinitialspace=True, strict=True)
-    usual_limit = csv.field_size_limit(MOST_CHARACTERS)
+    usual_limit = csv.field_size_limit(MAX_CHARACTERS)
     try:
         rows = [(reader.line_num, cells) for cells in reader]
     except csv.Error as error:

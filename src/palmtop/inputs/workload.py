@@ -29,10 +29,10 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 
-MOST_INPUTS = 256
+MAX_INPUTS = 256
 """A larger set is sampled evenly."""
 
-_MOST_TIMED_BYTES = 4 * MB  # The timed process holds its inputs, so they count towards its peak memory.
+_MAX_TIMED_BYTES = 4 * MB  # The timed process holds its inputs, so they count towards its peak memory.
 _GENERATED_CHECKS = 4  # Few, since they cannot pass the gate anyway.
 
 
@@ -76,7 +76,7 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
 def _from_texts(interface: Interface, asked: AskedSizes, given: GivenInputs | None, tokenizer: Tokenizer) -> Workload:
     shapes = interface.shapes(asked)
     # The built-in texts start with the longest, so that a filled row is prose.
-    feeds = TextFeeds(interface, tokenizer, spread(given.texts, MOST_INPUTS) if given else sample_texts()[::-1])
+    feeds = TextFeeds(interface, tokenizer, spread(given.texts, MAX_INPUTS) if given else sample_texts()[::-1])
     rows, length = shapes[IDS]
     if asked.seq_length is not None or asked.shapes:
         timed = [feeds.filled(rows, length)]
@@ -95,7 +95,7 @@ def _from_photographs(
         if spec:
             cause = "has no preprocessor_config.json beside it. Write one, as docs/inputs.md shows, or give"
         raise InputError(f"{given.origin} holds photographs, but the model {cause} an .npz with {interface}.")
-    feeds = ImageFeeds(spec, preprocessing, spread(given.photographs, MOST_INPUTS))
+    feeds = ImageFeeds(spec, preprocessing, spread(given.photographs, MAX_INPUTS))
     fewest_rows = max(1, interface.bounds(spec.shape[0])[0])
     rows = asked.shapes[spec.name][0] if asked.shapes.get(spec.name) else asked.batch_size
     is_free = isinstance(spec.shape[0], str)
@@ -116,7 +116,7 @@ def usual_image_sizes(
 
 def _few_enough_to_time(feeds: Sequence[Feed]) -> list[Feed]:
     largest = max(sum(array.nbytes for array in feed.values()) for feed in feeds)
-    return spread(feeds, max(1, _MOST_TIMED_BYTES // max(1, largest)))
+    return spread(feeds, max(1, _MAX_TIMED_BYTES // max(1, largest)))
 
 
 def _from_arrays(interface: Interface, given: GivenInputs) -> Workload:
@@ -128,7 +128,7 @@ def _from_arrays(interface: Interface, given: GivenInputs) -> Workload:
     if not any(array.size for feed in feeds for array in feed.values()):
         raise InputError(f"{given.origin} holds no inputs. The model takes {interface}.")
     checked = [row for feed in feeds for row in _rows(feed) or [feed]] if _takes_single_rows(interface) else feeds
-    return Workload(given.origin, True, _few_enough_to_time(feeds), spread(_distinct(checked), MOST_INPUTS))
+    return Workload(given.origin, True, _few_enough_to_time(feeds), spread(_distinct(checked), MAX_INPUTS))
 
 
 def _distinct(feeds: Sequence[Feed]) -> list[Feed]:

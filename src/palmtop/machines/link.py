@@ -18,7 +18,7 @@ from palmtop.machines.shell import ScriptError, Shell, failure
 from palmtop.machines.ssh import Ssh
 from palmtop.machines.transport import Transport
 
-MOST_BYTES_IN_A_SCRIPT = 8192
+MAX_BYTES_IN_A_SCRIPT = 8192
 """A file this small is not worth a new connection."""
 SLOWEST_BYTES_A_SECOND = 100_000
 PROGRAM_PATIENCE_SECONDS = 900.0
@@ -86,7 +86,7 @@ class Link:
     def push(self, source: Path, destination: str) -> None:
         """`destination` is absolute. After a failure, part of the file may be there."""
         size = source.stat().st_size
-        if size <= MOST_BYTES_IN_A_SCRIPT:
+        if size <= MAX_BYTES_IN_A_SCRIPT:
             self.run(f"echo {b64encode(source.read_bytes()).decode()} | base64 -d >{quote(destination)}")
             return
         seconds = shell.ANSWER_SECONDS + size / SLOWEST_BYTES_A_SECOND

@@ -24,8 +24,8 @@ from palmtop.machines.memory import MB
 from palmtop.machines.process import Progress
 from palmtop.machines.shell import ScriptError
 
-MOST_BYTES = 2048 * MB
-MOST_LENT_BYTES = 256 * MB
+MAX_BYTES = 2048 * MB
+MAX_LENT_BYTES = 256 * MB
 SPARE_BYTES = 64 * MB
 """Left free for the device's own use."""
 
@@ -76,7 +76,7 @@ class Store:
         lent, size = f"{self.run_folder}/{content_name(path)}", path.stat().st_size
         with self._turn:
             if self._lent.pop(lent, None) is None:
-                while self._lent and sum(self._lent.values()) + size > MOST_LENT_BYTES:
+                while self._lent and sum(self._lent.values()) + size > MAX_LENT_BYTES:
                     del self._lent[oldest := next(iter(self._lent))]
                     self._link.run(f"rm -f {shlex.quote(oldest)}")
                 if size >= MB:
@@ -94,7 +94,7 @@ class Store:
 
     def _make_room(self, needed: int, free: float, held: dict[str, int]) -> None:
         for name in list(held):
-            if sum(held.values()) + needed <= MOST_BYTES and needed + SPARE_BYTES <= free:
+            if sum(held.values()) + needed <= MAX_BYTES and needed + SPARE_BYTES <= free:
                 break
             free, held = self._list(UNLESS_CLAIMED.format(name=name))
         if needed + SPARE_BYTES > free:

@@ -9,8 +9,8 @@ import numpy as np
 from palmtop.graph import DType, Node, Shape, ops
 from palmtop.passes.matching import as_scaled, either_order, reshaped, unbroadcast, uniform, with_rank
 
-MOST_STEPS = 6  # masks and scales looked through between the product and the softmax
-MOST_MASKS = 3  # each is one more buffer for a shader to bind
+MAX_STEPS = 6  # masks and scales looked through between the product and the softmax
+MAX_MASKS = 3  # each is one more buffer for a shader to bind
 LARGEST_FACTOR = 1e4  # that changes places with the product, either way: a wilder one may be what keeps it in range
 
 
@@ -27,10 +27,10 @@ def recognise_attention(node: Node) -> Node | None:
         return None
     guarded, value = node.inputs
     weights = _without_nan_guard(guarded)
-    if weights.op != ops.Softmax(weights.rank - 1) or not (found := _as_scores(weights.inputs[0], MOST_STEPS)):
+    if weights.op != ops.Softmax(weights.rank - 1) or not (found := _as_scores(weights.inputs[0], MAX_STEPS)):
         return None
     product, scale, masks = found
-    if len(masks) > MOST_MASKS:
+    if len(masks) > MAX_MASKS:
         return None
     if product.shape != guarded.shape or any(x.shape[:-2] != node.shape[:-2] for x in (*product.inputs, value)):
         return None
@@ -108,7 +108,7 @@ def absorb_scale(node: Node) -> Node | None:
     """A factor on the queries or the keys is a factor on the scores."""
     if not isinstance(node.op, ops.Attention):
         return None
-    (query, query_factor), (key, key_factor) = (_unscaled(x, MOST_STEPS) for x in node.inputs[:2])
+    (query, query_factor), (key, key_factor) = (_unscaled(x, MAX_STEPS) for x in node.inputs[:2])
     if (query, key) == node.inputs[:2]:
         return None
     attention = replace(node.op, scale=node.op.scale * query_factor * key_factor)
@@ -134,7 +134,7 @@ def shrink_masks(node: Node) -> Node | None:
 def keep_heads_apart(node: Node) -> Node | None:
     """Some models merge batch and heads for each product and split them again for the mask. This keeps them split."""
     if node.rank == 4 and isinstance(node.op, ops.Reshape) and _merges_heads(node.inputs[0], node):
-        return _split_scores(node.inputs[0], node.shape[:2], MOST_STEPS)
+        return _split_scores(node.inputs[0], node.shape[:2], MAX_STEPS)
     if node.op not in (ops.Softmax(2), ops.matmul) or not isinstance(node.inputs[0].op, ops.Reshape):
         return None
     merged, *others = node.inputs

@@ -10,7 +10,7 @@ from dataclasses import replace
 from palmtop.graph import Graph, Node, ops, substitute
 from palmtop.passes.matching import with_rank
 
-MOST_MEMBERS = 24
+MAX_MEMBERS = 24
 """Beyond this a kernel runs out of registers, and a longer chain saves little more."""
 
 
@@ -43,7 +43,7 @@ def _find_groups(graph: Graph) -> dict[Node, list[Node]]:
 
 
 def _has_room(groups: Mapping[Node, list[Node]], last: Node | None, node: Node) -> bool:
-    return last is not None and last.shape == node.shape and len(groups[last]) < MOST_MEMBERS
+    return last is not None and last.shape == node.shape and len(groups[last]) < MAX_MEMBERS
 
 
 def _is_centring(graph: Graph, node: Node) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from palmtop.graph import Dim, Graph, Node, Op, ops, substitute
 from palmtop.passes.fold import folded
 
-MOST_NAMED = 8
+MAX_NAMED = 8
 
 
 def merge_sibling_linears(graph: Graph) -> Graph:
@@ -47,4 +47,4 @@ def _joint_name(names: Sequence[str]) -> str:
     """`self.query` and `self.key` give `self.query+key`."""
     shared = os.path.commonprefix(names).rfind(".") + 1  # noqa: RUF071 (characters are what is wanted)
     ends = list(dict.fromkeys(name[shared:] for name in names if name))
-    return names[0][:shared] + "+".join(ends if len(ends) <= MOST_NAMED else [ends[0], f"{len(ends) - 1} more"])
+    return names[0][:shared] + "+".join(ends if len(ends) <= MAX_NAMED else [ends[0], f"{len(ends) - 1} more"])

@@ -5,7 +5,7 @@ import numpy as np
 from palmtop.graph import BOOL, Dim, Node, Op, Shape, dims, ops
 from palmtop.passes.matching import broadcast_to, either_order, matching_axes, reshaped, unbroadcast, uniform, with_rank
 
-MOST_PARTS = 64  # of a Concat that is searched, which keeps each slice's cost fixed
+MAX_PARTS = 64  # of a Concat that is searched, which keeps each slice's cost fixed
 LARGEST_EXPONENT = 6  # that is multiplied out, which rounds once more for each factor
 
 
@@ -129,7 +129,7 @@ def slice_from_concat(node: Node) -> Node | None:
     """A slice that lies within one of the joined tensors is a slice of that one."""
     if not isinstance(node.op, ops.Slice) or node.op.step != 1 or node.inputs[0].op != ops.Concat(node.op.axis):
         return None
-    if len(node.inputs[0].inputs) > MOST_PARTS:
+    if len(node.inputs[0].inputs) > MAX_PARTS:
         return None
     axis, length = node.op.axis, node.op.length
     start: Dim = node.op.start

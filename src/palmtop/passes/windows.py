@@ -34,10 +34,10 @@ def _absorb_border(node: Node) -> Node | None:
     return None
 
 
-def _zeros_never_win(x: Node, axis: int, slide: ops.Slide) -> bool:
+def _zeros_never_win(x: Node, axis: int, slide: ops.WindowAxis) -> bool:
     """Whether each place of a max pool reads the result of a ReLU, or the zeros that still surround one."""
-    last_start = (slide.places - 1) * slide.stride - slide.before
-    overlaps = dims.at_most(slide.before, slide.taps - 1) and dims.at_most(last_start, x.shape[axis] - 1)
+    last_start = (slide.output_size - 1) * slide.stride - slide.before
+    overlaps = dims.at_most(slide.before, slide.kernel_size - 1) and dims.at_most(last_start, x.shape[axis] - 1)
     return slide.dilation == 1 and overlaps and dims.at_most(1, x.shape[axis]) and _is_never_negative(x)
 
 
@@ -78,7 +78,7 @@ def _border(like: Node, axis: int, length: Dim, value: float) -> Node:
 
 def one_tap_as_linear(node: Node) -> Node | None:
     """An ungrouped 1x1 convolution that reads no padding is a Linear on the places that it visits."""
-    if not isinstance(node.op, ops.Conv) or node.op.window.taps != 1 or node.op.groups != 1:
+    if not isinstance(node.op, ops.Conv) or node.op.window.kernel_size != 1 or node.op.groups != 1:
         return None
     x, weight, bias, *extras = node.inputs
     if not weight.is_constant or not bias.is_constant:
@@ -86,7 +86,7 @@ def one_tap_as_linear(node: Node) -> Node | None:
     for axis, slide in enumerate(node.op.window, 1):
         if slide.before != 0 or slide.after(x.shape[axis]) != 0:
             return None
-        x = ops.Slice(axis, 0, slide.places, slide.stride)(x)
+        x = ops.Slice(axis, 0, slide.output_size, slide.stride)(x)
     matrix = folded(ops.Reshape((weight.shape[0], weight.shape[3]))(weight))
     return ops.Linear(node.op.epilogue, node.op.precision)(x, matrix, bias, *extras, name=node.name)
 
@@ -97,7 +97,7 @@ def whole_pool_as_reduce(node: Node) -> Node | None:
         return None
     (x,) = node.inputs
     for slide, length in zip(node.op.window, x.shape[1:3], strict=True):
-        if (slide.places, slide.dilation) != (1, 1) or not dims.at_most(slide.before + length, slide.taps):
+        if (slide.output_size, slide.dilation) != (1, 1) or not dims.at_most(slide.before + length, slide.kernel_size):
             return None
     return ops.Reduce(node.op.combine, (1, 2))(x, name=node.name)
 

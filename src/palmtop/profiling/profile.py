@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from palmtop.backends import Settings
-from palmtop.backends.events import Batch, Job
+from palmtop.backends.events import Batch, Schedule
 from palmtop.errors import DeviceError, InputError, PalmtopError, cut_short
 from palmtop.inputs import Feed
 from palmtop.inputs.workload import spread
@@ -29,9 +29,9 @@ def profile_model(session: Session, options: Options, on_frame: OnFrame | None =
     session.progress(f"Loading {session.name}")
     prepared = settle_choices(session)
     feeds = _largest_first(spread(session.workload.timed, options.iterations))
-    backend = prepared.subject.settings.backend
+    backend = prepared.job.settings.backend
     uses_threads = backend == Settings().backend or session.offer(backend).uses_threads  # Asking takes a second.
-    found = Findings(prepared, feeds, Timings(len(feeds)), energy.SensorLog(session.station.sensors), uses_threads)
+    found = Findings(prepared, feeds, Timings(len(feeds)), energy.SensorLog(session.executor.sensors), uses_threads)
     try:
         _time(session, options, found, on_frame)
         _measure_limits(session, found)
@@ -49,7 +49,7 @@ def profile_model(session: Session, options: Options, on_frame: OnFrame | None =
 
 def _time(session: Session, options: Options, found: Findings, on_frame: OnFrame | None) -> None:
     senses = options.mode == "energy"
-    job = Job(
+    schedule = Schedule(
         warmup=options.warmup,
         iterations=options.iterations,
         least_seconds=options.duration or energy.DEFAULT_SECONDS * senses,
@@ -57,8 +57,8 @@ def _time(session: Session, options: Options, found: Findings, on_frame: OnFrame
         traced=min(TRACED_RUNS, options.iterations) if options.mode == "performance" else 0,
     )
     if options.mode == "memory":
-        job = job._replace(batch_seconds=0.0)
-    if not job.traced:
+        schedule = schedule._replace(batch_seconds=0.0)
+    if not schedule.traced:
         found.gaps["layers"] = "--mode performance measures them"
     timings, last_told = found.timings, 0.0
 
@@ -67,29 +67,33 @@ def _time(session: Session, options: Options, found: Findings, on_frame: OnFrame
         if on_frame and options.pace:
             _, delays = frames_and_delays(batch.starts, batch.seconds, options.pace)
             for seconds, delay in zip(batch.seconds, delays, strict=True):
-                on_frame(1000 * seconds, bool(delay > job.period))
+                on_frame(1000 * seconds, bool(delay > schedule.period))
         elif timings.elapsed - last_told >= _PROGRESS_SECONDS:
-            goal = f"{timings.elapsed:.0f} of {job.least_seconds:g} s" if job.least_seconds else f"of {job.iterations}"
-            session.progress(f"Timed {len(timings.seconds)} runs{', ' if job.least_seconds else ' '}{goal}")
+            goal = (
+                f"{timings.elapsed:.0f} of {schedule.least_seconds:g} s"
+                if schedule.least_seconds
+                else f"of {schedule.iterations}"
+            )
+            session.progress(f"Timed {len(timings.seconds)} runs{', ' if schedule.least_seconds else ' '}{goal}")
             last_told = timings.elapsed
 
     if senses and not found.log.sensors.why_no_energy:
         session.progress("Measuring idle power")
-        found.log.rest(job.least_seconds)
-    span = f" for at least {job.least_seconds:g} s" if job.least_seconds else ""
-    session.progress(f"Timing {job.iterations} runs{span}, after {job.warmup} to warm up")
+        found.log.rest(schedule.least_seconds)
+    span = f" for at least {schedule.least_seconds:g} s" if schedule.least_seconds else ""
+    session.progress(f"Timing {schedule.iterations} runs{span}, after {schedule.warmup} to warm up")
     # Reading sensors takes a core for a moment, so only the mode that needs them reads while the model is timed.
     found.log.read()
     with found.log.watching() if senses else nullcontext():
-        timings.gather(session.station.measure(found.prepared, found.feeds, job), watch)
+        timings.gather(session.executor.measure(found.prepared, found.feeds, schedule), watch)
     found.log.read()
 
 
 def _measure_limits(session: Session, found: Findings) -> None:
-    if found.prepared.anatomy and any(trace.spans for trace in found.timings.traces):
+    if found.prepared.layer_table and any(trace.spans for trace in found.timings.traces):
         session.progress("Measuring the device's limits")
         try:
-            found.limits = session.station.limits(found.prepared.subject.settings)
+            found.limits = session.executor.limits(found.prepared.job.settings)
         except DeviceError:
             raise
         except PalmtopError as error:

@@ -13,7 +13,7 @@ from palmtop.inputs import Feed
 from palmtop.inputs.sizes import BATCH, LENGTH, sizes_of
 from palmtop.machines.sensors import Reading
 from palmtop.options import Options
-from palmtop.profiling.executors import Prepared
+from palmtop.profiling.executors import CompiledModel
 from palmtop.profiling.executors.session import Session
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
 from palmtop.profiling.modes.layers import time_layers
@@ -29,7 +29,7 @@ from palmtop.records.profile import Advice, Config, PrecisionChoice, Report, Sta
 class Findings:
     """All that has been measured so far, which is a report at any moment after the first batch."""
 
-    prepared: Prepared
+    prepared: CompiledModel
     feeds: list[Feed]  # the largest first
     timings: Timings
     log: SensorLog
@@ -44,13 +44,15 @@ class Findings:
 def summarize(session: Session, options: Options, found: Findings) -> Report:
     prepared, timings, gaps = found.prepared, found.timings, dict(found.gaps)
     assert timings.loaded and timings.last
-    settings, machine = prepared.subject.settings, session.station.machine
+    settings, machine = prepared.job.settings, session.executor.machine
     sizes = sizes_of(prepared.signature, found.feeds[0])
-    anatomy = prepared.anatomy.at(sizes, settings.threads) if prepared.anatomy else None
+    layer_table = prepared.layer_table.at(sizes, settings.threads) if prepared.layer_table else None
     readings = [entry.reading for entry in found.log.busy] or [Reading()]
     spare_cpus = machine.usable_cpus - (settings.threads if found.uses_threads else 1)
     drift, warnings = judge_stability(timings, found.feeds, readings[0], readings[-1], spare_cpus, gaps)
-    memory, leaks = account_for_memory(timings, prepared, anatomy, options.budget_mb(session.request.platform), gaps)
+    memory, leaks = account_for_memory(
+        timings, prepared, layer_table, options.budget_mb(session.request.platform), gaps
+    )
     latencies = 1000 * np.array(timings.seconds)
     median, p90, p95, p99 = np.percentile(latencies, (50, 90, 95, 99))
     report = Report(
@@ -83,7 +85,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
         choice=PrecisionChoice(**prepared.choice._asdict()) if prepared.choice else None,
         drift=drift,
         warnings=warnings + leaks,
-        layers=time_layers(timings, anatomy, found.limits, gaps),
+        layers=time_layers(timings, layer_table, found.limits, gaps),
         realtime=judge_pace(timings, options.pace) if options.pace else None,
         energy=account_for_energy(timings, found.log, gaps) if options.mode == "energy" else None,
         advice=found.advice,
@@ -92,7 +94,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
         latencies_ms=latencies.tolist(),
         starts_ms=[1000 * start for start in timings.starts],
     )
-    reasons = _USUAL_GAPS | gaps | getattr(session.station, "gaps", {})
+    reasons = _USUAL_GAPS | gaps | getattr(session.executor, "gaps", {})
     return report.model_copy(
         update={
             "recommendations": recommendations(report),
@@ -122,7 +124,7 @@ def _is_null(report: BaseModel, path: str) -> bool:
 
 
 def _config(session: Session, options: Options, found: Findings) -> Config:
-    settings = found.prepared.subject.settings
+    settings = found.prepared.job.settings
     shapes = [{name: array.shape for name, array in feed.items()} for feed in found.feeds]
     asked: dict[str, Any] = settings._asdict() | {"options": dict(settings.options)}
     return Config(
@@ -130,7 +132,7 @@ def _config(session: Session, options: Options, found: Findings) -> Config:
         uses_threads=found.uses_threads,
         model_name=session.name,
         platform=session.request.platform,
-        device=session.station.machine.device,
+        device=session.executor.machine.device,
         batch_size=session.interface.size_in(found.feeds, BATCH),
         sequence_length=session.interface.size_in(found.feeds, LENGTH),
         input_shapes=list({tuple(shape.items()): shape for shape in shapes}.values()),

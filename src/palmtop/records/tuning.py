@@ -11,7 +11,7 @@ from palmtop.records.profile import Machine
 Goal = Literal["latency", "memory", "energy"]
 
 
-class Candidate(BaseModel, frozen=True):
+class CandidateResult(BaseModel, frozen=True):
     """One setting that `tune` tried. The figures are None if it could not run."""
 
     flags: str
@@ -65,7 +65,7 @@ class Tuning(BaseModel, frozen=True, protected_namespaces=()):
     goal: Goal
     budget_mb: int
     deadline_ms: float | None
-    candidates: list[Candidate]
+    candidates: list[CandidateResult]
     """Best first, so the first is the pick if there is one."""
     notes: list[str]
 

@@ -14,7 +14,7 @@ Point: TypeAlias = tuple[float, float]
 SERIES: tuple[Colour, ...] = ("blue", "teal", "violet", "amber")
 """For things of equal standing. Red and green are kept for verdicts."""
 
-MOST_POINTS = 360
+MAX_POINTS = 360
 """Along a line: about as many as a phone has pixels for."""
 
 
@@ -157,9 +157,9 @@ def series(xs: Sequence[float], ys: Sequence[float], colour: Colour = "blue", le
     """A line through every point. Of too many, each stretch's median inside its range, so that no spike is lost."""
     if len(ys) == 1:
         return [Dots([Dot(xs[0], ys[0])], colour, legend)]
-    if len(ys) <= MOST_POINTS:
+    if len(ys) <= MAX_POINTS:
         return [Line(list(zip(xs, ys, strict=True)), colour, legend)]
-    edges = [index * len(ys) // MOST_POINTS for index in range(MOST_POINTS + 1)]
+    edges = [index * len(ys) // MAX_POINTS for index in range(MAX_POINTS + 1)]
     stretches = [(xs[(start + end) // 2], sorted(ys[start:end])) for start, end in pairwise(edges)]
     outline = [(x, values[-1]) for x, values in stretches] + [(x, values[0]) for x, values in reversed(stretches)]
     medians = [(x, values[len(values) // 2]) for x, values in stretches]

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from palmtop.reports.document import Document, spans, visible
 from palmtop.reports.kinds import kind_of, view_of
 
-MOST_ROWS = 250
+MAX_ROWS = 250
 """Of a table. JSON and CSV keep them all."""
 
 
@@ -19,7 +19,7 @@ def render(record: BaseModel) -> bytes:
 
 
 def lay_out(document: Document, kind: str) -> str:
-    return _environment().get_template("page.html").render(document=document, kind=kind, most_rows=MOST_ROWS)
+    return _environment().get_template("page.html").render(document=document, kind=kind, most_rows=MAX_ROWS)
 
 
 def _breakable(text: str) -> Markup:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from palmtop.records.tuning import Candidate, Tuning
+from palmtop.records.tuning import CandidateResult, Tuning
 from palmtop.reports.charts import Axis, Dot, Dots, Mark, Plot, Rule
 from palmtop.reports.document import Block, Column, Document, Facts, Note, Notes, Section, Span, Table, Tile, Words
 from palmtop.reports.profile import facts
@@ -55,7 +55,7 @@ def rows(tuning: Tuning) -> Iterator[dict[str, object]]:
         }
 
 
-def _tiles(pick: Candidate, tuning: Tuning) -> list[Tile]:
+def _tiles(pick: CandidateResult, tuning: Tuning) -> list[Tile]:
     tiles = [
         Tile("Latency", duration(pick.latency_ms), f"p95 {duration(pick.p95_latency_ms)}"),
         Tile("Peak memory", megabytes(pick.peak_memory_mb), f"budget {tuning.budget_mb} MB"),
@@ -67,7 +67,7 @@ def _tiles(pick: Candidate, tuning: Tuning) -> list[Tile]:
     return tiles
 
 
-def _table(tuning: Tuning, pick: Candidate | None) -> Table:
+def _table(tuning: Tuning, pick: CandidateResult | None) -> Table:
     has_energy = any(candidate.joules_per_inference is not None for candidate in tuning.candidates)
     columns = [
         Column("#", True),
@@ -95,7 +95,7 @@ def _table(tuning: Tuning, pick: Candidate | None) -> Table:
     return Table(columns, lines, marked=0 if pick else None)
 
 
-def _chart(tuning: Tuning, pick: Candidate | None) -> list[Block]:
+def _chart(tuning: Tuning, pick: CandidateResult | None) -> list[Block]:
     """Latency against what else is wanted: energy if that is the goal, and otherwise memory."""
     by_energy = tuning.goal == "energy"
     costs = [(x, x.latency_ms, x.joules_per_inference if by_energy else x.peak_memory_mb) for x in tuning.candidates]

@@ -4,13 +4,13 @@ import onnx
 import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
-from palmtop.backends.backend import Offer, require_precision
+from palmtop.backends.backend import Capabilities, require_precision
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.onnx_writer import to_onnx
 
 
 def offer():
-    return Offer(("NumPy",), ("fp32",), uses_threads=False)
+    return Capabilities(("NumPy",), ("fp32",), uses_threads=False)
 
 
 def refusals(graph, settings):

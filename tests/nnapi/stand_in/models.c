@@ -1,7 +1,7 @@
 // Devices, memory, models and compilations.
 #include "runtime.h"
 
-static Device devices[MOST_DEVICES];
+static Device devices[MAX_DEVICES];
 static uint32_t device_count;
 long long runtime_level;
 static atomic_int alive;
@@ -69,7 +69,7 @@ int API(Model_addOperand)(Model *model, const OperandType *type) {
     bool is_scalar = type->type == FLOAT32 || type->type == INT32 || type->type == BOOL;
     REQUIRE(is_scalar || type->type == TENSOR_FLOAT32 || type->type == TENSOR_INT32 || type->type == TENSOR_BOOL8,
             BAD_DATA);
-    REQUIRE(is_scalar ? !type->rank && !type->dims : type->rank && type->rank <= MOST_AXES && type->dims, BAD_DATA);
+    REQUIRE(is_scalar ? !type->rank && !type->dims : type->rank && type->rank <= MAX_AXES && type->dims, BAD_DATA);
     REQUIRE((!type->scale || type->type == TENSOR_INT32) && !type->zero_point, BAD_DATA);
     Tensor tensor = {type->type, type->rank};
     for (int axis = 0; axis < tensor.rank; axis++) {

@@ -140,7 +140,7 @@ static bool copy_strided(const Call *c, const Tensor *shape, int64_t first, cons
 }
 
 static bool transpose(const Call *c) {
-    int64_t strides[MOST_AXES], seen = 0, rank = c->in->rank;
+    int64_t strides[MAX_AXES], seen = 0, rank = c->in->rank;
     REQUIRE(elements(c->in + 1) == rank && c->out->rank == rank);
     EACH(i, rank) {
         int axis = at(c->in + 1, i);
@@ -158,7 +158,7 @@ static int64_t slice_end(int64_t index, int64_t length, bool forward) {
 
 static bool strided_slice(const Call *c) {
     Tensor shape = *c->in, kept = {.dims = {1}};
-    int64_t strides[MOST_AXES], first = 0;
+    int64_t strides[MAX_AXES], first = 0;
     EACH(i, 3) REQUIRE(c->in[1 + i].rank == 1 && c->in[1 + i].dims[0] == shape.rank);
     EACH(i, shape.rank) {
         int64_t length = shape.dims[i], step = at(c->in + 3, i), unit = span(c->in, i + 1, shape.rank);
@@ -203,7 +203,7 @@ static bool gather(const Call *c) {
     const Tensor *table = c->in, *indices = c->in + 2;
     int axis = option(c, 1, 0);
     Tensor shape = {0};
-    REQUIRE(is_axis(&axis, table) && table->rank + indices->rank <= MOST_AXES);
+    REQUIRE(is_axis(&axis, table) && table->rank + indices->rank <= MAX_AXES);
     EACH(i, table->rank) {
         if (i != axis) shape.dims[shape.rank++] = table->dims[i];
         else EACH(j, indices->rank) shape.dims[shape.rank++] = indices->dims[j];
@@ -357,18 +357,18 @@ typedef struct {
 static const Rule RULES[] = {
     {ADD, " TTi>T ", 27, 4, binary}, {MUL, " TTi>T ", 27, 4, binary},
     {SUB, " TTi>T ", 28, 4, binary}, {DIV, " TTi>T ", 28, 4, binary},
-    {MAXIMUM, " TT>T II>I ", 29, MOST_AXES, binary}, {MINIMUM, " TT>T II>I ", 29, MOST_AXES, binary},
-    {EQUAL, " TT>B II>B BB>B ", 29, MOST_AXES, binary}, {LESS, " TT>B II>B BB>B ", 29, MOST_AXES, binary},
-    {POW, " TT>T ", 29, MOST_AXES, binary}, {SELECT, " BTT>T BII>I ", 29, MOST_AXES, choose},
+    {MAXIMUM, " TT>T II>I ", 29, MAX_AXES, binary}, {MINIMUM, " TT>T II>I ", 29, MAX_AXES, binary},
+    {EQUAL, " TT>B II>B BB>B ", 29, MAX_AXES, binary}, {LESS, " TT>B II>B BB>B ", 29, MAX_AXES, binary},
+    {POW, " TT>T ", 29, MAX_AXES, binary}, {SELECT, " BTT>T BII>I ", 29, MAX_AXES, choose},
     {FLOOR, " T>T ", 27, 4, unary}, {LOGISTIC, " T>T ", 27, 4, unary}, {TANH, " T>T ", 27, 4, unary},
-    {ABS, " T>T ", 29, MOST_AXES, unary}, {NEG, " T>T I>I ", 29, MOST_AXES, unary},
-    {EXP, " T>T ", 29, MOST_AXES, unary}, {LOG, " T>T ", 29, MOST_AXES, unary},
-    {SIN, " T>T ", 29, MOST_AXES, unary}, {SQRT, " T>T ", 29, MOST_AXES, unary},
-    {CAST, " T>T T>I I>T I>I ", 29, MOST_AXES, unary}, {CAST, " B>B ", 30, MOST_AXES, unary},
-    {HARD_SWISH, " T>T ", 30, MOST_AXES, unary},
+    {ABS, " T>T ", 29, MAX_AXES, unary}, {NEG, " T>T I>I ", 29, MAX_AXES, unary},
+    {EXP, " T>T ", 29, MAX_AXES, unary}, {LOG, " T>T ", 29, MAX_AXES, unary},
+    {SIN, " T>T ", 29, MAX_AXES, unary}, {SQRT, " T>T ", 29, MAX_AXES, unary},
+    {CAST, " T>T T>I I>T I>I ", 29, MAX_AXES, unary}, {CAST, " B>B ", 30, MAX_AXES, unary},
+    {HARD_SWISH, " T>T ", 30, MAX_AXES, unary},
     {RESHAPE, " TI>T ", 27, 4, reshape}, {TRANSPOSE, " TI>T ", 28, 4, transpose},
-    {STRIDED_SLICE, " TIIIiii>T ", 28, 4, strided_slice}, {TILE, " TI>T II>I ", 29, MOST_AXES, tile},
-    {CONCATENATION, " Ti>T ", 27, 4, concatenation}, {GATHER, " TiI>T IiI>I ", 29, MOST_AXES, gather},
+    {STRIDED_SLICE, " TIIIiii>T ", 28, 4, strided_slice}, {TILE, " TI>T II>I ", 29, MAX_AXES, tile},
+    {CONCATENATION, " Ti>T ", 27, 4, concatenation}, {GATHER, " TiI>T IiI>I ", 29, MAX_AXES, gather},
     {MEAN, " TIi>T ", 28, 4, reduce}, {REDUCE_SUM, " TIb>T ", 29, 4, reduce}, {REDUCE_MAX, " TIb>T ", 29, 4, reduce},
     {SOFTMAX, " Tf>T ", 27, 4, softmax}, {SOFTMAX, " Tfi>T ", 29, 4, softmax},
     {FULLY_CONNECTED, " TTTi>T ", 27, 4, fully_connected}, {BATCH_MATMUL, " TTbb>T ", 1000006, 4, batch_matmul},

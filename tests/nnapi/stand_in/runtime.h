@@ -25,7 +25,7 @@
         fclose(f);                                                                                                     \
     }
 
-enum { MOST_DEVICES = 8, COPIED_BYTES = 128, TOKEN_BYTES = 32 };
+enum { MAX_DEVICES = 8, COPIED_BYTES = 128, TOKEN_BYTES = 32 };
 typedef struct { int32_t type; uint32_t rank; const uint32_t *dims; float scale; int32_t zero_point; } OperandType;
 typedef struct { char name[64], traits[256]; int type; long long level; } Device;
 typedef struct { char *data; size_t size; atomic_int users; } Memory;
@@ -41,7 +41,7 @@ typedef struct {
 } Model;
 typedef struct {
     Model *model;
-    const Device *devices[MOST_DEVICES];
+    const Device *devices[MAX_DEVICES];
     int device_count, preference;
     char token[2 * TOKEN_BYTES + 1];
     bool finished, usable;

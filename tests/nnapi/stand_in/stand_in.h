@@ -6,11 +6,11 @@
 
 enum { NO_ERROR, UNEXPECTED_NULL = 3, BAD_DATA, OP_FAILED, BAD_STATE, UNMAPPABLE, MISSED_DEADLINE = 10 };
 enum { FLOAT32, INT32, TENSOR_FLOAT32 = 3, TENSOR_INT32, BOOL = 6, TENSOR_BOOL8 = 9 };
-enum { MOST_AXES = 8 };
+enum { MAX_AXES = 8 };
 
 typedef struct {
     int type, rank;
-    int64_t dims[MOST_AXES];
+    int64_t dims[MAX_AXES];
     void *data;
 } Tensor;
 

@@ -11,7 +11,7 @@ import threading
 from contextlib import suppress
 
 HEADER = struct.Struct("<4s5I")
-VERSION, MOST_PAYLOAD = 0x01000001, 256 * 1024
+VERSION, MAX_PAYLOAD = 0x01000001, 256 * 1024
 STDIN, STDOUT, STDERR, EXIT, CLOSE_STDIN = range(5)
 OWN_NUMBERS = itertools.count(1 << 30)
 
@@ -60,7 +60,7 @@ class Connection:
     def handle(self, command, first, second, data):
         stream = self.streams.get(second)
         if command == b"CNXN" and self.phone.authorised:
-            self.send(b"CNXN", VERSION, MOST_PAYLOAD, self.phone.banner.encode())
+            self.send(b"CNXN", VERSION, MAX_PAYLOAD, self.phone.banner.encode())
         elif command == b"CNXN" or (command == b"AUTH" and first == 2):
             self.send(b"AUTH", 1, 0, bytes(20))  # No signature is good enough, and nobody accepts the key.
         elif command == b"OPEN":

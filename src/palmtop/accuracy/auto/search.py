@@ -30,13 +30,13 @@ from palmtop.inputs.workload import spread
 from palmtop.machines.process import Progress
 from palmtop.options import EXACT
 
-LEAST_SPEEDUP = 1.03
+MIN_SPEEDUP = 1.03
 """A smaller gain, for a layer or for the model, is within the noise and not worth any accuracy."""
 
 RESERVE_ERRORS = (1 / 2, 1 / 5, 1 / 20)
 """If the held-out inputs reject the mix, those with these shares of its error are offered in turn."""
 
-MOST_TRIALS = 4
+MAX_TRIALS = 4
 CLOSE_ENOUGH = 0.8  # of the error allowed: a mix that uses so much leaves little time to gain
 PROBED_INPUTS, TIMED_INPUTS = 4, 3
 BYTES_A_WEIGHT = {EXACT: 4, "fp16": 2, "int8": 1}
@@ -97,7 +97,7 @@ def search(
                 if verdict.failures:
                     continue
                 is_timed = not smallest and not is_aimed
-                if is_timed and (gain := speedup(trial.model, exact, spread(searched, TIMED_INPUTS))) < LEAST_SPEEDUP:
+                if is_timed and (gain := speedup(trial.model, exact, spread(searched, TIMED_INPUTS))) < MIN_SPEEDUP:
                     raise NoMixError(f"the best mix that passes the gate is no faster ({gain:.2f} times the speed)")
             return Found(trial.mix, trial.graph, verdict.agreement)
     raise NoMixError(f"no faster mix passes the gate on the held-out inputs ({'; '.join(verdict.failures)})")
@@ -143,7 +143,7 @@ class _Search:
         """The fastest of a few ranked mixes that passes with a margin, and its place."""
         ranked, best, trial, place = self._ranked, None, self._fastest, 0
         failed, passed = 0, len(ranked)
-        for attempt in range(MOST_TRIALS):
+        for attempt in range(MAX_TRIALS):
             if passed - failed <= 1:
                 break
             # The last trial says what a sum of errors really comes to. Aim lower each time while nothing has passed.
@@ -151,7 +151,7 @@ class _Search:
             place = next((place for place in range(failed + 1, passed) if ranked[place][1] <= aim), passed - 1)
             mix = ranked[place][0]
             self._progress(
-                f"Choosing precisions: mix {attempt + 1} of at most {MOST_TRIALS}, "
+                f"Choosing precisions: mix {attempt + 1} of at most {MAX_TRIALS}, "
                 f"with {_count_lowered(mix)} layers below {EXACT}"
             )
             trial = self._trials.run(mix)
@@ -208,7 +208,7 @@ def _weight_bytes(estimates: Seconds, offered: Sequence[str]) -> Seconds:
 def _worthwhile(estimates: Seconds) -> Seconds:
     """The products that could be faster, with the precisions that make them so and the exact one."""
     faster = {
-        product: {precision: time for precision, time in times.items() if time * LEAST_SPEEDUP < times[EXACT]}
+        product: {precision: time for precision, time in times.items() if time * MIN_SPEEDUP < times[EXACT]}
         for product, times in estimates.items()
     }
     return {product: {EXACT: estimates[product][EXACT], **times} for product, times in faster.items() if times}

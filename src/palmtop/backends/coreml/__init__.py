@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from palmtop.backends import cache
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.coreml.library import ENGINE, PRECISIONS, import_coremltools
 from palmtop.backends.coreml.ranges import read_options
 from palmtop.backends.coreml.runtime import COMPUTE_UNITS, CoreMlExecutable, planned_devices
@@ -24,11 +24,11 @@ OLDEST_MACOS = (14, 4)  # the first that tells where it will run each op
 load = CoreMlExecutable
 
 
-def offer() -> Offer:
+def offer() -> Capabilities:
     _require_mac()
     ENGINE.require()
     devices = ("npu", "gpu", "cpu") if platform.machine() == "arm64" else ("gpu", "cpu")
-    return Offer(devices, PRECISIONS, uses_threads=False)
+    return Capabilities(devices, PRECISIONS, uses_threads=False)
 
 
 def check(settings: Settings) -> None:

@@ -11,7 +11,7 @@ from palmtop.errors import SettingsError
 if TYPE_CHECKING:
     from palmtop.backends.signature import Signature
 
-MOST_ROWS, MOST_OTHERWISE = 64, 2048  # for a first axis and for any other, where the model sets no limit
+MAX_ROWS, MAX_OTHERWISE = 64, 2048  # for a first axis and for any other, where the model sets no limit
 USUAL_LENGTH, USUAL_SIDE = 128, 224
 LARGEST_DEFAULT = 2**17
 """A model's own limit above this one comes from the range of a number type, and says nothing about its use."""
@@ -52,7 +52,7 @@ def choose_ranges(
             usual = (USUAL_SIDE if len(spec.shape) > 3 else USUAL_LENGTH) if axis else 1
             usual = max(shapes[spec.name][axis] if spec.name in shapes else usual, lowest)
             is_open = highest is None or highest > LARGEST_DEFAULT
-            widest = highest if highest and not is_open else max(MOST_OTHERWISE if axis else MOST_ROWS, usual)
+            widest = highest if highest and not is_open else max(MAX_OTHERWISE if axis else MAX_ROWS, usual)
             least, most = asked.get(name, (max(lowest, 1), min(widest, highest or widest)))
             if least < lowest or most > (highest or most):
                 raise SettingsError(

@@ -9,7 +9,7 @@ from palmtop.passes.fold import folding_rules
 from palmtop.passes.indexing import as_ramp
 from palmtop.passes.legalize.conventional import conventional
 from palmtop.passes.legalize.halves import spell_attention
-from palmtop.passes.legalize.ranks import MOST_AXES, merge_axes
+from palmtop.passes.legalize.ranks import MAX_AXES, merge_axes
 from palmtop.passes.legalize.scalars import spell_scalars
 from palmtop.passes.simplify import join_repeated_movement
 
@@ -32,8 +32,8 @@ def prepare(graph: Graph, precision: str) -> Graph:
 def refusal(node: Node) -> str | None:
     """For a node of a prepared graph. Core ML's only integer is int32, which holds the others' values."""
     kind, size = node.dtype.kind, node.dtype.itemsize
-    if node.rank > MOST_AXES:
-        return f"Core ML takes at most {MOST_AXES} axes"
+    if node.rank > MAX_AXES:
+        return f"Core ML takes at most {MAX_AXES} axes"
     if 0 in node.shape:
         return "Core ML has no empty tensors"
     if node.dtype in (np.float64, np.uint32, np.uint64):

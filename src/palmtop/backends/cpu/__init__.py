@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from palmtop import hardware
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.cpu.machine import host_features
 from palmtop.backends.cpu.runtime.executable import CpuExecutable
 from palmtop.backends.settings import Settings
@@ -26,10 +26,10 @@ def host_isa() -> Isa:
     return best_isa(hardware.host().architecture, host_features(), _isa_cap())
 
 
-def offer() -> Offer:
+def offer() -> Capabilities:
     from palmtop.backends.cpu import support
 
-    return Offer((hardware.host().name,), (*support.precisions(host_isa()), "auto"))
+    return Capabilities((hardware.host().name,), (*support.precisions(host_isa()), "auto"))
 
 
 def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:

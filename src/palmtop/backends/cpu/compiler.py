@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from palmtop.backends import layer_table as anatomy
+from palmtop.backends import layer_table
 from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.cpu import machine, support
@@ -33,7 +33,7 @@ def compile_graph(graph: Graph, settings: Settings, planner: Planner, triple: st
     code = machine.emit_object(str(program.module), planner.isa.llvm_features, triple)
     manifest = {"details": details_of(graph, planner.isa), "context": program.words, **manifest_of(graph, plan)}
     sections = {"code": Section.of(code)}
-    sections[anatomy.SECTION] = describe(plan, planner).to_section()
+    sections[layer_table.SECTION] = describe(plan, planner).to_section()
     return Build(manifest, sections | {"weights": Section(plan.weights.size, plan.weights.write)})
 
 

@@ -66,7 +66,7 @@ def _seconds(
     weight_bytes = float(packing.layer_panels(tile, columns, width, groups).size)
     if square:
         arithmetic *= square.points / square.direct_products + TRANSFORMS_SHARE
-        weight_bytes *= square.points / (square.down.slide.taps * square.across.slide.taps)
+        weight_bytes *= square.points / (square.down.slide.kernel_size * square.across.slide.kernel_size)
     a_vector, a_row = ENCODING_CYCLES[precision]
     encoding = rows * groups * (a_vector * encoded / lanes + a_row)
     return float(max(arithmetic, weight_bytes / WEIGHT_BYTES_A_CYCLE * cycle) + encoding * cycle)

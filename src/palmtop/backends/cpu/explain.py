@@ -7,8 +7,18 @@ from typing import NamedTuple
 from palmtop import hardware, importers
 from palmtop.backends.cpu import host_isa
 from palmtop.backends.cpu.compiler import prepare
-from palmtop.backends.cpu.kernels import attention, bands, general, matmul, product, rows, transpose, windows, winograd
-from palmtop.backends.cpu.kernels import gemv as thin
+from palmtop.backends.cpu.kernels import (
+    attention,
+    bands,
+    gemv,
+    general,
+    matmul,
+    product,
+    rows,
+    transpose,
+    windows,
+    winograd,
+)
 from palmtop.backends.cpu.kernels.base import THREADS, Either
 from palmtop.backends.cpu.kernels.tile import Tiling
 from palmtop.backends.cpu.layer_table import describe
@@ -177,7 +187,7 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
             }
             schedule = _product_schedule(tiling, "depth block", uses)
             return schedule._replace(loops=("panel", "row block", *schedule.loops[2:]))
-        case thin.ThinProduct() as kernel:
+        case gemv.Gemv() as kernel:
             uses = {"left": _Use(node.shape[-1], kernel.grid[-1]), "right": _Use(kernel.left.shape[-2])}
             return _Schedule(("columns", "depth", "row"), {"columns": kernel.stretch}, {"columns": lanes}, uses)
         case attention.Attention(tile=tile) as kernel:
@@ -189,7 +199,9 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
             return _Schedule(("head", "query block", "key tile", "depth"), shape, shape, uses, next_head)
         case windows.WindowKernel(op, block) as kernel:
             uses = {
-                "input": _Use(op.window.taps * node.size // dims.maximum(node.inputs[0].size, 1), pattern="strided")
+                "input": _Use(
+                    op.window.kernel_size * node.size // dims.maximum(node.inputs[0].size, 1), pattern="strided"
+                )
             }
             uses["weights"] = _Use(dims.product(node.shape[:-1]), dims.product(kernel.grid[:-1]))
             tile_sizes = {"rows": block[0], "columns": block[1], "channels": lanes}

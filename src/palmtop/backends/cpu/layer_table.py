@@ -4,18 +4,18 @@ from palmtop.backends.cpu.formats import format_named
 from palmtop.backends.cpu.lowering.squares import winograd_square
 from palmtop.backends.cpu.plan import Plan, Step
 from palmtop.backends.cpu.planner import Planner
-from palmtop.backends.layer_table import THREADS, Anatomy, Layer, bytes_read, unique_names
+from palmtop.backends.layer_table import THREADS, Layer, LayerTable, bytes_read, unique_names
 from palmtop.backends.lowering.arena import plan_arena, take_stock
 from palmtop.graph import Dim, Node, dims, ops
 
 
-def describe(plan: Plan, planner: Planner) -> Anatomy:
+def describe(plan: Plan, planner: Planner) -> LayerTable:
     names = unique_names(step.node for step in plan.steps)
     numbers = {node: number for number, node in enumerate(names)}
     tensors, weight_bytes = take_stock(plan.steps, names)
     last_steps = {step.node: step for step in plan.steps}
     scratch = list(dict.fromkeys(step.kernel.scratch_bytes * THREADS for step in plan.steps))
-    return Anatomy(
+    return LayerTable(
         [_layer(name, last_steps[node], weight_bytes[node], planner) for node, name in names.items()],
         [numbers[step.node] for step in plan.steps],
         tensors,

@@ -14,14 +14,14 @@ from palmtop.backends.cpu.kernels.winograd import Square
 from palmtop.graph import Dim, dims, ops
 from palmtop.hardware import Caches
 
-MOST_TILE_ROWS = 8
+MAX_TILE_ROWS = 8
 """Each row of a tile takes a general register for its address."""
-MOST_BLOCK_ROWS = 512
+MAX_BLOCK_ROWS = 512
 FEWEST_STREAMING_ROWS = 64
 """With fewer in a block, weights are used too little to hide the time that they take to arrive."""
 TYPICAL_STEPS = 256
 """Stands in for a length that is known only at run time."""
-MOST_EVALUATED_WEIGHTS = {6: 36 * 256 * 384, 4: 16 * 1024 * 1024}
+MAX_EVALUATED_WEIGHTS = {6: 36 * 256 * 384, 4: 16 * 1024 * 1024}
 """By the span of Winograd's squares. A layer with `MANY_PIXELS` may have four times as many."""
 MANY_PIXELS = 1024
 TRANSFORM_COST = 10
@@ -66,7 +66,7 @@ class Planner:
                 rows = (self.isa.registers - 2) // (across + 1) // 2 * 2  # rows are multiplied two in a cycle
             else:
                 rows = (self.isa.registers - across - 1 - dot.temporaries) // across
-            return Tile(self.isa, form, min(rows, MOST_TILE_ROWS), across * unit)
+            return Tile(self.isa, form, min(rows, MAX_TILE_ROWS), across * unit)
 
         def cost(tile: Tile) -> tuple[float, int, int]:
             sums, loads = tile.rows * tile.vectors // unit, tile.rows + tile.vectors // unit
@@ -97,15 +97,15 @@ class Planner:
             block_steps = -(-length // -(-length // block_steps))  # blocks of equal length
         group = max(tile.format.compression.steps if tile.format.compression else 1, 16)
         block_steps += -block_steps % group  # and of whole compressed groups
-        block_rows = min(block_rows, MOST_BLOCK_ROWS)
+        block_rows = min(block_rows, MAX_BLOCK_ROWS)
         return self._tiling(tile, block_rows, block_steps, steps, streams_weights=not resident)
 
     def indirect(self, tiling: Tiling, window: ops.Window, tap_steps: int) -> Tiling:
         """A product's tiling, for rows that are read from the image. A block's pixels fill a quarter of L2."""
         pixel_bytes = 4 * tap_steps * window.down.stride * window.across.stride
-        block_rows = min(max(self.caches.l2 // 4 // pixel_bytes, FEWEST_STREAMING_ROWS), MOST_BLOCK_ROWS)
-        blocks = dims.ceil_div(window.taps, max(tiling.block_steps // tap_steps, 1))
-        block_steps = dims.fixed(dims.ceil_div(window.taps, blocks)) * tap_steps
+        block_rows = min(max(self.caches.l2 // 4 // pixel_bytes, FEWEST_STREAMING_ROWS), MAX_BLOCK_ROWS)
+        blocks = dims.ceil_div(window.kernel_size, max(tiling.block_steps // tap_steps, 1))
+        block_steps = dims.fixed(dims.ceil_div(window.kernel_size, blocks)) * tap_steps
         return self._tiling(tiling.tile, block_rows, block_steps, tap_steps, streams_weights=tiling.streams_weights)
 
     def winograd_square(self, window: ops.Window, channels: int, columns: int, batch: Dim) -> Square | None:
@@ -114,17 +114,17 @@ class Planner:
         Larger squares save more multiplications but enlarge the weights, which few pixels do not repay reading.
         Narrow layers spend their time in the transforms, and squares that overhang the image are partly wasted.
         """
-        usual = ops.Window(*(slide._replace(places=max(usual_size(slide.places), 1)) for slide in window))
-        pixels = usual_size(usual.down.places * usual.across.places)
+        usual = ops.Window(*(slide._replace(output_size=max(usual_size(slide.output_size), 1)) for slide in window))
+        pixels = usual_size(usual.down.output_size * usual.across.output_size)
         inputs, results = (-(-width // self.shared_lanes) for width in (channels, columns))
         has_many = pixels * (batch if isinstance(batch, int) else 1) >= MANY_PIXELS
-        for span, most_weights in MOST_EVALUATED_WEIGHTS.items():
+        for span, most_weights in MAX_EVALUATED_WEIGHTS.items():
             square = Square.of(usual, span)
             if all(axis.side > 0 and axis.slide.stride == 1 for axis in square):
                 points = usual_size(square.down.squares * square.across.squares) * square.points
                 cost = points * (channels * results + TRANSFORM_COST * (inputs + results))
                 fits = square.points * channels * columns <= most_weights * (4 if has_many else 1)
-                if fits and cost < pixels * window.taps * channels * results:
+                if fits and cost < pixels * window.kernel_size * channels * results:
                     return Square.of(window, span)
         return None
 

@@ -23,7 +23,7 @@ from palmtop.backends.cpu.layer_table import describe
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.lowering.layers import format_of, rounds_its_input
 from palmtop.backends.cpu.planner import Planner
-from palmtop.backends.layer_table import Anatomy
+from palmtop.backends.layer_table import LayerTable
 from palmtop.backends.lowering.buffers import Buffer, Stored, Weights
 from palmtop.backends.lowering.layout import ALIGNMENT
 from palmtop.backends.settings import Settings
@@ -41,7 +41,7 @@ class Variant(NamedTuple):
     context: abi.Context
     repacked_bytes: int
     details: Mapping[str, str]
-    anatomy: Anatomy  # which names its steps
+    layer_table: LayerTable  # which names its steps
 
 
 class Variants(NamedTuple):
@@ -70,8 +70,8 @@ def compile_variants(graph: Graph, settings: Settings, triple: str, caches: Cach
         symbols = linker.add(program.module, isa, (abi.MEASURE, abi.PREPARE, abi.RUN, abi.WORK, abi.REPACK))
         if all(symbols != slower.symbols for slower in variants):
             features, details = tuple(sorted(isa.features)), details_of(graph, isa)
-            anatomy = describe(plan, planner)
-            variants.append(Variant(isa.name, features, symbols, program.words, repacking.size, details, anatomy))
+            layer_table = describe(plan, planner)
+            variants.append(Variant(isa.name, features, symbols, program.words, repacking.size, details, layer_table))
     code = machine.emit_object(str(linker), isas[0].llvm_features, triple)
     return Variants(code, Section(shipped.size, shipped.write), tuple(reversed(variants)), manifest_of(graph, plan))
 

@@ -8,7 +8,7 @@ from palmtop.passes.legalize.scalars import multiply_and_sum
 
 WIDEST_HEAD = 512
 """Attention is unrolled over a head. For a wider one, plain products are as fast and far quicker to compile."""
-MOST_EXACT_TAPS = 2**24 // (255 * 128)
+MAX_EXACT_TAPS = 2**24 // (255 * 128)
 """Depthwise sums are float32, which must hold a quantised layer's exactly."""
 
 
@@ -21,7 +21,7 @@ def matrix_shape(layer: Node) -> tuple[int, int, int]:
 def is_depthwise(node: Node) -> bool:
     if not isinstance(node.op, ops.Conv):
         return False
-    exact = node.inputs[0].dtype == FLOAT32 or node.op.window.taps <= MOST_EXACT_TAPS
+    exact = node.inputs[0].dtype == FLOAT32 or node.op.window.kernel_size <= MAX_EXACT_TAPS
     return exact and node.op.groups == node.inputs[0].shape[3] == node.shape[3]
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, cast
 
 from palmtop.backends import Settings
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.cache import Section
-from palmtop.backends.layer_table import Anatomy
+from palmtop.backends.layer_table import LayerTable
 from palmtop.backends.native.platforms import Platform
 from palmtop.backends.registry import BACKENDS
 from palmtop.errors import UnsupportedError
@@ -27,13 +27,13 @@ class Engine(NamedTuple):
     options: Mapping[str, str] = {}  # every name that an app may set, with its default
     details: Mapping[str, str] = {}  # known now; the C half adds what is known on the device
     defines: Mapping[str, object] = {}  # macros for `sources` and `generated`
-    anatomies: Mapping[str, Anatomy] = {}  # by the detail `instruction_set`, or under "" if there is only one
+    layer_tables: Mapping[str, LayerTable] = {}  # by the detail `instruction_set`, or under "" if there is only one
     drivers: Sequence[str] = ()  # vendors' libraries that it opens, which an Android app must declare
     caveat: str = ""  # a paragraph for the README
 
 
 class EnginePackage(Protocol):
-    def offer(self, device: Description) -> Offer:
+    def offer(self, device: Description) -> Capabilities:
         """Raises `UnsupportedError` with the reason and the remedy if it cannot run there."""
 
     def build(self, graph: Graph, settings: Settings, platform: Platform) -> Engine: ...

@@ -25,7 +25,7 @@ from palmtop.backends.nnapi.operands import (
     sliced,
     transposed,
 )
-from palmtop.backends.nnapi.plan import MOST_AXES
+from palmtop.backends.nnapi.plan import MAX_AXES
 from palmtop.backends.nnapi.spelling import FUSE_CODES, spell_out
 from palmtop.graph import BOOL, FLOAT32, DType, Graph, Input, Node, Op, Shape, dims, ops
 from palmtop.graph.ops.movement import with_axis
@@ -147,7 +147,7 @@ class Lowering:
     def _binary(self, node: Node, dtype: DType) -> Node:
         whole, *parts = merged(node.shape, *(x.shape for x in node.inputs))
         sides = (
-            shaped(self.held[x], part) if len(whole) <= MOST_AXES else repeated(self.held[x], part, whole)
+            shaped(self.held[x], part) if len(whole) <= MAX_AXES else repeated(self.held[x], part, whole)
             for x, part in zip(node.inputs, parts, strict=True)
         )
         name = _BINARY[node.op]
@@ -155,7 +155,7 @@ class Lowering:
 
     def _condition(self, choice: Node) -> Node:
         condition = choice.inputs[0]
-        if condition.op in _COMPARISONS and condition.shape == choice.shape and choice.rank <= MOST_AXES:
+        if condition.op in _COMPARISONS and condition.shape == choice.shape and choice.rank <= MAX_AXES:
             return self.held[condition].inputs[0]
         spread = repeated(self.held[condition], condition.shape, choice.shape)
         return call("LESS", spread.shape, real(0), spread, dtype=BOOL)
@@ -217,7 +217,7 @@ def _check_type(node: Node) -> None:
 def _reduced(name: str, x: Node, shape: Shape, result: Shape, keep: bool | int) -> Node:
     shape, result = merged(shape, result)
     axes = tuple(axis for axis, dim in enumerate(shape) if dim != result[axis])
-    if axes and len(shape) <= MOST_AXES:
+    if axes and len(shape) <= MAX_AXES:
         return call(name, result, shaped(x, shape), axes, keep)
     for axis in axes:
         view, place = around(shape, axis)

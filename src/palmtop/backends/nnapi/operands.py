@@ -10,7 +10,7 @@ import numpy as np
 
 from palmtop.backends.axes import AxisLimit
 from palmtop.backends.guards import Guard
-from palmtop.backends.nnapi.plan import MOST_AXES, Type
+from palmtop.backends.nnapi.plan import MAX_AXES, Type
 from palmtop.graph import BOOL, FLOAT32, Dim, DType, Node, Op, Shape, constant, dims
 from palmtop.graph.ops.movement import with_axis
 
@@ -18,7 +18,7 @@ INT32: DType = np.dtype(np.int32)
 TENSOR_TYPES = {FLOAT32: Type.TENSOR_FLOAT32, INT32: Type.TENSOR_INT32, BOOL: Type.TENSOR_BOOL8}
 SCALAR_TYPES = {FLOAT32: Type.FLOAT32, INT32: Type.INT32, BOOL: Type.BOOL}
 FUSING = ("ADD", "SUB", "MUL", "DIV", "FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "GROUPED_CONV_2D")
-_AXES = AxisLimit(MOST_AXES)
+_AXES = AxisLimit(MAX_AXES)
 around, merged = _AXES.around, _AXES.merged
 
 
@@ -90,7 +90,7 @@ def filled(value: int, shape: Shape) -> Node:
 
 def holding(shape: Shape) -> Shape:
     """The shape itself, if NNAPI takes it."""
-    return shape if 0 < len(shape) <= MOST_AXES else (dims.product(shape),)
+    return shape if 0 < len(shape) <= MAX_AXES else (dims.product(shape),)
 
 
 def shaped(x: Node, shape: Shape) -> Node:
@@ -107,7 +107,7 @@ def shaped(x: Node, shape: Shape) -> Node:
 def repeated(x: Node, shape: Shape, target: Shape) -> Node:
     """`x`, which stands for `shape`, broadcast to the target."""
     shape = (*[1] * (len(target) - len(shape)), *shape)
-    if len(target) > MOST_AXES:
+    if len(target) > MAX_AXES:
         for axis, length in enumerate(target):
             view, place = around(shape, axis)
             x, shape = repeated(x, view, with_axis(view, place, length)), with_axis(shape, axis, length)
@@ -124,7 +124,7 @@ def transposed(x: Node, shape: Shape, order: tuple[int, ...]) -> Node:
         return x
     if isinstance(x.op, Stored) and x.op.turned_rows == 1 and order == (1, 0):
         return operand(replace(x.op, shape=shape[::-1], turned_rows=dims.fixed(shape[0])))
-    if len(shape) <= MOST_AXES:
+    if len(shape) <= MAX_AXES:
         return call("TRANSPOSE", tuple(shape[axis] for axis in order), shaped(x, shape), order)
     for view in _AXES.moves(shape, order):
         x = transposed(x, view, (0, 2, 1))

@@ -25,7 +25,7 @@ Level 4 brings HARD_SWISH, and level 6 BATCH_MATMUL. The first plan keeps to the
 can, so an older driver still takes a convolutional network.
 """
 
-MOST_AXES = 4
+MAX_AXES = 4
 
 
 class Type(IntEnum):
@@ -40,7 +40,7 @@ class Type(IntEnum):
 
 
 class Operand(NamedTuple):
-    """A constant has either `values`, at most `MOST_AXES` of them, or an `offset` in the weights."""
+    """A constant has either `values`, at most `MAX_AXES` of them, or an `offset` in the weights."""
 
     type: Type
     shape: Shape

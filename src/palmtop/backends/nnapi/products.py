@@ -51,7 +51,7 @@ def convolution(node: Node, op: ops.Conv, x: Node, weight: Node, bias: Node) -> 
     if op.groups == 1:
         return call("CONV_2D", node.shape, x, shaped(weight, filter_shape), bias, *geometry, NO_ACTIVATION, *options)
     if depth == 1:
-        weight = shaped(transposed(weight, (columns, op.window.taps), (1, 0)), (1, *taps, columns))
+        weight = shaped(transposed(weight, (columns, op.window.kernel_size), (1, 0)), (1, *taps, columns))
         multiplier = columns // op.groups
         return call("DEPTHWISE_CONV_2D", node.shape, x, weight, bias, *geometry, multiplier, NO_ACTIVATION, *options)
     weight = shaped(weight, filter_shape)
@@ -60,14 +60,16 @@ def convolution(node: Node, op: ops.Conv, x: Node, weight: Node, bias: Node) -> 
 
 def max_pool(node: Node, window: ops.Window, x: Node) -> Node:
     x, geometry = _windowed(x, node.inputs[0].shape, window)
-    return call("MAX_POOL_2D", node.shape, x, *geometry, window.across.taps, window.down.taps, NO_ACTIVATION)
+    return call(
+        "MAX_POOL_2D", node.shape, x, *geometry, window.across.kernel_size, window.down.kernel_size, NO_ACTIVATION
+    )
 
 
 def _windowed(x: Node, shape: Shape, window: ops.Window) -> tuple[Node, Shape]:
     """The image, and its padding and strides. NNAPI fills an image with windows, so room for more is cut off."""
     x, padding = shaped(x, shape), []
     for axis, slide in ((2, window.across), (1, window.down)):
-        read = slide.reach(slide.places) - slide.before
+        read = slide.reach(slide.output_size) - slide.before
         if not dims.at_most(shape[axis], read + slide.stride - 1):
             x = sliced(x, x.shape, axis, 0, dims.minimum(shape[axis], read))
         padding += [slide.before, slide.after(shape[axis])]

@@ -88,7 +88,7 @@ def _logic(node: Node) -> Node:
     return ops.sub(1, p)
 
 
-def _is_padded_too_widely(slide: ops.Slide, length: Dim) -> bool:
+def _is_padded_too_widely(slide: ops.WindowAxis, length: Dim) -> bool:
     """Android refuses a window that lies wholly in the padding, though its headers do not say so."""
     return not all(dims.at_most(side, slide.reach(1) - 1) for side in (slide.before, slide.after(length)))
 
@@ -100,7 +100,7 @@ def _padded_apart(op: ops.Conv, x: Node, weight: Node, bias: Node) -> Node:
             # No border may be empty. What the windows do not reach is cut off again.
             before, after = dims.maximum(slide.before, 1), dims.maximum(slide.after(x.shape[axis]), 1)
             x = pad(x, axis, before, after, constant(0, x.dtype))
-            x = ops.Slice(axis, before - slide.before, slide.reach(slide.places))(x)
+            x = ops.Slice(axis, before - slide.before, slide.reach(slide.output_size))(x)
             slides[axis - 1] = slide._replace(before=0)
     return replace(op, window=ops.Window(*slides))(x, weight, bias)
 
@@ -128,7 +128,7 @@ def _pool(op: ops.Pool, x: Node) -> Node | None:
     """NNAPI has no sum over a window, and its maximum takes no padding as wide as the window."""
     channels, slides = x.shape[3], list(zip(op.window, x.shape[1:3], strict=True))
     if op.combine == ops.add and isinstance(channels, int) and x.dtype == FLOAT32:
-        ones = constant(np.ones((channels, op.window.down.taps, op.window.across.taps, 1), FLOAT32))
+        ones = constant(np.ones((channels, op.window.down.kernel_size, op.window.across.kernel_size, 1), FLOAT32))
         return ops.Conv(window=op.window, groups=channels)(x, ones, constant(np.zeros(channels, FLOAT32)))
     fits = op.combine == ops.maximum and all(
         slide.dilation == 1 and not _is_padded_too_widely(slide, length) for slide, length in slides

@@ -30,7 +30,7 @@ def read_devices(details: Mapping[str, str]) -> list[Accelerator]:
 def every_operation() -> Graph:
     """A model to ask about when the user has named none."""
     x, ids = Input("image", FLOAT32, (1, 8, 8, 4))(), Input("ids", INT64, (4,))()
-    window, rows = ops.Window(ops.Slide(6, 3), ops.Slide(6, 3)), ops.Reshape((64, 4))(x)
+    window, rows = ops.Window(ops.WindowAxis(6, 3), ops.WindowAxis(6, 3)), ops.Reshape((64, 4))(x)
 
     def ones(*shape: int) -> Node:
         return constant(np.ones(shape, FLOAT32))

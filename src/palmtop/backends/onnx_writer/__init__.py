@@ -14,7 +14,7 @@ from palmtop.passes.legalize.scalars import guard_division, keep_nan, widen
 
 OPSET = 20  # the first with Gelu
 IR_VERSION = 10
-MOST_INLINE_BYTES = 1 << 30  # A protobuf holds 2 GB, and is read whole.
+MAX_INLINE_BYTES = 1 << 30  # A protobuf holds 2 GB, and is read whole.
 
 
 def to_onnx(graph: Graph, *, for_timing: bool = False) -> ir.Model:
@@ -38,7 +38,7 @@ def to_onnx(graph: Graph, *, for_timing: bool = False) -> ir.Model:
 def save(model: ir.Model, path: Path, *, external: bool = False) -> list[Path]:
     """The files written. With `external`, and for a large model, the weights are in a second one."""
     size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value is not None)
-    if not external and size <= MOST_INLINE_BYTES:
+    if not external and size <= MAX_INLINE_BYTES:
         ir.save(model, path)
         return [path]
     weights = path.with_name(f"{path.name}.data")

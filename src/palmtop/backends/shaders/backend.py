@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.hosts import Adapter, refuse_fork
 from palmtop.backends.shaders.runtime import ShaderExecutable
@@ -59,9 +59,11 @@ class ShaderBackend:
         if settings.options:
             raise SettingsError(f"The {self.name} backend takes no --option. Leave it out.")
 
-    def offer(self) -> Offer:
+    def offer(self) -> Capabilities:
         adapters = self.adapters()
-        return Offer(tuple(x.title for x in adapters), PRECISIONS, uses_threads=False, software=adapters[0].software)
+        return Capabilities(
+            tuple(x.title for x in adapters), PRECISIONS, uses_threads=False, software=adapters[0].software
+        )
 
     def refusals(self, graph: Graph, settings: Settings) -> dict[Node, str]:
         from palmtop.backends.shaders import support

@@ -3,7 +3,7 @@
 from functools import partial, reduce
 from typing import NamedTuple
 
-from palmtop.backends import layer_table as anatomy
+from palmtop.backends import layer_table
 from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.lowering.arena import plan_arena
@@ -19,7 +19,7 @@ from palmtop.backends.shaders.lang.shader import Declared
 from palmtop.backends.shaders.lang.wgsl import WGSL
 from palmtop.backends.shaders.lowering import lower
 from palmtop.backends.shaders.lowering.builder import Builder, Step
-from palmtop.backends.shaders.target import MOST_GROUPS, MOST_SAFE_TURNS, PRECISIONS, Target
+from palmtop.backends.shaders.target import MAX_GROUPS, MAX_SAFE_TURNS, PRECISIONS, Target
 from palmtop.backends.signature import Signature
 from palmtop.backends.sizes import SizeArithmetic
 from palmtop.errors import UnsupportedError
@@ -34,13 +34,13 @@ def compile_graph(graph: Graph, settings: Settings, target: Target) -> Build:
     """The manifest's `plan` is a `plan.Plan`."""
     build = lower(prepare(graph, settings, target), target)
     shaders = _Shaders(target)
-    excess_turns = [shaders.of(step).turns - MOST_SAFE_TURNS for step in build.steps]
+    excess_turns = [shaders.of(step).turns - MAX_SAFE_TURNS for step in build.steps]
     if build.steps:
         build.node = build.steps[-1].node
         build.run(CheckLoops(), build.fault, only_if=excess_turns)
     sections = {
         "weights": Section(build.weights.size, build.weights.write),
-        anatomy.SECTION: describe(build).to_section(),
+        layer_table.SECTION: describe(build).to_section(),
     }
     return Build({"details": details(build), "plan": _written_out(build, shaders)}, sections)
 
@@ -98,7 +98,7 @@ class _Sizes(SizeArithmetic[int]):
         if not any(isinstance(size, int) and size > 0 for size in only_if):
             largest = reduce(partial(self.calculate, "max"), map(self.size, only_if), self.number(0))
             count = self.calculate("mul", count, self.calculate("min", largest, self.number(1)))
-        rows = self.calculate("max", self.ceil_div(count, self.number(MOST_GROUPS)), self.number(1))
+        rows = self.calculate("max", self.ceil_div(count, self.number(MAX_GROUPS)), self.number(1))
         return self.ceil_div(count, rows), rows
 
 

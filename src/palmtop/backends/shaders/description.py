@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from palmtop.backends.layer_table import Anatomy, Layer, bytes_read, unique_names
+from palmtop.backends.layer_table import Layer, LayerTable, bytes_read, unique_names
 from palmtop.backends.lowering.arena import plan_arena, take_stock
 from palmtop.backends.lowering.nodes import decompose_if_needed
 from palmtop.backends.shaders import support
@@ -17,7 +17,7 @@ OPERATIONS, BYTES = 1e12, 4e10
 """A second, in round figures for a phone. They only rank the precisions of a layer, and are never reported."""
 
 
-def describe(build: Builder) -> Anatomy:
+def describe(build: Builder) -> LayerTable:
     """The timed steps are the upload, each dispatch, and the read-back."""
     names = unique_names(step.node for step in build.steps)
     numbers = {node: number for number, node in enumerate(names, 1)}
@@ -36,7 +36,7 @@ def describe(build: Builder) -> Anatomy:
 
     inputs, outputs = build.graph.inputs, list(build.graph.outputs.values())
     copies: list[list[Dim]] = [[x.size * x.dtype.itemsize] for x in (*inputs, *outputs)]
-    return Anatomy(
+    return LayerTable(
         [transfer("(upload)", inputs), *map(layer, names), transfer("(read-back)", outputs)],
         [0, *(numbers[step.node] for step in build.steps), len(names) + 1],
         [tensor._replace(first=tensor.first + 1, last=tensor.last + 1) for tensor in tensors],

@@ -30,7 +30,7 @@ _UPLOAD_BYTES = 16 << 20
 class ShaderExecutable:
     def __init__(self, artifact: Artifact, adapter: Adapter) -> None:
         self._plan: Plan = artifact.manifest["plan"]
-        self._adapter, self._anatomy = adapter, artifact.sections["anatomy"]
+        self._adapter, self._layer_table = adapter, artifact.sections["layer_table"]
         self.details = {"adapter": adapter.title, "driver": adapter.driver}
         self._lock = threading.Lock()
         self._device = device = adapter.open()
@@ -175,7 +175,7 @@ class ShaderExecutable:
 
     @cached_property
     def _layer_of_each_step(self) -> list[tuple[str, str]]:
-        from palmtop.backends.layer_table import Anatomy
+        from palmtop.backends.layer_table import LayerTable
 
-        anatomy = Anatomy.from_section(self._anatomy)
-        return [anatomy.layers[number][:2] for number in anatomy.steps]
+        layer_table = LayerTable.from_section(self._layer_table)
+        return [layer_table.layers[number][:2] for number in layer_table.steps]

@@ -39,7 +39,7 @@ CANDIDATES = {
 """Besides the defaults. With one tile across, a wave reads the same weights, which many GPUs then load only once."""
 TRIES = 3
 LONG_ENOUGH = 0.004  # seconds, for submitting and reading back to count for little
-MOST_REPEATS = 24
+MAX_REPEATS = 24
 
 
 @once
@@ -52,7 +52,7 @@ def best_tiles(adapter: Adapter) -> Tiles:
 
 def _best(adapter: Adapter, height: str) -> Tile:
     default: Tile = getattr(Tiles(), height)
-    repeats = min(int(LONG_ENOUGH / _seconds(adapter, height, default, 1) * 4) + 1, MOST_REPEATS)
+    repeats = min(int(LONG_ENOUGH / _seconds(adapter, height, default, 1) * 4) + 1, MAX_REPEATS)
     times = {default: _seconds(adapter, height, default, repeats)}
     for tile in CANDIDATES[height]:
         with suppress(DeviceError):  # a phone's driver refuses a workgroup whose registers it cannot hold

@@ -7,7 +7,7 @@ from palmtop.backends.shaders.arithmetic.pointwise import sigmoid
 from palmtop.backends.shaders.arithmetic.types import FLOAT16, FLOAT64
 from palmtop.backends.shaders.kernels.general import CHUNK
 from palmtop.backends.shaders.kernels.weights import HEADER, PANEL
-from palmtop.backends.shaders.target import MOST_BINDINGS, Target
+from palmtop.backends.shaders.target import MAX_BINDINGS, Target
 from palmtop.graph import FLOAT32, Graph, Node, dims, ops, rewrite
 from palmtop.passes.fold import folded
 from palmtop.passes.matching import either_order, uniform
@@ -36,9 +36,9 @@ def recipe(asked: str, product: Node) -> str:
 
 def unfuse_if_crowded(node: Node) -> Node | None:
     """A rewrite rule, for a fused node that would bind more buffers than a shader may."""
-    if isinstance(node.op, ops.Formula | ops.ReduceFormula) and 1 + len(node.inputs) > MOST_BINDINGS:
+    if isinstance(node.op, ops.Formula | ops.ReduceFormula) and 1 + len(node.inputs) > MAX_BINDINGS:
         return node.op.decompose(*node.inputs)
-    if isinstance(node.op, ops.Layer) and len(node.inputs) > MOST_BINDINGS:  # the bias lies with the weights
+    if isinstance(node.op, ops.Layer) and len(node.inputs) > MAX_BINDINGS:  # the bias lies with the weights
         return node.op.epilogue_apart(node)
     return None
 
@@ -59,13 +59,13 @@ def _as_sigmoid(node: Node) -> Node | None:
 
 def _split_large_pool(node: Node) -> Node | None:
     """Into one along the rows and one down the columns, so that no thread has a whole image to itself."""
-    if not isinstance(node.op, ops.Pool) or node.op.window.taps <= CHUNK:
+    if not isinstance(node.op, ops.Pool) or node.op.window.kernel_size <= CHUNK:
         return None
     (x,), (down, across) = node.inputs, node.op.window
-    if 1 in (down.taps, across.taps):
+    if 1 in (down.kernel_size, across.kernel_size):
         return None
-    rows = ops.Pool(node.op.combine, ops.Window(ops.Slide(x.shape[1], 1), across))(x, name=node.name)
-    return ops.Pool(node.op.combine, ops.Window(down, ops.Slide(across.places, 1)))(rows, name=node.name)
+    rows = ops.Pool(node.op.combine, ops.Window(ops.WindowAxis(x.shape[1], 1), across))(x, name=node.name)
+    return ops.Pool(node.op.combine, ops.Window(down, ops.WindowAxis(across.output_size, 1)))(rows, name=node.name)
 
 
 def _split_wide_linear(largest_binding: int, node: Node) -> Node | None:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 PRECISIONS = ("fp32", "fp16", "int8", "int4", "auto")
 
 LARGEST_BINDING = 128 << 20
-MOST_BINDINGS = 8
-MOST_GROUPS = 65535
+MAX_BINDINGS = 8
+MAX_GROUPS = 65535
 """WebGPU's default limits, which every plan keeps to: bytes and buffers of a shader, and workgroups along an axis."""
 
-MOST_SAFE_TURNS = 65534
+MAX_SAFE_TURNS = 65534
 """Of all of a thread's loops together. Mesa's older software drivers silently end every loop after that many."""
 
 

@@ -23,7 +23,7 @@ from palmtop.records.export import Check
 EMULATED_OPERATIONS = 1e9
 """qemu does some 0.2 billion a second. The smallest input is run whatever it takes."""
 
-MOST_FP32_DIFFERENCE = 0.05
+MAX_FP32_DIFFERENCE = 0.05
 """Rounding alone gives a millionth, but can tip a quantised value or an argmax."""
 
 
@@ -56,7 +56,7 @@ def judge(
     if outputs is not None:
         pairs = zip(outputs, [references[number] for number in chosen] if is_lowered else references, strict=True)
         worst = max(_difference(got[name], array) for got, expected in pairs for name, array in expected.items())
-        if worst > MOST_FP32_DIFFERENCE and not is_lowered:
+        if worst > MAX_FP32_DIFFERENCE and not is_lowered:
             raise PalmtopError(
                 f"On {exported.ran_on}, the export's outputs are off by {worst:.0%}, so nothing was written. "
                 "Please report this, with the model and options. --no-check exports it all the same."

@@ -10,14 +10,14 @@ core_counts palmtop_count_cores(void) {
 
 #else
 
-enum { MOST_CPUS = 1024, LINE = 512 };
+enum { MAX_CPUS = 1024, LINE = 512 };
 #define CPU "/sys/devices/system/cpu/cpu%d/"
 
 typedef struct {
-    uint64_t words[MOST_CPUS / 64];
+    uint64_t words[MAX_CPUS / 64];
 } cpu_set;
 
-static bool has(const cpu_set *set, long cpu) { return cpu < MOST_CPUS && set->words[cpu / 64] >> cpu % 64 & 1; }
+static bool has(const cpu_set *set, long cpu) { return cpu < MAX_CPUS && set->words[cpu / 64] >> cpu % 64 & 1; }
 
 /* The first line of a file, which is empty if the file cannot be read. */
 __attribute__((format(printf, 2, 3))) static char *first_line(char line[LINE], const char *format, ...) {
@@ -43,14 +43,14 @@ static long first_listed(char *list, const cpu_set *allowed, long start) {
 }
 
 /* Each Arm core's implementer and part, as in 0x41d03. */
-static void read_designs(int designs[MOST_CPUS]) {
+static void read_designs(int designs[MAX_CPUS]) {
     char line[LINE];
     unsigned cpu = 0, implementer = 0, part;
     FILE *file = fopen("/proc/cpuinfo", "re");
     while (file && fgets(line, LINE, file)) {
         sscanf(line, "processor : %u", &cpu);
         sscanf(line, "CPU implementer : %x", &implementer);
-        if (sscanf(line, "CPU part : %x", &part) == 1 && cpu < MOST_CPUS) designs[cpu] = implementer << 12 | part;
+        if (sscanf(line, "CPU part : %x", &part) == 1 && cpu < MAX_CPUS) designs[cpu] = implementer << 12 | part;
     }
     if (file) fclose(file);
 }
@@ -78,7 +78,7 @@ static int group_quota(const char *group) {
         quota = strtol(first_line(line, "/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us", group), NULL, 10);
         period = strtol(first_line(line, "/sys/fs/cgroup/cpu%s/cpu.cfs_period_us", group), NULL, 10);
     }
-    return quota > 0 && period > 0 ? max(quota / period, 1) : MOST_CPUS;
+    return quota > 0 && period > 0 ? max(quota / period, 1) : MAX_CPUS;
 }
 
 /* The limits of the groups above this process's own bind it too. */
@@ -101,11 +101,11 @@ static int quota(void) {
 core_counts palmtop_count_cores(void) {
     char line[LINE];
     cpu_set allowed = {{1}};
-    int designs[MOST_CPUS] = {0}, usable = 0, fast = 0, quickest_slow = 0;
+    int designs[MAX_CPUS] = {0}, usable = 0, fast = 0, quickest_slow = 0;
     long top_khz = -1;
     sched_getaffinity(0, sizeof allowed, &allowed);
     read_designs(designs);
-    for (int cpu = 0; cpu < MOST_CPUS; cpu++) {
+    for (int cpu = 0; cpu < MAX_CPUS; cpu++) {
         if (!has(&allowed, cpu)) continue;
         usable++;
         long sibling = first_listed(first_line(line, CPU "topology/thread_siblings_list", cpu), &allowed, 0);

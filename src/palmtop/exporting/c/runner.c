@@ -7,8 +7,8 @@
 #include "usage.h"
 
 enum { LIBRARY = 1, NAME, WEIGHTS, FEEDS, THREADS, CPUS, OUTPUTS };
-enum { WARMUP = OUTPUTS + 1, ITERATIONS, LEAST_SECONDS, PERIOD, TRACED, BATCH_SECONDS, OPTIONS };
-enum { MOST_IN_A_BATCH = 4096 };
+enum { WARMUP = OUTPUTS + 1, ITERATIONS, MIN_SECONDS, PERIOD, TRACED, BATCH_SECONDS, OPTIONS };
+enum { MAX_IN_A_BATCH = 4096 };
 
 static struct {
     typeof(palmtop_describe) *describe;
@@ -117,15 +117,15 @@ static void await_frame(double origin, double period) {
 }
 
 static void timed_runs(void) {
-    static interval batch[MOST_IN_A_BATCH];
-    const double iterations = number(ITERATIONS), least_seconds = number(LEAST_SECONDS), period = number(PERIOD);
+    static interval batch[MAX_IN_A_BATCH];
+    const double iterations = number(ITERATIONS), least_seconds = number(MIN_SECONDS), period = number(PERIOD);
     const double batch_seconds = number(BATCH_SECONDS), first_busy = busy_seconds();
     const double first_cpu = seconds_on(CLOCK_PROCESS_CPUTIME_ID), origin = now();
     double last_sent = origin;
     for (size_t runs = 0, held = 0;; await_frame(origin, period)) {
         double end = (batch[held++] = run(runs++, NULL)).end;
         bool done = runs >= iterations && end - origin >= least_seconds;
-        if (!done && end - last_sent < batch_seconds && held < MOST_IN_A_BATCH) continue;
+        if (!done && end - last_sent < batch_seconds && held < MAX_IN_A_BATCH) continue;
         double cpu = seconds_on(CLOCK_PROCESS_CPUTIME_ID) - first_cpu;
         printf("palmtop batch %.9f %.0f %.0f %.2f", cpu, peak_kb(), resident_kb(),
                first_busy < 0 ? -1 : busy_seconds() - first_busy);

@@ -15,9 +15,9 @@ const char *palmtop_option(const palmtop_setup *setup, const char *name) {
 }
 
 palmtop_status palmtop_check_settings(const palmtop_settings *settings, palmtop_error *error) {
-    if (settings->threads < 0 || settings->threads > MOST_THREADS)
+    if (settings->threads < 0 || settings->threads > MAX_THREADS)
         return palmtop_fail(error, PALMTOP_BAD_SETTINGS, "threads must be from 1 to %d, or 0 for the default, not %d.",
-                            MOST_THREADS, settings->threads);
+                            MAX_THREADS, settings->threads);
     const char *const *known = palmtop_description()->options;
     for (const char *const *option = settings->options; option && *option; option++) {
         const char *equals = strchr(*option, '=');

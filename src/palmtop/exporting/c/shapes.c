@@ -1,7 +1,7 @@
 /* Matches a caller's tensors with the model's inputs, and works out every shape. */
 #include "shell.h"
 
-#define MOST_ELEMENTS 0x1p40
+#define MAX_ELEMENTS 0x1p40
 
 static palmtop_status refuse_name(palmtop_error *error, const char *format, const char *name) {
     const description *model = palmtop_description();
@@ -88,7 +88,7 @@ static palmtop_status shape_default(size_t number, palmtop_tensor *input, const 
 static bool too_large(const palmtop_tensor *tensor) {
     double elements = 1;
     for (int axis = 0; axis < tensor->rank; axis++) elements *= max(tensor->shape[axis], 1);
-    return elements > MOST_ELEMENTS;
+    return elements > MAX_ELEMENTS;
 }
 
 static palmtop_status shape_outputs(const int64_t *sizes, palmtop_tensor *outputs, palmtop_error *error) {
@@ -110,7 +110,7 @@ static palmtop_status shape_outputs(const int64_t *sizes, palmtop_tensor *output
         for (int axis = 0; axis < spec->rank; axis++, next++) {
             if (*next < 0)
                 return palmtop_fail(error, PALMTOP_BAD_INPUT, "The inputs are too small to give %s.", spec->name);
-            outputs[i].shape[axis] = min(*next, 2 * MOST_ELEMENTS);
+            outputs[i].shape[axis] = min(*next, 2 * MAX_ELEMENTS);
         }
         if (too_large(&outputs[i])) return palmtop_no_memory(error);
         outputs[i].bytes = palmtop_count(&outputs[i]) * palmtop_item_bytes(spec->type);

@@ -33,7 +33,7 @@ static palmtop_status start_engine(palmtop_model *model, const palmtop_settings 
         .weights = model->weights.data,
         .weights_bytes = described->weights_bytes,
         .weights_file = model->weights.file,
-        .threads = threads ? threads : min(cores.fast, MOST_THREADS),
+        .threads = threads ? threads : min(cores.fast, MAX_THREADS),
         .usable_cpus = cores.usable,
         .at_once = 1,
         .options = settings->options,

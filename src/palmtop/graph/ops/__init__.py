@@ -10,4 +10,4 @@ from palmtop.graph.ops.pointwise import (
 from palmtop.graph.ops.probe import Arithmetic, Probe, Traffic, Work
 from palmtop.graph.ops.products import Attention, Calibration, Layer, Linear, MatMul, matmul
 from palmtop.graph.ops.reduction import CumSum, LayerNorm, LogSoftmax, Reduce, ReduceFormula, Softmax, mean
-from palmtop.graph.ops.windows import Conv, Pool, Slide, Window, pad
+from palmtop.graph.ops.windows import Conv, Pool, WindowAxis, Window, pad

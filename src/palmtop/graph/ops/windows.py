@@ -17,38 +17,38 @@ from palmtop.graph.ops.products import Layer, matmul
 from palmtop.graph.ops.reduction import Reduce
 
 
-class Slide(NamedTuple):
+class WindowAxis(NamedTuple):
     """Along one axis, tap `t` of place `p` reads position `p * stride + t * dilation - before`.
 
     Positions outside the image are padding, so the padding after it need not be stated.
     """
 
-    places: Dim
-    taps: int = 1
+    output_size: Dim
+    kernel_size: int = 1
     stride: int = 1
     dilation: int = 1
     before: Dim = 0
 
-    def reach(self, places: Any) -> Any:
+    def reach(self, output_size: Any) -> Any:
         """The positions that so many places read. It may be a number, a dimension or a generated value."""
-        return (places - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+        return (output_size - 1) * self.stride + (self.kernel_size - 1) * self.dilation + 1
 
     def after(self, length: Dim) -> Dim:
-        return dims.maximum(self.reach(self.places) - self.before - length, 0)
+        return dims.maximum(self.reach(self.output_size) - self.before - length, 0)
 
 
 class Window(NamedTuple):
-    down: Slide
-    across: Slide
+    down: WindowAxis
+    across: WindowAxis
 
     @property
-    def taps(self) -> int:
-        return self.down.taps * self.across.taps
+    def kernel_size(self) -> int:
+        return self.down.kernel_size * self.across.kernel_size
 
     def result_shape(self, x: Node, channels: Dim) -> Shape:
         require(x.rank == 4, f"a window slides over four axes, not {list(x.shape)}")
         require(all(min(slide[1:4]) > 0 for slide in self), "a window's size, stride and dilation must be positive")
-        return x.shape[0], self.down.places, self.across.places, channels
+        return x.shape[0], self.down.output_size, self.across.output_size, channels
 
     def arrays(self, x: Array, sizes: Sizes, padding: float) -> Iterator[Array]:
         """What each tap reads, row by row."""
@@ -57,20 +57,23 @@ class Window(NamedTuple):
             for slide, length in zip(self, x.shape[1:3], strict=True)
         ]
         padded = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=padding)
-        down, across = (np.arange(dims.evaluate(slide.places, sizes)) * slide.stride for slide in self)
-        for i, j in itertools.product(range(self.down.taps), range(self.across.taps)):
+        down, across = (np.arange(dims.evaluate(slide.output_size, sizes)) * slide.stride for slide in self)
+        for i, j in itertools.product(range(self.down.kernel_size), range(self.across.kernel_size)):
             yield padded[:, down[:, None] + i * self.down.dilation, across + j * self.across.dilation]
 
     def nodes(self, x: Node, padding: float) -> list[Node]:
         """`arrays`, as slices of a padded node."""
-        taps = [x]
+        kernel_size = [x]
         for axis, slide in enumerate(self, 1):
             padded = [
-                pad(tap, axis, slide.before, slide.after(x.shape[axis]), constant(padding, x.dtype)) for tap in taps
+                pad(tap, axis, slide.before, slide.after(x.shape[axis]), constant(padding, x.dtype))
+                for tap in kernel_size
             ]
-            starts = range(0, slide.taps * slide.dilation, slide.dilation)
-            taps = [Slice(axis, start, slide.places, slide.stride)(tap) for tap in padded for start in starts]
-        return taps
+            starts = range(0, slide.kernel_size * slide.dilation, slide.dilation)
+            kernel_size = [
+                Slice(axis, start, slide.output_size, slide.stride)(tap) for tap in padded for start in starts
+            ]
+        return kernel_size
 
 
 def pad(x: Node, axis: int, before: Dim, after: Dim, value: Node) -> Node:
@@ -102,7 +105,7 @@ class Pool(Op):
         return reduce(self.combine.meaning, self.window.arrays(inputs[0], sizes, self.padding(inputs[0].dtype)))
 
     def cost(self, node: Node) -> Dim:
-        return node.size * self.window.taps
+        return node.size * self.window.kernel_size
 
     def decompose(self, *inputs: Node) -> Node:
         return reduce(self.combine, self.window.nodes(inputs[0], self.padding(inputs[0].dtype)))
@@ -125,14 +128,17 @@ class Conv(Layer):
 
     def product_shape(self, x: Node, weight: Node) -> Shape:
         shape = self.window.result_shape(x, weight.shape[0])
-        taps = (self.window.down.taps, self.window.across.taps)
-        require(weight.rank == 4 and weight.shape[1:3] == taps, f"{list(weight.shape)} is no weight for {taps} taps")
+        kernel_size = (self.window.down.kernel_size, self.window.across.kernel_size)
+        require(
+            weight.rank == 4 and weight.shape[1:3] == kernel_size,
+            f"{list(weight.shape)} is no weight for {kernel_size} taps",
+        )
         require(self.groups > 0 and weight.shape[0] % self.groups == 0, f"cannot form {self.groups} groups")
         require_equal(x.shape[3], weight.shape[3] * self.groups)
         return shape
 
     def multiply(self, sizes: Sizes, x: Array, weight: Array) -> Any:
-        filters = weight.reshape(self.groups, -1, self.window.taps, weight.shape[3]).transpose(2, 0, 3, 1)
+        filters = weight.reshape(self.groups, -1, self.window.kernel_size, weight.shape[3]).transpose(2, 0, 3, 1)
         total: Any = 0
         for tap, matrices in zip(self.window.arrays(x, sizes, self.padding), filters, strict=True):
             total = total + tap.reshape(-1, self.groups, weight.shape[3]).swapaxes(0, 1) @ matrices
@@ -142,7 +148,7 @@ class Conv(Layer):
         shape, (columns, *_, depth) = self.product_shape(x, weight), weight.shape
         grouped = Reshape((dims.product(shape[:3]), self.groups, depth))
         patches = Concat(2)(*map(grouped, self.window.nodes(x, self.padding)))
-        filters = Reshape((self.groups, columns // self.groups, self.window.taps * depth))(weight)
+        filters = Reshape((self.groups, columns // self.groups, self.window.kernel_size * depth))(weight)
         return Reshape(shape)(
             Transpose((1, 0, 2))(matmul(Transpose((1, 0, 2))(patches), Transpose((0, 2, 1))(filters)))
         )

@@ -16,9 +16,14 @@ def pixel_values(channels: int, size: tuple[Dim, ...] = (symbol("height"), symbo
     return Input("pixel_values", FLOAT32, (symbol("batch", least=0), channels, *size))(name="pixel_values")
 
 
-def centred(x: Node, taps: int, stride: int) -> ops.Window:
+def centred(x: Node, kernel_size: int, stride: int) -> ops.Window:
     """A square window with an odd number of taps a side, padded by half of them."""
-    return ops.Window(*(ops.Slide((size - 1) // stride + 1, taps, stride, before=taps // 2) for size in x.shape[1:3]))
+    return ops.Window(
+        *(
+            ops.WindowAxis((size - 1) // stride + 1, kernel_size, stride, before=kernel_size // 2)
+            for size in x.shape[1:3]
+        )
+    )
 
 
 def filters(module: Weights, *shape: Dim | None) -> Node:
@@ -33,16 +38,16 @@ def conv(
     x: Node,
     columns: Dim | None = None,
     *,
-    taps: int = 1,
+    kernel_size: int = 1,
     stride: int = 1,
     groups: int = 1,
     bias: bool = False,
 ) -> Node:
     """Without `columns`, the checkpoint decides how many channels the result has."""
-    weight = filters(module, columns, x.shape[3] // groups, taps, taps)
+    weight = filters(module, columns, x.shape[3] // groups, kernel_size, kernel_size)
     count = dims.concrete(weight.shape[:1], {})
     offsets = module.tensor("bias", *count) if bias else constant(np.zeros(count, FLOAT32))
-    return ops.Conv(window=centred(x, taps, stride), groups=groups)(x, weight, offsets, name=module.name)
+    return ops.Conv(window=centred(x, kernel_size, stride), groups=groups)(x, weight, offsets, name=module.name)
 
 
 def batch_norm(module: Weights, x: Node) -> Node:
@@ -60,8 +65,8 @@ def batch_norm(module: Weights, x: Node) -> Node:
     return ops.add(ops.mul(x, scales), offsets, name=module.name)
 
 
-def max_pool(module: Weights, x: Node, taps: int, stride: int) -> Node:
-    return ops.Pool(ops.maximum, centred(x, taps, stride))(x, name=module.name)
+def max_pool(module: Weights, x: Node, kernel_size: int, stride: int) -> Node:
+    return ops.Pool(ops.maximum, centred(x, kernel_size, stride))(x, name=module.name)
 
 
 def average(x: Node) -> Node:

@@ -14,7 +14,7 @@ class Stage(NamedTuple):
     """`stride` is that of the first block."""
 
     blocks: int
-    taps: int
+    kernel_size: int
     stride: int
     activation: Callable[[Node], Node]
     excites: bool = False
@@ -49,7 +49,7 @@ def squeeze_excite(module: Weights, x: Node) -> Node:
 def depthwise(module: Weights, norm: str, x: Node, stage: Stage, stride: int) -> Node:
     channels = x.shape[3]
     assert isinstance(channels, int)
-    x = conv(module / "conv_dw", x, channels, taps=stage.taps, stride=stride, groups=channels)
+    x = conv(module / "conv_dw", x, channels, kernel_size=stage.kernel_size, stride=stride, groups=channels)
     x = stage.activation(batch_norm(module / norm, x))
     return squeeze_excite(module / "se", x) if stage.excites else x
 
@@ -69,7 +69,9 @@ class MobileNetV3(TimmClassifier):
 
     def features(self, checkpoint: Weights, image: Node) -> Node:
         stages = STAGES[self.architecture]
-        x = ops.hard_swish(batch_norm(checkpoint / "bn1", conv(checkpoint / "conv_stem", image, taps=3, stride=2)))
+        x = ops.hard_swish(
+            batch_norm(checkpoint / "bn1", conv(checkpoint / "conv_stem", image, kernel_size=3, stride=2))
+        )
         for index, stage in enumerate(stages):
             block = inverted_bottleneck if index else separable
             for number in range(stage.blocks):

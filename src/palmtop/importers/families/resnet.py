@@ -20,8 +20,10 @@ from palmtop.importers.weights import Weights
 REDUCTION = 4  # how many times narrower a bottleneck is inside
 
 
-def conv_layer(module: Weights, x: Node, channels: int, taps: int = 1, stride: int = 1) -> Node:
-    return batch_norm(module / "normalization", conv(module / "convolution", x, channels, taps=taps, stride=stride))
+def conv_layer(module: Weights, x: Node, channels: int, kernel_size: int = 1, stride: int = 1) -> Node:
+    return batch_norm(
+        module / "normalization", conv(module / "convolution", x, channels, kernel_size=kernel_size, stride=stride)
+    )
 
 
 @reads("resnet")
@@ -54,8 +56,8 @@ class ResNet:
     def build(self, checkpoint: Weights) -> Graph:
         pixels = pixel_values(self.num_channels)
         body = checkpoint / "resnet" if "resnet" in checkpoint else checkpoint
-        x = conv_layer(body / "embedder.embedder", channels_last(pixels), self.embedding_size, taps=7, stride=2)
-        x = max_pool(body / "embedder.pooler", self.hidden_act(x), taps=3, stride=2)
+        x = conv_layer(body / "embedder.embedder", channels_last(pixels), self.embedding_size, kernel_size=7, stride=2)
+        x = max_pool(body / "embedder.pooler", self.hidden_act(x), kernel_size=3, stride=2)
         for stage, (channels, depth) in enumerate(zip(self.hidden_sizes, self.depths, strict=True)):
             for number in range(depth):
                 stride = 2 if number == 0 and (stage > 0 or self.downsample_in_first_stage) else 1

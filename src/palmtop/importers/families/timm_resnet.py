@@ -8,13 +8,13 @@ from palmtop.importers.weights import Weights
 
 
 def basic(module: Weights, x: Node, stride: int) -> Node:
-    x = ops.relu(batch_norm(module / "bn1", conv(module / "conv1", x, taps=3, stride=stride)))
-    return batch_norm(module / "bn2", conv(module / "conv2", x, taps=3))
+    x = ops.relu(batch_norm(module / "bn1", conv(module / "conv1", x, kernel_size=3, stride=stride)))
+    return batch_norm(module / "bn2", conv(module / "conv2", x, kernel_size=3))
 
 
 def bottleneck(module: Weights, x: Node, stride: int) -> Node:
     x = ops.relu(batch_norm(module / "bn1", conv(module / "conv1", x)))
-    x = ops.relu(batch_norm(module / "bn2", conv(module / "conv2", x, taps=3, stride=stride)))
+    x = ops.relu(batch_norm(module / "bn2", conv(module / "conv2", x, kernel_size=3, stride=stride)))
     return batch_norm(module / "bn3", conv(module / "conv3", x))
 
 
@@ -40,8 +40,8 @@ class TimmResNet(TimmClassifier):
         return ops.relu(ops.add(branch, x), name=module.name)
 
     def features(self, checkpoint: Weights, image: Node) -> Node:
-        x = ops.relu(batch_norm(checkpoint / "bn1", conv(checkpoint / "conv1", image, taps=7, stride=2)))
-        x = max_pool(checkpoint / "maxpool", x, taps=3, stride=2)
+        x = ops.relu(batch_norm(checkpoint / "bn1", conv(checkpoint / "conv1", image, kernel_size=7, stride=2)))
+        x = max_pool(checkpoint / "maxpool", x, kernel_size=3, stride=2)
         for stage, depth in enumerate(LAYOUTS[self.architecture][1], 1):
             for number in range(depth):
                 x = self.block(checkpoint / f"layer{stage}.{number}", x, 2 if number == 0 and stage > 1 else 1)

@@ -23,7 +23,7 @@ class Vit(LayerSizes):
 
     def patches(self, module: Weights, image: Node) -> Node:
         sides = zip(self.image_size, self.patch_size, strict=True)
-        window = ops.Window(*(ops.Slide(size // patch, taps=patch, stride=patch) for size, patch in sides))
+        window = ops.Window(*(ops.WindowAxis(size // patch, kernel_size=patch, stride=patch) for size, patch in sides))
         weight = filters(module, self.hidden_size, self.num_channels, *self.patch_size)
         grid = ops.Conv(window=window)(image, weight, module.tensor("bias", self.hidden_size), name=module.name)
         batch, rows, columns, width = grid.shape

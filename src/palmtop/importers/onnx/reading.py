@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
 from palmtop.errors import ModelError, UnsupportedError
-from palmtop.graph.limits import MOST_NODES
+from palmtop.graph.limits import MAX_NODES
 from palmtop.importers.stamps import watch
 from palmtop.importers.stored import FileBytes, StoredFile
 
@@ -39,8 +39,8 @@ def read_any_opset(source: Path | onnx.ModelProto) -> ir.Model:
     if not proto.graph.output or not proto.opset_import:
         raise ModelError(f"{title} lacks outputs or an opset, so it is cut short or not a model. Export it again.")
     try:
-        if (count := _count_nodes(proto)) > MOST_NODES:
-            raise UnsupportedError(f"{title} has {count:,} nodes, and the limit is {MOST_NODES:,}. Export it in parts.")
+        if (count := _count_nodes(proto)) > MAX_NODES:
+            raise UnsupportedError(f"{title} has {count:,} nodes, and the limit is {MAX_NODES:,}. Export it in parts.")
         model = ir.from_proto(proto)
         if isinstance(source, Path):
             _watch_external_data(model, source.parent)

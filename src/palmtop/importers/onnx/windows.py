@@ -7,7 +7,7 @@ import numpy as np
 
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Dim, DType, Node, constant, dims, ops
-from palmtop.graph.limits import MOST_WINDOW
+from palmtop.graph.limits import MAX_WINDOW
 from palmtop.graph.node import require
 from palmtop.importers.onnx.registry import as_size
 
@@ -41,7 +41,7 @@ def zeros(shape: Sequence[Dim], dtype: DType) -> Node:
 class Axis:
     """The attributes of a window along one axis."""
 
-    taps: int = 1
+    kernel_size: int = 1
     stride: int = 1
     dilation: int = 1
     before: int = 0
@@ -50,7 +50,7 @@ class Axis:
 
     @property
     def span(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
+        return (self.kernel_size - 1) * self.dilation + 1
 
     def split(self, total: Dim) -> tuple[Dim, Dim]:
         """Padding shared between the two ends."""
@@ -62,17 +62,17 @@ class Axis:
             return self.before, self.after
         return self.split(dims.maximum((dims.ceil_div(length, self.stride) - 1) * self.stride + self.span - length, 0))
 
-    def slide(self, length: Dim, ceil_mode: int = 0) -> ops.Slide:
+    def slide(self, length: Dim, ceil_mode: int = 0) -> ops.WindowAxis:
         before, after = self.pads(length)
         room = length + before + after - self.span
         if self.auto_pad.startswith("SAME"):
-            places = dims.ceil_div(length, self.stride)
+            output_size = dims.ceil_div(length, self.stride)
         elif ceil_mode:  # a last place that would start beyond the image is dropped
-            places = dims.minimum(dims.ceil_div(room, self.stride), (length + before - 1) // self.stride) + 1
+            output_size = dims.minimum(dims.ceil_div(room, self.stride), (length + before - 1) // self.stride) + 1
         else:
-            places = room // self.stride + 1
-        require(not dims.at_most(places, 0), f"a window of {self.span} does not fit a length of {length}")
-        return ops.Slide(as_size(places - 1) + 1, self.taps, self.stride, self.dilation, before)
+            output_size = room // self.stride + 1
+        require(not dims.at_most(output_size, 0), f"a window of {self.span} does not fit a length of {length}")
+        return ops.WindowAxis(as_size(output_size - 1) + 1, self.kernel_size, self.stride, self.dilation, before)
 
 
 def window_axes(
@@ -88,8 +88,8 @@ def window_axes(
     pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * count
     steps = (fixed(kernel_shape), strides or [1] * count, dilations or [1] * count)
     require(min(map(min, steps)) > 0 and min(pads) >= 0, "a window's sizes must be positive")
-    if (largest := max(*pads, *map(max, steps))) > MOST_WINDOW:
-        raise UnsupportedError(f"its window has a size, step or padding of {largest}, and the limit is {MOST_WINDOW}")
+    if (largest := max(*pads, *map(max, steps))) > MAX_WINDOW:
+        raise UnsupportedError(f"its window has a size, step or padding of {largest}, and the limit is {MAX_WINDOW}")
     axes = [Axis(*values, auto_pad) for values in zip(*steps, pads[:count], pads[count:], strict=True)]
     return [Axis()] * (2 - count) + axes
 

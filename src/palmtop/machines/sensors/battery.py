@@ -15,7 +15,7 @@ CHANGING = ("status", "capacity", "current_now", "voltage_now", "power_now")
 FIXED = ("type", "scope", "charge_full", "energy_full")
 
 # Some phones report mA where µA is due. None draws 10 A, and none that answers draws under 10 mA.
-LEAST_MICROAMPS = 10_000
+MIN_MICROAMPS = 10_000
 # The voltage falls as a phone's cell empties. Makers rate its energy at about this one.
 NOMINAL_CELL_VOLTS = 3.85
 
@@ -52,7 +52,7 @@ class Gauge:
         """Makers disagree about the sign of `current` and about its unit."""
         if not current or not volts:
             return None
-        self._in_microamps |= abs(current) >= LEAST_MICROAMPS
+        self._in_microamps |= abs(current) >= MIN_MICROAMPS
         return abs(current) / (1e6 if self._in_microamps else 1e3) * volts
 
 

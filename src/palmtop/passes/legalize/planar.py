@@ -38,7 +38,7 @@ class Planar(Op):
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
         result = self.inner.evaluate(sizes, *(x.transpose(_LAST.order) if x.ndim == 4 else x for x in inputs))
-        return (result / self.inner.window.taps if self.averages else result).transpose(_FIRST.order)
+        return (result / self.inner.window.kernel_size if self.averages else result).transpose(_FIRST.order)
 
 
 def channels_first(graph: Graph) -> Graph:
@@ -60,22 +60,22 @@ def _planar_window(node: Node) -> Node | None:
     for axis, slide in enumerate(op.window, 1):
         after = fixed_padding(slide, x.shape[axis])
         # Engines pad a convolution with zeros only, and no place of a pool may lie wholly in the padding.
-        if after is None or (max(dims.fixed(slide.before), after) >= slide.taps if is_pool else outside != 0):
+        if after is None or (max(dims.fixed(slide.before), after) >= slide.kernel_size if is_pool else outside != 0):
             padded = ops.pad(x, axis, slide.before, slide.after(x.shape[axis]), constant(outside, x.dtype))
-            x, slide, after = ops.Slice(axis, 0, slide.reach(slide.places))(padded), slide._replace(before=0), 0
+            x, slide, after = ops.Slice(axis, 0, slide.reach(slide.output_size))(padded), slide._replace(before=0), 0
         slides.append(slide)
         afters.append(after)
     planar = Planar(replace(op, window=ops.Window(*slides)), tuple(afters))
     result = planar(*(_FIRST(y) if y.rank == 4 else y for y in (x, *others)), name=node.name)
-    return _LAST(ops.mul(result, op.window.taps) if planar.averages else result)
+    return _LAST(ops.mul(result, op.window.kernel_size) if planar.averages else result)
 
 
-def fixed_padding(slide: ops.Slide, length: Dim) -> int | None:
+def fixed_padding(slide: ops.WindowAxis, length: Dim) -> int | None:
     """The padding after the image that gives the slide its places at every size. Equal sides are tried first."""
     if not isinstance(slide.before, int) or slide.before < 0:
         return None
-    for after in (slide.before, *range(slide.reach(2) + slide.taps)):
-        if (length + slide.before + after - slide.reach(1)) // slide.stride + 1 == slide.places:
+    for after in (slide.before, *range(slide.reach(2) + slide.kernel_size)):
+        if (length + slide.before + after - slide.reach(1)) // slide.stride + 1 == slide.output_size:
             return after
     return None
 
@@ -90,7 +90,7 @@ def _linear_as_convolution(node: Node) -> Node | None:
         if op.length != (x.inputs[0].shape[op.axis] - 1) // op.step + 1:
             break
         strides[op.axis], x = op.step, x.inputs[0]
-    window = ops.Window(*(ops.Slide(node.shape[axis - 1], stride=stride) for axis, stride in strides.items()))
+    window = ops.Window(*(ops.WindowAxis(node.shape[axis - 1], stride=stride) for axis, stride in strides.items()))
     filters = ops.Reshape((*weight.shape, 1, 1))(weight)
     return _LAST(Planar(ops.Conv(window=window), (0, 0))(x, filters, bias, name=node.name))
 

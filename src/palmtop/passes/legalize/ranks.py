@@ -5,12 +5,12 @@ from itertools import groupby
 from palmtop.graph import Node, dims, ops
 from palmtop.passes.matching import with_rank
 
-MOST_AXES = 5
+MAX_AXES = 5
 
 
 def merge_axes(node: Node) -> Node | None:
     """Upsampling and pixel shuffles pass through six axes, of which neighbours that move alike can be one."""
-    if node.rank <= MOST_AXES or not isinstance(node.op, ops.Transpose | ops.Broadcast):
+    if node.rank <= MAX_AXES or not isinstance(node.op, ops.Transpose | ops.Broadcast):
         return None
     x = with_rank(node.inputs[0], node.rank)
     order = node.op.order if isinstance(node.op, ops.Transpose) else range(node.rank)

@@ -10,7 +10,7 @@ from palmtop.errors import SettingsError
 
 BANDWIDTH = "bandwidth"
 """The group that has no cases: it is the limits themselves."""
-MOST_ELEMENTS = 1 << 28
+MAX_ELEMENTS = 1 << 28
 """In one tensor: a gibibyte."""
 _LARGE, _TALL = "4096x4096", "8192x4096"  # so that every case moves at least 128 MB, far more than caches hold
 
@@ -99,7 +99,7 @@ def parse_case(name: str) -> Case:
         if options[key] >= len(sizes) if key == "axis" else options[key] == 0:
             raise refuse(f"has no {key} {value}")
     case = Case(op, sizes, tuple((key, options[key]) for key in kind.options if key in options))
-    if max(map(math.prod, shapes(case))) > MOST_ELEMENTS:
+    if max(map(math.prod, shapes(case))) > MAX_ELEMENTS:
         raise SettingsError(f"The case {name!r} has a tensor of over 1 GB. Use smaller sizes.")
     return case
 

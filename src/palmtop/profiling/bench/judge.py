@@ -9,7 +9,7 @@ from palmtop.backends.limits import AMOUNTS, DONE, Limits, Meter, Probing, in_tu
 from palmtop.graph import Array, ops
 from palmtop.profiling.bench.problems import Problem
 from palmtop.profiling.bench.sessions import open_session
-from palmtop.profiling.executors import Station, Subject
+from palmtop.profiling.executors import Executor, Job
 
 TRIES = 3
 
@@ -47,7 +47,7 @@ class Judge(NamedTuple):
 
 
 @contextmanager
-def open_judge(station: Station, limits: Limits, problems: Iterable[Problem], precision: str) -> Iterator[Judge]:
+def open_judge(executor: Executor, limits: Limits, problems: Iterable[Problem], precision: str) -> Iterator[Judge]:
     assert limits.probing
     works: dict[ops.Work, None] = dict.fromkeys(map(ops.Arithmetic, limits.operations))
     for problem in problems:
@@ -60,7 +60,7 @@ def open_judge(station: Station, limits: Limits, problems: Iterable[Problem], pr
             done[amounts.tobytes()] = session.outputs({AMOUNTS: amounts})[DONE]
         return done[amounts.tobytes()], min(session.turn({AMOUNTS: amounts}, tries))
 
-    with open_session(station, Subject(partial(probe_graph, list(works)), limits.probing.settings)) as session:
+    with open_session(executor, Job(partial(probe_graph, list(works)), limits.probing.settings)) as session:
         yield Judge(limits, limits.probing, Meter(list(works), in_turn(clock), limits.probing.seconds))
 
 

@@ -16,15 +16,15 @@ from palmtop.profiling.bench.cases import Case
 from palmtop.profiling.bench.judge import Demand, Judge, open_judge
 from palmtop.profiling.bench.problems import RESULT, TOLERANCES, Problem, graph_of
 from palmtop.profiling.bench.sessions import Session, open_session
-from palmtop.profiling.executors import Station, Subject
+from palmtop.profiling.executors import Executor, Job
 from palmtop.records.bench import Bench, BenchConfig, CaseResult, DeviceLimits, Figures, LevelLimit
 
 CASE_SECONDS = 0.2
 """Of timed runs, unless their number is given."""
-MOST_CASE_RUNS = 500
+MAX_CASE_RUNS = 500
 
 
-def run_bench(station: Station, settings: Settings, cases: list[Case], runs: int | None, progress: Progress) -> Bench:
+def run_bench(executor: Executor, settings: Settings, cases: list[Case], runs: int | None, progress: Progress) -> Bench:
     if settings.precision == "auto":
         raise SettingsError(f"bench times one precision at a time. Use one of: {', '.join(TOLERANCES)}.")
     if settings.backend == "auto":
@@ -36,14 +36,14 @@ def run_bench(station: Station, settings: Settings, cases: list[Case], runs: int
         with ExitStack() as stack:
             progress("Measuring the limits")
             try:
-                limits = station.limits(settings)
+                limits = executor.limits(settings)
             except UnsupportedError as error:
                 notes.append(f"No limit was measured. {error}")
             if limits and limits.probing and cases:
-                judge = stack.enter_context(open_judge(station, limits, map(Problem, cases), settings.precision))
+                judge = stack.enter_context(open_judge(executor, limits, map(Problem, cases), settings.precision))
             for number, case in enumerate(cases, 1):
                 progress(f"Timing {case.name} ({number} of {len(cases)})")
-                results.append(_run_case(station, settings, Problem(case), judge, runs, details))
+                results.append(_run_case(executor, settings, Problem(case), judge, runs, details))
     except (KeyboardInterrupt, DeviceError) as cause:
         if not limits and not results:
             raise
@@ -52,7 +52,7 @@ def run_bench(station: Station, settings: Settings, cases: list[Case], runs: int
         created_at=datetime.now(UTC),
         interrupted=stop is not None,
         config=BenchConfig(**settings._asdict(), option=dict(settings.options), num_iterations=runs),
-        measured_on=station.machine,
+        measured_on=executor.machine,
         details={name: text for each in details[:1] for name, text in each.items() if all(name in x for x in details)},
         limits=_device_limits(limits) if limits else None,
         cases=results,
@@ -64,7 +64,7 @@ def run_bench(station: Station, settings: Settings, cases: list[Case], runs: int
 
 
 def _run_case(
-    station: Station,
+    executor: Executor,
     settings: Settings,
     problem: Problem,
     judge: Judge | None,
@@ -74,7 +74,7 @@ def _run_case(
     case, precision = problem.case, settings.precision
     result = partial(CaseResult, name=case.name, group=case.group, precision=precision)
     try:
-        with open_session(station, Subject(partial(graph_of, case), settings)) as session:
+        with open_session(executor, Job(partial(graph_of, case), settings)) as session:
             error = problem.error(session.outputs(problem.inputs)[RESULT])
             details.append(session.details)
             if math.isinf(error):
@@ -85,14 +85,14 @@ def _run_case(
             return result(outcome="right", error=error, figures=_time(session, problem, precision, judge, runs))
     except UnsupportedError as refusal:
         if precision != "fp32" and case.op not in ("linear", "conv2d"):  # as it would run in a model of this precision
-            return _run_case(station, settings._replace(precision="fp32"), problem, judge, runs, details)
+            return _run_case(executor, settings._replace(precision="fp32"), problem, judge, runs, details)
         return result(outcome="unsupported", reason=str(refusal))
 
 
 def _time(session: Session, problem: Problem, precision: str, judge: Judge | None, runs: int | None) -> Figures:
     if runs is None:
         (seconds,) = session.turn(problem.inputs, 1)
-        runs = max(min(round(CASE_SECONDS / seconds), MOST_CASE_RUNS), session.rounds)
+        runs = max(min(round(CASE_SECONDS / seconds), MAX_CASE_RUNS), session.rounds)
     demand, is_told = _demand(session, problem, precision)
     bound, rounds = judge.bound(demand) if judge else None, min(session.rounds, runs)
     turns, rates, shares = [], [], []
@@ -120,9 +120,9 @@ def _time(session: Session, problem: Problem, precision: str, judge: Judge | Non
 def _demand(session: Session, problem: Problem, precision: str) -> tuple[Demand, bool]:
     """With whether the backend told how many operations it does. Only a product is held to the arithmetic limit."""
     traffic = problem.traffic(precision)
-    if not problem.is_product or not session.anatomy or not session.anatomy.layers:
+    if not problem.is_product or not session.layer_table or not session.layer_table.layers:
         return Demand(precision, problem.operations * problem.is_product, *traffic), False
-    product = max(session.anatomy.layers, key=lambda layer: fixed(layer.operations))
+    product = max(session.layer_table.layers, key=lambda layer: fixed(layer.operations))
     return Demand(product.arithmetic, min(fixed(product.operations), problem.operations), *traffic), True
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from palmtop.backends.events import Batch, Job
-from palmtop.backends.layer_table import Anatomy
+from palmtop.backends.events import Batch, Schedule
+from palmtop.backends.layer_table import LayerTable
 from palmtop.inputs import Feed
 from palmtop.options import silent
-from palmtop.profiling.executors import Station, Subject, measure
+from palmtop.profiling.executors import Executor, Job, measure
 from palmtop.profiling.executors.remote import RAMP_SECONDS
 
 LONGEST_SPIN = 0.3
@@ -19,17 +19,17 @@ _GLANCE = 0.004
 
 class Session(NamedTuple):
     details: Mapping[str, str]
-    anatomy: Anatomy | None
+    layer_table: LayerTable | None
     outputs: Callable[[Feed], Feed]
     turn: Callable[[Feed, int], list[float]]  # the seconds of so many runs, after one that is not timed
     rounds: int  # of turns that are worth their cost
 
 
 @contextmanager
-def open_session(station: Station, subject: Subject) -> Iterator[Session]:
+def open_session(executor: Executor, job: Job) -> Iterator[Session]:
     """Here the graph stays loaded in this process, since starting one for each turn would take longer than the turn."""
-    if station.machine.device != "local" or station.machine.platform == "web":
-        yield _elsewhere(station, subject)
+    if executor.machine.device != "local" or executor.machine.platform == "web":
+        yield _elsewhere(executor, job)
         return
 
     def turn(feed: Feed, runs: int) -> list[float]:
@@ -42,18 +42,18 @@ def open_session(station: Station, subject: Subject) -> Iterator[Session]:
             seconds.append(time.perf_counter() - start)
         return seconds
 
-    with measure.load(subject) as model:
-        yield Session(model.details, model.anatomy, model.run, turn, rounds=5)
+    with measure.load(job) as model:
+        yield Session(model.details, model.layer_table, model.run, turn, rounds=5)
 
 
-def _elsewhere(station: Station, subject: Subject) -> Session:
-    prepared = station.prepare(subject, silent)
+def _elsewhere(executor: Executor, job: Job) -> Session:
+    prepared = executor.prepare(job, silent)
 
     def turn(feed: Feed, runs: int) -> list[float]:
-        events = station.measure(prepared, [feed], Job(iterations=runs, least_seconds=RAMP_SECONDS))
+        events = executor.measure(prepared, [feed], Schedule(iterations=runs, least_seconds=RAMP_SECONDS))
         return [seconds for event in events if isinstance(event, Batch) for seconds in event.seconds][-runs:]
 
-    return Session(prepared.details, prepared.anatomy, lambda feed: station.outputs(prepared, [feed])[0], turn, 2)
+    return Session(prepared.details, prepared.layer_table, lambda feed: executor.outputs(prepared, [feed])[0], turn, 2)
 
 
 def _wait_until_idle() -> None:

@@ -1,4 +1,4 @@
-"""A station is a place where models are compiled for and measured: this machine, a phone, a board or a browser."""
+"""An executor is a place where models are compiled for and measured: this machine, a phone, a board or a browser."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from palmtop.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from palmtop.backends import Choice, Chooser, Settings
-    from palmtop.backends.backend import Offer
-    from palmtop.backends.events import Event, Job
-    from palmtop.backends.layer_table import Anatomy
+    from palmtop.backends.backend import Capabilities
+    from palmtop.backends.events import Event, Schedule
+    from palmtop.backends.layer_table import LayerTable
     from palmtop.backends.limits import Limits
     from palmtop.backends.signature import Signature
     from palmtop.graph import Graph
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 LOCAL = "local"
 
 
-class Subject(NamedTuple):
+class Job(NamedTuple):
     """What to compile. All of it can be pickled."""
 
     model: str | Callable[[], Graph]  # a name or path, or a function that builds a graph
@@ -34,20 +34,20 @@ class Subject(NamedTuple):
     chooser: Chooser | None = None  # if the precision is `auto`
 
 
-class Prepared(NamedTuple):
+class CompiledModel(NamedTuple):
     """A subject that is compiled and in place."""
 
-    subject: Subject
+    job: Job
     signature: Signature
     details: Mapping[str, str]
     choice: Choice | None
-    anatomy: Anatomy | None
+    layer_table: LayerTable | None
     compile_seconds: float | None  # None if it was in the cache, like the next
     compile_peak_mb: float | None
-    place: Any = None  # the station's own
+    place: Any = None  # the executor's own
 
 
-class Station(Protocol):
+class Executor(Protocol):
     """Every method raises a `PalmtopError` for what a user can act on.
 
     It may have `gaps`, its own reasons for a report's nulls, and `offer(backend)`, which raises why that cannot run.
@@ -64,17 +64,19 @@ class Station(Protocol):
     @property
     def sensors(self) -> Sensors: ...
 
-    def offers(self) -> dict[str, Offer]:
+    def offers(self) -> dict[str, Capabilities]:
         """palmtop's own backends that can run here."""
 
     def limits(self, settings: Settings) -> Limits: ...
 
-    def prepare(self, subject: Subject, progress: Progress) -> Prepared: ...
+    def prepare(self, job: Job, progress: Progress) -> CompiledModel: ...
 
-    def measure(self, prepared: Prepared, feeds: Sequence[Feed], job: Job) -> Generator[Event, None, None]:
+    def measure(
+        self, prepared: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
+    ) -> Generator[Event, None, None]:
         """Carry out the job in a fresh process, which ends if the generator is closed."""
 
-    def outputs(self, prepared: Prepared, feeds: Sequence[Feed]) -> list[Feed]: ...
+    def outputs(self, prepared: CompiledModel, feeds: Sequence[Feed]) -> list[Feed]: ...
 
 
 def read_signature(model: str) -> Signature:
@@ -85,7 +87,7 @@ def read_signature(model: str) -> Signature:
     return Signature.of(importers.load(model).graph)
 
 
-def offers_among(names: Iterable[str], offer: Callable[[str], Offer]) -> dict[str, Offer]:
+def offers_among(names: Iterable[str], offer: Callable[[str], Capabilities]) -> dict[str, Capabilities]:
     """Of the backends that can run."""
     offers = {}
     for name in names:
@@ -94,18 +96,18 @@ def offers_among(names: Iterable[str], offer: Callable[[str], Offer]) -> dict[st
     return offers
 
 
-def open_station(device: str | None, platform: str = "generic", backend: str = "") -> AbstractContextManager[Station]:
+def open_executor(device: str | None, platform: str = "generic", backend: str = "") -> AbstractContextManager[Executor]:
     """With no device named, it is the one attached phone for Android, if there is one, and otherwise this machine.
 
     It is that device's browser for a browser's backend, and for `auto` on the web.
     """
     if backend in BROWSER_BACKENDS or (platform, backend) == ("web", "auto"):
-        browser: AbstractContextManager[Station] = import_module(f"{__name__}.browser").open_browser(device or LOCAL)
+        browser: AbstractContextManager[Executor] = import_module(f"{__name__}.browser").open_browser(device or LOCAL)
         return browser
     if device != LOCAL and (device is not None or platform == "android"):
-        station: AbstractContextManager[Station] | None = import_module(f"{__name__}.remote").find_station(device)
-        if station is not None:
-            return station
-    from palmtop.profiling.executors.local import LocalStation
+        executor: AbstractContextManager[Executor] | None = import_module(f"{__name__}.remote").find_executor(device)
+        if executor is not None:
+            return executor
+    from palmtop.profiling.executors.local import LocalExecutor
 
-    return nullcontext(LocalStation())
+    return nullcontext(LocalExecutor())

@@ -8,10 +8,10 @@ from typing import Any
 
 from palmtop import backends, hardware
 from palmtop.backends import Choice, Settings, limits
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.cache import Artifact
-from palmtop.backends.events import Batch, Event, Finished, Job, Loaded, Traced
-from palmtop.backends.layer_table import SECTION, Anatomy
+from palmtop.backends.events import Batch, Event, Finished, Loaded, Schedule, Traced
+from palmtop.backends.layer_table import SECTION, LayerTable
 from palmtop.backends.settings import BROWSER_BACKENDS
 from palmtop.backends.signature import Signature
 from palmtop.backends.web.browser import find_browser_backend, limits_in
@@ -34,35 +34,35 @@ from palmtop.machines.page import Page
 from palmtop.machines.phone_browser import PhoneBrowser
 from palmtop.machines.process import Progress, call_in_fresh_process
 from palmtop.machines.sensors import Sensors
-from palmtop.profiling.executors import LOCAL, Prepared, Subject, offers_among, read_signature
-from palmtop.profiling.executors.browser_usage import LEAST_CPU_SECONDS, MEMORY, Usage
-from palmtop.profiling.executors.local import LocalStation
+from palmtop.profiling.executors import LOCAL, CompiledModel, Job, offers_among, read_signature
+from palmtop.profiling.executors.browser_usage import MEMORY, MIN_CPU_SECONDS, Usage
+from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.profiling.executors.remote import machine_of
 from palmtop.records.profile import Machine
 
 _MODEL = "model"
 _NO_MEMORY = "a page cannot see its own peak memory, and palmtop reads a browser's processes only on Linux"
-_NO_CPU = f"it takes a browser on this machine, and {LEAST_CPU_SECONDS} s of timed runs"
+_NO_CPU = f"it takes a browser on this machine, and {MIN_CPU_SECONDS} s of timed runs"
 _PEAKS = ("peak_memory_mb", "memory.loading_peak_mb", "memory.running_peak_mb", "memory.within_budget")
 
 
 @contextmanager
-def open_browser(device: str) -> Iterator["BrowserStation"]:
+def open_browser(device: str) -> Iterator["BrowserExecutor"]:
     kind, _, serial = device.partition(":")
     if device == LOCAL:
-        here = LocalStation()
+        here = LocalExecutor()
         with launch() as browser:
-            yield BrowserStation(browser, here.machine, hardware.host(), here.default_threads, here.sensors)
+            yield BrowserExecutor(browser, here.machine, hardware.host(), here.default_threads, here.sensors)
     elif kind == "adb":
         with Link(adb := Adb(serial)) as link:
             phone = describe(link)
             machine, sensors = machine_of(phone, link.device), Sensors(link.probe, phone.system, phone.fast_cpus)
-            yield BrowserStation(PhoneBrowser(adb, link), machine, phone.processor, len(phone.fast_cpus), sensors)
+            yield BrowserExecutor(PhoneBrowser(adb, link), machine, phone.processor, len(phone.fast_cpus), sensors)
     else:
         raise SettingsError(f"palmtop cannot open a browser on {device!r}. Use local, adb or adb:SERIAL.")
 
 
-class BrowserStation:
+class BrowserExecutor:
     read_signature = staticmethod(read_signature)
 
     def __init__(
@@ -99,10 +99,10 @@ class BrowserStation:
             raise UnsupportedError(f"{self.machine.details['browser']} cannot run the {backend} backend. {found}")
         return found
 
-    def offer(self, backend: str) -> Offer:
+    def offer(self, backend: str) -> Capabilities:
         return find_browser_backend(backend).offer_in(self.capabilities(backend))
 
-    def offers(self) -> dict[str, Offer]:
+    def offers(self) -> dict[str, Capabilities]:
         return offers_among(self.backends, self.offer)
 
     def limits(self, settings: Settings) -> limits.Limits:
@@ -111,11 +111,11 @@ class BrowserStation:
             self._limits[probing] = limits_in(self._tab(), probing)
         return self._limits[probing]
 
-    def prepare(self, subject: Subject, progress: Progress) -> Prepared:
-        model, settings, chooser = subject
+    def prepare(self, job: Job, progress: Progress) -> CompiledModel:
+        model, settings, chooser = job
         self.capabilities(settings.backend)
         if isinstance(model, str):
-            cost = call_in_fresh_process(partial(_compile, model, subject), progress)
+            cost = call_in_fresh_process(partial(_compile, model, job), progress)
             artifact = backends.build_model(model, settings, progress, chooser)[0]  # It is in the cache by now.
         else:
             artifact, cost = backends.build_graph(model(), settings), (None, None)
@@ -124,13 +124,15 @@ class BrowserStation:
             Signature.from_json(manifest["signature"]),
             manifest["choice"] and Choice(*manifest["choice"]),
         )
-        anatomy = None if stored is None else Anatomy.from_section(stored)
-        return Prepared(subject, signature, manifest["details"], choice, anatomy, *cost, artifact)
+        layer_table = None if stored is None else LayerTable.from_section(stored)
+        return CompiledModel(job, signature, manifest["details"], choice, layer_table, *cost, artifact)
 
-    def measure(self, prepared: Prepared, feeds: Sequence[Feed], job: Job) -> Generator[Event, None, None]:
-        settings, arrays = prepared.subject.settings, [prepared.signature.bind(feed)[0] for feed in feeds]
+    def measure(
+        self, prepared: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
+    ) -> Generator[Event, None, None]:
+        settings, arrays = prepared.job.settings, [prepared.signature.bind(feed)[0] for feed in feeds]
         options = find_browser_backend(settings.backend).options(settings)
-        asked = {"leastSeconds": job.least_seconds, "batchSeconds": job.batch_seconds, **job._asdict()}
+        asked = {"leastSeconds": schedule.least_seconds, "batchSeconds": schedule.batch_seconds, **schedule._asdict()}
         opening = time.perf_counter()
         with self._tab() as page:
             opened, usage = time.perf_counter() - opening, Usage(self._browser)
@@ -141,7 +143,7 @@ class BrowserStation:
 
             page.call(DRIVER, "nextBatch", False)  # the warm-up
             usage.restart_cpu()
-            watches_memory = not job.batch_seconds  # Uncollected garbage would look like a leak.
+            watches_memory = not schedule.batch_seconds  # Uncollected garbage would look like a leak.
             while batch := page.call(DRIVER, "nextBatch", watches_memory):
                 starts, seconds = batch["starts"], batch["seconds"]
                 cpu, others = usage.cpu_seconds(starts[-1] + seconds[-1])
@@ -149,16 +151,16 @@ class BrowserStation:
                 yield Batch(starts, seconds, cpu, usage.peak_mb(), resident, others)
             details = page.call(DRIVER, "endJob", _MODEL)
             try:
-                for _ in range(job.traced):
+                for _ in range(schedule.traced):
                     times = page.call(DRIVER, "trace", _MODEL, arrays[0])
-                    yield Traced(name_steps(times, prepared.anatomy) if prepared.anatomy else ())
+                    yield Traced(name_steps(times, prepared.layer_table) if prepared.layer_table else ())
             except UnsupportedError as error:
                 yield Traced((), str(error))
             yield Finished(details)
 
-    def outputs(self, prepared: Prepared, feeds: Sequence[Feed]) -> list[Feed]:
+    def outputs(self, prepared: CompiledModel, feeds: Sequence[Feed]) -> list[Feed]:
         signature = prepared.signature
-        with self._loaded(prepared.place, prepared.subject.settings) as executable:
+        with self._loaded(prepared.place, prepared.job.settings) as executable:
             return [dict(zip(signature.output_names, executable.run(*signature.bind(x)), strict=True)) for x in feeds]
 
     @contextmanager
@@ -174,8 +176,8 @@ class BrowserStation:
             yield PageExecutable(nullcontext(page), artifact, settings.backend, options)
 
 
-def _compile(model: str, subject: Subject, progress: Progress) -> tuple[float | None, float | None]:
+def _compile(model: str, job: Job, progress: Progress) -> tuple[float | None, float | None]:
     """Its seconds and its peak memory, unless it was in the cache."""
     start = time.perf_counter()
-    from_cache = backends.build_model(model, subject.settings, progress, subject.chooser)[1]
+    from_cache = backends.build_model(model, job.settings, progress, job.chooser)[1]
     return (None, None) if from_cache else (time.perf_counter() - start, memory.peak_mb())

@@ -5,7 +5,7 @@ from palmtop.machines.browser import Browser
 from palmtop.machines.load import busy_seconds
 
 MEMORY = "what the tab's and the GPU's processes gain over an empty tab"
-LEAST_CPU_SECONDS = 0.2
+MIN_CPU_SECONDS = 0.2
 """The browser counts CPU time in hundredths of a second."""
 
 
@@ -26,7 +26,7 @@ class Usage:
 
     def cpu_seconds(self, elapsed: float) -> tuple[float | None, float | None]:
         """Its own, and those of the rest of the machine."""
-        if not self._cpu or elapsed < LEAST_CPU_SECONDS:
+        if not self._cpu or elapsed < MIN_CPU_SECONDS:
             return None, None
         own = sum(seconds - self._cpu.get(process, 0) for process, seconds in self._browser.processes().items())
         busy = busy_seconds()

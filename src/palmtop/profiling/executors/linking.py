@@ -7,16 +7,16 @@ from typing import NamedTuple
 from palmtop import backends, exporting, importers
 from palmtop.accuracy.auto import AutoPrecision
 from palmtop.backends import Choice, cache
-from palmtop.backends.layer_table import Anatomy
+from palmtop.backends.layer_table import LayerTable
 from palmtop.backends.native.platforms import Platform
 from palmtop.backends.signature import Signature
 from palmtop.exporting import runner
 from palmtop.exporting.library import Library, build_library
 from palmtop.machines import memory
 from palmtop.machines.process import Progress
-from palmtop.profiling.executors import Subject
+from palmtop.profiling.executors import Job
 
-_ANATOMY = "anatomy "
+_LAYER_TABLE = "layer_table "
 
 
 class Linked(NamedTuple):
@@ -27,15 +27,15 @@ class Linked(NamedTuple):
     peak_mb: float | None
 
 
-def link_subject(subject: Subject, key: object, platform: Platform, folder: Path, progress: Progress) -> Linked:
+def link_subject(job: Job, key: object, platform: Platform, folder: Path, progress: Progress) -> Linked:
     """Write the runner, the library and its weights into `folder`. A graph is cached only if it has a `key`."""
     start, program = time.perf_counter(), folder / "runner"
     program.write_bytes(runner.build_runner(platform))
-    entry = _cache_entry(subject, key, platform)
+    entry = _cache_entry(job, key, platform)
     if entry and (artifact := cache.fetch(entry)):
         return Linked(program, *_unpack(artifact, platform, folder), None, None)
 
-    model, settings, chooser = subject
+    model, settings, chooser = job
     if isinstance(model, str):
         progress("Reading the model")
         chooser = chooser.aimed_at(platform) if isinstance(chooser, AutoPrecision) else chooser
@@ -50,8 +50,8 @@ def link_subject(subject: Subject, key: object, platform: Platform, folder: Path
     return Linked(program, library, choice, time.perf_counter() - start, memory.peak_mb())
 
 
-def _cache_entry(subject: Subject, key: object, platform: Platform) -> Path | None:
-    model, settings, chooser = subject
+def _cache_entry(job: Job, key: object, platform: Platform) -> Path | None:
+    model, settings, chooser = job
     if not (identity := importers.identity(model) if isinstance(model, str) else key):
         return None
     shells = cache.stamp(sorted(Path(exporting.__file__).parents[1].rglob("*.[ch]")))
@@ -68,7 +68,7 @@ def _pack(library: Library, choice: Choice | None) -> cache.Build:
         return cache.Section(path.stat().st_size, produce)
 
     sections = {"library": section(library.path), "weights": section(library.weights)}
-    sections |= {_ANATOMY + name: anatomy.to_section() for name, anatomy in library.anatomies.items()}
+    sections |= {_LAYER_TABLE + name: layer_table.to_section() for name, layer_table in library.layer_tables.items()}
     manifest = {"name": library.name, "signature": library.signature.to_json(), "options": dict(library.options)}
     return cache.Build(manifest | {"choice": choice}, sections)
 
@@ -77,7 +77,9 @@ def _unpack(artifact: cache.Artifact, platform: Platform, folder: Path) -> tuple
     manifest, sections = artifact
     for name in ("library", "weights"):
         (folder / name).write_bytes(sections[name])
-    stored = {name.removeprefix(_ANATOMY): section for name, section in sections.items() if name.startswith(_ANATOMY)}
+    stored = {
+        name.removeprefix(_LAYER_TABLE): section for name, section in sections.items() if name.startswith(_LAYER_TABLE)
+    }
     library = Library(
         path=folder / "library",
         weights=folder / "weights",
@@ -85,6 +87,6 @@ def _unpack(artifact: cache.Artifact, platform: Platform, folder: Path) -> tuple
         platform=platform,
         signature=Signature.from_json(manifest["signature"]),
         options=manifest["options"],
-        anatomies={name: Anatomy.from_section(section) for name, section in stored.items()},
+        layer_tables={name: LayerTable.from_section(section) for name, section in stored.items()},
     )
     return library, Choice(*manifest["choice"]) if manifest["choice"] else None

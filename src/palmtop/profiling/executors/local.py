@@ -8,18 +8,18 @@ from importlib.metadata import version
 
 from palmtop import hardware
 from palmtop.backends import Settings
-from palmtop.backends.backend import Offer, find_backend, is_other_engine
-from palmtop.backends.events import Event, Job
+from palmtop.backends.backend import Capabilities, find_backend, is_other_engine
+from palmtop.backends.events import Event, Schedule
 from palmtop.backends.limits import Limits, measure_limits, probing_of
 from palmtop.backends.settings import BROWSER_BACKENDS, backend_names
 from palmtop.inputs import Feed
 from palmtop.machines.process import Progress, call_in_fresh_process, stream_from_fresh_process
 from palmtop.machines.sensors import Sensors, local_sensors
-from palmtop.profiling.executors import LOCAL, Prepared, Subject, measure, offers_among, read_signature
+from palmtop.profiling.executors import LOCAL, CompiledModel, Job, measure, offers_among, read_signature
 from palmtop.records.profile import Machine
 
 
-class LocalStation:
+class LocalExecutor:
     read_signature = staticmethod(read_signature)
 
     @cached_property
@@ -42,24 +42,26 @@ class LocalStation:
     def sensors(self) -> Sensors:
         return local_sensors()
 
-    def offers(self) -> dict[str, Offer]:
+    def offers(self) -> dict[str, Capabilities]:
         return call_in_fresh_process(_offers)
 
     def limits(self, settings: Settings) -> Limits:
         return call_in_fresh_process(partial(_limits, settings))
 
-    def prepare(self, subject: Subject, progress: Progress) -> Prepared:
-        return call_in_fresh_process(partial(measure.prepare, subject), progress)
+    def prepare(self, job: Job, progress: Progress) -> CompiledModel:
+        return call_in_fresh_process(partial(measure.prepare, job), progress)
 
-    def measure(self, prepared: Prepared, feeds: Sequence[Feed], job: Job) -> Generator[Event, None, None]:
-        load = partial(measure.load, prepared.subject)
-        return stream_from_fresh_process(partial(measure.time_runs, load, feeds, job, time.perf_counter()))
+    def measure(
+        self, prepared: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
+    ) -> Generator[Event, None, None]:
+        load = partial(measure.load, prepared.job)
+        return stream_from_fresh_process(partial(measure.time_runs, load, feeds, schedule, time.perf_counter()))
 
-    def outputs(self, prepared: Prepared, feeds: Sequence[Feed]) -> list[Feed]:
-        return call_in_fresh_process(partial(measure.collect_outputs, prepared.subject, feeds))
+    def outputs(self, prepared: CompiledModel, feeds: Sequence[Feed]) -> list[Feed]:
+        return call_in_fresh_process(partial(measure.collect_outputs, prepared.job, feeds))
 
 
-def _offers(progress: Progress) -> dict[str, Offer]:
+def _offers(progress: Progress) -> dict[str, Capabilities]:
     own = (name for name in backend_names() if name not in BROWSER_BACKENDS and not is_other_engine(name))
     return offers_among(own, lambda name: find_backend(name).offer())
 

@@ -8,19 +8,19 @@ from itertools import count, cycle, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from palmtop import backends
-from palmtop.backends.events import Batch, Event, Finished, Job, Loaded, Traced
+from palmtop.backends.events import Batch, Event, Finished, Loaded, Schedule, Traced
 from palmtop.errors import UnsupportedError
 from palmtop.inputs import Feed
 from palmtop.machines import memory
 from palmtop.machines.load import busy_seconds
-from palmtop.options import MOST_RUNS, silent
-from palmtop.profiling.executors import Prepared, Subject
+from palmtop.options import MAX_RUNS, silent
+from palmtop.profiling.executors import CompiledModel, Job
 
 if TYPE_CHECKING:
     from palmtop.backends import Model
     from palmtop.machines.process import Progress
 
-_MOST_IN_A_BATCH = 4096
+_MAX_IN_A_BATCH = 4096
 
 
 class Clock(NamedTuple):
@@ -29,30 +29,30 @@ class Clock(NamedTuple):
     sleep: Callable[[float], None] = time.sleep
 
 
-def load(subject: Subject, progress: Progress = silent) -> Model:
-    model, settings, chooser = subject
+def load(job: Job, progress: Progress = silent) -> Model:
+    model, settings, chooser = job
     if isinstance(model, str):
         return backends.compile_model(model, settings, progress, chooser)
     return backends.compile_graph(model(), settings)
 
 
-def prepare(subject: Subject, progress: Progress) -> Prepared:
+def prepare(job: Job, progress: Progress) -> CompiledModel:
     """Download and compile, so that the timed process starts as a user's second start does."""
     start = time.perf_counter()
-    with load(subject, progress) as model:
+    with load(job, progress) as model:
         cost = (None, None) if model.from_cache else (time.perf_counter() - start, memory.peak_mb())
-        return Prepared(subject, model.signature, model.details, model.choice, model.anatomy, *cost)
+        return CompiledModel(job, model.signature, model.details, model.choice, model.layer_table, *cost)
 
 
-def collect_outputs(subject: Subject, feeds: Sequence[Feed], progress: Progress) -> list[Feed]:
-    with load(subject) as model:
+def collect_outputs(job: Job, feeds: Sequence[Feed], progress: Progress) -> list[Feed]:
+    with load(job) as model:
         return [model.run(feed) for feed in feeds]
 
 
 def time_runs(
     load: Callable[[], Model],
     feeds: Sequence[Feed],
-    job: Job,
+    schedule: Schedule,
     process_start: float,
     send: Callable[[Event], None],
     clock: Clock = Clock(),  # noqa: B008
@@ -67,32 +67,32 @@ def time_runs(
         end = clock.now()
         send(Loaded(load_time, end - start, end - process_start, loading_peak, was_reset, model.from_cache))
 
-        for feed in islice(_paced(feeds, job.period, clock.now(), clock), job.warmup):
+        for feed in islice(_paced(feeds, schedule.period, clock.now(), clock), schedule.warmup):
             model.run(feed)
-        for batch in _timed_batches(model, feeds, job, clock):
+        for batch in _timed_batches(model, feeds, schedule, clock):
             send(batch)
         details = model.details
         try:
-            for _ in range(job.traced):
+            for _ in range(schedule.traced):
                 send(Traced(model.trace(feeds[0])))
         except UnsupportedError as error:
             send(Traced((), str(error)))
         send(Finished(details, memory.mapped_mb(backends.cache.SUFFIX)))
 
 
-def _timed_batches(model: Model, feeds: Sequence[Feed], job: Job, clock: Clock) -> Iterator[Batch]:
+def _timed_batches(model: Model, feeds: Sequence[Feed], schedule: Schedule, clock: Clock) -> Iterator[Batch]:
     starts: list[float] = []
     seconds: list[float] = []
     now, first_busy, first_cpu = clock.now, busy_seconds(), clock.cpu()
     origin = last_sent = now()
-    for runs, feed in zip(count(1), _paced(feeds, job.period, origin, clock)):
+    for runs, feed in zip(count(1), _paced(feeds, schedule.period, origin, clock)):
         start = now()
         model.run(feed)
         end = now()
         starts.append(start - origin)
         seconds.append(end - start)
-        done = runs >= job.iterations and (end - origin >= job.least_seconds or runs >= MOST_RUNS)
-        if done or end - last_sent >= job.batch_seconds or len(seconds) == _MOST_IN_A_BATCH:
+        done = runs >= schedule.iterations and (end - origin >= schedule.least_seconds or runs >= MAX_RUNS)
+        if done or end - last_sent >= schedule.batch_seconds or len(seconds) == _MAX_IN_A_BATCH:
             cpu, busy = clock.cpu() - first_cpu, busy_seconds()
             others = None if busy is None or first_busy is None else max(0.0, busy - first_busy - cpu)
             yield Batch(starts, seconds, cpu, memory.peak_mb(), memory.resident_mb(), others)

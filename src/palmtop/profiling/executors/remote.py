@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from palmtop.backends import Settings, limits
-from palmtop.backends.backend import Offer
-from palmtop.backends.events import Batch, Event, Finished, Job
+from palmtop.backends.backend import Capabilities
+from palmtop.backends.events import Batch, Event, Finished, Schedule
 from palmtop.backends.native.engine import engine_names, find_engine
 from palmtop.backends.native.platforms import PLATFORMS, Platform
 from palmtop.errors import DeviceError, UnsupportedError
@@ -29,7 +29,7 @@ from palmtop.machines.sensors import Sensors
 from palmtop.machines.shell import ScriptError
 from palmtop.machines.store import Store
 from palmtop.options import silent
-from palmtop.profiling.executors import Prepared, Station, Subject, offers_among, read_signature
+from palmtop.profiling.executors import CompiledModel, Executor, Job, offers_among, read_signature
 from palmtop.profiling.executors.linking import link_subject
 from palmtop.records.profile import Machine
 
@@ -39,7 +39,7 @@ _KILLED_BY = 128  # A shell adds this to a signal's number.
 _CANNOT_EXECUTE = (126, 127)
 
 
-def find_station(device: str | None) -> AbstractContextManager[Station] | None:
+def find_executor(device: str | None) -> AbstractContextManager[Executor] | None:
     """With no device named, it is the one attached phone, or None if there is none."""
     if device is None and not adb.attached():
         return None
@@ -47,9 +47,9 @@ def find_station(device: str | None) -> AbstractContextManager[Station] | None:
 
 
 @contextmanager
-def _open(device: str) -> Iterator[Station]:
+def _open(device: str) -> Iterator[Executor]:
     with connect(device) as link:
-        yield RemoteStation(link)
+        yield RemoteExecutor(link)
 
 
 class Installed(NamedTuple):
@@ -61,7 +61,7 @@ class Installed(NamedTuple):
     weights: str
 
 
-class RemoteStation:
+class RemoteExecutor:
     """Any thread may use it."""
 
     read_signature = staticmethod(read_signature)
@@ -84,49 +84,51 @@ class RemoteStation:
     def sensors(self) -> Sensors:
         return Sensors(self._link.probe, self.description.system, self.description.fast_cpus)
 
-    def offers(self) -> dict[str, Offer]:
+    def offers(self) -> dict[str, Capabilities]:
         return offers_among(engine_names(), lambda name: find_engine(name).offer(self.description))
 
     def limits(self, settings: Settings) -> limits.Limits:
         probing = limits.probing_of(settings, self.description.processor)
         if probing not in self._limits:
             works = limits.works_for(probing)
-            subject = Subject(partial(limits.probe_graph, works), probing.settings)
-            probe = self.prepare(subject, silent, key=works)
+            job = Job(partial(limits.probe_graph, works), probing.settings)
+            probe = self.prepare(job, silent, key=works)
             self._limits[probing] = limits.measure_limits(probing, partial(self._time_probe, probe))
         return self._limits[probing]
 
-    def prepare(self, subject: Subject, progress: Progress, key: object = None) -> Prepared:
-        find_engine(subject.settings.backend).offer(self.description)  # It says why, if it cannot run there.
+    def prepare(self, job: Job, progress: Progress, key: object = None) -> CompiledModel:
+        find_engine(job.settings.backend).offer(self.description)  # It says why, if it cannot run there.
         with draft_folder() as folder:
-            linked = call_in_fresh_process(partial(link_subject, subject, key, self._platform, folder), progress)
+            linked = call_in_fresh_process(partial(link_subject, job, key, self._platform, folder), progress)
             library = linked.library
             place = Installed(library, *self._store.provide([linked.runner, library.path, library.weights], progress))
         # Only the device knows which of the library's variants it will take.
-        *_, loaded = self._run(place, subject.settings, [], None)
+        *_, loaded = self._run(place, job.settings, [], None)
         assert isinstance(loaded, Finished)
-        anatomy, cost = library.anatomy(loaded.details), (linked.seconds, linked.peak_mb)
-        return Prepared(subject, library.signature, loaded.details, linked.choice, anatomy, *cost, place)
+        layer_table, cost = library.layer_table(loaded.details), (linked.seconds, linked.peak_mb)
+        return CompiledModel(job, library.signature, loaded.details, linked.choice, layer_table, *cost, place)
 
-    def measure(self, prepared: Prepared, feeds: Sequence[Feed], job: Job) -> Generator[Event, None, None]:
-        with closing(self._run(prepared.place, prepared.subject.settings, feeds, job)) as events:
+    def measure(
+        self, prepared: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
+    ) -> Generator[Event, None, None]:
+        with closing(self._run(prepared.place, prepared.job.settings, feeds, schedule)) as events:
             yield from (event for event in events if not isinstance(event, runner.Outputs))
 
-    def outputs(self, prepared: Prepared, feeds: Sequence[Feed]) -> list[Feed]:
-        events = self._run(prepared.place, prepared.subject.settings, feeds, None)
+    def outputs(self, prepared: CompiledModel, feeds: Sequence[Feed]) -> list[Feed]:
+        events = self._run(prepared.place, prepared.job.settings, feeds, None)
         return [event.arrays for event in events if isinstance(event, runner.Outputs)]
 
-    def _time_probe(self, probe: Prepared, asked: Sequence[Array], tries: int) -> list[tuple[Array, float]]:
+    def _time_probe(self, probe: CompiledModel, asked: Sequence[Array], tries: int) -> list[tuple[Array, float]]:
         """In one process, and twice over, since the first runs find the clocks low."""
         feeds = [{limits.AMOUNTS: amounts} for amounts in asked for _ in range(tries)]
-        events = self.measure(probe, feeds, Job(iterations=2 * len(feeds), least_seconds=RAMP_SECONDS))
+        events = self.measure(probe, feeds, Schedule(iterations=2 * len(feeds), least_seconds=RAMP_SECONDS))
         times = [seconds for event in events if isinstance(event, Batch) for seconds in event.seconds]
         fastest = [min(times[first :: len(feeds)]) for first in range(len(feeds))]
         done = [result[limits.DONE] for result in self.outputs(probe, feeds[::tries])]
         return [(amounts, min(fastest[i * tries : (i + 1) * tries])) for i, amounts in enumerate(done)]
 
     def _run(
-        self, place: Installed, settings: Settings, feeds: Sequence[Feed], job: Job | None
+        self, place: Installed, settings: Settings, feeds: Sequence[Feed], schedule: Schedule | None
     ) -> Generator[Event | runner.Outputs, None, None]:
         library = place.library
         inputs = self._send(library, feeds) if feeds else ""
@@ -134,7 +136,7 @@ class RemoteStation:
         cap = {"instruction_set": os.environ.get("PALMTOP_ISA", "").strip().lower()}
         options = {name: value for name, value in cap.items() if value and name in library.options}
         cpus = self.description.cpus_for(settings.threads)
-        command = shlex.join(runner.arguments(files, library, job, settings.threads, cpus, options))
+        command = shlex.join(runner.arguments(files, library, schedule, settings.threads, cpus, options))
         with closing(self._lines(f"cd {shlex.quote(self._store.run_folder)} && exec {command}")) as lines:
             yield from runner.read_stream(lines, library)
             list(lines)  # Its shell is then free for the next run.

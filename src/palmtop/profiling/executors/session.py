@@ -1,4 +1,4 @@
-"""One model on one station, with the inputs and the fp32 answers that all its settings share."""
+"""One model on one executor, with the inputs and the fp32 answers that all its settings share."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from palmtop.accuracy.auto import Examples
 from palmtop.accuracy.gate import Criteria
 from palmtop.accuracy.held_out import judge
 from palmtop.backends import Settings
-from palmtop.backends.backend import Offer, find_backend, is_other_engine
+from palmtop.backends.backend import Capabilities, find_backend, is_other_engine
 from palmtop.errors import ModelError, SettingsError, UnsupportedError
 from palmtop.importers.names import locate
 from palmtop.importers.paths import printable
@@ -27,8 +27,8 @@ from palmtop.inputs.workload import Workload, make_workload
 from palmtop.machines.drafts import draft_folder
 from palmtop.machines.process import Progress
 from palmtop.options import EXACT, silent
-from palmtop.profiling.executors import Prepared, Station, Subject, open_station
-from palmtop.profiling.executors.local import LocalStation
+from palmtop.profiling.executors import CompiledModel, Executor, Job, open_executor
+from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.profiling.request import Request, backends_for
 
 if TYPE_CHECKING:
@@ -37,11 +37,11 @@ if TYPE_CHECKING:
 
 class Session:
     def __init__(
-        self, request: Request, examples: Examples, station: Station, progress: Progress, cleanup: ExitStack
+        self, request: Request, examples: Examples, executor: Executor, progress: Progress, cleanup: ExitStack
     ) -> None:
         self.name, self._source = cleanup.enter_context(outside_this_process(request.model))
-        self.request, self.station, self.progress = request._replace(model=self._source), station, progress
-        self.settings = request.settings_for(station.default_threads)
+        self.request, self.executor, self.progress = request._replace(model=self._source), executor, progress
+        self.settings = request.settings_for(executor.default_threads)
         self._examples, self._cleanup = examples, cleanup
         self._interface: Interface | None = None
         self._is_prepared = False
@@ -50,7 +50,7 @@ class Session:
         """Refuse a missing model, and inputs or sizes that do not fit. That takes reading it but not compiling it."""
         is_missing = isinstance(place := locate(self._source), Path) and not os.path.lexists(place)
         can_be_wrong = is_missing or self.request.inputs is not None or any(self.request.sizes)
-        if not can_be_wrong or not (read_signature := getattr(self.station, "read_signature", None)):
+        if not can_be_wrong or not (read_signature := getattr(self.executor, "read_signature", None)):
             return
         try:
             signature = read_signature(self._source)
@@ -62,10 +62,10 @@ class Session:
         for feed in self.workload.timed:
             signature.bind(feed)
 
-    def prepare(self, settings: Settings) -> Prepared:
+    def prepare(self, settings: Settings) -> CompiledModel:
         examples = self._examples_on_disk if settings.precision == "auto" else None
         chooser = self.request._replace(settings=settings).chooser(examples)
-        prepared = self.station.prepare(Subject(self._source, settings, chooser), self.progress)
+        prepared = self.executor.prepare(Job(self._source, settings, chooser), self.progress)
         interface = Interface.of(prepared.signature)
         if not self._is_prepared and interface != self._interface:  # The passes can find tighter limits.
             vars(self).pop("workload", None)
@@ -86,24 +86,24 @@ class Session:
         return self.workload.real and len(self.workload.checked) >= GATE_INPUTS
 
     @cached_property
-    def offers(self) -> dict[str, Offer]:
+    def offers(self) -> dict[str, Capabilities]:
         """The backends worth trying unasked: the platform's own, on real hardware."""
         offers = self._all_offers
         names = backends_for(self.request.platform, list(offers))
         return {name: offers[name] for name in names if not offers[name].software and not is_other_engine(name)}
 
-    def offer(self, backend: str) -> Offer:
+    def offer(self, backend: str) -> Capabilities:
         """Raises the reason if it cannot run."""
-        if own := getattr(self.station, "offer", None):
-            return cast(Offer, own(backend))
+        if own := getattr(self.executor, "offer", None):
+            return cast(Capabilities, own(backend))
         return (None if is_other_engine(backend) else self._all_offers.get(backend)) or find_backend(backend).offer()
 
-    def agreement(self, prepared: Prepared) -> Agreement | None:
+    def agreement(self, prepared: CompiledModel) -> Agreement | None:
         if not trades_accuracy(prepared):
             return None
         self.progress(f"Measuring agreement with {EXACT}")
         feeds, real = self.workload.checked, self.workload.real
-        outputs = self.station.outputs(prepared, feeds)
+        outputs = self.executor.outputs(prepared, feeds)
         return judge(feeds, outputs, self._references, real, self.criteria, chosen_by_auto=was_searched(prepared))
 
     @cached_property
@@ -111,8 +111,8 @@ class Session:
         return criteria_of(self.request)
 
     @cached_property
-    def _all_offers(self) -> dict[str, Offer]:
-        return self.station.offers()
+    def _all_offers(self) -> dict[str, Capabilities]:
+        return self.executor.offers()
 
     @cached_property
     def _references(self) -> list[Feed]:
@@ -121,21 +121,21 @@ class Session:
         settings = Settings(
             backend, EXACT, hardware.default_threads(), self.settings.no_fuse, self.settings.no_optimize
         )
-        here = LocalStation()
-        return here.outputs(here.prepare(Subject(self._source, settings), silent), self.workload.checked)
+        here = LocalExecutor()
+        return here.outputs(here.prepare(Job(self._source, settings), silent), self.workload.checked)
 
     @cached_property
     def _examples_on_disk(self) -> Examples:
         return self._cleanup.enter_context(self._examples.on_disk())
 
 
-def trades_accuracy(prepared: Prepared) -> bool:
+def trades_accuracy(prepared: CompiledModel) -> bool:
     """Whether it has an agreement to measure. A backend's option may lower the precision too."""
-    settings, stayed_exact = prepared.subject.settings, prepared.choice and prepared.choice.reason
+    settings, stayed_exact = prepared.job.settings, prepared.choice and prepared.choice.reason
     return bool(settings.options) or not (settings.precision == EXACT or stayed_exact)
 
 
-def was_searched(prepared: Prepared) -> bool:
+def was_searched(prepared: CompiledModel) -> bool:
     """Whether `auto` chose its precisions on some of the inputs."""
     return prepared.choice is not None and prepared.choice.reason is None
 
@@ -165,9 +165,9 @@ def read_once(request: Request) -> Examples:
 
 @contextmanager
 def open_session(request: Request, examples: Examples, device: str | None, progress: Progress) -> Iterator[Session]:
-    with open_station(device, request.platform, request.settings.backend) as station, ExitStack() as cleanup:
+    with open_executor(device, request.platform, request.settings.backend) as executor, ExitStack() as cleanup:
         cleanup.enter_context(explaining_own_inputs(request.inputs))
-        session = Session(request, examples, station, progress, cleanup)
+        session = Session(request, examples, executor, progress, cleanup)
         session.check_inputs()
         yield session
 

@@ -15,7 +15,7 @@ from palmtop.records.profile import Energy, SensorSample
 DEFAULT_SECONDS = 10.0
 IDLE_SHARE = 0.3  # of the time under load
 READING_SECONDS = 0.2
-MOST_SAMPLES = 1000
+MAX_SAMPLES = 1000
 
 
 class Logged(NamedTuple):
@@ -94,7 +94,7 @@ def account_for_energy(timings: Timings, log: SensorLog, gaps: dict[str, str]) -
                 clock_mhz=now.reading.clock_mhz,
             )
             for entries in (log.idle, busy)
-            for before, now in pairwise(spread(entries, MOST_SAMPLES))
+            for before, now in pairwise(spread(entries, MAX_SAMPLES))
             if now.reading != Reading()
         ],
     )

@@ -15,9 +15,9 @@ IMPOSSIBLE_SHARE = 1.15  # beyond what a drifting clock explains
 
 
 def time_layers(
-    timings: Timings, anatomy: described.Anatomy | None, limits: Limits | None, gaps: dict[str, str]
+    timings: Timings, layer_table: described.LayerTable | None, limits: Limits | None, gaps: dict[str, str]
 ) -> Layers | None:
-    """The anatomy is at the sizes of the first feed, which is the one that was traced."""
+    """The layer table is at the sizes of the first feed, which is the one that was traced."""
     if not (traces := [trace.spans for trace in timings.traces if trace.spans]):
         reason = timings.traces[0].why_none if timings.traces else None
         gaps.setdefault("layers", reason or "the model has no steps to time")
@@ -26,7 +26,7 @@ def time_layers(
     seconds = {name: median(run.get(name, 0.0) for run in runs) for name in runs[0]}
     total = sum(seconds.values()) or 1.0
     first_spans = {span.layer: span for span in reversed(traces[0])}
-    costs = {layer.name: layer for layer in anatomy.layers} if anatomy else {}
+    costs = {layer.name: layer for layer in layer_table.layers} if layer_table else {}
     in_use = sum(cost.weight_bytes for cost in costs.values())
     layers, start, least_total = [], 0.0, 0.0
     for name, time in seconds.items():
@@ -46,15 +46,15 @@ def time_layers(
         start += time
     if least_total > IMPOSSIBLE_SHARE * total:
         gaps["layers.roofline"] = "the model outran the limits, so other work must have slowed their measurement"
-        return time_layers(timings, anatomy, None, gaps)
-    if not anatomy:
+        return time_layers(timings, layer_table, None, gaps)
+    if not layer_table:
         gaps["layers.roofline"] = "the backend does not say what each layer does"
     return Layers(
         layers=layers,
         runs=len(runs),
         sum_ms=1000 * start,
         without_timers_ms=1000 * timings.medians[0],
-        roofline=_roofline(limits, least_total / total) if limits and anatomy else None,
+        roofline=_roofline(limits, least_total / total) if limits and layer_table else None,
     )
 
 

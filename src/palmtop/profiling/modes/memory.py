@@ -2,28 +2,28 @@
 
 from statistics import median
 
-from palmtop.backends.layer_table import Anatomy
+from palmtop.backends.layer_table import LayerTable
 from palmtop.graph.dims import fixed
 from palmtop.inputs.workload import spread
 from palmtop.machines.memory import MB
-from palmtop.profiling.executors import Prepared
+from palmtop.profiling.executors import CompiledModel
 from palmtop.profiling.timings import Timings
 from palmtop.records.profile import Caution, LiveTensor, Memory
 
-MOST_TENSORS, MOST_POINTS, LEAST_POINTS = 10, 200, 8
+MAX_TENSORS, MAX_POINTS, MIN_POINTS = 10, 200, 8
 LEAK_MB = 1.0
 NO_PEAK = "this system does not report a process's peak memory"
 CACHED = "the model was already compiled"
 
 
 def account_for_memory(
-    timings: Timings, prepared: Prepared, anatomy: Anatomy | None, budget_mb: int, gaps: dict[str, str]
+    timings: Timings, prepared: CompiledModel, layer_table: LayerTable | None, budget_mb: int, gaps: dict[str, str]
 ) -> tuple[Memory, list[Caution]]:
-    """The anatomy is at the sizes of the largest feed."""
+    """The layer table is at the sizes of the largest feed."""
     assert timings.loaded and timings.last
     peak, running = timings.peak_mb, timings.last.peak_mb if timings.loaded.peak_was_reset else None
-    resident_weights = timings.finished.resident_weights_mb if timings.finished and anatomy else None
-    arena = anatomy.arena_bytes / MB if anatomy else None
+    resident_weights = timings.finished.resident_weights_mb if timings.finished and layer_table else None
+    arena = layer_table.arena_bytes / MB if layer_table else None
     runtime = (
         None if running is None or resident_weights is None or arena is None else running - resident_weights - arena
     )
@@ -33,16 +33,16 @@ def account_for_memory(
         running_peak_mb=running,
         budget_mb=budget_mb,
         within_budget=None if peak is None else peak <= budget_mb,
-        weights_mb=anatomy.weight_bytes / MB if anatomy else None,
+        weights_mb=layer_table.weight_bytes / MB if layer_table else None,
         resident_weights_mb=resident_weights,
         arena_mb=arena,
         runtime_mb=runtime if runtime and runtime > 0 else None,
-        largest_tensors=largest_tensors(anatomy) if anatomy else [],
-        resident_mb=spread(timings.resident_mb[::-1], MOST_POINTS)[::-1],
+        largest_tensors=largest_tensors(layer_table) if layer_table else [],
+        resident_mb=spread(timings.resident_mb[::-1], MAX_POINTS)[::-1],
         growth_mb=_growth([mb for _, mb in timings.resident_mb]),
     )
     unknown = "the backend does not say how it lays out memory"
-    not_apart = "the system does not show which memory holds the weights" if anatomy else unknown
+    not_apart = "the system does not show which memory holds the weights" if layer_table else unknown
     reasons = {
         "compiling_peak_mb": CACHED if prepared.compile_seconds is None else NO_PEAK,
         "running_peak_mb": NO_PEAK if peak is None else "this system cannot reset the peak after loading",
@@ -65,12 +65,12 @@ def _growth(resident: list[float]) -> float | None:
     """Medians, since an allocator hands memory back and takes it again from run to run."""
     quarter = len(resident) // 4
     return (
-        median(resident[-quarter:]) - median(resident[quarter : 2 * quarter]) if len(resident) >= LEAST_POINTS else None
+        median(resident[-quarter:]) - median(resident[quarter : 2 * quarter]) if len(resident) >= MIN_POINTS else None
     )
 
 
-def largest_tensors(anatomy: Anatomy) -> list[LiveTensor]:
+def largest_tensors(layer_table: LayerTable) -> list[LiveTensor]:
     return [
         LiveTensor(name=tensor.name, shape=tuple(map(fixed, tensor.shape)), mb=fixed(tensor.bytes) / MB)
-        for tensor in anatomy.fullest_moment[:MOST_TENSORS]
+        for tensor in layer_table.fullest_moment[:MAX_TENSORS]
     ]

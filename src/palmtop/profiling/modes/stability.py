@@ -10,7 +10,7 @@ from palmtop.profiling.timings import Timings
 from palmtop.records.profile import Caution, Drift
 from palmtop.units import duration
 
-LEAST_RUNS, LEAST_RUNS_A_GROUP = 20, 4
+MIN_RUNS, MIN_RUNS_A_GROUP = 20, 4
 DRIFT = 1.10
 NOISE = 0.10  # the standard deviation, as a share of the mean, once the drift is taken out
 _HEATING_CELSIUS, _SLOWER_CLOCK, _BUSY_CORES, _CROWDING_CORES = 3, 0.95, 0.15, 0.5
@@ -21,7 +21,7 @@ def judge_stability(
 ) -> tuple[Drift | None, list[Caution]]:
     """The readings are from the start and the end of the timed runs."""
     groups = _groups(feeds, len(timings.seconds))
-    if len(timings.seconds) < (least := max(LEAST_RUNS, LEAST_RUNS_A_GROUP * len(set(groups)))):
+    if len(timings.seconds) < (least := max(MIN_RUNS, MIN_RUNS_A_GROUP * len(set(groups)))):
         gaps["drift"] = f"it takes {least} runs to tell"
         return None, []
     fifths = np.array_split(1000 * _levelled(timings.seconds, groups), 5)
@@ -54,7 +54,7 @@ _NO_SENSOR_SHOWS = "most likely because the processor lowered its clock, though 
 
 def _groups(feeds: Sequence[Feed], runs: int) -> list[int]:
     """For each feed, which others should take as long: none, or with too few runs for that, those of its shapes."""
-    if runs >= LEAST_RUNS_A_GROUP * len(feeds):
+    if runs >= MIN_RUNS_A_GROUP * len(feeds):
         return list(range(len(feeds)))
     shapes = [[array.shape for array in feed.values()] for feed in feeds]
     return [shapes.index(shape) for shape in shapes]

@@ -4,21 +4,21 @@ import math
 from dataclasses import dataclass
 
 from palmtop.machines.process import seconds_left
-from palmtop.profiling.tuning.sampling import Player, play_round, ratio_of
+from palmtop.profiling.tuning.sampling import Candidate, play_round, ratio_of
 from palmtop.units import duration, megabytes
 
 WORTH_SAYING = 1.05  # in time or in memory
 HOPELESS = 1.2  # A setting that takes this much longer in its first turn gets no more, unless it is wanted anyway.
-LEAST_ROUNDS, MOST_ROUNDS = 3, 8
+MIN_ROUNDS, MAX_ROUNDS = 3, 8
 SURE_ENOUGH = 0.25  # The interval's half-width, as a share of the gain.
 
 
 @dataclass(frozen=True)
-class Duel:
+class ABTest:
     """All figures are of the other setting against the current one."""
 
-    current: Player
-    other: Player
+    current: Candidate
+    other: Candidate
     is_needed: bool  # whatever it costs
     seeks_memory: bool
 
@@ -28,12 +28,12 @@ class Duel:
         play_round([self.current, self.other])
         if self.speedup < 1 / HOPELESS and not self._is_wanted:
             return
-        for rounds in range(2, MOST_ROUNDS + 1):
+        for rounds in range(2, MAX_ROUNDS + 1):
             play_round([self.current, self.other])
             ratio = ratio_of(self.current, self.other)
             is_sure = ratio.margin <= max(math.log(WORTH_SAYING), SURE_ENOUGH * abs(math.log(ratio.value)))
             is_futile = ratio.value < math.sqrt(WORTH_SAYING) and not self._is_wanted
-            if rounds >= LEAST_ROUNDS and (is_sure or is_futile or seconds_left() < reserve):
+            if rounds >= MIN_ROUNDS and (is_sure or is_futile or seconds_left() < reserve):
                 return
 
     @property

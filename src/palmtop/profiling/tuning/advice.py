@@ -7,12 +7,12 @@ from palmtop.backends import Settings
 from palmtop.errors import PalmtopError
 from palmtop.machines.process import OutOfTimeError, seconds_left, time_box
 from palmtop.options import EXACT, PLATFORM_ACCELERATORS, Options
-from palmtop.profiling.executors import Prepared
+from palmtop.profiling.executors import CompiledModel
 from palmtop.profiling.executors.session import Session, with_backend
 from palmtop.profiling.request import spell_flags
 from palmtop.profiling.timings import Timings
-from palmtop.profiling.tuning.ab_test import Duel
-from palmtop.profiling.tuning.sampling import Player
+from palmtop.profiling.tuning.ab_test import ABTest
+from palmtop.profiling.tuning.sampling import Candidate
 from palmtop.records.profile import Advice, Outcome
 
 _LADDER = ("int8", "bf16", "fp16", EXACT)  # the fastest first
@@ -22,10 +22,10 @@ _OUTCOMES: tuple[Outcome, ...] = ("recommended", "unchecked", "untried", "reject
 
 class Adviser:
     def __init__(
-        self, session: Session, prepared: Prepared, timings: Timings, agreement: Agreement | None, options: Options
+        self, session: Session, prepared: CompiledModel, timings: Timings, agreement: Agreement | None, options: Options
     ) -> None:
         self._session, self._prepared, self._agreement, self._options = session, prepared, agreement, options
-        self._settings = prepared.subject.settings
+        self._settings = prepared.job.settings
         self._is_inaccurate = bool(agreement and not agreement.passes_gate and session.can_pass_gate)
         over_budget = (timings.peak_mb or 0) > options.budget_mb(session.request.platform)
         self._seeks_memory = options.mode == "memory" or over_budget
@@ -68,8 +68,8 @@ class Adviser:
 
     def _has_products(self) -> bool:
         """Without any, each lower precision would be compiled only to be refused."""
-        anatomy = self._prepared.anatomy
-        return not anatomy or any(kind in layer.kind for layer in anatomy.layers for kind in _PRODUCTS)
+        layer_table = self._prepared.layer_table
+        return not layer_table or any(kind in layer.kind for layer in layer_table.layers for kind in _PRODUCTS)
 
     def _ladder(self) -> tuple[str, ...]:
         """The fixed recipes to try until one gains: the faster ones, or the more exact if this one fails the gate."""
@@ -84,7 +84,7 @@ class Adviser:
         if settings.no_fuse or settings.no_optimize:
             yield settings._replace(no_fuse=False, no_optimize=False)
         if session.offer(settings.backend).uses_threads:
-            for threads in sorted({1, session.station.default_threads} - {settings.threads}):
+            for threads in sorted({1, session.executor.default_threads} - {settings.threads}):
                 yield settings._replace(threads=threads)
         for backend, offer in session.offers.items():
             if backend != settings.backend and settings.precision in offer.precisions:
@@ -107,13 +107,13 @@ class Adviser:
             return f"did not fit in {self._options.advice_seconds:g} s: raise --advice-seconds, or run `palmtop tune`"
         return f"cannot run: {str(error).rstrip('.')}"
 
-    def _judge(self, flags: str, prepared: Prepared) -> Advice:
-        settings = prepared.subject.settings
+    def _judge(self, flags: str, prepared: CompiledModel) -> Advice:
+        settings = prepared.job.settings
         if prepared.choice and prepared.choice.reason and settings.precision != self._settings.precision:
             return Advice(flags=flags, outcome="rejected", reason=f"stays in {EXACT}, as {prepared.choice.reason}")
         period = 1 / self._options.pace if self._options.pace else 0.0
-        current, other = (Player(self._session, each, period) for each in (self._prepared, prepared))
-        duel = Duel(current, other, is_needed=self._is_inaccurate, seeks_memory=self._seeks_memory)
+        current, other = (Candidate(self._session, each, period) for each in (self._prepared, prepared))
+        duel = ABTest(current, other, is_needed=self._is_inaccurate, seeks_memory=self._seeks_memory)
         duel.play()
         outcome: Outcome = "rejected"
         agreement, gate = None, ""
@@ -135,9 +135,9 @@ class Adviser:
             agreement=agreement,
         )
 
-    def _agreement_of(self, prepared: Prepared) -> Agreement | None:
+    def _agreement_of(self, prepared: CompiledModel) -> Agreement | None:
         """Threads do not change the answers."""
-        if prepared.subject.settings._replace(threads=self._settings.threads) == self._settings:
+        if prepared.job.settings._replace(threads=self._settings.threads) == self._settings:
             return self._agreement
         return self._session.agreement(prepared)
 

@@ -13,11 +13,11 @@ from palmtop.accuracy.agreement import Agreement
 from palmtop.errors import DeviceError, cut_short
 from palmtop.profiling.tuning.differences import Differences, find_differences
 from palmtop.profiling.tuning.intervals import CONFIDENCE, SMALLEST_CHANGE, Ratio
-from palmtop.profiling.tuning.sampling import Player, play_round, ratio_of
+from palmtop.profiling.tuning.sampling import Candidate, play_round, ratio_of
 from palmtop.records.profile import Report
 from palmtop.records.tuning import Comparison, Side, is_too_slow
 
-LEAST_ROUNDS = 8
+MIN_ROUNDS = 8
 SURE_ENOUGH, SHARE_OF_CHANGE = 0.025, 0.2
 """Rounds stop when the interval is this narrow, or this small a share of the change. The verdict never stops them."""
 BETWEEN_RUNS = 0.07
@@ -25,7 +25,7 @@ BETWEEN_RUNS = 0.07
 
 
 def compare_in_turns(
-    players: Sequence[Player],
+    players: Sequence[Candidate],
     labels: Sequence[str],
     seconds: float,
     fail_if_slower: float | None,
@@ -92,9 +92,9 @@ def _with_differences(comparison: Comparison, differences: Differences, fail_if_
     )
 
 
-def _is_settled(player: Player, other: Player, out_of_time: bool) -> bool:
+def _is_settled(player: Candidate, other: Candidate, out_of_time: bool) -> bool:
     """After an even number of rounds, so that each has gone first equally often."""
-    if (rounds := len(player.turns)) % 2 or rounds < (LEAST_ROUNDS // 2 if out_of_time else LEAST_ROUNDS):
+    if (rounds := len(player.turns)) % 2 or rounds < (MIN_ROUNDS // 2 if out_of_time else MIN_ROUNDS):
         return False
     ratio = ratio_of(player, other)
     return out_of_time or ratio.margin <= max(SURE_ENOUGH, SHARE_OF_CHANGE * abs(math.log(ratio.value)))
@@ -108,11 +108,11 @@ def _uncertainty(report: Report) -> float:
     return max(BETWEEN_RUNS, float(np.std(parts, ddof=1))) if len(parts) > 1 else 2 * BETWEEN_RUNS
 
 
-def _side(player: Player, label: str, agreement: Agreement | None) -> Side:
+def _side(player: Candidate, label: str, agreement: Agreement | None) -> Side:
     return Side(
         label=label,
         model_name=player.session.name,
-        measured_on=player.session.station.machine,
+        measured_on=player.session.executor.machine,
         latency_ms=player.latency_ms,
         latencies_ms=[1000 * seconds for seconds in player.seconds],
         peak_memory_mb=player.peak_mb,

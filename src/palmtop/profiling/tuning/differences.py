@@ -7,7 +7,7 @@ from palmtop.accuracy.gate import describe_mismatch
 from palmtop.accuracy.held_out import judge
 from palmtop.errors import InputError
 from palmtop.profiling.executors.session import was_searched
-from palmtop.profiling.tuning.sampling import Player
+from palmtop.profiling.tuning.sampling import Candidate
 
 SAME_TO_ROUNDING = 1 - 1e-8
 """Outputs that agree this well are the same function in another order of sums, which takes no real inputs to show."""
@@ -18,7 +18,7 @@ class Differences(NamedTuple):
     reasons: tuple[str, ...] = ()  # why the outputs do not count as the same
 
 
-def find_differences(first: Player, second: Player) -> Differences:
+def find_differences(first: Candidate, second: Candidate) -> Differences:
     """Applies the gate to the second's outputs, with the first's as the reference."""
     first.session.progress("Comparing the outputs")
     workload, own = first.session.workload, second.session.workload
@@ -26,9 +26,9 @@ def find_differences(first: Player, second: Player) -> Differences:
     is_same_source = workload.real and (own.origin, len(own.checked)) == (workload.origin, len(workload.checked))
     is_same_source &= first.session.request.inputs is second.session.request.inputs
     feeds = workload.checked
-    references = first.session.station.outputs(first.prepared, feeds)
+    references = first.session.executor.outputs(first.prepared, feeds)
     try:
-        outputs = second.session.station.outputs(second.prepared, own.checked if is_same_source else feeds)
+        outputs = second.session.executor.outputs(second.prepared, own.checked if is_same_source else feeds)
     except InputError as error:
         return Differences(reasons=(f"it does not take the same inputs ({str(error).rstrip('.')})",))
 

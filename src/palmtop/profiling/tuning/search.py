@@ -10,17 +10,17 @@ import numpy as np
 
 from palmtop.accuracy.agreement import Agreement
 from palmtop.backends import Settings
-from palmtop.backends.events import Job
+from palmtop.backends.events import Schedule
 from palmtop.errors import DeviceError, PalmtopError, UnsupportedError
 from palmtop.options import EXACT
-from palmtop.profiling.executors import Prepared
+from palmtop.profiling.executors import CompiledModel
 from palmtop.profiling.executors.session import Session, with_backend
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
 from palmtop.profiling.modes.stability import crowding
 from palmtop.profiling.request import spell_flags
 from palmtop.profiling.timings import Timings
-from palmtop.profiling.tuning.sampling import Player, play_round
-from palmtop.records.tuning import Candidate, Goal
+from palmtop.profiling.tuning.sampling import Candidate, play_round
+from palmtop.records.tuning import CandidateResult, Goal
 from palmtop.units import count
 
 LEADERS, CLOSE, FINAL_ROUNDS = 4, 1.4, 5
@@ -33,7 +33,7 @@ ENERGY_SECONDS = 4.0
 @dataclass
 class Entry:
     settings: Settings
-    player: Player | None = None
+    player: Candidate | None = None
     agreement: Agreement | None = None
     joules: float | None = None
     faults: list[str] = field(default_factory=list)  # that no other thread count would mend
@@ -44,7 +44,7 @@ class Search:
     def __init__(self, session: Session, budget_mb: float = math.inf, deadline_ms: float | None = None) -> None:
         self._session, self.budget_mb, self.deadline_ms = session, budget_mb, deadline_ms
         self._entries: list[Entry] = []
-        preset, can_sense = session.settings.preset, not session.station.sensors.why_no_energy
+        preset, can_sense = session.settings.preset, not session.executor.sensors.why_no_energy
         self.goal: Goal = (
             "memory" if preset == "low-memory" else "energy" if preset == "low-power" and can_sense else "latency"
         )
@@ -59,7 +59,7 @@ class Search:
         sound = [entry for entry in self.ranked() if not entry.faults]
         for entry in sound[:2] if varies_threads else ():
             if session.offer(entry.settings.backend).uses_threads:
-                for threads in _thread_counts(session.station.default_threads):
+                for threads in _thread_counts(session.executor.default_threads):
                     if threads != entry.settings.threads:
                         self._enter(entry.settings._replace(threads=threads), like=entry)
         if self.goal == "latency":
@@ -74,9 +74,9 @@ class Search:
             entries.sort(key=lambda entry: entry is not pick)
         return entries
 
-    def candidates(self) -> list[Candidate]:
+    def candidates(self) -> list[CandidateResult]:
         return [
-            Candidate(
+            CandidateResult(
                 flags=spell_flags(entry.settings),
                 backend=entry.settings.backend,
                 precision=entry.settings.precision,
@@ -95,7 +95,7 @@ class Search:
     def crowding(self) -> str | None:
         """On a busy machine fewer threads win, which they would not on an idle one."""
         players = [entry.player for entry in self._entries if entry.player]
-        spare_cpus = self._session.station.machine.usable_cpus - max(player.settings.threads for player in players)
+        spare_cpus = self._session.executor.machine.usable_cpus - max(player.settings.threads for player in players)
         return crowding(median(turn.others_cores for player in players for turn in player.turns), spare_cpus)
 
     def _enter(self, settings: Settings, like: Entry | None = None) -> None:
@@ -106,7 +106,7 @@ class Search:
             prepared = session.prepare(settings)
             if prepared.choice and prepared.choice.reason and self._has_tried(settings._replace(precision=EXACT)):
                 raise UnsupportedError(f"it stays in {EXACT}, as {prepared.choice.reason}")
-            player = Player(session, prepared)
+            player = Candidate(session, prepared)
             player.take_turn()
             entry.player, entry.agreement = player, like.agreement if like else session.agreement(prepared)
             if entry.agreement and not entry.agreement.passes_gate:
@@ -167,7 +167,7 @@ class Search:
         return objections
 
 
-def settle_choices(session: Session) -> Prepared:
+def settle_choices(session: Session) -> CompiledModel:
     """The session's setting, once what it leaves to measurement is settled: `-b auto`, and low-power's threads."""
     search, settings = Search(session), session.settings
     backends = backends_to_try(session) if settings.backend == "auto" else [settings.backend]
@@ -193,14 +193,14 @@ def _thread_counts(fast_cores: int) -> list[int]:
     return sorted({fast_cores, *(2**power for power in range(fast_cores.bit_length()))})
 
 
-def _p95_ms(player: Player) -> float:
+def _p95_ms(player: Candidate) -> float:
     return 1000 * float(np.percentile([seconds for turn in player.turns for seconds in turn.seconds], 95))
 
 
-def _joules(player: Player) -> float | None:
-    station = player.session.station
-    log, job = SensorLog(station.sensors), Job(warmup=1, least_seconds=ENERGY_SECONDS)
+def _joules(player: Candidate) -> float | None:
+    executor = player.session.executor
+    log, schedule = SensorLog(executor.sensors), Schedule(warmup=1, least_seconds=ENERGY_SECONDS)
     log.rest(ENERGY_SECONDS)
     with log.watching():
-        timings = Timings(len(player.feeds)).gather(station.measure(player.prepared, player.feeds, job))
+        timings = Timings(len(player.feeds)).gather(executor.measure(player.prepared, player.feeds, schedule))
     return account_for_energy(timings, log, {}).joules_per_inference

@@ -10,7 +10,7 @@ from palmtop.reports.document import Block
 from palmtop.reports.profile import facts
 from palmtop.units import count, duration, time_unit
 
-LEAST_SPAN = 0.05
+MIN_SPAN = 0.05
 """Of the median, on either side of it. An axis fitted more closely would make a steady run look wild."""
 
 
@@ -62,4 +62,4 @@ def distribution(report: Report) -> list[Block]:
 
 
 def _around_median(report: Report, scale: float) -> list[float]:
-    return [report.median_latency_ms * scale * (1 + side * LEAST_SPAN) for side in (-1, 1)]
+    return [report.median_latency_ms * scale * (1 + side * MIN_SPAN) for side in (-1, 1)]

@@ -11,7 +11,7 @@ from palmtop.reports.document import Block, Column, Paragraph, Share, Span, Tabl
 from palmtop.reports.profile import facts
 from palmtop.units import count, duration, number, percent
 
-MOST_DOTS = 300
+MAX_DOTS = 300
 BRIEFEST_DOT = 0.003
 """Of the slowest layer's time. A briefer one is all overhead, and would only stretch the axes."""
 _OTHERS = "others"
@@ -39,7 +39,7 @@ def roofline(report: Report) -> list[Block]:
     layers, colours = report.layers.layers, _colours(report.layers.layers)
     dots: dict[str, list[Dot]] = {kind: [] for kind in colours}
     longest = max((layer.ms for layer in layers), default=0)
-    for layer in _slowest_first(layers)[:MOST_DOTS]:
+    for layer in _slowest_first(layers)[:MAX_DOTS]:
         if layer.operations and layer.bytes and layer.ms > BRIEFEST_DOT * longest:
             gops, radius = layer.operations / layer.ms / 1e6, 2.5 + 4 * math.sqrt(layer.ms / longest)
             hint = f"{layer.name}: {duration(layer.ms)}, {number(gops)} GOP/s"

@@ -35,7 +35,7 @@ from palmtop.backends.lowering.buffers import Buffer
 from palmtop.backends.lowering.layout import ALIGNMENT
 from palmtop.graph import Dim, Graph
 from palmtop.graph.dims import SCALE_UNIT, evaluate, product
-from palmtop.graph.limits import MOST_ELEMENTS
+from palmtop.graph.limits import MAX_ELEMENTS
 
 Homes: TypeAlias = Mapping[Buffer, tuple[int, int]]
 ITEMS_PER_FUNCTION = 64
@@ -107,9 +107,7 @@ class Program:
             "scale": lambda x, factor: x * (factor / SCALE_UNIT),
         }
         counts = dict.fromkeys(node.size for node in self.graph.nodes)
-        return (
-            reduce(larger, (evaluate(count, sizes, functions) for count in counts), const(0, FLOAT32)) > MOST_ELEMENTS
-        )
+        return reduce(larger, (evaluate(count, sizes, functions) for count in counts), const(0, FLOAT32)) > MAX_ELEMENTS
 
     def _prepare(self, context: Pointer) -> None:
         """Code is written for each kind of kernel and slot. What there is for each step is data, which loops read."""

@@ -38,7 +38,7 @@ class Bands(Kernel):
 
     calls: tuple[tuple[Kernel, tuple[Place, ...]], ...]
     slots: tuple[tuple[Dim, ...], ...]  # the sizes that each must hold
-    slides: tuple[ops.Slide, ...]  # down the image, for each window
+    slides: tuple[ops.WindowAxis, ...]  # down the image, for each window
     source_height: Dim
     images: tuple[tuple[Layout, int], ...]  # the first operands, which are cut into bands, and the level of each
     most_rows: Dim  # of the result, in a band
@@ -79,7 +79,7 @@ class Bands(Kernel):
         for level in reversed(range(len(self.slides))):  # from the rows wanted, back to those that they need
             slide = self.slides[level]
             sizes[str(rows_at(level + 1))], tops[level + 1] = bottom - top, top
-            height = frame.size(self.slides[level - 1].places if level else self.source_height)
+            height = frame.size(self.slides[level - 1].output_size if level else self.source_height)
             start = top * slide.stride - frame.size(slide.before)
             top, bottom = (smaller(larger(row, 0), height) for row in (start, start + slide.reach(bottom - top)))
             sizes[str(padding_at(level))] = top - start

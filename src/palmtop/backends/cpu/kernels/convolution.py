@@ -96,7 +96,7 @@ class Convolution(Linear):
 
     def _gather(self, frame: Frame, source: Pointer, place: list[Index], group: Index, patch: Pointer) -> None:
         (down, across), (batch, *pixel) = self.op.window, place
-        channels, lanes = self.width // self.op.window.taps, frame.isa.lanes * frame.isa.in_flight
+        channels, lanes = self.width // self.op.window.kernel_size, frame.isa.lanes * frame.isa.in_flight
         top, left = (
             index(i) * slide.stride - frame.size(slide.before) for i, slide in zip(pixel, (down, across), strict=True)
         )
@@ -105,7 +105,7 @@ class Convolution(Linear):
         def put(i: Index, j: Index, position: Index, value: Value) -> None:
             if self.tiling.tile.dot.signs_left:
                 value = (value.to(UINT8) ^ 128).bits(INT8)
-            (patch + (i * across.taps + j) * channels + position).store(value)
+            (patch + (i * across.kernel_size + j) * channels + position).store(value)
 
         def copy(i: Index, j: Index, length: int) -> None:
             start = frame.at(source, self.source, [batch, top + i * down.dilation, left + j * across.dilation])
@@ -113,17 +113,17 @@ class Convolution(Linear):
                 put(i, j, position, (start + group * channels + position).load(size))
 
         inside = (top >= 0) & (top + down.reach(1) <= height) & (left >= 0) & (left + across.reach(1) <= width)
-        adjacent = across.taps == 1 or (across.dilation == 1 and self.source.strides[2] == channels)
-        runs, run = (1, across.taps * channels) if adjacent else (across.taps, channels)
-        is_short = across.taps * channels <= SHORT_RUN * lanes
+        adjacent = across.kernel_size == 1 or (across.dilation == 1 and self.source.strides[2] == channels)
+        runs, run = (1, across.kernel_size * channels) if adjacent else (across.kernel_size, channels)
+        is_short = across.kernel_size * channels <= SHORT_RUN * lanes
         for is_inside in switch(inside.to(INT32), (0, 1)):
             if is_inside:
-                for i in range(down.taps) if is_short and adjacent else loop(0, down.taps):
+                for i in range(down.kernel_size) if is_short and adjacent else loop(0, down.kernel_size):
                     for j in range(runs) if is_short or adjacent else loop(0, runs):
                         copy(i, j, run)
                 continue
-            for i in loop(0, down.taps):
-                for j in loop(0, across.taps):
+            for i in loop(0, down.kernel_size):
+                for j in loop(0, across.kernel_size):
                     y, x = top + i * down.dilation, left + j * across.dilation
                     for present in switch(((y >= 0) & (y < height) & (x >= 0) & (x < width)).to(INT32), (0, 1)):
                         if present:

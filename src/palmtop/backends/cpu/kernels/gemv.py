@@ -76,7 +76,7 @@ def blend(frame: Frame, totals: Cursor, left: Cursor, right: Cursor, height: Ind
 
 
 @dataclass(frozen=True)
-class ThinProduct(Kernel):
+class Gemv(Kernel):
     """`left` has dense rows, and `right` dense rows or columns."""
 
     result: Layout
@@ -113,7 +113,7 @@ class ThinProduct(Kernel):
 
 
 @dataclass(frozen=True)
-class ThinAttention(HeadKernel):
+class GemvAttention(HeadKernel):
     """Scores lie a key to a lane, and are worked out in float32."""
 
     @property

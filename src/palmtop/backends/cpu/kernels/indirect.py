@@ -36,7 +36,7 @@ from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Dim, ops
 from palmtop.graph.dims import fixed
 
-MOST_TAPS = 7
+MAX_TAPS = 7
 """Along an axis. A longer window has so many kinds of pixel that its tiles would be short."""
 
 PIXEL_TABLES = ("kinds", "numbers", "corners")
@@ -56,12 +56,12 @@ class IndirectConvolution(Linear):
 
     @property
     def tap_steps(self) -> int:
-        return fixed(self.steps) // self.op.window.taps
+        return fixed(self.steps) // self.op.window.kernel_size
 
     @property
     def scratch(self) -> Scratch:
         tables = dict.fromkeys(PIXEL_TABLES, (INT64, self.tiling.block_rows))
-        return {**super().scratch, **tables, "taps": (INT64, 2 * self.op.window.taps)}
+        return {**super().scratch, **tables, "taps": (INT64, 2 * self.op.window.kernel_size)}
 
     def stores_straight(self, result: Layout, columns: Dim) -> bool:
         return False
@@ -78,7 +78,7 @@ class IndirectConvolution(Linear):
     def row_sums(
         self, frame: Frame, height: Value, left: Matrix, start: Pointer, panel: Pointer, later: Pointer | None = None
     ) -> Iterator[tuple[Value, Value, Pointer]]:
-        tile, taps, block_taps = self.tiling.tile, self.op.window.taps, self.tiling.block_steps // self.tap_steps
+        tile, taps, block_taps = self.tiling.tile, self.op.window.kernel_size, self.tiling.block_steps // self.tap_steps
         name = f"{self.tiling.name}_indirect"
         routine = function(builder().module, name, partial(_write_routine, self.tiling), 7, integers=5, ordered=True)
         sums = Matrix(self.array(frame, "sums"), tile.columns if block_taps < taps else 0)
@@ -117,7 +117,7 @@ class IndirectConvolution(Linear):
             is_inside = [
                 (position >= 0) & (position < frame.size(length))
                 for start, slide, length in zip(corner, window, self.source.shape[1:3], strict=True)
-                for position in (start + tap * slide.dilation for tap in range(slide.taps))
+                for position in (start + tap * slide.dilation for tap in range(slide.kernel_size))
             ]
             kind = index(sum(inside.to(INT64) << bit for bit, inside in enumerate(is_inside)))
             is_whole = kind.equals(2 ** len(is_inside) - 1)
@@ -158,10 +158,10 @@ class IndirectConvolution(Linear):
         (down, across), (_, line, pixel) = self.op.window, self._word_strides(frame)
         table, count = self.array(frame, "taps"), Var(0)
         for tap in loop(first, end):
-            i, j = tap // across.taps, tap % across.taps
+            i, j = tap // across.kernel_size, tap % across.kernel_size
             table[2 * count.value] = i * down.dilation * line + j * across.dilation * pixel
             table[2 * count.value + 1] = tap * self.tap_steps * self.tiling.tile.columns
-            count.value += (kind >> i) & (kind >> down.taps + j) & 1
+            count.value += (kind >> i) & (kind >> down.kernel_size + j) & 1
         return count.value
 
 

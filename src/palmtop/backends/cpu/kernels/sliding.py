@@ -45,14 +45,14 @@ class Sliding(WindowKernel):
         start = taps.load(lanes) if isinstance(self.op, ops.Conv) else const(self.padding, FLOAT32, lanes)
         totals = [Var(start) for _ in range(PIXELS)]
         for inside in switch(((left >= 0) & (left + across.reach(PIXELS) <= width)).to(INT32), (0, 1)):
-            for i in loop(0, down.taps):
+            for i in loop(0, down.kernel_size):
                 y = top + i * down.dilation
                 with when((y >= 0) & (y < height)):
                     for channel in loop(0, self.depth):
                         line = frame.at(image, self.source, [0, y, left, channel])
                         if self.colours:  # for the next row: a core's own prefetcher does not follow so many lines
                             frame.at(line, self.source, [0, down.stride]).prefetch(level=1)
-                        first_tap = taps + (1 + i * across.taps * self.depth + channel) * lanes
+                        first_tap = taps + (1 + i * across.kernel_size * self.depth + channel) * lanes
                         self._add_line(frame, totals, line, first_tap, None if inside else left, count)
         return [total.value for total in totals]
 
@@ -62,7 +62,7 @@ class Sliding(WindowKernel):
         """`left` is the column that the line starts at, if some of it is padding."""
         lanes, across, width = self.lanes, self.op.window.across, frame.size(self.source.shape[2])
         weights, uses = [], defaultdict[int, list[tuple[Var, int]]](list)
-        for j in range(across.taps):
+        for j in range(across.kernel_size):
             if isinstance(self.op, ops.Conv):
                 weights.append((taps + j * self.depth * lanes).load(lanes))
             for place, total in enumerate(totals):

@@ -14,7 +14,7 @@ from palmtop.backends.cpu.lang import FLOAT32, Index, Pointer, Value, const, ind
 from palmtop.graph import Shape, ops
 from palmtop.graph.dims import ceil_div
 
-MOST_COLOURS = 4
+MAX_COLOURS = 4
 """A pixel is copied as one vector of this many lanes, and the next overwrites what it has too many."""
 
 
@@ -31,12 +31,12 @@ class Strips(Linear):
 
     @property
     def column_words(self) -> int:
-        return self.width // self.window.across.taps
+        return self.width // self.window.across.kernel_size
 
     @property
     def scratch(self) -> Scratch:
         length = self.window.across.reach(self.tiling.block_rows) * self.column_words
-        return {**super().scratch, "strip": (FLOAT32, length + MOST_COLOURS)}
+        return {**super().scratch, "strip": (FLOAT32, length + MAX_COLOURS)}
 
     def left(self, frame: Frame, task: Value, source: Pointer, weights: Pointer, first: Value, height: Value) -> Matrix:
         with when(frame.starts_block(task, frame.unravel(task, self.grid)[-1])):
@@ -47,18 +47,18 @@ class Strips(Linear):
         (down, across), (batch, *pixel), strip = self.window, place, self.array(frame, "strip")
         top, left = (index(i) * x.stride - frame.size(x.before) for i, x in zip(pixel, self.window, strict=True))
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
-        colours, columns = self.column_words // down.taps, across.reach(pixels)
+        colours, columns = self.column_words // down.kernel_size, across.reach(pixels)
 
         def copy(column: Value, line: Index) -> None:
             colour = frame.at(source, self.source, [batch, top + line * down.dilation, left + column])
-            for at, size in [(0, MOST_COLOURS)] if frame.isa.masks else pieces(colours, MOST_COLOURS):
+            for at, size in [(0, MAX_COLOURS)] if frame.isa.masks else pieces(colours, MAX_COLOURS):
                 (strip + column * self.column_words + line * colours + at).store((colour + at).load(size, colours))
 
         def copy_or_pad(start: Index, stop: Index) -> None:
             for column in loop(start, stop):
-                for line in loop(0, down.taps):
+                for line in loop(0, down.kernel_size):
                     y, x = top + line * down.dilation, left + column
-                    (strip + column * self.column_words + line * colours).store(const(0, FLOAT32, MOST_COLOURS))
+                    (strip + column * self.column_words + line * colours).store(const(0, FLOAT32, MAX_COLOURS))
                     with when((y >= 0) & (y < height) & (x >= 0) & (x < width)):
                         copy(column, line)
 
@@ -67,6 +67,6 @@ class Strips(Linear):
         stop = select(has_all_lines, larger(smaller(width - left, columns), start), start)
         copy_or_pad(0, start)
         for column in loop(start, stop):
-            for line in frame.overlapping(range(down.taps)):
+            for line in frame.overlapping(range(down.kernel_size)):
                 copy(column, line)
         copy_or_pad(stop, columns)

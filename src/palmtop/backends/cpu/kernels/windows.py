@@ -35,8 +35,8 @@ from palmtop.graph.dims import ceil_div, fixed, minimum, product
 
 PIXELS = 8
 """Results along a row that are summed together, sharing their loads and hiding each other's latency."""
-MOST_UNROLLED_TAPS = 7
-MOST_HELD_TAPS = 9
+MAX_UNROLLED_TAPS = 7
+MAX_HELD_TAPS = 9
 """Weights that stay in registers along a row, beside the sums and the pixels."""
 VECTORS_IN_TASK = 4
 
@@ -113,7 +113,7 @@ class WindowKernel(Kernel):
 
     def taps_of(self, weights: Pointer, channel: Index) -> Pointer:
         """A vector of biases, and then one for each tap and colour."""
-        return weights.cast(FLOAT32) + channel * (1 + self.op.window.taps * self.depth)
+        return weights.cast(FLOAT32) + channel * (1 + self.op.window.kernel_size * self.depth)
 
     @property
     def padding(self) -> float:
@@ -213,7 +213,7 @@ class Windows(WindowKernel):
 
     def _sum_row(self, frame: Frame, top: Value, columns: Value, taps: Pointer) -> None:
         window, sums = self.op.window, self.array(frame, "sums")
-        is_small = max(slide.taps for slide in window) <= MOST_UNROLLED_TAPS
+        is_small = max(slide.kernel_size for slide in window) <= MAX_UNROLLED_TAPS
         if frame.isa.in_order and not self.colours and self.group == (1, 1) and is_small:
             self._sum_row_in_order(frame, top, columns, taps)
             return
@@ -242,9 +242,9 @@ class Windows(WindowKernel):
                 total = fma(factors[0], factors[1], totals[place]) if place in totals else factors[0] * factors[1]
             totals[place] = pinned(total)
 
-        works, is_conv, count = [], isinstance(self.op, ops.Conv), self.op.window.taps
-        held = [(taps + tap * lanes).load(lanes) for tap in range(count)] if is_conv and count <= MOST_HELD_TAPS else []
-        for tap, (i, j) in enumerate(itertools.product(range(down.taps), range(across.taps))):
+        works, is_conv, count = [], isinstance(self.op, ops.Conv), self.op.window.kernel_size
+        held = [(taps + tap * lanes).load(lanes) for tap in range(count)] if is_conv and count <= MAX_HELD_TAPS else []
+        for tap, (i, j) in enumerate(itertools.product(range(down.kernel_size), range(across.kernel_size))):
             weights = [weight(tap)] if is_conv and not held else []
             for place in range(PIXELS):
                 x = pixel(i * down.dilation, j * across.dilation + place * across.stride)
@@ -259,15 +259,19 @@ class Windows(WindowKernel):
         next_input = fixed(self.copied.strides[0]) if self.colours else 1
         start = 0 if isinstance(self.op, ops.Conv) else self.op.padding(FLOAT32)
         totals = [Var(const(start, FLOAT32, lanes)) for _ in range(PIXELS)]
-        for i in loop(0, down.taps):
+        for i in loop(0, down.kernel_size):
             for channel in loop(0, self.depth):
                 row = frame.at(block, self.copied, [0, top + i * down.dilation, left]) + channel * next_input
-                for j in range(across.taps) if across.taps <= MOST_UNROLLED_TAPS else loop(0, across.taps):
+                for j in (
+                    range(across.kernel_size)
+                    if across.kernel_size <= MAX_UNROLLED_TAPS
+                    else loop(0, across.kernel_size)
+                ):
                     for pixel, total in enumerate(totals):
                         place = frame.at(row, self.copied, [0, 0, j * across.dilation + pixel * across.stride])
                         x = self.spread(place)
                         if isinstance(self.op, ops.Conv):
-                            weight = (taps + ((i * across.taps + j) * self.depth + channel) * lanes).load(lanes)
+                            weight = (taps + ((i * across.kernel_size + j) * self.depth + channel) * lanes).load(lanes)
                             total.value = fma(x, weight, total.value)
                         else:
                             total.value = ON_ANY_TYPE[self.op.combine](total.value, x)

@@ -45,22 +45,22 @@ POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
 class Axis(NamedTuple):
     """One direction of a square."""
 
-    slide: ops.Slide
+    slide: ops.WindowAxis
     span: int  # of its inputs
 
     @property
     def side(self) -> int:
         """Of its results."""
-        return self.span - self.slide.taps + 1
+        return self.span - self.slide.kernel_size + 1
 
     @property
     def squares(self) -> Dim:
-        return ceil_div(self.slide.places, self.side * self.slide.dilation) * self.slide.dilation
+        return ceil_div(self.slide.output_size, self.side * self.slide.dilation) * self.slide.dilation
 
     @property
     def first_new_input(self) -> Dim:
         """Of those that the square before did not read, counted from the first result."""
-        return (self.slide.taps - 1) * self.slide.dilation - self.slide.before
+        return (self.slide.kernel_size - 1) * self.slide.dilation - self.slide.before
 
     def first_result(self, square: Index) -> Value:
         apart = self.slide.dilation
@@ -73,7 +73,7 @@ class Square(NamedTuple):
 
     @staticmethod
     def of(window: ops.Window, span: int) -> "Square":
-        return Square(*(Axis(slide, span if slide.taps > 1 else 1) for slide in window))
+        return Square(*(Axis(slide, span if slide.kernel_size > 1 else 1) for slide in window))
 
     @property
     def points(self) -> int:
@@ -82,11 +82,11 @@ class Square(NamedTuple):
     @property
     def direct_products(self) -> int:
         """The multiplications that those at its points replace."""
-        return self.down.side * self.down.slide.taps * self.across.side * self.across.slide.taps
+        return self.down.side * self.down.slide.kernel_size * self.across.side * self.across.slide.kernel_size
 
     def evaluate_filters(self, weight: Array) -> Array:
         """[column][point by point, channel by channel]"""
-        filters = np.kron(*(_matrices(axis.span, axis.slide.taps).filters for axis in self))
+        filters = np.kron(*(_matrices(axis.span, axis.slide.kernel_size).filters for axis in self))
         points = filters @ weight.reshape(len(weight), -1, weight.shape[-1])
         return np.asarray(points, np.float32).reshape(len(weight), -1)
 
@@ -232,7 +232,7 @@ class Winograd(Kernel):
                 pixel = frame.at(source, self.source, [place[0], y, x])
                 pixels[i * across.span + j] = select(present, pixel.address, zeros.address)
 
-        matrices = [_matrices(axis.span, axis.slide.taps).inputs for axis in self.square]
+        matrices = [_matrices(axis.span, axis.slide.kernel_size).inputs for axis in self.square]
         for channel, count in vectors(self.tiling.block_steps, lanes):
 
             def load(number: Index, channel: Index = channel, count: Index | None = count) -> Value:
@@ -251,7 +251,10 @@ class Winograd(Kernel):
         column: Index,
         count: Index | None,
     ) -> None:
-        (down, across), matrices = self.square, [_matrices(axis.span, axis.slide.taps).results for axis in self.square]
+        (down, across), matrices = (
+            self.square,
+            [_matrices(axis.span, axis.slide.kernel_size).results for axis in self.square],
+        )
         height, width = (frame.size(dim) for dim in self.epilogue.result.shape[1:3])
         top, left = (axis.first_result(i) for i, axis in zip(place[1:], self.square, strict=True))
 

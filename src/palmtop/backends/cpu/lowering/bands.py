@@ -14,7 +14,7 @@ from palmtop.backends.lowering.buffers import Buffer, View
 from palmtop.backends.lowering.nodes import is_depthwise
 from palmtop.graph import Dim, Graph, Input, Node, dims, ops
 
-MOST_LAYERS = 4
+MAX_LAYERS = 4
 
 
 def find_runs(graph: Graph, planner: Planner) -> list[list[Node]]:
@@ -26,7 +26,7 @@ def find_runs(graph: Graph, planner: Planner) -> list[list[Node]]:
         cheap = _slide(node).reach(1) <= _slide(node).stride or is_depthwise(node) or isinstance(node.op, ops.Pool)
         alone = graph.only_user(source) is node and source not in node.inputs[1:]
         if (
-            0 < len(run) < MOST_LAYERS
+            0 < len(run) < MAX_LAYERS
             and cheap
             and alone
             and planner.keeps_in_bands(_usual_bytes(source), _weight_bytes([*run, node]))
@@ -63,7 +63,7 @@ def lower_run(build: PlanBuilder, run: Sequence[Node], lower_nodes: Callable[[Pl
         op = node.op
         if isinstance(op, ops.Conv | ops.Pool):
             level += 1
-            down = op.window.down._replace(places=rows_at(level), before=padding_at(level - 1))
+            down = op.window.down._replace(output_size=rows_at(level), before=padding_at(level - 1))
             op = replace(op, window=op.window._replace(down=down))
         extras = [cut(extra, build.broadcast(extra, node.shape), level) for extra in node.inputs[3:]]
         x = op(x, *node.inputs[1:3], *extras, name=node.name)
@@ -104,8 +104,8 @@ def _can_be_cut(node: Node, planner: Planner) -> bool:
     return not square or ROW_MULTIPLE % (square.down.side * square.down.slide.dilation) == 0
 
 
-def _slide(node: Node) -> ops.Slide:
-    return node.op.window.down if isinstance(node.op, ops.Conv | ops.Pool) else ops.Slide(node.shape[1])
+def _slide(node: Node) -> ops.WindowAxis:
+    return node.op.window.down if isinstance(node.op, ops.Conv | ops.Pool) else ops.WindowAxis(node.shape[1])
 
 
 def _usual_bytes(image: Node) -> int:

@@ -13,7 +13,7 @@ from palmtop.backends.lowering.nodes import input_name
 from palmtop.graph import Node, dims, ops
 from palmtop.graph.ops.movement import with_axis
 
-LEAST_STREAMED = 16 << 20
+MIN_STREAMED = 16 << 20
 """Bytes, where the last cache is smaller or of unknown size."""
 FEWEST_PARTS = 16
 """A long reduction is done in two stages if its results alone do not give each thread its own stretch of memory."""
@@ -50,7 +50,7 @@ def pointwise(build: PlanBuilder, node: Node, op: ops.Pointwise) -> View:
     alone = ops.Formula((ops.Term(op, tuple(range(len(node.inputs))), node.dtype),))
     views = [build.result(node), *(build.broadcast(x, node.shape) for x in node.inputs)]
     formula, caches = op if isinstance(op, ops.Formula) else alone, build.planner.caches
-    streams_from = max(caches.l3, LEAST_STREAMED) if build.isa.architecture.streams_on_request else None
+    streams_from = max(caches.l3, MIN_STREAMED) if build.isa.architecture.streams_on_request else None
     kernel = kernels.Map(collapse([view.layout for view in views]), formula, streams_from)
     return build.run(kernel, *views, overwritable=views[1:])
 

@@ -6,7 +6,7 @@ from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.kernels import indirect, windows
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.sliding import Sliding
-from palmtop.backends.cpu.kernels.strips import MOST_COLOURS, Strips
+from palmtop.backends.cpu.kernels.strips import MAX_COLOURS, Strips
 from palmtop.backends.cpu.lowering import layers, squares
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
 from palmtop.backends.cpu.planner import Planner, usual_size
@@ -19,10 +19,10 @@ from palmtop.graph.dims import at_most, fixed
 
 SHORTEST_STRIP, LONGEST_STRIP = 16, 128  # pixels of results
 SLIDING_BLOCK = 8, 512  # rows and columns of results
-MOST_STRIP_LINES = 16  # their copying is unrolled
+MAX_STRIP_LINES = 16  # their copying is unrolled
 FEWEST_TAP_STEPS = 16  # for the loop over one tap's channels to be worth starting
 PIXELS_FOR_A_CORNER = 10  # that make up for its slow tile, on Zen 5
-MOST_SHUFFLED_VECTORS = 2  # of inputs, from which one instruction picks a vector
+MAX_SHUFFLED_VECTORS = 2  # of inputs, from which one instruction picks a vector
 
 
 def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
@@ -30,7 +30,7 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
     if square := squares.winograd_square(node, build.planner):
         return squares.convolve(build, node, build.with_dense_rows(image), square)
     in_fp32, (groups, columns, _) = layers.format_of(node) == FORMATS["fp32"], matrix_shape(node)
-    in_planes = image.layout.strides[2] == 1 and fixed(image.layout.shape[3]) <= MOST_COLOURS
+    in_planes = image.layout.strides[2] == 1 and fixed(image.layout.shape[3]) <= MAX_COLOURS
     is_narrow = columns <= 2 * build.planner.shared_lanes  # too much so to repay gathering patches
     if in_fp32 and in_planes and groups == 1 and is_narrow:
         return _without_tiles(build, node, bare, image)
@@ -54,7 +54,7 @@ def _has_narrow_groups(layer: Node, planner: Planner) -> bool:
     """Whether several groups fill a vector exactly, where a tile would leave most of it idle."""
     groups, columns, _ = matrix_shape(layer)
     in_a_vector, left_over = divmod(planner.shared_lanes, columns // groups)
-    is_shallow = in_a_vector * fixed(layer.inputs[1].shape[3]) <= MOST_SHUFFLED_VECTORS * planner.shared_lanes
+    is_shallow = in_a_vector * fixed(layer.inputs[1].shape[3]) <= MAX_SHUFFLED_VECTORS * planner.shared_lanes
     return groups > 1 and in_a_vector > 1 and not left_over and is_shallow
 
 
@@ -81,7 +81,7 @@ def _suits_sliding(planner: Planner, op: ops.Conv | ops.Pool, image: Layout) -> 
     """Pixels that crowd into a few sets of L1 are better copied."""
     is_plain = image.dtype == FLOAT32 and (isinstance(op, ops.Pool) or op.padding == 0)
     crowded = image.strides[2] * FLOAT32.itemsize % (2 * planner.crowding_stride) == 0
-    return is_plain and planner.isa.masks and not crowded and op.window.across.taps <= windows.MOST_UNROLLED_TAPS
+    return is_plain and planner.isa.masks and not crowded and op.window.across.kernel_size <= windows.MAX_UNROLLED_TAPS
 
 
 def _suits_reading_in_place(build: PlanBuilder, layer: Node, op: ops.Conv, image: Layout) -> bool:
@@ -91,15 +91,17 @@ def _suits_reading_in_place(build: PlanBuilder, layer: Node, op: ops.Conv, image
     is_plain = not (form.scaled or form.compression or dot.partial) and dot.run == dot.depth and op.padding == 0
     in_words = image.dtype == dot.left and all(size % dot.depth == 0 for size in (channels, *image.strides[:3]))
     crowded = image.strides[2] * image.dtype.itemsize % (2 * build.planner.crowding_stride) == 0
-    (down, across), pixels = op.window, usual_size(op.window.down.places * op.window.across.places)
-    corners = (down.taps - 1) * (across.taps - 1)  # which can each be a tile of one pixel
-    is_small = max(down.taps, across.taps) <= indirect.MOST_TAPS and corners * PIXELS_FOR_A_CORNER <= pixels
+    (down, across), pixels = op.window, usual_size(op.window.down.output_size * op.window.across.output_size)
+    corners = (down.kernel_size - 1) * (across.kernel_size - 1)  # which can each be a tile of one pixel
+    is_small = (
+        max(down.kernel_size, across.kernel_size) <= indirect.MAX_TAPS and corners * PIXELS_FOR_A_CORNER <= pixels
+    )
     return is_plain and in_words and is_small and not crowded and channels >= FEWEST_TAP_STEPS * dot.depth
 
 
 def _in_place(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
     tiling, steps = layers.tiling_for(build, node)
-    tiling = build.planner.indirect(tiling, op.window, steps // op.window.taps)
+    tiling = build.planner.indirect(tiling, op.window, steps // op.window.kernel_size)
     epilogue, views = layers.epilogue_for(build, node, node.shape)
     kernel = indirect.IndirectConvolution(tiling, steps, image.layout, matrix_shape(node)[2], epilogue, op)
     return build.run(kernel, *views, image, layers.packed_weights(build, node), overwritable=views[1:])
@@ -108,9 +110,11 @@ def _in_place(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View
 def _suits_strips(node: Node, op: ops.Conv) -> bool:
     """Patches must overlap, and a line of results must fill a few tiles."""
     across, is_plain = op.window.across, op.groups == 1 and op.padding == 0
-    overlap = across.dilation == 1 and across.taps > across.stride and op.window.down.taps <= MOST_STRIP_LINES
-    is_narrow = at_most(across.places, SHORTEST_STRIP - 1)
-    return is_plain and overlap and not is_narrow and at_most(node.inputs[0].shape[3], MOST_COLOURS)
+    overlap = (
+        across.dilation == 1 and across.kernel_size > across.stride and op.window.down.kernel_size <= MAX_STRIP_LINES
+    )
+    is_narrow = at_most(across.output_size, SHORTEST_STRIP - 1)
+    return is_plain and overlap and not is_narrow and at_most(node.inputs[0].shape[3], MAX_COLOURS)
 
 
 def _in_strips(build: PlanBuilder, node: Node, window: ops.Window, image: View) -> View:

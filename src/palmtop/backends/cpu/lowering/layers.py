@@ -58,7 +58,7 @@ def epilogue_for(build: PlanBuilder, layer: Node, shape: Shape) -> tuple[Epilogu
 
 
 def convolve(build: PlanBuilder, layer: Node, op: ops.Conv, image: View) -> View:
-    shape = (image.layout.shape[0], op.window.down.places, op.window.across.places, layer.shape[-1])
+    shape = (image.layout.shape[0], op.window.down.output_size, op.window.across.output_size, layer.shape[-1])
     epilogue, views = epilogue_for(build, layer, shape)
     kernel = Convolution(*tiling_for(build, layer), image.layout, matrix_shape(layer)[2], epilogue, op)
     result = build.run(kernel, *views, image, packed_weights(build, layer), overwritable=views[1:])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.kernels.attention import Attention
 from palmtop.backends.cpu.kernels.base import Either, Kernel
-from palmtop.backends.cpu.kernels.gemv import FEW, ThinAttention, ThinProduct
+from palmtop.backends.cpu.kernels.gemv import FEW, Gemv, GemvAttention
 from palmtop.backends.cpu.kernels.matmul import MatMul
 from palmtop.backends.cpu.kernels.product import Linear
 from palmtop.backends.cpu.kernels.prologue import LinearOfFormula
@@ -86,7 +86,7 @@ def matmul(build: PlanBuilder, node: Node, op: ops.MatMul) -> View:
     tiling = build.planner.product(build.planner.tile(FORMATS["fp32"], columns), columns, steps)
     has_more_to_fetch = not right.layout.has_dense_rows or product(node.shape[:-2]) != 1
     tiled = MatMul(replace(tiling, streams_weights=has_more_to_fetch), steps, *layouts)
-    build.run(Either.of(rows - FEW, ThinProduct(*layouts), tiled), target, left, right)
+    build.run(Either.of(rows - FEW, Gemv(*layouts), tiled), target, left, right)
     return result
 
 
@@ -113,7 +113,7 @@ def attention(build: PlanBuilder, node: Node, op: ops.Attention) -> View:
     layouts = result_layout, query, key, value, tuple(mask.layout for mask in masks)
     kernel: Kernel = Attention(op, *layouts, build.planner.attention_tile(op.precision))
     if queries != key.shape[2]:  # or few queries mean few keys, and nothing is lost
-        kernel = Either.of(queries - FEW, ThinAttention(op, *layouts), kernel)
+        kernel = Either.of(queries - FEW, GemvAttention(op, *layouts), kernel)
     return build.run(kernel, *views, *masks)
 
 
@@ -121,7 +121,7 @@ def _as_convolution(build: PlanBuilder, node: Node, x: View) -> View:
     """Rows that only need converting or padding are the patches of a 1x1 window."""
     shape = x.layout.shape
     image = build.with_dense_rows(build.reshaped(x, shape if len(shape) == 4 else (1, 1, x.layout.rows, shape[-1])))
-    window = ops.Window(*map(ops.Slide, image.layout.shape[1:3]))
+    window = ops.Window(*map(ops.WindowAxis, image.layout.shape[1:3]))
     return layers.convolve(build, node, ops.Conv(window=window), image)
 
 

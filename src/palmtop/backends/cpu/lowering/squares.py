@@ -8,7 +8,7 @@ from palmtop.backends.cpu.formats import WINOGRAD
 from palmtop.backends.cpu.kernels.winograd import Square, Winograd
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import PlanBuilder
-from palmtop.backends.cpu.planner import MOST_EVALUATED_WEIGHTS, Planner
+from palmtop.backends.cpu.planner import MAX_EVALUATED_WEIGHTS, Planner
 from palmtop.backends.lowering.buffers import View
 from palmtop.backends.lowering.nodes import is_depthwise, matrix_shape
 from palmtop.backends.lowering.panels import Panels
@@ -23,7 +23,7 @@ def worthwhile_square(layer: Node, planner: Planner) -> Square | None:
     if is_depthwise(layer):
         return None
     window, (groups, columns, width) = layer.op.window, matrix_shape(_with_wider_groups(layer, planner))
-    return planner.winograd_square(window, width // window.taps, columns // groups, layer.shape[0])
+    return planner.winograd_square(window, width // window.kernel_size, columns // groups, layer.shape[0])
 
 
 def winograd_square(layer: Node, planner: Planner) -> Square | None:
@@ -33,7 +33,7 @@ def winograd_square(layer: Node, planner: Planner) -> Square | None:
     """
     if not isinstance(layer.op, ops.Conv) or layer.op.precision != WINOGRAD:
         return None
-    return worthwhile_square(layer, planner) or Square.of(layer.op.window, max(MOST_EVALUATED_WEIGHTS))
+    return worthwhile_square(layer, planner) or Square.of(layer.op.window, max(MAX_EVALUATED_WEIGHTS))
 
 
 def convolve(build: PlanBuilder, node: Node, image: View, square: Square) -> View:

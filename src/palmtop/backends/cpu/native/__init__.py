@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from palmtop.backends import Settings
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.cpu import abi, extensions
 from palmtop.backends.cpu.variants import Variant, compile_variants
 from palmtop.backends.native.engine import Engine
@@ -18,9 +18,9 @@ _SOURCES = Path(__file__).parent / "cpu.c", Path(__file__).parent / "probe.c"
 _ENTRIES = abi.MEASURE, abi.PREPARE, abi.RUN, abi.WORK, abi.REPACK
 
 
-def offer(device: Description) -> Offer:
+def offer(device: Description) -> Capabilities:
     """A core that lacks a precision's instructions does its arithmetic in a wider one."""
-    return Offer((device.chip or device.processor.name,), PRECISIONS)
+    return Capabilities((device.chip or device.processor.name,), PRECISIONS)
 
 
 def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
@@ -46,7 +46,7 @@ const program *palmtop_program(void) {{
         [built.code],
         options={"instruction_set": ""},
         defines=defines | {"EXTENSIONS": c_list(c_list(map(json.dumps, row)) for row in probes)},
-        anatomies={variant.name: variant.anatomy for variant in built.variants},
+        layer_tables={variant.name: variant.layer_table for variant in built.variants},
     )
 
 
@@ -54,5 +54,5 @@ def _row(variant: Variant) -> str:
     details = "".join(f"{key}={value}\n" for key, value in variant.details.items())
     features = f"(const char *const[]){c_list([*map(c_string, variant.features), 'NULL'])}"
     functions, words = (variant.symbols[entry] for entry in _ENTRIES), variant.context
-    sizes = variant.repacked_bytes, words.inputs, words.outputs, words.length, len(variant.anatomy.steps)
+    sizes = variant.repacked_bytes, words.inputs, words.outputs, words.length, len(variant.layer_table.steps)
     return c_list([c_string(variant.name), features, c_string(details), *functions, *sizes])

@@ -18,7 +18,7 @@ from palmtop.backends.backend import Span
 from palmtop.backends.cache import Artifact
 from palmtop.backends.cpu import abi
 from palmtop.backends.cpu.machine import LoadedCode
-from palmtop.backends.cpu.runtime.outputs import LEAST_RECYCLED, Recycler
+from palmtop.backends.cpu.runtime.outputs import MIN_RECYCLED, Recycler
 from palmtop.backends.cpu.runtime.pool import Pool
 from palmtop.backends.signature import index_error
 from palmtop.errors import InputError
@@ -79,10 +79,10 @@ class CpuExecutable:
 
     @cached_property
     def _layer_of_each_step(self) -> list[tuple[str, str]]:
-        from palmtop.backends.layer_table import SECTION, Anatomy
+        from palmtop.backends.layer_table import SECTION, LayerTable
 
-        anatomy = Anatomy.from_section(self._sections[SECTION])
-        return [anatomy.layers[number][:2] for number in anatomy.steps]
+        layer_table = LayerTable.from_section(self._sections[SECTION])
+        return [layer_table.layers[number][:2] for number in layer_table.steps]
 
     def close(self) -> None:
         with self._lock:
@@ -110,7 +110,7 @@ class CpuExecutable:
 
 
 def _maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], npt.NDArray[Any]]:
-    is_large = math.prod(shape) * dtype.itemsize >= LEAST_RECYCLED
+    is_large = math.prod(shape) * dtype.itemsize >= MIN_RECYCLED
     return Recycler(shape, dtype) if is_large else partial(empty, shape, dtype)
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-LEAST_RECYCLED = 128 << 10
+MIN_RECYCLED = 128 << 10
 """From this size `malloc` may map fresh pages, and having them zeroed takes as long as a pointwise op does."""
 LINE = 64
-_MOST_FOLLOWED = 64
+_MAX_FOLLOWED = 64
 """The memory of a result that is older than so many others is freed rather than kept."""
 
 
@@ -22,7 +22,7 @@ class Recycler:
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self._shape, self._dtype, self._size = shape, dtype, math.prod(shape) * dtype.itemsize
         self._spare: deque[memoryview] = deque(maxlen=1)
-        self._followed: deque[object] = deque(maxlen=_MOST_FOLLOWED)
+        self._followed: deque[object] = deque(maxlen=_MAX_FOLLOWED)
 
     def __call__(self) -> npt.NDArray[Any]:
         memory = self._spare.pop() if self._spare else self._fresh()

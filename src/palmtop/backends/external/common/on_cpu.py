@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from palmtop import hardware
 from palmtop.backends import cache
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 
 if TYPE_CHECKING:
     from palmtop.backends.external.common import Engine
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from palmtop.backends.settings import Settings
 
 
-def offer(engine: Engine, precisions: tuple[str, ...]) -> Offer:
+def offer(engine: Engine, precisions: tuple[str, ...]) -> Capabilities:
     engine.require()
-    return Offer((hardware.host().name,), precisions)
+    return Capabilities((hardware.host().name,), precisions)
 
 
 def fingerprint(engine: Engine) -> object:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from palmtop.graph import Array
 
 MODEL, WEIGHTS = "model", "weights"
-_TRACED_WARMUP, _MOST_TRACED, _TRACED_SECONDS = 2, 20, 1.0
+_TRACED_WARMUP, _MAX_TRACED, _TRACED_SECONDS = 2, 20, 1.0
 
 
 class Session(EngineExecutable):
@@ -71,7 +71,7 @@ class Session(EngineExecutable):
             options = session_options(self._settings.threads)
             options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
             session, start = self._open(options), time.perf_counter()
-            for runs in range(_TRACED_WARMUP + _MOST_TRACED):
+            for runs in range(_TRACED_WARMUP + _MAX_TRACED):
                 session.run(None, feed)
                 if runs >= _TRACED_WARMUP and time.perf_counter() - start > _TRACED_SECONDS:
                     break

@@ -14,7 +14,7 @@ from palmtop.backends.external.openvino.runtime import MODEL, WEIGHTS, Request
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from palmtop.backends.backend import Offer
+    from palmtop.backends.backend import Capabilities
     from palmtop.backends.external.common.onnx_models import OnnxFile
     from palmtop.backends.settings import Settings
     from palmtop.graph import Graph, Node
@@ -25,7 +25,7 @@ probing = on_cpu.probing
 load = Request
 
 
-def offer() -> Offer:
+def offer() -> Capabilities:
     return on_cpu.offer(ENGINE, precisions())
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from palmtop.backends import Settings
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.native.engine import Engine
 from palmtop.backends.native.expressions import c_expression
 from palmtop.backends.native.platforms import Platform
 from palmtop.backends.native.text import c_list, c_string
 from palmtop.backends.nnapi.compiler import lower
 from palmtop.backends.nnapi.options import PRECISIONS, read_options
-from palmtop.backends.nnapi.plan import LEVELS, MOST_AXES, OPERATIONS, Operand, Plan, Port
+from palmtop.backends.nnapi.plan import LEVELS, MAX_AXES, OPERATIONS, Operand, Plan, Port
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Dim, Graph
@@ -40,11 +40,11 @@ class _Numbers(dict[Dim, int]):
         return self.setdefault(dim, len(self))
 
 
-def offer(device: Description) -> Offer:
+def offer(device: Description) -> Capabilities:
     _require_android(device.system)
     if device.api_level and device.api_level < LEVELS[3]:
         raise UnsupportedError("Before Android 10, NNAPI does not say what runs a model. Use -b cpu.")
-    return Offer(("NNAPI",), PRECISIONS, uses_threads=False)
+    return Capabilities(("NNAPI",), PRECISIONS, uses_threads=False)
 
 
 def _require_android(system: str) -> None:
@@ -75,7 +75,7 @@ const program *palmtop_nnapi_program(void) {{
 """
     arithmetic = "fp32, relaxed to fp16" if lowered.relaxed else "fp32"
     details = {"api": "deprecated since Android 15", "arithmetic": arithmetic}
-    defines = {"MOST_AXES": MOST_AXES}
+    defines = {"MAX_AXES": MAX_AXES}
     return Engine(_SOURCES, {"program.c": text}, lowered.weights, (), options, details, defines, caveat=_CAVEAT)
 
 

@@ -117,7 +117,7 @@ void palmtop_engine_details(void *state, palmtop_text *text) {
 
 void palmtop_engine_destroy(void *state) {
     engine *self = state;
-    for (int i = 0; i < MOST_AT_ONCE; i++) nnapi_release(self, &self->graphs[i]);
+    for (int i = 0; i < MAX_AT_ONCE; i++) nnapi_release(self, &self->graphs[i]);
     if (self->memory) self->Memory_free(self->memory);
     pthread_mutex_destroy(&self->lock);
     free(self->cache_dir);

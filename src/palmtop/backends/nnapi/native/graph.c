@@ -9,8 +9,8 @@ double nnapi_count(const operand *operand, const double *numbers) {
 
 static int add_operand(const engine *self, const graph *graph, uint32_t index) {
     const operand *given = &graph->plan->operands[index];
-    uint32_t shape[MOST_AXES];
-    union { int32_t whole; float real; bool truth; } values[MOST_AXES];
+    uint32_t shape[MAX_AXES];
+    union { int32_t whole; float real; bool truth; } values[MAX_AXES];
     for (int axis = 0; axis < given->rank; axis++) shape[axis] = graph->numbers[given->shape[axis]];
     for (int i = 0; i < given->value_count; i++) {
         double value = graph->numbers[given->values[i]];
@@ -24,7 +24,7 @@ static int add_operand(const engine *self, const graph *graph, uint32_t index) {
     if (result) return result;
     if (given->value_count) return self->Model_setOperandValue(graph->model, index, values, bytes);
     if (given->offset < 0) return 0;
-    if (self->memory && bytes > MOST_COPIED_BYTES)
+    if (self->memory && bytes > MAX_COPIED_BYTES)
         return self->Model_setOperandValueFromMemory(graph->model, index, self->memory, given->offset, bytes);
     return self->Model_setOperandValue(graph->model, index, self->weights + given->offset, bytes);
 }

@@ -8,7 +8,7 @@ typedef uint16_t number;
 
 typedef struct {
     uint8_t type, rank, value_count;
-    number shape[MOST_AXES], values[MOST_AXES];
+    number shape[MAX_AXES], values[MAX_AXES];
     int64_t offset; /* in the weights, or -1 */
 } operand;
 
@@ -52,7 +52,7 @@ enum { DEVICE_CPU = 2, DEVICE_GPU, DEVICE_ACCELERATOR };
 enum { PREFER_LOW_POWER, PREFER_SINGLE, PREFER_SUSTAINED };
 enum { DURATION_ON_HARDWARE, DURATION_IN_DRIVER };
 enum { OUT_OF_MEMORY = 1, MISSED_DEADLINE_TRANSIENT = 10, MISSED_DEADLINE_PERSISTENT };
-enum { ANDROID_11 = 30, MOST_COPIED_BYTES = 128 };
+enum { ANDROID_11 = 30, MAX_COPIED_BYTES = 128 };
 typedef struct {
     int32_t type;
     uint32_t rank;
@@ -94,7 +94,7 @@ typedef struct {
     F(int, Execution_getDuration, void *, int32_t, uint64_t *) \
     F(void, Execution_free, void *)
 
-enum { MOST_DEVICES = 16, MOST_AT_ONCE = 8, KEPT_GRAPHS = 4 };
+enum { MAX_DEVICES = 16, MAX_AT_ONCE = 8, KEPT_GRAPHS = 4 };
 
 typedef struct {
     void *handle;
@@ -118,7 +118,7 @@ typedef struct {
     NNAPI_FUNCTIONS(DECLARE)
     int (*Execution_setTimeout)(void *, uint64_t); /* from Android 11 */
 
-    device devices[MOST_DEVICES], *wanted[MOST_DEVICES], *reference;
+    device devices[MAX_DEVICES], *wanted[MAX_DEVICES], *reference;
     int device_count, wanted_count;
     int64_t level; /* the highest, which is that of Android's own device and so of the system */
     const char *weights;
@@ -132,7 +132,7 @@ typedef struct {
     device *chosen;
     uint32_t operations, left_to_cpu;
     char passed_over[512];
-    graph graphs[MOST_AT_ONCE];
+    graph graphs[MAX_AT_ONCE];
     int64_t compilations, hits, executions, timed[2];
     double compile_seconds, device_seconds[2]; /* by DURATION_ code, like `timed` */
 } engine;

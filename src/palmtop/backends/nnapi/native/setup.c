@@ -37,7 +37,7 @@ static palmtop_status open_library(engine *self, palmtop_error *error) {
 static palmtop_status list_devices(engine *self, palmtop_error *error) {
     uint32_t count = 0;
     int result = self->_getDeviceCount(&count);
-    while (!result && self->device_count < min(count, MOST_DEVICES)) {
+    while (!result && self->device_count < min(count, MAX_DEVICES)) {
         device *found = &self->devices[self->device_count];
         result = self->_getDevice(self->device_count++, &found->handle)
                      ?: self->Device_getName(found->handle, &found->name)
@@ -123,7 +123,7 @@ palmtop_status nnapi_set_up(engine *self, const palmtop_setup *setup, palmtop_er
     bool has_timeout = strcmp(palmtop_option(setup, "timeout_ms"), "none");
     int mapped, cpu_fallback, survey;
     if ((self->preference = palmtop_word_option(setup, "preference", NNAPI_PREFERENCES, error)) < 0 ||
-        (self->asked_at_once = number_option(setup, "concurrency", 1, MOST_AT_ONCE, error)) < 0 ||
+        (self->asked_at_once = number_option(setup, "concurrency", 1, MAX_AT_ONCE, error)) < 0 ||
         (has_timeout && (self->timeout_ms = number_option(setup, "timeout_ms", 100, 999999999, error)) < 0) ||
         (mapped = palmtop_switch_option(setup, "mapped_weights", error)) < 0 ||
         (cpu_fallback = palmtop_switch_option(setup, "cpu_fallback", error)) < 0 ||
@@ -134,7 +134,7 @@ palmtop_status nnapi_set_up(engine *self, const palmtop_setup *setup, palmtop_er
 
     self->cpu_fallback = cpu_fallback && self->reference;
     self->survey = survey;
-    self->at_once = min(self->asked_at_once, self->level < ANDROID_11 ? 2 : MOST_AT_ONCE);
+    self->at_once = min(self->asked_at_once, self->level < ANDROID_11 ? 2 : MAX_AT_ONCE);
     if (self->preference > PREFER_SUSTAINED) self->preference = is_short_of_memory() ? PREFER_LOW_POWER : PREFER_SINGLE;
     self->weights = setup->weights;
     memcpy(self->identity, setup->identity, sizeof self->identity);

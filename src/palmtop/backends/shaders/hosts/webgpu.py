@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 _FEATURES = {"timestamp-query", "subgroup"}
-_MOST_TIMED = 2048  # launches: a set holds 4096 queries
+_MAX_TIMED = 2048  # launches: a set holds 4096 queries
 _Usage = wgpu.BufferUsage
 
 
@@ -134,8 +134,8 @@ class WebGpuDevice:
             raise UnsupportedError("This GPU has no timestamp queries, so its layers cannot be timed.")
         encoder, launches, sets = self._encoder(), self._launches, []
         stamps = self._device.create_buffer(size=16 * len(launches) + 16, usage=_Usage.QUERY_RESOLVE | _Usage.COPY_SRC)
-        for first in range(0, len(launches), _MOST_TIMED):
-            some = launches[first : first + _MOST_TIMED]
+        for first in range(0, len(launches), _MAX_TIMED):
+            some = launches[first : first + _MAX_TIMED]
             sets.append(self._device.create_query_set(type="timestamp", count=2 * len(some)))
             for i, launch in enumerate(some):
                 ends = {

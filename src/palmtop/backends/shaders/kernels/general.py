@@ -36,7 +36,7 @@ from palmtop.backends.shaders.lang import (  # fmt: skip
     workgroup,
 )
 from palmtop.backends.shaders.plan import INDEX_FAULT, LARGEST_SIZE, LOOP_FAULT
-from palmtop.backends.shaders.target import MOST_SAFE_TURNS
+from palmtop.backends.shaders.target import MAX_SAFE_TURNS
 from palmtop.graph import Dim, DType, dims, ops
 
 CHUNK = 1 << 14
@@ -126,7 +126,7 @@ class CheckLoops(Kernel):
 
     def emit(self, fault: Tensor) -> None:
         workgroup(1, 1)
-        wanted, made = 2 * MOST_SAFE_TURNS, Var(const(0, I32))
+        wanted, made = 2 * MAX_SAFE_TURNS, Var(const(0, I32))
         for _ in loop(0, wanted):
             made.value += 1
         with when(made.value < wanted):

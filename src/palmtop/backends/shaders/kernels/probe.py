@@ -25,7 +25,7 @@ from palmtop.graph import ops
 from palmtop.graph.dims import fixed
 
 GROUPS = 1024
-MOST_ROUNDS = 60_000  # within `target.MOST_SAFE_TURNS`
+MAX_ROUNDS = 60_000  # within `target.MAX_SAFE_TURNS`
 CHAINS, LINKS = 32, 8
 """Independent sums in a thread, and the multiply-adds of each in a round."""
 READS = 16
@@ -46,7 +46,7 @@ class Probe(Kernel):
         group, thread = workgroup(THREADS, GROUPS if work else 1)
         a_round = GROUPS * THREADS * self._amount_in_a_round
         wanted = -call("floor", -amounts.at().load(self.number) / max(a_round, 1))
-        rounds = smaller(wanted, MOST_ROUNDS).to(I32)
+        rounds = smaller(wanted, MAX_ROUNDS).to(I32)
         with when((group | thread).equals(0)):
             done.at().store(self.number, rounds.to(F32) * a_round)
         leave_if(rounds.equals(0))
@@ -67,7 +67,7 @@ class Probe(Kernel):
 def _multiply(dots: bool, seed: Value, rounds: Value) -> Value:
     factor = 1 / (seed.to(F32) + 2)
     sums = [Var(seed + i) for i in range(CHAINS)] if dots else [Var((factor + i).spread(4)) for i in range(CHAINS // 4)]
-    for _ in loop(0, rounds, longest=MOST_ROUNDS):
+    for _ in loop(0, rounds, longest=MAX_ROUNDS):
         for total in sums * LINKS:
             x = total.value
             total.value = (
@@ -79,7 +79,7 @@ def _multiply(dots: bool, seed: Value, rounds: Value) -> Value:
 def _sweep(work: ops.Traffic, memory: Tensor, group: Value, thread: Value, rounds: Value) -> None:
     chunks, line = fixed(memory.length) // (work.reads + work.writes) // (THREADS * READS), memory.at()
     apart = chunks * THREADS * READS
-    for number in loop(0, rounds, longest=MOST_ROUNDS):
+    for number in loop(0, rounds, longest=MAX_ROUNDS):
         places = [(group * rounds + number) % chunks * (THREADS * READS) + thread + i * THREADS for i in range(READS)]
         values = [reduce(larger, (line.load(place + array * apart) for array in range(work.reads))) for place in places]
         for place, value in zip(places, values, strict=True):

@@ -10,10 +10,10 @@ from palmtop.backends.shaders.kernels.base import Kernel, Tensor, one_thread_eac
 from palmtop.backends.shaders.lang import F32, I32, U32, Index, Memory, Value, Var, const, fma, loop, select, size
 from palmtop.graph import Array, Dim, dims, ops
 
-MOST_UNROLLED_TAPS = 7
+MAX_UNROLLED_TAPS = 7
 
 
-def tap_position(slide: ops.Slide, length: Dim, place: Index, tap: Index) -> tuple[Index, Value | None]:
+def tap_position(slide: ops.WindowAxis, length: Dim, place: Index, tap: Index) -> tuple[Index, Value | None]:
     """A position that is safe to read and, if the tap may fall on padding, whether it does not."""
     position = place * slide.stride + (tap * slide.dilation - size(slide.before))
     if slide.before == 0 and slide.after(length) == 0:
@@ -40,12 +40,16 @@ class Windows(Kernel):
     def emit(self, *operands: Tensor) -> None:
         result, image, *others = (x.in_lanes(4) for x in operands)
         op, (down, across) = self.op, self.op.window
-        unrolled = across.taps <= MOST_UNROLLED_TAPS
+        unrolled = across.kernel_size <= MAX_UNROLLED_TAPS
         span = (
-            1 if not unrolled or across.dilation > 1 or across.stride >= across.taps else 4 if across.stride == 1 else 2
+            1
+            if not unrolled or across.dilation > 1 or across.stride >= across.kernel_size
+            else 4
+            if across.stride == 1
+            else 2
         )
         batch, row, block, channels = one_thread_each(
-            (result.shape[0], down.places, dims.ceil_div(across.places, span), result.length)
+            (result.shape[0], down.output_size, dims.ceil_div(across.output_size, span), result.length)
         )
         # A maximum of floats starts from -inf, which a shader compiler may assume that it never meets.
         by_keys = isinstance(op, ops.Pool) and op.combine == ops.maximum and image.layout.dtype == F32
@@ -60,11 +64,11 @@ class Windows(Kernel):
                 initial = padding = sort_key(initial)
         totals = [Var(initial) for _ in range(span)]
         # A last block may reach past the places that there are, and so past the image.
-        widened = across._replace(places=dims.round_up(across.places, span))
+        widened = across._replace(output_size=dims.round_up(across.output_size, span))
 
-        for tap_down in loop(0, down.taps):
+        for tap_down in loop(0, down.kernel_size):
             y, fits_down = tap_position(down, image.shape[1], row, tap_down)
-            for tap_across in range(across.taps) if unrolled else loop(0, across.taps):
+            for tap_across in range(across.kernel_size) if unrolled else loop(0, across.kernel_size):
                 for i, total in enumerate(totals):
                     x, fits = tap_position(widened, image.shape[2], block * span, i * across.stride + tap_across)
                     fits = fits if fits_down is None else fits_down if fits is None else fits & fits_down
@@ -72,13 +76,13 @@ class Windows(Kernel):
                     value = sort_key(value) if by_keys else value.bits(initial.dtype)
                     value = value if fits is None else select(fits, value, padding)
                     if isinstance(op, ops.Conv):
-                        tap = 1 + tap_down * across.taps + tap_across
+                        tap = 1 + tap_down * across.kernel_size + tap_across
                         total.value = fma(value, weights[channels + tap * size(result.length)], total.value)
                     else:
                         total.value = apply(op.combine, initial.dtype, total.value, value)  # type: ignore[assignment]
 
         epilogue = op.epilogue if isinstance(op, ops.Conv) else ops.Formula()
         for i, total in enumerate(totals):
-            with only_below(block * span + i, across.places, certain=i == 0):
+            with only_below(block * span + i, across.output_size, certain=i == 0):
                 lines = [x.at(batch, row, block * span + i) for x in (result, *others[1:])]
                 store_result(epilogue, lines, channels, from_sort_key(total.value) if by_keys else total.value)

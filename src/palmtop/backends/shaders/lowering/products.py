@@ -14,14 +14,17 @@ from palmtop.backends.shaders.lowering.builder import Builder, temporary
 from palmtop.backends.shaders.target import Target, Tile
 from palmtop.graph import FLOAT32, Array, Dim, Graph, Node, dims, ops
 
-MOST_SINGLE_ROWS, MOST_SHORT_ROWS = 2, 512
+MAX_SINGLE_ROWS, MAX_SHORT_ROWS = 2, 512
 FEWEST_WEIGHTS_TO_QUANTISE = 1 << 20
 """A smaller layer does not repay a dispatch of its own for its rows. After a LayerNorm it needs none."""
 
 
 def packing_for(graph: Graph, layer: Node, target: Target, precision: str | None = None) -> Packing:
     assert isinstance(layer.op, ops.Layer)
-    (groups, columns, width), taps = matrix_shape(layer), layer.op.window.taps if isinstance(layer.op, ops.Conv) else 1
+    (groups, columns, width), taps = (
+        matrix_shape(layer),
+        layer.op.window.kernel_size if isinstance(layer.op, ops.Conv) else 1,
+    )
     precision = (precision or layer.op.precision) if layer.inputs[0].dtype == FLOAT32 else "quantised"
     fits = isinstance(layer.op, ops.Linear) and width % rotation.BLOCK == 0 and width <= rows.WIDEST_QUANTISED
     repays = _served_layer(graph, layer.inputs[0]) is layer or columns * width >= FEWEST_WEIGHTS_TO_QUANTISE
@@ -33,11 +36,11 @@ def tile_for(build: Builder, height: Dim, vectors: Dim, steps: Dim) -> Tile:
     """The target's tile for so many rows, narrowed if it would reach far past the last column."""
     height, vectors, steps = (dims.evaluate(dim, build.typical) for dim in (height, vectors, steps))
     tiles = build.target.tiles
-    tile = tiles.single if height <= MOST_SINGLE_ROWS else tiles.short if height <= MOST_SHORT_ROWS else tiles.tall
+    tile = tiles.single if height <= MAX_SINGLE_ROWS else tiles.short if height <= MAX_SHORT_ROWS else tiles.tall
     tile = tile._replace(splits=threads_for(steps // 2, tile.splits))
     while dims.round_up(vectors, tile.vectors * tile.across) > 1.2 * vectors:
         if tile.across > 1:
-            tile = tile._replace(across=tile.across // 2, down=tile.down * (2 if height > MOST_SINGLE_ROWS else 1))
+            tile = tile._replace(across=tile.across // 2, down=tile.down * (2 if height > MAX_SINGLE_ROWS else 1))
         else:
             tile = tile._replace(vectors=tile.vectors - 1)
     return tile
@@ -56,7 +59,7 @@ def layer(build: Builder, node: Node, op: ops.Linear | ops.Conv) -> View:
     result, x, (weight, bias) = build.result(node), build.view(node.inputs[0]), node.inputs[1:3]
     extras = [build.broadcast(extra, node.shape) for extra in node.inputs[3:]]
     if isinstance(op, ops.Conv) and is_depthwise(node):
-        shape = (1 + op.window.taps, dims.round_up(node.shape[3], 4))
+        shape = (1 + op.window.kernel_size, dims.round_up(node.shape[3], 4))
         taps = build.constant(bias.dtype, shape, lambda: windows.pack_taps(weight.load(), bias.load()))
         return build.run(windows.Windows(op), result, x, taps, *extras)
 

@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-from palmtop.backends import Settings
-from palmtop.backends import layer_table as anatomy
-from palmtop.backends.backend import Offer
+from palmtop.backends import Settings, layer_table
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.native.engine import Engine
 from palmtop.backends.native.platforms import Platform
 from palmtop.backends.native.text import c_list, c_string
 from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.plan import LARGEST_SIZE, LOOP_FAULT, Plan, Port
-from palmtop.backends.shaders.target import MOST_BINDINGS, PRECISIONS, Target
+from palmtop.backends.shaders.target import MAX_BINDINGS, PRECISIONS, Target
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Graph
 from palmtop.machines.description import Description
@@ -23,9 +22,9 @@ _LIBRARIES = ("libOpenCL.so.1", *_ON_ANDROID, "/vendor/lib64/libOpenCL.so", "/ve
 _SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("driver", "program", "engine")]
 
 
-def offer(device: Description) -> Offer:
+def offer(device: Description) -> Capabilities:
     _require_opencl(device.system)
-    return Offer(("OpenCL",), PRECISIONS, uses_threads=False)
+    return Capabilities(("OpenCL",), PRECISIONS, uses_threads=False)
 
 
 def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
@@ -38,13 +37,13 @@ def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
         options={"accelerator": settings.accelerator or "", "cache_dir": ""},
         details=manifest["details"],
         defines={
-            "MOST_BINDINGS": MOST_BINDINGS,
+            "MAX_BINDINGS": MAX_BINDINGS,
             "LARGEST_SIZE": LARGEST_SIZE,
             "LOOP_FAULT": LOOP_FAULT,
             "LIBRARIES": ",".join(map(c_string, _LIBRARIES)),
         },
         drivers=_ON_ANDROID,
-        anatomies={"": anatomy.Anatomy.from_section(sections[anatomy.SECTION].read())},
+        layer_tables={"": layer_table.LayerTable.from_section(sections[layer_table.SECTION].read())},
     )
 
 

@@ -1,7 +1,7 @@
 /* Loads the device's OpenCL driver at run time, since no Android SDK has one to link against. */
 #include "opencl.h"
 
-enum { MOST_FOUND = 16 };
+enum { MAX_FOUND = 16 };
 
 static const char *const libraries[] = {LIBRARIES};
 
@@ -36,12 +36,12 @@ static bool matches(const driver *cl, const char *wanted) {
 }
 
 static bool choose(driver *cl, const char *wanted, bool software) {
-    handle platforms[MOST_FOUND], devices[MOST_FOUND];
+    handle platforms[MAX_FOUND], devices[MAX_FOUND];
     unsigned platform_count = 0, device_count = 0;
-    if (cl->GetPlatformIDs(MOST_FOUND, platforms, &platform_count)) return false;
-    for (unsigned i = 0; i < platform_count && i < MOST_FOUND; i++) {
-        if (cl->GetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST_FOUND, devices, &device_count)) continue;
-        for (unsigned j = 0; j < device_count && j < MOST_FOUND; j++) {
+    if (cl->GetPlatformIDs(MAX_FOUND, platforms, &platform_count)) return false;
+    for (unsigned i = 0; i < platform_count && i < MAX_FOUND; i++) {
+        if (cl->GetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MAX_FOUND, devices, &device_count)) continue;
+        for (unsigned j = 0; j < device_count && j < MAX_FOUND; j++) {
             describe(cl, devices[j]);
             if (cl->software == software && matches(cl, wanted)) return true;
         }

@@ -6,7 +6,7 @@
 typedef struct { enum { NUMBER, SYMBOL, ADD, MUL, FLOORDIV, MIN, MAX } kind; int64_t a, b; } size_rule;
 typedef struct { const char *name; size_t threads; } shader;
 typedef struct { int bytes; size_t weights_offset, weights_length; } buffer;
-typedef struct { int shader, buffer_count, buffers[MOST_BINDINGS], groups[2]; } dispatch;
+typedef struct { int shader, buffer_count, buffers[MAX_BINDINGS], groups[2]; } dispatch;
 typedef struct { int buffer, bytes, row_bytes; } port;
 typedef struct { const char *indices, *table; } lookup;
 typedef struct { uint32_t kind, lookup; int64_t index; uint32_t rows; } __attribute__((packed)) fault;

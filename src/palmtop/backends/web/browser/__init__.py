@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from palmtop.backends.backend import Backend, Offer, find_backend
+from palmtop.backends.backend import Backend, Capabilities, find_backend
 from palmtop.backends.cache import Artifact, Build, Section
 from palmtop.backends.web.browser.executable import PageExecutable, engine_capabilities
 from palmtop.backends.web.browser.files import PLAN, describe_model
@@ -37,7 +37,7 @@ class BrowserBackend(Backend, Protocol):
     def options(self, settings: Settings) -> dict[str, Any]:
         """For the engine's `create`. In an export they are defaults."""
 
-    def offer_in(self, capabilities: Any) -> Offer:
+    def offer_in(self, capabilities: Any) -> Capabilities:
         """In the browser of which the engine's `capabilities()` said this."""
 
 
@@ -46,7 +46,7 @@ def find_browser_backend(name: str) -> BrowserBackend:
 
 
 def package(graph: Graph, plan: object, details: Mapping[str, str], sections: Mapping[str, Section]) -> Build:
-    """Every section but the anatomy is a file that the engine may fetch by that name."""
+    """Every section but the layer table is a file that the engine may fetch by that name."""
     return Build({"details": dict(details), "model": describe_model(graph)}, {PLAN: Section.of_json(plan), **sections})
 
 
@@ -60,7 +60,7 @@ class InBrowser:
     def name(self) -> str:
         return self.module.rpartition(".")[2]
 
-    def offer(self) -> Offer:
+    def offer(self) -> Capabilities:
         with shared_page() as page:
             return find_browser_backend(self.name).offer_in(engine_capabilities(page, self.name))
 

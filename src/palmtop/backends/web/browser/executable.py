@@ -16,7 +16,7 @@ from palmtop.machines.interrupts import Finalizer
 from palmtop.machines.page import Page
 
 if TYPE_CHECKING:
-    from palmtop.backends.layer_table import Anatomy
+    from palmtop.backends.layer_table import LayerTable
     from palmtop.graph import Array
 
 DRIVER = "driver.js"
@@ -46,7 +46,7 @@ class PageExecutable:
         return outputs, seconds
 
     def trace(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Span]:
-        return name_steps(self._page.call(DRIVER, "trace", self._folder, inputs), self._anatomy)
+        return name_steps(self._page.call(DRIVER, "trace", self._folder, inputs), self._layer_table)
 
     @property
     def details(self) -> dict[str, str]:
@@ -57,10 +57,10 @@ class PageExecutable:
         self._release()
 
     @cached_property
-    def _anatomy(self) -> Anatomy:
-        from palmtop.backends.layer_table import SECTION, Anatomy
+    def _layer_table(self) -> LayerTable:
+        from palmtop.backends.layer_table import SECTION, LayerTable
 
-        return Anatomy.from_section(self._artifact.sections[SECTION])
+        return LayerTable.from_section(self._artifact.sections[SECTION])
 
 
 def serve_scripts(page: Page, backends: Sequence[str]) -> None:
@@ -87,7 +87,7 @@ def engine_capabilities(page: Page, backend: str) -> Any:
     return page.call(f"{backend}/engine.js", "capabilities")
 
 
-def name_steps(times: Sequence[Sequence[float] | None], anatomy: Anatomy) -> list[Span]:
+def name_steps(times: Sequence[Sequence[float] | None], layer_table: LayerTable) -> list[Span]:
     """A step that had nothing to do has no time."""
-    steps = zip(anatomy.steps, times, strict=True)
-    return [Span(*anatomy.layers[layer][:2], time[0], time[1]) for layer, time in steps if time]
+    steps = zip(layer_table.steps, times, strict=True)
+    return [Span(*layer_table.layers[layer][:2], time[0], time[1]) for layer, time in steps if time]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.settings import Settings
 from palmtop.backends.web import browser
 from palmtop.errors import SettingsError
@@ -23,11 +23,11 @@ _in_browser = browser.InBrowser(__name__)
 offer, load = _in_browser.offer, _in_browser.load
 
 
-def offer_in(capabilities: Mapping[str, Any]) -> Offer:
+def offer_in(capabilities: Mapping[str, Any]) -> Capabilities:
     from palmtop.backends.cpu import support
     from palmtop.backends.cpu.isa.wasm import SIMD128
 
-    return Offer(("cpu",), (*support.precisions(SIMD128), "auto"))
+    return Capabilities(("cpu",), (*support.precisions(SIMD128), "auto"))
 
 
 def describe(capabilities: Mapping[str, Any]) -> dict[str, str]:

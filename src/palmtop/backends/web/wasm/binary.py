@@ -7,7 +7,7 @@ from typing import NamedTuple
 from palmtop.errors import UnsupportedError
 
 PAGE = 1 << 16
-MOST_PAGES = 1 << 16
+MAX_PAGES = 1 << 16
 
 _HEADER_BYTES = 8
 _CUSTOM, _IMPORTS, _CODE = 0, 2, 10
@@ -64,7 +64,7 @@ def _share_memory(imports: bytes) -> tuple[bytes, int, int, int]:
         else:
             for _ in range({_FUNCTION: 1, _GLOBAL: 2}[kind]):
                 reader.number()
-    limits = bytes([_BOUNDED | _SHARED]) + _number(pages) + _number(MOST_PAGES)
+    limits = bytes([_BOUNDED | _SHARED]) + _number(pages) + _number(MAX_PAGES)
     return imports[:start] + limits + imports[end:], start, table + 1, pages  # the first entry stays null
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from palmtop.backends import layer_table as anatomy
+from palmtop.backends import layer_table
 from palmtop.backends.cache import Section
 from palmtop.backends.cpu import abi, machine
 from palmtop.backends.cpu.codegen.program import Program
@@ -35,7 +35,7 @@ from palmtop.hardware.processor import CACHE_PROFILES
 TRIPLE = "wasm32-unknown-unknown"
 CACHES = CACHE_PROFILES["android"]
 """A page cannot ask. Nor can it prefetch, so each further pass over the weights, for too small a guess, costs 7%."""
-MOST_WEIGHT_BYTES = binary.MOST_PAGES * binary.PAGE - (64 << 20)
+MAX_WEIGHT_BYTES = binary.MAX_PAGES * binary.PAGE - (64 << 20)
 WEIGHTS = "weights.bin"
 ATTACH = "palmtop_attach"
 """`void palmtop_attach(pool)` puts the host's two functions in the pool."""
@@ -56,12 +56,12 @@ def compile_graph(graph: Graph, settings: Settings) -> Compiled:
     planners = [Planner(isa, CACHES) for isa in isas]
     plans = [lower(graph, planner) for planner in planners]
     weights = plans[-1].weights  # see `_repack`
-    if weights.size > MOST_WEIGHT_BYTES:
+    if weights.size > MAX_WEIGHT_BYTES:
         raise UnsupportedError(
             f"The weights take {weights.size / 2**30:.1f} GiB, and WebAssembly has 4 GiB in all. Use a lower precision."
         )
     sections = {WEIGHTS: Section(weights.size, weights.write)}
-    sections[anatomy.SECTION] = describe(plans[0], planners[0]).to_section()
+    sections[layer_table.SECTION] = describe(plans[0], planners[0]).to_section()
 
     modules, codes = list[dict[str, Any]](), list[bytes]()
     for isa, plan in zip(isas, plans, strict=True):

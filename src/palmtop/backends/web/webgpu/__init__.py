@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.backend import ShaderBackend
 from palmtop.backends.shaders.target import PRECISIONS, Target
@@ -56,8 +56,8 @@ def options(settings: Settings) -> dict[str, Any]:
     return {"accelerator": settings.accelerator, "power": POWER.get(settings.preset or "")}
 
 
-def offer_in(capabilities: Any) -> Offer:
-    return Offer((capabilities["adapter"],), PRECISIONS, uses_threads=False, software=capabilities["software"])
+def offer_in(capabilities: Any) -> Capabilities:
+    return Capabilities((capabilities["adapter"],), PRECISIONS, uses_threads=False, software=capabilities["software"])
 
 
 def describe(capabilities: Any) -> dict[str, str]:

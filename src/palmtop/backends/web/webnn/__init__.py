@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from palmtop.backends.backend import Offer
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.web import browser
 from palmtop.backends.web.webnn.choices import PRECISIONS, read_options
 
@@ -25,8 +25,8 @@ def check(settings: Settings) -> None:
     read_options(settings)
 
 
-def offer_in(capabilities: dict[str, Any]) -> Offer:
-    return Offer(tuple(capabilities["devices"]), PRECISIONS, uses_threads=False)
+def offer_in(capabilities: dict[str, Any]) -> Capabilities:
+    return Capabilities(tuple(capabilities["devices"]), PRECISIONS, uses_threads=False)
 
 
 def describe(capabilities: dict[str, Any]) -> dict[str, str]:

@@ -156,7 +156,9 @@ class Lowering:
                 return products.matmul(node, x, *others)
             case ops.Pool(ops.add, window):
                 mean = products.pool(node, op, x)
-                return call("mul", mean.shape, a=mean, b=leaf(Stored(lambda: np.array(window.taps)), x.dtype, ()))
+                return call(
+                    "mul", mean.shape, a=mean, b=leaf(Stored(lambda: np.array(window.kernel_size)), x.dtype, ())
+                )
         assert isinstance(op, ops.Pool), f"{node} was neither spelled out nor refused"
         return products.pool(node, op, x)
 
@@ -182,7 +184,7 @@ class Lowering:
 def _is_average(quotient: Node) -> bool:
     total, divisor = quotient.inputs
     is_sum = isinstance(total.op, ops.Pool) and total.op.combine == ops.add and total.shape == quotient.shape
-    return is_sum and isinstance(total.op, ops.Pool) and uniform(divisor) == total.op.window.taps
+    return is_sum and isinstance(total.op, ops.Pool) and uniform(divisor) == total.op.window.kernel_size
 
 
 def _reduced(method: str, x: Node, node: Node, of_nothing: float) -> Node:

@@ -9,10 +9,10 @@ import numpy as np
 from palmtop.backends.axes import AxisLimit
 from palmtop.graph import BOOL, FLOAT32, Array, Dim, DType, Node, Op, Shape, dims
 from palmtop.graph.ops.movement import with_axis
-from palmtop.passes.legalize.ranks import MOST_AXES
+from palmtop.passes.legalize.ranks import MAX_AXES
 
 FLOAT16, INT8, UINT8, INT32 = map(np.dtype, ("f2", "i1", "u1", "i4"))
-AXES = AxisLimit(MOST_AXES)
+AXES = AxisLimit(MAX_AXES)
 
 
 @dataclass(frozen=True, eq=False)

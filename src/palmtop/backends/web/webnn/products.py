@@ -23,7 +23,7 @@ def layer(node: Node, x: Node, weight: Node, bias: Node, *, in_int8: bool) -> No
 def _multiply(node: Node, x: Node, weight: Node, bias: Node, *, in_int8: bool) -> Node:
     op = node.op
     if isinstance(op, ops.Linear) and x.rank == 4:  # An image stays in whichever layout the device gives convolutions.
-        op = ops.Conv(window=ops.Window(*map(ops.Slide, x.shape[1:3])))
+        op = ops.Conv(window=ops.Window(*map(ops.WindowAxis, x.shape[1:3])))
         weight = shaped(weight, (weight.shape[0], 1, 1, weight.shape[1]))
     if not isinstance(op, ops.Conv):
         rows = dims.product(x.shape[:-1])
@@ -49,7 +49,7 @@ def pool(node: Node, op: ops.Pool, x: Node) -> Node:
     The padding is spelled out, because Chromium averages wrongly where a window overhangs the image.
     """
     x = _padded(x, _borders(op.window, x.shape), op.padding(x.dtype))
-    options = {"windowDimensions": [slide.taps for slide in op.window], "layout": "nhwc"}
+    options = {"windowDimensions": [slide.kernel_size for slide in op.window], "layout": "nhwc"}
     return _slide("averagePool2d" if op.combine == ops.add else "maxPool2d", node, op.window, x, [(0, 0)] * 2, options)
 
 

@@ -14,9 +14,9 @@ from palmtop.passes.precision import set_precisions
 
 PERIOD = 1021
 """A larger input repeats its first values. A prime, so that no two rows or channels are alike."""
-MOST_PLACES = 256
+MAX_PLACES = 256
 
-LEAST_TOLERANCE, MARGIN = 0.3, 2.5
+MIN_TOLERANCE, MARGIN = 0.3, 2.5
 """Below fp32, a backend's error may be this share of the output, or so many times the CPU backend's own error.
 
 A broken driver gives 1 or more.
@@ -59,13 +59,13 @@ def _run(graph: Graph, precision: str, feed: dict[str, Array]) -> dict[str, Arra
 
 def _sample(values: Array, rounded: Array) -> dict[str, Any]:
     finite = np.flatnonzero(np.isfinite(values) & np.isfinite(rounded))
-    places = np.sort(np.random.default_rng(0).choice(finite, min(MOST_PLACES, finite.size), replace=False))
+    places = np.sort(np.random.default_rng(0).choice(finite, min(MAX_PLACES, finite.size), replace=False))
     exact = values[places].astype(np.float64)
     error = float(np.linalg.norm(rounded[places] - exact) / (np.linalg.norm(exact) + 1e-4))
     return {
         "places": places.tolist(),
         "values": _spell(values[places]),
-        "tolerance": max(LEAST_TOLERANCE, MARGIN * error),
+        "tolerance": max(MIN_TOLERANCE, MARGIN * error),
     }
 
 

@@ -66,7 +66,7 @@ def conv_transpose(
     extras, wanted = (0, 0, *output_padding)[-2:], (None, None, *output_shape[2 - x.rank :])[-2:]
     (downs, acrosses), crops = zip(*map(_phases_and_crop, axes, image.shape[1:3], extras, wanted), strict=True)
     if len(acrosses) > 1:  # the parts of a block are joined row by row
-        downs = [Phases(down.slide, [taps]) for down in downs for taps in down.taps]
+        downs = [Phases(down.slide, [taps]) for down in downs for taps in down.kernel_size]
 
     channels = group * weight.shape[1]
     bias = bias or zeros([channels], x.dtype)
@@ -86,7 +86,7 @@ def conv_transpose(
 class Phases(NamedTuple):
     """Neighbouring results of a block, along one axis, that read the same pixels."""
 
-    slide: ops.Slide  # over those pixels, of which there may be none
+    slide: ops.WindowAxis  # over those pixels, of which there may be none
     taps: Sequence[Sequence[int]]  # for each phase, the tap of the weight that meets each pixel
 
 
@@ -102,7 +102,7 @@ def _phases_and_crop(axis: Axis, length: Dim, extra: int, wanted: Dim | None) ->
 
     # Tap `t` carries pixel `p` to position `p * stride + t * dilation`. The last tap reads the earliest pixel.
     taps_of_phase: list[list[int]] = [[] for _ in range(axis.stride)]
-    for tap in reversed(range(axis.taps)):
+    for tap in reversed(range(axis.kernel_size)):
         taps_of_phase[tap * axis.dilation % axis.stride].append(tap)
 
     def pixels_back(taps: Sequence[int]) -> list[int]:
@@ -114,7 +114,7 @@ def _phases_and_crop(axis: Axis, length: Dim, extra: int, wanted: Dim | None) ->
     dilation = axis.dilation // math.gcd(axis.dilation, axis.stride)
     phases = []
     for back, alike in itertools.groupby(taps_of_phase, pixels_back):
-        slide = ops.Slide(places, len(back), 1, dilation if len(back) > 1 else 1, back[0] - skipped if back else 0)
+        slide = ops.WindowAxis(places, len(back), 1, dilation if len(back) > 1 else 1, back[0] - skipped if back else 0)
         phases.append(Phases(slide, list(alike)))
     return phases, (start, wanted)
 
@@ -126,10 +126,10 @@ def _part_of_blocks(
 
     The weight is [channels in, taps down, taps across, channels out / groups].
     """
-    window, count = ops.Window(down.slide, across.slide), len(down.taps) * len(across.taps)
-    pixels, columns = (image.shape[0], down.slide.places, across.slide.places), weight.shape[3]
+    window, count = ops.Window(down.slide, across.slide), len(down.taps) * len(across.kernel_size)
+    pixels, columns = (image.shape[0], down.slide.output_size, across.slide.output_size), weight.shape[3]
     shape = (*pixels, count * groups * columns)
-    if not window.taps:
+    if not window.kernel_size:
         return ops.Broadcast(shape)(ops.Concat(0)(*[bias] * count))
 
     for axis, phases in ((2, across), (1, down)):

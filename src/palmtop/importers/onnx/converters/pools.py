@@ -41,12 +41,14 @@ def pool(
     return from_image(ops.div(total(image, name=context.name), ops.mul(down, across)), x.rank)
 
 
-def _taps_within(slide: ops.Slide, length: Dim, dtype: DType) -> Node:
+def _taps_within(slide: ops.WindowAxis, length: Dim, dtype: DType) -> Node:
     """For each place, or once for all, how many taps fall inside the axis."""
     if dims.at_most(slide.before, 0) and slide.after(length) == 0:
-        return constant(slide.taps, dtype)
-    starts = ops.Reshape((slide.places, 1))(ops.mul(ops.Iota(slide.places)(), slide.stride))
-    positions = ops.sub(ops.add(starts, ops.mul(ops.Iota(slide.taps)(), slide.dilation)), ops.Size(slide.before)())
+        return constant(slide.kernel_size, dtype)
+    starts = ops.Reshape((slide.output_size, 1))(ops.mul(ops.Iota(slide.output_size)(), slide.stride))
+    positions = ops.sub(
+        ops.add(starts, ops.mul(ops.Iota(slide.kernel_size)(), slide.dilation)), ops.Size(slide.before)()
+    )
     inside = ops.bit_and(ops.less_equal(0, positions), ops.less(positions, ops.Size(length)()))
     return ops.Reduce(ops.add, (1,))(ops.Cast(dtype)(inside))
 

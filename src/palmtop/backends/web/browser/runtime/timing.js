@@ -1,7 +1,7 @@
 // Times a model in the page, for `palmtop profile` and for an export's own page. All times are in seconds.
 
-const LEAST_TICKS = 20;
-const MOST_IN_A_BATCH = 4096;
+const MIN_TICKS = 20;
+const MAX_IN_A_BATCH = 4096;
 
 const now = () => performance.now() / 1000;
 
@@ -31,7 +31,7 @@ export async function* timeRuns(
   feeds,
   { warmup, iterations, leastSeconds = 0, period = 0, batchSeconds = 0.25 },
 ) {
-  const shortest = period ? 0 : LEAST_TICKS * clockTick();
+  const shortest = period ? 0 : MIN_TICKS * clockTick();
   let origin = now();
   for (let run = 0; run < warmup; run++) {
     if (period) await nextFrame(origin, period);
@@ -58,7 +58,7 @@ export async function* timeRuns(
         shared += together > 1;
         done = ++runs >= iterations && batch.starts.at(-1) + each >= leastSeconds;
       }
-    } while (!done && now() - begun < batchSeconds && batch.seconds.length < MOST_IN_A_BATCH);
+    } while (!done && now() - begun < batchSeconds && batch.seconds.length < MAX_IN_A_BATCH);
     if (shared) batch.notes.clock = `${shared} runs were too short for the page's clock, and have their group's mean`;
     if (timesHidden > hiddenBefore) batch.notes.tab = "left the screen, where browsers slow it down: measure again";
     yield batch;

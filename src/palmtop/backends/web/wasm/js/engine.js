@@ -6,9 +6,9 @@ import { ARRAYS, bytesOf, count, roundUp } from "../runtime/tensors.js";
 import { hasThreads, instructionSets } from "./features.js";
 import { instantiate } from "./instance.js";
 
-const [PAGE, MOST_PAGES, WORD, STAMP, STACK] = [1 << 16, 1 << 16, 8, 16, 1 << 16];
+const [PAGE, MAX_PAGES, WORD, STAMP, STACK] = [1 << 16, 1 << 16, 8, 16, 1 << 16];
 const UNSHARED = 1; // see binary.py
-const MOST_THREADS = 256;
+const MAX_THREADS = 256;
 const USUAL_THREADS = 4; // a page cannot tell fast cores from slow ones, and few phones have more fast ones
 const NOT_ISOLATED =
   "Running on one thread. For more, serve the page with the headers Cross-Origin-Opener-Policy: same-origin and " +
@@ -37,8 +37,8 @@ export async function create({ plan, options, files, warn }) {
     throw new PalmtopError("unsupported", `The model was not compiled for ${cap}. Compile it with no instruction_set.`);
   }
   const wanted = options.threads || Math.min(cores(), USUAL_THREADS);
-  if (!Number.isInteger(wanted) || wanted < 1 || wanted > MOST_THREADS) {
-    throw new PalmtopError("settings", `threads must be a whole number from 1 to ${MOST_THREADS}, not ${wanted}.`);
+  if (!Number.isInteger(wanted) || wanted < 1 || wanted > MAX_THREADS) {
+    throw new PalmtopError("settings", `threads must be a whole number from 1 to ${MAX_THREADS}, not ${wanted}.`);
   }
   if (wanted > 1 && !hasThreads()) warn(NOT_ISOLATED);
   const engine = new Engine(plan, variant, hasThreads() ? wanted : 1, files.size(plan.weights));
@@ -54,7 +54,7 @@ export async function create({ plan, options, files, warn }) {
 /** Phones refuse to set aside all 4 GiB of addresses, so the most that it may grow to is halved until they agree. */
 function allocate(bytes, shared) {
   const initial = Math.ceil(bytes / PAGE);
-  for (let maximum = MOST_PAGES; maximum >= initial; maximum >>= 1) {
+  for (let maximum = MAX_PAGES; maximum >= initial; maximum >>= 1) {
     try {
       return new WebAssembly.Memory({ initial, maximum, shared });
     } catch {

@@ -6,7 +6,7 @@ import { describe, findAdapter, openDevice } from "./adapter.js";
 import { FAULT_BYTES, slice } from "./slices.js";
 import { upload } from "./weights.js";
 
-const MOST_TIMED = 2048; // launches: a set holds 4096 queries
+const MAX_TIMED = 2048; // launches: a set holds 4096 queries
 const LOOP_FAULT = 2;
 
 const seconds = () => performance.now() / 1000;
@@ -72,8 +72,8 @@ class Engine {
       await device.queue.onSubmittedWorkDone();
       let end = seconds() - start;
       add(0, 0, end);
-      for (let first = 0; first < this.launches.length; first += MOST_TIMED) {
-        const [launches, origin] = [this.launches.slice(first, first + MOST_TIMED), end];
+      for (let first = 0; first < this.launches.length; first += MAX_TIMED) {
+        const [launches, origin] = [this.launches.slice(first, first + MAX_TIMED), end];
         for (const [i, [began, ended]] of (await this.time(launches)).entries()) {
           add(1 + launches[i].number, origin + began, Math.max(ended - began, 0));
           end = Math.max(end, origin + ended);

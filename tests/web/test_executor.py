@@ -10,12 +10,12 @@ from tiny_encoder import tiny_encoder
 
 import palmtop
 from palmtop.backends import Settings
-from palmtop.backends.events import Job
+from palmtop.backends.events import Schedule
 from palmtop.errors import DeviceError, SettingsError, UnsupportedError
 from palmtop.graph import interpret
-from palmtop.profiling.executors import Subject, open_station
-from palmtop.profiling.executors import browser as stations
-from palmtop.profiling.executors.local import LocalStation
+from palmtop.profiling.executors import Job, open_executor
+from palmtop.profiling.executors import browser as executors
+from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.profiling.modes.realtime import frames_and_delays
 from palmtop.profiling.request import make_request
 from palmtop.profiling.timings import Timings
@@ -25,30 +25,30 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def station(chromium):
+def executor(chromium):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stations, "launch", lambda: nullcontext(chromium))
-        with stations.open_browser("local") as opened:
+        patch.setattr(executors, "launch", lambda: nullcontext(chromium))
+        with executors.open_browser("local") as opened:
             yield opened
 
 
 @pytest.fixture
-def here(station, monkeypatch):
-    """Commands share the one station, and compile in this process."""
-    monkeypatch.setattr(stations, "open_browser", lambda device: nullcontext(station))
-    monkeypatch.setattr("palmtop.commands.browser_support.open_browser", stations.open_browser)
-    monkeypatch.setattr(stations, "call_in_fresh_process", lambda work, progress: work(progress))
+def here(executor, monkeypatch):
+    """Commands share the one executor, and compile in this process."""
+    monkeypatch.setattr(executors, "open_browser", lambda device: nullcontext(executor))
+    monkeypatch.setattr("palmtop.commands.browser_support.open_browser", executors.open_browser)
+    monkeypatch.setattr(executors, "call_in_fresh_process", lambda work, progress: work(progress))
 
 
 def test_only_the_web_or_a_browsers_backend_starts_one(monkeypatch):
-    monkeypatch.delattr(stations, "launch")
+    monkeypatch.delattr(executors, "launch")
     assert [make_request(platform=x).settings.backend for x in ("web", "generic")] == ["wasm", "cpu"]
     for platform, backend in ("generic", "auto"), ("ios", "auto"), ("web", "cpu"):
-        with open_station(None, platform, backend) as station:
-            assert isinstance(station, LocalStation)
+        with open_executor(None, platform, backend) as executor:
+            assert isinstance(executor, LocalExecutor)
     with (
         pytest.raises(SettingsError, match="cannot open a browser on 'ssh:board'"),
-        open_station("ssh:board", "web", "wasm"),
+        open_executor("ssh:board", "web", "wasm"),
     ):
         pass
 
@@ -65,16 +65,16 @@ def test_a_profile_is_timed_in_the_page_and_says_so(here, model, monkeypatch):
     assert [layer.kind for layer in report.layers.layers].count("Linear") == 1
 
 
-def test_paced_runs_wait_for_their_frames_and_memory_is_sampled(here, station, model):
-    prepared = station.prepare(Subject(model, Settings("wasm")), print)
-    job = Job(iterations=4, period=0.02, batch_seconds=0.0)
-    timings = Timings(1).gather(station.measure(prepared, [{"x": np.ones((1, 128), np.float32)}], job))
-    frames, _ = frames_and_delays(timings.starts, timings.seconds, 1 / job.period)
+def test_paced_runs_wait_for_their_frames_and_memory_is_sampled(here, executor, model):
+    prepared = executor.prepare(Job(model, Settings("wasm")), print)
+    schedule = Schedule(iterations=4, period=0.02, batch_seconds=0.0)
+    timings = Timings(1).gather(executor.measure(prepared, [{"x": np.ones((1, 128), np.float32)}], schedule))
+    frames, _ = frames_and_delays(timings.starts, timings.seconds, 1 / schedule.period)
     assert len(frames) == len(timings.resident_mb) == 4 and np.all(np.diff([0, *frames]) >= 1)
 
 
 def test_runs_too_short_for_the_clock_share_their_time(browser):
-    stations.serve_scripts(browser, [])
+    executors.serve_scripts(browser, [])
     batch = browser.evaluate("""async () => {
         const { timeRuns } = await import("./runtime/timing.js");
         const [real, job] = [performance.now, { warmup: 0, iterations: 30 }];
@@ -98,11 +98,11 @@ def test_tune_on_the_web_tries_the_browsers_real_backends(here, model):
     assert (found.settings.backend, found.settings.platform, found.measured_on.platform) == ("wasm", "web", "web")
 
 
-def test_bench_checks_and_times_a_kernel_in_the_page(here, station, monkeypatch):
+def test_bench_checks_and_times_a_kernel_in_the_page(here, executor, monkeypatch):
     def no_limits(settings):
         raise UnsupportedError("They take seconds.")
 
-    monkeypatch.setattr(station, "limits", no_limits)
+    monkeypatch.setattr(executor, "limits", no_limits)
     record = palmtop.bench("add:1000", platform="web", threads=1, iterations=2)
     assert record.measured_on.platform == "web" and "add" in summary(record).plain
 
@@ -148,7 +148,7 @@ def phone(plug_in, chromium):
 
 @pytest.mark.shared
 def test_a_phones_browser_is_reached_through_adb(phone, model, monkeypatch):
-    monkeypatch.setattr(stations, "call_in_fresh_process", lambda work, progress: work(progress))
+    monkeypatch.setattr(executors, "call_in_fresh_process", lambda work, progress: work(progress))
     options = {"iterations": 5, "mode": "memory", "advice_seconds": 0}
     report = palmtop.profile(model, platform="web", device=phone.device, threads=1, **options)
     assert re.search(r"in .*Chrom.* on Google Pixel 8", summary(report).plain.splitlines()[0])
@@ -159,12 +159,14 @@ def test_a_phones_browser_is_reached_through_adb(phone, model, monkeypatch):
 @pytest.mark.shared
 def test_a_phone_that_is_unplugged_or_has_no_browser_is_an_error(phone):
     feed = {"ids": np.array([[3, 1, 4]]), "mask": np.ones((1, 3), np.int64)}
-    with open_station(phone.device, "web", "webgpu") as station:
-        prepared = station.prepare(Subject(tiny_encoder, Settings("webgpu")), print)
-        (outputs,) = station.outputs(prepared, [feed])
+    with open_executor(phone.device, "web", "webgpu") as executor:
+        prepared = executor.prepare(Job(tiny_encoder, Settings("webgpu")), print)
+        (outputs,) = executor.outputs(prepared, [feed])
         np.testing.assert_allclose(outputs["hidden"], interpret(tiny_encoder(), feed)["hidden"], atol=1e-4)
         phone.answer("pm list packages -e", "package:com.android.settings\n")
-        with pytest.raises(UnsupportedError, match="has no Chrome"), open_station(phone.device, "web", "wasm"):
+        with pytest.raises(UnsupportedError, match="has no Chrome"), open_executor(phone.device, "web", "wasm"):
             pass
         with pytest.raises(DeviceError, match="cut off"):
-            Timings(1).gather(station.measure(prepared, [feed], Job(least_seconds=300)), lambda batch: phone.unplug())
+            Timings(1).gather(
+                executor.measure(prepared, [feed], Schedule(least_seconds=300)), lambda batch: phone.unplug()
+            )
