@@ -66,7 +66,7 @@ def conv_transpose(
     extras, wanted = (0, 0, *output_padding)[-2:], (None, None, *output_shape[2 - x.rank :])[-2:]
     (downs, acrosses), crops = zip(*map(_phases_and_crop, axes, image.shape[1:3], extras, wanted), strict=True)
     if len(acrosses) > 1:  # the parts of a block are joined row by row
-        downs = [Phases(down.slide, [taps]) for down in downs for taps in down.kernel_size]
+        downs = [Phases(down.slide, [taps]) for down in downs for taps in down.taps]
 
     channels = group * weight.shape[1]
     bias = bias or zeros([channels], x.dtype)
@@ -126,7 +126,7 @@ def _part_of_blocks(
 
     The weight is [channels in, taps down, taps across, channels out / groups].
     """
-    window, count = ops.Window(down.slide, across.slide), len(down.taps) * len(across.kernel_size)
+    window, count = ops.Window(down.slide, across.slide), len(down.taps) * len(across.taps)
     pixels, columns = (image.shape[0], down.slide.output_size, across.slide.output_size), weight.shape[3]
     shape = (*pixels, count * groups * columns)
     if not window.kernel_size:
