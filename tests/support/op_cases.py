@@ -362,8 +362,8 @@ def size_halved_many_times(case):
 def window(x, *slides):
     """Each axis is (kernel size, stride, dilation, padding before, padding after)."""
     return ops.Window(*(
-        ops.WindowAxis((side + before + after - (size - 1) * dilation - 1) // stride + 1, size, stride, dilation, before)
-        for side, (size, stride, dilation, before, after) in zip(x.shape[1:3], slides * 2, strict=False)
+        ops.WindowAxis((side + before + after - (size - 1) * gap - 1) // stride + 1, size, stride, gap, before)
+        for side, (size, stride, gap, before, after) in zip(x.shape[1:3], slides * 2, strict=False)
     ))  # fmt: skip
 
 
