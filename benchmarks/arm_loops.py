@@ -23,9 +23,9 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from palmtop import importers
-from palmtop.backends import Settings
 from palmtop.backends.cpu.variants import compile_variants
 from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.backends.settings import Settings
 from palmtop.graph import Graph
 from palmtop.passes import optimize
 

@@ -69,8 +69,8 @@ def peers(model: AnyModel, inputs: Inputs, cache: Cache, device: Any) -> dict[st
 
 def exported(name: str, inputs: Inputs) -> Array:
     from palmtop import hardware, importers, passes
-    from palmtop.backends import Settings
     from palmtop.backends.native import platforms
+    from palmtop.backends.settings import Settings
     from palmtop.exporting import library, local
 
     here = next(

@@ -13,13 +13,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from palmtop import hardware
-from palmtop.backends import Settings, cache
+from palmtop.backends import cache
 from palmtop.backends.cpu import host_isa
 from palmtop.backends.cpu.compiler import compile_graph
 from palmtop.backends.cpu.formats import FORMATS, Format
 from palmtop.backends.cpu.kernels.tile import Tile, Tiling
 from palmtop.backends.cpu.planner import MAX_TILE_ROWS, Planner
 from palmtop.backends.cpu.runtime.executable import CpuExecutable
+from palmtop.backends.settings import Settings
 from palmtop.graph import FLOAT32, Dim, Graph, Input, constant, ops
 
 SHAPES = [  # precision, rows, depth, columns

@@ -23,8 +23,8 @@ from benchmarks.web.settings import PEER, PEER_ON_WASM
 from benchmarks.web.tab import Tab
 from benchmarks.worker import TURN_SECONDS
 from palmtop import importers
-from palmtop.backends import Settings
 from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.backends.settings import Settings
 from palmtop.exporting import toolchain
 from palmtop.exporting.targets import Request, android
 from palmtop.machines.browser import launch

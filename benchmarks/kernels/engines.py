@@ -15,7 +15,8 @@ class Way(NamedTuple):
 
 
 def palmtop(problem: Problem, threads: int) -> list[Way]:
-    from palmtop.backends import Settings, compile_graph
+    from palmtop.backends.compilation import compile_graph
+    from palmtop.backends.settings import Settings
 
     model = compile_graph(problem.graph, Settings(threads=threads))
     return [Way(partial(model.run, problem.inputs), lambda outputs: outputs[RESULT])]

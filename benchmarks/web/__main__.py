@@ -20,9 +20,9 @@ from benchmarks.scoring import Scorer
 from benchmarks.timing import time_rounds
 from benchmarks.web.settings import PEER_PACKAGE, goals_for, settings_for, source_for, webnn_settings_for
 from benchmarks.web.tab import Tab
-from palmtop.backends import Settings
 from palmtop.backends.cpu.peak import arithmetic_limits
 from palmtop.backends.limits import Probing
+from palmtop.backends.settings import Settings
 from palmtop.backends.web.browser import limits_in
 from palmtop.errors import PalmtopError
 from palmtop.hardware import usable_cpus

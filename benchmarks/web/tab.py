@@ -12,7 +12,8 @@ from benchmarks.engines.onnxruntime import SLOW_FUSIONS
 from benchmarks.web.settings import peer_scripts
 from benchmarks.worker import TURN_RUNS, TURN_SECONDS, WARM_SECONDS, Ready
 from palmtop import PalmtopError, UnsupportedError
-from palmtop.backends import Settings, build_model
+from palmtop.backends.compilation import build_model
+from palmtop.backends.settings import Settings
 from palmtop.backends.web.browser.executable import serve_build
 from palmtop.machines.browser import Browser
 

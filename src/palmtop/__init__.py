@@ -14,8 +14,8 @@ from palmtop.errors import (
 )
 
 if TYPE_CHECKING:
-    from palmtop.backends import Model
     from palmtop.backends.cpu.explain import plan
+    from palmtop.backends.model import Model
     from palmtop.commands.bench import bench
     from palmtop.commands.compare import compare
     from palmtop.commands.compile import compile
@@ -39,7 +39,7 @@ __all__ = [
 _HOMES = {
     "plan": "backends.cpu.explain",
     "Caches": "hardware",
-    "Model": "backends",
+    "Model": "backends.model",
     "Report": "records.profile",
     "Fleet": "records.profile",
     "Tuning": "records.tuning",

@@ -7,9 +7,10 @@ import pytest
 from op_cases import BATCH, LENGTH, LOWEST, Case
 
 import palmtop
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
 from palmtop.backends.cpu import machine
 from palmtop.backends.cpu.lang import INT32, const, function
+from palmtop.backends.settings import Settings
 from palmtop.graph import FLOAT32, INT64, Graph, Input, constant, interpret, ops, symbol
 from palmtop.profiling.agreement import measure_agreement
 

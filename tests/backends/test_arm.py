@@ -9,8 +9,8 @@ from op_cases import BATCH, LENGTH, OTHER
 
 import palmtop
 from palmtop import importers
-from palmtop.backends import Settings
 from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.backends.settings import Settings
 from palmtop.exporting.library import build_library
 from palmtop.exporting.local import run_here
 from palmtop.graph import interpret, ops

@@ -8,7 +8,8 @@ from tiny_files import WIDTH, save_encoder, save_scaling, save_tokenizer
 
 import palmtop
 from palmtop import importers
-from palmtop.backends import Choice, Chosen, Settings, build_model
+from palmtop.backends.compilation import Chosen, build_model
+from palmtop.backends.settings import Choice, Settings
 
 
 @pytest.fixture(autouse=True)

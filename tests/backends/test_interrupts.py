@@ -10,8 +10,9 @@ import pytest
 from op_cases import BATCH, Case
 
 import palmtop
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
 from palmtop.backends.cpu.runtime.outputs import Recycler
+from palmtop.backends.settings import Settings
 from palmtop.cli.running import _one_interruption
 from palmtop.graph import ops
 from palmtop.machines.interrupts import Finalizer, repeating_lost_interrupts

@@ -10,10 +10,11 @@ from guards import guarded_copy
 from op_cases import BATCH, LENGTH, OTHER, Case, assert_matches
 
 from palmtop import hardware
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
 from palmtop.backends.cpu.kernels.indirect import IndirectConvolution
 from palmtop.backends.cpu.lowering import general, lower
 from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.settings import Settings
 from palmtop.graph import interpret, ops
 
 

@@ -3,9 +3,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from palmtop.backends import Settings, limits
+from palmtop.backends import limits
 from palmtop.backends.cpu.support import precisions
 from palmtop.backends.limits import Bandwidth, Level, Limits, Probing
+from palmtop.backends.settings import Settings
 from palmtop.graph import ops
 from palmtop.hardware import Caches
 

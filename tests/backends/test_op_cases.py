@@ -4,8 +4,9 @@ from guards import guarded_copy
 from op_cases import BATCH, CASES, LENGTH, PRODUCT_CASES, SIZES, Case, assert_matches, quantised_layers
 from rounded_layers import check_rounded_layers, on_the_cpu, one_by_one
 
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
 from palmtop.backends.cpu.support import precisions
+from palmtop.backends.settings import Settings
 from palmtop.graph import interpret, ops
 
 pytestmark = pytest.mark.usefixtures("guards")

@@ -4,8 +4,9 @@ import pytest
 from onnx_exports import parse_model
 
 import palmtop
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
 from palmtop.backends.cpu.lowering import images
+from palmtop.backends.settings import Settings
 from palmtop.graph import interpret
 from palmtop.hardware import CACHE_PROFILES, Caches, local
 

@@ -11,10 +11,11 @@ import pytest
 from op_cases import BATCH, LENGTH, Case
 
 import palmtop
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
 from palmtop.backends.cpu import machine
 from palmtop.backends.cpu.codegen import scheduler
 from palmtop.backends.cpu.runtime import pool
+from palmtop.backends.settings import Settings
 from palmtop.graph import FLOAT32, constant, interpret, ops
 
 GRAPH = Case().graph(

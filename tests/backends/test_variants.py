@@ -4,12 +4,13 @@ import numpy as np
 import op_cases
 import pytest
 
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
 from palmtop.backends.cpu import abi
 from palmtop.backends.cpu.isa import ISAS
 from palmtop.backends.cpu.machine import host_features
 from palmtop.backends.cpu.variants import compile_variants
 from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.backends.settings import Settings
 from palmtop.exporting.library import build_library
 from palmtop.exporting.local import run_here
 from palmtop.graph import interpret

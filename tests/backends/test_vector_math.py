@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from op_cases import LENGTH, Case
 
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.graph import ops
 
 MAGNITUDES = np.geomspace(1e-30, 80, 20_000)

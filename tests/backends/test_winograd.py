@@ -4,11 +4,13 @@ import pytest
 from guards import guarded_copy
 from op_cases import BATCH, LENGTH, OTHER, Case, assert_matches
 
-from palmtop.backends import Settings, compile_graph, cpu
+from palmtop.backends import cpu
+from palmtop.backends.compilation import compile_graph
 from palmtop.backends.cpu.formats import WINOGRAD
 from palmtop.backends.cpu.kernels.winograd import Winograd
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.settings import Settings
 from palmtop.backends.web import wasm
 from palmtop.graph import interpret, ops
 from palmtop.hardware.processor import CACHE_PROFILES

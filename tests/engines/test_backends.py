@@ -14,9 +14,10 @@ from op_cases import SIZES, Case, assert_matches
 
 import palmtop
 from palmtop import PalmtopError
-from palmtop.backends import Settings, compile_graph
 from palmtop.backends.backend import find_backend
+from palmtop.backends.compilation import compile_graph
 from palmtop.backends.external import common as engines
+from palmtop.backends.settings import Settings
 from palmtop.graph import interpret
 
 RANDOM = np.random.default_rng(0)

@@ -13,7 +13,8 @@ from tiny_encoder import tiny_encoder
 
 import palmtop
 from palmtop import PalmtopError
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.graph import interpret
 
 MODEL = parse_model("float[batch, 4] x", "y = MatMul(x, w)", w=np.eye(4, dtype=np.float32))

@@ -11,8 +11,9 @@ from rounded_layers import check_rounded_layers
 from tiny_encoder import LONGEST, tiny_encoder
 
 from palmtop import PalmtopError, importers
-from palmtop.backends import Settings, coreml
+from palmtop.backends import coreml
 from palmtop.backends.coreml.package import write_package
+from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.graph import BOOL, INT64, Graph, constant, interpret, ops
 from palmtop.passes import optimize

@@ -5,8 +5,8 @@ from mil_programs import Reloaded
 from onnx_exports import parse_model
 from size_models import check_sizes_on
 
-from palmtop.backends import Settings
 from palmtop.backends.coreml.package import write_package
+from palmtop.backends.settings import Settings
 from palmtop.errors import UnsupportedError
 from palmtop.importers.onnx import load
 from palmtop.passes import optimize

@@ -1,8 +1,8 @@
 import exports
 import pytest
 
-from palmtop.backends import Settings
 from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.backends.settings import Settings
 from palmtop.exporting.library import build_library
 
 

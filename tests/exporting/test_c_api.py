@@ -11,8 +11,8 @@ import pytest
 import xxhash
 from exports import LONGEST, ROWS, ApiError, CModel, Tensor, compile_c, text_graph
 
-from palmtop.backends import Settings
 from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.backends.settings import Settings
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.library import build_library
 from palmtop.exporting.toolchain import SHELL

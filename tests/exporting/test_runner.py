@@ -8,10 +8,10 @@ import numpy as np
 import op_cases
 import pytest
 
-from palmtop.backends import Settings
 from palmtop.backends.cpu import host_isa
 from palmtop.backends.events import Batch, Finished, Loaded, Schedule, Traced
 from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.backends.settings import Settings
 from palmtop.errors import InputError, ModelError
 from palmtop.exporting import runner
 from palmtop.exporting.library import build_library

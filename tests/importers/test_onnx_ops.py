@@ -11,7 +11,9 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 import palmtop
-from palmtop.backends import Settings, compile_graph, cpu
+from palmtop.backends import cpu
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Graph, interpret, substitute
 from palmtop.importers.onnx import load

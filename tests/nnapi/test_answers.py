@@ -7,8 +7,8 @@ from op_cases import BATCH, LENGTH, LOWEST, Case
 
 import palmtop
 from palmtop import importers
-from palmtop.backends import Settings
 from palmtop.backends.nnapi.compiler import lower
+from palmtop.backends.settings import Settings
 from palmtop.errors import InputError, UnsupportedError
 from palmtop.graph import FLOAT32, INT64, Graph, constant, interpret, ops
 from palmtop.passes import optimize

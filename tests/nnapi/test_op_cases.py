@@ -17,8 +17,8 @@ from op_cases import (
     window,
 )
 
-from palmtop.backends import Settings
 from palmtop.backends.nnapi import refusals
+from palmtop.backends.settings import Settings
 from palmtop.errors import InputError
 from palmtop.graph import INT64, Graph, interpret, ops
 from palmtop.graph.graph import ancestors

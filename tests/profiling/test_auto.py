@@ -21,7 +21,9 @@ from palmtop.accuracy.auto.calibration import calibrate
 from palmtop.accuracy.auto.checks import Checks
 from palmtop.accuracy.auto.variations import vary_photographs
 from palmtop.accuracy.gate import Criteria
-from palmtop.backends import Settings, compile_graph, cpu
+from palmtop.backends import cpu
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.cli import main
 from palmtop.graph import FLOAT32, Graph, Input, constant, interpret, ops
 from palmtop.profiling.agreement import measure_agreement

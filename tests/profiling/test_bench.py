@@ -7,9 +7,10 @@ import pytest
 from click.testing import CliRunner
 
 import palmtop
-from palmtop.backends import Settings, limits
+from palmtop.backends import limits
 from palmtop.backends.events import Batch
 from palmtop.backends.limits import AMOUNTS, DONE, Bandwidth, Level, Limits, Probing
+from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.cli import main
 from palmtop.errors import SettingsError, UnsupportedError

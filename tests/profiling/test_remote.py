@@ -15,8 +15,9 @@ from profiling_fakes import linear_model
 from stand_ins.fixtures import wait_until
 
 import palmtop
-from palmtop.backends import Settings, limits
+from palmtop.backends import limits
 from palmtop.backends.events import Schedule
+from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, UnsupportedError
 from palmtop.machines.process import OutOfTimeError, time_box
 from palmtop.profiling.executors import Job, open_executor, remote

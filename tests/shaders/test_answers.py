@@ -15,8 +15,9 @@ from shader_checks import compiled
 from tiny_encoder import LONGEST, ROWS, tiny_encoder
 
 import palmtop
-from palmtop.backends import Settings, compile_graph
 from palmtop.backends.backend import find_backend
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.backends.shaders import hosts, search
 from palmtop.backends.shaders.search import best_tiles
 from palmtop.errors import DeviceError

@@ -6,7 +6,8 @@ from playwright.sync_api import sync_playwright
 from shader_checks import rotated_layers
 from stand_ins.browser import chromium_path
 
-from palmtop.backends import Settings, limits
+from palmtop.backends import limits
+from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.backend import VULKAN
 from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.search import CANDIDATES

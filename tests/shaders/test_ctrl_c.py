@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from op_cases import Case
 
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.graph import ops
 
 

@@ -7,8 +7,8 @@ import pytest
 from op_cases import BATCH, LENGTH, OTHER, Case, assert_matches, window
 from shader_checks import check, compiled
 
-from palmtop.backends import Settings
 from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.backends.settings import Settings
 from palmtop.backends.shaders import compiler
 from palmtop.backends.shaders.kernels.general import CHUNK
 from palmtop.errors import InputError

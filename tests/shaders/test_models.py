@@ -7,8 +7,9 @@ from profiling_fakes import linear_model
 from tiny_encoder import tiny_encoder
 
 import palmtop
-from palmtop.backends import Settings, limits
+from palmtop.backends import limits
 from palmtop.backends.backend import find_backend
+from palmtop.backends.settings import Settings
 from palmtop.backends.shaders import search
 from palmtop.backends.shaders.search import best_tiles
 from palmtop.backends.shaders.target import Tiles

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import ziglang
 
-from palmtop.backends import Settings
+from palmtop.backends.settings import Settings
 from palmtop.exporting.description import TYPES
 from palmtop.exporting.targets import Request
 from palmtop.graph import FLOAT32, INT64, Graph, Input, constant, ops, symbol

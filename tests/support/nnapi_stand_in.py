@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
 
-from palmtop.backends import Settings
 from palmtop.backends.native.platforms import PLATFORMS
+from palmtop.backends.settings import Settings
 from palmtop.exporting.library import build_library
 from palmtop.exporting.local import run_here
 

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 from op_cases import BATCH, LENGTH, SIZES, Case, assert_matches
 
-from palmtop.backends import Model, Settings, Signature, cache
+from palmtop.backends import cache
 from palmtop.backends.backend import find_backend
+from palmtop.backends.model import Model
+from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.runtime import ShaderExecutable
+from palmtop.backends.signature import Signature
 from palmtop.errors import InputError
 from palmtop.graph import interpret, ops
 

@@ -8,8 +8,9 @@ import pytest
 from op_cases import BATCH, LENGTH, Case, assert_matches
 
 from palmtop import InputError, SettingsError, UnsupportedError
-from palmtop.backends import Settings, build_graph, compile_graph
+from palmtop.backends.compilation import build_graph, compile_graph
 from palmtop.backends.limits import Probing, probe_graph
+from palmtop.backends.settings import Settings
 from palmtop.backends.web import wasm
 from palmtop.backends.web.browser import limits_in, shared_page
 from palmtop.backends.web.browser.executable import PageExecutable

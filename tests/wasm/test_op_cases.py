@@ -3,7 +3,8 @@ import pytest
 from op_cases import CASES, SIZES, Case, assert_matches
 from rounded_layers import check_rounded_layers, on_the_cpu, one_by_one
 
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.graph import interpret
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("browser")]

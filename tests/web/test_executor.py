@@ -9,8 +9,8 @@ from stand_ins.phone import program
 from tiny_encoder import tiny_encoder
 
 import palmtop
-from palmtop.backends import Settings
 from palmtop.backends.events import Schedule
+from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, SettingsError, UnsupportedError
 from palmtop.graph import interpret
 from palmtop.profiling.executors import Job, open_executor

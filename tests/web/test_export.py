@@ -15,8 +15,9 @@ from stand_ins.browser import chromium_path
 from tiny_encoder import LONGEST, WIDTH, tiny_encoder
 
 import palmtop
-from palmtop.backends import Settings, read_graph
 from palmtop.backends.cache import Section
+from palmtop.backends.compilation import read_graph
+from palmtop.backends.settings import Settings
 from palmtop.backends.web.browser.executable import serve_scripts
 from palmtop.exporting.targets import Request, web
 from palmtop.exporting.targets.web import builds, example

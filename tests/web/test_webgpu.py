@@ -13,7 +13,8 @@ from shader_checks import SMALL_BUFFER, assert_runs_in_slices, mixing_rows, wide
 from tiny_encoder import ROWS, tiny_encoder
 
 import palmtop
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.backends.shaders import compiler
 from palmtop.errors import DeviceError, InputError, UnsupportedError
 from palmtop.graph import interpret, ops

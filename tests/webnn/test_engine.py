@@ -8,7 +8,8 @@ import pytest
 from op_cases import BATCH, LENGTH, LOWEST, Case, assert_matches
 from tiny_encoder import ROWS, tiny_encoder
 
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.backends.web import webnn
 from palmtop.backends.web.browser.executable import engine_capabilities
 from palmtop.backends.web.webnn.plan import make_plan

@@ -14,7 +14,8 @@ from op_cases import (
 )
 from rounded_layers import check_rounded_layers, one_by_one
 
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.backends.web.webnn import refusals
 from palmtop.errors import InputError
 from palmtop.graph import INT64, Graph, interpret, ops

@@ -5,7 +5,8 @@ from contextlib import ExitStack
 import pytest
 from size_models import check_sizes_on
 
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("page")]
 

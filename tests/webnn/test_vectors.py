@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from op_cases import CASES, Case, activations, linear_layers, more_than_four_axes
 
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.backends.web import webnn
 from palmtop.backends.web.webnn.lowering import Lowering
 from palmtop.backends.web.webnn.operands import Call

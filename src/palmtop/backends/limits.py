@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from palmtop.backends import compile_graph
 from palmtop.backends.backend import Probeable, find_backend
+from palmtop.backends.compilation import compile_graph
 from palmtop.backends.settings import PRECISIONS, Settings
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Array, Graph, Input, ops

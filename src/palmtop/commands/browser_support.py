@@ -1,7 +1,7 @@
 """What a browser has, asked of the browser itself, for `devices` and `inspect`."""
 
-from palmtop.backends import Settings, layer_table
-from palmtop.backends.settings import BROWSER_BACKENDS
+from palmtop.backends import layer_table
+from palmtop.backends.settings import BROWSER_BACKENDS, Settings
 from palmtop.backends.web.browser import find_browser_backend
 from palmtop.errors import PalmtopError, UnsupportedError
 from palmtop.graph import Graph

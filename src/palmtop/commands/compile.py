@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
-from palmtop import backends
+from palmtop.backends import compilation
 from palmtop.commands.guarding import guarded
 from palmtop.options import silent
 from palmtop.profiling.request import Request, SettingFlags, make_request
 
 if TYPE_CHECKING:
+    from palmtop.backends.model import Model
+    from palmtop.backends.settings import Settings
     from palmtop.importers import ModelSource
 
 
 def compile(
     model: ModelSource | None = None, *, progress: Callable[[str], None] | None = None, **flags: Unpack[SettingFlags]
-) -> backends.Model:
+) -> Model:
     """Compile a Hugging Face name, a model folder, an `.onnx` file or an `onnx.ModelProto`.
 
     The result is cached on disk, so a second call neither reads the model nor compiles. `threads` defaults to the
@@ -33,10 +35,10 @@ def compile(
     progress = progress or silent
     with guarded():
         settings = _with_fastest_backend(request, progress) if request.settings.backend == "auto" else request.settings
-        return backends.compile_model(request.model, settings, progress, request.chooser())
+        return compilation.compile_model(request.model, settings, progress, request.chooser())
 
 
-def _with_fastest_backend(request: Request, progress: Callable[[str], None]) -> backends.Settings:
+def _with_fastest_backend(request: Request, progress: Callable[[str], None]) -> Settings:
     from palmtop.profiling.executors import LOCAL
     from palmtop.profiling.executors.session import open_session, read_once
     from palmtop.profiling.tuning.search import settle_choices

@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 
 from palmtop import hardware, importers
-from palmtop.backends import Settings
 from palmtop.backends.backend import explain_refusals, find_backend
 from palmtop.backends.explanation import Explainable, OpPlan
 from palmtop.backends.layer_table import bytes_read, unique_names
-from palmtop.backends.settings import BROWSER_BACKENDS, backend_names
+from palmtop.backends.settings import BROWSER_BACKENDS, Settings, backend_names
 from palmtop.backends.signature import Signature
 from palmtop.commands.browser_support import browser_availability, browser_facts, planned_in_browser
 from palmtop.commands.survey import availability, description_of, with_accelerators

@@ -7,13 +7,12 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from palmtop import hardware
-from palmtop.backends import Settings
 from palmtop.backends.accelerators import Surveyable
 from palmtop.backends.backend import find_backend
 from palmtop.backends.cpu.machine import host_features
 from palmtop.backends.events import Finished, Schedule
 from palmtop.backends.native.engine import engine_names, find_engine
-from palmtop.backends.settings import BROWSER_BACKENDS, backend_names
+from palmtop.backends.settings import BROWSER_BACKENDS, Settings, backend_names
 from palmtop.commands.browser_support import survey_browser
 from palmtop.errors import DeviceError, PalmtopError
 from palmtop.graph import Graph

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from palmtop.accuracy.agreement import GATE_INPUTS
-from palmtop.backends import Settings
+from palmtop.backends.settings import Settings
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import DeviceError, SettingsError, cut_short

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import xxhash
 
-from palmtop.backends import Settings
 from palmtop.backends.cache import Section, in_pieces
 from palmtop.backends.layer_table import LayerTable
 from palmtop.backends.native.engine import Engine, find_engine
 from palmtop.backends.native.platforms import Platform
-from palmtop.backends.settings import MAX_THREADS
+from palmtop.backends.settings import MAX_THREADS, Settings
 from palmtop.backends.signature import Signature
 from palmtop.exporting import toolchain
 from palmtop.exporting.description import check_interface, describe

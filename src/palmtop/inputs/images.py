@@ -13,7 +13,7 @@ from palmtop.errors import InputError
 from palmtop.inputs.sizes import check_fits
 
 if TYPE_CHECKING:
-    from palmtop.backends import InputSpec
+    from palmtop.backends.signature import InputSpec
     from palmtop.importers.preprocessing import Preprocessing
     from palmtop.inputs import Feed
     from palmtop.inputs.sizes import Interface

@@ -15,7 +15,7 @@ from palmtop.errors import SettingsError
 from palmtop.options import DEFAULT_BATCH_SIZE, DEFAULT_SEQ_LENGTH, AskedSizes
 
 if TYPE_CHECKING:
-    from palmtop.backends import InputSpec
+    from palmtop.backends.signature import InputSpec
     from palmtop.graph import Dim
     from palmtop.inputs import Feed
 

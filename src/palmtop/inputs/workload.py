@@ -24,7 +24,7 @@ from palmtop.options import AskedSizes
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-    from palmtop.backends import InputSpec
+    from palmtop.backends.signature import InputSpec
     from palmtop.importers.preprocessing import Preprocessing
 
 Item = TypeVar("Item")

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from palmtop.backends import Settings
 from palmtop.backends.events import Batch, Schedule
+from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, InputError, PalmtopError, cut_short
 from palmtop.inputs import Feed
 from palmtop.inputs.workload import spread

@@ -17,7 +17,7 @@ from palmtop.records.json_files import read_json
 if TYPE_CHECKING:
     from palmtop.accuracy.auto import Examples
     from palmtop.accuracy.metric import Metric, MetricSource
-    from palmtop.backends import Chooser
+    from palmtop.backends.compilation import Chooser
     from palmtop.importers import ModelSource
     from palmtop.inputs.files import InputSource
 

@@ -23,8 +23,9 @@ from palmtop.inputs.own_inputs import explaining_own_inputs
 
 if TYPE_CHECKING:
     from palmtop.accuracy.metric import Metric
-    from palmtop.backends import Choice, Chosen, Settings
+    from palmtop.backends.compilation import Chosen
     from palmtop.backends.native.platforms import Platform
+    from palmtop.backends.settings import Choice, Settings
     from palmtop.graph import Graph
     from palmtop.importers import ModelSource
     from palmtop.inputs.files import GivenInputs, InputSource

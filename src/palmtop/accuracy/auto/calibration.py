@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from palmtop.accuracy.auto.variations import vary_photographs
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.graph import Array, Graph, Node, Sizes, dims, ops
 from palmtop.inputs import Feed
 from palmtop.inputs.sizes import sizes_of

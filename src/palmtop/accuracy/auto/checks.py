@@ -8,7 +8,7 @@ import numpy as np
 from palmtop.accuracy.agreement import GATE_WORST, Agreement
 from palmtop.accuracy.auto.variations import vary_photographs
 from palmtop.accuracy.gate import Condition, Criteria, Gate
-from palmtop.backends import Model
+from palmtop.backends.model import Model
 from palmtop.inputs import Feed
 
 TYPICAL_SHARE, WORST_SHARE = 0.7, 0.5

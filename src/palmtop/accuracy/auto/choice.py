@@ -13,9 +13,10 @@ from palmtop.accuracy.auto.search import NoMixError, search
 from palmtop.accuracy.auto.trials import with_mix
 from palmtop.accuracy.gate import Criteria, Measure
 from palmtop.accuracy.held_out import SEARCHED
-from palmtop.backends import Choice, Chosen, Settings
 from palmtop.backends.backend import Estimable, find_backend
+from palmtop.backends.compilation import Chosen
 from palmtop.backends.layer_table import unique_names
+from palmtop.backends.settings import Choice, Settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Graph, Node, ops

@@ -18,10 +18,11 @@ from palmtop.accuracy.auto.checks import Checks
 from palmtop.accuracy.auto.trials import Mix, Option, Trial, Trials, speedup
 from palmtop.accuracy.gate import Criteria, count_inputs
 from palmtop.accuracy.held_out import HELD_OUT, SEARCHED
-from palmtop.backends import Settings, compile_graph
 from palmtop.backends.backend import Estimable, find_backend
+from palmtop.backends.compilation import compile_graph
 from palmtop.backends.cpu.native.estimates import estimate as estimate_for
 from palmtop.backends.native.platforms import Platform
+from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.graph import Graph, Node, dims, ops
 from palmtop.inputs import Feed

@@ -10,7 +10,9 @@ import numpy as np
 
 from palmtop.accuracy.auto.checks import Checks, Result, error
 from palmtop.accuracy.gate import Gate
-from palmtop.backends import Model, Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.model import Model
+from palmtop.backends.settings import Settings
 from palmtop.graph import INT64, Graph, Input, Node, Op, ops, substitute
 from palmtop.inputs import Feed
 from palmtop.options import EXACT

@@ -8,12 +8,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple, Protocol, cast
 
-from palmtop.backends import Settings
 from palmtop.backends.backend import Capabilities
 from palmtop.backends.cache import Section
 from palmtop.backends.layer_table import LayerTable
 from palmtop.backends.native.platforms import Platform
 from palmtop.backends.registry import BACKENDS
+from palmtop.backends.settings import Settings
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Graph
 from palmtop.machines.description import Description

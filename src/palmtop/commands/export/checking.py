@@ -10,7 +10,8 @@ from palmtop import hardware
 from palmtop.accuracy import held_out
 from palmtop.accuracy.agreement import Agreement
 from palmtop.accuracy.gate import Criteria
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import PalmtopError, UnsupportedError
 from palmtop.exporting.targets import Exported, Request

@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import PurePath
 
-from palmtop import backends, importers
+from palmtop import importers
 from palmtop.accuracy.auto import AutoPrecision, Examples
-from palmtop.backends import Choice
+from palmtop.backends import compilation
 from palmtop.backends.backend import Estimable, find_backend
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.native.text import identifier
+from palmtop.backends.settings import Choice
 from palmtop.backends.signature import Signature
 from palmtop.commands.export.checking import Verdict, judge
 from palmtop.errors import PalmtopError
@@ -43,7 +44,7 @@ def export_model(
     name = identifier(name or title)
     examples, settings = read_once(request), request.settings_for(default_threads=0)
     progress("Reading the model")
-    exact = backends.optimized(importers.load(request.model).graph, settings)
+    exact = compilation.optimized(importers.load(request.model).graph, settings)
     signature = Signature.of(exact)
     interface = Interface.of(signature)
     workload = workload_of(request, interface, examples)
@@ -117,5 +118,5 @@ def _choose(
     settings = request.settings._replace(backend=CHOOSER) if request.settings.backend == "auto" else request.settings
     # A second search would take as long again, and could end on another mix than the one that `tune` timed.
     can_choose = isinstance(find_backend(settings.backend), Estimable)
-    earlier = backends.cached_choice(request.model, settings, aimed) if can_choose else None
+    earlier = compilation.cached_choice(request.model, settings, aimed) if can_choose else None
     return aimed.choose(graph, settings, progress, earlier)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, cast
 from palmtop.errors import SettingsError
 
 if TYPE_CHECKING:
-    from palmtop.backends import Settings
+    from palmtop.backends.settings import Settings
     from palmtop.graph import Array, Graph
 
 TARGETS = ("linux-x64", "linux-arm64", "android", "ios", "web", "coreml", "onnx")

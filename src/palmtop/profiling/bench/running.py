@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from functools import partial
 from statistics import median
 
-from palmtop.backends import Settings
 from palmtop.backends.limits import Limits
+from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, SettingsError, UnsupportedError, cut_short
 from palmtop.graph.dims import fixed
 from palmtop.machines.process import Progress

@@ -11,11 +11,12 @@ from palmtop.backends.settings import BROWSER_BACKENDS
 from palmtop.errors import UnsupportedError
 
 if TYPE_CHECKING:
-    from palmtop.backends import Choice, Chooser, Settings
     from palmtop.backends.backend import Capabilities
+    from palmtop.backends.compilation import Chooser
     from palmtop.backends.events import Event, Schedule
     from palmtop.backends.layer_table import LayerTable
     from palmtop.backends.limits import Limits
+    from palmtop.backends.settings import Choice, Settings
     from palmtop.backends.signature import Signature
     from palmtop.graph import Graph
     from palmtop.inputs import Feed

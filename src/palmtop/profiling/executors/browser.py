@@ -6,13 +6,13 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-from palmtop import backends, hardware
-from palmtop.backends import Choice, Settings, limits
+from palmtop import hardware
+from palmtop.backends import compilation, limits
 from palmtop.backends.backend import Capabilities
 from palmtop.backends.cache import Artifact
 from palmtop.backends.events import Batch, Event, Finished, Loaded, Schedule, Traced
 from palmtop.backends.layer_table import SECTION, LayerTable
-from palmtop.backends.settings import BROWSER_BACKENDS
+from palmtop.backends.settings import BROWSER_BACKENDS, Choice, Settings
 from palmtop.backends.signature import Signature
 from palmtop.backends.web.browser import find_browser_backend, limits_in
 from palmtop.backends.web.browser.executable import (
@@ -116,9 +116,9 @@ class BrowserExecutor:
         self.capabilities(settings.backend)
         if isinstance(model, str):
             cost = call_in_fresh_process(partial(_compile, model, job), progress)
-            artifact = backends.build_model(model, settings, progress, chooser)[0]  # It is in the cache by now.
+            artifact = compilation.build_model(model, settings, progress, chooser)[0]  # It is in the cache by now.
         else:
-            artifact, cost = backends.build_graph(model(), settings), (None, None)
+            artifact, cost = compilation.build_graph(model(), settings), (None, None)
         manifest, stored = artifact.manifest, artifact.sections.get(SECTION)
         signature, choice = (
             Signature.from_json(manifest["signature"]),
@@ -179,5 +179,5 @@ class BrowserExecutor:
 def _compile(model: str, job: Job, progress: Progress) -> tuple[float | None, float | None]:
     """Its seconds and its peak memory, unless it was in the cache."""
     start = time.perf_counter()
-    from_cache = backends.build_model(model, job.settings, progress, job.chooser)[1]
+    from_cache = compilation.build_model(model, job.settings, progress, job.chooser)[1]
     return (None, None) if from_cache else (time.perf_counter() - start, memory.peak_mb())

@@ -4,11 +4,12 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from palmtop import backends, exporting, importers
+from palmtop import exporting, importers
 from palmtop.accuracy.auto import AutoPrecision
-from palmtop.backends import Choice, cache
+from palmtop.backends import cache, compilation
 from palmtop.backends.layer_table import LayerTable
 from palmtop.backends.native.platforms import Platform
+from palmtop.backends.settings import Choice
 from palmtop.backends.signature import Signature
 from palmtop.exporting import runner
 from palmtop.exporting.library import Library, build_library
@@ -39,9 +40,9 @@ def link_subject(job: Job, key: object, platform: Platform, folder: Path, progre
     if isinstance(model, str):
         progress("Reading the model")
         chooser = chooser.aimed_at(platform) if isinstance(chooser, AutoPrecision) else chooser
-        graph, choice, sources = backends.read_graph(model, settings, progress, chooser)
+        graph, choice, sources = compilation.read_graph(model, settings, progress, chooser)
     else:
-        graph, choice, sources = backends.optimized(model(), settings), None, {}
+        graph, choice, sources = compilation.optimized(model(), settings), None, {}
     progress("Generating kernels")
     # The runner is told the threads, so one library serves every count.
     library = build_library(graph, settings._replace(threads=0), platform, folder)

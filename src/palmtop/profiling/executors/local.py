@@ -7,11 +7,10 @@ from functools import cached_property, partial
 from importlib.metadata import version
 
 from palmtop import hardware
-from palmtop.backends import Settings
 from palmtop.backends.backend import Capabilities, find_backend, is_other_engine
 from palmtop.backends.events import Event, Schedule
 from palmtop.backends.limits import Limits, measure_limits, probing_of
-from palmtop.backends.settings import BROWSER_BACKENDS, backend_names
+from palmtop.backends.settings import BROWSER_BACKENDS, Settings, backend_names
 from palmtop.inputs import Feed
 from palmtop.machines.process import Progress, call_in_fresh_process, stream_from_fresh_process
 from palmtop.machines.sensors import Sensors, local_sensors

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count, cycle, islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from palmtop import backends
+from palmtop.backends import cache, compilation
 from palmtop.backends.events import Batch, Event, Finished, Loaded, Schedule, Traced
 from palmtop.errors import UnsupportedError
 from palmtop.inputs import Feed
@@ -17,7 +17,7 @@ from palmtop.options import MAX_RUNS, silent
 from palmtop.profiling.executors import CompiledModel, Job
 
 if TYPE_CHECKING:
-    from palmtop.backends import Model
+    from palmtop.backends.model import Model
     from palmtop.machines.process import Progress
 
 _MAX_IN_A_BATCH = 4096
@@ -32,8 +32,8 @@ class Clock(NamedTuple):
 def load(job: Job, progress: Progress = silent) -> Model:
     model, settings, chooser = job
     if isinstance(model, str):
-        return backends.compile_model(model, settings, progress, chooser)
-    return backends.compile_graph(model(), settings)
+        return compilation.compile_model(model, settings, progress, chooser)
+    return compilation.compile_graph(model(), settings)
 
 
 def prepare(job: Job, progress: Progress) -> CompiledModel:
@@ -77,7 +77,7 @@ def time_runs(
                 send(Traced(model.trace(feeds[0])))
         except UnsupportedError as error:
             send(Traced((), str(error)))
-        send(Finished(details, memory.mapped_mb(backends.cache.SUFFIX)))
+        send(Finished(details, memory.mapped_mb(cache.SUFFIX)))
 
 
 def _timed_batches(model: Model, feeds: Sequence[Feed], schedule: Schedule, clock: Clock) -> Iterator[Batch]:

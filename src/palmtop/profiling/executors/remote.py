@@ -10,11 +10,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from palmtop.backends import Settings, limits
+from palmtop.backends import limits
 from palmtop.backends.backend import Capabilities
 from palmtop.backends.events import Batch, Event, Finished, Schedule
 from palmtop.backends.native.engine import engine_names, find_engine
 from palmtop.backends.native.platforms import PLATFORMS, Platform
+from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, UnsupportedError
 from palmtop.exporting import runner
 from palmtop.exporting.library import Library

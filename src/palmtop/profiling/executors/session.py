@@ -15,8 +15,8 @@ from palmtop.accuracy.agreement import GATE_INPUTS, Agreement
 from palmtop.accuracy.auto import Examples
 from palmtop.accuracy.gate import Criteria
 from palmtop.accuracy.held_out import judge
-from palmtop.backends import Settings
 from palmtop.backends.backend import Capabilities, find_backend, is_other_engine
+from palmtop.backends.settings import Settings
 from palmtop.errors import ModelError, SettingsError, UnsupportedError
 from palmtop.importers.names import locate
 from palmtop.importers.paths import printable

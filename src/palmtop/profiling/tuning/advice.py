@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from palmtop.accuracy.agreement import GATE_INPUTS, Agreement
-from palmtop.backends import Settings
+from palmtop.backends.settings import Settings
 from palmtop.errors import PalmtopError
 from palmtop.machines.process import OutOfTimeError, seconds_left, time_box
 from palmtop.options import EXACT, PLATFORM_ACCELERATORS, Options

@@ -9,8 +9,8 @@ from statistics import median
 import numpy as np
 
 from palmtop.accuracy.agreement import Agreement
-from palmtop.backends import Settings
 from palmtop.backends.events import Schedule
+from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, PalmtopError, UnsupportedError
 from palmtop.options import EXACT
 from palmtop.profiling.executors import CompiledModel

@@ -3,14 +3,13 @@
 import json
 from pathlib import Path
 
-from palmtop.backends import Settings
 from palmtop.backends.backend import Capabilities
 from palmtop.backends.cpu import abi, extensions
 from palmtop.backends.cpu.variants import Variant, compile_variants
 from palmtop.backends.native.engine import Engine
 from palmtop.backends.native.platforms import Platform
 from palmtop.backends.native.text import c_list, c_string
-from palmtop.backends.settings import PRECISIONS
+from palmtop.backends.settings import PRECISIONS, Settings
 from palmtop.graph import Graph
 from palmtop.machines.description import Description
 

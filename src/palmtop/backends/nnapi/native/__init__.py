@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from palmtop.backends import Settings
 from palmtop.backends.backend import Capabilities
 from palmtop.backends.native.engine import Engine
 from palmtop.backends.native.expressions import c_expression
@@ -16,6 +15,7 @@ from palmtop.backends.native.text import c_list, c_string
 from palmtop.backends.nnapi.compiler import lower
 from palmtop.backends.nnapi.options import PRECISIONS, read_options
 from palmtop.backends.nnapi.plan import LEVELS, MAX_AXES, OPERATIONS, Operand, Plan, Port
+from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Dim, Graph

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from palmtop.backends import Settings, layer_table
+from palmtop.backends import layer_table
 from palmtop.backends.backend import Capabilities
 from palmtop.backends.native.engine import Engine
 from palmtop.backends.native.platforms import Platform
 from palmtop.backends.native.text import c_list, c_string
+from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.plan import LARGEST_SIZE, LOOP_FAULT, Plan, Port
 from palmtop.backends.shaders.target import MAX_BINDINGS, PRECISIONS, Target

@@ -70,7 +70,8 @@ class InBrowser:
 
 def limits_in(tab: AbstractContextManager[Page], probing: Probing) -> Limits:
     """By the page's clock: a call from Python takes about as long as a probe."""
-    from palmtop.backends import build_graph, limits
+    from palmtop.backends import limits
+    from palmtop.backends.compilation import build_graph
 
     def clock(amounts: Array, tries: int) -> tuple[Array, float]:
         (done,), seconds = probe.fastest([amounts], tries)

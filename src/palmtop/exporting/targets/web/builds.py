@@ -5,9 +5,9 @@ from typing import Any
 
 import xxhash
 
-from palmtop.backends import Settings
 from palmtop.backends.cache import Section
 from palmtop.backends.layer_table import SECTION
+from palmtop.backends.settings import Settings
 from palmtop.backends.web.browser import find_browser_backend
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.targets import Request

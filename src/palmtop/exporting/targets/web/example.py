@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from palmtop import hardware
-from palmtop.backends import Settings, compile_graph
+from palmtop.backends.compilation import compile_graph
+from palmtop.backends.settings import Settings
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.targets import Request
 from palmtop.graph import Array, Graph
