@@ -135,7 +135,7 @@ def operations(model: ImageClassifier) -> tuple[int, int]:
     sizes = {"batch": 1, "height": model.size[0], "width": model.size[1]}
     layers, attention = (
         sum(dims.evaluate(node.op.cost(node), sizes) for node in nodes if isinstance(node.op, kind))
-        for kind in (ops.Layer, ops.Attention)
+        for kind in (ops.WeightedLayer, ops.Attention)
     )
     return layers, attention
 

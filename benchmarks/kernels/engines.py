@@ -114,7 +114,7 @@ def _bias(problem: Problem) -> Any:
 def _window(problem: Problem) -> tuple[int, int, int, int]:
     """Stride, padding, dilation and groups."""
     op = problem.graph.outputs[RESULT].op
-    return op.window.down.stride, op.window.down.before, 1, op.groups
+    return op.window.vertical.stride, op.window.vertical.pad_before, 1, op.groups
 
 
 def _axes(problem: Problem) -> list[int]:

@@ -139,7 +139,7 @@ def test_quantising_keeps_a_nan_and_a_row_of_zeros(isa, precision):
 
 @pytest.fixture(scope="module")
 def lookup():
-    ids = Input("ids", INT64, (BATCH, symbol("length", most=8)))()
+    ids = Input("ids", INT64, (BATCH, symbol("length", max=8)))()
     scale = Input("scale", FLOAT32, ids.shape, default=1)()
     rows = ops.Gather()(constant(np.arange(7) * 10, FLOAT32, name="words"), ids)
     return compile_graph(Graph((ids, scale), {"y": ops.mul(rows, scale)}), Settings(threads=2))

@@ -16,7 +16,7 @@ MIB = 1 << 20
 @pytest.mark.usefixtures("guards")
 def test_a_probe_does_what_is_asked_and_says_how_much(isa):
     works = [ops.Arithmetic("fp32"), ops.Arithmetic("bf16"), ops.Arithmetic("int8")]
-    works += [ops.Traffic(1, 0, 100), ops.Traffic(1, 1, 50_001), ops.Traffic(2, 1, 300_000, past_caches=True)]
+    works += [ops.Traffic(1, 0, 100), ops.Traffic(1, 1, 50_001), ops.Traffic(2, 1, 300_000, bypass_caches=True)]
     able = np.array([not isinstance(work, ops.Arithmetic) or work.precision in precisions(isa) for work in works])
     with limits.local_clock(limits.probe_graph(works), Settings(threads=3)) as clock:
         for asked in np.eye(len(works), dtype=np.float32) * np.float32(1e7):

@@ -39,7 +39,9 @@ def model_of(names, shape, axis):
 @pytest.mark.parametrize("name", [name for name in REDUCTIONS if name not in ("Hardmax", "LogSoftmax")])
 def test_no_temporary_is_as_large_as_the_input(name, shape, axis):
     graph = fuse(optimize(load(model_of([name], shape, axis))[0]))
-    stored = [x for x in graph.nodes if x not in (*graph.inputs, *graph.results) and not isinstance(x.op, ops.VIEWS)]
+    stored = [
+        x for x in graph.nodes if x not in (*graph.inputs, *graph.output_nodes) and not isinstance(x.op, ops.VIEWS)
+    ]
     assert not [x for x in stored if x.size == graph.inputs[0].size]
 
 

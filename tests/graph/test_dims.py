@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from palmtop.graph import dims, symbol
 
-SYMBOLS = {"batch": symbol("batch", least=0), "tokens": symbol("tokens", most=12), "width": symbol("width", least=3)}
+SYMBOLS = {"batch": symbol("batch", min=0), "tokens": symbol("tokens", max=12), "width": symbol("width", min=3)}
 ON_NUMBERS = {name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod")}
 ON_DIMS = ON_NUMBERS | {"min": dims.minimum, "max": dims.maximum}
 ON_NUMBERS |= {"min": min, "max": max}

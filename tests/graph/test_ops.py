@@ -19,7 +19,7 @@ from palmtop.graph import (
     symbol,
 )
 
-BATCH, TOKENS = symbol("batch", least=0), symbol("tokens")
+BATCH, TOKENS = symbol("batch", min=0), symbol("tokens")
 
 
 def tensor(*shape, name="x", dtype=FLOAT32):

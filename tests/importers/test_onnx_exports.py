@@ -95,7 +95,7 @@ def test_export(tmp_path, family, head, attention, exporter, opset, axes, activa
         nothing = {name: array[:0] for name, array in padded_batch(model.config).items()}
         assert {len(array) for array in interpret(optimized, nothing).values()} == {0}
         if family != "roberta":  # which counts positions from the ids, and checks them as it runs
-            assert as_symbol(graph.inputs[0].shape[1]).most == model.config.max_position_embeddings
+            assert as_symbol(graph.inputs[0].shape[1]).max == model.config.max_position_embeddings
 
 
 def test_published_minilm():
@@ -105,7 +105,7 @@ def test_published_minilm():
     graph, files = load(path)
     optimized = optimize(graph)
     assert files == (path,)
-    assert as_symbol(graph.inputs[0].shape[1]).most == 512
+    assert as_symbol(graph.inputs[0].shape[1]).max == 512
     check_fused(optimized, count=6)
     ids = np.array([[101, 7592, 2088, 999, 102], [101, 2748, 102, 0, 0]])
     inputs = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": np.zeros_like(ids)}

@@ -39,7 +39,7 @@ def network(dtype=np.float32):
 
 def layer_types(path):
     graph = optimize(load(path)[0])
-    return [node.inputs[0].dtype.name for node in graph.nodes if isinstance(node.op, ops.Layer | ops.MatMul)]
+    return [node.inputs[0].dtype.name for node in graph.nodes if isinstance(node.op, ops.WeightedLayer | ops.MatMul)]
 
 
 def check_quantised(path, layers):

@@ -232,6 +232,6 @@ def test_a_fact_in_every_layer_does_not_mean_a_new_start_for_each(monkeypatch):
     inputs = ", ".join(["float[n, 1, length] x0", *(f"float[n{n}, 1, 1] extra{n}" for n in range(layers))])
     model = parse_model(inputs, body, f"x{layers}", w=floats(1, 1, 3) / 9, two=[2], end=[2**63 - 1])
     graph = check(model, {"x0": floats(2, 1, 90), **{f"extra{n}": floats(2, 1, 1) / 3 for n in range(layers)}})
-    assert dims.as_symbol(graph.inputs[0].shape[2]).least == 2 * layers + 1
+    assert dims.as_symbol(graph.inputs[0].shape[2]).min == 2 * layers + 1
     assert len({node.shape[0] for node in graph.inputs}) == 1
     assert len(converted) < 8 * layers

@@ -46,7 +46,7 @@ def small_integers(case):
 
 def windows_that_leave_room(case):
     x = case.input(BATCH, 9, 11, 3)
-    few = ops.Window(ops.WindowAxis(2, 3, 2), window(x, (3, 2, 1, 0, 0)).across._replace(output_size=3))
+    few = ops.Window(ops.WindowAxis(2, 3, 2), window(x, (3, 2, 1, 0, 0)).horizontal._replace(output_size=3))
     y = case.input(BATCH, LENGTH, 5, 4)
     return [
         ops.Conv(window=few)(x, case.weight(4, 3, 3, 3), case.weight(4)),

@@ -90,6 +90,6 @@ def test_only_heads_that_are_each_repeated_in_turn_are_shared():
     query, each = given("q", BATCH, 6, LENGTH, 4), repeat_each(KEY, 1, 3)
     tiled = ops.Broadcast((BATCH, 3, 2, LENGTH, 4))(ops.Reshape((BATCH, 1, 2, LENGTH, 4))(KEY))
     tiled = ops.Reshape(query.shape)(tiled)
-    assert share_heads(ops.Attention(1)(query, each, each)).op.sharing == 3
+    assert share_heads(ops.Attention(1)(query, each, each)).op.gqa_group_size == 3
     assert share_heads(ops.Attention(1)(query, tiled, tiled)) is None
     assert share_heads(ops.Attention(1)(query, each, query)) is None

@@ -13,7 +13,7 @@ def test_constant_expressions_are_computed():
 
 
 def test_a_window_placed_at_run_time_is_not_folded():
-    pool = ops.Pool(ops.add, ops.Window(ops.WindowAxis(2, kernel_size=2, before=BATCH), ops.WindowAxis(4)))
+    pool = ops.Pool(ops.add, ops.Window(ops.WindowAxis(2, kernel_size=2, pad_before=BATCH), ops.WindowAxis(4)))
     assert kinds(optimized(pool(weights(1, 4, 4, 2)), given("x", BATCH))) == {"Pool": 1}
 
 

@@ -119,7 +119,7 @@ def test_a_convolution_of_one_tap(node, left):
 
 
 def test_a_window_over_the_whole_image_is_a_reduction():
-    everything = ops.Window(ops.WindowAxis(1, 1000), ops.WindowAxis(1, 7, before=1))
+    everything = ops.Window(ops.WindowAxis(1, 1000), ops.WindowAxis(1, 7, pad_before=1))
     assert kinds(optimized(ops.Pool(ops.add, everything)(channels_last(X))))["Reduce"] == 1
-    almost = everything._replace(across=ops.WindowAxis(1, 6, before=1), down=ops.WindowAxis(1, 8))
+    almost = everything._replace(horizontal=ops.WindowAxis(1, 6, pad_before=1), vertical=ops.WindowAxis(1, 8))
     assert kinds(optimized(ops.Pool(ops.add, almost)(channels_last(X))))["Pool"] == 1

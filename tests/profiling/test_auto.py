@@ -321,7 +321,7 @@ def test_a_calibrated_layer_keeps_its_meaning(kind, precision):
         normalised = ops.LayerNorm(1e-5)(x, constant(gain), constant(values(20) + 2))
         layer = ops.Linear()(normalised, constant(values(24, 20)), constant(values(24)))
     else:
-        window = ops.Window(*[ops.WindowAxis(6, kernel_size=3, before=1)] * 2)
+        window = ops.Window(*[ops.WindowAxis(6, kernel_size=3, pad_before=1)] * 2)
         layer = ops.Conv(window=window, groups=2)(x, constant(values(24, 3, 3, 10)), constant(values(24)))
     graph, settings = Graph((x,), {"y": layer}), Settings(precision="auto", no_optimize=True)
     given = [{"x": values(1, 6, 6, 20) + np.linspace(0, 4, 20, dtype=np.float32)} for _ in range(30)]

@@ -169,4 +169,4 @@ def test_powers_are_exact_for_whole_numbers_and_rounded_elsewhere(driver):
 def test_every_pair_of_special_values(backend, op):
     values = [*op_cases.SPECIAL, 2, -3, 2**23 + 1, 2**24 - 1, 2**24, 2**22 + 0.5]
     x, y = np.float32(list(itertools.product(values, repeat=2))).T
-    np.testing.assert_allclose(apply(op, backend, x, y), op.meaning(x, y), rtol=3e-7, atol=SMALLEST_NORMAL)
+    np.testing.assert_allclose(apply(op, backend, x, y), op.function(x, y), rtol=3e-7, atol=SMALLEST_NORMAL)

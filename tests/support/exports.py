@@ -27,7 +27,7 @@ HEADERS = {
 
 def text_graph(ids="ids", output="hidden", seed=0):
     """Takes ids and an optional weight for each. Its outputs are a row for each id, and their sum."""
-    rng, shape = np.random.default_rng(seed), (symbol("batch", least=0), symbol("length", most=LONGEST))
+    rng, shape = np.random.default_rng(seed), (symbol("batch", min=0), symbol("length", max=LONGEST))
     tokens, mask = Input(ids, INT64, shape)(), Input("mask", FLOAT32, shape, default=1)()
     table, weight, bias = (constant(rng.standard_normal(x), FLOAT32) for x in ((ROWS, WIDTH), (WIDTH, WIDTH), WIDTH))
     rows = ops.mul(ops.Gather()(table, tokens), ops.Reshape((*shape, 1))(mask))

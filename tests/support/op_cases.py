@@ -10,7 +10,7 @@ from palmtop.graph.dims import concrete
 from palmtop.graph.ops.movement import repeat_each
 from palmtop.importers.pooling import POOLINGS, Tokens
 
-BATCH, LENGTH, OTHER = symbol("batch", least=0), symbol("length"), symbol("other")
+BATCH, LENGTH, OTHER = symbol("batch", min=0), symbol("length"), symbol("other")
 SIZES = [(1, 1, 1), (2, 19, 5), (3, 70, 33), (0, 3, 2), (1, 131, 64)]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-6, -1e-20, 20.0, -87.0, 88.5, 200.0, -3e38, np.inf, -np.inf, np.nan]
 INTEGERS = [np.dtype(name) for name in ("int8", "uint8", "int16", "int32", "uint32", "int64")]
@@ -42,7 +42,7 @@ class Case:
 
     def conv(self, x, columns, *slides, groups=1):
         op = ops.Conv(window=window(x, *slides), groups=groups)
-        shape = (op.window.down.kernel_size, op.window.across.kernel_size, x.shape[3] // groups)
+        shape = (op.window.vertical.kernel_size, op.window.horizontal.kernel_size, x.shape[3] // groups)
         return op(x, self.weight(columns, *shape, scale=np.prod(shape) ** -0.5), self.weight(columns))
 
     def norm(self, x):
@@ -82,7 +82,7 @@ def assert_matches(output, expected, precision="fp32", where=""):
 
 
 def elementwise(kind):
-    return [op for op in vars(ops).values() if isinstance(op, ops.Elementwise) and kind in op.takes]
+    return [op for op in vars(ops).values() if isinstance(op, ops.Elementwise) and kind in op.dtype_kinds]
 
 
 def float_functions(case):
@@ -316,7 +316,7 @@ def attention_with_hidden_keys(case):
     return [
         ops.Attention(0.3, fills=(float(LOWEST),))(query, key, value, by_key),
         ops.Attention(0.3, zero_nan=True, fills=(None, -np.inf))(query, key, value, bias, by_query),
-        *(ops.Attention(0.3, fills=(-np.inf,), zero_blind=True)(x, key, value, by_key) for x in (query, one)),
+        *(ops.Attention(0.3, fills=(-np.inf,), zero_masked_rows=True)(x, key, value, by_key) for x in (query, one)),
         ops.Attention(0.3, fills=(-1.0, None, -2.0))(query, key, value, by_query, bias, turned),
         ops.Attention(0.3, fills=(-3.0, None))(one, key, value, by_key, case.input(1, 2, 1, LENGTH)),
     ]

@@ -11,7 +11,7 @@ ROWS, LONGEST, WIDTH = 50, 40, 64
 
 
 def tiny_encoder():
-    case, length = Case(), symbol("length", most=LONGEST)
+    case, length = Case(), symbol("length", max=LONGEST)
     ids, mask = (Input(name, INT64, (BATCH, length), default)() for name, default in (("ids", None), ("mask", 1)))
     positions = ops.Gather()(case.weight(LONGEST, WIDTH), ops.Iota(length)())
     x = ops.add(ops.Gather()(case.weight(ROWS, WIDTH), ids, name="words"), positions)

@@ -208,7 +208,7 @@ def test_a_padded_average_is_one_pool():
     def average(case):
         return [
             ops.div(
-                ops.Pool(ops.add, ops.Window(*[ops.WindowAxis(2, 3, before=1)] * 2))(case.input(1, 2, 2, 1)),
+                ops.Pool(ops.add, ops.Window(*[ops.WindowAxis(2, 3, pad_before=1)] * 2))(case.input(1, 2, 2, 1)),
                 constant(9, FLOAT32),
             )
         ]

@@ -100,7 +100,7 @@ def bytes_read(node: Node) -> Dim:
     """Of the operands that are not a layer's weights, whose size depends on how the backend packs them."""
     if isinstance(node.op, ops.Gather):
         return _bytes(node) + _bytes(node.inputs[1])
-    operands = node.inputs[:1] + node.inputs[3:] if isinstance(node.op, ops.Layer) else node.inputs
+    operands = node.inputs[:1] + node.inputs[3:] if isinstance(node.op, ops.WeightedLayer) else node.inputs
     return sum(_bytes(x.inputs[0] if isinstance(x.op, ops.Broadcast) else x) for x in dict.fromkeys(operands))
 
 

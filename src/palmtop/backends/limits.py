@@ -90,7 +90,7 @@ def cpu_levels(caches: Caches, threads: int) -> tuple[Level, ...]:
 
 def _traffic(level: Level) -> list[ops.Traffic]:
     """Reading alone, and then each of the mixes."""
-    return [ops.Traffic(*mix, level.working_set, past_caches=level.capacity is None) for mix in ((1, 0), *MIXES)]
+    return [ops.Traffic(*mix, level.working_set, bypass_caches=level.capacity is None) for mix in ((1, 0), *MIXES)]
 
 
 def works_for(probing: Probing) -> list[ops.Work]:

@@ -44,7 +44,7 @@ class Signature(NamedTuple):
         limits: dict[str, tuple[int, int | None]] = {}
         for node in graph.inputs:
             assert isinstance(node.op, Input)
-            limits |= {x.name: (x.least, x.most) for x in map(dims.as_symbol, node.shape) if x}
+            limits |= {x.name: (x.min, x.max) for x in map(dims.as_symbol, node.shape) if x}
             shape = tuple(dim if isinstance(dim, int) else str(dim) for dim in node.shape)
             specs.append(InputSpec(node.op.name, node.dtype, shape, node.op.default, _table_rows(graph, node)))
         return Signature(tuple(specs), limits, tuple(graph.outputs), graph.requirements)

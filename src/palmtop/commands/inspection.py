@@ -98,7 +98,7 @@ def _port(name: str, node: Node, sizes: Sizes, default: int | None = None) -> Po
 
 
 def _operation(name: str, node: Node, sizes: Sizes) -> Operation:
-    weights = node.inputs[1:3] if isinstance(node.op, ops.Layer) else ()
+    weights = node.inputs[1:3] if isinstance(node.op, ops.WeightedLayer) else ()
     moved = bytes_read(node) + sum(x.size * x.dtype.itemsize for x in (node, *weights))
     return Operation(
         name=name,

@@ -30,21 +30,21 @@ _remembered = lru_cache(maxsize=4096)
 
 @dataclass(frozen=True)
 class Symbol:
-    """A size given at run time. A model refuses values outside `least..most`."""
+    """A size given at run time. A model refuses values outside `min..max`."""
 
     name: str
-    least: int = 1
-    most: int | None = None
+    min: int = 1
+    max: int | None = None
 
     def __str__(self) -> str:
         return self.name
 
     @property
     def bounds(self) -> tuple[float, float]:
-        return self.least, math.inf if self.most is None else self.most
+        return self.min, math.inf if self.max is None else self.max
 
     def bounds_up_to(self, largest: float) -> tuple[float, float]:
-        return self.least, max(min(self.bounds[1], largest), self.least)
+        return self.min, max(min(self.bounds[1], largest), self.min)
 
 
 @dataclass(frozen=True)
@@ -178,8 +178,8 @@ Shape: TypeAlias = tuple[Dim, ...]
 Sizes: TypeAlias = Mapping[str, int]
 
 
-def symbol(name: str, least: int = 1, most: int | None = None) -> Expr:
-    return _atom(Symbol(name, least, most))
+def symbol(name: str, min: int = 1, max: int | None = None) -> Expr:
+    return _atom(Symbol(name, min, max))
 
 
 def as_symbol(dim: Dim) -> Symbol | None:
@@ -270,7 +270,7 @@ def evaluate(dim: Dim, sizes: Mapping[str, Any], functions: Mapping[str, Callabl
     return total
 
 
-def given(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
+def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     """`dim` with some of its symbols replaced."""
     functions: dict[str, Callable[[Dim, Dim], Dim]] = {
         "floordiv": _floordiv,

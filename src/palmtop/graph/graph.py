@@ -41,13 +41,13 @@ class Graph:
         return users
 
     @cached_property
-    def results(self) -> frozenset[Node]:
+    def output_nodes(self) -> frozenset[Node]:
         return frozenset(self.outputs.values())
 
     def only_user(self, node: Node) -> Node | None:
         """The one node that reads `node`, unless others do too or it is an output."""
         users = self.users[node]
-        return users[0] if len(users) == 1 and node not in self.results else None
+        return users[0] if len(users) == 1 and node not in self.output_nodes else None
 
     def __str__(self) -> str:
         numbers = {node: number for number, node in enumerate(self.nodes)}

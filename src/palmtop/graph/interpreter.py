@@ -23,7 +23,7 @@ def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
         if node not in given:
             values[node] = evaluate_node(node, sizes, *(values[operand] for operand in node.inputs))
         for operand in set(node.inputs):
-            if graph.users[operand][-1] is node and operand not in graph.results:
+            if graph.users[operand][-1] is node and operand not in graph.output_nodes:
                 del values[operand]
     return {name: values[node] for name, node in graph.outputs.items()}
 

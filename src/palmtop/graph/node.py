@@ -48,7 +48,7 @@ class Op:
         return type(self).__name__
 
     @property
-    def other_dims(self) -> Shape:
+    def attribute_dims(self) -> Shape:
         """Any sizes that its meaning depends on, other than the shapes of its operands and result."""
         return ()
 
@@ -92,9 +92,9 @@ class Node:
         return isinstance(self.op, Constant)
 
     @property
-    def follows_from_operands(self) -> bool:
+    def is_foldable(self) -> bool:
         """Whether its value could be worked out from theirs, knowing neither the inputs nor their sizes."""
-        sizes = (*self.shape, *self.op.other_dims)
+        sizes = (*self.shape, *self.op.attribute_dims)
         return not isinstance(self.op, Input) and all(isinstance(dim, int) for dim in sizes)
 
     def load(self) -> Array:

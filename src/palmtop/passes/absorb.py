@@ -22,9 +22,9 @@ def absorb_into_layers(graph: Graph) -> Graph:
     def absorb(old: Node, new: Mapping[Node, Node]) -> Node | None:
         for place, operand in enumerate(old.inputs):
             layer = new[operand]
-            if not isinstance(layer.op, ops.Layer | ops.LayerNorm) or graph.only_user(operand) is not old:
+            if not isinstance(layer.op, ops.WeightedLayer | ops.LayerNorm) or graph.only_user(operand) is not old:
                 continue
-            if isinstance(layer.op, ops.Layer) and layer.op.epilogue.terms:
+            if isinstance(layer.op, ops.WeightedLayer) and layer.op.epilogue.terms:
                 continue
             if isinstance(old.op, ops.Reshape):
                 feeds_pointwise = any(isinstance(user.op, ops.Pointwise) for user in graph.users[old])

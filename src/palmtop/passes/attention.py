@@ -43,7 +43,7 @@ def recognise_attention(node: Node) -> Node | None:
 def _with_masks(op: ops.Attention, operands: Sequence[Node], masks: Sequence[_Mask], name: str) -> Node:
     fills = tuple(mask.fill for mask in masks)
     op = replace(op, fills=fills if any(fill is not None for fill in fills) else ())
-    op = replace(op, zero_blind=op.zero_blind and bool(masks))
+    op = replace(op, zero_masked_rows=op.zero_masked_rows and bool(masks))
     return op(*operands, *(with_rank(mask.values, 4) for mask in masks), name=name)
 
 
@@ -176,7 +176,7 @@ def share_heads(node: Node) -> Node | None:
     (key, sharing), (value, value_sharing) = _unrepeated(key), _unrepeated(value)
     if sharing == 1 or sharing != value_sharing:
         return None
-    return replace(node.op, sharing=node.op.sharing * sharing)(query, key, value, *masks, name=node.name)
+    return replace(node.op, gqa_group_size=node.op.gqa_group_size * sharing)(query, key, value, *masks, name=node.name)
 
 
 def _unrepeated(x: Node) -> tuple[Node, int]:

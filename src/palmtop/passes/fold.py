@@ -65,10 +65,10 @@ def _unfolded(node: Node) -> Node:
 def _is_worth_folding(node: Node) -> bool:
     if isinstance(node.op, Constant | ops.Broadcast) or not all(operand.is_constant for operand in node.inputs):
         return False
-    if not node.follows_from_operands:
+    if not node.is_foldable:
         return False
     if isinstance(node.op, ops.Gather):  # an index outside its table stays, to be reported when the model runs
         table, indices = node.inputs
-        if node.op.outside(indices.load(), dims.fixed(table.shape[node.op.axis])).size:
+        if node.op.out_of_range(indices.load(), dims.fixed(table.shape[node.op.axis])).size:
             return False
     return is_small(node) or dims.at_most(node.size, sum(operand.size for operand in node.inputs))

@@ -26,7 +26,7 @@ def _find_groups(graph: Graph) -> dict[Node, list[Node]]:
     for node in reversed(graph.nodes):
         is_pointwise = isinstance(node.op, ops.Pointwise) and not isinstance(node.op, ops.Formula)
         homes = {last_of.get(user) for user in graph.users[node]}
-        last = homes.pop() if len(homes) == 1 and node not in graph.results else None
+        last = homes.pop() if len(homes) == 1 and node not in graph.output_nodes else None
         if last is not None and _has_room(groups, last, node):
             if is_pointwise:
                 groups[last].append(node)
@@ -48,7 +48,7 @@ def _has_room(groups: Mapping[Node, list[Node]], last: Node | None, node: Node) 
 
 def _is_centring(graph: Graph, node: Node) -> bool:
     """`x - mean(x)` or `x - max(x)`, which is cheaper to compute in each reader than to store."""
-    if node.op != ops.sub or node in graph.results or node.inputs[1].shape == node.shape:
+    if node.op != ops.sub or node in graph.output_nodes or node.inputs[1].shape == node.shape:
         return False
     return any(isinstance(user.op, ops.Reduce) for user in graph.users[node.inputs[0]])
 
@@ -71,7 +71,7 @@ def _fused(members: list[Node], new: Mapping[Node, Node]) -> Node | None:
     if not layers:
         return formula(*(new[x] for x in extras))
     (layer,) = layers
-    assert isinstance(layer.op, ops.Layer)
+    assert isinstance(layer.op, ops.WeightedLayer)
     return replace(layer.op, epilogue=formula)(*(new[x] for x in (*layer.inputs, *extras)), name=layer.name)
 
 
@@ -84,8 +84,13 @@ def _fuse_reductions(graph: Graph) -> Graph:
             return None
         for place, operand in enumerate(values.inputs):
             others = values.inputs[:place] + values.inputs[place + 1 :]
-            if _counts_along(operand, values, node.op.axes) and ops.ReduceFormula.whole_shape(others) == values.shape:
-                return ops.ReduceFormula(node.op, _with_input_last(values.op, place, len(others)), counts=True)(*others)
+            if (
+                _counts_along(operand, values, node.op.axes)
+                and ops.ReduceFormula.unreduced_shape(others) == values.shape
+            ):
+                return ops.ReduceFormula(node.op, _with_input_last(values.op, place, len(others)), uses_position=True)(
+                    *others
+                )
         return ops.ReduceFormula(node.op, values.op)(*values.inputs)
 
     return substitute(graph, absorb)
@@ -106,4 +111,4 @@ def _with_input_last(formula: ops.Formula, place: int, last: int) -> ops.Formula
 
 
 def _is_bare_layer(node: Node) -> bool:
-    return isinstance(node.op, ops.Layer) and not node.op.epilogue.terms
+    return isinstance(node.op, ops.WeightedLayer) and not node.op.epilogue.terms

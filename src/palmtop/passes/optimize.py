@@ -1,7 +1,7 @@
 """The passes that every backend wants, in order."""
 
 from palmtop.graph import Graph, rewrite
-from palmtop.graph.garbage import collected_afterwards
+from palmtop.graph.garbage import gc_paused
 from palmtop.graph.graph import first_of
 from palmtop.passes import attention, indexing, layout, recognise, simplify, windows
 from palmtop.passes.absorb import absorb_into_layers
@@ -9,7 +9,7 @@ from palmtop.passes.fold import folding_rules
 from palmtop.passes.siblings import merge_sibling_linears
 
 
-@collected_afterwards()
+@gc_paused()
 def optimize(graph: Graph) -> Graph:
     """Fold and simplify, recognise the fused ops, keep images channels-last, and merge sibling Linears."""
     tidy = first_of(*folding_rules(), *simplify.RULES, *indexing.RULES)

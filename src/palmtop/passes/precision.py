@@ -10,7 +10,7 @@ def set_precisions(graph: Graph, choose: Callable[[Node], str]) -> Graph:
     """`choose` is asked about each layer and attention node of the graph as it was given."""
 
     def assign(node: Node, new: Mapping[Node, Node]) -> Node | None:
-        if not isinstance(node.op, ops.Layer | ops.Attention):
+        if not isinstance(node.op, ops.WeightedLayer | ops.Attention):
             return None
         return replace(node.op, precision=choose(node))(*(new[operand] for operand in node.inputs))
 

@@ -27,7 +27,7 @@ def _absorb_border(node: Node) -> Node | None:
         for value in {outside, 0}:
             if not (found := _without_border(x, axis, value)):
                 continue
-            inner, wider = found[0], slide._replace(before=slide.before + found[1])
+            inner, wider = found[0], slide._replace(pad_before=slide.pad_before + found[1])
             if value == outside or (isinstance(node.op, ops.Pool) and _zeros_never_win(inner, axis, wider)):
                 window = ops.Window(wider, across) if axis == 1 else ops.Window(down, wider)
                 return replace(node.op, window=window)(inner, *others, name=node.name)
@@ -36,8 +36,8 @@ def _absorb_border(node: Node) -> Node | None:
 
 def _zeros_never_win(x: Node, axis: int, slide: ops.WindowAxis) -> bool:
     """Whether each place of a max pool reads the result of a ReLU, or the zeros that still surround one."""
-    last_start = (slide.output_size - 1) * slide.stride - slide.before
-    overlaps = dims.at_most(slide.before, slide.kernel_size - 1) and dims.at_most(last_start, x.shape[axis] - 1)
+    last_start = (slide.output_size - 1) * slide.stride - slide.pad_before
+    overlaps = dims.at_most(slide.pad_before, slide.kernel_size - 1) and dims.at_most(last_start, x.shape[axis] - 1)
     return slide.dilation == 1 and overlaps and dims.at_most(1, x.shape[axis]) and _is_never_negative(x)
 
 
@@ -84,7 +84,7 @@ def one_tap_as_linear(node: Node) -> Node | None:
     if not weight.is_constant or not bias.is_constant:
         return None
     for axis, slide in enumerate(node.op.window, 1):
-        if slide.before != 0 or slide.after(x.shape[axis]) != 0:
+        if slide.pad_before != 0 or slide.pad_after(x.shape[axis]) != 0:
             return None
         x = ops.Slice(axis, 0, slide.output_size, slide.stride)(x)
     matrix = folded(ops.Reshape((weight.shape[0], weight.shape[3]))(weight))
@@ -97,7 +97,9 @@ def whole_pool_as_reduce(node: Node) -> Node | None:
         return None
     (x,) = node.inputs
     for slide, length in zip(node.op.window, x.shape[1:3], strict=True):
-        if (slide.output_size, slide.dilation) != (1, 1) or not dims.at_most(slide.before + length, slide.kernel_size):
+        if (slide.output_size, slide.dilation) != (1, 1) or not dims.at_most(
+            slide.pad_before + length, slide.kernel_size
+        ):
             return None
     return ops.Reduce(node.op.combine, (1, 2))(x, name=node.name)
 

@@ -23,7 +23,7 @@ def calibrate(
 
     Darker, brighter and blurred copies of photographs count too, so that the choice holds for those.
     """
-    moments: dict[Node, list[Array]] = {layer: [] for layer in layers if isinstance(layer.op, ops.Layer)}
+    moments: dict[Node, list[Array]] = {layer: [] for layer in layers if isinstance(layer.op, ops.WeightedLayer)}
     if not moments:
         return {}
     names = {x: str(number) for number, x in enumerate(dict.fromkeys(layer.inputs[0] for layer in moments))}

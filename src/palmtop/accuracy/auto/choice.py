@@ -76,7 +76,7 @@ def choose(
 
 
 def _products(graph: Graph) -> dict[Node, str]:
-    return unique_names(node for node in graph.nodes if isinstance(node.op, ops.Layer | ops.Attention))
+    return unique_names(node for node in graph.nodes if isinstance(node.op, ops.WeightedLayer | ops.Attention))
 
 
 def _by_name(graph: Graph, mix: Mapping[Node, str]) -> dict[str, str]:

@@ -202,7 +202,7 @@ def _weight_bytes(estimates: Seconds, offered: Sequence[str]) -> Seconds:
     return {
         layer: {precision: width * dims.fixed(layer.inputs[1].size) for precision, width in widths.items()}
         for layer, times in estimates.items()
-        if isinstance(layer.op, ops.Layer) and len(times) > 1
+        if isinstance(layer.op, ops.WeightedLayer) and len(times) > 1
     }
 
 

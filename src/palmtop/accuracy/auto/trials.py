@@ -80,7 +80,7 @@ def with_mix(graph: Graph, mix: Mix, calibrations: Mapping[Node, ops.Calibration
 
 
 def _op(product: Node, precision: str, calibrations: Mapping[Node, ops.Calibration]) -> Op:
-    if isinstance(product.op, ops.Layer):
+    if isinstance(product.op, ops.WeightedLayer):
         return replace(product.op, precision=precision, calibration=calibrations.get(product))
     assert isinstance(product.op, ops.Attention)
     return replace(product.op, precision=precision)

@@ -40,7 +40,7 @@ def refusal(node: Node) -> str | None:
         return f"Core ML has no {node.dtype}"
     if node.is_constant and node.dtype == np.int64 and (node.load() != node.load().astype(np.int32)).any():
         return "its values do not fit Core ML's 32-bit integers"
-    if any(map(_overflows, (*node.shape, *node.op.other_dims))):
+    if any(map(_overflows, (*node.shape, *node.op.attribute_dims))):
         return "its size is worked out in numbers that do not fit Core ML's 32-bit integers"
     if kind in "iu" and node.op.kind.startswith("bit_"):
         return "Core ML has no bitwise ops on integers"

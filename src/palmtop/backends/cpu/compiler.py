@@ -19,13 +19,13 @@ from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Graph, Node, ops, rewrite
-from palmtop.graph.garbage import collected_afterwards
+from palmtop.graph.garbage import gc_paused
 from palmtop.passes.attention import share_heads
 from palmtop.passes.fuse import fuse
 from palmtop.passes.precision import set_precisions
 
 
-@collected_afterwards()
+@gc_paused()
 def compile_graph(graph: Graph, settings: Settings, planner: Planner, triple: str | None = None) -> Build:
     graph = prepare(graph, settings, planner.isa)
     plan = lower(graph, planner)
@@ -82,7 +82,7 @@ def recipe(isa: Isa, asked: str, product: Node) -> str:
 def _precisions_in_use(graph: Graph) -> dict[str, str]:
     used: dict[str, set[str]] = {}
     for node in graph.nodes:
-        if isinstance(node.op, ops.Layer | ops.Attention):
+        if isinstance(node.op, ops.WeightedLayer | ops.Attention):
             kind = (
                 "attention" if isinstance(node.op, ops.Attention) else "depthwise" if is_depthwise(node) else "products"
             )

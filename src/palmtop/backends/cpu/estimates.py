@@ -35,7 +35,7 @@ def estimate(
     """
     estimates = {}
     for node in graph.nodes:
-        if isinstance(node.op, ops.Layer | ops.Attention) and decompose_if_needed(node) is None:
+        if isinstance(node.op, ops.WeightedLayer | ops.Attention) and decompose_if_needed(node) is None:
             precisions = dict.fromkeys(recipe(planner.isa, asked, node) for asked in CANDIDATES if asked in limits)
             estimates[node] = {
                 precision: fmean(_seconds(node, precision, sizes, planner, limits) for sizes in runs)

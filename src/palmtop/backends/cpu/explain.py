@@ -153,7 +153,8 @@ def _explain(step: Step, planner: Planner, sizes: Sizes) -> OpPlan:
         step.node.name,
         step.node.op.kind,
         type(step.kernel).__name__,
-        schedule.layout or ("NHWC" if isinstance(step.node.op, ops.Layer) and step.node.rank == 4 else "row-major"),
+        schedule.layout
+        or ("NHWC" if isinstance(step.node.op, ops.WeightedLayer) and step.node.rank == 4 else "row-major"),
         tasks,
         {name: value(size) for name, size in schedule.tile.items()},
         schedule.loops,

@@ -32,7 +32,7 @@ def _layer(name: str, step: Step, weight_bytes: Dim, planner: Planner) -> Layer:
     if len(run) > 1 and run[0].name:
         name = f"{run[0].name} to {name}"
     precision = next((x for x in map(_precision, run) if x != "fp32"), "fp32")
-    packed = dims.fixed(weight_bytes) if any(isinstance(node.op, ops.Layer) for node in run) else 0
+    packed = dims.fixed(weight_bytes) if any(isinstance(node.op, ops.WeightedLayer) for node in run) else 0
     return Layer(
         name=name,
         kind="+".join(node.op.kind for node in run),
@@ -45,7 +45,7 @@ def _layer(name: str, step: Step, weight_bytes: Dim, planner: Planner) -> Layer:
 
 
 def _precision(node: Node) -> str:
-    if not isinstance(node.op, ops.Layer | ops.Attention):
+    if not isinstance(node.op, ops.WeightedLayer | ops.Attention):
         return "fp32"
     return node.op.precision if node.inputs[0].dtype.kind == "f" else "int8"
 

@@ -102,7 +102,7 @@ class Planner:
 
     def indirect(self, tiling: Tiling, window: ops.Window, tap_steps: int) -> Tiling:
         """A product's tiling, for rows that are read from the image. A block's pixels fill a quarter of L2."""
-        pixel_bytes = 4 * tap_steps * window.down.stride * window.across.stride
+        pixel_bytes = 4 * tap_steps * window.vertical.stride * window.horizontal.stride
         block_rows = min(max(self.caches.l2 // 4 // pixel_bytes, FEWEST_STREAMING_ROWS), MAX_BLOCK_ROWS)
         blocks = dims.ceil_div(window.kernel_size, max(tiling.block_steps // tap_steps, 1))
         block_steps = dims.fixed(dims.ceil_div(window.kernel_size, blocks)) * tap_steps
@@ -115,7 +115,7 @@ class Planner:
         Narrow layers spend their time in the transforms, and squares that overhang the image are partly wasted.
         """
         usual = ops.Window(*(slide._replace(output_size=max(usual_size(slide.output_size), 1)) for slide in window))
-        pixels = usual_size(usual.down.output_size * usual.across.output_size)
+        pixels = usual_size(usual.vertical.output_size * usual.horizontal.output_size)
         inputs, results = (-(-width // self.shared_lanes) for width in (channels, columns))
         has_many = pixels * (batch if isinstance(batch, int) else 1) >= MANY_PIXELS
         for span, most_weights in MAX_EVALUATED_WEIGHTS.items():
@@ -143,8 +143,8 @@ class Planner:
         """The rows and columns of results whose inputs, one vector of channels deep, fit in L1."""
         down, across = window
         columns = max(64 // across.stride // 8, 1) * 8
-        row_bytes = 4 * self.isa.lanes * across.reach(columns)
-        return max((self.caches.l1 // row_bytes - down.reach(1)) // down.stride + 1, 4), columns
+        row_bytes = 4 * self.isa.lanes * across.input_span(columns)
+        return max((self.caches.l1 // row_bytes - down.input_span(1)) // down.stride + 1, 4), columns
 
     def keeps_in_bands(self, image_bytes: int, weight_bytes: int) -> bool:
         """Whether an image is better made and used a band at a time, with the weights on both sides staying in L2."""

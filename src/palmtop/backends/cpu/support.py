@@ -38,6 +38,6 @@ def refusal(isa: Isa, node: Node) -> str | None:
             return "float16 is only stored and converted; compute in float32"
     if (node.op in ON_FLOAT32 or isinstance(node.op, ops.Gelu)) and node.dtype != FLOAT32:
         return f"it takes float32, not {node.dtype}"
-    if isinstance(node.op, ops.Layer) and format_of(node).rotated and matrix_shape(node)[2] > DEEPEST_INT8:
+    if isinstance(node.op, ops.WeightedLayer) and format_of(node).rotated and matrix_shape(node)[2] > DEEPEST_INT8:
         return f"{node.op.precision} sums at most {DEEPEST_INT8} products; use fp32"
     return None

@@ -30,7 +30,7 @@ from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.graph import Graph, Node, ops
 from palmtop.graph.dims import fixed
-from palmtop.graph.garbage import collected_afterwards
+from palmtop.graph.garbage import gc_paused
 from palmtop.hardware import Caches
 
 
@@ -51,7 +51,7 @@ class Variants(NamedTuple):
     manifest: Mapping[str, Any]
 
 
-@collected_afterwards()
+@gc_paused()
 def compile_variants(graph: Graph, settings: Settings, triple: str, caches: Caches, prefix: str) -> Variants:
     """Every symbol starts with `prefix`. An instruction set that would add nothing to a slower one is left out."""
     architecture = triple.partition("-")[0]
@@ -78,7 +78,7 @@ def compile_variants(graph: Graph, settings: Settings, triple: str, caches: Cach
 
 def distinct_isas(isas: Sequence[Isa], graph: Graph) -> list[Isa]:
     """Spares writing the code of one that adds only multiplications which the model has no use for."""
-    products = [node for node in graph.nodes if isinstance(node.op, ops.Layer | ops.Attention)]
+    products = [node for node in graph.nodes if isinstance(node.op, ops.WeightedLayer | ops.Attention)]
     works = (work for node in graph.nodes if isinstance(node.op, ops.Probe) for work in node.op.works)
     probed = {work.precision for work in works if isinstance(work, ops.Arithmetic)}
     if probed - {"fp32"}:

@@ -37,7 +37,7 @@ def decompose_if_needed(node: Node) -> Node | None:
     match node.op:
         case ops.Gelu() | ops.Formula() | ops.Literal():
             fits = True
-        case ops.Layer():
+        case ops.WeightedLayer():
             x, weight, bias = node.inputs[:3]
             fits = x.dtype in (FLOAT32, np.uint8) and weight.is_constant and bias.is_constant and weight.size != 0
         case ops.LayerNorm() | ops.Attention():

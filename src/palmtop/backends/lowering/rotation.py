@@ -45,7 +45,7 @@ def rotate_layer(
     """What the activations are multiplied by and then moved by, as two rows, and the new matrix and bias."""
     if calibration:
         gain, shift = norm or (np.ones_like(calibration.mean), np.zeros_like(calibration.mean))
-        balance = choose_balance(matrix, magnitudes.measured(calibration.spread))
+        balance = choose_balance(matrix, magnitudes.measured(calibration.std))
         moves = np.pad(np.stack([gain, shift - calibration.mean]), [(0, 0), (0, len(balance) - len(gain))])
         return balance * moves, rotate_weight(matrix, balance), bias + matrix @ calibration.mean
     if norm is None:

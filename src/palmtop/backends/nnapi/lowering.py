@@ -206,7 +206,7 @@ class Lowering:
 
 
 def _check_type(node: Node) -> None:
-    if isinstance(node.op, ops.Layer) and node.inputs[0].dtype.kind == "u":
+    if isinstance(node.op, ops.WeightedLayer) and node.inputs[0].dtype.kind == "u":
         raise _RefusalError("quantised layers are not lowered; use the float model")
     if odd := [x.dtype for x in (node, *node.inputs) if x.dtype != FLOAT32 and x.dtype.kind not in "biu"]:
         raise _RefusalError(f"{odd[0]} tensors are not supported")

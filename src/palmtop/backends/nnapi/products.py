@@ -46,7 +46,7 @@ def convolution(node: Node, op: ops.Conv, x: Node, weight: Node, bias: Node) -> 
     x, geometry = _windowed(x, node.inputs[0].shape, op.window)
     filter_shape, bias = node.inputs[1].shape, shaped(bias, node.shape[3:])
     columns, *taps, depth = filter_shape
-    dilations = op.window.across.dilation, op.window.down.dilation
+    dilations = op.window.horizontal.dilation, op.window.vertical.dilation
     options = () if dilations == (1, 1) else (False, *dilations)  # they need level 3
     if op.groups == 1:
         return call("CONV_2D", node.shape, x, shaped(weight, filter_shape), bias, *geometry, NO_ACTIVATION, *options)
@@ -61,16 +61,22 @@ def convolution(node: Node, op: ops.Conv, x: Node, weight: Node, bias: Node) -> 
 def max_pool(node: Node, window: ops.Window, x: Node) -> Node:
     x, geometry = _windowed(x, node.inputs[0].shape, window)
     return call(
-        "MAX_POOL_2D", node.shape, x, *geometry, window.across.kernel_size, window.down.kernel_size, NO_ACTIVATION
+        "MAX_POOL_2D",
+        node.shape,
+        x,
+        *geometry,
+        window.horizontal.kernel_size,
+        window.vertical.kernel_size,
+        NO_ACTIVATION,
     )
 
 
 def _windowed(x: Node, shape: Shape, window: ops.Window) -> tuple[Node, Shape]:
     """The image, and its padding and strides. NNAPI fills an image with windows, so room for more is cut off."""
     x, padding = shaped(x, shape), []
-    for axis, slide in ((2, window.across), (1, window.down)):
-        read = slide.reach(slide.output_size) - slide.before
+    for axis, slide in ((2, window.horizontal), (1, window.vertical)):
+        read = slide.input_span(slide.output_size) - slide.pad_before
         if not dims.at_most(shape[axis], read + slide.stride - 1):
             x = sliced(x, x.shape, axis, 0, dims.minimum(shape[axis], read))
-        padding += [slide.before, slide.after(shape[axis])]
-    return x, (*padding, window.across.stride, window.down.stride)
+        padding += [slide.pad_before, slide.pad_after(shape[axis])]
+    return x, (*padding, window.horizontal.stride, window.vertical.stride)

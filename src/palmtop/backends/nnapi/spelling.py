@@ -29,8 +29,8 @@ def spell_out(node: Node, level: int, relaxed: bool) -> Node | None:
     op, inputs = node.op, node.inputs
     x = inputs[0] if inputs else node
     match op:
-        case ops.Layer() if op.epilogue.terms:
-            return op.epilogue_apart(node)
+        case ops.WeightedLayer() if op.epilogue.terms:
+            return op.split_epilogue(node)
         case ops.Conv(window=window) if any(map(_is_padded_too_widely, window, x.shape[1:3])):
             return _padded_apart(op, *inputs)
         case ops.Conv(window=window, groups=groups):
@@ -90,7 +90,7 @@ def _logic(node: Node) -> Node:
 
 def _is_padded_too_widely(slide: ops.WindowAxis, length: Dim) -> bool:
     """Android refuses a window that lies wholly in the padding, though its headers do not say so."""
-    return not all(dims.at_most(side, slide.reach(1) - 1) for side in (slide.before, slide.after(length)))
+    return not all(dims.at_most(side, slide.input_span(1) - 1) for side in (slide.pad_before, slide.pad_after(length)))
 
 
 def _padded_apart(op: ops.Conv, x: Node, weight: Node, bias: Node) -> Node:
@@ -98,10 +98,10 @@ def _padded_apart(op: ops.Conv, x: Node, weight: Node, bias: Node) -> Node:
     for axis, slide in enumerate(op.window, 1):
         if _is_padded_too_widely(slide, x.shape[axis]):
             # No border may be empty. What the windows do not reach is cut off again.
-            before, after = dims.maximum(slide.before, 1), dims.maximum(slide.after(x.shape[axis]), 1)
+            before, after = dims.maximum(slide.pad_before, 1), dims.maximum(slide.pad_after(x.shape[axis]), 1)
             x = pad(x, axis, before, after, constant(0, x.dtype))
-            x = ops.Slice(axis, before - slide.before, slide.reach(slide.output_size))(x)
-            slides[axis - 1] = slide._replace(before=0)
+            x = ops.Slice(axis, before - slide.pad_before, slide.input_span(slide.output_size))(x)
+            slides[axis - 1] = slide._replace(pad_before=0)
     return replace(op, window=ops.Window(*slides))(x, weight, bias)
 
 
@@ -128,7 +128,9 @@ def _pool(op: ops.Pool, x: Node) -> Node | None:
     """NNAPI has no sum over a window, and its maximum takes no padding as wide as the window."""
     channels, slides = x.shape[3], list(zip(op.window, x.shape[1:3], strict=True))
     if op.combine == ops.add and isinstance(channels, int) and x.dtype == FLOAT32:
-        ones = constant(np.ones((channels, op.window.down.kernel_size, op.window.across.kernel_size, 1), FLOAT32))
+        ones = constant(
+            np.ones((channels, op.window.vertical.kernel_size, op.window.horizontal.kernel_size, 1), FLOAT32)
+        )
         return ops.Conv(window=op.window, groups=channels)(x, ones, constant(np.zeros(channels, FLOAT32)))
     fits = op.combine == ops.maximum and all(
         slide.dilation == 1 and not _is_padded_too_widely(slide, length) for slide, length in slides

@@ -79,7 +79,7 @@ class ShaderBackend:
         from palmtop.graph import ops
 
         adapter = self.adapter(settings)
-        tiled = any(isinstance(node.op, ops.Layer | ops.MatMul) for node in graph.nodes)
+        tiled = any(isinstance(node.op, ops.WeightedLayer | ops.MatMul) for node in graph.nodes)
         return compile_graph(
             graph, settings, adapter.target._replace(tiles=search.best_tiles(adapter)) if tiled else adapter.target
         )

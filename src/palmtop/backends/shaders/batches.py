@@ -19,14 +19,14 @@ class _RowsMeet(Exception):
 def independent_batch(graph: Graph) -> dims.Symbol | None:
     """The symbol, if there is one. An input or output that depends on it holds its rows one after another."""
     for batch in dict.fromkeys(x.shape[0] for x in graph.inputs if x.rank):
-        if (symbol := dims.as_symbol(batch)) and symbol.least <= 1 and _Proof(batch).holds(graph):
+        if (symbol := dims.as_symbol(batch)) and symbol.min <= 1 and _Proof(batch).holds(graph):
             return symbol
     return None
 
 
 def row_bytes(node: Node, batch: dims.Symbol | None) -> Dim:
     """Of an input or output, or zero if all rows share it."""
-    one_row = dims.given(node.size, {batch.name: 1}) if batch else node.size
+    one_row = dims.substitute(node.size, {batch.name: 1}) if batch else node.size
     return 0 if one_row == node.size else one_row * node.dtype.itemsize
 
 
@@ -41,7 +41,7 @@ class _Proof:
                 self._follow(node)
         except _RowsMeet:
             return False
-        ends = (x for x in (*graph.inputs, *graph.results) if x in self._inner)
+        ends = (x for x in (*graph.inputs, *graph.output_nodes) if x in self._inner)
         in_order = all(x.shape[0] == self._batch * self._inner[x] for x in ends)
         return in_order and not any(
             name == str(self._batch) or self._varies(dim) for name, dim in graph.requirements.items()
@@ -49,7 +49,7 @@ class _Proof:
 
     def _follow(self, node: Node) -> None:
         sources, axes = [x for x in node.inputs if x in self._inner], self._axes(node)
-        _require(not any(map(self._varies, (*_worked_along(node), *node.op.other_dims))))
+        _require(not any(map(self._varies, (*_worked_along(node), *node.op.attribute_dims))))
         if not sources and not axes:
             return
         _require(len(axes) == 1 and node.size != 0)
@@ -86,7 +86,7 @@ def _worked_along(node: Node) -> Sequence[Dim]:
         case ops.Reduce(_, axes):
             return [node.inputs[0].shape[axis] for axis in axes]
         case ops.ReduceFormula(reduce) as op:
-            return [op.whole_shape(node.inputs)[axis] for axis in reduce.axes]
+            return [op.unreduced_shape(node.inputs)[axis] for axis in reduce.axes]
         case ops.Linear() | ops.LayerNorm() | ops.MatMul():
             return node.inputs[0].shape[-1:]
         case ops.Attention():
@@ -98,7 +98,7 @@ def _worked_along(node: Node) -> Sequence[Dim]:
 
 
 def _depends_on(name: str, dim: Dim) -> bool:
-    return dims.given(dim, {name: _ANOTHER}) != dims.given(dim, {})
+    return dims.substitute(dim, {name: _ANOTHER}) != dims.substitute(dim, {})
 
 
 def _require(condition: bool) -> None:

@@ -54,7 +54,9 @@ def prepare(graph: Graph, settings: Settings, target: Target) -> Graph:
         )
     if asked != "auto":
         graph = set_precisions(graph, partial(support.recipe, asked))
-        if asked != "fp32" and not any(isinstance(x.op, ops.Layer) and x.op.precision == asked for x in graph.nodes):
+        if asked != "fp32" and not any(
+            isinstance(x.op, ops.WeightedLayer) and x.op.precision == asked for x in graph.nodes
+        ):
             raise UnsupportedError(
                 f"This model has no linear or convolution layer with float32 weights for {asked} to apply to. Use fp32."
             )

@@ -25,7 +25,7 @@ def describe(build: Builder) -> LayerTable:
     packings = {step.node: step.kernel.packing for step in build.steps if isinstance(step.kernel, product.Layer)}
 
     def layer(node: Node) -> Layer:
-        packing, is_layer = packings.get(node), isinstance(node.op, ops.Layer)
+        packing, is_layer = packings.get(node), isinstance(node.op, ops.WeightedLayer)
         precision = packing.precision.replace("quantised", "int8") if packing else "fp32"
         moved = bytes_read(node) + node.size * node.dtype.itemsize + (weight_bytes[node] if is_layer else 0)
         arithmetic = "int8" if packing and packing.dots else "fp32"
@@ -76,5 +76,5 @@ def estimate(graph: Graph, runs: Sequence[Sizes], target: Target) -> dict[Node, 
             for precision in dict.fromkeys(support.recipe(asked, node) for asked in ("fp32", "fp16", "int8"))
         }
         for node in graph.nodes
-        if isinstance(node.op, ops.Layer | ops.Attention) and decompose_if_needed(node) is None
+        if isinstance(node.op, ops.WeightedLayer | ops.Attention) and decompose_if_needed(node) is None
     }

@@ -30,7 +30,7 @@ def decomposed(graph: Graph, target: Target) -> Graph:
 
 def recipe(asked: str, product: Node) -> str:
     """A lower precision is one of weights, which attention lacks and a depthwise layer has few of."""
-    has_weights = isinstance(product.op, ops.Layer) and product.inputs[0].dtype == FLOAT32
+    has_weights = isinstance(product.op, ops.WeightedLayer) and product.inputs[0].dtype == FLOAT32
     return asked if has_weights and not is_depthwise(product) else "fp32"
 
 
@@ -38,8 +38,8 @@ def unfuse_if_crowded(node: Node) -> Node | None:
     """A rewrite rule, for a fused node that would bind more buffers than a shader may."""
     if isinstance(node.op, ops.Formula | ops.ReduceFormula) and 1 + len(node.inputs) > MAX_BINDINGS:
         return node.op.decompose(*node.inputs)
-    if isinstance(node.op, ops.Layer) and len(node.inputs) > MAX_BINDINGS:  # the bias lies with the weights
-        return node.op.epilogue_apart(node)
+    if isinstance(node.op, ops.WeightedLayer) and len(node.inputs) > MAX_BINDINGS:  # the bias lies with the weights
+        return node.op.split_epilogue(node)
     return None
 
 

@@ -8,6 +8,6 @@ from palmtop.graph.ops.pointwise import (
     minimum, mul, neg, power, rint, sin, sqrt, sub, tanh, where,
 )  # fmt: skip
 from palmtop.graph.ops.probe import Arithmetic, Probe, Traffic, Work
-from palmtop.graph.ops.products import Attention, Calibration, Layer, Linear, MatMul, matmul
+from palmtop.graph.ops.products import Attention, Calibration, Linear, MatMul, WeightedLayer, matmul
 from palmtop.graph.ops.reduction import CumSum, LayerNorm, LogSoftmax, Reduce, ReduceFormula, Softmax, mean
 from palmtop.graph.ops.windows import Conv, Pool, WindowAxis, Window, pad

@@ -27,7 +27,7 @@ class Size(Op):
     dim: Dim
 
     @property
-    def other_dims(self) -> Shape:
+    def attribute_dims(self) -> Shape:
         return (self.dim,)
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
@@ -101,7 +101,7 @@ class Slice(Op):
     step: int = 1
 
     @property
-    def other_dims(self) -> Shape:
+    def attribute_dims(self) -> Shape:
         return (self.start,)
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
@@ -151,17 +151,17 @@ class Gather(Op):
         require(indices.dtype == INT64, f"indices must be int64, not {indices.dtype}")
         return table.dtype, with_axis(table.shape, self.axis, *indices.shape)
 
-    def least_index(self, rows: int) -> int:
+    def min_index(self, rows: int) -> int:
         return -rows if self.wraps else 0
 
-    def outside(self, indices: Array, rows: int) -> Array:
-        found: Array = indices[(indices >= rows) | (indices < self.least_index(rows))]
+    def out_of_range(self, indices: Array, rows: int) -> Array:
+        found: Array = indices[(indices >= rows) | (indices < self.min_index(rows))]
         return found
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Array:
         table, indices = inputs
         rows = table.shape[self.axis]
-        if (outside := self.outside(indices, rows)).size:
+        if (outside := self.out_of_range(indices, rows)).size:
             raise InputError(f"index {outside[0]} is outside a table of {rows} rows")
         return table.take(indices, self.axis)
 

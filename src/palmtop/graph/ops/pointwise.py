@@ -22,13 +22,17 @@ class Pointwise(Op):
 
 @dataclass(frozen=True)
 class Elementwise(Pointwise):
-    """A scalar function of operands of one type. `takes` lists NumPy kinds: b(ool), i(nt), u(nsigned), f(loat)."""
+    """A scalar function of operands of one type.
+
+    `dtype_kinds` lists the NumPy kinds that it accepts: b(ool), i(nt), u(nsigned) and f(loat).
+    `function` computes it on arrays.
+    """
 
     name: str
     arity: int
-    takes: str
-    meaning: Callable[..., Any] = field(compare=False, repr=False)
-    gives_bool: bool = False
+    dtype_kinds: str
+    function: Callable[..., Any] = field(compare=False, repr=False)
+    returns_bool: bool = False
 
     def __call__(self, *inputs: Node | float, name: str = "") -> Node:
         """A Python number takes the type of the other operands."""
@@ -43,11 +47,11 @@ class Elementwise(Pointwise):
         dtype = inputs[0].dtype
         require(len(inputs) == self.arity, f"{self.name} takes {self.arity} operands, not {len(inputs)}")
         require(all(x.dtype == dtype for x in inputs), f"{self.name} has operands of different types")
-        require(dtype.kind in self.takes, self.name + " does not take {}", dtype)
-        return BOOL if self.gives_bool else dtype, broadcast_shapes(*(x.shape for x in inputs))
+        require(dtype.kind in self.dtype_kinds, self.name + " does not take {}", dtype)
+        return BOOL if self.returns_bool else dtype, broadcast_shapes(*(x.shape for x in inputs))
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
-        return self.meaning(*inputs)
+        return self.function(*inputs)
 
 
 def _divide(x: Array, y: Array) -> Any:
@@ -75,9 +79,9 @@ tanh = Elementwise("tanh", 1, "f", np.tanh)
 sin = Elementwise("sin", 1, "f", np.sin)
 cos = Elementwise("cos", 1, "f", np.cos)
 erf = Elementwise("erf", 1, "f", _erf)
-equal = Elementwise("equal", 2, "biuf", np.equal, gives_bool=True)
-less = Elementwise("less", 2, "iuf", np.less, gives_bool=True)
-less_equal = Elementwise("less_equal", 2, "iuf", np.less_equal, gives_bool=True)
+equal = Elementwise("equal", 2, "biuf", np.equal, returns_bool=True)
+less = Elementwise("less", 2, "iuf", np.less, returns_bool=True)
+less_equal = Elementwise("less_equal", 2, "iuf", np.less_equal, returns_bool=True)
 bit_and = Elementwise("bit_and", 2, "biu", np.bitwise_and)
 bit_or = Elementwise("bit_or", 2, "biu", np.bitwise_or)
 bit_xor = Elementwise("bit_xor", 2, "biu", np.bitwise_xor)

@@ -27,7 +27,7 @@ class Traffic:
     reads: int
     writes: int
     working_set: int  # over all threads
-    past_caches: bool = False  # reads are asked for early and writes go straight to memory, if there is a way
+    bypass_caches: bool = False  # reads are asked for early and writes go straight to memory, if there is a way
 
 
 Work: TypeAlias = Arithmetic | Traffic

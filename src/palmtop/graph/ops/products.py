@@ -29,7 +29,7 @@ class MatMul(Op):
         left, right = inputs
         require(left.rank >= 2 and right.rank >= 2, "a matrix product takes operands of at least two axes")
         require(left.dtype == right.dtype, "cannot multiply {} by {}", left.dtype, right.dtype)
-        require(left.dtype.kind in mul.takes, "a matrix product does not take {}", left.dtype)
+        require(left.dtype.kind in mul.dtype_kinds, "a matrix product does not take {}", left.dtype)
         require_equal(left.shape[-1], right.shape[-2])
         return left.dtype, (*broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
 
@@ -51,11 +51,11 @@ class Calibration:
     """
 
     mean: Array
-    spread: Array
+    std: Array
 
 
 @dataclass(frozen=True)
-class Layer(Op):
+class WeightedLayer(Op):
     """`epilogue(x times weight + bias, *extras)`: what linear and convolution layers share.
 
     Operands: x, weight, bias, then the epilogue's other inputs, which broadcast to the result. The first three are
@@ -72,11 +72,11 @@ class Layer(Op):
     def multiply(self, sizes: Sizes, x: Array, weight: Array) -> Any:
         raise NotImplementedError
 
-    def spell_out(self, x: Node, weight: Node) -> Node:
+    def decompose_product(self, x: Node, weight: Node) -> Node:
         """`multiply`, from simpler ops."""
         raise NotImplementedError
 
-    def epilogue_apart(self, node: Node) -> Node:
+    def split_epilogue(self, node: Node) -> Node:
         """`node`, which applies this op, as a bare layer and then a `Formula`."""
         return self.epilogue(replace(self, epilogue=Formula())(*node.inputs[:3], name=node.name), *node.inputs[3:])
 
@@ -101,11 +101,11 @@ class Layer(Op):
     def decompose(self, *inputs: Node) -> Node:
         x, weight, bias, *extras = inputs
         x, weight = (operand if operand.dtype == bias.dtype else Cast(bias.dtype)(operand) for operand in (x, weight))
-        return self.epilogue.decompose(add(self.spell_out(x, weight), bias), *extras)
+        return self.epilogue.decompose(add(self.decompose_product(x, weight), bias), *extras)
 
 
 @dataclass(frozen=True)
-class Linear(Layer):
+class Linear(WeightedLayer):
     """A layer with a constant weight of shape [columns, depth] and a constant bias."""
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
@@ -120,7 +120,7 @@ class Linear(Layer):
     def multiply(self, sizes: Sizes, x: Array, weight: Array) -> Any:
         return x @ weight.T
 
-    def spell_out(self, x: Node, weight: Node) -> Node:
+    def decompose_product(self, x: Node, weight: Node) -> Node:
         rows = Reshape((product(x.shape[:-1]), x.shape[-1]))(x)
         return Reshape(self.product_shape(x, weight))(matmul(rows, Transpose((1, 0))(weight)))
 
@@ -134,16 +134,16 @@ class Attention(Op):
     that nothing in the hidden key reaches the result. `fills` has each mask's fill, or None for one that is added,
     and may be empty if all are.
     With `zero_nan`, weights that are NaN, as those of a row masked wholly by -inf are, count as zero.
-    With `zero_blind`, a query whose masks give every key -inf has zeros for its result, and any other NaN stays.
-    Each head of keys and values serves `sharing` neighbouring heads of queries. Only a backend sets that.
+    With `zero_masked_rows`, a query whose masks give every key -inf has zeros for its result, and any other NaN stays.
+    Each head of keys and values serves `gqa_group_size` neighbouring heads of queries. Only a backend sets that.
     """
 
     scale: float
     zero_nan: bool = False
     precision: str = "fp32"
-    sharing: int = 1
+    gqa_group_size: int = 1
     fills: tuple[float | None, ...] = ()
-    zero_blind: bool = False
+    zero_masked_rows: bool = False
 
     def with_fills(self, masks: Sequence[Mask]) -> list[tuple[Mask, float | None]]:
         return list(zip(masks, self.fills or [None] * len(masks), strict=True))
@@ -153,7 +153,7 @@ class Attention(Op):
             scores = add(scores, mask) if fill is None else where(mask, scores, constant(fill, scores.dtype))
         return scores
 
-    def zero_where_blind(self, rows: Node, masks: Sequence[Node]) -> Node:
+    def zero_where_fully_masked(self, rows: Node, masks: Sequence[Node]) -> Node:
         """`rows` has one for each query."""
         zero = constant(0, rows.dtype)
         return where(equal(Reduce(maximum, (3,))(self.masked(zero, masks)), -np.inf), zero, rows)
@@ -166,7 +166,7 @@ class Attention(Op):
         require(all(mask.dtype == BOOL for mask in choices), "a mask with a fill must be bool")
         batch, heads, queries, width = query.shape
         _, key_heads, keys, _ = key.shape
-        found = (key.shape[0], key_heads * self.sharing, key.shape[3], *value.shape[:3])
+        found = (key.shape[0], key_heads * self.gqa_group_size, key.shape[3], *value.shape[:3])
         for ours, theirs in zip((batch, heads, width, batch, key_heads, keys), found, strict=True):
             require_equal(ours, theirs)
         scores = (batch, heads, queries, keys)
@@ -175,12 +175,12 @@ class Attention(Op):
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
         query, key, value, *masks = inputs
-        key, value = (x.repeat(self.sharing, 1) for x in (key, value))
+        key, value = (x.repeat(self.gqa_group_size, 1) for x in (key, value))
         scores = query @ key.swapaxes(2, 3) * self.scale
         for mask, fill in self.with_fills(masks):
             scores = scores + mask if fill is None else np.where(mask, scores, fill)
         weights = Softmax(3).evaluate(sizes, scores)
-        if self.zero_blind:
+        if self.zero_masked_rows:
             weights = np.where(np.isneginf(scores).all(3, keepdims=True), 0, weights)
         return (np.nan_to_num(weights) if self.zero_nan else weights) @ value
 
@@ -190,8 +190,8 @@ class Attention(Op):
 
     def decompose(self, *inputs: Node) -> Node:
         query, key, value, *masks = inputs
-        key, value = (repeat_each(x, 1, self.sharing) for x in (key, value))
+        key, value = (repeat_each(x, 1, self.gqa_group_size) for x in (key, value))
         scores = mul(matmul(query, Transpose((0, 1, 3, 2))(key)), self.scale)
         weights = Softmax(3)(self.masked(scores, masks))
         result = matmul(nan_to_zero(weights) if self.zero_nan else weights, value)
-        return self.zero_where_blind(result, masks) if self.zero_blind else result
+        return self.zero_where_fully_masked(result, masks) if self.zero_masked_rows else result

@@ -26,15 +26,15 @@ class Reduce(Op):
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         (x,) = inputs
-        require(x.dtype.kind in self.combine.takes, f"cannot reduce {x.dtype} with {self.combine.name}")
+        require(x.dtype.kind in self.combine.dtype_kinds, f"cannot reduce {x.dtype} with {self.combine.name}")
         for axis in self.axes:
             require_axis(axis, x)
         return x.dtype, tuple(1 if axis in self.axes else dim for axis, dim in enumerate(x.shape))
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
         (x,) = inputs
-        assert isinstance(self.combine.meaning, np.ufunc)
-        return self.combine.meaning.reduce(x, self.axes, x.dtype, keepdims=True, initial=self.identity(x.dtype))
+        assert isinstance(self.combine.function, np.ufunc)
+        return self.combine.function.reduce(x, self.axes, x.dtype, keepdims=True, initial=self.identity(x.dtype))
 
     def cost(self, node: Node) -> Dim:
         return node.inputs[0].size
@@ -44,19 +44,20 @@ class Reduce(Op):
 class ReduceFormula(Op):
     """A `Reduce` of a formula whose values are never stored.
 
-    With `counts`, it reduces one axis, and the position along it is one more input of the formula, after the operands.
+    With `uses_position`, it reduces one axis, and each element's position along that axis is one more input of the
+    formula, after the operands. That is how an argmax avoids storing a tensor of positions.
     """
 
     reduce: Reduce
     formula: Formula = Formula()
-    counts: bool = False
+    uses_position: bool = False
 
     @property
     def kind(self) -> str:
         return self.reduce.kind
 
     @staticmethod
-    def whole_shape(operands: Sequence[Node]) -> Shape:
+    def unreduced_shape(operands: Sequence[Node]) -> Shape:
         """Of the formula."""
         return broadcast_shapes(*(x.shape for x in operands))
 
@@ -65,7 +66,7 @@ class ReduceFormula(Op):
         return result.dtype, result.shape
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
-        if self.counts:
+        if self.uses_position:
             shape = np.broadcast_shapes(*(x.shape for x in inputs))
             inputs = (*inputs, np.indices(shape, np.int64, sparse=True)[self.reduce.axes[0]])
         return self.reduce.evaluate(sizes, self.formula.evaluate(sizes, *inputs))
@@ -75,8 +76,8 @@ class ReduceFormula(Op):
         return values.size + self.formula.cost(values)
 
     def decompose(self, *inputs: Node) -> Node:
-        if self.counts:
-            inputs = (*inputs, positions(self.whole_shape(inputs), self.reduce.axes[0]))
+        if self.uses_position:
+            inputs = (*inputs, positions(self.unreduced_shape(inputs), self.reduce.axes[0]))
         return self.reduce(self.formula(*inputs))
 
 
@@ -94,7 +95,7 @@ class CumSum(Op):
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         (x,) = inputs
         require_axis(self.axis, x)
-        require(x.dtype.kind in add.takes, f"cannot add up {x.dtype}")
+        require(x.dtype.kind in add.dtype_kinds, f"cannot add up {x.dtype}")
         return x.dtype, x.shape
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Array:

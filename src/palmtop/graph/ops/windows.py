@@ -13,7 +13,7 @@ from palmtop.graph.dims import Dim, Shape, Sizes
 from palmtop.graph.node import Array, DType, Node, Op, constant, require, require_equal
 from palmtop.graph.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose, with_axis
 from palmtop.graph.ops.pointwise import Elementwise
-from palmtop.graph.ops.products import Layer, matmul
+from palmtop.graph.ops.products import WeightedLayer, matmul
 from palmtop.graph.ops.reduction import Reduce
 
 
@@ -27,46 +27,46 @@ class WindowAxis(NamedTuple):
     kernel_size: int = 1
     stride: int = 1
     dilation: int = 1
-    before: Dim = 0
+    pad_before: Dim = 0
 
-    def reach(self, output_size: Any) -> Any:
+    def input_span(self, output_size: Any) -> Any:
         """The positions that so many places read. It may be a number, a dimension or a generated value."""
         return (output_size - 1) * self.stride + (self.kernel_size - 1) * self.dilation + 1
 
-    def after(self, length: Dim) -> Dim:
-        return dims.maximum(self.reach(self.output_size) - self.before - length, 0)
+    def pad_after(self, length: Dim) -> Dim:
+        return dims.maximum(self.input_span(self.output_size) - self.pad_before - length, 0)
 
 
 class Window(NamedTuple):
-    down: WindowAxis
-    across: WindowAxis
+    vertical: WindowAxis
+    horizontal: WindowAxis
 
     @property
     def kernel_size(self) -> int:
-        return self.down.kernel_size * self.across.kernel_size
+        return self.vertical.kernel_size * self.horizontal.kernel_size
 
     def result_shape(self, x: Node, channels: Dim) -> Shape:
         require(x.rank == 4, f"a window slides over four axes, not {list(x.shape)}")
         require(all(min(slide[1:4]) > 0 for slide in self), "a window's size, stride and dilation must be positive")
-        return x.shape[0], self.down.output_size, self.across.output_size, channels
+        return x.shape[0], self.vertical.output_size, self.horizontal.output_size, channels
 
     def arrays(self, x: Array, sizes: Sizes, padding: float) -> Iterator[Array]:
         """What each tap reads, row by row."""
         pads = [
-            dims.concrete((slide.before, slide.after(length)), sizes)
+            dims.concrete((slide.pad_before, slide.pad_after(length)), sizes)
             for slide, length in zip(self, x.shape[1:3], strict=True)
         ]
         padded = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=padding)
         down, across = (np.arange(dims.evaluate(slide.output_size, sizes)) * slide.stride for slide in self)
-        for i, j in itertools.product(range(self.down.kernel_size), range(self.across.kernel_size)):
-            yield padded[:, down[:, None] + i * self.down.dilation, across + j * self.across.dilation]
+        for i, j in itertools.product(range(self.vertical.kernel_size), range(self.horizontal.kernel_size)):
+            yield padded[:, down[:, None] + i * self.vertical.dilation, across + j * self.horizontal.dilation]
 
     def nodes(self, x: Node, padding: float) -> list[Node]:
         """`arrays`, as slices of a padded node."""
         kernel_size = [x]
         for axis, slide in enumerate(self, 1):
             padded = [
-                pad(tap, axis, slide.before, slide.after(x.shape[axis]), constant(padding, x.dtype))
+                pad(tap, axis, slide.pad_before, slide.pad_after(x.shape[axis]), constant(padding, x.dtype))
                 for tap in kernel_size
             ]
             starts = range(0, slide.kernel_size * slide.dilation, slide.dilation)
@@ -90,19 +90,19 @@ class Pool(Op):
     window: Window
 
     @property
-    def other_dims(self) -> Shape:
-        return tuple(slide.before for slide in self.window)
+    def attribute_dims(self) -> Shape:
+        return tuple(slide.pad_before for slide in self.window)
 
     def padding(self, dtype: DType) -> float:
         return Reduce(self.combine, ()).identity(dtype)
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         (x,) = inputs
-        require(x.dtype.kind in self.combine.takes, f"cannot pool {x.dtype}")
+        require(x.dtype.kind in self.combine.dtype_kinds, f"cannot pool {x.dtype}")
         return x.dtype, self.window.result_shape(x, x.shape[-1])
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
-        return reduce(self.combine.meaning, self.window.arrays(inputs[0], sizes, self.padding(inputs[0].dtype)))
+        return reduce(self.combine.function, self.window.arrays(inputs[0], sizes, self.padding(inputs[0].dtype)))
 
     def cost(self, node: Node) -> Dim:
         return node.size * self.window.kernel_size
@@ -112,7 +112,7 @@ class Pool(Op):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conv(Layer):
+class Conv(WeightedLayer):
     """A layer whose weight is [channels out, taps down, taps across, channels in / groups], and need not be constant.
 
     Padding reads as `padding`, which for a quantised image is its zero point.
@@ -123,12 +123,12 @@ class Conv(Layer):
     padding: int = 0
 
     @property
-    def other_dims(self) -> Shape:
-        return tuple(slide.before for slide in self.window)
+    def attribute_dims(self) -> Shape:
+        return tuple(slide.pad_before for slide in self.window)
 
     def product_shape(self, x: Node, weight: Node) -> Shape:
         shape = self.window.result_shape(x, weight.shape[0])
-        kernel_size = (self.window.down.kernel_size, self.window.across.kernel_size)
+        kernel_size = (self.window.vertical.kernel_size, self.window.horizontal.kernel_size)
         require(
             weight.rank == 4 and weight.shape[1:3] == kernel_size,
             f"{list(weight.shape)} is no weight for {kernel_size} taps",
@@ -144,7 +144,7 @@ class Conv(Layer):
             total = total + tap.reshape(-1, self.groups, weight.shape[3]).swapaxes(0, 1) @ matrices
         return total.swapaxes(0, 1).reshape(*tap.shape[:3], len(weight))
 
-    def spell_out(self, x: Node, weight: Node) -> Node:
+    def decompose_product(self, x: Node, weight: Node) -> Node:
         shape, (columns, *_, depth) = self.product_shape(x, weight), weight.shape
         grouped = Reshape((dims.product(shape[:3]), self.groups, depth))
         patches = Concat(2)(*map(grouped, self.window.nodes(x, self.padding)))

@@ -39,7 +39,7 @@ class TextEncoder(ABC):
         return {"last_hidden_state": hidden}
 
     def build(self, checkpoint: Weights) -> Graph:
-        shape = (symbol("batch", least=0), symbol("sequence", most=self.longest))
+        shape = (symbol("batch", min=0), symbol("sequence", max=self.longest))
         inputs = {name: Input(name, INT64, shape, default)(name=name) for name, default in self.inputs.items()}
         encoder = checkpoint / self.prefix if self.prefix in checkpoint else checkpoint
         return Graph(tuple(inputs.values()), self._outputs(checkpoint, encoder, self.encode(encoder, inputs)))

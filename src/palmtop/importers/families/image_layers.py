@@ -13,14 +13,14 @@ channels_first = ops.Transpose((0, 3, 1, 2))
 
 def pixel_values(channels: int, size: tuple[Dim, ...] = (symbol("height"), symbol("width"))) -> Node:
     """The input, channels first. Any size from one pixel up suits a network whose windows are all `centred`."""
-    return Input("pixel_values", FLOAT32, (symbol("batch", least=0), channels, *size))(name="pixel_values")
+    return Input("pixel_values", FLOAT32, (symbol("batch", min=0), channels, *size))(name="pixel_values")
 
 
 def centred(x: Node, kernel_size: int, stride: int) -> ops.Window:
     """A square window with an odd number of taps a side, padded by half of them."""
     return ops.Window(
         *(
-            ops.WindowAxis((size - 1) // stride + 1, kernel_size, stride, before=kernel_size // 2)
+            ops.WindowAxis((size - 1) // stride + 1, kernel_size, stride, pad_before=kernel_size // 2)
             for size in x.shape[1:3]
         )
     )

@@ -8,13 +8,13 @@ from pathlib import Path
 import onnx
 
 from palmtop.graph import Graph
-from palmtop.graph.garbage import collected_afterwards
+from palmtop.graph.garbage import gc_paused
 from palmtop.importers.onnx.reading import read_model
 from palmtop.importers.onnx.tensors import Weights
 from palmtop.importers.onnx.translation import translate
 
 
-@collected_afterwards()
+@gc_paused()
 def load(model: Path | onnx.ModelProto) -> tuple[Graph, tuple[Path, ...]]:
     """The graph, and every file that it was read from or will read weights from."""
     weights = Weights(model.absolute() if isinstance(model, Path) else None)

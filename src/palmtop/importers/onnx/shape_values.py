@@ -42,7 +42,7 @@ class ShapeValues:
     def is_fixed(self, node: Node) -> bool:
         """Whether a tensor of any size depends on constants alone."""
         if node not in self._fixed:
-            self._fixed[node] = node.follows_from_operands and all(map(self.is_fixed, node.inputs))
+            self._fixed[node] = node.is_foldable and all(map(self.is_fixed, node.inputs))
         return self._fixed[node]
 
     def of(self, node: Node) -> Array | None:
@@ -50,7 +50,7 @@ class ShapeValues:
         if (known := self._look_up(node)) is None:
             return None
         for symbol, limit in sorted(known.all_limits, key=lambda pair: (pair[1], pair[0].name)):
-            size = dims.symbol(symbol.name, symbol.least, symbol.most)
+            size = dims.symbol(symbol.name, symbol.min, symbol.max)
             require_equal(dims.minimum(size, limit), size)
         return known.value
 
@@ -75,7 +75,7 @@ class ShapeValues:
         """As much of `node` as shapes can depend on, once some symbols have turned out to be `sizes`."""
         if self.is_fixed(node):
             return node
-        restate = functools.partial(dims.given, sizes=sizes)
+        restate = functools.partial(dims.substitute, sizes=sizes)
         if node.dtype.kind == "i" and (known := self._look_up(node)) is not None:
             return tensor_of(np.asarray(np.frompyfunc(restate, 1, 1)(known.value), object), node.dtype)
         return Input(node.name, node.dtype, tuple(map(restate, node.shape)))()
@@ -90,7 +90,7 @@ class ShapeValues:
             return None
         if isinstance(node.op, ops.Size):
             return _Known.always(_narrowed(np.array(node.op.dim, object), INT64))
-        if not node.follows_from_operands:
+        if not node.is_foldable:
             return None
         operands = [known for operand in node.inputs if (known := self._look_up(operand)) is not None]
         if len(operands) < len(node.inputs):

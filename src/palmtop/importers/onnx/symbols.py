@@ -35,7 +35,7 @@ class InputSizes:
         self._declared = [_declared_shape(value) for value in inputs]
         named = [(dim, axis) for shape in self._declared for axis, dim in enumerate(shape) if isinstance(dim, str)]
         inner = {name for name, axis in named if axis and "past" not in name}  # a decoder's cache starts empty
-        self.known: dict[str, Dim] = {name: dims.symbol(name, least=int(name in inner)) for name, _ in named}
+        self.known: dict[str, Dim] = {name: dims.symbol(name, min=int(name in inner)) for name, _ in named}
         self._share_batch()
 
     def _share_batch(self) -> None:
@@ -67,8 +67,8 @@ class InputSizes:
         size = self.known[name]
         if isinstance(size, int) or dims.as_symbol(size):
             return size
-        own = next((symbol for symbol in symbols_in(size) if symbol.name == name), Symbol(name, least=0))
-        return dims.symbol(name, own.least, own.most)
+        own = next((symbol for symbol in symbols_in(size) if symbol.name == name), Symbol(name, min=0))
+        return dims.symbol(name, own.min, own.max)
 
     def requirements(self) -> dict[str, Dim]:
         return {name: size for name, size in self.known.items() if size != self._plain(name)}
@@ -85,8 +85,8 @@ class InputSizes:
     def learn(self, left: Dim, right: Dim) -> bool:
         """Narrow the sizes so that `left` equals `right`. False if no simple fact does that."""
         for fact in self._candidates(left - right):
-            if dims.given(left - right, fact) == 0 or _makes_one(left, fact) or _makes_one(right, fact):
-                self.known = {name: dims.given(dim, fact) for name, dim in self.known.items()}
+            if dims.substitute(left - right, fact) == 0 or _makes_one(left, fact) or _makes_one(right, fact):
+                self.known = {name: dims.substitute(dim, fact) for name, dim in self.known.items()}
                 return True
         return False
 
@@ -98,8 +98,8 @@ class InputSizes:
         yield from _limits(difference)
         yield from merges
         for merge in merges:
-            for limit in _limits(dims.given(difference, merge)):
-                yield {**limit, **{name: dims.given(dim, limit) for name, dim in merge.items()}}
+            for limit in _limits(dims.substitute(difference, merge)):
+                yield {**limit, **{name: dims.substitute(dim, limit) for name, dim in merge.items()}}
         yield from _fixed_values(difference)
         yield from _multiples(difference, symbols[::-1])
         yield from _single_places(difference)
@@ -119,8 +119,8 @@ def _declared_shape(value: ir.Value) -> list[int | str]:
 
 
 def _merged(kept: Symbol, other: Symbol) -> Fact:
-    most = min((symbol.most for symbol in (kept, other) if symbol.most is not None), default=None)
-    both = _as_dim(Symbol(kept.name, max(kept.least, other.least), most))
+    most = min((symbol.max for symbol in (kept, other) if symbol.max is not None), default=None)
+    both = _as_dim(Symbol(kept.name, max(kept.min, other.min), most))
     return {} if both is None else {kept.name: both, other.name: both}
 
 
@@ -132,14 +132,14 @@ def _limits(difference: Dim) -> Iterator[Fact]:
         gap = call.left - call.right
         for symbol in symbols_in(gap):
             for turn in _turns(gap, symbol):
-                for narrowed in (replace(symbol, least=turn), replace(symbol, most=turn)):
+                for narrowed in (replace(symbol, min=turn), replace(symbol, max=turn)):
                     if _is_narrower(narrowed, symbol) and (size := _as_dim(narrowed)):
                         yield {symbol.name: size}
 
 
 def _turns(gap: Dim, symbol: Symbol) -> list[int]:
     """The first and last value of `symbol` at which `gap` is zero, or those on either side of where it crosses zero."""
-    others = {other.name: max(other.least, 1) for other in symbols_in(gap)}
+    others = {other.name: max(other.min, 1) for other in symbols_in(gap)}
 
     def at(size: int) -> int:
         value: int = dims.evaluate(gap, others | {symbol.name: size})
@@ -169,7 +169,7 @@ def _multiples(difference: Dim, symbols: Sequence[Symbol]) -> Iterator[Fact]:
     for step in (step for step in range(2, min(period, LARGEST_STEP) + 1) if period % step == 0):
         fact = {}
         for symbol in symbols:
-            if size := _as_dim(replace(symbol, least=symbol.least + -symbol.least % step)):
+            if size := _as_dim(replace(symbol, min=symbol.min + -symbol.min % step)):
                 fact[symbol.name] = size // step * step
         yield from _one_or_two(fact)
 
@@ -182,7 +182,7 @@ def _single_places(difference: Dim) -> Iterator[Fact]:
             quotient = call.left // call.right
             for symbol in symbols_in(quotient):
                 if len(turns := _turns(quotient - 1, symbol)) == 2:
-                    narrowed = Symbol(symbol.name, max(symbol.least, turns[0]), turns[1])
+                    narrowed = Symbol(symbol.name, max(symbol.min, turns[0]), turns[1])
                     if _is_narrower(narrowed, symbol) and (size := _as_dim(narrowed)):
                         fact[symbol.name] = size
     return _one_or_two(fact)
@@ -199,7 +199,7 @@ def _solutions(difference: Dim) -> Iterator[Fact]:
         return
     for gap in (difference, *(call.left - call.right for call in calls if call.function in ("min", "max"))):
         for symbol in symbols_in(gap):
-            dim = dims.symbol(symbol.name, symbol.least, symbol.most)
+            dim = dims.symbol(symbol.name, symbol.min, symbol.max)
             for size in (dim - gap, dim + gap):
                 if isinstance(size, Expr) and symbol not in symbols_in(size) and dims.at_most(0, size):
                     yield {symbol.name: size}
@@ -208,16 +208,16 @@ def _solutions(difference: Dim) -> Iterator[Fact]:
 def _makes_one(dim: Dim, fact: Fact) -> bool:
     """Whether a lower limit shows `dim` to be 1, which broadcasts: `x[:1]` of a batch that is not empty."""
     only_limits = all(dims.as_symbol(size) for size in fact.values())
-    return dim != 1 and only_limits and dims.given(dim, fact) == 1
+    return dim != 1 and only_limits and dims.substitute(dim, fact) == 1
 
 
 def _is_narrower(new: Symbol, old: Symbol) -> bool:
-    within_most = old.most is None or (new.most is not None and new.most <= old.most)
-    return new != old and new.least >= old.least and within_most
+    within_most = old.max is None or (new.max is not None and new.max <= old.max)
+    return new != old and new.min >= old.min and within_most
 
 
 def _as_dim(symbol: Symbol) -> Dim | None:
     """None if the symbol has no value left."""
-    if symbol.most is not None and symbol.most <= symbol.least:
-        return symbol.most if symbol.most == symbol.least else None
-    return dims.symbol(symbol.name, symbol.least, symbol.most)
+    if symbol.max is not None and symbol.max <= symbol.min:
+        return symbol.max if symbol.max == symbol.min else None
+    return dims.symbol(symbol.name, symbol.min, symbol.max)

@@ -8,7 +8,7 @@ from palmtop.passes.fold import folded
 from palmtop.passes.legalize.idioms import name_idioms
 from palmtop.passes.legalize.planar import channels_first
 
-_USUAL = (ops.Layer, ops.Pool, ops.Attention, ops.LayerNorm, ops.Softmax, ops.Gelu)
+_USUAL = (ops.WeightedLayer, ops.Pool, ops.Attention, ops.LayerNorm, ops.Softmax, ops.Gelu)
 """The fused ops that other engines have too. Any other is decomposed."""
 
 
@@ -22,11 +22,11 @@ def unfused(graph: Graph) -> Graph:
 
 
 def _unfuse(node: Node) -> Node | None:
-    if isinstance(node.op, ops.Layer) and node.op.epilogue.terms:
-        return node.op.epilogue_apart(node)
-    if isinstance(node.op, ops.Attention) and node.op.zero_blind:
-        plain = replace(node.op, zero_blind=False)(*node.inputs, name=node.name)
-        return node.op.zero_where_blind(plain, node.inputs[3:])
+    if isinstance(node.op, ops.WeightedLayer) and node.op.epilogue.terms:
+        return node.op.split_epilogue(node)
+    if isinstance(node.op, ops.Attention) and node.op.zero_masked_rows:
+        plain = replace(node.op, zero_masked_rows=False)(*node.inputs, name=node.name)
+        return node.op.zero_where_fully_masked(plain, node.inputs[3:])
     return None if isinstance(node.op, _USUAL) else node.op.decompose(*node.inputs)
 
 

@@ -10,7 +10,7 @@ HALF_MASK = 3e4
 """Hides a token as surely as the lowest float32, and stays finite in fp16 when a score is added."""
 
 _MOST, _LEAST = float(np.finfo(np.float16).max), float(np.finfo(np.float16).tiny)
-_PRODUCTS = (ops.Layer, ops.MatMul)
+_PRODUCTS = (ops.WeightedLayer, ops.MatMul)
 _MOVEMENT = (*ops.VIEWS, ops.Gather, ops.Concat)
 _NEVER = (ops.LayerNorm, ops.Reduce, ops.CumSum, ops.Cast)
 _GROWS = (ops.exp, ops.power, ops.div)
@@ -67,7 +67,7 @@ def spell_attention(node: Node, *, in_half: bool) -> Node:
             scores = ops.where(mask, scores, constant(limited, scores.dtype))
     weights = ops.Softmax(3)(scores)
     result = ops.matmul(ops.nan_to_zero(weights) if node.op.zero_nan else weights, value)
-    return node.op.zero_where_blind(result, masks) if node.op.zero_blind else result
+    return node.op.zero_where_fully_masked(result, masks) if node.op.zero_masked_rows else result
 
 
 def round_rows(rows: Array, most: int) -> tuple[Array, Array]:

@@ -27,7 +27,7 @@ class Planar(Op):
 
     @property
     def before(self) -> tuple[int, ...]:
-        return tuple(dims.fixed(slide.before) for slide in self.inner.window)
+        return tuple(dims.fixed(slide.pad_before) for slide in self.inner.window)
 
     @property
     def averages(self) -> bool:
@@ -60,9 +60,15 @@ def _planar_window(node: Node) -> Node | None:
     for axis, slide in enumerate(op.window, 1):
         after = fixed_padding(slide, x.shape[axis])
         # Engines pad a convolution with zeros only, and no place of a pool may lie wholly in the padding.
-        if after is None or (max(dims.fixed(slide.before), after) >= slide.kernel_size if is_pool else outside != 0):
-            padded = ops.pad(x, axis, slide.before, slide.after(x.shape[axis]), constant(outside, x.dtype))
-            x, slide, after = ops.Slice(axis, 0, slide.reach(slide.output_size))(padded), slide._replace(before=0), 0
+        if after is None or (
+            max(dims.fixed(slide.pad_before), after) >= slide.kernel_size if is_pool else outside != 0
+        ):
+            padded = ops.pad(x, axis, slide.pad_before, slide.pad_after(x.shape[axis]), constant(outside, x.dtype))
+            x, slide, after = (
+                ops.Slice(axis, 0, slide.input_span(slide.output_size))(padded),
+                slide._replace(pad_before=0),
+                0,
+            )
         slides.append(slide)
         afters.append(after)
     planar = Planar(replace(op, window=ops.Window(*slides)), tuple(afters))
@@ -72,10 +78,10 @@ def _planar_window(node: Node) -> Node | None:
 
 def fixed_padding(slide: ops.WindowAxis, length: Dim) -> int | None:
     """The padding after the image that gives the slide its places at every size. Equal sides are tried first."""
-    if not isinstance(slide.before, int) or slide.before < 0:
+    if not isinstance(slide.pad_before, int) or slide.pad_before < 0:
         return None
-    for after in (slide.before, *range(slide.reach(2) + slide.kernel_size)):
-        if (length + slide.before + after - slide.reach(1)) // slide.stride + 1 == slide.output_size:
+    for after in (slide.pad_before, *range(slide.input_span(2) + slide.kernel_size)):
+        if (length + slide.pad_before + after - slide.input_span(1)) // slide.stride + 1 == slide.output_size:
             return after
     return None
 

@@ -30,7 +30,7 @@ def multiply_and_sum(product: Node) -> Node:
     return ops.Reshape(product.shape)(ops.Reduce(ops.add, (product.rank - 1,))(ops.mul(rows, columns)))
 
 
-truncating_div = ops.Elementwise("truncating_div", 2, "iu", ops.div.meaning)
+truncating_div = ops.Elementwise("truncating_div", 2, "iu", ops.div.function)
 """Its divisor is neither 0 nor -1, which make a processor trap."""
 
 

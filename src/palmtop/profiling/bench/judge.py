@@ -68,4 +68,4 @@ def _like_traffic(probing: Probing, read: int, written: int) -> list[ops.Work]:
     """Sweeps over as many bytes, read and written in about the same proportion, so the caches help them as much."""
     size = min(max(read + written, probing.levels[0].working_set), probing.levels[-1].working_set)
     mix = (1, 0) if read > 8 * written else (2, 1) if read > 1.5 * written else (1, 1)
-    return [ops.Traffic(*mix, size, past_caches) for past_caches in (False, True)]
+    return [ops.Traffic(*mix, size, bypass_caches) for bypass_caches in (False, True)]

@@ -105,7 +105,7 @@ class Problem:
         if case.op == "linear":
             return ops.Linear()(x, weight, bias)
         taps, stride = case.option("kernel", 3), case.option("stride", 1)
-        window = ops.Window(*(ops.WindowAxis(places, taps, stride, before=taps // 2) for places in result[1:3]))
+        window = ops.Window(*(ops.WindowAxis(places, taps, stride, pad_before=taps // 2) for places in result[1:3]))
         return ops.Conv(window=window, groups=result[-1] if case.op == "depthwise" else 1)(x, weight, bias)
 
 

@@ -56,7 +56,7 @@ class HeadKernel(Kernel):
     @property
     def least_peak(self) -> float:
         """Scores that are all -inf have weights of zero below a finite peak, and of NaN below their own."""
-        return float(np.finfo(FLOAT32).min) if self.op.zero_blind else -math.inf
+        return float(np.finfo(FLOAT32).min) if self.op.zero_masked_rows else -math.inf
 
     def score(self, product: Value, masks: Sequence[Value]) -> Value:
         """Scales and masks a vector of products. A mask of booleans may come as numbers."""
@@ -311,7 +311,7 @@ class _Head:
 
     def _head_in(self, layout: Layout, ahead: int = 0) -> list[Index]:
         (batch, head), is_shared = self.place, layout.shape[1] != self.kernel.query.shape[1]
-        return [batch, (head + ahead) // (self.kernel.op.sharing if is_shared else 1)]
+        return [batch, (head + ahead) // (self.kernel.op.gqa_group_size if is_shared else 1)]
 
     def _words(self, tensor: Pointer, layout: Layout, token: Index, word: int) -> Value:
         """A vector of a row's words in the product's type, zero past its end."""

@@ -16,12 +16,12 @@ ROW_MULTIPLE = 4
 
 def rows_at(level: int) -> dims.Expr:
     """A band's height after so many windows. The inner kernels are written for it as for any size."""
-    return dims.symbol(f"<rows {level}>", least=0)
+    return dims.symbol(f"<rows {level}>", min=0)
 
 
 def padding_at(level: int) -> dims.Expr:
     """The rows of padding above the band that the next window reads."""
-    return dims.symbol(f"<padding {level}>", least=0)
+    return dims.symbol(f"<padding {level}>", min=0)
 
 
 class Place(NamedTuple):
@@ -56,7 +56,7 @@ class Bands(Kernel):
         rows = dims.minimum(self.most_rows, self.images[0][0].shape[1])
         for level, slide in reversed(list(enumerate(self.slides))):
             sizes[str(rows_at(level + 1))] = rows
-            rows = slide.reach(rows)
+            rows = slide.input_span(rows)
         return sizes | {str(rows_at(0)): rows}
 
     @property
@@ -65,7 +65,7 @@ class Bands(Kernel):
         needs |= {f"slot {number}": sizes for number, sizes in enumerate(self.slots)}
         tallest = self.tallest
         return {
-            name: (UINT8, reduce(dims.maximum, (dims.given(size, tallest) for size in sizes)))
+            name: (UINT8, reduce(dims.maximum, (dims.substitute(size, tallest) for size in sizes)))
             for name, sizes in needs.items()
         }
 
@@ -80,8 +80,8 @@ class Bands(Kernel):
             slide = self.slides[level]
             sizes[str(rows_at(level + 1))], tops[level + 1] = bottom - top, top
             height = frame.size(self.slides[level - 1].output_size if level else self.source_height)
-            start = top * slide.stride - frame.size(slide.before)
-            top, bottom = (smaller(larger(row, 0), height) for row in (start, start + slide.reach(bottom - top)))
+            start = top * slide.stride - frame.size(slide.pad_before)
+            top, bottom = (smaller(larger(row, 0), height) for row in (start, start + slide.input_span(bottom - top)))
             sizes[str(padding_at(level))] = top - start
         sizes[str(rows_at(0))], tops[0] = bottom - top, top
 

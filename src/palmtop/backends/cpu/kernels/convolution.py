@@ -98,7 +98,8 @@ class Convolution(Linear):
         (down, across), (batch, *pixel) = self.op.window, place
         channels, lanes = self.width // self.op.window.kernel_size, frame.isa.lanes * frame.isa.in_flight
         top, left = (
-            index(i) * slide.stride - frame.size(slide.before) for i, slide in zip(pixel, (down, across), strict=True)
+            index(i) * slide.stride - frame.size(slide.pad_before)
+            for i, slide in zip(pixel, (down, across), strict=True)
         )
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
 
@@ -112,7 +113,9 @@ class Convolution(Linear):
             for position, size in pieces(length, lanes):
                 put(i, j, position, (start + group * channels + position).load(size))
 
-        inside = (top >= 0) & (top + down.reach(1) <= height) & (left >= 0) & (left + across.reach(1) <= width)
+        inside = (
+            (top >= 0) & (top + down.input_span(1) <= height) & (left >= 0) & (left + across.input_span(1) <= width)
+        )
         adjacent = across.kernel_size == 1 or (across.dilation == 1 and self.source.strides[2] == channels)
         runs, run = (1, across.kernel_size * channels) if adjacent else (across.kernel_size, channels)
         is_short = across.kernel_size * channels <= SHORT_RUN * lanes

@@ -130,7 +130,7 @@ class GemvAttention(HeadKernel):
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         head, lanes, inverses = frame.unravel(task, self.grid), frame.isa.lanes, self.array(frame, "inverses")
-        shared = [head[0], head[1] // self.op.sharing]
+        shared = [head[0], head[1] // self.op.gqa_group_size]
         result, query = frame.cursor(operands[0], self.result, head, 2), frame.cursor(operands[1], self.query, head, 2)
         key, value = frame.cursor(operands[2], self.key, shared, 2), frame.cursor(operands[3], self.value, shared, 2)
         queries, depth, keys, width = map(frame.size, (*self.query.shape[2:], *self.value.shape[2:]))

@@ -92,8 +92,8 @@ class Map(Sweep):
                 if streams is None or count is not None:
                     result.store(value, count)
                     continue
-                for past_caches in switch(streams.to(INT32), (0, 1)):
-                    result.pointer.stream(value) if past_caches else result.store(value, count)
+                for bypass_caches in switch(streams.to(INT32), (0, 1)):
+                    result.pointer.stream(value) if bypass_caches else result.store(value, count)
 
     def _streams(self, frame: Frame, row: Pointer) -> Value | None:
         """Whether this row is written past the caches, or None if none ever is."""

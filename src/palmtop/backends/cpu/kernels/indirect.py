@@ -113,7 +113,7 @@ class IndirectConvolution(Linear):
         """
         window, front, back = self.op.window, Var(0), Var(height)
         for number, (batch, *place) in frame.positions(first, first + height, self.epilogue.result.shape[:3]):
-            corner = [index(i) * x.stride - frame.size(x.before) for i, x in zip(place, window, strict=True)]
+            corner = [index(i) * x.stride - frame.size(x.pad_before) for i, x in zip(place, window, strict=True)]
             is_inside = [
                 (position >= 0) & (position < frame.size(length))
                 for start, slide, length in zip(corner, window, self.source.shape[1:3], strict=True)

@@ -99,7 +99,7 @@ class Probe(Kernel):
 
     def _sweep(self, frame: Frame, work: ops.Traffic, place: Pointer, size: Value) -> Value:
         lanes, arrays = frame.isa.lanes, work.reads + work.writes
-        stride, streams = UNROLL * lanes, work.past_caches and frame.isa.architecture.streams_on_request
+        stride, streams = UNROLL * lanes, work.bypass_caches and frame.isa.architecture.streams_on_request
         length = larger(frame.size(work.working_set // 4 // arrays // THREADS) // stride, 1) * stride
         # The arrays start at the same place in a page, so that no load seems to depend on a store just before it.
         spacing = (length + (PAGE_WORDS - 1)) & -PAGE_WORDS
@@ -119,7 +119,7 @@ class Probe(Kernel):
             end = smaller(first.value + left.value, length)
             for position in loop(first.value, end, stride):
                 for i, total in enumerate(seen):
-                    if work.past_caches and not work.writes and i * lanes % LINE_WORDS == 0:  # it only hinders stores
+                    if work.bypass_caches and not work.writes and i * lanes % LINE_WORDS == 0:  # it only hinders stores
                         for start in starts:
                             (start + position + (2 * PAGE_WORDS + i * lanes)).prefetch(level=2)
                     visit(position + i * lanes, total)

@@ -80,7 +80,7 @@ class Reduce(Sweep):
         self, frame: Frame, cursors: Sequence[Cursor], count: Index | None, places: Callable[[], Value]
     ) -> Value:
         inputs = [x.load(frame.isa.lanes, count) for x in cursors]
-        return compute(self.op.formula, [*inputs, places()] if self.op.counts else inputs, frame.isa)
+        return compute(self.op.formula, [*inputs, places()] if self.op.uses_position else inputs, frame.isa)
 
     def _along(self, frame: Frame, sources: Sequence[Pointer], identity: Value) -> Value:
         lanes, combine, total = frame.isa.lanes, ON_ANY_TYPE[self.op.reduce.combine], Var(identity)

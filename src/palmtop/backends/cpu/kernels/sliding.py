@@ -41,10 +41,12 @@ class Sliding(WindowKernel):
     ) -> list[Value]:
         lanes, (down, across) = self.lanes, self.op.window
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
-        top, left = (i * x.stride - frame.size(x.before) for i, x in zip((row, column), self.op.window, strict=True))
+        top, left = (
+            i * x.stride - frame.size(x.pad_before) for i, x in zip((row, column), self.op.window, strict=True)
+        )
         start = taps.load(lanes) if isinstance(self.op, ops.Conv) else const(self.padding, FLOAT32, lanes)
         totals = [Var(start) for _ in range(PIXELS)]
-        for inside in switch(((left >= 0) & (left + across.reach(PIXELS) <= width)).to(INT32), (0, 1)):
+        for inside in switch(((left >= 0) & (left + across.input_span(PIXELS) <= width)).to(INT32), (0, 1)):
             for i in loop(0, down.kernel_size):
                 y = top + i * down.dilation
                 with when((y >= 0) & (y < height)):
@@ -60,7 +62,7 @@ class Sliding(WindowKernel):
         self, frame: Frame, totals: Sequence[Var], line: Pointer, taps: Pointer, left: Value | None, count: Index | None
     ) -> None:
         """`left` is the column that the line starts at, if some of it is padding."""
-        lanes, across, width = self.lanes, self.op.window.across, frame.size(self.source.shape[2])
+        lanes, across, width = self.lanes, self.op.window.horizontal, frame.size(self.source.shape[2])
         weights, uses = [], defaultdict[int, list[tuple[Var, int]]](list)
         for j in range(across.kernel_size):
             if isinstance(self.op, ops.Conv):

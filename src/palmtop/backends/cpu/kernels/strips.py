@@ -31,23 +31,23 @@ class Strips(Linear):
 
     @property
     def column_words(self) -> int:
-        return self.width // self.window.across.kernel_size
+        return self.width // self.window.horizontal.kernel_size
 
     @property
     def scratch(self) -> Scratch:
-        length = self.window.across.reach(self.tiling.block_rows) * self.column_words
+        length = self.window.horizontal.input_span(self.tiling.block_rows) * self.column_words
         return {**super().scratch, "strip": (FLOAT32, length + MAX_COLOURS)}
 
     def left(self, frame: Frame, task: Value, source: Pointer, weights: Pointer, first: Value, height: Value) -> Matrix:
         with when(frame.starts_block(task, frame.unravel(task, self.grid)[-1])):
             self._interleave(frame, source, frame.unravel(first, self.epilogue.result.shape[:3]), height)
-        return Matrix(self.array(frame, "strip"), self.window.across.stride * self.column_words)
+        return Matrix(self.array(frame, "strip"), self.window.horizontal.stride * self.column_words)
 
     def _interleave(self, frame: Frame, source: Pointer, place: list[Index], pixels: Value) -> None:
         (down, across), (batch, *pixel), strip = self.window, place, self.array(frame, "strip")
-        top, left = (index(i) * x.stride - frame.size(x.before) for i, x in zip(pixel, self.window, strict=True))
+        top, left = (index(i) * x.stride - frame.size(x.pad_before) for i, x in zip(pixel, self.window, strict=True))
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
-        colours, columns = self.column_words // down.kernel_size, across.reach(pixels)
+        colours, columns = self.column_words // down.kernel_size, across.input_span(pixels)
 
         def copy(column: Value, line: Index) -> None:
             colour = frame.at(source, self.source, [batch, top + line * down.dilation, left + column])
@@ -63,7 +63,7 @@ class Strips(Linear):
                         copy(column, line)
 
         start = smaller(larger(-left, 0), columns)
-        has_all_lines = (top >= 0) & (top + down.reach(1) <= height)
+        has_all_lines = (top >= 0) & (top + down.input_span(1) <= height)
         stop = select(has_all_lines, larger(smaller(width - left, columns), start), start)
         copy_or_pad(0, start)
         for column in loop(start, stop):

@@ -130,12 +130,12 @@ class Windows(WindowKernel):
     def copied(self) -> Layout:
         """The block in scratch, as [plane][row][column][channel]. Rows have room for a vector to overrun them."""
         (down, across), lanes = self.op.window, self.lanes
-        columns = across.reach(self.block[1]) + lanes * bool(self.colours) | 1
+        columns = across.input_span(self.block[1]) + lanes * bool(self.colours) | 1
         return Layout.dense(
             FLOAT32,
             (
                 self.colours or 1,
-                down.reach(self.block[0]),
+                down.input_span(self.block[0]),
                 columns,
                 1 if self.colours else self.lane_inputs[-1] + self.depth,
             ),
@@ -149,7 +149,7 @@ class Windows(WindowKernel):
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         *results, source, weights = operands
-        lanes, down, sums = self.lanes, self.op.window.down, self.array(frame, "sums")
+        lanes, down, sums = self.lanes, self.op.window.vertical, self.array(frame, "sums")
         _, height, width, _ = map(frame.size, self.epilogue.result.shape)
         batch, (top, bottom), (left, right), first_channel = self.part(frame, task)
         columns = right - left
@@ -186,8 +186,8 @@ class Windows(WindowKernel):
         window, block = self.op.window, self.array(frame, "block")
         lanes = self.lanes if self.colours else fixed(self.copied.shape[3])
         padding = const(self.padding, FLOAT32, lanes)
-        top, left = (i * slide.stride - frame.size(slide.before) for i, slide in zip(first, window, strict=True))
-        rows, columns = (slide.reach(places) for places, slide in zip(size, window, strict=True))
+        top, left = (i * slide.stride - frame.size(slide.pad_before) for i, slide in zip(first, window, strict=True))
+        rows, columns = (slide.input_span(places) for places, slide in zip(size, window, strict=True))
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
         start = smaller(larger(-left, 0), columns)
         stop = larger(smaller(width - left, columns), start)
@@ -218,7 +218,7 @@ class Windows(WindowKernel):
             self._sum_row_in_order(frame, top, columns, taps)
             return
         for column in loop(0, columns, PIXELS):
-            for i, total in enumerate(self._fold(frame, top, column * window.across.stride, taps)):
+            for i, total in enumerate(self._fold(frame, top, column * window.horizontal.stride, taps)):
                 (sums + (column + i) * self.lanes).store(total)
 
     def _sum_row_in_order(self, frame: Frame, top: Value, columns: Value, taps: Pointer) -> None:

@@ -60,7 +60,7 @@ class Axis(NamedTuple):
     @property
     def first_new_input(self) -> Dim:
         """Of those that the square before did not read, counted from the first result."""
-        return (self.slide.kernel_size - 1) * self.slide.dilation - self.slide.before
+        return (self.slide.kernel_size - 1) * self.slide.dilation - self.slide.pad_before
 
     def first_result(self, square: Index) -> Value:
         apart = self.slide.dilation
@@ -221,7 +221,7 @@ class Winograd(Kernel):
     def _evaluate(self, frame: Frame, source: Pointer, place: list[Index], target: Pointer) -> None:
         (down, across), lanes, zeros = self.square, frame.isa.lanes, self.array(frame, "zeros")
         top, left = (
-            x.first_result(i) - frame.size(x.slide.before) for i, x in zip(place[1:], self.square, strict=True)
+            x.first_result(i) - frame.size(x.slide.pad_before) for i, x in zip(place[1:], self.square, strict=True)
         )
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
         pixels = local_array(INT64, self.square.points)

@@ -23,7 +23,7 @@ def find_runs(graph: Graph, planner: Planner) -> list[list[Node]]:
         source = node.inputs[0]
         run = run_of.get(source, [])
         # Only a cheap window is worth computing its neighbours' rows again for.
-        cheap = _slide(node).reach(1) <= _slide(node).stride or is_depthwise(node) or isinstance(node.op, ops.Pool)
+        cheap = _slide(node).input_span(1) <= _slide(node).stride or is_depthwise(node) or isinstance(node.op, ops.Pool)
         alone = graph.only_user(source) is node and source not in node.inputs[1:]
         if (
             0 < len(run) < MAX_LAYERS
@@ -41,8 +41,10 @@ def find_runs(graph: Graph, planner: Planner) -> list[list[Node]]:
 def lower_run(build: PlanBuilder, run: Sequence[Node], lower_nodes: Callable[[PlanBuilder], None]) -> View:
     """The same layers are lowered for one band of symbolic height, and `Bands` calls their kernels."""
     last = run[-1]
-    result = layers.product_result(build, last, last.shape) if isinstance(last.op, ops.Layer) else build.result(last)
-    slides = tuple(node.op.window.down for node in run if isinstance(node.op, ops.Conv | ops.Pool))
+    result = (
+        layers.product_result(build, last, last.shape) if isinstance(last.op, ops.WeightedLayer) else build.result(last)
+    )
+    slides = tuple(node.op.window.vertical for node in run if isinstance(node.op, ops.Conv | ops.Pool))
     images, others = [(result, len(slides))], list[View]()
     views: dict[Node, View] = {}
 
@@ -63,8 +65,8 @@ def lower_run(build: PlanBuilder, run: Sequence[Node], lower_nodes: Callable[[Pl
         op = node.op
         if isinstance(op, ops.Conv | ops.Pool):
             level += 1
-            down = op.window.down._replace(output_size=rows_at(level), before=padding_at(level - 1))
-            op = replace(op, window=op.window._replace(down=down))
+            down = op.window.vertical._replace(output_size=rows_at(level), pad_before=padding_at(level - 1))
+            op = replace(op, window=op.window._replace(vertical=down))
         extras = [cut(extra, build.broadcast(extra, node.shape), level) for extra in node.inputs[3:]]
         x = op(x, *node.inputs[1:3], *extras, name=node.name)
 
@@ -98,14 +100,18 @@ def lower_run(build: PlanBuilder, run: Sequence[Node], lower_nodes: Callable[[Pl
 
 def _can_be_cut(node: Node, planner: Planner) -> bool:
     """A LayerNorm may have quantised a layer's rows already, and then kept no others."""
-    if not isinstance(node.op, ops.Layer | ops.Pool) or node.rank != 4 or isinstance(node.inputs[0].op, ops.LayerNorm):
+    if (
+        not isinstance(node.op, ops.WeightedLayer | ops.Pool)
+        or node.rank != 4
+        or isinstance(node.inputs[0].op, ops.LayerNorm)
+    ):
         return False
     square = winograd_square(node, planner)
     return not square or ROW_MULTIPLE % (square.down.side * square.down.slide.dilation) == 0
 
 
 def _slide(node: Node) -> ops.WindowAxis:
-    return node.op.window.down if isinstance(node.op, ops.Conv | ops.Pool) else ops.WindowAxis(node.shape[1])
+    return node.op.window.vertical if isinstance(node.op, ops.Conv | ops.Pool) else ops.WindowAxis(node.shape[1])
 
 
 def _usual_bytes(image: Node) -> int:

@@ -80,11 +80,11 @@ def gather(build: PlanBuilder, node: Node, op: ops.Gather) -> View:
 
 def reduce(build: PlanBuilder, node: Node, op: ops.Reduce | ops.ReduceFormula) -> View:
     fused = op if isinstance(op, ops.ReduceFormula) else ops.ReduceFormula(op)
-    result, shape = build.result(node), fused.whole_shape(node.inputs)
+    result, shape = build.result(node), fused.unreduced_shape(node.inputs)
     views = [x.seen_as(x.layout.broadcast(shape)) for x in map(build.view, node.inputs)]
     kept, *sources = collapse([result.layout, *(replace(x.layout, shape=node.shape) for x in views)])
     folded = collapse([x.layout.select(sorted(fused.reduce.axes)) for x in views])
-    if all(isinstance(dim, int) and dim for dim in shape) and kept.rows == 1 and not fused.counts:
+    if all(isinstance(dim, int) and dim for dim in shape) and kept.rows == 1 and not fused.uses_position:
         results, length, rest = map(dims.fixed, (node.size, folded[0].shape[0], dims.product(folded[0].shape[1:])))
         pairs = zip(folded, sources, strict=True)
         is_outermost = results > 1 and not all(

@@ -81,7 +81,9 @@ def _suits_sliding(planner: Planner, op: ops.Conv | ops.Pool, image: Layout) -> 
     """Pixels that crowd into a few sets of L1 are better copied."""
     is_plain = image.dtype == FLOAT32 and (isinstance(op, ops.Pool) or op.padding == 0)
     crowded = image.strides[2] * FLOAT32.itemsize % (2 * planner.crowding_stride) == 0
-    return is_plain and planner.isa.masks and not crowded and op.window.across.kernel_size <= windows.MAX_UNROLLED_TAPS
+    return (
+        is_plain and planner.isa.masks and not crowded and op.window.horizontal.kernel_size <= windows.MAX_UNROLLED_TAPS
+    )
 
 
 def _suits_reading_in_place(build: PlanBuilder, layer: Node, op: ops.Conv, image: Layout) -> bool:
@@ -91,7 +93,7 @@ def _suits_reading_in_place(build: PlanBuilder, layer: Node, op: ops.Conv, image
     is_plain = not (form.scaled or form.compression or dot.partial) and dot.run == dot.depth and op.padding == 0
     in_words = image.dtype == dot.left and all(size % dot.depth == 0 for size in (channels, *image.strides[:3]))
     crowded = image.strides[2] * image.dtype.itemsize % (2 * build.planner.crowding_stride) == 0
-    (down, across), pixels = op.window, usual_size(op.window.down.output_size * op.window.across.output_size)
+    (down, across), pixels = op.window, usual_size(op.window.vertical.output_size * op.window.horizontal.output_size)
     corners = (down.kernel_size - 1) * (across.kernel_size - 1)  # which can each be a tile of one pixel
     is_small = (
         max(down.kernel_size, across.kernel_size) <= indirect.MAX_TAPS and corners * PIXELS_FOR_A_CORNER <= pixels
@@ -109,9 +111,11 @@ def _in_place(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View
 
 def _suits_strips(node: Node, op: ops.Conv) -> bool:
     """Patches must overlap, and a line of results must fill a few tiles."""
-    across, is_plain = op.window.across, op.groups == 1 and op.padding == 0
+    across, is_plain = op.window.horizontal, op.groups == 1 and op.padding == 0
     overlap = (
-        across.dilation == 1 and across.kernel_size > across.stride and op.window.down.kernel_size <= MAX_STRIP_LINES
+        across.dilation == 1
+        and across.kernel_size > across.stride
+        and op.window.vertical.kernel_size <= MAX_STRIP_LINES
     )
     is_narrow = at_most(across.output_size, SHORTEST_STRIP - 1)
     return is_plain and overlap and not is_narrow and at_most(node.inputs[0].shape[3], MAX_COLOURS)

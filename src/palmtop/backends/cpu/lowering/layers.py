@@ -16,7 +16,7 @@ from palmtop.graph.dims import round_up
 
 
 def format_of(product: Node) -> Format:
-    assert isinstance(product.op, ops.Layer | ops.Attention)
+    assert isinstance(product.op, ops.WeightedLayer | ops.Attention)
     return format_named(product.op.precision) if product.inputs[0].dtype == FLOAT32 else QUANTISED
 
 
@@ -38,7 +38,7 @@ def tiling_for(build: PlanBuilder, layer: Node) -> tuple[Tiling, int]:
 
 def packed_weights(build: PlanBuilder, layer: Node, norm: Node | None = None) -> View:
     tile, (groups, columns, width), (weight, bias) = tile_for(build, layer), matrix_shape(layer), layer.inputs[1:3]
-    assert isinstance(layer.op, ops.Layer)
+    assert isinstance(layer.op, ops.WeightedLayer)
     calibration = layer.op.calibration
 
     def pack() -> list[Array]:
@@ -50,7 +50,7 @@ def packed_weights(build: PlanBuilder, layer: Node, norm: Node | None = None) ->
 
 def epilogue_for(build: PlanBuilder, layer: Node, shape: Shape) -> tuple[Epilogue, list[View]]:
     """With its operands, seen in `shape`."""
-    assert isinstance(layer.op, ops.Layer)
+    assert isinstance(layer.op, ops.WeightedLayer)
     views = [product_result(build, layer, layer.shape), *(build.broadcast(x, layer.shape) for x in layer.inputs[3:])]
     views = [build.reshaped(view, shape) if shape != layer.shape else view for view in views]
     tolerance = vector_math.COARSE if rounds_its_input(layer) else vector_math.FINE
@@ -58,7 +58,7 @@ def epilogue_for(build: PlanBuilder, layer: Node, shape: Shape) -> tuple[Epilogu
 
 
 def convolve(build: PlanBuilder, layer: Node, op: ops.Conv, image: View) -> View:
-    shape = (image.layout.shape[0], op.window.down.output_size, op.window.across.output_size, layer.shape[-1])
+    shape = (image.layout.shape[0], op.window.vertical.output_size, op.window.horizontal.output_size, layer.shape[-1])
     epilogue, views = epilogue_for(build, layer, shape)
     kernel = Convolution(*tiling_for(build, layer), image.layout, matrix_shape(layer)[2], epilogue, op)
     result = build.run(kernel, *views, image, packed_weights(build, layer), overwritable=views[1:])
@@ -70,7 +70,7 @@ def product_result(build: PlanBuilder, node: Node, shape: Shape) -> View:
 
     An image that is joined to others is written straight into its channels of the whole.
     """
-    if node.rank == 4 and shape == node.shape and node not in build.graph.results:
+    if node.rank == 4 and shape == node.shape and node not in build.graph.output_nodes:
         for user in build.graph.users[node]:
             if user.op == ops.Concat(3):
                 return build.parts(user)[1][user.inputs.index(node)]
@@ -91,12 +91,12 @@ def _reading_products(build: PlanBuilder, node: Node) -> list[Node] | None:
     readers, pending = [], [node]
     while pending:
         value = pending.pop()
-        if value in build.graph.results:
+        if value in build.graph.output_nodes:
             return None
         for user in build.graph.users[value]:
             if isinstance(user.op, ops.VIEWS):
                 pending.append(user)
-            elif isinstance(user.op, ops.Layer | ops.Attention) and value not in user.inputs[3:]:
+            elif isinstance(user.op, ops.WeightedLayer | ops.Attention) and value not in user.inputs[3:]:
                 readers.append(user)
             else:
                 return None

@@ -42,7 +42,7 @@ def describe_graph(graph: Graph) -> dict[str, Any]:
         for user in graph.users[node]:
             if isinstance(user.op, ops.Gather) and user.inputs[1] is node:
                 if isinstance(rows := user.inputs[0].shape[user.op.axis], int):
-                    yield Table(user.inputs[0].name or user.name, user.op.least_index(rows), rows)
+                    yield Table(user.inputs[0].name or user.name, user.op.min_index(rows), rows)
             elif isinstance(user.op, ops.Reshape | ops.Transpose | ops.Broadcast) or user.op == ops.Cast(INT64):
                 yield user
 

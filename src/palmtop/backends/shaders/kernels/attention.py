@@ -82,7 +82,7 @@ class Attention(Kernel):
         for i, place in enumerate(own_queries):
             with only_below(place, queries):
                 counts = weight_sum.value[i] > 0 if self.op.zero_nan else const(keys, I32) > 0
-                if self.op.zero_blind:
+                if self.op.zero_masked_rows:
                     counts &= is_nan(weight_sum.value[i]) | (weight_sum.value[i] > 0)
                 for column, total in zip(columns, sums[i], strict=True):
                     with only_below(column, vectors, certain=vectors % members == 0):

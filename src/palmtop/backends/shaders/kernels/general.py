@@ -149,7 +149,7 @@ class Reduce(Kernel):
     def emit(self, *operands: Tensor) -> None:
         dtype, count = self.dtype, dims.product(self.folded[0].shape)
         steps_fit = all(stride % 4 == 0 for layout in self.folded for stride in layout.strides)
-        lanes = 4 if steps_fit and all(x.is_aligned for x in operands) and not self.op.counts else 1
+        lanes = 4 if steps_fit and all(x.is_aligned for x in operands) and not self.op.uses_position else 1
         result, *sources = (x.in_lanes(lanes) for x in operands)
         shape = (*result.shape[:-1], result.length)
         elements = dims.product(shape)
@@ -174,7 +174,7 @@ class Reduce(Kernel):
                 pairs = zip(coordinates, layout.strides, strict=True)
                 distance: Index = sum(i * size(stride // lanes) for i, stride in pairs)
                 inputs.append(line.moved(distance).load(last))
-            if self.op.counts:
+            if self.op.uses_position:
                 inputs.append(Wide.extended(const(position, I32)))
             total.value = combine(total.value, compute(self.op.formula, inputs))
         (value,) = fold([total.value], combine, thread, parts, across)

@@ -131,9 +131,11 @@ class Layer(Kernel):
             yield 0, [(line, None) for line in share.lines(x)]
             return
         window = self.patches.window
-        places = [unravel(row, (x.shape[1], window.down.output_size, window.across.output_size)) for row in share.rows]
+        places = [
+            unravel(row, (x.shape[1], window.vertical.output_size, window.horizontal.output_size)) for row in share.rows
+        ]
         for tap in loop(0, window.kernel_size):
-            taps, rows = unravel(tap, (window.down.kernel_size, window.across.kernel_size)), []
+            taps, rows = unravel(tap, (window.vertical.kernel_size, window.horizontal.kernel_size)), []
             for image, *place in places:
                 (down, fits_down), (across, fits_across) = map(tap_position, window, x.shape[2:4], place, taps)
                 inside = (

@@ -15,8 +15,8 @@ MAX_UNROLLED_TAPS = 7
 
 def tap_position(slide: ops.WindowAxis, length: Dim, place: Index, tap: Index) -> tuple[Index, Value | None]:
     """A position that is safe to read and, if the tap may fall on padding, whether it does not."""
-    position = place * slide.stride + (tap * slide.dilation - size(slide.before))
-    if slide.before == 0 and slide.after(length) == 0:
+    position = place * slide.stride + (tap * slide.dilation - size(slide.pad_before))
+    if slide.pad_before == 0 and slide.pad_after(length) == 0:
         return position, None
     inside = const(position, I32).bits(U32) < const(size(length), I32).bits(U32)
     return select(inside, position, 0), inside

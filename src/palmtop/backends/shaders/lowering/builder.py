@@ -92,7 +92,7 @@ def typical_sizes(graph: Graph) -> dict[str, int]:
     """One sentence or one photograph. They only guide the choice of tiles: any size gives the right result."""
     return {
         symbol.name: max(
-            symbol.least, min(1 if axis == 0 and x.rank > 1 else 224 if x.rank == 4 else 128, symbol.most or 224)
+            symbol.min, min(1 if axis == 0 and x.rank > 1 else 224 if x.rank == 4 else 128, symbol.max or 224)
         )
         for x in graph.inputs
         for axis, dim in enumerate(x.shape)

@@ -79,7 +79,7 @@ def _parts(build: Builder, table: Node, axis: int) -> list[tuple[int, View]]:
 
 def reduce(build: Builder, node: Node, op: ops.Reduce | ops.ReduceFormula) -> View:
     fused = op if isinstance(op, ops.ReduceFormula) else ops.ReduceFormula(op)
-    result, views = build.result(node), [build.broadcast(x, fused.whole_shape(node.inputs)) for x in node.inputs]
+    result, views = build.result(node), [build.broadcast(x, fused.unreduced_shape(node.inputs)) for x in node.inputs]
     folded = collapse([x.layout.select(sorted(fused.reduce.axes)) for x in views])
     target, *sources = collapsed(result, *(x.seen_as(replace(x.layout, shape=node.shape)) for x in views))
     shape, count = target.layout.shape, dims.product(folded[0].shape)

@@ -20,7 +20,7 @@ FEWEST_WEIGHTS_TO_QUANTISE = 1 << 20
 
 
 def packing_for(graph: Graph, layer: Node, target: Target, precision: str | None = None) -> Packing:
-    assert isinstance(layer.op, ops.Layer)
+    assert isinstance(layer.op, ops.WeightedLayer)
     (groups, columns, width), taps = (
         matrix_shape(layer),
         layer.op.window.kernel_size if isinstance(layer.op, ops.Conv) else 1,
@@ -107,7 +107,7 @@ def _served_layer(graph: Graph, norm: Node) -> Node | None:
 
 def _rotated(build: Builder, layer: Node, norm: Node | None) -> tuple[View, View, View]:
     """Room for the layer's quantised rows, their balance, and its weights."""
-    assert isinstance(layer.op, ops.Layer)
+    assert isinstance(layer.op, ops.WeightedLayer)
     packing, calibration, (x, weight, bias) = (
         packing_for(build.graph, layer, build.target),
         layer.op.calibration,

@@ -28,7 +28,7 @@ from palmtop.backends.signature import Signature
 from palmtop.backends.web.wasm import binary, sharing
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Array, Constant, Graph, Node, ops
-from palmtop.graph.garbage import collected_afterwards
+from palmtop.graph.garbage import gc_paused
 from palmtop.graph.graph import substitute, with_operands
 from palmtop.hardware.processor import CACHE_PROFILES
 
@@ -47,7 +47,7 @@ class Compiled(NamedTuple):
     sections: dict[str, Section]
 
 
-@collected_afterwards()
+@gc_paused()
 def compile_graph(graph: Graph, settings: Settings) -> Compiled:
     """For the instruction set that the settings name, or for each that adds something to a slower one."""
     named = dict(settings.options).get("instruction_set")
@@ -129,7 +129,7 @@ def _without_denormals(graph: Graph) -> Graph:
         assert isinstance(weight.op, Constant)
         return replace(weight.op, read=read)(name=weight.name)
 
-    layers = (node for node in graph.nodes if isinstance(node.op, ops.Layer))
+    layers = (node for node in graph.nodes if isinstance(node.op, ops.WeightedLayer))
     weights = {layer.inputs[1] for layer in layers if format_of(layer) == FORMATS["fp32"]}
     weights = {node for node in weights if node.is_constant and node.dtype == FLOAT32}
     return substitute(graph, lambda old, new: flushed(old) if old in weights else with_operands(old, new))

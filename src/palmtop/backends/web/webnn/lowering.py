@@ -150,7 +150,7 @@ class Lowering:
                     "epsilon": float(epsilon),
                 }
                 return call("layerNormalization", view, input=shaped(x, view), options=options)
-            case ops.Layer():
+            case ops.WeightedLayer():
                 return products.layer(node, x, *others, in_int8=self._in_int8)
             case ops.MatMul():
                 return products.matmul(node, x, *others)

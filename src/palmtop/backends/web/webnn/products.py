@@ -78,7 +78,7 @@ def _in_floats(weight: Node, rounds: bool) -> Node:
 
 def _borders(window: ops.Window, image: Shape) -> list[tuple[Dim, Dim]]:
     return [
-        (slide.before, slide.after(length) if (after := fixed_padding(slide, length)) is None else after)
+        (slide.pad_before, slide.pad_after(length) if (after := fixed_padding(slide, length)) is None else after)
         for slide, length in zip(window, image[1:3], strict=True)
     ]
 
@@ -101,7 +101,7 @@ def _slide(
 ) -> Node:
     """WebNN gives every place that fits, so any that the window does not have are cut off."""
     fitting = (
-        (length + sum(sides) - slide.reach(1)) // slide.stride + 1
+        (length + sum(sides) - slide.input_span(1)) // slide.stride + 1
         for slide, length, sides in zip(window, x.shape[1:3], borders, strict=True)
     )
     options = options | {"strides": [slide.stride for slide in window]}

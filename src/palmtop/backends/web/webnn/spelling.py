@@ -40,7 +40,7 @@ def _spell_out(node: Node) -> Node | None:
             return ops.maximum(inputs[0], ops.neg(inputs[0])) if node.dtype.kind == "i" else inputs[0]
         case ops.Pool(window=window) if node.dtype.kind != "f" or any(slide.dilation > 1 for slide in window):
             return op.decompose(*inputs)
-        case ops.Layer() if inputs[1].size == 0:
+        case ops.WeightedLayer() if inputs[1].size == 0:
             return ops.Broadcast(node.shape)(inputs[2])
         case ops.MatMul() if node.dtype.kind != "f":
             return multiply_and_sum(node)

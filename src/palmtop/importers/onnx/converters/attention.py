@@ -74,13 +74,15 @@ def attention(
     weights = ops.Softmax(3)(masked)
     may_be_blind = bool(mask or counts or left_window_size >= 0)  # a query that sees no key gives zeros
     if may_be_blind:
-        weights = fused.zero_where_blind(weights, masks)
+        weights = fused.zero_where_fully_masked(weights, masks)
     if softcap:
         result = ops.matmul(weights, shared_value)
     elif added:  # adding -inf leaves a NaN score as it is, so the scores cannot tell which queries are blind
-        result = fused.zero_where_blind(fused(query, shared_key, shared_value, *masks, name=context.name), masks)
+        result = fused.zero_where_fully_masked(fused(query, shared_key, shared_value, *masks, name=context.name), masks)
     else:
-        result = replace(fused, zero_blind=may_be_blind)(query, shared_key, shared_value, *masks, name=context.name)
+        result = replace(fused, zero_masked_rows=may_be_blind)(
+            query, shared_key, shared_value, *masks, name=context.name
+        )
     result = merge_axes_from(_swap_heads_and_tokens(result), 2) if heads_are_merged else result
     return result, key, value, (scores, capped, masked, weights)[qk_matmul_output_mode]
 

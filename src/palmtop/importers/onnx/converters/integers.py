@@ -77,8 +77,8 @@ def conv(context: Context, layer: ops.Conv, x: Quantised, weight: Quantised) -> 
         layer = replace(layer, padding=int(padding))
     else:
         for axis, slide in enumerate(layer.window, 1):
-            image = ops.pad(image, axis, slide.before, slide.after(image.shape[axis]), ops.Cast(UINT8)(zero))
-        layer = replace(layer, window=ops.Window(*(slide._replace(before=0) for slide in layer.window)))
+            image = ops.pad(image, axis, slide.pad_before, slide.pad_after(image.shape[axis]), ops.Cast(UINT8)(zero))
+        layer = replace(layer, window=ops.Window(*(slide._replace(pad_before=0) for slide in layer.window)))
     product = layer(image, filters, zeros(filters.shape[:1], INT32), name=context.name)
 
     def window_sums() -> Node:

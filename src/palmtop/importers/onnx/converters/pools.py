@@ -36,18 +36,20 @@ def pool(
     counts = []
     for axis, slide, length in zip(axes, window, image.shape[1:3], strict=True):
         before, after = axis.pads(length) if count_include_pad else (0, 0)
-        counts.append(_taps_within(slide._replace(before=slide.before - before), before + length + after, x.dtype))
+        counts.append(
+            _taps_within(slide._replace(pad_before=slide.pad_before - before), before + length + after, x.dtype)
+        )
     down, across = (ops.Reshape((count.size, *ones))(count) for count, ones in zip(counts, ((1, 1), (1,)), strict=True))
     return from_image(ops.div(total(image, name=context.name), ops.mul(down, across)), x.rank)
 
 
 def _taps_within(slide: ops.WindowAxis, length: Dim, dtype: DType) -> Node:
     """For each place, or once for all, how many taps fall inside the axis."""
-    if dims.at_most(slide.before, 0) and slide.after(length) == 0:
+    if dims.at_most(slide.pad_before, 0) and slide.pad_after(length) == 0:
         return constant(slide.kernel_size, dtype)
     starts = ops.Reshape((slide.output_size, 1))(ops.mul(ops.Iota(slide.output_size)(), slide.stride))
     positions = ops.sub(
-        ops.add(starts, ops.mul(ops.Iota(slide.kernel_size)(), slide.dilation)), ops.Size(slide.before)()
+        ops.add(starts, ops.mul(ops.Iota(slide.kernel_size)(), slide.dilation)), ops.Size(slide.pad_before)()
     )
     inside = ops.bit_and(ops.less_equal(0, positions), ops.less(positions, ops.Size(length)()))
     return ops.Reduce(ops.add, (1,))(ops.Cast(dtype)(inside))
