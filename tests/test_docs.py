@@ -244,14 +244,16 @@ def _briefly(monkeypatch):
     brief = {"iterations": 2, "warmup": 0, "advice_seconds": 0, "duration": None}
     for name, value in {
         "machines.process.stream_from_fresh_process": in_this_process,  # Timed runs still get their own.
-        "profiling.options.Options.checked": lambda options: checked(options)._replace(**brief),
-        "profiling.tuning.Search.run": lambda self, names, given, **_: search(self, names, given or ["fp32"], False),
+        "options.Options.checked": lambda options: checked(options)._replace(**brief),
+        "profiling.tuning.search.Search.run": lambda self, names, given, **_: search(
+            self, names, given or ["fp32"], False
+        ),
         "profiling.profile._measure_limits": lambda session, found: None,
-        "profiling.workload.sample_texts": lambda: sample_texts()[:30],  # the shortest
-        "profiling.tuning.FINAL_ROUNDS": 1,
-        "profiling.turns.TURN_SECONDS": 0,
-        "profiling.comparison._is_settled": lambda player, other, out_of_time: len(player.turns) == 2,
-        "profiling.auto.trials._TIMING_SECONDS": 0,
+        "inputs.workload.sample_texts": lambda: sample_texts()[:30],  # the shortest
+        "profiling.tuning.search.FINAL_ROUNDS": 1,
+        "profiling.tuning.sampling.TURN_SECONDS": 0,
+        "profiling.tuning.comparison._is_settled": lambda player, other, out_of_time: len(player.turns) == 2,
+        "accuracy.auto.trials._TIMING_SECONDS": 0,
         "profiling.bench.running.CASE_SECONDS": 0,
         "profiling.executors.remote.RAMP_SECONDS": 0,
         "commands.bench.select_cases": lambda names: select_cases(names)[:1],
