@@ -1,6 +1,6 @@
 """An engine's Python half: a package under `engines` whose `build` gives what its C half is linked from.
 
-The C half defines the functions that c/engine.h lists.
+The C half defines the functions that c/runtime.h lists.
 """
 
 from collections.abc import Mapping, Sequence

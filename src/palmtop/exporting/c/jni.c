@@ -1,5 +1,5 @@
 /* The native methods of the Java class JAVA_CLASS. Text crosses as UTF-8 bytes, and Java throws the exceptions. */
-#include "engine.h"
+#include "runtime.h"
 
 typedef void *jobject;
 typedef void *const *const *JNIEnv; /* points at the table of functions, whose places are fixed by the JNI's spec */

@@ -39,8 +39,8 @@ static palmtop_status start_engine(palmtop_model *model, const palmtop_settings 
         .options = settings->options,
     };
     memcpy(setup.identity, described->identity, sizeof setup.identity);
-    if (!(model->engine = palmtop_engine_create(&setup, error))) return error->status;
-    model->statistics = (palmtop_statistics){setup.threads, setup.at_once, palmtop_engine_steps(model->engine)};
+    if (!(model->engine = palmtop_runtime_create(&setup, error))) return error->status;
+    model->statistics = (palmtop_statistics){setup.threads, setup.at_once, palmtop_runtime_steps(model->engine)};
     return PALMTOP_OK;
 }
 
@@ -74,7 +74,7 @@ static palmtop_status run_on_a_lane(palmtop_model *model, palmtop_call *call, pa
     pthread_mutex_unlock(&model->lock);
 
     double start = seconds_on(CLOCK_MONOTONIC);
-    palmtop_status status = palmtop_engine_run(model->engine, call, error);
+    palmtop_status status = palmtop_runtime_run(model->engine, call, error);
     double seconds = seconds_on(CLOCK_MONOTONIC) - start;
 
     pthread_mutex_lock(&model->lock);
@@ -183,12 +183,12 @@ void palmtop_read_statistics(palmtop_model *model, palmtop_statistics *statistic
     pthread_mutex_unlock(&model->lock);
     palmtop_text text = {statistics->details, sizeof statistics->details};
     palmtop_append(&text, "%s", palmtop_description()->details);
-    palmtop_engine_details(model->engine, &text);
+    palmtop_runtime_details(model->engine, &text);
 }
 
 void palmtop_destroy(palmtop_model *model) {
     if (!model) return;
-    if (model->engine) palmtop_engine_destroy(model->engine);
+    if (model->engine) palmtop_runtime_destroy(model->engine);
     palmtop_close_weights(&model->weights);
     if (model->process == getpid()) {
         pthread_cond_destroy(&model->freed);

@@ -1,7 +1,7 @@
 /* What the shell's files share, and the description of the model that Python generates for them. */
 #pragma once
 
-#include "engine.h"
+#include "runtime.h"
 
 typedef struct {
     const char *name;

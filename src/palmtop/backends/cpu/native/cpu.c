@@ -144,12 +144,12 @@ static palmtop_status start(engine *self, const palmtop_setup *setup, palmtop_er
     return start_workers(self, error);
 }
 
-void *palmtop_engine_create(palmtop_setup *setup, palmtop_error *error) {
+void *palmtop_runtime_create(palmtop_setup *setup, palmtop_error *error) {
     engine *self = calloc(1, sizeof *self);
     if (!self) {
         palmtop_no_memory(error);
     } else if (start(self, setup, error)) {
-        palmtop_engine_destroy(self);
+        palmtop_runtime_destroy(self);
         self = NULL;
     }
     return self;
@@ -170,7 +170,7 @@ static palmtop_status resize(engine *self, const palmtop_call *call, palmtop_err
     return PALMTOP_OK;
 }
 
-palmtop_status palmtop_engine_run(void *opaque, const palmtop_call *call, palmtop_error *error) {
+palmtop_status palmtop_runtime_run(void *opaque, const palmtop_call *call, palmtop_error *error) {
     engine *self = opaque;
     int64_t *context = self->context;
     if (self->process != getpid() && start_workers(self, error)) return error->status; /* a fork keeps no threads */
@@ -191,13 +191,13 @@ palmtop_status palmtop_engine_run(void *opaque, const palmtop_call *call, palmto
     return palmtop_index_error(error, failed->indices, failed->table, context[FAULT + 1], context[FAULT + 2]);
 }
 
-int palmtop_engine_steps(void *opaque) { return ((engine *)opaque)->code->steps; }
+int palmtop_runtime_steps(void *opaque) { return ((engine *)opaque)->code->steps; }
 
-void palmtop_engine_details(void *opaque, palmtop_text *text) {
+void palmtop_runtime_details(void *opaque, palmtop_text *text) {
     palmtop_append(text, "%s", ((engine *)opaque)->code->details);
 }
 
-void palmtop_engine_destroy(void *opaque) {
+void palmtop_runtime_destroy(void *opaque) {
     engine *self = opaque;
     if (self->process == getpid()) {
         if (self->pool) __atomic_store_n(&self->pool[POOL_CLOSING], 1, __ATOMIC_RELEASE);

@@ -1,7 +1,7 @@
 /* The model as Python generated it. The capitals in cpu.c are the words of palmtop/backends/cpu/abi.py. */
 #pragma once
 
-#include "engine.h"
+#include "runtime.h"
 
 typedef void measure_function(int64_t *context, int64_t *measured);
 typedef void prepare_function(int64_t *context), repack_function(int64_t *context);

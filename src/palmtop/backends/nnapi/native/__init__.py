@@ -24,7 +24,7 @@ from palmtop.machines.description import Description
 LITTLE_MEMORY_KB = 1 << 20
 """With less than this free, the preference `auto` is low power."""
 
-_SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("engine", "setup", "graph", "execution")]
+_SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("runtime", "setup", "graph", "execution")]
 _CAVEAT = (
     "It runs through NNAPI, so creating the model fails before Android 10 (API level 29). Android 15 deprecates\n"
     "NNAPI. palmtop's NNAPI code has been tested against a stand-in, and never on a real phone.\n\n"

@@ -20,7 +20,7 @@ TARGET = Target("opencl")
 
 _ON_ANDROID = ("libOpenCL.so", "libGLES_mali.so", "libPVROCL.so")
 _LIBRARIES = ("libOpenCL.so.1", *_ON_ANDROID, "/vendor/lib64/libOpenCL.so", "/vendor/lib64/egl/libGLES_mali.so")
-_SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("driver", "program", "engine")]
+_SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("driver", "program", "runtime")]
 
 
 def offer(device: Description) -> Capabilities:

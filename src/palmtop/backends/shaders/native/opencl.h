@@ -1,7 +1,7 @@
 /* The plan that backends/shaders/plan.py describes, and the part of OpenCL 1.2 that replays it. */
 #pragma once
 
-#include "engine.h"
+#include "runtime.h"
 
 typedef struct { enum { NUMBER, SYMBOL, ADD, MUL, FLOORDIV, MIN, MAX } kind; int64_t a, b; } size_rule;
 typedef struct { const char *name; size_t threads; } shader;

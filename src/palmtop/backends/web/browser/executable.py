@@ -84,7 +84,7 @@ def serve_build(
 def engine_capabilities(page: Page, backend: str) -> Any:
     """Raises `UnsupportedError` if that page's browser cannot run it."""
     serve_scripts(page, [backend])
-    return page.call(f"{backend}/engine.js", "capabilities")
+    return page.call(f"{backend}/runtime.js", "capabilities")
 
 
 def name_steps(times: Sequence[Sequence[float] | None], layer_table: LayerTable) -> list[Span]:

@@ -1,4 +1,4 @@
-"""The WebAssembly backend: the CPU generator's code, run by a browser. `js/engine.js` is its host."""
+"""The WebAssembly backend: the CPU generator's code, run by a browser. `js/runtime.js` is its host."""
 
 from __future__ import annotations
 

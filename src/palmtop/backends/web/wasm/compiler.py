@@ -42,7 +42,7 @@ ATTACH = "palmtop_attach"
 
 
 class Compiled(NamedTuple):
-    plan: dict[str, Any]  # for js/engine.js
+    plan: dict[str, Any]  # for js/runtime.js
     details: dict[str, str]
     sections: dict[str, Section]
 

@@ -19,7 +19,7 @@ def runnable(folder: Path, signature: Signature, backends: Sequence[str], detail
         with shared_page() as page:
             serve_scripts(page, backends)
             browser = page.call("runtime/browser.js", "identify")["browser"]
-            emulated = backends == ["webgpu"] and page.call("webgpu/engine.js", "capabilities")["software"]
+            emulated = backends == ["webgpu"] and page.call("webgpu/runtime.js", "capabilities")["software"]
     except UnsupportedError as reason:
         cause = str(reason).partition(". ")[0].rstrip(".")
         return Exported(None, cause[:1].lower() + cause[1:] if cause[1:2].islower() else cause, details)

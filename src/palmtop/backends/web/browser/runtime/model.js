@@ -1,6 +1,6 @@
 // A model on one backend: the shell around an engine.
 //
-// An engine is the module BACKEND/engine.js, with two functions:
+// An engine is the module BACKEND/runtime.js, with two functions:
 //   capabilities()                          facts about this browser, or an "unsupported" error
 //   create({plan, options, files, warn})    an object with these methods, of which no two run at once:
 //     run(call)      a new typed array for each output; signature.js makes the call
@@ -21,7 +21,7 @@ export async function openModel(description, build, { onProgress, signal, ...opt
   const warn = (text) => warnings.includes(text) || (warnings.push(text), console.warn(`palmtop: ${text}`));
   let engine;
   try {
-    const url = new URL(`../${build.backend}/engine.js`, import.meta.url);
+    const url = new URL(`../${build.backend}/runtime.js`, import.meta.url);
     const { create } = await import(url).catch((error) => {
       if (!(error instanceof TypeError)) throw error;
       throw downloadError(url, "it, or a script that it imports, did not load", error);

@@ -35,11 +35,11 @@ typedef struct {
 } palmtop_text;
 
 /* What an engine defines. Its details may be asked for while another thread runs it. */
-void *palmtop_engine_create(palmtop_setup *setup, palmtop_error *error);
-palmtop_status palmtop_engine_run(void *engine, const palmtop_call *call, palmtop_error *error);
-int palmtop_engine_steps(void *engine);
-void palmtop_engine_details(void *engine, palmtop_text *text);
-void palmtop_engine_destroy(void *engine);
+void *palmtop_runtime_create(palmtop_setup *setup, palmtop_error *error);
+palmtop_status palmtop_runtime_run(void *engine, const palmtop_call *call, palmtop_error *error);
+int palmtop_runtime_steps(void *engine);
+void palmtop_runtime_details(void *engine, palmtop_text *text);
+void palmtop_runtime_destroy(void *engine);
 
 /* What the shell offers. */
 palmtop_status palmtop_fail(palmtop_error *error, palmtop_status status, const char *format, ...)

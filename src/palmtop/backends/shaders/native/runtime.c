@@ -87,10 +87,10 @@ static palmtop_status start(engine *e, const palmtop_setup *setup, palmtop_error
     return e->code ? outcome(e, error) : make_kernels(e, palmtop_option(setup, "cache_dir"), error);
 }
 
-void *palmtop_engine_create(palmtop_setup *setup, palmtop_error *error) {
+void *palmtop_runtime_create(palmtop_setup *setup, palmtop_error *error) {
     engine *e = calloc(1, sizeof *e);
     if (!e) palmtop_no_memory(error);
-    else if (start(e, setup, error)) return palmtop_engine_destroy(e), NULL;
+    else if (start(e, setup, error)) return palmtop_runtime_destroy(e), NULL;
     return e;
 }
 
@@ -221,19 +221,19 @@ static palmtop_status run_slice(engine *e, const palmtop_call *call, int64_t row
     return palmtop_index_error(error, names->indices, names->table, found.index, found.rows);
 }
 
-palmtop_status palmtop_engine_run(void *opaque, const palmtop_call *call, palmtop_error *error) {
+palmtop_status palmtop_runtime_run(void *opaque, const palmtop_call *call, palmtop_error *error) {
     engine *e = opaque;
     palmtop_status status = is_ready_for(e, call->sizes) ? PALMTOP_OK : resize(e, call->sizes, error);
-    if (call->step_seconds) memset(call->step_seconds, 0, palmtop_engine_steps(e) * sizeof(double));
+    if (call->step_seconds) memset(call->step_seconds, 0, palmtop_runtime_steps(e) * sizeof(double));
     for (int64_t row = 0; !status && row < e->whole - e->rows; row += e->rows) status = run_slice(e, call, row, error);
     return status ? status : run_slice(e, call, e->whole - e->rows, error);
 }
 
-int palmtop_engine_steps(void *opaque) {
+int palmtop_runtime_steps(void *opaque) {
     return ((engine *)opaque)->plan->dispatches.count + 2; /* with the upload and the read-back */
 }
 
-void palmtop_engine_details(void *opaque, palmtop_text *text) {
+void palmtop_runtime_details(void *opaque, palmtop_text *text) {
     const engine *e = opaque;
     const driver *cl = &e->cl;
     palmtop_detail(text, "adapter", "%s, OpenCL%s", cl->name, cl->software ? ", a software adapter that runs on the CPU" : "");
@@ -241,7 +241,7 @@ void palmtop_engine_details(void *opaque, palmtop_text *text) {
     if (e->origin) palmtop_detail(text, "kernels", "%s", e->origin);
 }
 
-void palmtop_engine_destroy(void *opaque) {
+void palmtop_runtime_destroy(void *opaque) {
     engine *e = opaque;
     if (e->context) {
         if (e->queue) e->cl.Finish(e->queue);

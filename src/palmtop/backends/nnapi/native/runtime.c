@@ -1,11 +1,11 @@
 /* The NNAPI engine. NNAPI compiles for fixed sizes, so the graphs of the last few are kept. */
 #include "nnapi.h"
 
-void *palmtop_engine_create(palmtop_setup *setup, palmtop_error *error) {
+void *palmtop_runtime_create(palmtop_setup *setup, palmtop_error *error) {
     engine *self = calloc(1, sizeof *self);
     if (!self) return palmtop_no_memory(error), NULL;
     pthread_mutex_init(&self->lock, NULL);
-    if (nnapi_set_up(self, setup, error)) return palmtop_engine_destroy(self), NULL;
+    if (nnapi_set_up(self, setup, error)) return palmtop_runtime_destroy(self), NULL;
     setup->at_once = self->at_once;
     return self;
 }
@@ -35,7 +35,7 @@ static palmtop_status acquire(engine *self, const palmtop_call *call, graph **fo
     return *found = idle, PALMTOP_OK;
 }
 
-palmtop_status palmtop_engine_run(void *state, const palmtop_call *call, palmtop_error *error) {
+palmtop_status palmtop_runtime_run(void *state, const palmtop_call *call, palmtop_error *error) {
     engine *self = state;
     size_t bytes = 0;
     for (const palmtop_tensor *output = call->outputs; output < call->outputs + call->output_count; output++) {
@@ -62,7 +62,7 @@ palmtop_status palmtop_engine_run(void *state, const palmtop_call *call, palmtop
     return status;
 }
 
-int palmtop_engine_steps(void *state) { return 0; }
+int palmtop_runtime_steps(void *state) { return 0; }
 
 static int feature_level(const device *device) {
     return device->level > 1000000 ? device->level - 1000000 : device->level - 26;
@@ -100,7 +100,7 @@ static void describe_work(const engine *self, palmtop_text *text) {
     }
 }
 
-void palmtop_engine_details(void *state, palmtop_text *text) {
+void palmtop_runtime_details(void *state, palmtop_text *text) {
     engine *self = state;
     pthread_mutex_lock(&self->lock);
     if (self->chosen) describe_choice(self, text);
@@ -115,7 +115,7 @@ void palmtop_engine_details(void *state, palmtop_text *text) {
     pthread_mutex_unlock(&self->lock);
 }
 
-void palmtop_engine_destroy(void *state) {
+void palmtop_runtime_destroy(void *state) {
     engine *self = state;
     for (int i = 0; i < MAX_AT_ONCE; i++) nnapi_release(self, &self->graphs[i]);
     if (self->memory) self->Memory_free(self->memory);
