@@ -17,7 +17,7 @@ from palmtop.backends import cache
 from palmtop.backends.cpu import host_isa
 from palmtop.backends.cpu.compiler import compile_graph
 from palmtop.backends.cpu.formats import FORMATS, Format
-from palmtop.backends.cpu.kernels.tile import Tile, Tiling
+from palmtop.backends.cpu.kernels.microkernel import RegisterTile, Tiling
 from palmtop.backends.cpu.planner import MAX_TILE_ROWS, Planner
 from palmtop.backends.cpu.runtime.executable import CpuExecutable
 from palmtop.backends.settings import Settings
@@ -43,10 +43,10 @@ FINALISTS = 3
 class Forced(Planner):
     tiling: Tiling
 
-    def tile(self, form: Format, columns: Dim) -> Tile:
+    def tile(self, form: Format, columns: Dim) -> RegisterTile:
         return self.tiling.tile
 
-    def product(self, tile: Tile, columns: Dim, steps: Dim) -> Tiling:
+    def product(self, tile: RegisterTile, columns: Dim, steps: Dim) -> Tiling:
         return self.tiling
 
 
@@ -93,7 +93,7 @@ def describe(tiling: Tiling) -> str:
 def compare(precision: str, rows: int, depth: int, columns: int) -> str:
     planner = Planner(host_isa(), hardware.host().caches)
     tile = planner.tile(FORMATS[precision], columns)
-    steps = depth // tile.dot.depth
+    steps = depth // tile.dot.values_per_word
     planned, unblocked = planner.product(tile, columns, steps), Tiling(tile, rows + -rows % tile.rows, steps, False)
 
     def prepare(tiling: Tiling) -> Callable[[], object]:

@@ -35,7 +35,7 @@ def is_softmax(loop):
 
 
 def works_on_rows(loop):
-    return "Rows" in loop.function and len(loop.arithmetic) >= 24
+    return "NormQuantise" in loop.function and len(loop.arithmetic) >= 24
 
 
 def least_share(loop, core):
@@ -46,7 +46,7 @@ def least_share(loop, core):
         return (0.69 if core == "neoverse-v1" else 0.8) if rounds_to_bytes else 0.85
     if core == arm_loops.IN_ORDER and "smull" in loop.multiplies:
         return 0.84  # the A55 has sdot, and never runs this loop
-    if "Windows" in loop.function:
+    if "PackedWindow" in loop.function:
         return 0.78 if core == arm_loops.IN_ORDER else 0.94  # a round is short, and ends with its stores
     return 0.9
 

@@ -45,10 +45,13 @@ def test_integer_sums_never_saturate(isa, precision):
 
     def multiply(left, right, sums):
         total = const(0, INT32, isa.lanes)
-        for _ in range(64 // dot.depth):
+        for _ in range(64 // dot.values_per_word):
             total = dot.emit(
                 total,
-                *(x.cast(dtype).load(isa.lanes * dot.depth) for x, dtype in ((left, dot.left), (right, dot.right))),
+                *(
+                    x.cast(dtype).load(isa.lanes * dot.values_per_word)
+                    for x, dtype in ((left, dot.left), (right, dot.right))
+                ),
             )
         sums.cast(INT32).store(total)
 

@@ -10,9 +10,9 @@ from llvmlite import ir
 from palmtop.backends.cpu import machine
 from palmtop.backends.cpu.formats import Format
 from palmtop.backends.cpu.isa import ISAS
-from palmtop.backends.cpu.kernels.sums import Matrix
-from palmtop.backends.cpu.kernels.tile import Tile, Tiling
-from palmtop.backends.cpu.lang import INT32, function, index, speaking
+from palmtop.backends.cpu.kernels.k_loop import Matrix
+from palmtop.backends.cpu.kernels.microkernel import RegisterTile, Tiling
+from palmtop.backends.cpu.lang import INT32, function, index, using_dialect
 from palmtop.backends.lowering.panels import Panels
 
 pytestmark = pytest.mark.slow
@@ -60,7 +60,7 @@ def host(tmp_path_factory):
 
 def operands(name, dot):
     """Small whole numbers, whose sums are exact in every type, and then every pair of extremes all along a sum."""
-    random, depth = np.random.default_rng(0), STEPS * dot.depth
+    random, depth = np.random.default_rng(0), STEPS * dot.values_per_word
     for height in range(1, ROWS + 1):
         yield random.integers(-5, 6, (height, depth)), random.integers(-5, 6, (COLUMNS, depth))
     yield tuple(
@@ -78,13 +78,13 @@ def run(host, folder, isa, names, cpu, row_by_row=False):
     """Each product, and NumPy's."""
     memory, calls = bytearray(), []
     for name in names:
-        tiling = Tiling(tile := Tile(isa, Format(name), ROWS, COLUMNS // 4, row_by_row), ROWS, STEPS, False)
+        tiling = Tiling(tile := RegisterTile(isa, Format(name), ROWS, COLUMNS // 4, row_by_row), ROWS, STEPS, False)
         for left, right in operands(name, tile.dot):
             places = []
             for part in in_runs(tile.dot, left, tile.dot.rows), in_runs(tile.dot, right, COLUMNS), bytes(256):
                 places.append(len(memory))
                 memory += part
-            calls.append((tiling, places, (left @ right.T).astype(tile.dot.total)))
+            calls.append((tiling, places, (left @ right.T).astype(tile.dot.accumulator)))
 
     def multiply(start):
         for tiling, places, expected in calls:
@@ -93,7 +93,7 @@ def run(host, folder, isa, names, cpu, row_by_row=False):
             list(tiling.multiply(index(len(expected)), STEPS, left, right, sums, sums, sums))
 
     module = ir.Module()
-    with speaking(isa.architecture.dialect):
+    with using_dialect(isa.architecture.dialect):
         function(module, "multiply", multiply, pointers=1, exported=True)
     (folder / "code.o").write_bytes(machine.emit_object(str(module), isa.llvm_features, "aarch64-unknown-linux-gnu"))
     zig("ld.lld", host, folder / "code.o", "-o", folder / "run")

@@ -63,7 +63,7 @@ def blocked_depthwise(monkeypatch):
 @pytest.mark.usefixtures("blocked_depthwise")
 def test_an_image_changes_layout_once():
     plan = palmtop.plan(BLOCK)
-    assert [op.kernel for op in plan][:4] == ["Transpose", "Strips", "Windows", "IndirectConvolution"]
+    assert [op.kernel for op in plan][:4] == ["Transpose", "StemConvolution", "PackedWindow", "IndirectConvolution"]
     assert [op.layout for op in plan][:4] == [
         "NCHW to NHWC",
         "NHWC",
@@ -87,7 +87,9 @@ def test_a_block_runs_in_bands_only_if_its_images_overflow_the_cache():
     banded = {
         name: [op.kernel for op in palmtop.plan(gemv, caches=name) if "band_rows" in op.tile] for name in CACHE_PROFILES
     }
-    assert banded.pop("generic") in (["Transpose", "Linear", depthwise] for depthwise in ("Windows", "Sliding"))
+    assert banded.pop("generic") in (
+        ["Transpose", "Linear", depthwise] for depthwise in ("PackedWindow", "UnpackedWindow")
+    )
     assert banded == {"android": [], "ios": []}
 
 

@@ -45,8 +45,8 @@ def rough_division(vulkan, monkeypatch):
     monkeypatch.setattr(Value, "__truediv__", divide)
     monkeypatch.setattr(Value, "__rtruediv__", lambda y, x: divide(x, y))
     language = compiler.LANGUAGES["wgsl"]
-    forms = {**language.forms, "sqrt": "sqrt({0}) * 0.9999998f"}
-    monkeypatch.setitem(compiler.LANGUAGES, "wgsl", replace(language, forms=forms))
+    templates = {**language.templates, "sqrt": "sqrt({0}) * 0.9999998f"}
+    monkeypatch.setitem(compiler.LANGUAGES, "wgsl", replace(language, templates=templates))
     return vulkan
 
 

@@ -94,8 +94,8 @@ def test_a_long_loop_is_right_or_refused(backend, build, right, doubtful):
 def test_an_exported_library_refuses_too(opencl, tmp_path, monkeypatch):
     """PoCL has no such limit, so the loops are written with one."""
     language = compiler.LANGUAGES["opencl"]
-    forms = {**language.forms, "for": "for (int {0} = {1}; {0} < min({2}, 65535); {0} += {3})"}
-    monkeypatch.setitem(compiler.LANGUAGES, "opencl", replace(language, forms=forms))
+    templates = {**language.templates, "for": "for (int {0} = {1}; {0} < min({2}, 65535); {0} += {3})"}
+    monkeypatch.setitem(compiler.LANGUAGES, "opencl", replace(language, templates=templates))
     case = Case()
     library = build_library(case.graph(deep_product), Settings("opencl", threads=0), PLATFORMS["linux-x64"], tmp_path)
     short = case.inputs((1, 1000, 1))

@@ -69,8 +69,8 @@ def test_an_index_outside_its_table_is_named_and_spoils_no_later_run(encoder):
 def test_a_driver_that_would_end_a_long_loop_early_is_refused(monkeypatch):
     """SwiftShader has no such limit, so the loops are written with one."""
     language = compiler.LANGUAGES["wgsl"]
-    forms = {**language.forms, "for": "for (var {0} = {1}; {0} < min({2}, 65535); {0} += {3})"}
-    monkeypatch.setitem(compiler.LANGUAGES, "wgsl", replace(language, forms=forms))
+    templates = {**language.templates, "for": "for (var {0} = {1}; {0} < min({2}, 65535); {0} += {3})"}
+    monkeypatch.setitem(compiler.LANGUAGES, "wgsl", replace(language, templates=templates))
     graph = Case().graph(lambda case: [ops.matmul(case.input(3, LENGTH), case.input(LENGTH, 4))])
 
     def ones(depth):

@@ -9,7 +9,7 @@ from statistics import fmean
 from palmtop.backends.cpu import packing, support
 from palmtop.backends.cpu.compiler import recipe
 from palmtop.backends.cpu.formats import FORMATS, WINOGRAD
-from palmtop.backends.cpu.kernels.winograd import Square
+from palmtop.backends.cpu.kernels.winograd import WinogradTile
 from palmtop.backends.cpu.lowering.squares import worthwhile_square
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.lowering.nodes import decompose_if_needed, matrix_shape
@@ -54,7 +54,7 @@ def _seconds(
     sizes: Sizes,
     planner: Planner,
     limits: Mapping[str, float],
-    square: Square | None = None,
+    square: WinogradTile | None = None,
 ) -> float:
     if isinstance(node.op, ops.Attention):
         return float(dims.evaluate(node.op.cost(node), sizes) / limits[precision])
@@ -65,8 +65,8 @@ def _seconds(
     arithmetic = 2 * rows * columns * encoded / limits[precision]
     weight_bytes = float(packing.layer_panels(tile, columns, width, groups).size)
     if square:
-        arithmetic *= square.points / square.direct_products + TRANSFORMS_SHARE
-        weight_bytes *= square.points / (square.down.slide.kernel_size * square.across.slide.kernel_size)
+        arithmetic *= square.points / square.direct_multiplies + TRANSFORMS_SHARE
+        weight_bytes *= square.points / (square.down.window.kernel_size * square.across.window.kernel_size)
     a_vector, a_row = ENCODING_CYCLES[precision]
     encoding = rows * groups * (a_vector * encoded / lanes + a_row)
     return float(max(arithmetic, weight_bytes / WEIGHT_BYTES_A_CYCLE * cycle) + encoding * cycle)

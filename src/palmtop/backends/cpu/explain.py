@@ -9,18 +9,19 @@ from palmtop.backends.cpu import host_isa
 from palmtop.backends.cpu.compiler import prepare
 from palmtop.backends.cpu.kernels import (
     attention,
-    bands,
+    depth_first,
+    direct,
+    direct_packed,
+    gemm,
     gemv,
-    general,
     matmul,
-    product,
-    rows,
+    norm_quantise,
+    strided,
     transpose,
-    windows,
     winograd,
 )
 from palmtop.backends.cpu.kernels.base import THREADS, Either
-from palmtop.backends.cpu.kernels.tile import Tiling
+from palmtop.backends.cpu.kernels.microkernel import Tiling
 from palmtop.backends.cpu.layer_table import describe
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.lowering.builder import UNUSED
@@ -80,10 +81,10 @@ def _explain_all(step: Step, planner: Planner, sizes: Sizes) -> Iterator[OpPlan]
     """Layers that run band by band are each shown as they run on one band."""
     if isinstance(either := step.kernel, Either):
         step = replace(step, kernel=either.second if dims.evaluate(either.excess, sizes) > 0 else either.first)
-    if not isinstance(step.kernel, bands.Bands):
+    if not isinstance(step.kernel, depth_first.DepthFirst):
         yield _explain(step, planner, sizes)
         return
-    band = {**sizes, **{name: dims.evaluate(size, sizes) for name, size in step.kernel.tallest.items()}}
+    band = {**sizes, **{name: dims.evaluate(size, sizes) for name, size in step.kernel.max_sizes.items()}}
     for inner in step.inner:
         plan = _explain(inner, planner, band)
         tile = {**plan.tile, "band_rows": dims.evaluate(inner.node.shape[1], band)}
@@ -172,7 +173,7 @@ def _pattern(layout: Layout, repeats: int) -> Pattern:
 def _schedule(step: Step, lanes: int) -> _Schedule:
     node = step.node
     match step.kernel:
-        case product.Linear(tiling) | winograd.Winograd(tiling) as kernel:
+        case gemm.Linear(tiling) | winograd.Winograd(tiling) as kernel:
             pixels, columns = dims.product(node.shape[:-1]), node.shape[-1]
             window = node.op.window if isinstance(node.op, ops.Conv) else None
             reuse = node.op.cost(node) // dims.maximum(2 * node.inputs[0].size, 1) if window else columns
@@ -190,7 +191,9 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
             return schedule._replace(loops=("panel", "row block", *schedule.loops[2:]))
         case gemv.Gemv() as kernel:
             uses = {"left": _Use(node.shape[-1], kernel.grid[-1]), "right": _Use(kernel.left.shape[-2])}
-            return _Schedule(("columns", "depth", "row"), {"columns": kernel.stretch}, {"columns": lanes}, uses)
+            return _Schedule(
+                ("columns", "depth", "row"), {"columns": kernel.columns_per_task}, {"columns": lanes}, uses
+            )
         case attention.Attention(tile=tile) as kernel:
             queries, keys = (_Use(x.shape[2], kernel.grid[2], "strided") for x in (kernel.query, kernel.key))
             uses = {"query": keys._replace(shared_by=1), "key": queries, "value": queries}
@@ -198,7 +201,7 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
             shape = {"keys": tile.rows, "queries": tile.columns}
             next_head = kernel.key.strides[1] * kernel.key.dtype.itemsize
             return _Schedule(("head", "query block", "key tile", "depth"), shape, shape, uses, next_head)
-        case windows.WindowKernel(op, block) as kernel:
+        case direct.WindowKernel(op, block) as kernel:
             uses = {
                 "input": _Use(
                     op.window.kernel_size * node.size // dims.maximum(node.inputs[0].size, 1), pattern="strided"
@@ -207,29 +210,31 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
             uses["weights"] = _Use(dims.product(node.shape[:-1]), dims.product(kernel.grid[:-1]))
             tile_sizes = {"rows": block[0], "columns": block[1], "channels": lanes}
             loops = ("block", "channel vector", "row", "columns", "tap")
-            packed = f"NC{lanes}HW{lanes}" if isinstance(kernel, windows.Windows) else "NHWC"
-            layout = "NCHW" if kernel.colours else packed
-            return _Schedule(loops, tile_sizes, {"columns": windows.PIXELS}, uses, layout=layout)
+            packed = f"NC{lanes}HW{lanes}" if isinstance(kernel, direct_packed.PackedWindow) else "NHWC"
+            layout = "NCHW" if kernel.planes else packed
+            return _Schedule(loops, tile_sizes, {"columns": direct.TILE_PIXELS}, uses, layout=layout)
         case transpose.Transpose() as kernel:
             square = {"rows": lanes, "columns": lanes}
             turn = "NCHW to NHWC" if isinstance(node.op, ops.Conv | ops.Pool) else "transposed"
             return _Schedule(("rows", "columns"), square, square, {"input": _Use(pattern="strided")}, layout=turn)
-        case rows.Rows(group=group) as kernel:
+        case norm_quantise.NormQuantise(group=group) as kernel:
             uses = {"quantised": _Use(), "input": _Use()} | dict.fromkeys(
                 ("gain", "shift", "balance"), _Use(kernel.source.rows, kernel.grid[0])
             )
             return _Schedule(
                 ("row group", "stage", "row", "columns"), {"rows": group}, {"columns": rotation.BLOCK}, uses
             )
-        case general.Gather() as kernel:
+        case strided.Gather() as kernel:
             uses = {
                 "table": _Use(pattern="gathered"),
                 "indices": _Use(node.size // dims.maximum(node.inputs[1].size, 1), pattern="broadcast"),
             }
-            return _Schedule(("row", "columns"), {"rows": kernel.rows_in_task}, {"columns": lanes}, uses)
-        case general.Sweep() as kernel:
+            return _Schedule(("row", "columns"), {"rows": kernel.rows_per_task}, {"columns": lanes}, uses)
+        case strided.StridedKernel() as kernel:
             return _Schedule(
-                ("row", "columns"), {"rows": kernel.rows_in_task, "columns": kernel.stretch}, {"columns": lanes}
+                ("row", "columns"),
+                {"rows": kernel.rows_per_task, "columns": kernel.columns_per_task},
+                {"columns": lanes},
             )
     return _Schedule(("columns",), {}, {"columns": lanes})
 
@@ -237,6 +242,6 @@ def _schedule(step: Step, lanes: int) -> _Schedule:
 def _product_schedule(tiling: Tiling, middle: str, uses: Mapping[str, _Use]) -> _Schedule:
     tile = tiling.tile
     shape = {"rows": tile.rows, "columns": tile.columns}
-    blocks = {"block_rows": tiling.block_rows, "block_depth": tiling.block_steps * tile.dot.depth}
+    blocks = {"block_rows": tiling.block_rows, "block_depth": tiling.block_steps * tile.dot.values_per_word}
     distance = 4 * tile.columns * tile.format.stored_words(tiling.block_steps) * tiling.streams_weights
     return _Schedule(("row block", "panel", middle, "row tile", "depth"), shape | blocks, shape, uses, distance)

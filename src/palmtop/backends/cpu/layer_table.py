@@ -52,4 +52,4 @@ def _precision(node: Node) -> str:
 
 def _operations(node: Node, planner: Planner) -> Dim:
     square = winograd_square(node, planner)
-    return node.op.cost(node) * square.points // square.direct_products if square else node.op.cost(node)
+    return node.op.cost(node) * square.points // square.direct_multiplies if square else node.op.cost(node)

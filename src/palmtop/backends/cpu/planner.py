@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from palmtop.backends.cpu.formats import FORMATS, Format
 from palmtop.backends.cpu.isa import Isa
-from palmtop.backends.cpu.kernels.sums import LONG_ROUND
-from palmtop.backends.cpu.kernels.tile import Tile, Tiling
-from palmtop.backends.cpu.kernels.winograd import Square
+from palmtop.backends.cpu.kernels.k_loop import LONG_UNROLL
+from palmtop.backends.cpu.kernels.microkernel import RegisterTile, Tiling
+from palmtop.backends.cpu.kernels.winograd import WinogradTile
 from palmtop.graph import Dim, dims, ops
 from palmtop.hardware import Caches
 
@@ -52,7 +52,7 @@ class Planner:
             or self.caches.line
         )
 
-    def tile(self, form: Format, columns: Dim) -> Tile:
+    def tile(self, form: Format, columns: Dim) -> RegisterTile:
         """The shape that takes the fewest cycles a row, counting padding, on a core that starts two loads and two
         multiplications a cycle and needs ten sums in flight. Ties go to the larger tile, up to three quarters of the
         registers, then to the taller.
@@ -61,27 +61,27 @@ class Planner:
         dot = self.isa.dots[form.dot]
         unit = 4 // dot.register_type.itemsize  # vectors of results that come from one register
 
-        def tile(across: int) -> Tile:
+        def tile(across: int) -> RegisterTile:
             if self.isa.by_element:  # each row keeps a register, and two take the columns in turn
                 rows = (self.isa.registers - 2) // (across + 1) // 2 * 2  # rows are multiplied two in a cycle
             else:
                 rows = (self.isa.registers - across - 1 - dot.temporaries) // across
-            return Tile(self.isa, form, min(rows, MAX_TILE_ROWS), across * unit)
+            return RegisterTile(self.isa, form, min(rows, MAX_TILE_ROWS), across * unit)
 
-        def cost(tile: Tile) -> tuple[float, int, int]:
+        def cost(tile: RegisterTile) -> tuple[float, int, int]:
             sums, loads = tile.rows * tile.vectors // unit, tile.rows + tile.vectors // unit
             padding = (columns + -columns % tile.columns) / max(columns, 1) if isinstance(columns, int) else 1
             cycles = (max(sums, loads, 10) + loads / 10) / sums * padding
             return round(cycles / 0.03), -min(sums, self.isa.registers * 3 // 4), -tile.rows
 
         # The width is that of a plain instruction, so that cores with and without it read the same weights.
-        best = min(map(tile, range(1, self.isa.most_across + 1)), key=cost)
+        best = min(map(tile, range(1, self.isa.max_tile_vectors + 1)), key=cost)
         if dot.widening:
             free = self.isa.registers - 2 * dot.temporaries - 2
             return replace(best, rows=free // (best.registers_across + dot.widening.steps))
         return best
 
-    def product(self, tile: Tile, columns: Dim, steps: Dim) -> Tiling:
+    def product(self, tile: RegisterTile, columns: Dim, steps: Dim) -> Tiling:
         """Weights that fit in L2 stay there, and rows pass through L1. Larger ones stream past rows that stay in L2."""
         length = max(steps, 1) if isinstance(steps, int) else TYPICAL_STEPS
         resident = isinstance(columns, int) and 4 * length * columns <= self.caches.l2 // 8
@@ -91,8 +91,8 @@ class Planner:
             block_rows = max(self.caches.l2 // 2 // (4 * length), FEWEST_STREAMING_ROWS)
         room = self.caches.l1 // 2 if tile.format.compression else self.caches.l2 // 4
         block_steps = max(room // (4 * tile.columns), 16)
-        if tile.dot.partial and tile.dot.partial.most_steps:
-            block_steps = min(block_steps, tile.dot.partial.most_steps)
+        if tile.dot.partial and tile.dot.partial.max_steps:
+            block_steps = min(block_steps, tile.dot.partial.max_steps)
         if isinstance(steps, int):
             block_steps = -(-length // -(-length // block_steps))  # blocks of equal length
         group = max(tile.format.compression.steps if tile.format.compression else 1, 16)
@@ -108,7 +108,7 @@ class Planner:
         block_steps = dims.fixed(dims.ceil_div(window.kernel_size, blocks)) * tap_steps
         return self._tiling(tiling.tile, block_rows, block_steps, tap_steps, streams_weights=tiling.streams_weights)
 
-    def winograd_square(self, window: ops.Window, channels: int, columns: int, batch: Dim) -> Square | None:
+    def winograd_square(self, window: ops.Window, channels: int, columns: int, batch: Dim) -> WinogradTile | None:
         """The squares in which one group of a convolution is computed, or None if Winograd's method would lose.
 
         Larger squares save more multiplications but enlarge the weights, which few pixels do not repay reading.
@@ -119,24 +119,24 @@ class Planner:
         inputs, results = (-(-width // self.shared_lanes) for width in (channels, columns))
         has_many = pixels * (batch if isinstance(batch, int) else 1) >= MANY_PIXELS
         for span, most_weights in MAX_EVALUATED_WEIGHTS.items():
-            square = Square.of(usual, span)
-            if all(axis.side > 0 and axis.slide.stride == 1 for axis in square):
-                points = usual_size(square.down.squares * square.across.squares) * square.points
+            square = WinogradTile.of(usual, span)
+            if all(axis.output_size > 0 and axis.window.stride == 1 for axis in square):
+                points = usual_size(square.down.tile_count * square.across.tile_count) * square.points
                 cost = points * (channels * results + TRANSFORM_COST * (inputs + results))
                 fits = square.points * channels * columns <= most_weights * (4 if has_many else 1)
                 if fits and cost < pixels * window.kernel_size * channels * results:
-                    return Square.of(window, span)
+                    return WinogradTile.of(window, span)
         return None
 
-    def winograd(self, tile: Tile, channels: int, points: int) -> Tiling:
+    def winograd(self, tile: RegisterTile, channels: int, points: int) -> Tiling:
         """A block's transformed squares and their sums stay in L2."""
         block_rows = self.caches.l2 * 2 // 5 // (4 * points * (channels + tile.columns))
         block_rows = min(max(block_rows, 16), 64)
         return self._tiling(tile, block_rows, channels, channels, streams_weights=True)
 
-    def _tiling(self, tile: Tile, rows: int, block_steps: int, steps: Dim, *, streams_weights: bool) -> Tiling:
+    def _tiling(self, tile: RegisterTile, rows: int, block_steps: int, steps: Dim, *, streams_weights: bool) -> Tiling:
         """A loop that takes several steps at a time needs no code for those left over if there are never any."""
-        fits = (n for n in (LONG_ROUND, self.isa.lanes) if self.isa.by_element and steps % n == 0)
+        fits = (n for n in (LONG_UNROLL, self.isa.lanes) if self.isa.by_element and steps % n == 0)
         return Tiling(tile, rows + -rows % tile.rows, block_steps, streams_weights, next(fits, 1))
 
     def window_block(self, window: ops.Window) -> tuple[int, int]:
@@ -154,10 +154,10 @@ class Planner:
         """Rows of results whose intermediate bands fill half of L2."""
         return dims.maximum(self.caches.l2 // 2 // multiple // dims.maximum(row_bytes, 1), 1) * multiple
 
-    def attention_tile(self, precision: str) -> Tile:
+    def attention_tile(self, precision: str) -> RegisterTile:
         """Half the registers hold sums, in powers of two that divide usual head widths."""
         form = FORMATS[precision if precision in self.isa.dots else "fp32"]
-        return Tile(self.isa, form, rows=-(-self.isa.registers // 4), vectors=2, row_by_row=True)
+        return RegisterTile(self.isa, form, rows=-(-self.isa.registers // 4), vectors=2, row_by_row=True)
 
     def row_group(self, width: int) -> int:
         """Rows that a row kernel takes together: their float32 values and a copy fit in L1."""

@@ -58,7 +58,7 @@ def compile_variants(graph: Graph, settings: Settings, triple: str, caches: Cach
     isas = isas_of({"arm64": "aarch64"}.get(architecture, architecture))
     graph = prepare(graph, settings, isas[-1])
     isas = [isa for isa in isas if not any(support.refusal(isa, node) for node in graph.nodes)]
-    shipped = lower(graph, Planner(ISAS[isas[0].architecture.ships], caches, widest=isas[-1])).weights
+    shipped = lower(graph, Planner(ISAS[isas[0].architecture.export_isa], caches, widest=isas[-1])).weights
 
     linker, variants = Linker(prefix), list[Variant]()
     for isa in distinct_isas(isas, graph):

@@ -15,7 +15,7 @@ from palmtop.backends.shaders.kernels.base import Tensor
 from palmtop.backends.shaders.kernels.general import CheckLoops
 from palmtop.backends.shaders.lang import U32, Shader, writing
 from palmtop.backends.shaders.lang.opencl import OPENCL
-from palmtop.backends.shaders.lang.shader import Declared
+from palmtop.backends.shaders.lang.shader import ArrayDeclaration
 from palmtop.backends.shaders.lang.wgsl import WGSL
 from palmtop.backends.shaders.lowering import lower
 from palmtop.backends.shaders.lowering.builder import Builder, Step
@@ -128,7 +128,7 @@ class _Shaders:
     def _write(self, step: Step) -> _Written:
         language, number = LANGUAGES[self._target.language], len(self.listed)
         writes = [i < step.kernel.results for i in range(len(step.operands))]
-        bindings = [Declared(f"buffer{i}", language.type(U32, 1), written) for i, written in enumerate(writes)]
+        bindings = [ArrayDeclaration(f"buffer{i}", language.type(U32, 1), written) for i, written in enumerate(writes)]
         with writing(Shader(language, self.uniform, self._target.subgroups, bindings=bindings)) as shader:
             step.kernel.emit(
                 *(Tensor(i, x.layout, x.offset // x.layout.dtype.itemsize) for i, x in enumerate(step.operands))
@@ -136,7 +136,7 @@ class _Shaders:
         name = f"{type(step.kernel).__name__}_{number}"
         source = language.assemble(name, shader)
         self.listed.append(plan.Shader(name=name, source=source, threads=shader.threads, writes=writes))
-        return _Written(number, shader.groups, shader.turns)
+        return _Written(number, shader.groups, shader.iterations)
 
 
 def _written_out(build: Builder, shaders: _Shaders) -> plan.Plan:

@@ -25,8 +25,8 @@ from palmtop.backends.cpu.lang import (
     larger,
     select,
     smaller,
-    speaking,
-    table,
+    table_loop,
+    using_dialect,
     when,
 )
 from palmtop.backends.cpu.plan import Plan, Step
@@ -63,7 +63,7 @@ class Program:
 
         self.module = ir.Module()
         self.functions: dict[Kernel, Function] = {}
-        with speaking(isa.architecture.dialect):
+        with using_dialect(isa.architecture.dialect):
             self.lead = write_scheduler(self.module, isa, len(plan.steps))
             self._write_functions()
 
@@ -144,14 +144,14 @@ class Program:
     def _write_slots(self, context: Pointer) -> None:
         """The scratch memory comes after the last."""
         end = Var(context[abi.ARENA])
-        for number, (room,) in table([[self.word_of_room[tuple(sizes)]] for sizes in self.arena.slots]):
+        for number, (room,) in table_loop([[self.word_of_room[tuple(sizes)]] for sizes in self.arena.slots]):
             context[self.slots + number] = end.value
             end.value += context[room]
         context[abi.SCRATCH] = end.value
 
     def _write_steps(self, context: Pointer) -> None:
         kernels, end = (self.word_of_kernel[step.kernel] for step in self.plan.steps), Var(0)
-        for number, (kernel, operands) in table(list(zip(kernels, self.operands_of, strict=False))):
+        for number, (kernel, operands) in table_loop(list(zip(kernels, self.operands_of, strict=False))):
             row = context + (self.table + number * STEP_WORDS)
             row[KERNEL], row[OPERANDS], row[FIRST_TASK] = context[kernel], (context + operands).address, end.value
             end.value += context[kernel + 1]
@@ -167,7 +167,7 @@ class Program:
                 else:
                     varying.append((word, view.offset))
                 rows.append((word, home, place))
-        for _, (target, source, offset) in table(rows):
+        for _, (target, source, offset) in table_loop(rows):
             context[target] = context[source] + offset
         self._in_pieces(f"{regions[0]}_offsets", self._add_offsets, varying, context)
 

@@ -16,12 +16,12 @@ from palmtop.backends.cpu.lang import (
     Pointer,
     Value,
     Var,
-    call_through,
+    call_indirect,
     function,
     larger,
-    leave,
     loop,
-    order_stores,
+    release_fence,
+    return_,
     select,
     when,
     while_,
@@ -51,7 +51,7 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
         isa.architecture.pause()
         polls.value += select(pool[abi.POOL_CROWDED] > 0, POLLS_PER_YIELD, 1)  # the awaited thread may need this core
         with when((polls.value % POLLS_PER_YIELD).equals(0)):
-            call_through(pool[abi.POOL_YIELD])
+            call_indirect(pool[abi.POOL_YIELD])
 
     def share_step(pool: Pointer, step: Pointer, first: Value, end: Value, thread: Value) -> None:
         threads, finished, polls = pool[abi.POOL_THREADS], pool + abi.POOL_FINISHED, Var(0)
@@ -68,7 +68,7 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
 
     def stamp(pool: Pointer, steps_done: Index) -> None:
         with when(~pool[abi.POOL_STAMPS].equals(0)):
-            call_through(pool[abi.POOL_CLOCK], pool[abi.POOL_CLOCK_ID], pool[abi.POOL_STAMPS] + 16 * steps_done)
+            call_indirect(pool[abi.POOL_CLOCK], pool[abi.POOL_CLOCK_ID], pool[abi.POOL_STAMPS] + 16 * steps_done)
 
     def lead(pool: Pointer, context: Pointer, table: Pointer) -> None:
         """A step of one task is never shared, and the workers hear of it only before the next shared one."""
@@ -84,14 +84,14 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
             private = alone | (end - first <= 1)
             with when(private):
                 for task in loop(0, end - first):
-                    call_through(step[KERNEL], context, Pointer.at(step[OPERANDS]), task, task - 1, 0)
+                    call_indirect(step[KERNEL], context, Pointer.at(step[OPERANDS]), task, task - 1, 0)
             with when(~private):
                 with when(finished.acquire() < first):
                     finished.release(first)
                 shared(pool, step, first, end, 0)
             stamp(pool, number + 1)
         finished.release(run_end)
-        order_stores()  # the table may be rewritten next: see `follow`
+        release_fence()  # the table may be rewritten next: see `follow`
 
     def follow(pool: Pointer, run_end: Value, thread: Value) -> None:
         """The table is rewritten between runs, so what was read of it counts only if this run is then still going."""
@@ -100,7 +100,7 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
             step = table + number * STEP_WORDS
             first, end = (base + (step + word).acquire() for word in (FIRST_TASK, END_TASK))
             with when((pool + abi.POOL_FINISHED).acquire() >= run_end):
-                leave()
+                return_()
             with when(end - first > 1):
                 shared(pool, step, first, end, thread)
 
@@ -135,10 +135,10 @@ def _take_tasks(
     with while_(lambda: larger(seen.value, start) < stop):
         front = larger(seen.value, start)
         back = front + larger((stop - front) // select(owner.equals(thread), OWN_BITES, 2 * threads), 1)
-        with when(claimed.swap_if(seen.value, back)):
+        with when(claimed.compare_and_swap(seen.value, back)):
             for task in loop(front - first, back - first):
                 kernel, context, operands = step[KERNEL], pool[abi.POOL_CONTEXT], step[OPERANDS]
-                call_through(kernel, Pointer.at(context), Pointer.at(operands), task, previous.value, thread)
+                call_indirect(kernel, Pointer.at(context), Pointer.at(operands), task, previous.value, thread)
                 previous.value = task
             done.value += back - front
         seen.value = claimed.acquire()

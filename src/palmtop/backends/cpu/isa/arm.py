@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from llvmlite import ir
 
-from palmtop.backends.cpu.isa.description import FMA, Architecture, Dot, Isa, MultiplyAdd, Partial, Widening, native
+from palmtop.backends.cpu.isa.description import FMA, Architecture, Dot, Isa, MultiplyAdd, PartialSums, Widening, native
 from palmtop.backends.cpu.lang import (
     BFLOAT16,
     FLOAT16,
@@ -23,7 +23,7 @@ from palmtop.backends.cpu.lang import (
     const,
     halves,
     intrinsic,
-    tree,
+    tree_reduce,
 )
 from palmtop.backends.cpu.lang.builder import call_intrinsic
 from palmtop.graph import DType
@@ -56,13 +56,13 @@ def _widening(steps: int) -> Dot:
     def emit(total: Value, left: Value, right: Value) -> Value:
         products = list(map(_multiply_bytes, halves(left), halves(right)))
         for start in range(0, len(products), steps):
-            total = _add_pairs(total, tree(operator.add, products[start : start + steps]))
+            total = _add_pairs(total, tree_reduce(operator.add, products[start : start + steps]))
         return total
 
     def finish(sums: Sequence[Value]) -> list[list[Value]]:
         return [[intrinsic(f"{_NEON}.addp.v4i32", INT32, 4, *sums[i : i + 2]) for i in range(0, len(sums), 2)]]
 
-    return Dot(INT8, INT8, INT32, emit, 4, 1, Partial(INT32, finish), Widening(_multiply_bytes, _add_pairs, steps))
+    return Dot(INT8, INT8, INT32, emit, 4, 1, PartialSums(INT32, finish), Widening(_multiply_bytes, _add_pairs, steps))
 
 
 def _by_element(name: str) -> MultiplyAdd:
@@ -70,14 +70,16 @@ def _by_element(name: str) -> MultiplyAdd:
     return lambda total, left, right: native(name)(total, right, left)
 
 
-def _matrix(name: str, operands: DType, total: DType, one_row: Dot | None = None) -> Dot:
+def _matrix(name: str, operands: DType, total: DType, plain_form: Dot | None = None) -> Dot:
     """A register holds two columns of one row, and then of the next."""
 
     def finish(sums: Sequence[Value]) -> list[list[Value]]:
         rows = (0, 1, 4, 5), (2, 3, 6, 7)
         return [[sums[i].shuffle(row, sums[i + 1]) for i in range(0, len(sums), 2)] for row in rows]
 
-    return Dot(operands, operands, total, native(name), rows=2, partial=Partial(total, finish), one_row=one_row)
+    return Dot(
+        operands, operands, total, native(name), rows=2, partial=PartialSums(total, finish), plain_form=plain_form
+    )
 
 
 def _widen_halves(sums: Sequence[Value]) -> list[list[Value]]:
@@ -102,14 +104,14 @@ _SMMLA = _matrix(f"{_NEON}.smmla.v4i32.v16i8", INT8, INT32)
 _BFDOT = Dot(BFLOAT16, BFLOAT16, FLOAT32, _by_element(f"{_NEON}.bfdot.v4f32.v8bf16"))
 _BFMMLA = _matrix(f"{_NEON}.bfmmla", BFLOAT16, FLOAT32, _BFDOT)
 # The error of a sum in half precision grows with its length. At 128 products it is still under 0.3%.
-_HALF_FMA = Dot(FLOAT16, FLOAT16, FLOAT32, FMA.emit, partial=Partial(FLOAT16, _widen_halves, most_steps=64))
+_HALF_FMA = Dot(FLOAT16, FLOAT16, FLOAT32, FMA.emit, partial=PartialSums(FLOAT16, _widen_halves, max_steps=64))
 
 ARM = Architecture(
     "aarch64",
     lambda: call_intrinsic("llvm.aarch64.isb", ir.VoidType(), const(15, INT32).raw),  # `yield` takes no time at all
     _without_denormals,
-    ships="neon-dotprod",
-    dialect=Dialect(has_maximum=True, overlaps=True, scheduled_for="cortex-a55", vector_register="w"),
+    export_isa="neon-dotprod",
+    dialect=Dialect(has_maximum=True, defers_stores=True, tune_cpu="cortex-a55", vector_register="w"),
     # Android and Apple keep x18 for themselves. On little cores a pair of vectors loads more slowly than two do.
     options=frozenset({"reserve-x18", "disable-ldp"}),
 )
@@ -120,18 +122,18 @@ NEON = Isa(
     lanes=4,
     registers=32,
     # Two products of levels up to 127 fit 16 bits. Those of a layer that came quantised can be -128 times -128.
-    dots={"fp32": FMA, "int8": _widening(2), "quantised": replace(_widening(1), signs_left=True)},
+    dots={"fp32": FMA, "int8": _widening(2), "quantised": replace(_widening(1), makes_left_signed=True)},
     lookup=_lookup,
     lookup_origin=_LOOKUP_ORIGIN,
     by_element=True,
-    masks=False,
+    has_fast_masks=False,
     in_flight=4,
 )
 NEON_DOTPROD = NEON.extended(
-    "neon-dotprod", "dotprod", "fullfp16", int8=_SDOT, quantised=replace(_SDOT, signs_left=True), fp16=_HALF_FMA
+    "neon-dotprod", "dotprod", "fullfp16", int8=_SDOT, quantised=replace(_SDOT, makes_left_signed=True), fp16=_HALF_FMA
 )
 NEON_I8MM = NEON_DOTPROD.extended(
-    "neon-i8mm", "i8mm", "bf16", int8=_SMMLA, quantised=replace(_SMMLA, signs_left=True), bf16=_BFMMLA
+    "neon-i8mm", "i8mm", "bf16", int8=_SMMLA, quantised=replace(_SMMLA, makes_left_signed=True), bf16=_BFMMLA
 )
 
 ISAS = NEON, NEON_DOTPROD, NEON_I8MM

@@ -13,12 +13,12 @@ from palmtop.graph import DType
 MultiplyAdd: TypeAlias = Callable[[Value, Value, Value], Value]
 
 
-class Partial(NamedTuple):
+class PartialSums(NamedTuple):
     """Sums that an instruction keeps in a form of its own. They start from zero."""
 
     dtype: DType
     finish: Callable[[Sequence[Value]], list[list[Value]]]  # from the registers side by side, to rows of plain vectors
-    most_steps: int | None = None  # that they can take before they lose accuracy or overflow
+    max_steps: int | None = None  # that they can take before they lose accuracy or overflow
 
 
 class Widening(NamedTuple):
@@ -39,23 +39,25 @@ class Dot:
 
     left: DType
     right: DType
-    total: DType
+    accumulator: DType
     emit: MultiplyAdd
     temporaries: int = 0  # registers that `emit` needs beyond its operands
     rows: int = 1
-    partial: Partial | None = None
+    partial: PartialSums | None = None
     widening: Widening | None = None
-    signs_left: bool = False  # unsigned activations are made signed
-    one_row: Dot | None = None  # a plain instruction for the same types, for operands that cannot be laid out in runs
+    makes_left_signed: bool = False  # unsigned activations are made signed
+    plain_form: Dot | None = (
+        None  # a plain instruction for the same types, for operands that cannot be laid out in runs
+    )
 
     @property
-    def depth(self) -> int:
+    def values_per_word(self) -> int:
         """Values in one word of 32 bits."""
         return 4 // self.right.itemsize
 
     @property
     def register_type(self) -> DType:
-        return self.partial.dtype if self.partial else self.total
+        return self.partial.dtype if self.partial else self.accumulator
 
     @property
     def run(self) -> int:
@@ -64,7 +66,7 @@ class Dot:
 
     @property
     def left_offset(self) -> int:
-        return -128 if self.signs_left else 128 if self.left == UINT8 else 0
+        return -128 if self.makes_left_signed else 128 if self.left == UINT8 else 0
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,10 @@ class Architecture:
     name: str
     pause: Callable[[], None]  # tells the core that this is a spin loop
     without_denormals: Callable[[], AbstractContextManager[None]]  # and restores the caller's mode afterwards
-    ships: str  # the instruction set for which an export's weights are laid out
-    streams_on_request: bool = False  # a store fetches its line unless told not to. Arm cores notice by themselves
+    export_isa: str  # the instruction set for which an export's weights are laid out
+    needs_nontemporal_stores: bool = (
+        False  # a store fetches its line unless told not to. Arm cores notice by themselves
+    )
     dialect: Dialect = field(default_factory=Dialect)
     options: frozenset[str] = frozenset()  # LLVM features that steer it, and ask nothing of the processor
 
@@ -90,9 +94,9 @@ class Isa:
     lookup: Callable[[Value, Value], Value] | None = None  # a vector's lanes, picked by the low bits of another's
     lookup_origin: float | None = None  # the float from whose bits `lookup` counts, if the high ones matter too
     split_exp2: Callable[[Value, Callable[[Value], Value]], Value] | None = None  # 2**x, given it for fractions
-    most_across: int = 4  # registers in a row of a tile
+    max_tile_vectors: int = 4  # registers in a row of a tile
     by_element: bool = False  # a multiplication can take one lane of a register for a whole operand
-    masks: bool = True  # part of a vector is loaded or stored as quickly as a whole one
+    has_fast_masks: bool = True  # part of a vector is loaded or stored as quickly as a whole one
     in_flight: int = 1  # independent vectors that a loop must work on, because some cores never run ahead
 
     @property

@@ -55,9 +55,9 @@ WASM = Architecture(
     "wasm32",
     lambda: builder().fence("seq_cst"),  # there is no pause, and this takes about as long
     nullcontext,  # nothing flushes denormals
-    ships="relaxed-simd-vnni",
+    export_isa="relaxed-simd-vnni",
     dialect=Dialect(
-        vector_register="r", recompiled=True, extreme_of_four="llvm.wasm.p{}.v4f32", convert_half=_convert_half
+        vector_register="r", jit_compiled=True, min_max_intrinsic="llvm.wasm.p{}.v4f32", convert_half=_convert_half
     ),
     options=frozenset({"atomics", "bulk-memory"}),
 )
@@ -68,8 +68,8 @@ SIMD128 = Isa(
     lanes=4,
     registers=15,  # of x86's sixteen, V8 keeps one
     dots={"fp32": replace(FMA, temporaries=1), "int8": _HALVES, "quantised": _HALVES},
-    most_across=2,  # at which all these sets choose the same panels
-    masks=False,
+    max_tile_vectors=2,  # at which all these sets choose the same panels
+    has_fast_masks=False,
 )
 RELAXED = SIMD128.extended("relaxed-simd", "relaxed-simd", fp32=FMA)
 SIGNED_DOT = RELAXED.extended("relaxed-simd-sdot", int8=Dot(INT8, INT8, INT32, _relaxed_bytes))

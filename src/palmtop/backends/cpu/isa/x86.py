@@ -19,7 +19,7 @@ from palmtop.backends.cpu.lang import (
     intrinsic,
     local_array,
     select,
-    tree,
+    tree_reduce,
 )
 from palmtop.backends.cpu.lang.builder import call_intrinsic
 
@@ -27,7 +27,7 @@ from palmtop.backends.cpu.lang.builder import call_intrinsic
 def _widened(total: Value, left: Value, right: Value) -> Value:
     """Bytes multiplied in 16 bits, for processors with no instruction for it."""
     products = left.to(INT16) * right.to(INT16)
-    return total + tree(Value.__add__, [products.shuffle(range(k, left.lanes, 4)).to(INT32) for k in range(4)])
+    return total + tree_reduce(Value.__add__, [products.shuffle(range(k, left.lanes, 4)).to(INT32) for k in range(4)])
 
 
 def _in_halves(multiply: str) -> Dot:
@@ -76,8 +76,8 @@ X86 = Architecture(
     "x86_64",
     lambda: call_intrinsic("llvm.x86.sse2.pause", ir.VoidType()),
     _without_denormals,
-    ships="avx512-bf16",
-    streams_on_request=True,
+    export_isa="avx512-bf16",
+    needs_nontemporal_stores=True,
 )
 _WIDENED = Dot(INT8, INT8, INT32, _widened, temporaries=6)
 
@@ -123,7 +123,7 @@ AVX512 = Isa(
     },
     lookup=lambda table, places: intrinsic("llvm.x86.avx512.permvar.sf.512", FLOAT32, 16, table, places),
     split_exp2=_avx512_exp2,
-    most_across=5,
+    max_tile_vectors=5,
 )
 AVX512_VNNI = AVX512.extended("avx512-vnni", "avx512vnni", **_vnni(512))
 AVX512_BF16 = AVX512_VNNI.extended(

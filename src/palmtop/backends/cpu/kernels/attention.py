@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from palmtop.backends.cpu.codegen import vector_math
-from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel, Scratch, share
-from palmtop.backends.cpu.kernels.exponentials import exponentials
-from palmtop.backends.cpu.kernels.sums import Left, Matrix, accumulate
-from palmtop.backends.cpu.kernels.tile import Tile
+from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel, Scratch, split_range
+from palmtop.backends.cpu.kernels.k_loop import LeftOperand, Matrix, k_loop
+from palmtop.backends.cpu.kernels.microkernel import RegisterTile
+from palmtop.backends.cpu.kernels.pipelined_exp import pipelined_exp
 from palmtop.backends.cpu.lang import (
     FLOAT32,
     INT32,
@@ -23,18 +23,18 @@ from palmtop.backends.cpu.lang import (
     Pointer,
     Value,
     Var,
+    concat,
     const,
     fma,
     interleaving,
-    join,
     larger,
     loop,
     select,
     smaller,
     switch,
     transpose,
-    tree,
-    vectors,
+    tree_reduce,
+    vector_loop,
     when,
 )
 from palmtop.backends.lowering.layout import ALIGNMENT, Layout
@@ -72,7 +72,7 @@ class HeadKernel(Kernel):
 
 @dataclass(frozen=True)
 class Attention(HeadKernel):
-    tile: Tile
+    tile: RegisterTile
 
     @property
     def query_blocks(self) -> Dim:
@@ -90,7 +90,7 @@ class Attention(HeadKernel):
 
     @property
     def key_words(self) -> Dim:
-        return round_up(ceil_div(self.key.shape[3], self.tile.dot.depth), self.tile.isa.lanes)
+        return round_up(ceil_div(self.key.shape[3], self.tile.dot.values_per_word), self.tile.isa.lanes)
 
     @property
     def value_words(self) -> Dim:
@@ -105,14 +105,14 @@ class Attention(HeadKernel):
     @property
     def scratch(self) -> Scratch:
         keys, columns, isa = self.padded_keys, self.tile.columns, self.tile.isa
-        read_ahead = isa.in_flight if isa.in_order else 0  # by `exponentials`
+        read_ahead = isa.in_flight if isa.in_order else 0  # by `pipelined_exp`
         masks = {
             name: (FLOAT32, keys * columns if _differs_by_query(mask) else keys)  # [key][query] or [key]
             for name, mask in zip(self.mask_arrays, self.masks, strict=True)
         }
         return masks | {
             "keys": (INT32, keys * self.key_words),  # [key][word]
-            "values": (INT32, keys // self.tile.dot.depth * self.value_words),  # [word of keys][column]
+            "values": (INT32, keys // self.tile.dot.values_per_word * self.value_words),  # [word of keys][column]
             "queries": (INT32, self.key_words * columns),  # [word][query]
             "scores": (FLOAT32, (keys + read_ahead) * columns),  # [key][query], and then the weights in their place
             "inverses": (FLOAT32, columns),  # one over each query's total weight
@@ -123,7 +123,7 @@ class Attention(HeadKernel):
         head = _Head(self, frame, place, operands)
         head.pack_keys_and_values()
         lanes, columns = frame.isa.lanes, self.tile.columns
-        for block in loop(*share(frame.size(self.query_blocks), frame.size(self.grid[2]), part)):
+        for block in loop(*split_range(frame.size(self.query_blocks), frame.size(self.grid[2]), part)):
             first = block * columns
             count = smaller(head.query_count - first, columns)
             for width in switch((count + (lanes - 1)) // lanes, range(1, self.tile.vectors + 1)):
@@ -150,10 +150,10 @@ class _Head:
         self.tile, self.dot, self.lanes = kernel.tile, kernel.tile.dot, frame.isa.lanes
         self.result, self.query, self.key, self.value, *masks = operands
         self.keys, self.values, self.queries, self.scores, self.inverses = (
-            kernel.array(frame, name) for name in ("keys", "values", "queries", "scores", "inverses")
+            kernel.scratch_array(frame, name) for name in ("keys", "values", "queries", "scores", "inverses")
         )
         self.masks = [
-            _Mask(tensor, layout, kernel.array(frame, name))
+            _Mask(tensor, layout, kernel.scratch_array(frame, name))
             for tensor, layout, name in zip(masks, kernel.masks, kernel.mask_arrays, strict=True)
         ]
         self.query_count, self.key_count = frame.size(kernel.query.shape[2]), frame.size(kernel.key.shape[2])
@@ -161,9 +161,9 @@ class _Head:
         self.key_words, self.value_words = frame.size(kernel.key_words), frame.size(kernel.value_words)
 
     def pack_keys_and_values(self) -> None:
-        kernel, lanes, depth = self.kernel, self.lanes, self.dot.depth
+        kernel, lanes, depth = self.kernel, self.lanes, self.dot.values_per_word
         for key in loop(0, self.used_keys):
-            for word in self.frame.overlapping(range(0, self.key_words, lanes)):
+            for word in self.frame.interleaved(range(0, self.key_words, lanes)):
                 (self.keys + key * self.key_words + word).store(self._words(self.key, kernel.key, key, word))
             for mask in self.masks:
                 if not _differs_by_query(mask.layout):
@@ -171,7 +171,7 @@ class _Head:
                     mask.packed[key] = self.frame.at(mask.tensor, mask.layout, place).load()
         for step in loop(0, self.used_keys // depth):
             rows = [self._row(self.value, kernel.value, step * depth + k) for k in range(depth)]
-            for column in self.frame.overlapping(range(0, self.value_words, lanes)):
+            for column in self.frame.interleaved(range(0, self.value_words, lanes)):
                 count = self.frame.size(kernel.value.shape[3]) - column
                 packed = self._interleave([(row + column).load(lanes, count) for row in rows])
                 (self.values + step * self.value_words + column).store(packed)
@@ -185,7 +185,7 @@ class _Head:
         kernel, lanes, columns = self.kernel, self.lanes, self.tile.columns
         for offset in loop(0, width * lanes, lanes):
             queries = [first + offset + i for i in range(lanes)]
-            for word in self.frame.overlapping(range(0, self.key_words, lanes), 2):
+            for word in self.frame.interleaved(range(0, self.key_words, lanes), 2):
                 square = [self._words(self.query, kernel.query, query, word) for query in queries]
                 for i, vector in enumerate(transpose(square)):
                     (self.queries + (word + i) * columns + offset).store(vector)
@@ -195,7 +195,7 @@ class _Head:
 
     def _pack_mask(self, mask: _Mask, queries: Sequence[Value], packed: Pointer) -> None:
         lanes, columns, stride = self.lanes, self.tile.columns, self.frame.size(mask.layout.strides[3])
-        for key, count in vectors(self.key_count, lanes):
+        for key, count in vector_loop(self.key_count, lanes):
             rows = [self._row(mask.tensor, mask.layout, query) + key * stride for query in queries]
             for i, vector in enumerate(transpose([row.load(lanes, count, stride).to(FLOAT32) for row in rows])):
                 (packed + (key + i) * columns).store(vector)
@@ -206,23 +206,23 @@ class _Head:
         """Writes the masked scores, and returns each query's highest."""
         lanes, rows, columns = self.lanes, self.tile.rows, self.tile.columns
         highest = [Var(const(self.kernel.least_peak, FLOAT32, lanes)) for _ in range(width)]
-        words = self.frame.size(ceil_div(self.kernel.key.shape[3], self.dot.depth))
+        words = self.frame.size(ceil_div(self.kernel.key.shape[3], self.dot.values_per_word))
         steps = self.key_words if self.frame.isa.by_element else words  # whole vectors, which end in zeros
         for key in loop(0, self.used_keys, rows):
             self._prefetch_next_head(block, key)
             keys = self.keys + key * self.key_words
-            products = accumulate(
+            products = k_loop(
                 self.frame.isa,
                 self.dot,
                 [[const(0, FLOAT32, lanes)] * width] * rows,
                 steps,
-                Left(lambda i, step, keys=keys: keys + i * self.key_words + step),  # type: ignore[misc]
+                LeftOperand(lambda i, step, keys=keys: keys + i * self.key_words + step),  # type: ignore[misc]
                 Matrix(self.queries, columns),
                 multiple=self.key_words,
             )
             for j, top in enumerate(highest):
                 scores = []
-                for i in self.frame.overlapping(range(rows)):
+                for i in self.frame.interleaved(range(rows)):
                     place = (key + i) * columns + j * lanes
                     masks = [
                         (packed + place).load(lanes) if _differs_by_query(layout) else packed[key + i].splat(lanes)
@@ -230,7 +230,7 @@ class _Head:
                     ]
                     scores.append(self.kernel.score(products[i][j], masks))
                     (self.scores + place).store(scores[-1])
-                top.value = larger(top.value, tree(larger, scores))
+                top.value = larger(top.value, tree_reduce(larger, scores))
         for key in loop(self.key_count, self.used_keys):  # repeats of the last key, which left the highest as it was
             for j in range(width):
                 (self.scores + key * columns + j * lanes).store(const(-math.inf, FLOAT32, lanes))
@@ -238,7 +238,7 @@ class _Head:
 
     def exponentiate(self, highest: Sequence[Value]) -> None:
         """Turns scores into weights, packed along the keys. They are divided by their total only after blending."""
-        lanes, depth, columns = self.lanes, self.dot.depth, self.tile.columns
+        lanes, depth, columns = self.lanes, self.dot.values_per_word, self.tile.columns
         tolerance = vector_math.FINE if self.dot.left == FLOAT32 else vector_math.COARSE
         totals = [Var(const(0, FLOAT32, lanes)) for _ in highest]
         isa = self.frame.isa
@@ -252,7 +252,7 @@ class _Head:
         if isa.in_order:
             for j, top in enumerate(highest):
                 weights, load = [], partial(score, j)
-                for first, i, weight in exponentials(self.used_keys, isa.in_flight, load, top, totals[j], tolerance):
+                for first, i, weight in pipelined_exp(self.used_keys, isa.in_flight, load, top, totals[j], tolerance):
                     weights.append(weight)
                     if len(weights) % depth == 0:
                         keep(j, first // depth + i // depth, weights[-depth:])
@@ -261,26 +261,26 @@ class _Head:
                 for j, top in enumerate(highest):
                     scores = [score(j, word * depth + k) for k in range(depth)]
                     weights = [vector_math.exp_of_negative(x - top, isa, tolerance) for x in scores]
-                    totals[j].value += tree(Value.__add__, weights)
+                    totals[j].value += tree_reduce(Value.__add__, weights)
                     keep(j, word, weights)
         for j, total in enumerate(totals):
             (self.inverses + j * lanes).store(1 / larger(total.value, 0.5))  # it is under 1 only with no keys
 
     def blend_values(self, first: Value, count: Value) -> None:
         kernel, lanes, rows, columns = self.kernel, self.lanes, self.tile.rows, self.tile.columns
-        for column, left_over in vectors(self.frame.size(kernel.value.shape[3]), columns):
+        for column, left_over in vector_loop(self.frame.size(kernel.value.shape[3]), columns):
             width = columns if left_over is None else left_over
             assert isinstance(width, int)
             for query in loop(0, count, rows):
                 weights = self.scores + query
-                sums = accumulate(
+                sums = k_loop(
                     self.frame.isa,
                     self.dot,
                     [[const(0, FLOAT32, lanes)] * -(-width // lanes)] * rows,
-                    self.used_keys // self.dot.depth,
-                    Left(lambda i, step, weights=weights: weights + step * columns + i, True),  # type: ignore[misc]
+                    self.used_keys // self.dot.values_per_word,
+                    LeftOperand(lambda i, step, weights=weights: weights + step * columns + i, True),  # type: ignore[misc]
                     Matrix(self.values + column, self.value_words),
-                    multiple=rows // self.dot.depth,
+                    multiple=rows // self.dot.values_per_word,
                 )
                 for i, row in enumerate(sums):
                     with when(query + i < count):
@@ -315,13 +315,13 @@ class _Head:
 
     def _words(self, tensor: Pointer, layout: Layout, token: Index, word: int) -> Value:
         """A vector of a row's words in the product's type, zero past its end."""
-        start = word * self.dot.depth
+        start = word * self.dot.values_per_word
         values = (self._row(tensor, layout, token) + start).load(
-            self.lanes * self.dot.depth, self.frame.size(layout.shape[3]) - start
+            self.lanes * self.dot.values_per_word, self.frame.size(layout.shape[3]) - start
         )
         return values.to(self.dot.left).bits(INT32)
 
     def _interleave(self, rows: Sequence[Value]) -> Value:
         """One word for each column, holding its value in each of the rows."""
-        words = join(rows).to(self.dot.left).bits(np.dtype(f"i{self.dot.left.itemsize}"))
+        words = concat(rows).to(self.dot.left).bits(np.dtype(f"i{self.dot.left.itemsize}"))
         return words.shuffle(interleaving(len(rows), self.lanes)).bits(INT32)

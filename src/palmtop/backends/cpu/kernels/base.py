@@ -11,11 +11,11 @@ from palmtop.backends.cpu.lang import (
     Index,
     Pointer,
     Value,
+    deferred_stores,
+    emit_once,
     index,
     larger,
     loop,
-    once,
-    overlapped,
     select,
     smaller,
     switch,
@@ -26,7 +26,7 @@ from palmtop.backends.lowering.layout import ALIGNMENT, Layout, collapse
 from palmtop.graph import Dim, DType, Shape, dims
 
 T = TypeVar("T")
-FEWEST_OWN_ROWS = 48
+MIN_ROWS_PER_THREAD = 48
 """A thread with fewer would wait for memory, since it reads every weight to use it so little."""
 
 Scratch: TypeAlias = Mapping[str, tuple[DType, Dim]]
@@ -70,7 +70,7 @@ class Frame:
         """An int if it is known now, else a generated value."""
         if isinstance(dim, int):
             return dim
-        return once((dim, *self.sizes.items()), lambda: dims.evaluate(dim, self.sizes, _FUNCTIONS))
+        return emit_once((dim, *self.sizes.items()), lambda: dims.evaluate(dim, self.sizes, _FUNCTIONS))
 
     def unravel(self, position: Index, shape: Sequence[Dim]) -> list[Index]:
         """The coordinates of the `position`th element of `shape`."""
@@ -93,7 +93,7 @@ class Frame:
         (leading,) = collapse([layout.select(range(len(layout.shape) - 1))])
         return self.at(pointer, leading, self.unravel(number, leading.shape))
 
-    def positions(self, first: Value, end: Value, shape: Shape) -> Iterator[tuple[Value, list[Index]]]:
+    def loop_over(self, first: Value, end: Value, shape: Shape) -> Iterator[tuple[Value, list[Index]]]:
         """A loop over these elements of `shape` and their coordinates, which divides only once a line."""
         length = self.size(shape[-1]) if shape else 1
         for line in loop(first // length, (end + length - 1) // length):
@@ -101,20 +101,20 @@ class Frame:
             for position in loop(larger(first, start), smaller(end, start + length)):
                 yield position, [*leading, position - start][: len(shape)]
 
-    def overlapping(self, items: Sequence[T], vectors_each: int = 1) -> Iterator[T]:
+    def interleaved(self, items: Sequence[T], vectors_each: int = 1) -> Iterator[T]:
         """For independent pieces of work with no branch: as many overlap as the core needs."""
         size = max(self.isa.in_flight // vectors_each, 1)
         for start in range(0, len(items), size):
-            with overlapped():
+            with deferred_stores():
                 yield from items[start : start + size]
 
     def unrolled(self, start: Index, stop: Index, step: int = 1) -> Iterator[Value]:
-        """Like `loop`, for rounds that can be `overlapping`."""
+        """Like `loop`, for rounds that can be `interleaved`."""
         rest, stride = start, self.isa.in_flight * step
         if self.isa.in_order:
             rest = start + (stop - start) // stride * stride
             for position in loop(start, rest, stride):
-                yield from (position + offset for offset in self.overlapping(range(0, stride, step)))
+                yield from (position + offset for offset in self.interleaved(range(0, stride, step)))
         yield from loop(rest, stop, step)
 
     def starts_block(self, task: Value, panel: Index) -> Value:
@@ -157,7 +157,7 @@ class Kernel:
     def scratch_bytes(self) -> Dim:
         return _bytes(self.scratch.values())
 
-    def array(self, frame: Frame, name: str) -> Pointer:
+    def scratch_array(self, frame: Frame, name: str) -> Pointer:
         """One of the `scratch` arrays."""
         arrays = self.scratch
         before = list(arrays.values())[: list(arrays).index(name)]
@@ -198,12 +198,12 @@ class Either(Kernel):
             (self.second if is_second else self.first).emit(frame, task, operands)
 
 
-def owners(rows: Dim) -> Dim:
+def row_partitions(rows: Dim) -> Dim:
     """Threads that each keep their own rows from layer to layer. With few rows they share out the weights instead."""
-    return dims.maximum(dims.minimum(rows // FEWEST_OWN_ROWS, THREADS), 1)
+    return dims.maximum(dims.minimum(rows // MIN_ROWS_PER_THREAD, THREADS), 1)
 
 
-def share(total: Index, parts: Index, part: Index) -> tuple[Value, Value]:
+def split_range(total: Index, parts: Index, part: Index) -> tuple[Value, Value]:
     """Where one of `parts` nearly equal parts of `total` starts and stops."""
     return index(part * total) // parts, index((part + 1) * total) // parts
 

@@ -10,9 +10,9 @@ from functools import partial
 from itertools import chain
 
 from palmtop.backends.cpu.kernels.base import Frame, Scratch
-from palmtop.backends.cpu.kernels.product import Linear
-from palmtop.backends.cpu.kernels.sums import Left, Matrix, accumulate
-from palmtop.backends.cpu.kernels.tile import PREFETCHES_PER_STEP, Tiling, equal_tiles
+from palmtop.backends.cpu.kernels.gemm import Linear
+from palmtop.backends.cpu.kernels.k_loop import LeftOperand, Matrix, k_loop
+from palmtop.backends.cpu.kernels.microkernel import PREFETCHES_PER_STEP, Tiling, balanced_tiles
 from palmtop.backends.cpu.lang import (
     INT32,
     INT64,
@@ -63,11 +63,11 @@ class IndirectConvolution(Linear):
         tables = dict.fromkeys(PIXEL_TABLES, (INT64, self.tiling.block_rows))
         return {**super().scratch, **tables, "taps": (INT64, 2 * self.op.window.kernel_size)}
 
-    def stores_straight(self, result: Layout, columns: Dim) -> bool:
+    def stores_directly(self, result: Layout, columns: Dim) -> bool:
         return False
 
     def result_row(self, frame: Frame, first: Value, row: Value) -> Value:
-        return self.array(frame, "numbers")[row]
+        return self.scratch_array(frame, "numbers")[row]
 
     def left(self, frame: Frame, task: Value, source: Pointer, weights: Pointer, first: Value, height: Value) -> Matrix:
         _, group, panel = frame.unravel(task, self.grid)
@@ -75,13 +75,13 @@ class IndirectConvolution(Linear):
             self._sort_border(frame, self._list_pixels(frame, first, height), height)
         return Matrix(source.cast(INT32) + group * self.tap_steps, 0)
 
-    def row_sums(
+    def multiply_panel(
         self, frame: Frame, height: Value, left: Matrix, start: Pointer, panel: Pointer, later: Pointer | None = None
     ) -> Iterator[tuple[Value, Value, Pointer]]:
         tile, taps, block_taps = self.tiling.tile, self.op.window.kernel_size, self.tiling.block_steps // self.tap_steps
         name = f"{self.tiling.name}_indirect"
         routine = function(builder().module, name, partial(_write_routine, self.tiling), 7, integers=5, ordered=True)
-        sums = Matrix(self.array(frame, "sums"), tile.columns if block_taps < taps else 0)
+        sums = Matrix(self.scratch_array(frame, "sums"), tile.columns if block_taps < taps else 0)
         # Tiles share out the prefetching of the next block. Those at the border take fewer steps, hence the margin.
         ahead_bytes = (4 * tile.columns // PREFETCHES_PER_STEP - 1) // larger(height * 7 // 8 // tile.rows, 1) + 1
         for first_tap in loop(0, taps, block_taps):
@@ -93,18 +93,23 @@ class IndirectConvolution(Linear):
             )
             for kind, first, end in self._kinds(frame, height):
                 inside = self._list_taps(frame, kind, first_tap, end_tap)
-                for _, offset, rows in equal_tiles(end - first, (end - first + (tile.rows - 1)) // tile.rows):
+                for _, offset, rows in balanced_tiles(end - first, (end - first + (tile.rows - 1)) // tile.rows):
                     top = first + offset
-                    operands = left.pointer, self.array(frame, "corners") + top, self.array(frame, "taps"), panel
+                    operands = (
+                        left.pointer,
+                        self.scratch_array(frame, "corners") + top,
+                        self.scratch_array(frame, "taps"),
+                        panel,
+                    )
                     pointers = *operands, initial.row(top), sums.row(top), Pointer.at(ahead.value)
                     routine(*pointers, rows, inside, self.tap_steps, initial.stride, ahead_bytes)
                     ahead.value += select(rows > 1, inside * self.tap_steps * PREFETCHES_PER_STEP * ahead_bytes, 0)
                     with when(end_tap.equals(taps)):
-                        yield top, rows, sums.row(top).cast(tile.dot.total)
+                        yield top, rows, sums.row(top).cast(tile.dot.accumulator)
 
     def _word_strides(self, frame: Frame) -> list[Index]:
         """Between images, lines and pixels."""
-        return [frame.size(stride // self.tiling.tile.dot.depth) for stride in self.source.strides[:3]]
+        return [frame.size(stride // self.tiling.tile.dot.values_per_word) for stride in self.source.strides[:3]]
 
     def _list_pixels(self, frame: Frame, first: Value, height: Value) -> Value:
         """Fills the tables from the front with pixels that read no padding, and from the back with the border.
@@ -112,7 +117,7 @@ class IndirectConvolution(Linear):
         Returns where the two meet.
         """
         window, front, back = self.op.window, Var(0), Var(height)
-        for number, (batch, *place) in frame.positions(first, first + height, self.epilogue.result.shape[:3]):
+        for number, (batch, *place) in frame.loop_over(first, first + height, self.epilogue.result.shape[:3]):
             corner = [index(i) * x.stride - frame.size(x.pad_before) for i, x in zip(place, window, strict=True)]
             is_inside = [
                 (position >= 0) & (position < frame.size(length))
@@ -126,23 +131,23 @@ class IndirectConvolution(Linear):
             back.value -= (~is_whole).to(INT64)
             words = sum(i * stride for i, stride in zip((batch, *corner), self._word_strides(frame), strict=True))
             for name, value in zip(PIXEL_TABLES, (kind, number, words), strict=True):
-                self.array(frame, name)[row] = value
+                self.scratch_array(frame, name)[row] = value
         return front.value
 
     def _sort_border(self, frame: Frame, start: Value, stop: Value) -> None:
         """Brings equal kinds together, with a pass for each of the few that there are."""
-        kinds, done = self.array(frame, "kinds"), Var(start)
+        kinds, done = self.scratch_array(frame, "kinds"), Var(start)
         with while_(lambda: done.value < stop):
             kind = kinds[done.value]
             for row in loop(done.value, stop):
                 with when(kinds[row].equals(kind)):
-                    for table in (self.array(frame, name) for name in PIXEL_TABLES):
+                    for table in (self.scratch_array(frame, name) for name in PIXEL_TABLES):
                         table[row], table[done.value] = table[done.value], table[row]
                     done.value += 1
 
     def _kinds(self, frame: Frame, height: Value) -> Iterator[tuple[Value, Value, Value]]:
         """Each kind of pixel in the block, and the rows where it starts and stops."""
-        kinds, end = self.array(frame, "kinds"), Var(0)
+        kinds, end = self.scratch_array(frame, "kinds"), Var(0)
         with while_(lambda: end.value < height):
             first = end.value
             kind = kinds[first]
@@ -156,7 +161,7 @@ class IndirectConvolution(Linear):
         Returns how many there are.
         """
         (down, across), (_, line, pixel) = self.op.window, self._word_strides(frame)
-        table, count = self.array(frame, "taps"), Var(0)
+        table, count = self.scratch_array(frame, "taps"), Var(0)
         for tap in loop(first, end):
             i, j = tap // across.kernel_size, tap % across.kernel_size
             table[2 * count.value] = i * down.dilation * line + j * across.dilation * pixel
@@ -182,15 +187,19 @@ def _write_routine(
 ) -> None:
     """One tile's sums over the listed taps, each of so many `steps`."""
     tile, lanes = tiling.tile, tiling.tile.isa.lanes
-    start, sums, columns = start.cast(tile.dot.total), sums.cast(tile.dot.total), range(0, tile.columns, lanes)
+    start, sums, columns = (
+        start.cast(tile.dot.accumulator),
+        sums.cast(tile.dot.accumulator),
+        range(0, tile.columns, lanes),
+    )
 
     def add_tap(totals: list[list[Value]], windows: list[Pointer], tap: Value) -> list[list[Value]]:
         pixels = [window + taps[2 * tap] for window in windows]
-        left = Left(lambda row, step: pixels[row] + step)
+        left = LeftOperand(lambda row, step: pixels[row] + step)
         right = Matrix(panel.cast(INT32) + taps[2 * tap + 1], tile.columns)
         upcoming = ahead.cast(UINT8) + tap * steps * PREFETCHES_PER_STEP * ahead_bytes
         each_round = partial(tiling.prefetch, upcoming, ahead_bytes) if len(windows) > 1 else None
-        return accumulate(tile.isa, tile.dot, totals, steps, left, right, each_round, tiling.step_multiple)
+        return k_loop(tile.isa, tile.dot, totals, steps, left, right, each_round, tiling.step_multiple)
 
     for count in switch(height, range(1, tile.rows + 1)):
         windows = [image.cast(INT32) + corners[i] for i in range(count)]

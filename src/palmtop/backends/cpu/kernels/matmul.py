@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from palmtop.backends.cpu.kernels.base import Frame, Scratch, owners, share
-from palmtop.backends.cpu.kernels.product import Product, panel_vectors
-from palmtop.backends.cpu.kernels.sums import Matrix
-from palmtop.backends.cpu.lang import FLOAT32, Index, Pointer, Value, const, loop, smaller, transpose, vectors, when
+from palmtop.backends.cpu.kernels.base import Frame, Scratch, row_partitions, split_range
+from palmtop.backends.cpu.kernels.gemm import Gemm, panel_vectors
+from palmtop.backends.cpu.kernels.k_loop import Matrix
+from palmtop.backends.cpu.lang import FLOAT32, Index, Pointer, Value, const, loop, smaller, transpose, vector_loop, when
 from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Shape
 from palmtop.graph.dims import ceil_div, maximum, product, round_up
 
 
 @dataclass(frozen=True)
-class MatMul(Product):
+class MatMul(Gemm):
     """In float32, with the same leading axes. `left` has dense rows, and `right` dense rows or columns.
 
     A thread packs a panel once, and keeps it in its own cache while the blocks of rows pass.
@@ -26,7 +26,9 @@ class MatMul(Product):
     @property
     def grid(self) -> Shape:
         *batch, rows, columns = self.result.shape
-        bands = ceil_div(owners(rows), maximum(product(batch), 1))  # so that threads write apart from each other
+        bands = ceil_div(
+            row_partitions(rows), maximum(product(batch), 1)
+        )  # so that threads write apart from each other
         blocks = ceil_div(ceil_div(rows, bands), self.tiling.block_rows)
         return *batch, bands, ceil_div(columns, self.tiling.tile.columns), blocks
 
@@ -38,7 +40,7 @@ class MatMul(Product):
         tile, lanes, columns = self.tiling.tile, frame.isa.lanes, frame.size(self.result.shape[-1])
         *batch, band, panel, block = frame.unravel(task, self.grid)
         result, left, right = operands
-        zeros = self.array(frame, "panel")
+        zeros = self.scratch_array(frame, "panel")
         packed, column = zeros + tile.columns, panel * tile.columns
 
         with when(frame.starts_block(task, block)):
@@ -47,18 +49,18 @@ class MatMul(Product):
             pack(frame, packed, frame.at(right, self.right, [*batch, 0, column]), panel)
 
         bands, _, blocks = map(frame.size, self.grid[-3:])
-        first, end = share(frame.size(self.result.shape[-2]), bands * blocks, band * blocks + block)
+        first, end = split_range(frame.size(self.result.shape[-2]), bands * blocks, band * blocks + block)
         rows = Matrix(frame.at(left, self.left, [*batch, first]), frame.size(self.left.strides[-2]))
         # Memory is fetched in its own order: the next panel's columns, or this panel's share of the next matrix.
         if self.right.has_dense_rows:
             later = frame.at(right, self.right, batch) + frame.size(self.steps) * (columns + column)
         else:
             later = frame.at(right, self.right, [*batch, 0, column + tile.columns])
-        if self.stores_straight(self.result, self.result.shape[-1]):
+        if self.stores_directly(self.result, self.result.shape[-1]):
             target = Matrix(frame.at(result, self.result, [*batch, first, column]), frame.size(self.result.strides[-2]))
             self.multiply_into(frame, target, end - first, rows, zeros, packed, later)
             return
-        for top, height, sums in self.row_sums(frame, end - first, rows, zeros, packed, later):
+        for top, height, sums in self.multiply_panel(frame, end - first, rows, zeros, packed, later):
             for places in panel_vectors(tile, columns, panel):
                 for i in loop(0, height):
                     for offset, count in places:
@@ -79,6 +81,6 @@ class MatMul(Product):
         last = frame.size(self.result.shape[-1]) - 1 - panel * tile.columns
         for offset in loop(0, tile.columns, lanes):
             columns = [right + smaller(offset + j, last) * stride for j in range(lanes)]
-            for step, count in vectors(frame.size(self.steps), lanes):
+            for step, count in vector_loop(frame.size(self.steps), lanes):
                 for i, vector in enumerate(transpose([(column + step).load(lanes, count) for column in columns])):
                     (packed + (step + i) * tile.columns + offset).store(vector)

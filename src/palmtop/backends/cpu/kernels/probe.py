@@ -20,7 +20,7 @@ from palmtop.backends.cpu.lang import (
     loop,
     select,
     smaller,
-    tree,
+    tree_reduce,
     when,
     while_,
 )
@@ -66,25 +66,25 @@ class Probe(Kernel):
             share, did = amounts[number] / tasks, Var(const(0, FLOAT32))
             with when(share > 0):
                 if isinstance(work, ops.Traffic):
-                    did.value = self._sweep(frame, work, self.array(frame, "places") + number, share)
+                    did.value = self._sweep(frame, work, self.scratch_array(frame, "places") + number, share)
                 elif (form := FORMATS[work.precision]).dot in frame.isa.dots:
                     did.value = self._multiply(frame, frame.isa.dots[form.on(frame.isa).dot], share)
             with when(task.equals(0)):
                 done[number] = did.value * tasks
 
     def _fill(self, frame: Frame) -> None:
-        mark, lanes = self.array(frame, "mark"), frame.isa.lanes
+        mark, lanes = self.scratch_array(frame, "mark"), frame.isa.lanes
         with when(~mark[0].equals(FILLED)):
             for position in loop(0, frame.size(self.scratch["words"][1]), lanes):
-                (self.array(frame, "words") + position).store(const(FILLER, INT32, lanes))
+                (self.scratch_array(frame, "words") + position).store(const(FILLER, INT32, lanes))
             for number in loop(0, len(self.works)):
-                self.array(frame, "places")[number] = 0
+                self.scratch_array(frame, "places")[number] = 0
             mark[0] = FILLED
 
     def _multiply(self, frame: Frame, dot: Dot, operations: Value) -> Value:
-        lanes, words = frame.isa.lanes, self.array(frame, "words")
+        lanes, words = frame.isa.lanes, self.scratch_array(frame, "words")
         chains = frame.isa.registers * 3 // 4 - dot.temporaries
-        a_round = 2 * chains * lanes * dot.depth * dot.rows
+        a_round = 2 * chains * lanes * dot.values_per_word * dot.rows
         rounds = _rounds(operations, a_round)
         left = words.load(lanes).bits(dot.left)
         sums = [Var((words + (i + 1) * lanes).load(lanes).bits(dot.register_type)) for i in range(chains)]
@@ -94,23 +94,23 @@ class Probe(Kernel):
                 right = total.value if dot.temporaries else left
                 total.value = dot.emit(total.value, left, right.bits(dot.right))
         for i, total in enumerate(sums):
-            (self.array(frame, "sums") + i * lanes).store(total.value.bits(INT32))
+            (self.scratch_array(frame, "sums") + i * lanes).store(total.value.bits(INT32))
         return rounds.to(FLOAT32) * a_round
 
     def _sweep(self, frame: Frame, work: ops.Traffic, place: Pointer, size: Value) -> Value:
         lanes, arrays = frame.isa.lanes, work.reads + work.writes
-        stride, streams = UNROLL * lanes, work.bypass_caches and frame.isa.architecture.streams_on_request
+        stride, streams = UNROLL * lanes, work.bypass_caches and frame.isa.architecture.needs_nontemporal_stores
         length = larger(frame.size(work.working_set // 4 // arrays // THREADS) // stride, 1) * stride
         # The arrays start at the same place in a page, so that no load seems to depend on a store just before it.
         spacing = (length + (PAGE_WORDS - 1)) & -PAGE_WORDS
-        starts = [self.array(frame, "words") + i * spacing for i in range(arrays)]
+        starts = [self.scratch_array(frame, "words") + i * spacing for i in range(arrays)]
         words = _rounds(size, 4 * arrays * stride) * stride
         seen = [Var(const(0, INT32, lanes)) for _ in range(UNROLL)]
 
         def visit(position: Index, total: Var) -> None:
-            value = tree(operator.or_, [(start + position).load(lanes) for start in starts[: work.reads]])
+            value = tree_reduce(operator.or_, [(start + position).load(lanes) for start in starts[: work.reads]])
             for start in starts[work.reads :]:
-                (start + position).stream(value) if streams else (start + position).store(value)
+                (start + position).store_nontemporal(value) if streams else (start + position).store(value)
             if not work.writes:
                 total.value |= value
 
@@ -126,7 +126,7 @@ class Probe(Kernel):
             left.value -= end - first.value
             first.value = select(end < length, end, 0)
         place[0] = first.value
-        self.array(frame, "sums").store(tree(operator.or_, [total.value for total in seen]))
+        self.scratch_array(frame, "sums").store(tree_reduce(operator.or_, [total.value for total in seen]))
         return words.to(FLOAT32) * (4 * arrays)
 
 

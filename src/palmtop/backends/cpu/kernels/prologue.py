@@ -6,11 +6,11 @@ As a step of its own, the formula would overwrite lines that other cores have ju
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from palmtop.backends.cpu.kernels.base import Frame, Scratch, share
+from palmtop.backends.cpu.kernels.base import Frame, Scratch, split_range
+from palmtop.backends.cpu.kernels.gemm import Linear
+from palmtop.backends.cpu.kernels.k_loop import Matrix
 from palmtop.backends.cpu.kernels.pointwise import compute
-from palmtop.backends.cpu.kernels.product import Linear
-from palmtop.backends.cpu.kernels.sums import Matrix
-from palmtop.backends.cpu.lang import FLOAT32, Pointer, Value, vectors, when
+from palmtop.backends.cpu.lang import FLOAT32, Pointer, Value, vector_loop, when
 from palmtop.backends.lowering.layout import Layout, collapse
 from palmtop.graph import ops
 
@@ -32,16 +32,16 @@ class LinearOfFormula(Linear):
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         results, (*inputs, weights) = operands[: len(self.epilogue.layouts)], operands[len(self.epilogue.layouts) :]
         block, _, panel = frame.unravel(task, self.grid)
-        first, end = share(frame.size(self.epilogue.result.rows), frame.size(self.grid[0]), block)
+        first, end = split_range(frame.size(self.epilogue.result.rows), frame.size(self.grid[0]), block)
         with when(frame.starts_block(task, panel)):
             self._compute_rows(frame, inputs, first, end)
-        super().emit(frame, task, [*results, self.array(frame, "rows"), weights])
+        super().emit(frame, task, [*results, self.scratch_array(frame, "rows"), weights])
 
     def _compute_rows(self, frame: Frame, inputs: Sequence[Pointer], first: Value, end: Value) -> None:
         lanes, pixels = frame.isa.lanes, collapse([x.select(range(len(x.shape) - 1)) for x in self.layouts])
-        for row, place in frame.positions(first, end, pixels[0].shape):
+        for row, place in frame.loop_over(first, end, pixels[0].shape):
             starts = [frame.at(x, layout, place) for x, layout in zip(inputs, pixels, strict=True)]
             cursors = [frame.cursor(x, layout, [], -1) for x, layout in zip(starts, self.layouts, strict=True)]
-            for position, count in vectors(self.width, lanes):
+            for position, count in vector_loop(self.width, lanes):
                 value = compute(self.formula, [x.after(position).load(lanes, count) for x in cursors], frame.isa)
-                frame.at(self.array(frame, "rows"), self.source, [row - first, position]).store(value)
+                frame.at(self.scratch_array(frame, "rows"), self.source, [row - first, position]).store(value)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from palmtop.backends.cpu.kernels.base import THREADS, Cursor, Frame, Scratch
-from palmtop.backends.cpu.kernels.general import GRAIN, Sweep
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE, compute
+from palmtop.backends.cpu.kernels.strided import GRAIN_SIZE, StridedKernel
 from palmtop.backends.cpu.lang import (
     INT64,
     UINT8,
@@ -14,13 +14,13 @@ from palmtop.backends.cpu.lang import (
     Value,
     Var,
     const,
-    fold_lanes,
     index,
     iota,
     loop,
+    reduce_lanes,
     select,
-    tree,
-    vectors,
+    tree_reduce,
+    vector_loop,
 )
 from palmtop.backends.lowering.layout import ALIGNMENT, Layout
 from palmtop.graph import Dim, ops
@@ -35,7 +35,7 @@ WIDEST = 4096
 
 
 @dataclass(frozen=True)
-class Reduce(Sweep):
+class Reduce(StridedKernel):
     """Each element of the result folds a formula of the sources over `folded`, their layouts of the reduced axes."""
 
     op: ops.ReduceFormula
@@ -52,17 +52,17 @@ class Reduce(Sweep):
         return maximum(product(self.folded[0].shape), 1)
 
     @property
-    def stretch(self) -> Dim:
+    def columns_per_task(self) -> Dim:
         """Across rows it is as wide as sharing allows, since memory is slow to hand over a narrow column."""
         result = self.layouts[0]
         shared = ceil_div(result.shape[-1], ceil_div(THREADS, maximum(result.rows, 1)))
         if self.along_rows:
-            return maximum(GRAIN // self.work_per_element, 1)
-        return maximum(super().stretch, minimum(round_up(shared, 16), WIDEST))
+            return maximum(GRAIN_SIZE // self.work_per_element, 1)
+        return maximum(super().columns_per_task, minimum(round_up(shared, 16), WIDEST))
 
     @property
     def scratch(self) -> Scratch:
-        width = round_up(minimum(self.stretch, self.layouts[0].shape[-1]), 16)
+        width = round_up(minimum(self.columns_per_task, self.layouts[0].shape[-1]), 16)
         return {} if self.along_rows else {"totals": (self.layouts[0].dtype, width)}
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
@@ -100,15 +100,19 @@ class Reduce(Sweep):
                     for line in range(AHEAD, AHEAD + stride * start.pointer.dtype.itemsize, ALIGNMENT):
                         ((start.pointer + first).cast(UINT8) + line).prefetch(level=2)
                 parts = [values_at(starts, first + offset, None) for offset in range(0, stride, lanes)]
-                total.value = combine(total.value, tree(combine, parts))
-            for position, count in vectors(length - whole, lanes):
+                total.value = combine(total.value, tree_reduce(combine, parts))
+            for position, count in vector_loop(length - whole, lanes):
                 x = values_at(starts, whole + position, count)
                 x = x if count is None else select(iota(lanes, INT64) < count, x, identity)
                 total.value = combine(total.value, x)
-        return fold_lanes(combine, total.value)
+        return reduce_lanes(combine, total.value)
 
     def _across(self, frame: Frame, result: Cursor, sources: Sequence[Cursor], length: Index, identity: Value) -> None:
-        lanes, combine, totals = frame.isa.lanes, ON_ANY_TYPE[self.op.reduce.combine], self.array(frame, "totals")
+        lanes, combine, totals = (
+            frame.isa.lanes,
+            ON_ANY_TYPE[self.op.reduce.combine],
+            self.scratch_array(frame, "totals"),
+        )
         rows = frame.size(product(self.folded[0].shape))
 
         def starts_of(row: Index) -> list[Cursor]:
@@ -124,9 +128,9 @@ class Reduce(Sweep):
 
         def fold_in(numbers: Sequence[Index]) -> None:
             lines = [(row, starts_of(row)) for row in numbers]
-            for position, count in vectors(length, lanes):
+            for position, count in vector_loop(length, lanes):
                 parts = [values_at(row, starts, position, count) for row, starts in lines]
-                (totals + position).store(combine((totals + position).load(lanes), tree(combine, parts)))
+                (totals + position).store(combine((totals + position).load(lanes), tree_reduce(combine, parts)))
 
         for start in loop(0, length, lanes):
             (totals + start).store(identity)
@@ -134,7 +138,7 @@ class Reduce(Sweep):
             fold_in([first + i * (rows // TOGETHER) for i in range(TOGETHER)])
         for row in loop(rows // TOGETHER * TOGETHER, rows):
             fold_in([row])
-        for position, count in vectors(length, lanes):
+        for position, count in vector_loop(length, lanes):
             result.after(position).store((totals + position).load(lanes), count)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from palmtop.backends.cpu.kernels.base import Frame, Kernel
-from palmtop.backends.cpu.kernels.general import GRAIN
-from palmtop.backends.cpu.lang import Index, Pointer, Value, join, smaller, transpose, vectors, when
+from palmtop.backends.cpu.kernels.strided import GRAIN_SIZE
+from palmtop.backends.cpu.lang import Index, Pointer, Value, concat, smaller, transpose, vector_loop, when
 from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Shape
 from palmtop.graph.dims import ceil_div
@@ -22,27 +22,27 @@ class Transpose(Kernel):
     source: Layout
 
     @property
-    def rows_in_task(self) -> int:
+    def rows_per_task(self) -> int:
         columns = self.result.shape[-1]
-        return max(GRAIN // (min(max(columns, 1), STRETCH) if isinstance(columns, int) else STRETCH) // 16, 1) * 16
+        return max(GRAIN_SIZE // (min(max(columns, 1), STRETCH) if isinstance(columns, int) else STRETCH) // 16, 1) * 16
 
     @property
     def grid(self) -> Shape:
         *batch, rows, columns = self.result.shape
-        return *batch, ceil_div(rows, self.rows_in_task), ceil_div(columns, STRETCH)
+        return *batch, ceil_div(rows, self.rows_per_task), ceil_div(columns, STRETCH)
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         lanes, (rows, columns) = frame.isa.lanes, map(frame.size, self.result.shape[-2:])
         *batch, down, across = frame.unravel(task, self.grid)
-        top, left = down * self.rows_in_task, across * STRETCH
+        top, left = down * self.rows_per_task, across * STRETCH
         narrow = isinstance(columns, int) and columns < lanes and self.result.strides[-2] == columns
 
         def at(operand: int, row: Index, column: Index) -> Pointer:
             return frame.at(operands[operand], (self.result, self.source)[operand], [*batch, top + row, left + column])
 
-        for row, height in vectors(smaller(rows - top, self.rows_in_task), lanes):
+        for row, height in vector_loop(smaller(rows - top, self.rows_per_task), lanes):
             if narrow:  # such as an image's three colours: whole rows of the result follow each other
-                planes = join(
+                planes = concat(
                     [
                         at(1, row, min(j, columns - 1)).load(lanes, height)
                         for j in range(1 << (columns - 1).bit_length())
@@ -54,7 +54,7 @@ class Transpose(Kernel):
                         planes.shuffle(order), None if height is None else height * columns - start
                     )
                 continue
-            for column, width in vectors(smaller(columns - left, STRETCH), lanes):
+            for column, width in vector_loop(smaller(columns - left, STRETCH), lanes):
                 square = [at(1, row, column + (j if width is None else smaller(j, width - 1))) for j in range(lanes)]
                 for i, vector in enumerate(transpose([start.load(lanes, height) for start in square])):
                     with when(height is None or i < height):

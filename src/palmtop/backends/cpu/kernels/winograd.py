@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots, polyval
 
-from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, share
+from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, split_range
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
-from palmtop.backends.cpu.kernels.sums import Matrix
-from palmtop.backends.cpu.kernels.tile import Tiling
+from palmtop.backends.cpu.kernels.k_loop import Matrix
+from palmtop.backends.cpu.kernels.microkernel import Tiling
 from palmtop.backends.cpu.lang import (
     FLOAT32,
     INT64,
@@ -24,14 +24,14 @@ from palmtop.backends.cpu.lang import (
     Pointer,
     Value,
     const,
+    deferred_stores,
     fma,
     index,
     local_array,
     loop,
-    overlapped,
     select,
     smaller,
-    vectors,
+    vector_loop,
     when,
 )
 from palmtop.backends.lowering.layout import ALIGNMENT, Layout
@@ -45,48 +45,53 @@ POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
 class Axis(NamedTuple):
     """One direction of a square."""
 
-    slide: ops.WindowAxis
-    span: int  # of its inputs
+    window: ops.WindowAxis
+    input_size: int  # of its inputs
 
     @property
-    def side(self) -> int:
+    def output_size(self) -> int:
         """Of its results."""
-        return self.span - self.slide.kernel_size + 1
+        return self.input_size - self.window.kernel_size + 1
 
     @property
-    def squares(self) -> Dim:
-        return ceil_div(self.slide.output_size, self.side * self.slide.dilation) * self.slide.dilation
+    def tile_count(self) -> Dim:
+        return ceil_div(self.window.output_size, self.output_size * self.window.dilation) * self.window.dilation
 
     @property
     def first_new_input(self) -> Dim:
         """Of those that the square before did not read, counted from the first result."""
-        return (self.slide.kernel_size - 1) * self.slide.dilation - self.slide.pad_before
+        return (self.window.kernel_size - 1) * self.window.dilation - self.window.pad_before
 
     def first_result(self, square: Index) -> Value:
-        apart = self.slide.dilation
-        return index(square) // apart * (self.side * apart) + index(square) % apart
+        apart = self.window.dilation
+        return index(square) // apart * (self.output_size * apart) + index(square) % apart
 
 
-class Square(NamedTuple):
+class WinogradTile(NamedTuple):
     down: Axis
     across: Axis
 
     @staticmethod
-    def of(window: ops.Window, span: int) -> "Square":
-        return Square(*(Axis(slide, span if slide.kernel_size > 1 else 1) for slide in window))
+    def of(window: ops.Window, span: int) -> "WinogradTile":
+        return WinogradTile(*(Axis(slide, span if slide.kernel_size > 1 else 1) for slide in window))
 
     @property
     def points(self) -> int:
-        return self.down.span * self.across.span
+        return self.down.input_size * self.across.input_size
 
     @property
-    def direct_products(self) -> int:
+    def direct_multiplies(self) -> int:
         """The multiplications that those at its points replace."""
-        return self.down.side * self.down.slide.kernel_size * self.across.side * self.across.slide.kernel_size
+        return (
+            self.down.output_size
+            * self.down.window.kernel_size
+            * self.across.output_size
+            * self.across.window.kernel_size
+        )
 
-    def evaluate_filters(self, weight: Array) -> Array:
+    def transform_filters(self, weight: Array) -> Array:
         """[column][point by point, channel by channel]"""
-        filters = np.kron(*(_matrices(axis.span, axis.slide.kernel_size).filters for axis in self))
+        filters = np.kron(*(_matrices(axis.input_size, axis.window.kernel_size).filters for axis in self))
         points = filters @ weight.reshape(len(weight), -1, weight.shape[-1])
         return np.asarray(points, np.float32).reshape(len(weight), -1)
 
@@ -113,14 +118,14 @@ class Winograd(Kernel):
     """A task takes a block of squares through one panel. Operands: those of the epilogue, the image, the filters."""
 
     tiling: Tiling
-    square: Square
+    square: WinogradTile
     groups: int
     source: Layout
     epilogue: Epilogue
 
     @property
     def squares(self) -> Shape:
-        return self.epilogue.result.shape[0], self.square.down.squares, self.square.across.squares
+        return self.epilogue.result.shape[0], self.square.down.tile_count, self.square.across.tile_count
 
     @property
     def grid(self) -> Shape:
@@ -160,16 +165,16 @@ class Winograd(Kernel):
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         *results, source, filters = operands
         tile, channels, points = self.tiling.tile, self.tiling.block_steps, self.square.points
-        evaluated, sums, zeros = (self.array(frame, name) for name in ("evaluated", "sums", "zeros"))
+        evaluated, sums, zeros = (self.scratch_array(frame, name) for name in ("evaluated", "sums", "zeros"))
         square_stride = frame.size(self.evaluated.strides[0])
         block, group, panel = frame.unravel(task, self.grid)
-        first, end = share(frame.size(product(self.squares)), frame.size(self.grid[0]), block)
+        first, end = split_range(frame.size(product(self.squares)), frame.size(self.grid[0]), block)
         image, result = frame.at(source, self.source, [0, 0, 0, group * channels]), self.epilogue.result
 
         with when(frame.starts_block(task, panel)):
             for position in loop(0, self.channel_stride + tile.columns, frame.isa.lanes):
                 (zeros + position).store(const(0, FLOAT32, frame.isa.lanes))
-            for square, place in frame.positions(first, end, self.squares):
+            for square, place in frame.loop_over(first, end, self.squares):
                 self._evaluate(frame, image, place, evaluated + (square - first) * square_stride)
 
         panels = frame.size(self.grid[2])
@@ -188,17 +193,17 @@ class Winograd(Kernel):
                 self._prefetch(frame, "results", result, tile.columns, point, *done)
                 self._prefetch(frame, "next inputs", self.source, self.channels_ahead, points - 1 - point, *done)
 
-        for square, place in frame.positions(first, end, self.squares):
-            for offset, count in vectors(width, frame.isa.lanes):
+        for square, place in frame.loop_over(first, end, self.squares):
+            for offset, count in vector_loop(width, frame.isa.lanes):
                 bias = (weights.pointer.cast(FLOAT32) + offset).load(frame.isa.lanes)
                 here_sums = sums + (square - first) * tile.columns + offset
                 self._interpolate(frame, results, place, here_sums, bias, column + offset, count)
 
     def _note_corners(self, frame: Frame, name: str, image: Pointer, layout: Layout, first: Value, end: Value) -> None:
         """Where these squares lie in an image, for `_prefetch`."""
-        for square, (batch, *place) in frame.positions(first, end, self.squares):
+        for square, (batch, *place) in frame.loop_over(first, end, self.squares):
             corner = [axis.first_result(i) for axis, i in zip(self.square, place, strict=True)]
-            self.array(frame, name)[square - first] = frame.at(image, layout, [batch, *corner]).address
+            self.scratch_array(frame, name)[square - first] = frame.at(image, layout, [batch, *corner]).address
 
     def _prefetch(
         self, frame: Frame, name: str, layout: Layout, channels: int, pixel: Value, top: Value, height: Value
@@ -207,39 +212,39 @@ class Winograd(Kernel):
         and a core that is asked for more lines at once waits just as long.
         """
         down, across = self.square
-        with when(pixel < down.side * across.side):
+        with when(pixel < down.output_size * across.output_size):
             place: list[Index] = [
                 0,
-                pixel // across.side * down.slide.dilation,
-                pixel % across.side * across.slide.dilation,
+                pixel // across.output_size * down.window.dilation,
+                pixel % across.output_size * across.window.dilation,
             ]
             for square in loop(top, top + height):
-                start = frame.at(Pointer.at(self.array(frame, name)[square]), layout, place)
+                start = frame.at(Pointer.at(self.scratch_array(frame, name)[square]), layout, place)
                 for channel in range(0, channels, ALIGNMENT // layout.dtype.itemsize):
                     (start + channel).prefetch(level=1)
 
     def _evaluate(self, frame: Frame, source: Pointer, place: list[Index], target: Pointer) -> None:
-        (down, across), lanes, zeros = self.square, frame.isa.lanes, self.array(frame, "zeros")
+        (down, across), lanes, zeros = self.square, frame.isa.lanes, self.scratch_array(frame, "zeros")
         top, left = (
-            x.first_result(i) - frame.size(x.slide.pad_before) for i, x in zip(place[1:], self.square, strict=True)
+            x.first_result(i) - frame.size(x.window.pad_before) for i, x in zip(place[1:], self.square, strict=True)
         )
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
         pixels = local_array(INT64, self.square.points)
-        for i in loop(0, down.span):
-            for j in range(across.span):
-                y, x = top + i * down.slide.dilation, left + j * across.slide.dilation
+        for i in loop(0, down.input_size):
+            for j in range(across.input_size):
+                y, x = top + i * down.window.dilation, left + j * across.window.dilation
                 present = (y >= 0) & (y < height) & (x >= 0) & (x < width)
                 pixel = frame.at(source, self.source, [place[0], y, x])
-                pixels[i * across.span + j] = select(present, pixel.address, zeros.address)
+                pixels[i * across.input_size + j] = select(present, pixel.address, zeros.address)
 
-        matrices = [_matrices(axis.span, axis.slide.kernel_size).inputs for axis in self.square]
-        for channel, count in vectors(self.tiling.block_steps, lanes):
+        matrices = [_matrices(axis.input_size, axis.window.kernel_size).inputs for axis in self.square]
+        for channel, count in vector_loop(self.tiling.block_steps, lanes):
 
             def load(number: Index, channel: Index = channel, count: Index | None = count) -> Value:
                 return (Pointer.at(pixels[number], FLOAT32) + channel).load(lanes, count)
 
-            for i, j, value in self._transform(frame, matrices, load, down.span):
-                (target + (i * across.span + j) * self.channel_stride + channel).store(value)
+            for i, j, value in self._transform(frame, matrices, load, down.input_size):
+                (target + (i * across.input_size + j) * self.channel_stride + channel).store(value)
 
     def _interpolate(
         self,
@@ -253,7 +258,7 @@ class Winograd(Kernel):
     ) -> None:
         (down, across), matrices = (
             self.square,
-            [_matrices(axis.span, axis.slide.kernel_size).results for axis in self.square],
+            [_matrices(axis.input_size, axis.window.kernel_size).results for axis in self.square],
         )
         height, width = (frame.size(dim) for dim in self.epilogue.result.shape[1:3])
         top, left = (axis.first_result(i) for i, axis in zip(place[1:], self.square, strict=True))
@@ -261,9 +266,9 @@ class Winograd(Kernel):
         def load(point: Index) -> Value:
             return (sums + point * self.sums_stride).load(frame.isa.lanes)
 
-        rows = smaller((height - top + (down.slide.dilation - 1)) // down.slide.dilation, down.side)
+        rows = smaller((height - top + (down.window.dilation - 1)) // down.window.dilation, down.output_size)
         for i, j, value in self._transform(frame, matrices, load, rows):
-            y, x = top + i * down.slide.dilation, left + j * across.slide.dilation
+            y, x = top + i * down.window.dilation, left + j * across.window.dilation
             with when(x < width):
                 cursors = self.epilogue.cursors(frame, results, (place[0] * height + y) * width + x, column)
                 self.epilogue.store(frame, cursors, 0, value + bias, count)
@@ -272,10 +277,10 @@ class Winograd(Kernel):
         self, frame: Frame, matrices: Sequence[Array], load: Callable[[Index], Value], rows: Index
     ) -> Iterator[tuple[Value, int, Value]]:
         """The first `rows` of `down @ square @ across.T`, with their places. `load` numbers the square row by row."""
-        (down, across), isa, halfway = matrices, frame.isa, self.array(frame, "halfway")
+        (down, across), isa, halfway = matrices, frame.isa, self.scratch_array(frame, "halfway")
         height, width, lanes = down.shape[1], across.shape[1], isa.lanes
         for first in loop(0, width, together := min(2 if isa.in_order else 1, width)):
-            with overlapped():
+            with deferred_stores():
                 for column in (first + offset for offset in range(together)):
                     for i, value in enumerate(_apply(down, [load(i * width + column) for i in range(height)])):
                         (halfway + (i * width + column) * lanes).store(value)
@@ -286,7 +291,7 @@ class Winograd(Kernel):
 
         if isa.in_order and isinstance(rows, int) and rows > 1:  # all of them, which are stored with no branch
             for first in loop(0, rows, 2):
-                with overlapped():
+                with deferred_stores():
                     yield from finish(first)
                     yield from finish(first + 1)
         else:

@@ -44,7 +44,7 @@ def writing(block: ir.Block) -> Iterator[None]:
         _current.reset(token)
 
 
-def once(key: Hashable, compute: Callable[[], T]) -> T:
+def emit_once(key: Hashable, compute: Callable[[], T]) -> T:
     """Writes a pure computation unless it is at hand. LLVM would find the repeats too, but slowly."""
     computed = builder().computed
     if key not in computed:
@@ -53,7 +53,7 @@ def once(key: Hashable, compute: Callable[[], T]) -> T:
 
 
 @contextmanager
-def skippable() -> Iterator[None]:
+def conditional_scope() -> Iterator[None]:
     """For code that may not run, whose results are therefore not at hand after it."""
     computed = builder().computed
     count = len(computed)
@@ -66,11 +66,11 @@ class Dialect(NamedTuple):
     """Where the best IR for the same thing differs between architectures."""
 
     has_maximum: bool = False  # one instruction gives the larger of two floats, or NaN if either is
-    overlaps: bool = False  # some cores run in order: see `overlapped`
-    scheduled_for: str = ""  # the core whose timings LLVM orders instructions by. It adds no instructions
+    defers_stores: bool = False  # some cores run in order: see `deferred_stores`
+    tune_cpu: str = ""  # the core whose timings LLVM orders instructions by. It adds no instructions
     vector_register: str = "v"  # its constraint in inline assembly
-    recompiled: bool = False  # a browser's compiler follows, which builds constants in loops and folds no offsets
-    extreme_of_four: str = ""  # the intrinsic for "min" or "max" of four floats that keeps its first operand's NaN
+    jit_compiled: bool = False  # a browser's compiler follows, which builds constants in loops and folds no offsets
+    min_max_intrinsic: str = ""  # the intrinsic for "min" or "max" of four floats that keeps its first operand's NaN
     convert_half: Callable[[Any], Any] | None = None  # a value from float16 to float32 or back, if no instruction does
 
 
@@ -79,7 +79,7 @@ dialect = _dialect.get
 
 
 @contextmanager
-def speaking(chosen: Dialect) -> Iterator[None]:
+def using_dialect(chosen: Dialect) -> Iterator[None]:
     token = _dialect.set(chosen)
     try:
         yield

@@ -8,7 +8,16 @@ import numpy as np
 import xxhash
 from llvmlite import ir
 
-from palmtop.backends.cpu.lang.builder import INT32, INT64, POINTER, builder, dialect, llvm_type, skippable, writing
+from palmtop.backends.cpu.lang.builder import (
+    INT32,
+    INT64,
+    POINTER,
+    builder,
+    conditional_scope,
+    dialect,
+    llvm_type,
+    writing,
+)
 from palmtop.backends.cpu.lang.memory import Pointer
 from palmtop.backends.cpu.lang.values import Index, Value, index
 from palmtop.graph import DType
@@ -42,15 +51,15 @@ def function(
 ) -> Function:
     """The function called `name`. The first time it is asked for, `body` writes it, given pointers to int64.
 
-    One that is already `ordered`, instruction by instruction, would only lose by `Dialect.scheduled_for`.
+    One that is already `ordered`, instruction by instruction, would only lose by `Dialect.tune_cpu`.
     """
     if name not in module.globals:
         raw = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER] * pointers + [_WORD] * integers), name)
         raw.linkage = "" if exported else "internal"
         # llvmlite refuses attributes that it has no name for. This one keeps loops from becoming calls to memset.
         set.update(raw.attributes, ("noinline", "nounwind", '"no-builtins"'))
-        if dialect().scheduled_for and not ordered:
-            set.add(raw.attributes, f'"tune-cpu"="{dialect().scheduled_for}"')
+        if dialect().tune_cpu and not ordered:
+            set.add(raw.attributes, f'"tune-cpu"="{dialect().tune_cpu}"')
         variables, start = raw.append_basic_block(), raw.append_basic_block()
         ir.IRBuilder(variables).branch(start)
         with writing(start):
@@ -59,13 +68,13 @@ def function(
     return Function(module.globals[name])
 
 
-def call_through(address: Value, *arguments: Pointer | Index) -> None:
+def call_indirect(address: Value, *arguments: Pointer | Index) -> None:
     raws = [_raw(argument) for argument in arguments]
     signature = ir.FunctionType(ir.VoidType(), [raw.type for raw in raws])
     builder().call(builder().inttoptr(address.raw, signature.as_pointer()), raws)
 
 
-def leave() -> None:
+def return_() -> None:
     """Return from the function. Only the last statement of a `when` may do so."""
     builder().ret_void()
 
@@ -95,7 +104,10 @@ def local_array(dtype: DType, length: int) -> Pointer:
 
 @contextmanager
 def when(condition: Value | bool) -> Iterator[None]:
-    with builder().if_then(condition.raw if isinstance(condition, Value) else ir.IntType(1)(condition)), skippable():
+    with (
+        builder().if_then(condition.raw if isinstance(condition, Value) else ir.IntType(1)(condition)),
+        conditional_scope(),
+    ):
         yield
 
 
@@ -106,7 +118,7 @@ def while_(condition: Callable[[], Value]) -> Iterator[None]:
     builder().position_at_end(test)
     builder().cbranch(condition().raw, body, done)
     builder().position_at_end(body)
-    with skippable():
+    with conditional_scope():
         yield
     builder().branch(test)
     builder().position_at_end(done)
@@ -121,7 +133,7 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
         counter.value = position + step
 
 
-def table(rows: Sequence[Sequence[int]]) -> Iterator[tuple[Value, list[Value]]]:
+def table_loop(rows: Sequence[Sequence[int]]) -> Iterator[tuple[Value, list[Value]]]:
     """Like `enumerate`, in a loop over constant data. It is named by its content, so modules can share it."""
     if not rows:
         return
@@ -137,7 +149,7 @@ def table(rows: Sequence[Sequence[int]]) -> Iterator[tuple[Value, list[Value]]]:
         yield number, [row[column].to(INT64) for column in range(len(rows[0]))]
 
 
-def vectors(length: Index, lanes: int) -> Iterator[tuple[Index, Index | None]]:
+def vector_loop(length: Index, lanes: int) -> Iterator[tuple[Index, Index | None]]:
     """Covers `length` elements with (position, count): a loop over whole vectors, then the part of one left over."""
     whole = length // lanes * lanes
     if isinstance(whole, Value) or whole:
@@ -149,7 +161,7 @@ def vectors(length: Index, lanes: int) -> Iterator[tuple[Index, Index | None]]:
 
 
 @contextmanager
-def overlapped() -> Iterator[None]:
+def deferred_stores() -> Iterator[None]:
     """Lets the work on a few vectors overlap, for a core that cannot start one while another waits.
 
     LLVM keeps each load behind every earlier store, so the stores written inside are put off until the end. The code
@@ -157,7 +169,7 @@ def overlapped() -> Iterator[None]:
     """
     block, start = builder().block, len(builder().block.instructions)
     yield
-    if dialect().overlaps:
+    if dialect().defers_stores:
         assert builder().block is block
         block.instructions[start:] = sorted(block.instructions[start:], key=_writes_memory)
 
@@ -174,7 +186,7 @@ def switch(selector: Value, cases: Iterable[int]) -> Iterator[int]:
     for case in cases:
         builder().position_at_end(builder().append_basic_block())
         table.add_case(case, builder().block)
-        with skippable():
+        with conditional_scope():
             yield case
         builder().branch(done)
     builder().position_at_end(done)

@@ -45,11 +45,11 @@ class Pointer:
         return Pointer(self.raw, dtype)
 
     def __add__(self, elements: Index) -> Pointer:
-        folds = dialect().recompiled and isinstance(elements, int) and elements > 0  # if it is known not to wrap
+        folds = dialect().jit_compiled and isinstance(elements, int) and elements > 0  # if it is known not to wrap
         place = builder().gep(self.raw, [index(elements).raw], inbounds=folds, source_etype=llvm_type(self._stored))
         return Pointer(place, self.dtype)
 
-    def anchored(self) -> Pointer:
+    def opaque(self) -> Pointer:
         """The same address, which LLVM can no longer take apart: offsets from it stay in their loads and stores."""
         signature = ir.FunctionType(POINTER, [POINTER])
         return Pointer(builder().asm(signature, "", "=r,0", [self.raw], False), self.dtype)
@@ -84,7 +84,7 @@ class Pointer:
         else:
             builder().store(stored, self.raw, align=self.dtype.itemsize)
 
-    def stream(self, value: Value) -> None:
+    def store_nontemporal(self, value: Value) -> None:
         """Store a whole vector at an address aligned to its size, straight to memory: its line is never fetched."""
         store = builder().store(value.raw, self.raw, align=value.lanes * value.dtype.itemsize)
         store.set_metadata("nontemporal", builder().module.add_metadata([const(1, INT32).raw]))
@@ -110,7 +110,7 @@ class Pointer:
     def atomic_add(self, amount: Index) -> None:
         builder().atomic_rmw("add", self._typed(), index(amount).raw, "acq_rel")
 
-    def swap_if(self, expected: Index, value: Index) -> Value:
+    def compare_and_swap(self, expected: Index, value: Index) -> Value:
         """Compare and swap. True if `expected` was there."""
         outcome = builder().cmpxchg(self._typed(), index(expected).raw, index(value).raw, "acq_rel", "acquire")
         return Value(builder().extract_value(outcome, 1), BOOL)
@@ -129,7 +129,7 @@ class Pointer:
         return value.to(BOOL) if self.dtype == BOOL else value.bits(self.dtype)
 
 
-def order_stores() -> None:
+def release_fence() -> None:
     """Whoever sees a later store sees the earlier ones too, which a `release` promises only of itself."""
     builder().fence("release")
 
@@ -138,5 +138,5 @@ def _mask(lanes: int, count: Index | None, *, hidden: bool = False) -> ir.Value 
     if count is None or (isinstance(count, int) and count >= lanes):
         return None
     if hidden:
-        count = Pointer.at(index(count).to(INT64)).anchored().address
+        count = Pointer.at(index(count).to(INT64)).opaque().address
     return (iota(lanes) < (count.to(INT32) if isinstance(count, Value) else count)).raw

@@ -17,24 +17,24 @@ LEAD = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Read:
+class Load:
     """A vector that each round loads once, given the round's position. Reads that name one `register` take turns."""
 
     load: Callable[[Value], Value]
     register: Hashable = None
 
 
-class Work(NamedTuple):
+class Instruction(NamedTuple):
     """One instruction. It is given the vectors of its `reads`, the first through a pin, and pins its own result.
 
     The pin also hides what LLVM knew of that vector, which would keep it from choosing smull2.
     """
 
-    reads: Sequence[Read]
+    reads: Sequence[Load]
     do: Callable[..., None]
 
 
-def pipelined(start: Index, stop: Index, step: int, works: Sequence[Work]) -> Iterator[Value]:
+def pipelined(start: Index, stop: Index, step: int, works: Sequence[Instruction]) -> Iterator[Value]:
     """Like `loop`, and each round starts with the works. No load is for a position from `stop` on."""
     slots = _load_slots(works)
     with when(start < stop):
@@ -55,9 +55,9 @@ def pipelined(start: Index, stop: Index, step: int, works: Sequence[Work]) -> It
             yield position
 
 
-def _load_slots(works: Sequence[Work]) -> dict[Read, int]:
+def _load_slots(works: Sequence[Instruction]) -> dict[Load, int]:
     """The work before which each read is loaded. One below zero is in the round before."""
-    uses, turns = defaultdict[Read, list[int]](list), defaultdict[Hashable, list[Read]](list)
+    uses, turns = defaultdict[Load, list[int]](list), defaultdict[Hashable, list[Load]](list)
     for number, work in enumerate(works):
         for read in work.reads:
             uses[read].append(number)

@@ -20,8 +20,8 @@ from palmtop.backends.cpu.lang.builder import (
     builder,
     call_intrinsic,
     dialect,
+    emit_once,
     llvm_type,
-    once,
     type_suffix,
 )
 from palmtop.graph import DType
@@ -35,7 +35,7 @@ def _once_for_indices(write: Callable[[Value, Operand], Value]) -> Callable[[Val
         if self.raw.type is not _INDEX:
             return write(self, other)
         key = write, self.raw, self.dtype, *((other.raw, other.dtype) if isinstance(other, Value) else (other,))
-        return once(key, lambda: write(self, other))
+        return emit_once(key, lambda: write(self, other))
 
     return apply
 
@@ -162,7 +162,7 @@ def const(number: Any, dtype: DType, lanes: int = 1) -> Value:
     array = np.asarray(number).astype(dtype)
     numbers = array.astype(np.uint8 if dtype == BOOL else dtype).ravel().tolist() * lanes
     raw = llvm_type(dtype, len(numbers))(numbers if len(numbers) > 1 else numbers[0])
-    is_pooled = dialect().recompiled and dtype == FLOAT32 and len(numbers) > 1 and array.any()
+    is_pooled = dialect().jit_compiled and dtype == FLOAT32 and len(numbers) > 1 and array.any()
     return Value(_from_memory(raw, f"constant_{array.tobytes().hex()}_{lanes}") if is_pooled else raw, dtype)
 
 
@@ -194,11 +194,11 @@ def unify(*operands: Operand) -> list[Value]:
 def select(condition: Value, chosen: Operand, other: Operand) -> Value:
     left, right = unify(chosen, other)
     lanes = max(condition.lanes, left.lanes)
-    if dialect().recompiled and left.dtype.kind == "f" and left.dtype != FLOAT16 and condition.lanes > 1:
+    if dialect().jit_compiled and left.dtype.kind == "f" and left.dtype != FLOAT16 and condition.lanes > 1:
         left = _disguised(left.splat(lanes))  # or LLVM may make it a relaxed minimum, which loses track of NaN
     if left.raw.type is _INDEX and lanes == 1:
         raws = condition.raw, left.raw, right.raw
-        return Value(once((select, *raws), lambda: builder().select(*raws)), left.dtype)
+        return Value(emit_once((select, *raws), lambda: builder().select(*raws)), left.dtype)
     return Value(builder().select(condition.raw, left.splat(lanes).raw, right.splat(lanes).raw), left.dtype)
 
 
@@ -215,8 +215,8 @@ def smaller(x: Operand, limit: Operand) -> Value:
 def _extreme(name: str, beyond: Callable[[Value, Value], Value], x: Value, limit: Value) -> Value:
     if x.dtype == FLOAT32 and dialect().has_maximum:
         return intrinsic(f"llvm.{name}.{type_suffix(x.dtype, x.lanes)}", x.dtype, x.lanes, x, limit)
-    if x.dtype == FLOAT32 and x.lanes == 4 and dialect().extreme_of_four:
-        return intrinsic(dialect().extreme_of_four.format(name[:3]), x.dtype, x.lanes, x, limit)
+    if x.dtype == FLOAT32 and x.lanes == 4 and dialect().min_max_intrinsic:
+        return intrinsic(dialect().min_max_intrinsic.format(name[:3]), x.dtype, x.lanes, x, limit)
     return select(beyond(limit, x), limit, x)
 
 
@@ -224,7 +224,7 @@ def _disguised(vector: Value) -> Value:
     """The same lanes, which LLVM cannot recognise."""
     whole = 16 // vector.dtype.itemsize
     if vector.lanes > whole:
-        return join([_disguised(half) for half in halves(vector)])
+        return concat([_disguised(half) for half in halves(vector)])
     return pinned(vector.shuffle([lane % vector.lanes for lane in range(whole)])).shuffle(range(vector.lanes))
 
 
@@ -250,10 +250,10 @@ def fma(x: Operand, y: Operand, addend: Operand) -> Value:
     return intrinsic(f"llvm.fmuladd.{type_suffix(first.dtype, first.lanes)}", first.dtype, first.lanes, first, *others)
 
 
-def tree(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
+def tree_reduce(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
     """Combine in pairs, so that no result waits on a long chain."""
     half = len(items) // 2
-    return combine(tree(combine, items[:half]), tree(combine, items[half:])) if half else items[0]
+    return combine(tree_reduce(combine, items[:half]), tree_reduce(combine, items[half:])) if half else items[0]
 
 
 def halves(vector: Value) -> tuple[Value, Value]:
@@ -267,25 +267,25 @@ def interleaving(vectors: int, lanes: int) -> list[int]:
 
 
 def interleave(vectors: Sequence[Value]) -> Value:
-    return join(vectors).shuffle(interleaving(len(vectors), vectors[0].lanes))
+    return concat(vectors).shuffle(interleaving(len(vectors), vectors[0].lanes))
 
 
-def fold_lanes(combine: Callable[[Value, Value], Value], vector: Value) -> Value:
+def reduce_lanes(combine: Callable[[Value, Value], Value], vector: Value) -> Value:
     """Combine a vector's lanes into a scalar."""
     while vector.lanes > 2:
         vector = combine(*halves(vector))
     return combine(vector.lane(0), vector.lane(1)) if vector.lanes == 2 else vector
 
 
-def fold_each(combine: Callable[[Value, Value], Value], vectors: Sequence[Value]) -> Value:
-    """`fold_lanes` for as many vectors as there are lanes, with a result in each lane."""
+def reduce_each(combine: Callable[[Value, Value], Value], vectors: Sequence[Value]) -> Value:
+    """`reduce_lanes` for as many vectors as there are lanes, with a result in each lane."""
     sides = [range(first, 2 * len(vectors), 2) for first in (0, 1)]
-    return tree(lambda left, right: combine(*(left.shuffle(side, right) for side in sides)), vectors)
+    return tree_reduce(lambda left, right: combine(*(left.shuffle(side, right) for side in sides)), vectors)
 
 
-def join(parts: Sequence[Value]) -> Value:
+def concat(parts: Sequence[Value]) -> Value:
     """One long vector from a power of two of equal ones."""
-    return tree(lambda left, right: left.shuffle(range(2 * left.lanes), right), parts)
+    return tree_reduce(lambda left, right: left.shuffle(range(2 * left.lanes), right), parts)
 
 
 def transpose(rows: Sequence[Value]) -> list[Value]:

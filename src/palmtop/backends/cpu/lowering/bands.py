@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from palmtop.backends.cpu.kernels.bands import ROW_MULTIPLE, Bands, Place, padding_at, rows_at
+from palmtop.backends.cpu.kernels.depth_first import ROW_MULTIPLE, DepthFirst, InnerOperand, padding_at, rows_at
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import PlanBuilder
 from palmtop.backends.cpu.lowering.squares import winograd_square
@@ -39,7 +39,7 @@ def find_runs(graph: Graph, planner: Planner) -> list[list[Node]]:
 
 
 def lower_run(build: PlanBuilder, run: Sequence[Node], lower_nodes: Callable[[PlanBuilder], None]) -> View:
-    """The same layers are lowered for one band of symbolic height, and `Bands` calls their kernels."""
+    """The same layers are lowered for one band of symbolic height, and `DepthFirst` calls their kernels."""
     last = run[-1]
     result = (
         layers.product_result(build, last, last.shape) if isinstance(last.op, ops.WeightedLayer) else build.result(last)
@@ -76,15 +76,15 @@ def lower_run(build: PlanBuilder, run: Sequence[Node], lower_nodes: Callable[[Pl
     lower_nodes(inner)
     arena = plan_arena(inner.plan.steps)
 
-    def place(view: View) -> Place:
+    def place(view: View) -> InnerOperand:
         if view.buffer.region == "arena":
-            return Place(None, arena.slot_of[view.buffer], view.offset)
+            return InnerOperand(None, arena.slot_of[view.buffer], view.offset)
         if view.buffer.region == "input":
-            return Place(view.buffer.place, None, view.offset)
+            return InnerOperand(view.buffer.place, None, view.offset)
         others.append(view)
-        return Place(len(images) + len(others) - 1, None, 0)
+        return InnerOperand(len(images) + len(others) - 1, None, 0)
 
-    kernel = Bands(
+    kernel = DepthFirst(
         tuple((step.kernel, tuple(map(place, step.operands))) for step in inner.plan.steps),
         tuple(map(tuple, arena.slots)),
         slides,
@@ -107,7 +107,7 @@ def _can_be_cut(node: Node, planner: Planner) -> bool:
     ):
         return False
     square = winograd_square(node, planner)
-    return not square or ROW_MULTIPLE % (square.down.side * square.down.slide.dilation) == 0
+    return not square or ROW_MULTIPLE % (square.down.output_size * square.down.window.dilation) == 0
 
 
 def _slide(node: Node) -> ops.WindowAxis:

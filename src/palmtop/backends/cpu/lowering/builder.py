@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from palmtop.backends.cpu.kernels.base import Kernel
-from palmtop.backends.cpu.kernels.general import Map
+from palmtop.backends.cpu.kernels.strided import Map
 from palmtop.backends.cpu.kernels.transpose import Transpose
 from palmtop.backends.cpu.plan import Plan, Step
 from palmtop.backends.cpu.planner import Planner

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from palmtop.backends.cpu.kernels import general as kernels
+from palmtop.backends.cpu.kernels import strided as kernels
 from palmtop.backends.cpu.kernels.probe import Probe
 from palmtop.backends.cpu.kernels.reduce import Reduce
 from palmtop.backends.cpu.lowering.builder import PlanBuilder, temporary
@@ -39,18 +39,18 @@ def slice_(build: PlanBuilder, node: Node, op: ops.Slice) -> View:
 
 
 def size(build: PlanBuilder, node: Node, op: ops.Size) -> View:
-    return build.run(kernels.Count(op.dim, 1), build.result(node))
+    return build.run(kernels.Arange(op.dim, 1), build.result(node))
 
 
 def iota(build: PlanBuilder, node: Node, op: ops.Iota) -> View:
-    return build.run(kernels.Count(0, op.length), build.result(node))
+    return build.run(kernels.Arange(0, op.length), build.result(node))
 
 
 def pointwise(build: PlanBuilder, node: Node, op: ops.Pointwise) -> View:
     alone = ops.Formula((ops.Term(op, tuple(range(len(node.inputs))), node.dtype),))
     views = [build.result(node), *(build.broadcast(x, node.shape) for x in node.inputs)]
     formula, caches = op if isinstance(op, ops.Formula) else alone, build.planner.caches
-    streams_from = max(caches.l3, MIN_STREAMED) if build.isa.architecture.streams_on_request else None
+    streams_from = max(caches.l3, MIN_STREAMED) if build.isa.architecture.needs_nontemporal_stores else None
     kernel = kernels.Map(collapse([view.layout for view in views]), formula, streams_from)
     return build.run(kernel, *views, overwritable=views[1:])
 
@@ -90,7 +90,9 @@ def reduce(build: PlanBuilder, node: Node, op: ops.Reduce | ops.ReduceFormula) -
         is_outermost = results > 1 and not all(
             dims.at_most(x.strides[0], y.strides[-1]) or y.strides[-1] == 0 for x, y in pairs
         )
-        rows = max(kernels.GRAIN // (rest * results), FEWEST_ROWS) if is_outermost else -(-kernels.GRAIN // rest)
+        rows = (
+            max(kernels.GRAIN_SIZE // (rest * results), FEWEST_ROWS) if is_outermost else -(-kernels.GRAIN_SIZE // rest)
+        )
         if (is_outermost or results < FEWEST_PARTS) and length >= FEWEST_PARTS * rows:
             starts = [x.seen_as(source) for x, source in zip(views, sources, strict=True)]
             partial = _fold_in_parts(build, fused, starts, folded, rows)
@@ -125,7 +127,7 @@ def _fold_in_parts(
 def running_sum(build: PlanBuilder, node: Node, op: ops.CumSum) -> View:
     result, x = build.result(node), build.view(node.inputs[0])
     order = [*(other for other in range(node.rank) if other != op.axis), op.axis]
-    return build.run(kernels.RunningSum((result.layout.select(order), x.layout.select(order))), result, x)
+    return build.run(kernels.CumSum((result.layout.select(order), x.layout.select(order))), result, x)
 
 
 def probe(build: PlanBuilder, node: Node, op: ops.Probe) -> View:

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from palmtop.backends.cpu.formats import FORMATS
-from palmtop.backends.cpu.kernels import indirect, windows
+from palmtop.backends.cpu.kernels import direct, indirect
+from palmtop.backends.cpu.kernels.direct_packed import PackedWindow
+from palmtop.backends.cpu.kernels.direct_unpacked import UnpackedWindow
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
-from palmtop.backends.cpu.kernels.sliding import Sliding
-from palmtop.backends.cpu.kernels.strips import MAX_COLOURS, Strips
+from palmtop.backends.cpu.kernels.stem import MAX_STEM_CHANNELS, StemConvolution
 from palmtop.backends.cpu.lowering import layers, squares
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
 from palmtop.backends.cpu.planner import Planner, usual_size
@@ -30,7 +31,7 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
     if square := squares.winograd_square(node, build.planner):
         return squares.convolve(build, node, build.with_dense_rows(image), square)
     in_fp32, (groups, columns, _) = layers.format_of(node) == FORMATS["fp32"], matrix_shape(node)
-    in_planes = image.layout.strides[2] == 1 and fixed(image.layout.shape[3]) <= MAX_COLOURS
+    in_planes = image.layout.strides[2] == 1 and fixed(image.layout.shape[3]) <= MAX_STEM_CHANNELS
     is_narrow = columns <= 2 * build.planner.shared_lanes  # too much so to repay gathering patches
     if in_fp32 and in_planes and groups == 1 and is_narrow:
         return _without_tiles(build, node, bare, image)
@@ -71,10 +72,10 @@ def _without_tiles(build: PlanBuilder, node: Node, op: ops.Conv, image: View) ->
 
 def _window_kernel(
     planner: Planner, op: ops.Conv | ops.Pool, image: Layout, total: DType, epilogue: Epilogue
-) -> windows.WindowKernel:
+) -> direct.WindowKernel:
     if _suits_sliding(planner, op, image):
-        return Sliding(op, SLIDING_BLOCK, planner.isa.lanes, image, total, epilogue)
-    return windows.Windows(op, planner.window_block(op.window), planner.isa.lanes, image, total, epilogue)
+        return UnpackedWindow(op, SLIDING_BLOCK, planner.isa.lanes, image, total, epilogue)
+    return PackedWindow(op, planner.window_block(op.window), planner.isa.lanes, image, total, epilogue)
 
 
 def _suits_sliding(planner: Planner, op: ops.Conv | ops.Pool, image: Layout) -> bool:
@@ -82,7 +83,10 @@ def _suits_sliding(planner: Planner, op: ops.Conv | ops.Pool, image: Layout) -> 
     is_plain = image.dtype == FLOAT32 and (isinstance(op, ops.Pool) or op.padding == 0)
     crowded = image.strides[2] * FLOAT32.itemsize % (2 * planner.crowding_stride) == 0
     return (
-        is_plain and planner.isa.masks and not crowded and op.window.horizontal.kernel_size <= windows.MAX_UNROLLED_TAPS
+        is_plain
+        and planner.isa.has_fast_masks
+        and not crowded
+        and op.window.horizontal.kernel_size <= direct.MAX_UNROLLED_TAPS
     )
 
 
@@ -90,15 +94,19 @@ def _suits_reading_in_place(build: PlanBuilder, layer: Node, op: ops.Conv, image
     """The tile must multiply the pixels as they are. Those that crowd into a few sets of L1 are better gathered."""
     tile, channels = layers.tile_for(build, layer), fixed(layer.inputs[1].shape[3])
     form, dot = tile.format, tile.dot
-    is_plain = not (form.scaled or form.compression or dot.partial) and dot.run == dot.depth and op.padding == 0
-    in_words = image.dtype == dot.left and all(size % dot.depth == 0 for size in (channels, *image.strides[:3]))
+    is_plain = (
+        not (form.scaled or form.compression or dot.partial) and dot.run == dot.values_per_word and op.padding == 0
+    )
+    in_words = image.dtype == dot.left and all(
+        size % dot.values_per_word == 0 for size in (channels, *image.strides[:3])
+    )
     crowded = image.strides[2] * image.dtype.itemsize % (2 * build.planner.crowding_stride) == 0
     (down, across), pixels = op.window, usual_size(op.window.vertical.output_size * op.window.horizontal.output_size)
     corners = (down.kernel_size - 1) * (across.kernel_size - 1)  # which can each be a tile of one pixel
     is_small = (
         max(down.kernel_size, across.kernel_size) <= indirect.MAX_TAPS and corners * PIXELS_FOR_A_CORNER <= pixels
     )
-    return is_plain and in_words and is_small and not crowded and channels >= FEWEST_TAP_STEPS * dot.depth
+    return is_plain and in_words and is_small and not crowded and channels >= FEWEST_TAP_STEPS * dot.values_per_word
 
 
 def _in_place(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
@@ -118,7 +126,7 @@ def _suits_strips(node: Node, op: ops.Conv) -> bool:
         and op.window.vertical.kernel_size <= MAX_STRIP_LINES
     )
     is_narrow = at_most(across.output_size, SHORTEST_STRIP - 1)
-    return is_plain and overlap and not is_narrow and at_most(node.inputs[0].shape[3], MAX_COLOURS)
+    return is_plain and overlap and not is_narrow and at_most(node.inputs[0].shape[3], MAX_STEM_CHANNELS)
 
 
 def _in_strips(build: PlanBuilder, node: Node, window: ops.Window, image: View) -> View:
@@ -127,5 +135,5 @@ def _in_strips(build: PlanBuilder, node: Node, window: ops.Window, image: View) 
     turned = Constant(lambda: weight.load().swapaxes(1, 2), weight.dtype, (filters, across, down, colours))()
     packed = layers.packed_weights(build, replace(node, inputs=(x, turned, *others)))
     epilogue, views = layers.epilogue_for(build, node, node.shape)
-    kernel = Strips(replace(tiling, block_rows=LONGEST_STRIP), steps, image.layout, steps, epilogue, window)
+    kernel = StemConvolution(replace(tiling, block_rows=LONGEST_STRIP), steps, image.layout, steps, epilogue, window)
     return build.run(kernel, *views, image, packed, overwritable=views[1:])

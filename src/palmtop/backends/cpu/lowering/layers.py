@@ -3,9 +3,9 @@
 from palmtop.backends.cpu import packing
 from palmtop.backends.cpu.codegen import vector_math
 from palmtop.backends.cpu.formats import QUANTISED, Format, format_named
-from palmtop.backends.cpu.kernels.convolution import Convolution
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
-from palmtop.backends.cpu.kernels.tile import Tile, Tiling
+from palmtop.backends.cpu.kernels.im2col import Im2colConvolution
+from palmtop.backends.cpu.kernels.microkernel import RegisterTile, Tiling
 from palmtop.backends.cpu.lang import BFLOAT16
 from palmtop.backends.cpu.lowering.builder import PlanBuilder, temporary
 from palmtop.backends.lowering.buffers import View
@@ -24,7 +24,7 @@ def rounds_its_input(product: Node) -> bool:
     return format_of(product).dot in ("bf16", "int8")
 
 
-def tile_for(build: PlanBuilder, layer: Node) -> Tile:
+def tile_for(build: PlanBuilder, layer: Node) -> RegisterTile:
     groups, columns, _ = matrix_shape(layer)
     return build.planner.tile(format_of(layer), columns // groups)
 
@@ -32,7 +32,7 @@ def tile_for(build: PlanBuilder, layer: Node) -> Tile:
 def tiling_for(build: PlanBuilder, layer: Node) -> tuple[Tiling, int]:
     """With the steps in each sum."""
     tile, (_, columns, width) = tile_for(build, layer), matrix_shape(layer)
-    steps = packing.encoded_width(tile, width) // tile.dot.depth
+    steps = packing.encoded_width(tile, width) // tile.dot.values_per_word
     return build.planner.product(tile, columns, steps), steps
 
 
@@ -60,7 +60,7 @@ def epilogue_for(build: PlanBuilder, layer: Node, shape: Shape) -> tuple[Epilogu
 def convolve(build: PlanBuilder, layer: Node, op: ops.Conv, image: View) -> View:
     shape = (image.layout.shape[0], op.window.vertical.output_size, op.window.horizontal.output_size, layer.shape[-1])
     epilogue, views = epilogue_for(build, layer, shape)
-    kernel = Convolution(*tiling_for(build, layer), image.layout, matrix_shape(layer)[2], epilogue, op)
+    kernel = Im2colConvolution(*tiling_for(build, layer), image.layout, matrix_shape(layer)[2], epilogue, op)
     result = build.run(kernel, *views, image, packed_weights(build, layer), overwritable=views[1:])
     return build.reshaped(result, layer.shape)
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.kernels.attention import Attention
 from palmtop.backends.cpu.kernels.base import Either, Kernel
-from palmtop.backends.cpu.kernels.gemv import FEW, Gemv, GemvAttention
+from palmtop.backends.cpu.kernels.gemm import Linear
+from palmtop.backends.cpu.kernels.gemv import MAX_GEMV_ROWS, Gemv, GemvAttention
 from palmtop.backends.cpu.kernels.matmul import MatMul
-from palmtop.backends.cpu.kernels.product import Linear
+from palmtop.backends.cpu.kernels.norm_quantise import NormQuantise
 from palmtop.backends.cpu.kernels.prologue import LinearOfFormula
-from palmtop.backends.cpu.kernels.rows import Rows
 from palmtop.backends.cpu.kernels.softmax import LogSoftmax, Softmax
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder, temporary
@@ -25,14 +25,14 @@ def layer_norm(build: PlanBuilder, node: Node, op: ops.LayerNorm) -> View:
     x, gain, shift = (build.with_dense_rows(build.view(operand)) for operand in node.inputs)
     linears = (user for user in build.graph.users[node] if isinstance(user.op, ops.Linear) and user.inputs[0] is node)
     layer = next((linear for linear in linears if layers.format_of(linear).rotated), None)
-    kernel = Rows(x.layout, build.planner.row_group(fixed(node.shape[-1])), op.epsilon)
+    kernel = NormQuantise(x.layout, build.planner.row_group(fixed(node.shape[-1])), op.epsilon)
     plain = quantised = weights = UNUSED
     if layer is not None and all(vector.is_constant for vector in node.inputs[1:]):
         quantised, weights = _quantised_rows(build, node.shape), layers.packed_weights(build, layer, node)
         build.quantised[layer], kernel = (quantised, weights), replace(kernel, quantised=quantised.layout)
     if layer not in build.quantised or build.graph.only_user(node) is not layer or node in layer.inputs[1:]:
         plain = build.result(node)
-        kernel = replace(kernel, plain=plain.layout)
+        kernel = replace(kernel, normalised=plain.layout)
     return build.run(kernel, plain, quantised, x, gain, shift, weights, overwritable=[x])
 
 
@@ -44,7 +44,9 @@ def linear(build: PlanBuilder, node: Node, op: ops.Linear) -> View:
         x, weights = build.quantised.get(node) or _quantise(build, node)
     else:
         x, dot = build.with_dense_rows(build.view(node.inputs[0])), tiling.tile.dot
-        if x.layout.dtype != dot.left or any(step % dot.depth != 0 for step in (width, *x.layout.strides[:-1])):
+        if x.layout.dtype != dot.left or any(
+            step % dot.values_per_word != 0 for step in (width, *x.layout.strides[:-1])
+        ):
             return _as_convolution(build, node, x)
         weights = layers.packed_weights(build, node)
     x = build.with_dense_rows(build.reshaped(x, (x.layout.rows, x.layout.shape[-1])))
@@ -77,7 +79,7 @@ def matmul(build: PlanBuilder, node: Node, op: ops.MatMul) -> View:
     left, right = (build.view(x) for x in node.inputs)
     left, right = (x.seen_as(x.layout.broadcast((*node.shape[:-2], *x.layout.shape[-2:]))) for x in (left, right))
     # With few columns, it is the transposed product that has few rows.
-    is_turned = at_most(columns, FEW) and not at_most(rows, build.isa.lanes)
+    is_turned = at_most(columns, MAX_GEMV_ROWS) and not at_most(rows, build.isa.lanes)
     target, left, right = map(_transposed, (result, right, left)) if is_turned else (result, left, right)
     left = build.with_dense_rows(left)
     right = right if right.layout.strides[-2] == 1 else build.with_dense_rows(right)
@@ -86,7 +88,7 @@ def matmul(build: PlanBuilder, node: Node, op: ops.MatMul) -> View:
     tiling = build.planner.product(build.planner.tile(FORMATS["fp32"], columns), columns, steps)
     has_more_to_fetch = not right.layout.has_dense_rows or product(node.shape[:-2]) != 1
     tiled = MatMul(replace(tiling, streams_weights=has_more_to_fetch), steps, *layouts)
-    build.run(Either.of(rows - FEW, Gemv(*layouts), tiled), target, left, right)
+    build.run(Either.of(rows - MAX_GEMV_ROWS, Gemv(*layouts), tiled), target, left, right)
     return result
 
 
@@ -113,7 +115,7 @@ def attention(build: PlanBuilder, node: Node, op: ops.Attention) -> View:
     layouts = result_layout, query, key, value, tuple(mask.layout for mask in masks)
     kernel: Kernel = Attention(op, *layouts, build.planner.attention_tile(op.precision))
     if queries != key.shape[2]:  # or few queries mean few keys, and nothing is lost
-        kernel = Either.of(queries - FEW, GemvAttention(op, *layouts), kernel)
+        kernel = Either.of(queries - MAX_GEMV_ROWS, GemvAttention(op, *layouts), kernel)
     return build.run(kernel, *views, *masks)
 
 
@@ -129,7 +131,7 @@ def _quantise(build: PlanBuilder, layer: Node) -> tuple[View, View]:
     """A step of its own, since it is too much work to repeat in each thread that shares these rows."""
     x, weights = build.with_dense_rows(build.view(layer.inputs[0])), layers.packed_weights(build, layer)
     quantised = _quantised_rows(build, x.layout.shape)
-    kernel = Rows(x.layout, build.planner.row_group(fixed(x.layout.shape[-1])), quantised=quantised.layout)
+    kernel = NormQuantise(x.layout, build.planner.row_group(fixed(x.layout.shape[-1])), quantised=quantised.layout)
     build.run(kernel, UNUSED, quantised, x, UNUSED, UNUSED, weights)
     return quantised, weights
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from palmtop.backends.cpu.formats import WINOGRAD
-from palmtop.backends.cpu.kernels.winograd import Square, Winograd
+from palmtop.backends.cpu.kernels.winograd import Winograd, WinogradTile
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import PlanBuilder
 from palmtop.backends.cpu.planner import MAX_EVALUATED_WEIGHTS, Planner
@@ -16,7 +16,7 @@ from palmtop.graph import FLOAT32, Array, Constant, Node, ops
 from palmtop.graph.dims import fixed
 
 
-def worthwhile_square(layer: Node, planner: Planner) -> Square | None:
+def worthwhile_square(layer: Node, planner: Planner) -> WinogradTile | None:
     """The squares in which Winograd's method would beat this layer's direct sums, if there are any."""
     if not isinstance(layer.op, ops.Conv) or layer.op.padding != 0 or layer.inputs[0].dtype != FLOAT32:
         return None
@@ -26,22 +26,22 @@ def worthwhile_square(layer: Node, planner: Planner) -> Square | None:
     return planner.winograd_square(window, width // window.kernel_size, columns // groups, layer.shape[0])
 
 
-def winograd_square(layer: Node, planner: Planner) -> Square | None:
+def winograd_square(layer: Node, planner: Planner) -> WinogradTile | None:
     """The squares in which this layer is computed, if it was given Winograd's method.
 
     The choice holds even where it does not pay, as on an export's other processors, so that reports stay true.
     """
     if not isinstance(layer.op, ops.Conv) or layer.op.precision != WINOGRAD:
         return None
-    return worthwhile_square(layer, planner) or Square.of(layer.op.window, max(MAX_EVALUATED_WEIGHTS))
+    return worthwhile_square(layer, planner) or WinogradTile.of(layer.op.window, max(MAX_EVALUATED_WEIGHTS))
 
 
-def convolve(build: PlanBuilder, node: Node, image: View, square: Square) -> View:
+def convolve(build: PlanBuilder, node: Node, image: View, square: WinogradTile) -> View:
     wider = _with_wider_groups(node, build.planner)
     tile, (weight, bias), (groups, columns, _) = layers.tile_for(build, wider), wider.inputs[1:3], matrix_shape(wider)
     channels = fixed(weight.shape[3])
     panels = Panels(columns // groups, tile.columns, 1, square.points * channels, FLOAT32, groups=groups)
-    filters = build.weights(panels, lambda: [panels.pack([bias.load()], square.evaluate_filters(weight.load()))])
+    filters = build.weights(panels, lambda: [panels.pack([bias.load()], square.transform_filters(weight.load()))])
     epilogue, views = layers.epilogue_for(build, node, node.shape)
     tiling = build.planner.winograd(tile, channels, square.points)
     kernel = Winograd(tiling, square, groups, image.layout, epilogue)

@@ -10,7 +10,7 @@ import numpy as np
 from palmtop.backends.lowering.polynomials import FINE, fit
 from palmtop.backends.shaders.arithmetic import floats
 from palmtop.backends.shaders.arithmetic.types import INFINITY, NAN, is_nan, magnitude_bits, with_sign_of
-from palmtop.backends.shaders.arithmetic.wide import Wide, multiply_high
+from palmtop.backends.shaders.arithmetic.word_pair import WordPair, multiply_high
 from palmtop.backends.shaders.lang import F32, I32, U32, Value, call, const, fma, larger, select, smaller
 from palmtop.graph import Array, ops
 
@@ -76,7 +76,7 @@ def sin(x: Value, quarter_turns: int = 0) -> Value:
         reduce(lambda found, i: select((first >> 5).equals(i), table[i + ahead], found), range(1, 6), table[ahead])
         for ahead in range(3)
     )
-    high, low = ((Wide(after, word) << (first & 31)).high for word, after in ((a, b), (b, c)))
+    high, low = ((WordPair(after, word) << (first & 31)).high for word, after in ((a, b), (b, c)))
     digits = (bits & 0x7FFFFF) | 0x800000
     turn = digits * high + multiply_high(digits, low)
     turn = select(x < 0, -turn, turn) + (quarter_turns << 30)

@@ -10,7 +10,7 @@ import numpy as np
 from palmtop.backends.shaders.arithmetic import floats, functions
 from palmtop.backends.shaders.arithmetic.power import power
 from palmtop.backends.shaders.arithmetic.types import Number, cast, choose, literal, wrapped
-from palmtop.backends.shaders.arithmetic.wide import Wide
+from palmtop.backends.shaders.arithmetic.word_pair import WordPair
 from palmtop.backends.shaders.lang import F32, I32, U32, Value, call, select
 from palmtop.graph import DType, Op, ops
 
@@ -79,7 +79,7 @@ def apply(op: Op, dtype: DType, *operands: Any) -> Number:
     x, y = operands[0], operands[-1]
     if op in (ops.maximum, ops.minimum):
         return choose(x < y, *((y, x) if op == ops.maximum else (x, y)))
-    if isinstance(x, Wide):
+    if isinstance(x, WordPair):
         return x.divided(y) if op == ops.div else abs(x) if op == ops.absolute else _WRAPPING[op](*operands)
     if op == ops.absolute:
         return wrapped(_magnitude(x), dtype)

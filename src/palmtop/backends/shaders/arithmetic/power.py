@@ -9,7 +9,7 @@ import math
 from palmtop.backends.shaders.arithmetic.floats import BIAS, FRACTION_BITS, assembled, exponent, significand
 from palmtop.backends.shaders.arithmetic.functions import polynomial
 from palmtop.backends.shaders.arithmetic.types import INFINITY, NAN, is_nan, magnitude_bits
-from palmtop.backends.shaders.arithmetic.wide import Wide, multiply_high
+from palmtop.backends.shaders.arithmetic.word_pair import WordPair, multiply_high
 from palmtop.backends.shaders.lang import F32, I32, U32, Value, const, larger, select, smaller
 
 _ONE = BIAS << FRACTION_BITS
@@ -43,28 +43,28 @@ def _parity(y: Value) -> tuple[Value, Value]:
     return (whole_bits > 0) & (from_units_on << 1).equals(0), has_units & from_units_on.equals(2**31)
 
 
-def _log2_magnitude(x: Value) -> Wide:
+def _log2_magnitude(x: Value) -> WordPair:
     """|log2 |x|| in Q55."""
     is_high = significand(x) > round(math.sqrt(2) * 2**FRACTION_BITS)
     whole = exponent(x) - BIAS + select(is_high, 1, 0)
     distance = select(is_high, 2**24 - significand(x), (significand(x) << 1) - 2**24)  # from 1, in Q24
     ratio = _series(_LOG_SERIES, distance << 8, is_negative=~is_high)
-    part = Wide(distance * ratio, multiply_high(distance, ratio)).negated_if(is_high)
-    return abs(Wide(const(0, U32), whole.bits(U32) << 55 - 32) + part)
+    part = WordPair(distance * ratio, multiply_high(distance, ratio)).negated_if(is_high)
+    return abs(WordPair(const(0, U32), whole.bits(U32) << 55 - 32) + part)
 
 
-def _times(logarithm: Wide, y: Value) -> Wide:
+def _times(logarithm: WordPair, y: Value) -> WordPair:
     """A number in Q55 times |y|, in Q32. A product that is far too large for an exponent comes out as 1,024 or more."""
     zeros = smaller(logarithm.leading_zeros(), 63)
     digits, factor = logarithm << zeros, significand(y) << 8
-    upper = Wide(digits.high * factor, multiply_high(digits.high, factor))
-    product = upper + Wide.extended(multiply_high(digits.low, factor))
+    upper = WordPair(digits.high * factor, multiply_high(digits.high, factor))
+    product = upper + WordPair.extended(multiply_high(digits.low, factor))
     places = (55 + zeros) + (BIAS + 31 - exponent(y)) - 32 - 32  # the product's, less the word cut off and the 32 kept
-    shifted: Wide = product >> smaller(larger(places, 20), 63)
+    shifted: WordPair = product >> smaller(larger(places, 20), 63)
     return shifted
 
 
-def _exp2(x: Wide) -> Value:
+def _exp2(x: WordPair) -> Value:
     """The bits of 2 to the power of a number in Q32."""
     scale = x.high.bits(I32) + BIAS
     digits = ((_series(_EXP_SERIES, x.low) >> 7) + 1) >> 1

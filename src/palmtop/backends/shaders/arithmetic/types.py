@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from palmtop.backends.shaders.arithmetic.wide import Wide
+from palmtop.backends.shaders.arithmetic.word_pair import WordPair
 from palmtop.backends.shaders.lang import F32, I32, U32, Value, call, const, larger, select, smaller
 from palmtop.graph import INT64, DType
 
-Number: TypeAlias = Value | Wide
+Number: TypeAlias = Value | WordPair
 FLOAT16, FLOAT64 = np.dtype(np.float16), np.dtype(np.float64)
 INFINITY, NAN = 0x7F800000, 0x7FC00000
 """As bits. A shader compiler may assume that it never meets either as a float."""
@@ -26,11 +26,11 @@ def widened(dtype: DType) -> DType:
 
 
 def words(x: Number) -> list[Value]:
-    return [x.low, x.high] if isinstance(x, Wide) else [x]
+    return [x.low, x.high] if isinstance(x, WordPair) else [x]
 
 
 def from_words(parts: Sequence[Value], dtype: DType) -> Number:
-    return Wide(parts[0], parts[1], dtype) if len(parts) == 2 else parts[0]
+    return WordPair(parts[0], parts[1], dtype) if len(parts) == 2 else parts[0]
 
 
 def choose(condition: Value, chosen: Number, other: Number) -> Number:
@@ -42,7 +42,9 @@ def choose(condition: Value, chosen: Number, other: Number) -> Number:
 def literal(number: Any, dtype: DType) -> Number:
     array = np.asarray(number, dtype)
     return (
-        Wide.number(int(array.view(np.uint64)), dtype) if dtype.itemsize == 8 else const(array.item(), widened(dtype))
+        WordPair.number(int(array.view(np.uint64)), dtype)
+        if dtype.itemsize == 8
+        else const(array.item(), widened(dtype))
     )
 
 
@@ -91,7 +93,7 @@ def cast(x: Number, dtype: DType) -> Number:
         return from_half_bits(half_bits(single)) if dtype == FLOAT16 else single
     if dtype.itemsize == 8:
         return replace(_integer(x), dtype=dtype)
-    if isinstance(x, Wide):
+    if isinstance(x, WordPair):
         return wrapped(_integer(x).low, dtype)
     return wrapped(x.to(U32 if dtype == U32 else I32) if x.dtype == F32 else x, dtype)
 
@@ -102,36 +104,36 @@ def _is_zero(x: Number) -> Value:
     return (x.low | (x.high << 1 if x.dtype == FLOAT64 else x.high)).equals(0)
 
 
-def _integer(x: Number) -> Wide:
+def _integer(x: Number) -> WordPair:
     if isinstance(x, Value):
         if x.dtype != F32:
-            return Wide.extended(x)
+            return WordPair.extended(x)
         x = _double_of_single(x)
     if x.dtype != FLOAT64:
         return x
     exponent = ((x.high >> 20) & 0x7FF).bits(I32) - 1023
-    digits = Wide(x.low << 11, (x.high << 11) | (x.low >> 21) | 2**31)
-    whole: Wide = digits >> smaller(larger(63 - exponent, 0), 63)
-    return whole.where(exponent >= 0, Wide.number(0)).negated_if(x.is_negative)
+    digits = WordPair(x.low << 11, (x.high << 11) | (x.low >> 21) | 2**31)
+    whole: WordPair = digits >> smaller(larger(63 - exponent, 0), 63)
+    return whole.where(exponent >= 0, WordPair.number(0)).negated_if(x.is_negative)
 
 
-def _double_of_single(x: Value) -> Wide:
+def _double_of_single(x: Value) -> WordPair:
     bits = magnitude_bits(x)
     high = (bits >> 3) + select(bits < INFINITY, _REBIAS << 20, (2047 - 255) << 20, U32)
     tiny = bits < 0x800000  # a GPU takes these for zero
-    return Wide(select(tiny, 0, bits << 29), select(tiny, 0, high) | (x.bits(U32) & 2**31), FLOAT64)
+    return WordPair(select(tiny, 0, bits << 29), select(tiny, 0, high) | (x.bits(U32) & 2**31), FLOAT64)
 
 
-def _double_of_integer(x: Wide) -> Wide:
+def _double_of_integer(x: WordPair) -> WordPair:
     zeros = smaller(abs(x).leading_zeros(), 63)
     digits = abs(x) << zeros
     rounds_up = ((digits.low & 0x7FF) + ((digits.low >> 11) & 1)) > 0x400
-    exponent = Wide(select(rounds_up, 1, 0, U32), (1023 + 62 - zeros).bits(U32) << 20)  # the leading digit adds one
-    bits = ((digits >> const(11, I32)) + exponent).where(~_is_zero(x), Wide.number(0))
-    return Wide(bits.low, bits.high | (x.high & 2**31) if x.dtype == INT64 else bits.high, FLOAT64)
+    exponent = WordPair(select(rounds_up, 1, 0, U32), (1023 + 62 - zeros).bits(U32) << 20)  # the leading digit adds one
+    bits = ((digits >> const(11, I32)) + exponent).where(~_is_zero(x), WordPair.number(0))
+    return WordPair(bits.low, bits.high | (x.high & 2**31) if x.dtype == INT64 else bits.high, FLOAT64)
 
 
-def _single_of_wide(x: Wide) -> Value:
+def _single_of_wide(x: WordPair) -> Value:
     x = x if x.dtype == FLOAT64 else _double_of_integer(x)
     top = x.high & 0x7FFFFFFF
     cut = (top - (_REBIAS << 20) << 3) | (x.low >> 29)

@@ -22,8 +22,8 @@ from palmtop.backends.shaders.lang import (  # fmt: skip
     barrier,
     call,
     const,
-    leave_if,
     loop,
+    return_if,
     shared,
     size,
     smaller,
@@ -162,7 +162,7 @@ class Total:
     """A variable that holds a number of any type."""
 
     def __init__(self, initial: Number, lanes: int = 1) -> None:
-        self._dtype, self._words = initial.dtype, [Var(word.spread(lanes)) for word in types.words(initial)]
+        self._dtype, self._words = initial.dtype, [Var(word.splat(lanes)) for word in types.words(initial)]
 
     @property
     def value(self) -> Number:
@@ -185,7 +185,7 @@ def one_thread_each(shape: Sequence[Dim]) -> list[Index]:
     count = dims.product(shape)
     group, thread = workgroup(THREADS, dims.ceil_div(count, THREADS))
     position = group * THREADS + thread
-    leave_if(position >= size(count))
+    return_if(position >= size(count))
     return unravel(position, shape)
 
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 from palmtop.backends.lowering.layout import Layout
 from palmtop.backends.shaders.arithmetic import types
 from palmtop.backends.shaders.arithmetic.pointwise import apply, compute
-from palmtop.backends.shaders.arithmetic.wide import Wide
+from palmtop.backends.shaders.arithmetic.word_pair import WordPair
 from palmtop.backends.shaders.kernels.base import (  # fmt: skip
     THREADS,
     Kernel,
@@ -26,8 +26,8 @@ from palmtop.backends.shaders.lang import (  # fmt: skip
     Var,
     barrier,
     const,
-    leave_if,
     loop,
+    return_if,
     shared,
     size,
     smaller,
@@ -81,8 +81,8 @@ class Count(Kernel):
     def emit(self, result: Tensor) -> None:
         (place,) = one_thread_each(result.shape)
         first = size(self.start)
-        start = Wide.number(first) if isinstance(first, int) else Wide.extended(first)
-        result.at().store(place, start + Wide.extended(const(place, I32)))
+        start = WordPair.number(first) if isinstance(first, int) else WordPair.extended(first)
+        result.at().store(place, start + WordPair.extended(const(place, I32)))
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Gather(Kernel):
         result, table = result.in_lanes(lanes), table.in_lanes(lanes)
         *leading, last = one_thread_each((*result.shape[:-1], result.length))
         index, rows = indices.at(*leading).load(last), const(size(self.rows), I32)
-        place = (index + Wide.extended(rows)).where(index.is_negative, index) if self.wraps else index
+        place = (index + WordPair.extended(rows)).where(index.is_negative, index) if self.wraps else index
         outside = (place.high > 0) | (place.low >= rows.bits(U32))
         with when(outside):
             record = Memory.bound(fault.binding, U32, atomic=True)
@@ -115,7 +115,7 @@ class Gather(Kernel):
                 for word, value in enumerate((const(self.lookup, U32), index.low, index.high, rows.bits(U32)), 1):
                     record.exchange(word, value)
         row = place.low - self.first
-        leave_if(outside | (row >= const(size(self.held), I32).bits(U32)))
+        return_if(outside | (row >= const(size(self.held), I32).bits(U32)))
         found = table.at(*leading).moved(row.bits(I32) * size(self.row_stride // lanes))
         result.at(*leading).store(last, found.load(last))
 
@@ -175,7 +175,7 @@ class Reduce(Kernel):
                 distance: Index = sum(i * size(stride // lanes) for i, stride in pairs)
                 inputs.append(line.moved(distance).load(last))
             if self.op.uses_position:
-                inputs.append(Wide.extended(const(position, I32)))
+                inputs.append(WordPair.extended(const(position, I32)))
             total.value = combine(total.value, compute(self.op.formula, inputs))
         (value,) = fold([total.value], combine, thread, parts, across)
         with when((element < size(elements)) & (thread < across)):

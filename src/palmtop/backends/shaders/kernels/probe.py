@@ -15,8 +15,8 @@ from palmtop.backends.shaders.lang import (  # fmt: skip
     const,
     fma,
     larger,
-    leave_if,
     loop,
+    return_if,
     smaller,
     when,
     workgroup,
@@ -49,7 +49,7 @@ class Probe(Kernel):
         rounds = smaller(wanted, MAX_ROUNDS).to(I32)
         with when((group | thread).equals(0)):
             done.at().store(self.number, rounds.to(F32) * a_round)
-        leave_if(rounds.equals(0))
+        return_if(rounds.equals(0))
         if isinstance(work, ops.Traffic):
             _sweep(work, memory.in_lanes(4), group, thread, rounds)
         elif work:
@@ -66,7 +66,7 @@ class Probe(Kernel):
 
 def _multiply(dots: bool, seed: Value, rounds: Value) -> Value:
     factor = 1 / (seed.to(F32) + 2)
-    sums = [Var(seed + i) for i in range(CHAINS)] if dots else [Var((factor + i).spread(4)) for i in range(CHAINS // 4)]
+    sums = [Var(seed + i) for i in range(CHAINS)] if dots else [Var((factor + i).splat(4)) for i in range(CHAINS // 4)]
     for _ in loop(0, rounds, longest=MAX_ROUNDS):
         for total in sums * LINKS:
             x = total.value

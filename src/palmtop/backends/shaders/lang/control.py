@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
-from palmtop.backends.shaders.lang.shader import I32, U32, Declared, current
+from palmtop.backends.shaders.lang.shader import I32, U32, ArrayDeclaration, current
 from palmtop.backends.shaders.lang.values import Index, Value, const, define, smaller
 from palmtop.graph import Dim, DType, dims
 
@@ -14,7 +14,9 @@ from palmtop.graph import Dim, DType, dims
 class Var:
     def __init__(self, initial: Value) -> None:
         shader, self.dtype, self.lanes = current(), initial.dtype, initial.lanes
-        self._name = shader.define(initial.text, shader.language.type(self.dtype, self.lanes), form="var", pure=False)
+        self._name = shader.define(
+            initial.text, shader.language.type(self.dtype, self.lanes), template="var", pure=False
+        )
 
     @property
     def value(self) -> Value:
@@ -22,7 +24,7 @@ class Var:
 
     @value.setter
     def value(self, new: Value) -> None:
-        current().write(f"{self._name} = {new.spread(self.lanes)};")
+        current().write(f"{self._name} = {new.splat(self.lanes)};")
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Memory:
     name: str
     dtype: DType
     lanes: int
-    changes: bool
+    mutable: bool
 
     @staticmethod
     def bound(number: int, dtype: DType, lanes: int = 1, *, atomic: bool = False) -> Memory:
@@ -43,34 +45,34 @@ class Memory:
         return Memory(declared.name, dtype, lanes, declared.written)
 
     def __getitem__(self, index: Index) -> Value:
-        return define(f"{self.name}[{index}]", self.dtype, self.lanes, pure=not self.changes)
+        return define(f"{self.name}[{index}]", self.dtype, self.lanes, pure=not self.mutable)
 
     def __setitem__(self, index: Index, value: Value) -> None:
-        current().write(f"{self.name}[{index}] = {value.spread(self.lanes)};")
+        current().write(f"{self.name}[{index}] = {value.splat(self.lanes)};")
 
     def exchange(self, index: int, value: Value) -> Value:
         """Atomically, giving the word that was there."""
-        return define(current().spell("exchange", f"{self.name}[{index}]", value), U32, 1, pure=False)
+        return define(current().render("exchange", f"{self.name}[{index}]", value), U32, 1, pure=False)
 
 
 def shared(dtype: DType, lanes: int, length: int) -> Memory:
     """Memory that a workgroup's threads have in common."""
     shader = current()
     name = f"shared{len(shader.shared)}"
-    shader.shared.append(Declared(name, shader.language.type(dtype, lanes), length=length))
-    return Memory(name, dtype, lanes, changes=True)
+    shader.shared.append(ArrayDeclaration(name, shader.language.type(dtype, lanes), length=length))
+    return Memory(name, dtype, lanes, mutable=True)
 
 
 def barrier() -> None:
     """Every thread of the workgroup must reach it."""
-    current().write(current().spell("barrier"))
+    current().write(current().render("barrier"))
 
 
 def when(condition: Value) -> AbstractContextManager[None]:
     return current().block(f"if ({condition})")
 
 
-def leave_if(condition: Value) -> None:
+def return_if(condition: Value) -> None:
     """Not for a kernel with a barrier."""
     current().write(f"if ({condition}) {{ return; }}")
 
@@ -82,14 +84,14 @@ def loop(start: Index, stop: Index, step: int = 1, *, longest: Dim | None = None
         return
     shader = current()
     if longest is None:
-        longest = stop if isinstance(stop, int) else stop.most
+        longest = stop if isinstance(stop, int) else stop.upper_bound
     assert longest is not None
     counter = f"n{len(shader.lines)}"
-    earlier_turns, shader.turns = shader.turns, 0
-    with shader.block(shader.spell("for", counter, start, stop, step)):
+    earlier_iterations, shader.iterations = shader.iterations, 0
+    with shader.block(shader.render("for", counter, start, stop, step)):
         yield Value(counter, I32)
     passes = dims.ceil_div(longest, step) + 1  # lavapipe also counts the one that finds the loop finished
-    shader.turns = earlier_turns + passes * (1 + shader.turns)
+    shader.iterations = earlier_iterations + passes * (1 + shader.iterations)
 
 
 def size(dim: Dim) -> Index:
@@ -98,7 +100,7 @@ def size(dim: Dim) -> Index:
         return dim
     shader = current()
     place = shader.uniform.setdefault(dim, len(shader.uniform))
-    return replace(define(f"sizes[{place // 4}].{'xyzw'[place % 4]}", I32, 1), most=dim)
+    return replace(define(f"sizes[{place // 4}].{'xyzw'[place % 4]}", I32, 1), upper_bound=dim)
 
 
 def unravel(position: Index, shape: Sequence[Dim]) -> list[Index]:
@@ -120,7 +122,7 @@ def workgroup(threads: int, groups: Dim) -> tuple[Value, Value]:
     """Sets the size of the dispatch. Gives the number of this workgroup, and of this thread within it."""
     shader = current()
     shader.threads, shader.groups = threads, groups
-    group, thread = (define(shader.spell(form), I32, 1) for form in ("group", "thread"))
+    group, thread = (define(shader.render(template), I32, 1) for template in ("group", "thread"))
     # A long dispatch is folded into rows, and the last may have workgroups to spare. They repeat another's work, as
     # PoCL miscompiles a return before a barrier.
     return smaller(group, size(groups - 1)), thread
@@ -131,4 +133,4 @@ def subgroup() -> tuple[Value, Value] | None:
     shader = current()
     if not shader.subgroups:
         return None
-    return define(shader.spell("subgroup"), I32, 1), define(shader.spell("subgroups"), I32, 1)
+    return define(shader.render("subgroup"), I32, 1), define(shader.render("subgroups"), I32, 1)

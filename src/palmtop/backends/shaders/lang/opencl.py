@@ -8,7 +8,7 @@ built as one program.
 from palmtop.backends.shaders.lang import wgsl
 from palmtop.backends.shaders.lang.shader import BOOL, F32, I32, U32, Language, Shader
 
-FORMS = wgsl.FORMS | {
+TEMPLATES = wgsl.TEMPLATES | {
     "abs": "fabs({0})",
     "rint": "rint({0})",
     "leading_zeros": "clz({0})",
@@ -63,6 +63,6 @@ OPENCL = Language(
     {F32: "float", I32: "int", U32: "uint", BOOL: "int"},
     {F32: "{}f", I32: "{}", U32: "{}u"},
     "{}4",
-    FORMS,
+    TEMPLATES,
     assemble,
 )

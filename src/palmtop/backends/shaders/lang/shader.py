@@ -23,14 +23,14 @@ class Language:
     scalars: Mapping[DType, str]
     literals: Mapping[DType, str]
     vector: str  # the type of four `{0}`
-    forms: Mapping[str, str]  # of each operation and statement, from its operands and the `{type}` of its result
+    templates: Mapping[str, str]  # of each operation and statement, from its operands and the `{type}` of its result
     assemble: Callable[[str, Shader], str]  # the source of a shader, given its name
 
     def type(self, dtype: DType, lanes: int) -> str:
         return self.scalars[dtype] if lanes == 1 else self.vector.format(self.scalars[dtype])
 
 
-class Declared(NamedTuple):
+class ArrayDeclaration(NamedTuple):
     """An array: a buffer that a dispatch binds or, if it has a length, workgroup memory."""
 
     name: str
@@ -47,26 +47,26 @@ class Shader:
     subgroups: bool = False  # whether it may use them
     threads: int = 1  # in a workgroup
     groups: Dim = 0
-    turns: Dim = 0  # the most that one thread makes in all the loops written so far
-    bindings: list[Declared] = field(default_factory=list)
-    shared: list[Declared] = field(default_factory=list)
+    iterations: Dim = 0  # the most that one thread makes in all the loops written so far
+    bindings: list[ArrayDeclaration] = field(default_factory=list)
+    shared: list[ArrayDeclaration] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
     used: set[str] = field(default_factory=set)  # forms
     known: ChainMap[str, str] = field(default_factory=ChainMap)  # the name of each expression in scope
 
-    def spell(self, form: str, *operands: object, type: str = "") -> str:
-        self.used.add(form)
-        return self.language.forms[form].format(*operands, type=type)
+    def render(self, template: str, *operands: object, type: str = "") -> str:
+        self.used.add(template)
+        return self.language.templates[template].format(*operands, type=type)
 
     def write(self, line: str) -> None:
         self.lines.append("  " * len(self.known.maps) + line)
 
-    def define(self, expression: str, type: str, *, form: str = "let", pure: bool = True) -> str:
+    def define(self, expression: str, type: str, *, template: str = "let", pure: bool = True) -> str:
         """Gives a name to a value. One that depends on nothing that changes is computed once."""
         if pure and expression in self.known:
             return self.known[expression]
         name = f"v{len(self.lines)}"
-        self.write(self.spell(form, name, expression, type=type))
+        self.write(self.render(template, name, expression, type=type))
         if pure:
             self.known[expression] = name
         return name

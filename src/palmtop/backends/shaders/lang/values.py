@@ -18,7 +18,7 @@ class Value:
     text: str
     dtype: DType
     lanes: int = 1
-    most: Dim | None = None  # a size that it never exceeds, for counting the turns of a loop
+    upper_bound: Dim | None = None  # a size that it never exceeds, for counting the turns of a loop
 
     def __str__(self) -> str:
         return self.text
@@ -103,11 +103,11 @@ class Value:
     def bits(self, dtype: DType) -> Value:
         return self if dtype == self.dtype else call("bitcast", self, dtype=dtype)
 
-    def spread(self, lanes: int) -> Value:
+    def splat(self, lanes: int) -> Value:
         if lanes == self.lanes:
             return self
-        shader, form = current(), "splat_truth" if self.dtype == BOOL else "splat"
-        return Value(shader.spell(form, self, type=shader.language.type(self.dtype, lanes)), self.dtype, lanes)
+        shader, template = current(), "splat_truth" if self.dtype == BOOL else "splat"
+        return Value(shader.render(template, self, type=shader.language.type(self.dtype, lanes)), self.dtype, lanes)
 
     def _is_whole(self, other: Operand, number: int) -> bool:
         return self.dtype != F32 and isinstance(other, int) and other == number
@@ -122,33 +122,33 @@ def define(expression: str, dtype: DType, lanes: int, *, pure: bool = True) -> V
     return Value(shader.define(expression, shader.language.type(dtype, lanes), pure=pure), dtype, lanes)
 
 
-def call(form: str, *operands: Operand, dtype: DType | None = None, lanes: int = 0) -> Value:
-    """One of the language's `forms`. Numbers take the type of the first value, as the result does unless told."""
+def call(template: str, *operands: Operand, dtype: DType | None = None, lanes: int = 0) -> Value:
+    """One of the language's `templates`. Numbers take the type of the first value, as the result does unless told."""
     values = [x for x in operands if isinstance(x, Value)]
     own, widest = values[0].dtype, max(x.lanes for x in values)
-    spread = [(x if isinstance(x, Value) else _literal(x, own)).spread(widest) for x in operands]
+    spread = [(x if isinstance(x, Value) else _literal(x, own)).splat(widest) for x in operands]
     dtype, lanes = own if dtype is None else dtype, lanes or widest
-    return define(current().spell(form, *spread, type=current().language.type(dtype, lanes)), dtype, lanes)
+    return define(current().render(template, *spread, type=current().language.type(dtype, lanes)), dtype, lanes)
 
 
 def const(number: Operand, dtype: DType, lanes: int = 1) -> Value:
     """Named, so that WGSL does not fold it: there, a constant expression that overflows is an error."""
     if isinstance(number, Value):
-        return number.spread(max(lanes, number.lanes))
-    return define(_literal(number, dtype).spread(lanes).text, dtype, lanes)
+        return number.splat(max(lanes, number.lanes))
+    return define(_literal(number, dtype).splat(lanes).text, dtype, lanes)
 
 
 def vector(lanes: Sequence[Value]) -> Value:
     shader, dtype = current(), lanes[0].dtype
-    return define(shader.spell("vector", *lanes, type=shader.language.type(dtype, 4)), dtype, 4)
+    return define(shader.render("vector", *lanes, type=shader.language.type(dtype, 4)), dtype, 4)
 
 
-def select(condition: Value, chosen: Operand, other: Operand, dtype: DType = I32) -> Value:
+def select(condition: Value, if_true: Operand, other: Operand, dtype: DType = I32) -> Value:
     """`dtype` is for a choice between two numbers."""
-    dtype = next((x.dtype for x in (chosen, other) if isinstance(x, Value)), dtype)
-    options = [x if isinstance(x, Value) else _literal(x, dtype) for x in (chosen, other)]
+    dtype = next((x.dtype for x in (if_true, other) if isinstance(x, Value)), dtype)
+    options = [x if isinstance(x, Value) else _literal(x, dtype) for x in (if_true, other)]
     lanes = max(x.lanes for x in (condition, *options))
-    return define(current().spell("select", condition, *(x.spread(lanes) for x in options)), dtype, lanes)
+    return define(current().render("select", condition, *(x.splat(lanes) for x in options)), dtype, lanes)
 
 
 def fma(left: Operand, right: Operand, addend: Operand) -> Value:
@@ -161,8 +161,8 @@ def smaller(left: Operand, right: Operand) -> Any:
     least = _extreme(min, left, right)
     if not isinstance(least, Value):
         return least
-    bounds = (x.most if isinstance(x, Value) else x for x in (right, left))
-    return replace(least, most=next((bound for bound in bounds if isinstance(bound, Dim)), None))
+    bounds = (x.upper_bound if isinstance(x, Value) else x for x in (right, left))
+    return replace(least, upper_bound=next((bound for bound in bounds if isinstance(bound, Dim)), None))
 
 
 def larger(left: Operand, right: Operand) -> Any:

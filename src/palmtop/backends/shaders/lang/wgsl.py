@@ -6,7 +6,7 @@ refuses to rank some operators. A browser wants `enable subgroups;` before a sha
 
 from palmtop.backends.shaders.lang.shader import BOOL, F32, I32, U32, Language, Shader
 
-FORMS = {
+TEMPLATES = {
     **{sign: f"{{0}} {sign} {{1}}" for sign in ("+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>", "<", "<=", "==")},
     **{name: f"{name}({{0}})" for name in ("abs", "floor", "sqrt", "exp", "log")},
     "neg": "-{0}",
@@ -28,8 +28,8 @@ FORMS = {
     "splat_truth": "{type}({0})",
     "vector": "{type}({0}, {1}, {2}, {3})",
     **{
-        form: f"{{type}}({', '.join(f'unpack2x16float({{0}}.{lane}).{half}' for lane in 'xyzw')})"
-        for form, half in (("low_halves", "x"), ("high_halves", "y"))
+        template: f"{{type}}({', '.join(f'unpack2x16float({{0}}.{lane}).{half}' for lane in 'xyzw')})"
+        for template, half in (("low_halves", "x"), ("high_halves", "y"))
     },
     "let": "let {0} = {1};",
     "var": "var {0} = {1};",
@@ -68,6 +68,6 @@ WGSL = Language(
     {F32: "f32", I32: "i32", U32: "u32", BOOL: "bool"},
     {F32: "{}f", I32: "{}i", U32: "{}u"},
     "vec4<{}>",
-    FORMS,
+    TEMPLATES,
     assemble,
 )

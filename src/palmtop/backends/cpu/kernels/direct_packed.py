@@ -6,12 +6,12 @@ for each colour stays in planes, and so is never transposed.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, owners, share
-from palmtop.backends.cpu.kernels.epilogue import Epilogue
+from palmtop.backends.cpu.kernels.base import Frame, Scratch
+from palmtop.backends.cpu.kernels.direct import MAX_UNROLLED_TAPS, TILE_PIXELS, WindowKernel
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE
 from palmtop.backends.cpu.lang import (
     FLOAT32,
@@ -26,102 +26,19 @@ from palmtop.backends.cpu.lang import (
     pinned,
     select,
     smaller,
-    vectors,
+    vector_loop,
 )
-from palmtop.backends.cpu.lang.pipeline import Read, Work, pipelined
+from palmtop.backends.cpu.lang.pipeline import Instruction, Load, pipelined
 from palmtop.backends.lowering.layout import Layout
-from palmtop.graph import DType, Shape, ops
-from palmtop.graph.dims import ceil_div, fixed, minimum, product
+from palmtop.graph import ops
+from palmtop.graph.dims import fixed, product
 
-PIXELS = 8
-"""Results along a row that are summed together, sharing their loads and hiding each other's latency."""
-MAX_UNROLLED_TAPS = 7
 MAX_HELD_TAPS = 9
 """Weights that stay in registers along a row, beside the sums and the pixels."""
-VECTORS_IN_TASK = 4
 
 
 @dataclass(frozen=True)
-class WindowKernel(Kernel):
-    """Operands: those of the epilogue, the image, and for a convolution its bias and taps, a vector wide."""
-
-    op: ops.Conv | ops.Pool
-    block: tuple[int, int]  # the most rows and columns of results in a task
-    lanes: int
-    source: Layout
-    total: DType  # of the sums, before the epilogue
-    epilogue: Epilogue
-
-    @property
-    def grid(self) -> Shape:
-        batch, height, width, channels = self.epilogue.result.shape
-        sharers = owners(height * width)
-        strips = minimum(ceil_div(ceil_div(height, self.block[0]), sharers) * sharers, height)
-        return batch, strips, ceil_div(width, self.block[1]), ceil_div(channels, VECTORS_IN_TASK * self.lanes)
-
-    @property
-    def colours(self) -> int:
-        """The planes that every result sums over, or 0 if each channel keeps to itself."""
-        return fixed(self.source.shape[3]) if isinstance(self.op, ops.Conv) and self.op.groups == 1 else 0
-
-    @property
-    def group(self) -> tuple[int, int]:
-        """The channels that a group reads, and those that it gives."""
-        if isinstance(self.op, ops.Pool):
-            return 1, 1
-        return fixed(self.source.shape[3]) // self.op.groups, fixed(self.epilogue.result.shape[3]) // self.op.groups
-
-    @property
-    def depth(self) -> int:
-        """The channels that each result sums over."""
-        return self.group[0]
-
-    @property
-    def lane_inputs(self) -> list[int]:
-        """For each lane, how far its group's inputs are from those of the first lane's."""
-        inputs, results = self.group
-        return [0 if self.colours else lane // results * inputs for lane in range(self.lanes)]
-
-    def first_input(self, channel: Index) -> Index:
-        """Of the group that this channel of the result is in, which is also how many the groups before it read."""
-        inputs, results = self.group
-        return 0 if self.colours else channel // results * inputs
-
-    def spread(self, first: Pointer, readable: Index | None = None) -> Value:
-        """One input for each lane, given that of the first. If only so many from there on are `readable`, say so."""
-        order = self.lane_inputs
-        if order[-1] == 0:
-            return first.load(self.lanes, stride=0)
-        loaded = first.load((order[-1] // self.lanes + 1) * self.lanes, readable)
-        return loaded if self.group == (1, 1) else loaded.shuffle(order)
-
-    def part(self, frame: Frame, task: Value) -> tuple[Index, tuple[Value, Value], tuple[Value, Value], Index]:
-        """A task's image, where its rows and its columns start and stop, and its first channel."""
-        _, height, width, _ = map(frame.size, self.epilogue.result.shape)
-        batch, strip, part_of_row, part_of_channels = frame.unravel(task, self.grid)
-        first, end = share((width + (PIXELS - 1)) // PIXELS, frame.size(self.grid[2]), part_of_row)
-        rows, columns = share(height, frame.size(self.grid[1]), strip), (first * PIXELS, smaller(end * PIXELS, width))
-        return batch, rows, columns, part_of_channels * VECTORS_IN_TASK * self.lanes
-
-    def channel_vectors(self, frame: Frame, first: Index) -> Iterator[tuple[Index, Index | None]]:
-        """A task's, each with its count."""
-        lanes, channels = self.lanes, frame.size(self.epilogue.result.shape[3])
-        here = smaller(channels - first, VECTORS_IN_TASK * lanes)
-        if isinstance(channels, int) and channels % lanes == 0:
-            return ((first + offset, None) for offset in loop(0, here, lanes))
-        return ((first + offset, count) for offset, count in vectors(here, lanes))
-
-    def taps_of(self, weights: Pointer, channel: Index) -> Pointer:
-        """A vector of biases, and then one for each tap and colour."""
-        return weights.cast(FLOAT32) + channel * (1 + self.op.window.kernel_size * self.depth)
-
-    @property
-    def padding(self) -> float:
-        return self.op.padding if isinstance(self.op, ops.Conv) else self.op.padding(FLOAT32)
-
-
-@dataclass(frozen=True)
-class Windows(WindowKernel):
+class PackedWindow(WindowKernel):
     """A block of the image is first copied into scratch with its padding, where every tap is at a fixed distance and
     stays in L1. It is channel-packed there, one vector deep.
     """
@@ -130,14 +47,14 @@ class Windows(WindowKernel):
     def copied(self) -> Layout:
         """The block in scratch, as [plane][row][column][channel]. Rows have room for a vector to overrun them."""
         (down, across), lanes = self.op.window, self.lanes
-        columns = across.input_span(self.block[1]) + lanes * bool(self.colours) | 1
+        columns = across.input_span(self.block[1]) + lanes * bool(self.planes) | 1
         return Layout.dense(
             FLOAT32,
             (
-                self.colours or 1,
+                self.planes or 1,
                 down.input_span(self.block[0]),
                 columns,
-                1 if self.colours else self.lane_inputs[-1] + self.depth,
+                1 if self.planes else self.lane_inputs[-1] + self.depth,
             ),
         )
 
@@ -149,7 +66,7 @@ class Windows(WindowKernel):
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         *results, source, weights = operands
-        lanes, down, sums = self.lanes, self.op.window.vertical, self.array(frame, "sums")
+        lanes, down, sums = self.lanes, self.op.window.vertical, self.scratch_array(frame, "sums")
         _, height, width, _ = map(frame.size, self.epilogue.result.shape)
         batch, (top, bottom), (left, right), first_channel = self.part(frame, task)
         columns = right - left
@@ -158,10 +75,10 @@ class Windows(WindowKernel):
             image = frame.at(source, self.source, [batch, 0, 0, channel])
             self._copy(frame, image, plane, (top, left), (bottom - top, columns), count)
 
-        for colour in loop(0, self.colours):
+        for colour in loop(0, self.planes):
             copy(colour, colour, None)
         for channel, count in self.channel_vectors(frame, first_channel):
-            if not self.colours:
+            if not self.planes:
                 copy(self.first_input(channel), 0, None if count is None else self.first_input(count))
             taps = self.taps_of(weights, channel)
             for row in loop(0, bottom - top):
@@ -183,16 +100,16 @@ class Windows(WindowKernel):
         count: Index | None,
     ) -> None:
         """What `size` results from `first` on will read."""
-        window, block = self.op.window, self.array(frame, "block")
-        lanes = self.lanes if self.colours else fixed(self.copied.shape[3])
+        window, block = self.op.window, self.scratch_array(frame, "block")
+        lanes = self.lanes if self.planes else fixed(self.copied.shape[3])
         padding = const(self.padding, FLOAT32, lanes)
         top, left = (i * slide.stride - frame.size(slide.pad_before) for i, slide in zip(first, window, strict=True))
         rows, columns = (slide.input_span(places) for places, slide in zip(size, window, strict=True))
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
         start = smaller(larger(-left, 0), columns)
         stop = larger(smaller(width - left, columns), start)
-        together = lanes if self.colours else 1  # pixels in a vector; what overruns one stretch, the next overwrites
-        apart = frame.size(self.source.strides[2]) if self.colours else 1  # a lone plane may be a channel of an image
+        together = lanes if self.planes else 1  # pixels in a vector; what overruns one stretch, the next overwrites
+        apart = frame.size(self.source.strides[2]) if self.planes else 1  # a lone plane may be a channel of an image
         for row in loop(0, rows):
             end = select((top + row >= 0) & (top + row < height), stop, start)
             for column in loop(0, start, together):
@@ -202,38 +119,38 @@ class Windows(WindowKernel):
                 pixels = frame.at(image, self.source, [0, top + row, left + column])
                 frame.at(block, self.copied, [plane, row, column]).store(pixels.load(lanes, count, apart))
 
-            if self.colours and not frame.isa.masks:
-                for offset, left_over in vectors(end - start, lanes):
+            if self.planes and not frame.isa.has_fast_masks:
+                for offset, left_over in vector_loop(end - start, lanes):
                     copy(start + offset, left_over)
             else:
                 for column in frame.unrolled(start, end, together):
-                    copy(column, end - column if self.colours else count)
+                    copy(column, end - column if self.planes else count)
             for column in loop(end, columns, together):
                 frame.at(block, self.copied, [plane, row, column]).store(padding)
 
     def _sum_row(self, frame: Frame, top: Value, columns: Value, taps: Pointer) -> None:
-        window, sums = self.op.window, self.array(frame, "sums")
+        window, sums = self.op.window, self.scratch_array(frame, "sums")
         is_small = max(slide.kernel_size for slide in window) <= MAX_UNROLLED_TAPS
-        if frame.isa.in_order and not self.colours and self.group == (1, 1) and is_small:
+        if frame.isa.in_order and not self.planes and self.group == (1, 1) and is_small:
             self._sum_row_in_order(frame, top, columns, taps)
             return
-        for column in loop(0, columns, PIXELS):
+        for column in loop(0, columns, TILE_PIXELS):
             for i, total in enumerate(self._fold(frame, top, column * window.horizontal.stride, taps)):
                 (sums + (column + i) * self.lanes).store(total)
 
     def _sum_row_in_order(self, frame: Frame, top: Value, columns: Value, taps: Pointer) -> None:
         """Every tap is written out, so that each load can start well before it is needed."""
         lanes, (down, across), totals = self.lanes, self.op.window, dict[int, Value]()
-        start = frame.at(self.array(frame, "block"), self.copied, [0, top]).address
-        pixel_bytes, results = across.stride * lanes * FLOAT32.itemsize, Var(self.array(frame, "sums").address)
+        start = frame.at(self.scratch_array(frame, "block"), self.copied, [0, top]).address
+        pixel_bytes, results = across.stride * lanes * FLOAT32.itemsize, Var(self.scratch_array(frame, "sums").address)
 
         @cache
-        def pixel(y: int, x: int) -> Read:
-            return Read(lambda corner: frame.at(Pointer.at(corner), self.copied, [0, y, x]).load(lanes), register=x)
+        def pixel(y: int, x: int) -> Load:
+            return Load(lambda corner: frame.at(Pointer.at(corner), self.copied, [0, y, x]).load(lanes), register=x)
 
         @cache
-        def weight(tap: int) -> Read:
-            return Read(lambda _: (taps + tap * lanes).load(lanes))
+        def weight(tap: int) -> Load:
+            return Load(lambda _: (taps + tap * lanes).load(lanes))
 
         def add(place: int, *factors: Value) -> None:
             if isinstance(self.op, ops.Pool):
@@ -246,19 +163,19 @@ class Windows(WindowKernel):
         held = [(taps + tap * lanes).load(lanes) for tap in range(count)] if is_conv and count <= MAX_HELD_TAPS else []
         for tap, (i, j) in enumerate(itertools.product(range(down.kernel_size), range(across.kernel_size))):
             weights = [weight(tap)] if is_conv and not held else []
-            for place in range(PIXELS):
+            for place in range(TILE_PIXELS):
                 x = pixel(i * down.dilation, j * across.dilation + place * across.stride)
-                works.append(Work([*weights, x], partial(add, place, *held[tap : tap + 1])))
-        for _ in pipelined(start, start + columns * pixel_bytes, PIXELS * pixel_bytes, works):
+                works.append(Instruction([*weights, x], partial(add, place, *held[tap : tap + 1])))
+        for _ in pipelined(start, start + columns * pixel_bytes, TILE_PIXELS * pixel_bytes, works):
             for place, total in totals.items():
                 (Pointer.at(results.value, FLOAT32) + place * lanes).store(total)
-            results.value += PIXELS * lanes * FLOAT32.itemsize
+            results.value += TILE_PIXELS * lanes * FLOAT32.itemsize
 
     def _fold(self, frame: Frame, top: Value, left: Value, taps: Pointer) -> list[Value]:
-        lanes, (down, across), block = self.lanes, self.op.window, self.array(frame, "block")
-        next_input = fixed(self.copied.strides[0]) if self.colours else 1
+        lanes, (down, across), block = self.lanes, self.op.window, self.scratch_array(frame, "block")
+        next_input = fixed(self.copied.strides[0]) if self.planes else 1
         start = 0 if isinstance(self.op, ops.Conv) else self.op.padding(FLOAT32)
-        totals = [Var(const(start, FLOAT32, lanes)) for _ in range(PIXELS)]
+        totals = [Var(const(start, FLOAT32, lanes)) for _ in range(TILE_PIXELS)]
         for i in loop(0, down.kernel_size):
             for channel in loop(0, self.depth):
                 row = frame.at(block, self.copied, [0, top + i * down.dilation, left]) + channel * next_input

@@ -7,8 +7,8 @@ from functools import partial
 
 from palmtop.backends.cpu.formats import Format
 from palmtop.backends.cpu.isa import Dot, Isa
-from palmtop.backends.cpu.kernels.base import owners
-from palmtop.backends.cpu.kernels.sums import Left, Matrix, accumulate
+from palmtop.backends.cpu.kernels.base import row_partitions
+from palmtop.backends.cpu.kernels.k_loop import LeftOperand, Matrix, k_loop
 from palmtop.backends.cpu.lang import (
     INT32,
     INT64,
@@ -29,7 +29,7 @@ PREFETCHES_PER_STEP = 2
 
 
 @dataclass(frozen=True)
-class Tile:
+class RegisterTile:
     isa: Isa
     format: Format
     rows: int
@@ -39,7 +39,7 @@ class Tile:
     @property
     def dot(self) -> Dot:
         dot = self.isa.dots[self.format.dot]
-        return dot.one_row if self.row_by_row and dot.one_row else dot
+        return dot.plain_form if self.row_by_row and dot.plain_form else dot
 
     @property
     def columns(self) -> int:
@@ -48,14 +48,14 @@ class Tile:
     @property
     def registers_across(self) -> int:
         """That hold the sums of `Dot.rows` rows."""
-        return self.vectors * self.dot.run // self.dot.depth * (2 if self.dot.widening else 1)
+        return self.vectors * self.dot.run // self.dot.values_per_word * (2 if self.dot.widening else 1)
 
 
 @dataclass(frozen=True)
 class Tiling:
     """A product is cut into panels, each a tile wide, and its left operand into blocks of rows."""
 
-    tile: Tile
+    tile: RegisterTile
     block_rows: int
     block_steps: int  # of a panel, which stay in cache while a block's rows pass
     streams_weights: bool  # they do not stay in L2, so each block of steps is prefetched during the one before
@@ -75,7 +75,7 @@ class Tiling:
             Pointer.at(ahead.address + (step * PREFETCHES_PER_STEP + number) * ahead_bytes).prefetch(level=2)
 
     def row_blocks(self, rows: Dim) -> Dim:
-        return ceil_div(ceil_div(rows, self.block_rows), owners(rows)) * owners(rows)
+        return ceil_div(ceil_div(rows, self.block_rows), row_partitions(rows)) * row_partitions(rows)
 
     def multiply(
         self, height: Value, steps: Index, left: Matrix, right: Pointer, start: Matrix, sums: Matrix, ahead: Matrix
@@ -90,7 +90,7 @@ class Tiling:
         together, sums_stride = tile.dot.rows, sums.stride if sums.stride != 0 else tile.columns
         tiles = (height + (tile.rows - 1)) // tile.rows
         ahead_bytes = (ahead.stride * 4 // PREFETCHES_PER_STEP - 1) // tiles + 1
-        for number, group, count in equal_tiles((height + (together - 1)) // together, tiles):
+        for number, group, count in balanced_tiles((height + (together - 1)) // together, tiles):
             top = group * together
             upcoming = Pointer.at(ahead.pointer.address + number * steps * PREFETCHES_PER_STEP * ahead_bytes)
             pointers = left.row(group), right, start.row(top), sums.row(top), upcoming
@@ -98,7 +98,7 @@ class Tiling:
             yield top, smaller(count * together, height - top) if together > 1 else count
 
 
-def equal_tiles(rows: Value, tiles: Value) -> Iterator[tuple[Value, Value, Value]]:
+def balanced_tiles(rows: Value, tiles: Value) -> Iterator[tuple[Value, Value, Value]]:
     """Each one's number, first row and height. They differ by at most a row: a very short one waits on its own sums."""
     short, taller = rows // tiles, rows % tiles
     for number in loop(0, tiles):
@@ -120,8 +120,8 @@ def _write_routine(
     ahead_bytes: Value,
 ) -> None:
     tile, dot, lanes, columns = tiling.tile, tiling.tile.dot, tiling.tile.isa.lanes, tiling.tile.columns
-    start, sums = start.cast(dot.total), sums.cast(dot.total)
-    rows = Left(lambda row, step: Matrix(left, left_stride).row(row) + step * dot.rows)
+    start, sums = start.cast(dot.accumulator), sums.cast(dot.accumulator)
+    rows = LeftOperand(lambda row, step: Matrix(left, left_stride).row(row) + step * dot.rows)
 
     def initial(row: int) -> list[Value]:
         return [(start + row * start_stride + j).load(lanes) for j in range(0, columns, lanes)]
@@ -134,7 +134,7 @@ def _write_routine(
         # One row goes straight through the weights, and the processor's own prefetcher follows that best.
         each_round = partial(tiling.prefetch, ahead, ahead_bytes) if count > 1 else None
         multiple = tiling.step_multiple
-        totals = accumulate(tile.isa, dot, registers, steps, rows, Matrix(right, columns), each_round, multiple)
+        totals = k_loop(tile.isa, dot, registers, steps, rows, Matrix(right, columns), each_round, multiple)
         for i, row in enumerate(row for x in totals for row in (dot.partial.finish(x) if dot.partial else [x])):
             for j, total in enumerate(list(map(operator.add, row, initial(i))) if dot.partial else row):
                 (sums + i * sums_stride + j * lanes).store(total)

@@ -1,4 +1,10 @@
-"""Work on whole rows: normalise them, quantise them for an int8 product, or both in one pass."""
+"""LayerNorm of rows, dynamic quantisation of rows for an int8 product, or both in one pass while a row is in L1.
+
+LayerNorm is the two-pass kind: the mean, and then the variance about it. Quantisation multiplies each channel by its
+smoothing scale, rotates the row with a blockwise Hadamard transform to spread its outliers (see `lowering.rotation`),
+and rounds it to int8 with one scale for the row. A task takes a small group of rows through each stage together, so
+that one row's latency hides behind the work on the next.
+"""
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -15,18 +21,18 @@ from palmtop.backends.cpu.lang import (
     Value,
     Var,
     builder,
+    concat,
     const,
+    deferred_stores,
     dialect,
     fma,
-    fold_lanes,
     iota,
-    join,
     larger,
     loop,
-    overlapped,
+    reduce_lanes,
     select,
     smaller,
-    tree,
+    tree_reduce,
     unary,
 )
 from palmtop.backends.lowering import rotation
@@ -42,18 +48,18 @@ Places = list[tuple[Index, int]]
 
 
 @dataclass(frozen=True)
-class Rows(Kernel):
-    """Operands: the `plain` and `quantised` results, the source, gain, shift and balance. Unused ones are not read.
+class NormQuantise(Kernel):
+    """Operands: the `normalised` result, the `quantised` result, the source, gamma, beta, and the smoothing scales.
 
-    With an `epsilon`, rows are normalised first. A quantised row is balanced, rotated, scaled by its largest value and
-    followed by that scale. It is taken before the gain and shift, which the weights account for instead. The balance is
-    a factor for each channel, then an offset for each.
+    An operand that is not needed is never read. Rows are normalised if there is an `epsilon`. A quantised row is
+    followed in memory by its float32 scale. It is taken before gamma and beta, which are folded into the next layer's
+    weights instead. The smoothing operand holds a scale for each channel, and then an offset for each.
     """
 
     source: Layout
     group: int  # of rows, which go through each stage together so that one's latency hides behind the next
     epsilon: float | None = None
-    plain: Layout | None = None
+    normalised: Layout | None = None
     quantised: Layout | None = None
 
     @property
@@ -87,12 +93,14 @@ class Rows(Kernel):
 class _Group:
     """The stages, each for row `i` of a task's group."""
 
-    def __init__(self, kernel: Rows, frame: Frame, first: Value, operands: Sequence[Pointer]) -> None:
+    def __init__(self, kernel: NormQuantise, frame: Frame, first: Value, operands: Sequence[Pointer]) -> None:
         self.kernel, self.frame, self.first, self.lanes = kernel, frame, first, frame.isa.lanes
-        self.plain, self.quantised, self.source = operands[:3]
+        self.normalised, self.quantised, self.source = operands[:3]
         self.gain, self.shift, self.balance = (vector.cast(FLOAT32) for vector in operands[3:])
-        self.means, self.gains, self.factors, self.rotated = (kernel.array(frame, name) for name in kernel.scratch)
-        self.unrolled = PART * self.lanes if dialect().recompiled else rotation.BLOCK  # code that is downloaded
+        self.means, self.gains, self.factors, self.rotated = (
+            kernel.scratch_array(frame, name) for name in kernel.scratch
+        )
+        self.unrolled = PART * self.lanes if dialect().jit_compiled else rotation.BLOCK  # code that is downloaded
         self.loaded: dict[object, Value] = {}
         self.held: dict[Pointer, Value] = {}  # for the whole of a row
         self.whole, self.padded = kernel.width // rotation.BLOCK * rotation.BLOCK, rotation.padded(kernel.width)
@@ -116,14 +124,14 @@ class _Group:
             for x, (at, _) in zip(block, places, strict=True):
                 self._rotated(i, at).store(x)
             if is_final:
-                largest.value = larger(largest.value, tree(larger, [abs(x).bits(INT32) for x in block]))
+                largest.value = larger(largest.value, tree_reduce(larger, [abs(x).bits(INT32) for x in block]))
 
         # A whole block in narrow vectors would leave no registers to hide their latency, so it is rotated in two goes.
         size = PART * lanes if self.frame.isa.in_order else self.unrolled
         if self.frame.isa.in_order and kernel.epsilon is not None:
             self.held = {figures: figures[i].splat(lanes) for figures in (self.means, self.gains)}
         for places in self._blocks(size):
-            with overlapped():
+            with deferred_stores():
                 block = self._normalised(i, places)
                 if kernel.quantised:
                     length = self.padded - self.whole if isinstance(places[0][0], int) else rotation.BLOCK
@@ -131,18 +139,18 @@ class _Group:
         for across in self._across_parts(size) if kernel.quantised else ():
             keep(across, _butterflies([self._rotated(i, at).load(lanes) for at, _ in across]), True)
         if kernel.quantised:
-            scale = fold_lanes(larger, largest.value).bits(FLOAT32) * (1 / rotation.LEVELS)
+            scale = reduce_lanes(larger, largest.value).bits(FLOAT32) * (1 / rotation.LEVELS)
             (self._row(self.quantised, kernel.quantised, i) + self.padded).cast(FLOAT32).store(scale)
             self.factors[i] = 1 / scale
 
     def round_to_levels(self, i: Value, layout: Layout) -> None:
         row, factor = self._row(self.quantised, layout, i), self.factors[i]
         rounder, together = ROUNDER + self.frame.isa.dots["int8"].left_offset, self.frame.isa.in_flight
-        together = 4 if dialect().recompiled else together  # a whole vector of bytes needs no general shuffle
+        together = 4 if dialect().jit_compiled else together  # a whole vector of bytes needs no general shuffle
         for places in self._blocks(self.unrolled):
-            for start in self.frame.overlapping(range(0, len(places), together)):
+            for start in self.frame.interleaved(range(0, len(places), together)):
                 rotated = [self._rotated(i, at).load(self.lanes) for at, _ in places[start : start + together]]
-                levels = join([fma(x, factor, rounder) for x in rotated])
+                levels = concat([fma(x, factor, rounder) for x in rotated])
                 (row + places[start][0]).store(levels.bits(INT32))  # the low byte
 
     def _rotated(self, i: Value, at: Index) -> Pointer:
@@ -154,10 +162,10 @@ class _Group:
             block = [self._load(i, *place) for place in places]
         else:
             block = [self._centred(i, *place) * self._of_row(self.gains, i) for place in places]
-        if self.kernel.plain:
+        if self.kernel.normalised:
             for x, (at, count) in zip(block, places, strict=True):
                 gain, shift = ((vector + at).load(self.lanes, count) for vector in (self.gain, self.shift))
-                (self._row(self.plain, self.kernel.plain, i) + at).store(fma(x, gain, shift), count)
+                (self._row(self.normalised, self.kernel.normalised, i) + at).store(fma(x, gain, shift), count)
         return block
 
     def _balanced(self, block: Sequence[Value], places: Places) -> list[Value]:
@@ -190,7 +198,9 @@ class _Group:
         for places in self._blocks(self.unrolled):
             for total, place in zip(cycle(totals), places):
                 total.value = add(total.value, *place)
-        return fold_lanes(operator.add, tree(operator.add, [total.value for total in totals])) * (1 / self.kernel.width)
+        return reduce_lanes(operator.add, tree_reduce(operator.add, [total.value for total in totals])) * (
+            1 / self.kernel.width
+        )
 
     def _blocks(self, size: int) -> Iterator[Places]:
         """A loop over the row's whole rotation blocks, then the smaller one that holds the rest, in parts of `size`."""
@@ -206,7 +216,7 @@ class _Group:
         for first, end, block in (0, self.whole, rotation.BLOCK), (self.whole, self.padded, self.padded - self.whole):
             if first < end and block > size:
                 for start in loop(first, end, block):
-                    for offset in self.frame.overlapping(range(0, size, self.lanes)):
+                    for offset in self.frame.interleaved(range(0, size, self.lanes)):
                         yield [(start + (offset + part), self.lanes) for part in range(0, block, size)]
 
 

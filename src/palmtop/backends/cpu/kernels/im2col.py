@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from palmtop.backends.cpu.kernels.base import Frame, Scratch
-from palmtop.backends.cpu.kernels.product import Linear
-from palmtop.backends.cpu.kernels.rows import Rows
-from palmtop.backends.cpu.kernels.sums import Matrix
+from palmtop.backends.cpu.kernels.gemm import Linear
+from palmtop.backends.cpu.kernels.k_loop import Matrix
+from palmtop.backends.cpu.kernels.norm_quantise import NormQuantise
 from palmtop.backends.cpu.lang import (
     FLOAT32,
     INT8,
@@ -17,10 +17,10 @@ from palmtop.backends.cpu.lang import (
     Value,
     Var,
     const,
-    fold_lanes,
     index,
     larger,
     loop,
+    reduce_lanes,
     switch,
     when,
 )
@@ -33,7 +33,7 @@ SHORT_RUN = 4
 
 
 @dataclass(frozen=True)
-class Convolution(Linear):
+class Im2colConvolution(Linear):
     """The source is an image with dense channels. Patches are converted or quantised as they are gathered."""
 
     op: ops.Conv
@@ -45,12 +45,12 @@ class Convolution(Linear):
     @property
     def patches(self) -> Layout:
         dot = self.tiling.tile.dot
-        return Layout.spaced(dot.left, (self.tiling.block_rows, self.steps * dot.depth), spare_bytes=4)
+        return Layout.spaced(dot.left, (self.tiling.block_rows, self.steps * dot.values_per_word), spare_bytes=4)
 
     @property
-    def quantiser(self) -> Rows:
+    def quantiser(self) -> NormQuantise:
         one_patch = replace(self.patches, shape=(1, self.patches.shape[1]))
-        return Rows(Layout.dense(FLOAT32, (1, self.width)), 1, quantised=one_patch)
+        return NormQuantise(Layout.dense(FLOAT32, (1, self.width)), 1, quantised=one_patch)
 
     @property
     def scratch(self) -> Scratch:
@@ -63,21 +63,23 @@ class Convolution(Linear):
 
     def left(self, frame: Frame, task: Value, source: Pointer, weights: Pointer, first: Value, height: Value) -> Matrix:
         tile, steps = self.tiling.tile, frame.size(self.steps)
-        patches = Matrix(self.array(frame, "patches"), frame.size(self.patches.strides[0]) // tile.dot.depth)
+        patches = Matrix(
+            self.scratch_array(frame, "patches"), frame.size(self.patches.strides[0]) // tile.dot.values_per_word
+        )
         _, group, panel = frame.unravel(task, self.grid)
         with when(frame.starts_block(task, panel)):
-            for pixel, place in frame.positions(first, first + height, self.epilogue.result.shape[:3]):
+            for pixel, place in frame.loop_over(first, first + height, self.epilogue.result.shape[:3]):
                 row = patches.row(pixel - first)
                 if tile.format.rotated:
-                    patch = self.array(frame, "patch")
+                    patch = self.scratch_array(frame, "patch")
                     self._gather(frame, source, place, group, patch)
-                    inner = replace(frame, scratch=self.array(frame, "quantiser"))
+                    inner = replace(frame, scratch=self.scratch_array(frame, "quantiser"))
                     self.quantiser.emit(inner, index(0), [row, row, patch, patch, patch, weights])
                 elif largest := tile.format.largest_activation:
-                    self._gather(frame, source, place, group, self.array(frame, "patch"))
-                    self._scale(frame, self.array(frame, "patch"), largest, row)
+                    self._gather(frame, source, place, group, self.scratch_array(frame, "patch"))
+                    self._scale(frame, self.scratch_array(frame, "patch"), largest, row)
                 else:
-                    if self.width % tile.dot.depth:
+                    if self.width % tile.dot.values_per_word:
                         row[steps - 1] = const(0, INT32)
                     self._gather(frame, source, place, group, row.cast(tile.dot.left))
         return patches
@@ -89,7 +91,7 @@ class Convolution(Linear):
         highest = Var(const(SMALLEST_RANGE, FLOAT32, lanes))
         for position in loop(0, self.width, lanes):
             highest.value = larger(abs((patch + position).load(lanes)), highest.value)
-        scale = fold_lanes(larger, highest.value) * (1 / largest)
+        scale = reduce_lanes(larger, highest.value) * (1 / largest)
         for position in loop(0, self.width, lanes):
             (row.cast(self.tiling.tile.dot.left) + position).store((patch + position).load(lanes) * (1 / scale))
         row.cast(FLOAT32)[frame.size(self.steps)] = scale
@@ -104,7 +106,7 @@ class Convolution(Linear):
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
 
         def put(i: Index, j: Index, position: Index, value: Value) -> None:
-            if self.tiling.tile.dot.signs_left:
+            if self.tiling.tile.dot.makes_left_signed:
                 value = (value.to(UINT8) ^ 128).bits(INT8)
             (patch + (i * across.kernel_size + j) * channels + position).store(value)
 

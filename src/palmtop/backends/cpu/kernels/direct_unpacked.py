@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from palmtop.backends.cpu.kernels.base import Frame
+from palmtop.backends.cpu.kernels.direct import TILE_PIXELS, WindowKernel
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE
-from palmtop.backends.cpu.kernels.windows import PIXELS, WindowKernel
 from palmtop.backends.cpu.lang import FLOAT32, INT32, Index, Pointer, Value, Var, const, fma, loop, switch, when
 from palmtop.graph import ops
 
 
 @dataclass(frozen=True)
-class Sliding(WindowKernel):
+class UnpackedWindow(WindowKernel):
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         *results, source, weights = operands
         _, height, width, _ = map(frame.size, self.epilogue.result.shape)
@@ -32,9 +32,9 @@ class Sliding(WindowKernel):
 
     def _places(self, rows: tuple[Value, Value], columns: tuple[Value, Value]) -> Iterator[tuple[Value, Value]]:
         """Planes are read in their own order. Otherwise a step down finds most of its pixels still in L1."""
-        if self.colours:
-            return ((row, column) for row in loop(*rows) for column in loop(*columns, PIXELS))
-        return ((row, column) for column in loop(*columns, PIXELS) for row in loop(*rows))
+        if self.planes:
+            return ((row, column) for row in loop(*rows) for column in loop(*columns, TILE_PIXELS))
+        return ((row, column) for column in loop(*columns, TILE_PIXELS) for row in loop(*rows))
 
     def _fold(
         self, frame: Frame, image: Pointer, taps: Pointer, row: Value, column: Value, count: Index | None
@@ -45,14 +45,14 @@ class Sliding(WindowKernel):
             i * x.stride - frame.size(x.pad_before) for i, x in zip((row, column), self.op.window, strict=True)
         )
         start = taps.load(lanes) if isinstance(self.op, ops.Conv) else const(self.padding, FLOAT32, lanes)
-        totals = [Var(start) for _ in range(PIXELS)]
-        for inside in switch(((left >= 0) & (left + across.input_span(PIXELS) <= width)).to(INT32), (0, 1)):
+        totals = [Var(start) for _ in range(TILE_PIXELS)]
+        for inside in switch(((left >= 0) & (left + across.input_span(TILE_PIXELS) <= width)).to(INT32), (0, 1)):
             for i in loop(0, down.kernel_size):
                 y = top + i * down.dilation
                 with when((y >= 0) & (y < height)):
                     for channel in loop(0, self.depth):
                         line = frame.at(image, self.source, [0, y, left, channel])
-                        if self.colours:  # for the next row: a core's own prefetcher does not follow so many lines
+                        if self.planes:  # for the next row: a core's own prefetcher does not follow so many lines
                             frame.at(line, self.source, [0, down.stride]).prefetch(level=1)
                         first_tap = taps + (1 + i * across.kernel_size * self.depth + channel) * lanes
                         self._add_line(frame, totals, line, first_tap, None if inside else left, count)

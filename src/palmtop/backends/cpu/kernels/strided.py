@@ -14,26 +14,26 @@ from palmtop.backends.cpu.lang import (
     Value,
     Var,
     const,
-    fold_lanes,
     index,
     iota,
-    leave,
+    reduce_lanes,
+    return_,
     select,
     smaller,
     switch,
-    vectors,
+    vector_loop,
     when,
 )
 from palmtop.backends.lowering.layout import ALIGNMENT, Layout
 from palmtop.graph import Dim, Shape, ops
 from palmtop.graph.dims import at_most, ceil_div, maximum, product
 
-GRAIN = 16384
+GRAIN_SIZE = 16384
 """Elements in a task: enough that handing it to another core, about half a microsecond, is worth it."""
 
 
 @dataclass(frozen=True)
-class Sweep(Kernel):
+class StridedKernel(Kernel):
     """Visits tensors of one shape together. A task is several short rows, or a stretch of a long one."""
 
     layouts: tuple[Layout, ...]
@@ -43,40 +43,35 @@ class Sweep(Kernel):
         return 1
 
     @property
-    def stretch(self) -> Dim:
-        return maximum(GRAIN // 16 // self.work_per_element, 1) * 16
+    def columns_per_task(self) -> Dim:
+        return maximum(GRAIN_SIZE // 16 // self.work_per_element, 1) * 16
 
     @property
-    def rows_in_task(self) -> Dim:
-        return maximum(GRAIN // maximum(self.layouts[0].shape[-1] * self.work_per_element, 1), 1)
+    def rows_per_task(self) -> Dim:
+        return maximum(GRAIN_SIZE // maximum(self.layouts[0].shape[-1] * self.work_per_element, 1), 1)
 
     @property
     def grid(self) -> Shape:
-        return ceil_div(self.layouts[0].rows, self.rows_in_task), ceil_div(self.layouts[0].shape[-1], self.stretch)
+        return ceil_div(self.layouts[0].rows, self.rows_per_task), ceil_div(
+            self.layouts[0].shape[-1], self.columns_per_task
+        )
 
     def rows(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> Iterator[tuple[list[Cursor], Index]]:
         """For each row of the task, a cursor into each tensor and the number of elements to visit."""
-        shape, together, grid = self.layouts[0].shape, frame.size(self.rows_in_task), self.grid
+        shape, together, grid = self.layouts[0].shape, frame.size(self.rows_per_task), self.grid
         down, across = frame.unravel(task, grid)
         first, start, length = down * together, 0, frame.size(shape[-1])
         if grid[1] != 1:
-            start = across * frame.size(self.stretch)
-            length = smaller(length - start, frame.size(self.stretch))
-        for _, row in frame.positions(first, smaller(first + together, frame.size(self.layouts[0].rows)), shape[:-1]):
+            start = across * frame.size(self.columns_per_task)
+            length = smaller(length - start, frame.size(self.columns_per_task))
+        for _, row in frame.loop_over(first, smaller(first + together, frame.size(self.layouts[0].rows)), shape[:-1]):
             place = [*row, start]
             pairs = zip(operands, self.layouts, strict=True)
             yield [frame.cursor(x, layout, place, -1) for x, layout in pairs], length
 
-    def vectors(
-        self, frame: Frame, task: Value, operands: Sequence[Pointer]
-    ) -> Iterator[tuple[list[Cursor], Index | None]]:
-        for cursors, length in self.rows(frame, task, operands):
-            for position, count in vectors(length, frame.isa.lanes):
-                yield [cursor.after(position) for cursor in cursors], count
-
 
 @dataclass(frozen=True)
-class Map(Sweep):
+class Map(StridedKernel):
     """result = formula(inputs). With an empty formula it copies."""
 
     formula: ops.Formula
@@ -86,14 +81,14 @@ class Map(Sweep):
         lanes = frame.isa.lanes
         for cursors, length in self.rows(frame, task, operands):
             streams = self._streams(frame, cursors[0].pointer)
-            for position, count in vectors(length, lanes):
+            for position, count in vector_loop(length, lanes):
                 result, *inputs = (cursor.after(position) for cursor in cursors)
                 value = compute(self.formula, [x.load(lanes, count) for x in inputs], frame.isa)
                 if streams is None or count is not None:
                     result.store(value, count)
                     continue
                 for bypass_caches in switch(streams.to(INT32), (0, 1)):
-                    result.pointer.stream(value) if bypass_caches else result.store(value, count)
+                    result.pointer.store_nontemporal(value) if bypass_caches else result.store(value, count)
 
     def _streams(self, frame: Frame, row: Pointer) -> Value | None:
         """Whether this row is written past the caches, or None if none ever is."""
@@ -107,7 +102,7 @@ class Map(Sweep):
 
 
 @dataclass(frozen=True)
-class Gather(Sweep):
+class Gather(StridedKernel):
     """result = table[indices]. The table's layout has no stride along the axes that the indices supply."""
 
     table_rows: Dim
@@ -121,7 +116,7 @@ class Gather(Sweep):
             whole_rows = self.layouts[2].strides[-1] == 0
             if whole_rows:
                 offset = self._checked(frame, cursors[2].pointer.load(), None) * row_stride
-            for position, count in vectors(length, lanes):
+            for position, count in vector_loop(length, lanes):
                 result, table, indices = (cursor.after(position) for cursor in cursors)
                 if whole_rows:
                     result.store((table.pointer + offset).load(lanes, count, table.stride), count)
@@ -136,25 +131,25 @@ class Gather(Sweep):
         outside = (places < 0) | (places >= rows)
         if count is not None:
             outside &= iota(indices.lanes, INT64) < count
-        with when(fold_lanes(ON_ANY_TYPE[ops.bit_or], outside)):
-            with when(frame.fault.swap_if(0, self.fault_number)):
-                largest = fold_lanes(ON_ANY_TYPE[ops.maximum], select(outside, indices, -(2**63)))
+        with when(reduce_lanes(ON_ANY_TYPE[ops.bit_or], outside)):
+            with when(frame.fault.compare_and_swap(0, self.fault_number)):
+                largest = reduce_lanes(ON_ANY_TYPE[ops.maximum], select(outside, indices, -(2**63)))
                 frame.fault[1], frame.fault[2] = largest, rows
-            leave()
+            return_()
         return places
 
 
 @dataclass(frozen=True)
-class RowSweep(Sweep):
+class WholeRowKernel(StridedKernel):
     """No row is split between tasks."""
 
     @property
-    def stretch(self) -> Dim:
+    def columns_per_task(self) -> Dim:
         return maximum(self.layouts[0].shape[-1], 1)
 
 
 @dataclass(frozen=True)
-class RunningSum(RowSweep):
+class CumSum(WholeRowKernel):
     """Along the last axis: within a vector by doubling shifts, and between vectors by a carry."""
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
@@ -162,7 +157,7 @@ class RunningSum(RowSweep):
         zeros = const(0, self.layouts[0].dtype, lanes)
         for (result, source), length in self.rows(frame, task, operands):
             carry = Var(zeros)
-            for position, count in vectors(length, lanes):
+            for position, count in vector_loop(length, lanes):
                 sums = source.after(position).load(lanes, count)
                 for shift in (1 << bit for bit in range(lanes.bit_length() - 1)):
                     sums += zeros.shuffle(range(lanes - shift, 2 * lanes - shift), sums)
@@ -172,7 +167,7 @@ class RunningSum(RowSweep):
 
 
 @dataclass(frozen=True)
-class Count(Kernel):
+class Arange(Kernel):
     """start, start + 1, ... in int64."""
 
     start: Dim
@@ -183,6 +178,6 @@ class Count(Kernel):
         return ()
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
-        for position, count in vectors(frame.size(self.length), frame.isa.lanes):
+        for position, count in vector_loop(frame.size(self.length), frame.isa.lanes):
             numbers = iota(frame.isa.lanes, INT64) + (frame.size(self.start) + position)
             (operands[0].cast(INT64) + position).store(numbers, count)

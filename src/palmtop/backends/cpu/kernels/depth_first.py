@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
-from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel, Scratch, share
+from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel, Scratch, split_range
 from palmtop.backends.cpu.lang import UINT8, Pointer, Value, index, larger, loop, smaller
 from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Dim, Shape, dims, ops
@@ -24,7 +24,7 @@ def padding_at(level: int) -> dims.Expr:
     return dims.symbol(f"<padding {level}>", min=0)
 
 
-class Place(NamedTuple):
+class InnerOperand(NamedTuple):
     """An inner kernel's operand: one of the step's own, by number, or a slot in scratch."""
 
     operand: int | None
@@ -33,10 +33,10 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bands(Kernel):
+class DepthFirst(Kernel):
     """Rows that a window reads above and below its band are computed by both neighbours."""
 
-    calls: tuple[tuple[Kernel, tuple[Place, ...]], ...]
+    calls: tuple[tuple[Kernel, tuple[InnerOperand, ...]], ...]
     slots: tuple[tuple[Dim, ...], ...]  # the sizes that each must hold
     slides: tuple[ops.WindowAxis, ...]  # down the image, for each window
     source_height: Dim
@@ -50,7 +50,7 @@ class Bands(Kernel):
         return batch, dims.minimum(bands, dims.ceil_div(height, ROW_MULTIPLE))
 
     @property
-    def tallest(self) -> Mapping[str, Dim]:
+    def max_sizes(self) -> Mapping[str, Dim]:
         """The sizes that the inner kernels see, at their largest."""
         sizes: dict[str, Dim] = {str(THREADS): 1}
         rows = dims.minimum(self.most_rows, self.images[0][0].shape[1])
@@ -63,16 +63,16 @@ class Bands(Kernel):
     def scratch(self) -> Scratch:
         needs = {"kernels": tuple(kernel.scratch_bytes for kernel, _ in self.calls)}
         needs |= {f"slot {number}": sizes for number, sizes in enumerate(self.slots)}
-        tallest = self.tallest
+        max_sizes = self.max_sizes
         return {
-            name: (UINT8, reduce(dims.maximum, (dims.substitute(size, tallest) for size in sizes)))
+            name: (UINT8, reduce(dims.maximum, (dims.substitute(size, max_sizes) for size in sizes)))
             for name, sizes in needs.items()
         }
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         batch, band = frame.unravel(task, self.grid)
         height = frame.size(self.images[0][0].shape[1])
-        first, end = share((height + ROW_MULTIPLE - 1) // ROW_MULTIPLE, frame.size(self.grid[1]), band)
+        first, end = split_range((height + ROW_MULTIPLE - 1) // ROW_MULTIPLE, frame.size(self.grid[1]), band)
         top, bottom = first * ROW_MULTIPLE, smaller(end * ROW_MULTIPLE, height)
 
         sizes, tops = {**frame.sizes, str(THREADS): index(1)}, {}
@@ -88,10 +88,10 @@ class Bands(Kernel):
         starts = list(operands)
         for number, (layout, level) in enumerate(self.images):
             starts[number] = frame.at(operands[number], layout, [batch, tops[level]]).cast(UINT8)
-        inner = replace(frame, sizes=sizes, scratch=self.array(frame, "kernels"))
+        inner = replace(frame, sizes=sizes, scratch=self.scratch_array(frame, "kernels"))
         for kernel, places in self.calls:
             pointers = [
-                (self.array(frame, f"slot {place.slot}") if place.operand is None else starts[place.operand])
+                (self.scratch_array(frame, f"slot {place.slot}") if place.operand is None else starts[place.operand])
                 + inner.size(place.offset)
                 for place in places
             ]

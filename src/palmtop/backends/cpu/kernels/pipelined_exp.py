@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from palmtop.backends.cpu.codegen.vector_math import ROUNDER
-from palmtop.backends.cpu.lang import FLOAT32, INT32, Index, Value, Var, const, fma, larger, loop, pinned, tree
+from palmtop.backends.cpu.lang import FLOAT32, INT32, Index, Value, Var, const, fma, larger, loop, pinned, tree_reduce
 from palmtop.graph import Array
 
 _LOG2_E = math.log2(math.e)
@@ -27,7 +27,7 @@ class _Slot(NamedTuple):
     result: Var
 
 
-def exponentials(
+def pipelined_exp(
     count: Value, together: int, load: Callable[[Index], Value], top: Value, total: Var, tolerance: float
 ) -> Iterator[tuple[Value, int, Value]]:
     """A loop that gives exp(load(first + i) - top), after `first` and `i`, for groups of `together` vectors.
@@ -47,7 +47,7 @@ def exponentials(
                 exponent.value = pinned(exponent.value)
                 halvings.value = pinned(exponent.value * _LOG2_E)
                 yield first, i, result.value
-    total.value += tree(Value.__add__, [slot.result.value for slot in slots])
+    total.value += tree_reduce(Value.__add__, [slot.result.value for slot in slots])
 
 
 def _stages(slot: _Slot, load: Callable[[], Value], top: Value, tolerance: float) -> Iterator[None]:
