@@ -98,7 +98,8 @@ def load_preprocessing(model: ModelSource) -> Preprocessing | None:
 def load_tokenizer(model: ModelSource) -> Tokenizer | None:
     """The model's own tokenizer, with padding and truncation off, or None if there is none to be had.
 
-    Its attribute `model_max_length` is the most tokens that a text should have, or None if the model does not say.
+    It has two more attributes, as in transformers. `model_max_length` is the most tokens that a text should have, or
+    None if the model does not say. `truncation_side`, "left" or "right", is the end from which a longer text is cut.
     """
     from palmtop.importers.tokenizer import read_tokenizer
 

@@ -19,7 +19,7 @@ def read_tokenizer(place: Path | str) -> Tokenizer | None:
         return None
     if whole:
         settings = TokenizerSettings(place)
-        tokenizer = _with_settings(_read_whole(whole), settings)
+        stored = _read_whole(whole)
     elif vocabulary:
         settings = TokenizerSettings(place, usual_kind="Bert")
         # Other tokenizers keep a vocab.txt too, but split text in other ways.
@@ -28,9 +28,11 @@ def read_tokenizer(place: Path | str) -> Tokenizer | None:
         ids = _read_vocabulary(vocabulary)
         if not {settings.token(role) for role in ("unk", "cls", "sep")} <= ids.keys():
             return None
-        tokenizer = _with_settings(Tokenizer(models.WordPiece(ids)), settings)
+        stored = Tokenizer(models.WordPiece(ids))
     else:
         return None
+    tokenizer = _with_settings(stored, settings)
+    tokenizer.truncation_side = settings.truncation_side(stored)  # type: ignore[attr-defined]
     tokenizer.model_max_length = settings.longest_text  # type: ignore[attr-defined]
     return tokenizer
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from tokenizers import AddedToken
+from tokenizers import AddedToken, Tokenizer
 
 from palmtop.errors import ModelError
 from palmtop.importers.companions import find_companion
@@ -72,6 +72,11 @@ class TokenizerSettings:
         limits = (self._sentences, "max_seq_length"), (self.config, "model_max_length"), (self.config, "max_len")
         longest = next((config.number(key, 0) for config, key in limits if key in config), _NO_LIMIT)
         return int(longest) if 1 <= longest < _NO_LIMIT else None
+
+    def truncation_side(self, stored: Tokenizer) -> str:
+        """The end from which a long text loses tokens, "left" or "right". `stored` is read from tokenizer.json."""
+        default = stored.truncation["direction"] if stored.truncation else "right"
+        return self.config.choice("truncation_side", ("left", "right"), default)
 
     def token(self, role: str) -> str:
         """The text of a special token, such as "cls". Empty if there is none."""

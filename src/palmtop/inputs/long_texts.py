@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tokenizers import Encoding, Tokenizer
 
 _REACH = 8192
-"""A token is taken not to depend on what lies more than so many characters after it."""
+"""A token is taken not to depend on what lies more than so many characters away from it."""
 _KEPT_OF_A_RUN = 256
 """At each end of a run of characters in which no token starts or ends. WordPiece gives up on a word after 100."""
 
@@ -27,6 +27,21 @@ def shortened(tokenizer: Tokenizer, text: str, tokens: int) -> str:
         start += text[read : read + step]
         read += step
     return start
+
+
+def shortened_on_the_left(tokenizer: Tokenizer, text: str, tokens: int) -> str:
+    """A text that ends with the same `tokens` tokens, and has no fewer unless the whole has."""
+    read = 2 * _REACH
+    end = text[-read:]
+    while read < len(text):
+        encoding = tokenizer.encode(end, add_special_tokens=False)
+        if len(encoding) > tokens and encoding.offsets[-tokens - 1][0] >= _REACH:
+            break
+        end = _without_long_runs(tokenizer, end, encoding)
+        step = max(2 * _REACH, len(end))
+        end = text[-read - step : -read] + end
+        read += step
+    return end
 
 
 def _without_long_runs(tokenizer: Tokenizer, text: str, encoding: Encoding) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from palmtop.errors import InputError
 from palmtop.inputs import MASK
-from palmtop.inputs.long_texts import shortened
+from palmtop.inputs.long_texts import shortened, shortened_on_the_left
 
 if TYPE_CHECKING:
     from tokenizers import Encoding, Tokenizer
@@ -33,6 +33,7 @@ class TextFeeds:
     def __init__(self, interface: Interface, tokenizer: Tokenizer, texts: Sequence[str]) -> None:
         self._dtypes = {spec.name: spec.dtype for spec in interface.inputs}
         self._tokenizer = tokenizer
+        self._cuts_left = getattr(tokenizer, "truncation_side", "right") == "left"
         self._texts = list(texts)
         batch, length = next(spec.shape for spec in interface.inputs if spec.name == IDS)
         self._fewest_rows = max(1, interface.bounds(batch)[0])
@@ -61,11 +62,12 @@ class TextFeeds:
         return [self._feed((rows[start : start + size] + [[]] * size)[:size]) for start in range(0, len(rows), size)]
 
     def _rows(self, texts: Iterable[str]) -> list[list[int]]:
-        return [_truncate(self._encode(text, self._longest), self._longest) for text in texts]
+        return [_truncate(self._encode(text, self._longest), self._longest, self._cuts_left) for text in texts]
 
     def _encode(self, text: str, length: int | None) -> Encoding:
-        """Only the first `length` tokens are sure to be there."""
-        return self._tokenizer.encode(text if length is None else shortened(self._tokenizer, text, length))
+        """Only the `length` tokens that truncation keeps are sure to be there."""
+        shorten = shortened_on_the_left if self._cuts_left else shortened
+        return self._tokenizer.encode(text if length is None else shorten(self._tokenizer, text, length))
 
     def _run_on(self, start: int, length: int) -> list[int]:
         text = " ".join(self._texts[start:] + self._texts[:start])
@@ -75,7 +77,7 @@ class TextFeeds:
             shorter, encoding = encoding, self._encode(text, length)
             if len(encoding) <= len(shorter):
                 raise InputError(f"The model's tokenizer finds too few tokens in the texts to fill {length}.")
-        return _truncate(encoding, length)
+        return _truncate(encoding, length, self._cuts_left)
 
     def _feed(self, rows: Sequence[Sequence[int]]) -> Feed:
         ids = np.zeros((len(rows), self._padded(max(1, *map(len, rows)))), np.int64)
@@ -87,9 +89,11 @@ class TextFeeds:
         return {name: arrays[name].astype(dtype) for name, dtype in self._dtypes.items()}
 
 
-def _truncate(encoding: Encoding, length: int | None) -> list[int]:
-    """Cut to the length, keeping a closing special token such as [SEP]."""
+def _truncate(encoding: Encoding, length: int | None, cuts_left: bool) -> list[int]:
+    """Cut to the length, keeping a special token such as [CLS] or [SEP] at the end that is cut."""
     ids: list[int] = encoding.ids
     if length is None or len(ids) <= length:
         return ids
+    if cuts_left:
+        return [ids[0], *ids[1 - length :]] if length > 1 and encoding.special_tokens_mask[0] else ids[-length:]
     return [*ids[: length - 1], ids[-1]] if length > 1 and encoding.special_tokens_mask[-1] else ids[:length]
