@@ -6,7 +6,7 @@ It is listed in `registry`, and imported when it is asked for. The other protoco
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, runtime_checkable
 
 from palmtop.backends.registry import BACKENDS
@@ -136,16 +136,7 @@ def require_precision(settings: Settings, offered: Sequence[str]) -> None:
 
 def refuse_unsupported(backend: str, graph: Graph, refusal: Callable[[Node], str | None]) -> None:
     """Names every kind of node that the backend cannot take, in one error."""
-    if lines := explain_refusals({node: reason for node in graph.nodes if (reason := refusal(node))}):
+    from palmtop.passes.legalize import describe_unsupported
+
+    if lines := describe_unsupported({node: reason for node in graph.nodes if (reason := refusal(node))}):
         raise UnsupportedError("\n  ".join([f"The {backend} backend cannot run this model:", *lines]))
-
-
-def explain_refusals(refusals: Mapping[Node, str]) -> list[str]:
-    """A line for each kind of node and reason."""
-    refused: dict[tuple[str, str], list[str]] = {}
-    for node, reason in refusals.items():
-        refused.setdefault((node.op.kind, reason), []).append(repr(node.name))
-    return [
-        f"{kind} at {names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {reason}"
-        for (kind, reason), names in refused.items()
-    ]

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from palmtop import hardware, importers
-from palmtop.backends.backend import explain_refusals, find_backend
+from palmtop.backends.backend import find_backend
 from palmtop.backends.explanation import Explainable, OpPlan
 from palmtop.backends.layer_table import bytes_read, unique_names
 from palmtop.backends.settings import BROWSER_BACKENDS, Settings, backend_names
@@ -21,6 +21,7 @@ from palmtop.inputs.workload import usual_image_sizes
 from palmtop.machines.description import Description
 from palmtop.machines.process import Progress
 from palmtop.passes import optimize
+from palmtop.passes.legalize import describe_unsupported
 from palmtop.profiling.executors import Executor
 from palmtop.profiling.executors.browser import BrowserExecutor
 from palmtop.profiling.executors.session import model_name, outside_this_process, with_backend
@@ -150,7 +151,7 @@ def _support(
         obstacle = f"It has no {asked.precision}. Use one of: {', '.join(offer.precisions)}."
     settings = with_backend(asked, name)
     try:
-        refusals = explain_refusals((refuse or find_backend(name).refusals)(graph, settings))
+        refusals = describe_unsupported((refuse or find_backend(name).refusals)(graph, settings))
     except PalmtopError as error:
         return Support(backend=name, refusals=None, obstacle=obstacle or str(error))
     return Support(backend=name, refusals=refusals, obstacle=obstacle, accelerators=offer.accelerators)

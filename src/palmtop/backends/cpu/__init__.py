@@ -34,8 +34,9 @@ def offer() -> Capabilities:
 
 def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
     from palmtop.backends.cpu import support
+    from palmtop.passes.legalize import legalize
 
-    return support.refusals(host_isa(), graph)
+    return legalize(graph, support.kernel_table(host_isa())).unsupported
 
 
 def fingerprint() -> object:

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 from palmtop.backends import layer_table
-from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.cpu import machine, support
 from palmtop.backends.cpu.codegen.program import Program
@@ -22,6 +21,7 @@ from palmtop.graph import FLOAT32, Graph, Node, ops, rewrite
 from palmtop.graph.garbage import gc_paused
 from palmtop.passes.attention import share_heads
 from palmtop.passes.fuse import fuse
+from palmtop.passes.legalize import legalize
 from palmtop.passes.precision import set_precisions
 
 
@@ -54,7 +54,8 @@ def details_of(graph: Graph, isa: Isa) -> dict[str, str]:
 
 def prepare(graph: Graph, settings: Settings, isa: Isa) -> Graph:
     """The graph as its kernels will see it. With `auto`, each product keeps the precision that it came with."""
-    graph = rewrite(graph, support.decompose_without_kernel)
+    table = support.kernel_table(isa)
+    graph = legalize(graph, table).require(settings.backend)
     if (asked := settings.precision) != "auto":
         if asked not in support.precisions(isa):
             raise UnsupportedError(
@@ -67,7 +68,7 @@ def prepare(graph: Graph, settings: Settings, isa: Isa) -> Graph:
                 f"{asked} applies to linear and convolution layers with float32 weights, and none was found in this "
                 f"model. Use fp32{', or leave out --no-optimize' * settings.no_optimize}."
             )
-    refuse_unsupported(settings.backend, graph, partial(support.refusal, isa))
+        graph = legalize(graph, table).require(settings.backend)  # a layer may be too deep for its new precision
     return graph if settings.no_fuse else fuse(rewrite(graph, share_heads))
 
 

@@ -40,7 +40,7 @@ def estimate(
             estimates[node] = {
                 precision: fmean(_seconds(node, precision, sizes, planner, limits) for sizes in runs)
                 for precision in precisions
-                if precision != "int8" or matrix_shape(node)[2] <= support.DEEPEST_INT8
+                if precision != "int8" or matrix_shape(node)[2] <= support.MAX_INT8_DEPTH
             }
             if square := worthwhile_square(node, planner):
                 times = (_seconds(node, "fp32", sizes, planner, limits, square) for sizes in runs)

@@ -57,7 +57,7 @@ def compile_variants(graph: Graph, settings: Settings, triple: str, caches: Cach
     architecture = triple.partition("-")[0]
     isas = isas_of({"arm64": "aarch64"}.get(architecture, architecture))
     graph = prepare(graph, settings, isas[-1])
-    isas = [isa for isa in isas if not any(support.refusal(isa, node) for node in graph.nodes)]
+    isas = [isa for isa in isas if not any(support.why_unsupported(isa, node) for node in graph.nodes)]
     shipped = lower(graph, Planner(ISAS[isas[0].architecture.export_isa], caches, widest=isas[-1])).weights
 
     linker, variants = Linker(prefix), list[Variant]()

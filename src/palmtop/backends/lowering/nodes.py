@@ -35,8 +35,6 @@ def input_name(indices: Node) -> str:
 def decompose_if_needed(node: Node) -> Node | None:
     """A rewrite rule. The fused kernels take float32 or quantised rows of a fixed width; general ones do the rest."""
     match node.op:
-        case ops.Gelu() | ops.Formula() | ops.Literal():
-            fits = True
         case ops.WeightedLayer():
             x, weight, bias = node.inputs[:3]
             fits = x.dtype in (FLOAT32, np.uint8) and weight.is_constant and bias.is_constant and weight.size != 0
@@ -48,6 +46,6 @@ def decompose_if_needed(node: Node) -> Node | None:
             fits = node.dtype == FLOAT32 or (combine is ops.maximum and node.dtype == np.uint8)
         case ops.MatMul() if node.dtype != FLOAT32:
             return multiply_and_sum(node)
-        case _:  # a primitive has no decomposition, and any other op no kernel
-            fits = False
+        case _:  # `legalize` decomposes the ops that have no kernel at all
+            fits = True
     return None if fits else node.op.decompose(*node.inputs)

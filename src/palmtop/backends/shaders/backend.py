@@ -67,8 +67,9 @@ class ShaderBackend:
 
     def refusals(self, graph: Graph, settings: Settings) -> dict[Node, str]:
         from palmtop.backends.shaders import support
+        from palmtop.passes.legalize import legalize
 
-        return {x: reason for x in support.decomposed(graph, Target("wgsl")).nodes if (reason := support.refusal(x))}
+        return legalize(graph, support.kernel_table(Target("wgsl"))).unsupported
 
     def fingerprint(self) -> object:
         return [(x.title, x.driver, x.target) for x in self.adapters()]

@@ -4,7 +4,6 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from palmtop.backends import layer_table
-from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.lowering.arena import plan_arena
 from palmtop.backends.lowering.buffers import Buffer
@@ -25,6 +24,7 @@ from palmtop.backends.sizes import SizeArithmetic
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Dim, Graph, Node, dims, ops, rewrite
 from palmtop.passes.fuse import fuse
+from palmtop.passes.legalize import legalize
 from palmtop.passes.precision import set_precisions
 
 LANGUAGES = {language.name: language for language in (WGSL, OPENCL)}
@@ -47,7 +47,8 @@ def compile_graph(graph: Graph, settings: Settings, target: Target) -> Build:
 
 def prepare(graph: Graph, settings: Settings, target: Target) -> Graph:
     """The graph as its kernels will see it. With `auto`, each product keeps the precision that it came with."""
-    graph, asked = support.decomposed(graph, target), settings.precision
+    graph = legalize(graph, support.kernel_table(target)).require(settings.backend)
+    asked = settings.precision
     if asked not in PRECISIONS:
         raise UnsupportedError(
             f"The {settings.backend} backend cannot run {asked}. Use one of: {', '.join(PRECISIONS)}."
@@ -60,7 +61,6 @@ def prepare(graph: Graph, settings: Settings, target: Target) -> Graph:
             raise UnsupportedError(
                 f"This model has no linear or convolution layer with float32 weights for {asked} to apply to. Use fp32."
             )
-    refuse_unsupported(settings.backend, graph, support.refusal)
     return graph if settings.no_fuse else rewrite(fuse(graph), support.unfuse_if_crowded)
 
 

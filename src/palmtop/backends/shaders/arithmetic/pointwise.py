@@ -54,6 +54,10 @@ _ON_FLOATS: Mapping[Op, Callable[..., Value]] = {
     ops.sin: functions.sin,
     ops.cos: partial(functions.sin, quarter_turns=1),
 }
+POINTWISE_OPS: Sequence[Op | type[Op]] = (
+    *_ON_FLOATS, *_COMPARISONS, ops.Formula, ops.Literal, ops.Cast, ops.Where, ops.Gelu,
+)  # fmt: skip
+"""The ops, and the classes of ops, that this module can write code for."""
 
 
 def compute(formula: ops.Formula, inputs: Sequence[Number]) -> Number:

@@ -53,8 +53,9 @@ def options(settings: Settings) -> dict[str, Any]:
 def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
     from palmtop.backends.cpu import support
     from palmtop.backends.cpu.isa.wasm import SIMD128
+    from palmtop.passes.legalize import legalize
 
-    return support.refusals(SIMD128, graph)
+    return legalize(graph, support.kernel_table(SIMD128)).unsupported
 
 
 def fingerprint() -> object:
