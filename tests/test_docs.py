@@ -251,8 +251,8 @@ def _briefly(monkeypatch):
         "profiling.profile._measure_limits": lambda session, found: None,
         "inputs.workload.sample_texts": lambda: sample_texts()[:30],  # the shortest
         "profiling.tuning.search.FINAL_ROUNDS": 1,
-        "profiling.tuning.sampling.TURN_SECONDS": 0,
-        "profiling.tuning.comparison._is_settled": lambda player, other, out_of_time: len(player.turns) == 2,
+        "profiling.tuning.sampling.SAMPLE_SECONDS": 0,
+        "profiling.tuning.comparison._is_settled": lambda candidate, other, out_of_time: len(candidate.samples) == 2,
         "accuracy.auto.trials._TIMING_SECONDS": 0,
         "profiling.bench.running.CASE_SECONDS": 0,
         "profiling.executors.remote.RAMP_SECONDS": 0,

@@ -26,8 +26,9 @@ if TYPE_CHECKING:
     from palmtop.commands.report import report
     from palmtop.commands.tune import tune
     from palmtop.hardware import Caches
+    from palmtop.records.comparison import Comparison
     from palmtop.records.profile import Fleet, Report
-    from palmtop.records.tuning import Comparison, Tuning
+    from palmtop.records.tuning import Tuning
 
 __all__ = [
     "Caches", "Comparison", "DeviceError", "Fleet", "InputError", "Interrupted", "Model", "ModelError", "PalmtopError",
@@ -43,7 +44,7 @@ _HOMES = {
     "Report": "records.profile",
     "Fleet": "records.profile",
     "Tuning": "records.tuning",
-    "Comparison": "records.tuning",
+    "Comparison": "records.comparison",
 }
 
 

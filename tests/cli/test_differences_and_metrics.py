@@ -11,8 +11,7 @@ from click.testing import CliRunner
 import palmtop
 from palmtop.cli import main
 from palmtop.profiling.agreement import measure_agreement
-from palmtop.profiling.tuning import comparison
-from palmtop.profiling.tuning import sampling as turns
+from palmtop.profiling.tuning import comparison, sampling
 
 pytestmark = pytest.mark.slow
 
@@ -42,8 +41,8 @@ def run(command):
 @pytest.fixture(autouse=True)
 def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(turns, "TURN_SECONDS", 0)
-    monkeypatch.setattr(comparison, "_is_settled", lambda player, other, out_of_time: len(player.turns) >= 2)
+    monkeypatch.setattr(sampling, "SAMPLE_SECONDS", 0)
+    monkeypatch.setattr(comparison, "_is_settled", lambda candidate, other, out_of_time: len(candidate.samples) >= 2)
     save("old.onnx", WEIGHTS)
     np.savez("rows.npz", x=np.random.default_rng(1).normal(size=(30, 64)).astype(np.float32))
 

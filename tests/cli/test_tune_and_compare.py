@@ -50,7 +50,7 @@ def test_low_memory_takes_the_smallest_precision_that_passes():
 
 
 @pytest.mark.slow
-def test_two_settings_take_turns(tmp_path):
+def test_two_settings_are_interleaved(tmp_path):
     result = run("compare threads=1 threads=1,batch-size=4096 -m linear.onnx --duration 1 -o - --fail-if-slower 50")
     comparison = json.loads(result.stdout)
     assert (comparison["method"], comparison["first"]["label"]) == ("interleaved", "threads=1")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from profiling_fakes import ScriptedExecutor
 
-from palmtop.profiling.tuning.comparison import compare_in_turns, compare_reports
+from palmtop.profiling.tuning.comparison import compare_interleaved, compare_reports
 from palmtop.profiling.tuning.sampling import Candidate
 
 
@@ -18,10 +18,10 @@ def noisy_executor(seed, slowdown=1.0, heating_seconds=np.inf):
     return ScriptedExecutor(seconds)
 
 
-def in_turns(executor, fail_if_slower=None):
+def interleaved(executor, fail_if_slower=None):
     sessions = [executor.session(threads=threads) for threads in (2, 1)]
-    players = [Candidate(session, session.prepare(session.settings)) for session in sessions]
-    return compare_in_turns(players, ["a", "b"], 600, fail_if_slower)
+    candidates = [Candidate(session, session.prepare(session.settings)) for session in sessions]
+    return compare_interleaved(candidates, ["a", "b"], 600, fail_if_slower)
 
 
 def saved(executor, **flags):
@@ -30,18 +30,18 @@ def saved(executor, **flags):
     )
 
 
-@pytest.mark.parametrize("compare", [in_turns, saved])
+@pytest.mark.parametrize("compare", [interleaved, saved])
 def test_twenty_comparisons_of_a_setting_with_itself_name_a_winner_at_most_once(compare):
     assert sum(compare(noisy_executor(seed)).verdict != "cannot tell" for seed in range(20)) <= 1
 
 
 def test_a_phone_that_heats_up_names_no_winner():
-    assert {in_turns(noisy_executor(seed, heating_seconds=20)).verdict for seed in range(3)} == {"cannot tell"}
+    assert {interleaved(noisy_executor(seed, heating_seconds=20)).verdict for seed in range(3)} == {"cannot tell"}
 
 
 @pytest.mark.parametrize(("allowed", "failed"), [(5, True), (20, False)])
 def test_a_tenth_slower_is_caught(allowed, failed):
-    comparison = in_turns(noisy_executor(0, slowdown=1.1, heating_seconds=20), allowed)
+    comparison = interleaved(noisy_executor(0, slowdown=1.1, heating_seconds=20), allowed)
     assert (comparison.verdict, comparison.failed) == ("slower", failed)
     assert comparison.interval[0] < 1.1 < comparison.interval[1]
 

@@ -12,7 +12,7 @@ from palmtop.backends.backend import Capabilities
 from palmtop.commands.tune import _lasting_path
 from palmtop.errors import Interrupted
 from palmtop.profiling.request import make_request
-from palmtop.profiling.tuning import search as tuning
+from palmtop.profiling.tuning import search
 
 BACKENDS = {
     "cpu": Capabilities(("core",), ("fp32", "bf16", "int8", "int4")),
@@ -64,7 +64,7 @@ def test_a_device_that_heats_up_does_not_favour_what_was_timed_only_once(executo
     assert (result.settings.precision, result.settings.threads, result.candidates[0].turns) == ("int8", 2, 5)
 
 
-def test_the_deadline_is_not_judged_on_one_short_turn(executor):
+def test_the_deadline_is_not_judged_on_one_short_sample(executor):
     executor.seconds = lambda run: 0.05 if (run.process, run.number) == (0, 12) else 0.02
     assert tune(precision="int8", threads=2, backend="cpu", deadline=25).settings
     executor.seconds = lambda run: 0.05 if executor.processes > first else 0.02
@@ -116,7 +116,7 @@ def test_presets_change_the_goal(executor, monkeypatch):
     )
     assert "no sensor" in frugal.notes[0]
     executor.sensors.why_no_energy = None
-    monkeypatch.setattr(tuning, "_joules", lambda player: player.latency_ms * (2 + player.settings.threads))
+    monkeypatch.setattr(search, "_joules", lambda candidate: candidate.latency_ms * (2 + candidate.settings.threads))
     assert tune(preset="low-power").settings.threads == 2
     assert palmtop.profile("model", preset="low-power", precision="fp32", advice_seconds=0).config.threads == 2
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from palmtop.records.comparison import Comparison
 from palmtop.records.profile import Fleet, Report
-from palmtop.records.tuning import Comparison, Tuning
+from palmtop.records.tuning import Tuning
 
 STORED = Path(__file__).parents[1] / "reports" / "stored"
 HOSTILE = '=cmd|"</title></svg><script>alert(1)</script><img src=x onerror=alert(1)>[bold]{{7*7}}\x1b[2J' + "W" * 90

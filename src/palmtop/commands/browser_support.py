@@ -8,7 +8,7 @@ from palmtop.graph import Graph
 from palmtop.machines.memory import MB
 from palmtop.profiling.executors import LOCAL
 from palmtop.profiling.executors.browser import BrowserExecutor, open_browser
-from palmtop.records.inventory import Availability
+from palmtop.records.devices import Availability
 
 
 def survey_browser(device: str | None) -> tuple[dict[str, str], list[Availability]]:

@@ -18,11 +18,12 @@ from palmtop.machines.process import Progress
 from palmtop.options import COMPARE_SECONDS, MAX_SECONDS, check_amount, silent
 from palmtop.profiling.executors.session import open_session, read_once
 from palmtop.profiling.request import Flags, make_request
-from palmtop.profiling.tuning.comparison import compare_in_turns, compare_reports
+from palmtop.profiling.tuning.comparison import compare_interleaved, compare_reports
 from palmtop.profiling.tuning.sampling import Candidate
 from palmtop.profiling.tuning.search import settle_choices
+from palmtop.records.comparison import Comparison
 from palmtop.records.profile import Report
-from palmtop.records.tuning import Comparison, Tuning
+from palmtop.records.tuning import Tuning
 from palmtop.reports.reading import read_report
 
 if TYPE_CHECKING:
@@ -83,8 +84,8 @@ def compare(
                     examples = read_once(request)
                 sessions.append(stack.enter_context(open_session(request, examples, place, progress or silent)))
             # Both sides have been checked before either is compiled.
-            players = [Candidate(session, settle_choices(session)) for session in sessions]
-            return compare_in_turns(players, labels, duration, fail_if_slower, fail_if_different)
+            candidates = [Candidate(session, settle_choices(session)) for session in sessions]
+            return compare_interleaved(candidates, labels, duration, fail_if_slower, fail_if_different)
 
     return run_and_save(work, "compare", output, format, Reads(*requests))
 

@@ -7,7 +7,7 @@ from palmtop.commands.saving import run_and_save
 from palmtop.commands.survey import survey
 from palmtop.machines.process import Progress
 from palmtop.options import silent
-from palmtop.records.inventory import Devices
+from palmtop.records.devices import Devices
 
 
 def devices(

@@ -15,7 +15,7 @@ from palmtop.machines.process import Progress
 from palmtop.options import silent
 from palmtop.profiling.executors import open_executor
 from palmtop.profiling.request import Flags, make_request
-from palmtop.records.inventory import Inspection
+from palmtop.records.inspection import Inspection
 
 if TYPE_CHECKING:
     from palmtop.importers import ModelSource

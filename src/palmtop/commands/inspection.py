@@ -27,7 +27,8 @@ from palmtop.profiling.executors.browser import BrowserExecutor
 from palmtop.profiling.executors.session import model_name, outside_this_process, with_backend
 from palmtop.profiling.modes.memory import largest_tensors
 from palmtop.profiling.request import Request, backends_for
-from palmtop.records.inventory import Availability, CacheSizes, Inspection, Operation, Plan, Port, Support
+from palmtop.records.devices import Availability, CacheSizes
+from palmtop.records.inspection import BackendSupport, InspectedOp, InspectedPlan, InspectedTensor, Inspection
 
 
 def inspect_model(request: Request, executor: Executor, progress: Progress) -> Inspection:
@@ -92,16 +93,16 @@ def _caches(platform: str, device: Description | None) -> hardware.Caches:
     return hardware.CACHE_PROFILES[platform] if platform in ("android", "ios") else hardware.host().caches
 
 
-def _port(name: str, node: Node, sizes: Sizes, default: int | None = None) -> Port:
+def _port(name: str, node: Node, sizes: Sizes, default: int | None = None) -> InspectedTensor:
     declared = tuple(dim if isinstance(dim, int) else str(dim) for dim in node.shape)
     shape = dims.concrete(node.shape, sizes)
-    return Port(name=name, dtype=node.dtype.name, declared_shape=declared, shape=shape, default=default)
+    return InspectedTensor(name=name, dtype=node.dtype.name, declared_shape=declared, shape=shape, default=default)
 
 
-def _operation(name: str, node: Node, sizes: Sizes) -> Operation:
+def _operation(name: str, node: Node, sizes: Sizes) -> InspectedOp:
     weights = node.inputs[1:3] if isinstance(node.op, ops.WeightedLayer) else ()
     moved = bytes_read(node) + sum(x.size * x.dtype.itemsize for x in (node, *weights))
-    return Operation(
+    return InspectedOp(
         name=name,
         kind=node.op.kind,
         shape=dims.concrete(node.shape, sizes),
@@ -116,14 +117,14 @@ def _parameters(nodes: Sequence[Node]) -> int:
     return sum(dims.fixed(x.size) for x in constants if x.dtype.kind not in "iu" or x.dtype.itemsize < 4)
 
 
-def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Caches) -> Plan:
+def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Caches) -> InspectedPlan:
     if settings.backend in BROWSER_BACKENDS:
         layer_table, steps = planned_in_browser(graph, settings).at(sizes, settings.threads), list[OpPlan]()
     elif isinstance(backend := find_backend(settings.backend), Explainable):
         layer_table, steps = backend.explanation(graph, settings, sizes, caches)
     else:
         raise UnsupportedError(f"The {settings.backend} backend plans only as it compiles. Use profile --mode memory.")
-    return Plan(
+    return InspectedPlan(
         weight_bytes=layer_table.weight_bytes,
         arena_bytes=layer_table.arena_bytes,
         largest_tensors=largest_tensors(layer_table),
@@ -132,7 +133,7 @@ def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Cache
     )
 
 
-def _in_browser(executor: BrowserExecutor, name: str, graph: Graph, settings: Settings) -> Support:
+def _in_browser(executor: BrowserExecutor, name: str, graph: Graph, settings: Settings) -> BackendSupport:
     offer = browser_availability(executor, name)
     own = None if offer.obstacle else getattr(find_backend(name), "refusals_in", None)
     support = _support(offer, graph, settings, own and partial(own, capabilities=executor.capabilities(name)))
@@ -145,7 +146,7 @@ def _support(
     graph: Graph,
     asked: Settings,
     refuse: Callable[[Graph, Settings], dict[Node, str]] | None = None,
-) -> Support:
+) -> BackendSupport:
     name, obstacle = offer.backend, offer.obstacle
     if not obstacle and asked.precision not in offer.precisions:
         obstacle = f"It has no {asked.precision}. Use one of: {', '.join(offer.precisions)}."
@@ -153,5 +154,5 @@ def _support(
     try:
         refusals = describe_unsupported((refuse or find_backend(name).refusals)(graph, settings))
     except PalmtopError as error:
-        return Support(backend=name, refusals=None, obstacle=obstacle or str(error))
-    return Support(backend=name, refusals=refusals, obstacle=obstacle, accelerators=offer.accelerators)
+        return BackendSupport(backend=name, refusals=None, obstacle=obstacle or str(error))
+    return BackendSupport(backend=name, refusals=refusals, obstacle=obstacle, accelerators=offer.accelerators)

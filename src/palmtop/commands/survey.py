@@ -23,7 +23,7 @@ from palmtop.machines.description import Description
 from palmtop.machines.process import Progress, call_in_fresh_process
 from palmtop.machines.sensors import Sensors
 from palmtop.profiling.executors import Executor, Job, open_executor
-from palmtop.records.inventory import Availability, CacheSizes, Cores, Devices, Phone
+from palmtop.records.devices import AttachedPhone, Availability, CacheSizes, CoreCluster, Devices
 
 
 def survey(device: str | None, progress: Progress, asks_browser: bool = False) -> Devices:
@@ -40,7 +40,7 @@ def survey(device: str | None, progress: Progress, asks_browser: bool = False) -
             features = tuple(sorted(host_features()))
             backends = call_in_fresh_process(_every_backend)  # Drivers are not loaded into the caller.
             try:
-                phones = [Phone(device=x.device, model=x.model, obstacle=x.problem) for x in adb.attached()]
+                phones = [AttachedPhone(device=x.device, model=x.model, obstacle=x.problem) for x in adb.attached()]
             except DeviceError as error:
                 why_no_phones = str(error)
         browser, in_browser = survey_browser(device) if asks_browser or not description else ({}, [])
@@ -97,8 +97,8 @@ def _every_backend(progress: Progress) -> list[Availability]:
     return [availability(name) for name in backend_names() if name not in BROWSER_BACKENDS]
 
 
-def _cores(cluster: hardware.Cluster) -> Cores:
-    return Cores(
+def _cores(cluster: hardware.Cluster) -> CoreCluster:
+    return CoreCluster(
         name=cluster.name,
         cpus=cluster.cpus,
         tier=cluster.tier.name.lower(),

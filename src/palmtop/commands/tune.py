@@ -75,7 +75,7 @@ def _search(search: Search, session: Session) -> None:
 
 def _record(request: Request, session: Session, search: Search, interrupted: bool) -> Tuning:
     candidates, notes = search.candidates(), []
-    if crowd := search.crowding():
+    if crowd := search.contention_warning():
         notes.append(f"{crowd} That favours fewer threads: tune again when they are idle.")
     if not session.can_pass_gate:
         notes.append(f"No precision below fp32 can pass the gate without {GATE_INPUTS} real --inputs.")

@@ -1,4 +1,4 @@
-"""One model on several devices at once. A device that fails costs only its own result."""
+"""Profiles one model on several devices at once. If one device fails, the others' results are kept."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -20,6 +20,7 @@ def profile_fleet(
     options: Options,
     progress: Progress,
 ) -> Fleet:
+    """Profile the other devices in parallel threads, then this machine. Raise only if no device gave a report."""
     if not devices:
         raise SettingsError("The list of devices is empty. Name one, or leave it out for this machine.")
     if len(set(devices)) < len(devices):
@@ -29,13 +30,13 @@ def profile_fleet(
     stopping = threading.Event()
 
     def profile_on(device: str) -> None:
-        def tell(message: str) -> None:
+        def report_progress(message: str) -> None:
             if stopping.is_set():  # Ctrl-C reaches only the main thread.
                 raise KeyboardInterrupt
             progress(f"{device}: {message}")
 
         try:
-            with session_on(device, tell) as session:
+            with session_on(device, report_progress) as session:
                 reports[device] = profile_model(session, options)
         except PalmtopError as error:
             failures[device] = str(error)
@@ -56,9 +57,9 @@ def profile_fleet(
         profile_on(LOCAL)
 
     if not reports:
-        raise (
-            KeyboardInterrupt if stopping.is_set() else PalmtopError("\n".join(f"{x}: {failures[x]}" for x in devices))
-        )
+        if stopping.is_set():
+            raise KeyboardInterrupt
+        raise PalmtopError("\n".join(f"{device}: {failures[device]}" for device in devices))
     fleet = Fleet(
         reports=[reports[device] for device in devices if device in reports],
         failures={device: failures.get(device, "Interrupted.") for device in devices if device not in reports},

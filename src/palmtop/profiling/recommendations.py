@@ -1,4 +1,4 @@
-"""A report's advice, and what the run itself calls for, as sentences."""
+"""Turns a report's advice and its own figures into sentences of recommendation."""
 
 import math
 
@@ -6,14 +6,14 @@ from palmtop.records.profile import Advice, Report
 
 
 def recommendations(report: Report) -> list[str]:
-    """What to do comes first, and what is left to find out last."""
+    """Return the sentences, starting with what to do and ending with what is still unchecked or untried."""
     certain = [_sentence(advice) for advice in report.advice if advice.outcome == "recommended"]
     open_ended = [_sentence(advice) for advice in report.advice if advice.outcome in ("unchecked", "untried")]
     return [*certain, *remarks(report), *open_ended]
 
 
 def remarks(report: Report) -> list[str]:
-    """What follows from the report's own figures, with no trial."""
+    """Return the recommendations that follow from the report's own figures, without trying another setting."""
     sentences = []
     if report.peak_memory_mb is not None and not report.memory.within_budget:
         excess = math.ceil(report.peak_memory_mb - report.memory.budget_mb)

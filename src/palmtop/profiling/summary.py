@@ -22,14 +22,14 @@ from palmtop.profiling.modes.realtime import judge_pace
 from palmtop.profiling.modes.stability import judge_stability
 from palmtop.profiling.recommendations import recommendations
 from palmtop.profiling.timings import Timings
-from palmtop.records.profile import Advice, Config, PrecisionChoice, Report, Startup
+from palmtop.records.profile import Advice, PrecisionChoice, ProfileConfig, Report, Startup
 
 
 @dataclass
 class Findings:
-    """All that has been measured so far, which is a report at any moment after the first batch."""
+    """Everything that has been measured so far. A report can be made from it at any time after the first batch."""
 
-    prepared: CompiledModel
+    compiled: CompiledModel
     feeds: list[Feed]  # the largest first
     timings: Timings
     log: SensorLog
@@ -37,22 +37,24 @@ class Findings:
     limits: Limits | None = None
     agreement: Agreement | None = None
     advice: list[Advice] = field(default_factory=list)
-    gaps: dict[str, str] = field(default_factory=dict)
+    gaps: dict[str, str] = field(default_factory=dict)  # why a figure was not measured, by its path in the report
     interrupted: bool = False
 
 
 def summarize(session: Session, options: Options, found: Findings) -> Report:
-    prepared, timings, gaps = found.prepared, found.timings, dict(found.gaps)
+    compiled = found.compiled
+    timings = found.timings
+    gaps = dict(found.gaps)
     assert timings.loaded and timings.last
-    settings, machine = prepared.job.settings, session.executor.machine
-    sizes = sizes_of(prepared.signature, found.feeds[0])
-    layer_table = prepared.layer_table.at(sizes, settings.threads) if prepared.layer_table else None
+    settings = compiled.job.settings
+    machine = session.executor.machine
+    sizes = sizes_of(compiled.signature, found.feeds[0])
+    layer_table = compiled.layer_table.at(sizes, settings.threads) if compiled.layer_table else None
     readings = [entry.reading for entry in found.log.busy] or [Reading()]
     spare_cpus = machine.usable_cpus - (settings.threads if found.uses_threads else 1)
     drift, warnings = judge_stability(timings, found.feeds, readings[0], readings[-1], spare_cpus, gaps)
-    memory, leaks = account_for_memory(
-        timings, prepared, layer_table, options.budget_mb(session.request.platform), gaps
-    )
+    budget_mb = options.budget_mb(session.request.platform)
+    memory, leaks = account_for_memory(timings, compiled, layer_table, budget_mb, gaps)
     latencies = 1000 * np.array(timings.seconds)
     median, p90, p95, p99 = np.percentile(latencies, (50, 90, 95, 99))
     report = Report(
@@ -60,7 +62,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
         interrupted=found.interrupted,
         config=_config(session, options, found),
         measured_on=machine,
-        backend_details=dict(timings.finished.details if timings.finished else prepared.details),
+        backend_details=dict(timings.finished.details if timings.finished else compiled.details),
         avg_latency_ms=latencies.mean(),
         stdev_latency_ms=latencies.std(ddof=1) if len(latencies) > 1 else None,
         min_latency_ms=latencies.min(),
@@ -74,7 +76,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
         peak_memory_mb=timings.peak_mb,
         cpu_usage_percent=timings.last.cpu_seconds and 100 * timings.last.cpu_seconds / timings.elapsed,
         startup=Startup(
-            compile_ms=None if prepared.compile_seconds is None else 1000 * prepared.compile_seconds,
+            compile_ms=None if compiled.compile_seconds is None else 1000 * compiled.compile_seconds,
             from_cache=timings.loaded.from_cache,
             load_ms=1000 * timings.loaded.load,
             first_run_ms=1000 * timings.loaded.first_run,
@@ -82,7 +84,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
         ),
         memory=memory,
         agreement=found.agreement,
-        choice=PrecisionChoice(**prepared.choice._asdict()) if prepared.choice else None,
+        choice=PrecisionChoice(**compiled.choice._asdict()) if compiled.choice else None,
         drift=drift,
         warnings=warnings + leaks,
         layers=time_layers(timings, layer_table, found.limits, gaps),
@@ -94,7 +96,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
         latencies_ms=latencies.tolist(),
         starts_ms=[1000 * start for start in timings.starts],
     )
-    reasons = _USUAL_GAPS | gaps | getattr(session.executor, "gaps", {})
+    reasons = _DEFAULT_GAP_REASONS | gaps | getattr(session.executor, "gaps", {})
     return report.model_copy(
         update={
             "recommendations": recommendations(report),
@@ -104,7 +106,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
 
 
 _NO_SIZE = "the model has no such axis, or the inputs differ in it"
-_USUAL_GAPS = {
+_DEFAULT_GAP_REASONS = {
     "config.batch_size": _NO_SIZE,
     "config.sequence_length": _NO_SIZE,
     "stdev_latency_ms": "one run has no spread",
@@ -118,16 +120,19 @@ _USUAL_GAPS = {
 
 
 def _is_null(report: BaseModel, path: str) -> bool:
+    """Whether the field at a dotted path is None. It is not if a record that would hold it is None itself."""
     name, _, rest = path.partition(".")
     value = getattr(report, name)
-    return value is not None and _is_null(value, rest) if rest else value is None
+    if not rest:
+        return value is None
+    return value is not None and _is_null(value, rest)
 
 
-def _config(session: Session, options: Options, found: Findings) -> Config:
-    settings = found.prepared.job.settings
+def _config(session: Session, options: Options, found: Findings) -> ProfileConfig:
+    settings = found.compiled.job.settings
     shapes = [{name: array.shape for name, array in feed.items()} for feed in found.feeds]
     asked: dict[str, Any] = settings._asdict() | {"options": dict(settings.options)}
-    return Config(
+    return ProfileConfig(
         **asked,
         uses_threads=found.uses_threads,
         model_name=session.name,

@@ -1,4 +1,4 @@
-"""What `bench` returns and saves. Rates are in thousands of millions a second, with a multiply-add as two."""
+"""The record that `bench` returns and saves. Rates are in GOP/s and GB/s, and a multiply-add is two operations."""
 
 from datetime import datetime
 from typing import Literal
@@ -9,17 +9,19 @@ from palmtop.records.profile import Machine
 
 
 class BenchConfig(BaseModel, frozen=True):
+    """The settings that the cases ran with."""
+
     backend: str
     precision: str
     threads: int
     accelerator: str | None
     option: dict[str, str]
     num_iterations: int | None
-    """None if each case ran for a set time."""
+    """The number of timed runs of each case. None if each case ran for a fixed time."""
 
 
 class LevelLimit(BaseModel, frozen=True):
-    """The bandwidth of a cache or of memory, over all threads."""
+    """The bandwidth of one cache level or of main memory, summed over all threads."""
 
     name: str
     working_set_bytes: int
@@ -29,26 +31,30 @@ class LevelLimit(BaseModel, frozen=True):
 
 
 class DeviceLimits(BaseModel, frozen=True):
+    """The peak arithmetic rate in each precision, and the peak bandwidth of each memory level."""
+
     arithmetic_gops: dict[str, float]
     bandwidth: list[LevelLimit]
 
 
-class Figures(BaseModel, frozen=True):
+class CaseTiming(BaseModel, frozen=True):
+    """How fast a case ran, and how close that is to the device's limit."""
+
     latency_ms: float
-    """The median."""
+    """The median of the timed runs."""
     gops: float
-    """Of the operations that the case is defined by."""
+    """Counts the operations in the case's definition, even if the kernel does fewer."""
     gbps: float
     operations: int
     operations_done: int | None
-    """Of a product, where the backend tells. Winograd's method does fewer than the definition."""
+    """The operations that a matmul or convolution really did, if the backend reports them. Winograd does fewer."""
     bytes_moved: int
     bound: Literal["arithmetic", "bandwidth"] | None
-    """Which limit is the nearer. None, like the next two, if the limits cannot be measured."""
+    """Which limit bounds the case. This and the next two fields are None if the limits cannot be measured."""
     limit: float | None
-    """In GOP/s or GB/s, as it was measured between this case's runs."""
+    """That limit in GOP/s or GB/s, as measured between this case's runs."""
     share_of_limit: float | None
-    """The median over rounds, each of which is held to the limit that was measured right after it."""
+    """The fraction of the limit reached: the median over rounds, each compared with the limit measured after it."""
     latencies_ms: list[float]
 
 
@@ -59,9 +65,9 @@ class CaseResult(BaseModel, frozen=True):
     precision: str
     reason: str | None = None
     error: float | None = None
-    """The largest of any element, as a share of the results' root mean square. None if it is not a number."""
-    figures: Figures | None = None
-    """Only a right result is timed."""
+    """The largest error of any element, divided by the expected result's root mean square. None if it is not finite."""
+    figures: CaseTiming | None = None
+    """None unless the result was right, because only right results are timed."""
 
 
 class Bench(BaseModel, frozen=True):
@@ -72,7 +78,7 @@ class Bench(BaseModel, frozen=True):
     config: BenchConfig
     measured_on: Machine
     details: dict[str, str]
-    """What the backend says that it ran on."""
+    """The backend's own description of what it ran on."""
     limits: DeviceLimits | None
     cases: list[CaseResult]
     notes: list[str]

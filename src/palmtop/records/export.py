@@ -1,4 +1,4 @@
-"""What `palmtop export` returns, and saves as the export's manifest."""
+"""The record that `palmtop export` returns, and saves as the export's manifest."""
 
 from datetime import datetime
 from typing import Literal
@@ -9,14 +9,14 @@ from palmtop.accuracy.agreement import Agreement
 from palmtop.records.profile import PrecisionChoice
 
 
-class Check(BaseModel, frozen=True):
-    """The exported files themselves, run beside the model in fp32."""
+class ExportCheck(BaseModel, frozen=True):
+    """The result of running the exported files and comparing their outputs with the fp32 model's."""
 
     ran_on: str
     runs: int
     inputs: str
     difference: float
-    """The largest of any run and output: the length of the error over that of the fp32 output."""
+    """The largest relative error of any run and output: the norm of the error divided by that of the fp32 output."""
 
 
 class Export(BaseModel, frozen=True, protected_namespaces=()):
@@ -26,24 +26,24 @@ class Export(BaseModel, frozen=True, protected_namespaces=()):
     palmtop_version: str
     model_name: str
     name: str
-    """That the library, its functions and its class are named after."""
+    """The name that the library, its functions and its class are given."""
     target: str
     folder: str
     backend: str
     precision: str
     threads: int | None
-    """None if the device's fast cores decide."""
+    """None if the export uses one thread for each fast core of the device that runs it."""
     accelerator: str | None
     preset: str | None
     options: dict[str, str]
     details: dict[str, str]
     choice: PrecisionChoice | None
-    check: Check | None
+    check: ExportCheck | None
     why_unchecked: str | None
     agreement: Agreement | None
-    """None in fp32, or if nothing here can run the precision."""
+    """None in fp32, or if the exporting machine cannot run the precision."""
     agreement_is_of_export: bool
-    """Otherwise it is of the same precisions compiled for this machine, which could run every input."""
+    """Whether `agreement` was measured on the exported files, not on the same precisions compiled for this machine."""
     files: dict[str, str]
-    """The hash of each, by its path in the folder."""
+    """Each file's hash, by its path in the folder."""
     file_bytes: dict[str, int]

@@ -1,6 +1,6 @@
-"""The one typed report. Times are in milliseconds, and a megabyte is 2**20 bytes.
+"""The records that `profile` returns and saves. Times are in milliseconds, and a megabyte is 2**20 bytes.
 
-Saved reports must keep opening, so a field that is added has a default.
+Reports saved by earlier releases must still open, so every new field needs a default.
 """
 
 from datetime import datetime
@@ -11,11 +11,11 @@ from pydantic import BaseModel
 from palmtop.accuracy.agreement import Agreement
 
 Outcome = Literal["recommended", "rejected", "unchecked", "untried"]
-"""`unchecked` gained, but there were too few real inputs for the gate, or too little time."""
+"""`unchecked` means that the setting was better, but there were too few real inputs or too little time for the gate."""
 
 
-class Config(BaseModel, frozen=True, protected_namespaces=()):
-    """The settings that really ran."""
+class ProfileConfig(BaseModel, frozen=True, protected_namespaces=()):
+    """The settings that the model really ran with."""
 
     model_name: str
     platform: str
@@ -43,13 +43,15 @@ class Config(BaseModel, frozen=True, protected_namespaces=()):
 
 
 class Machine(BaseModel, frozen=True):
+    """The device that a measurement was made on."""
+
     device: str
     processor: str
     architecture: str
     usable_cpus: int
     system: str
     python_version: str | None
-    """None where the model ran with no Python."""
+    """None if the model ran without Python, as it does on a phone."""
     palmtop_version: str
     name: str | None = None
     """The maker and model of a phone or board."""
@@ -59,8 +61,10 @@ class Machine(BaseModel, frozen=True):
 
 
 class Startup(BaseModel, frozen=True):
+    """How long it takes to get the first result."""
+
     compile_ms: float | None
-    """Fetching, importing and compiling the model, in a process of its own."""
+    """The time to fetch, import and compile the model, which is done in a separate process."""
     from_cache: bool
     """Whether the timed process found the compiled model in the cache."""
     load_ms: float
@@ -74,8 +78,8 @@ class LiveTensor(BaseModel, frozen=True):
     mb: float
 
 
-class Memory(BaseModel, frozen=True):
-    """Peaks of the whole process's resident memory, and the parts of the peak while running."""
+class MemoryUsage(BaseModel, frozen=True):
+    """The peaks of the whole process's resident memory, and a breakdown of the peak while running."""
 
     compiling_peak_mb: float | None
     loading_peak_mb: float | None
@@ -83,22 +87,22 @@ class Memory(BaseModel, frozen=True):
     budget_mb: int
     within_budget: bool | None
     weights_mb: float | None = None
-    """As they are packed on disk."""
+    """The size of the packed weights on disk."""
     resident_weights_mb: float | None = None
-    """The part that runs touched. Most rows of an embedding table never are."""
+    """The part of the weights that the runs touched. Most rows of an embedding table are never read."""
     arena_mb: float | None = None
     runtime_mb: float | None = None
-    """The rest: code, libraries, inputs and outputs, and Python where it is used."""
+    """The rest of the peak: code, libraries, inputs and outputs, and Python where it is used."""
     largest_tensors: list[LiveTensor] = []
-    """Of those alive at the fullest moment."""
+    """The largest of the tensors that are live when the arena is fullest."""
     resident_mb: list[tuple[int, float]] = []
-    """After so many timed runs."""
+    """Pairs of a number of timed runs and the resident memory after them."""
     growth_mb: float | None = None
-    """From the second quarter of the timed runs to the last."""
+    """How much resident memory grew from the second quarter of the timed runs to the last quarter."""
 
 
 class PrecisionChoice(BaseModel, frozen=True):
-    """What `auto` chose, and the agreement on the inputs that were held out from the choice. See `backends.Choice`."""
+    """The precision that `auto` chose for each layer, and the agreement on inputs held out from that choice."""
 
     layers: dict[str, str]
     inputs: str | None
@@ -117,14 +121,14 @@ class Drift(BaseModel, frozen=True):
 
 
 class Caution(BaseModel, frozen=True):
-    """What was observed, its likely cause, and what to try."""
+    """A warning about the measurement. The message gives the observation, its likely cause, and what to try."""
 
     kind: Literal["drift", "warmup", "noise", "growth"]
     message: str
 
 
-class Layer(BaseModel, frozen=True):
-    """All but the time is None for a backend that does not describe its layers."""
+class LayerTiming(BaseModel, frozen=True):
+    """The time of one layer. The optional fields are None if the backend has no layer table."""
 
     name: str
     kind: str
@@ -132,39 +136,41 @@ class Layer(BaseModel, frozen=True):
     ms: float
     """The median over the traced runs."""
     share: float
-    """Of the sum over all layers, from 0 to 1."""
+    """This layer's fraction of the time of all layers, from 0 to 1."""
     precision: str | None = None
     operations: int | None = None
     bytes: int | None = None
     roofline_share: float | None = None
-    """The least time that the device's measured limits allow, over the time that it took."""
+    """The shortest time that the device's measured limits allow, divided by the time that the layer took."""
     bound: Literal["arithmetic", "memory"] | None = None
 
 
 class Roofline(BaseModel, frozen=True):
-    """The device's limits, measured with the same threads."""
+    """The device's limits, measured with as many threads as the model ran on."""
 
     gops: dict[str, float]
-    """By precision."""
+    """The peak arithmetic rate in each precision."""
     gb_per_sec: dict[str, float]
-    """By level, nearest first."""
+    """The peak bandwidth of each memory level, starting with the one nearest to the core."""
     share: float
-    """Of the whole model, as for a layer."""
+    """A layer's `roofline_share`, for the whole model."""
 
 
-class Layers(BaseModel, frozen=True):
-    """From separate runs on the largest timed input, with timers that the headline's runs do not have."""
+class LayerBreakdown(BaseModel, frozen=True):
+    """The time of each layer on the largest timed input. It comes from extra runs, because timers slow a run down."""
 
-    layers: list[Layer]
-    """In the order that they run."""
+    layers: list[LayerTiming]
+    """The layers in execution order."""
     runs: int
     sum_ms: float
     without_timers_ms: float
-    """The median of the headline's runs on the same input."""
+    """The median of the main timed runs on the same input."""
     roofline: Roofline | None
 
 
 class Realtime(BaseModel, frozen=True):
+    """How well the model kept up with frames that arrive at a fixed rate."""
+
     fps: float
     deadline_ms: float
     achieved_fps: float
@@ -178,7 +184,7 @@ class Realtime(BaseModel, frozen=True):
 
 class SensorSample(BaseModel, frozen=True):
     at_ms: float
-    """From the first timed run. The idle samples come before it."""
+    """The time since the first timed run began. It is negative for the samples taken while idle."""
     watts: float | None
     celsius: float | None
     clock_mhz: float | None
@@ -188,26 +194,26 @@ class Energy(BaseModel, frozen=True):
     source: str | None
     cpu_ms_per_inference: float | None
     joules_per_inference: float | None
-    """Above idle."""
+    """The energy of one inference, beyond what the idle device uses."""
     watts: float | None
     idle_watts: float | None
     start_celsius: float | None
     peak_celsius: float | None
     battery_percent_per_hour: float | None
-    """At the measured power, idle included."""
+    """The battery drain at the measured power, which includes the idle power."""
     samples: list[SensorSample]
 
 
 class Advice(BaseModel, frozen=True):
-    """Another setting, timed in turns with this one. The figures are None if it was not tried."""
+    """The result of an A/B test of another setting against this one. The figures are None if it was not tried."""
 
     flags: str
     outcome: Outcome
     reason: str
-    """The gain or the objection, as a phrase."""
+    """A phrase that gives the gain, or the reason against the setting."""
     speedup: float | None = None
     speedup_interval: tuple[float, float] | None = None
-    """At 99%."""
+    """The 99% confidence interval of `speedup`."""
     latency_ms: float | None = None
     peak_memory_mb: float | None = None
     memory_saved_mb: float | None = None
@@ -216,13 +222,13 @@ class Advice(BaseModel, frozen=True):
 
 
 class Report(BaseModel, frozen=True):
-    """An operation is one inference: one call of `run`, whatever its batch size."""
+    """The profile of one model on one device. An operation is one call of `run`, whatever its batch size."""
 
     schema_version: Literal[1] = 1
     created_at: datetime
     interrupted: bool = False
-    """Ctrl-C or an error came first, and the report holds what had been measured."""
-    config: Config
+    """Whether Ctrl-C or an error ended the profile early. The report then holds what had been measured."""
+    config: ProfileConfig
     measured_on: Machine
     backend_details: dict[str, str]
     avg_latency_ms: float
@@ -240,31 +246,31 @@ class Report(BaseModel, frozen=True):
     cpu_usage_percent: float | None
     """100 for each core that was kept busy."""
     startup: Startup
-    memory: Memory
+    memory: MemoryUsage
     agreement: Agreement | None
     choice: PrecisionChoice | None = None
     """None unless the precision is `auto`."""
     drift: Drift | None = None
     warnings: list[Caution] = []
-    layers: Layers | None = None
+    layers: LayerBreakdown | None = None
     realtime: Realtime | None = None
     energy: Energy | None = None
     advice: list[Advice] = []
-    """Best first."""
+    """The other settings that were considered, best first."""
     recommendations: list[str]
-    """As sentences: the advice that was not rejected, and what this run itself calls for."""
+    """Sentences that give the advice that was not rejected, and what follows from this run's own figures."""
     not_measured: dict[str, str]
-    """The reason for each null, by its dotted path."""
+    """The reason why each null field is null, by the field's dotted path."""
     latencies_ms: list[float]
     starts_ms: list[float] = []
     """When each timed run began."""
 
 
 class Fleet(BaseModel, frozen=True):
-    """One model on several devices."""
+    """The profiles of one model on several devices."""
 
     kind: Literal["fleet"] = "fleet"
     schema_version: Literal[1] = 1
     reports: list[Report]
     failures: dict[str, str]
-    """The error, by device."""
+    """The error message of each device that failed."""

@@ -1,4 +1,4 @@
-"""What `tune` and `compare` return and save, in the units of the report."""
+"""The record that `tune` returns and saves. Its units are those of a profile."""
 
 from datetime import datetime
 from typing import Literal
@@ -23,15 +23,15 @@ class CandidateResult(BaseModel, frozen=True):
     peak_memory_mb: float | None = None
     joules_per_inference: float | None = None
     turns: int | None = None
-    """How many processes the figures come from."""
+    """The number of samples behind the figures. Each sample is timed in a fresh process."""
     agreement: Agreement | None = None
     """None in fp32."""
     objections: list[str] = []
-    """Why it cannot be picked: the gate, the budget, the deadline, or its error."""
+    """Why it cannot be picked: it fails the gate, exceeds the memory budget, misses the deadline, or cannot run."""
 
 
 class TunedSettings(BaseModel, frozen=True):
-    """What `--config` reads, under the options' names."""
+    """The chosen settings, which `--config` reads. The fields are named after the command-line options."""
 
     model: str | None
     platform: str
@@ -58,56 +58,13 @@ class Tuning(BaseModel, frozen=True, protected_namespaces=()):
     settings: TunedSettings | None
     """None if no candidate met the constraints."""
     inputs: str
-    """What the gate was applied on, as in a report."""
+    """The inputs that the gate was applied on, described as in a profile."""
     metric: str | None = None
-    """The name of the user's metric. It is a note, and is never imported."""
+    """The name of the user's metric. It is only for information: opening the record never imports it."""
     measured_on: Machine
     goal: Goal
     budget_mb: int
     deadline_ms: float | None
     candidates: list[CandidateResult]
-    """Best first, so the first is the pick if there is one."""
+    """Every setting that was tried, best first. If one was picked, it is the first."""
     notes: list[str]
-
-
-class Side(BaseModel, frozen=True, protected_namespaces=()):
-    label: str
-    model_name: str | None = None
-    measured_on: Machine
-    latency_ms: float
-    latencies_ms: list[float]
-    """The typical latency of each process."""
-    peak_memory_mb: float | None
-    agreement: Agreement | None
-
-
-class Comparison(BaseModel, frozen=True):
-    """The verdict and the ratio are of the second side against the first: a ratio of 1.1 takes 10% longer."""
-
-    kind: Literal["compare"] = "compare"
-    schema_version: Literal[1] = 1
-    created_at: datetime
-    interrupted: bool
-    first: Side
-    second: Side
-    method: Literal["interleaved", "saved reports"]
-    verdict: Literal["faster", "slower", "cannot tell"]
-    ratio: float
-    interval: tuple[float, float]
-    """At 99%."""
-    fail_if_slower: float | None
-    agreement: Agreement | None = None
-    """Of the second side's outputs with the first's. None for saved reports, or outputs that cannot be compared."""
-    differences: list[str] = []
-    """Why the second side's outputs do not count as the same as the first's. Empty if they do, or for saved reports."""
-    fail_if_different: bool = False
-    failed: bool
-    notes: list[str]
-
-    @property
-    def too_slow(self) -> bool:
-        return is_too_slow(self.verdict, self.ratio, self.fail_if_slower)
-
-
-def is_too_slow(verdict: str, ratio: float, allowed_percent: float | None) -> bool:
-    return allowed_percent is not None and verdict == "slower" and ratio > 1 + allowed_percent / 100

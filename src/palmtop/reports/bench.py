@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from statistics import median
 
-from palmtop.records.bench import Bench, CaseResult, DeviceLimits, Figures
+from palmtop.records.bench import Bench, CaseResult, CaseTiming, DeviceLimits
 from palmtop.reports.document import Column, Document, Facts, Note, Notes, Section, Share, Span, Table, Tile, Words
 from palmtop.reports.profile.facts import adapter, in_brackets, moment, place
 from palmtop.units import count, duration, number, percent, rate, size
@@ -51,7 +51,7 @@ def document(record: Bench) -> Document:
 
 def rows(record: Bench) -> Iterator[dict[str, object]]:
     """A line for each case, and then one for each limit."""
-    empty = dict.fromkeys([*CaseResult.model_fields, *Figures.model_fields])
+    empty = dict.fromkeys([*CaseResult.model_fields, *CaseTiming.model_fields])
     del empty["figures"], empty["latencies_ms"]
     for case in record.cases:
         figures = case.figures.model_dump(exclude={"latencies_ms"}) if case.figures else {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from palmtop.records.tuning import Comparison, Side
+from palmtop.records.comparison import Comparison, ComparisonSide
 from palmtop.reports.charts import SERIES, Area, Axis, Colour, Dot, Dots, Line, Mark, Plot, Rule, series
 from palmtop.reports.document import (
     Block,
@@ -83,7 +83,7 @@ def rows(comparison: Comparison) -> Iterator[dict[str, object]]:
         }
 
 
-def _sides(comparison: Comparison) -> dict[str, Side]:
+def _sides(comparison: Comparison) -> dict[str, ComparisonSide]:
     return {"first": comparison.first, "second": comparison.second}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from palmtop.backends.accelerators import Accelerator
-from palmtop.records.inventory import Availability, CacheSizes, Cores, Devices
+from palmtop.records.devices import Availability, CacheSizes, CoreCluster, Devices
 from palmtop.reports.document import Block, Column, Document, Facts, Paragraph, Section, Span, Table, Words
 from palmtop.reports.profile import facts
 from palmtop.units import count, number, size
@@ -65,7 +65,7 @@ def caches(sizes: CacheSizes) -> str:
     return ", ".join(f"{level} {size(capacity)}" for level, capacity in levels.items() if capacity)
 
 
-def _cores(cores: Cores) -> str:
+def _cores(cores: CoreCluster) -> str:
     clock = f" at {number(cores.max_mhz / 1000)} GHz" if cores.max_mhz else ""
     return f"{len(cores.cpus)} x {cores.name}{clock} ({cores.tier}): {caches(cores.caches)}"
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from palmtop.backends.explanation import OpPlan
-from palmtop.records.inventory import Inspection, Operation, Plan, Port, Support
+from palmtop.records.inspection import BackendSupport, InspectedOp, InspectedPlan, InspectedTensor, Inspection
 from palmtop.reports.devices import accelerators, caches
 from palmtop.reports.document import (
     Block,
@@ -58,7 +58,7 @@ def rows(found: Inspection) -> Iterator[dict[str, object]]:
 
 
 def _ports(found: Inspection) -> Table:
-    def row(role: str, port: Port) -> list[Words]:
+    def row(role: str, port: InspectedTensor) -> list[Words]:
         declared = "" if port.declared_shape == port.shape else f"[{', '.join(map(str, port.declared_shape))}]"
         default = Span("" if port.default is None else f" (by default {port.default})", "faint")
         return [[Span(f"{role} ", "faint"), port.name, default], port.dtype, shape(port.shape), declared]
@@ -68,7 +68,7 @@ def _ports(found: Inspection) -> Table:
 
 
 def _kinds(found: Inspection) -> Table:
-    kinds = defaultdict[str, list[Operation]](list)
+    kinds = defaultdict[str, list[InspectedOp]](list)
     for op in found.ops:
         kinds[op.kind].append(op)
     totals = [(sum(x.operations for x in ops), sum(x.bytes for x in ops), kind) for kind, ops in kinds.items()]
@@ -80,12 +80,12 @@ def _kinds(found: Inspection) -> Table:
     return Table([Column("Kind"), *(Column(title, True, minor=title == "Share") for title in titles)], lines)
 
 
-def _memory(plan: Plan) -> list[Block]:
+def _memory(plan: InspectedPlan) -> list[Block]:
     parts = Facts([("Weights", size(plan.weight_bytes)), ("Arena", size(plan.arena_bytes))])
     return [parts, tensors(plan.largest_tensors, first=5)]
 
 
-def _cache(plan: Plan) -> list[Block]:
+def _cache(plan: InspectedPlan) -> list[Block]:
     """Steps that are planned alike share a row, and those that go through most bytes come first."""
     alike = defaultdict[tuple[str, ...], list[OpPlan]](list)
     for step in plan.steps:
@@ -103,7 +103,7 @@ def _cache(plan: Plan) -> list[Block]:
     return [Paragraph(f"For {caches(plan.caches)}, with this machine's instructions"), Table(columns, lines, first=6)]
 
 
-def _verdict(support: Support) -> Words:
+def _verdict(support: BackendSupport) -> Words:
     if support.supported:
         tone: Tone = "good" if support.supported == "fully" else "bad"
         verdict = f"{support.supported} supported{', so it cannot run this model' * (support.supported == 'partly')}"

@@ -19,7 +19,7 @@ from palmtop.graph import Array, Graph, dims
 from palmtop.inputs import Feed
 from palmtop.inputs.sizes import sizes_of
 from palmtop.inputs.workload import Workload
-from palmtop.records.export import Check
+from palmtop.records.export import ExportCheck
 
 EMULATED_OPERATIONS = 1e9
 """qemu does some 0.2 billion a second. The smallest input is run whatever it takes."""
@@ -29,7 +29,7 @@ MAX_FP32_DIFFERENCE = 0.05
 
 
 class Verdict(NamedTuple):
-    check: Check | None = None
+    check: ExportCheck | None = None
     why_unchecked: str | None = None
     agreement: Agreement | None = None
     agreement_is_of_export: bool = False
@@ -62,7 +62,9 @@ def judge(
                 f"On {exported.ran_on}, the export's outputs are off by {worst:.0%}, so nothing was written. "
                 "Please report this, with the model and options. --no-check exports it all the same."
             )
-        verdict = Verdict(Check(ran_on=exported.ran_on, runs=len(chosen), inputs=workload.origin, difference=worst))
+        verdict = Verdict(
+            ExportCheck(ran_on=exported.ran_on, runs=len(chosen), inputs=workload.origin, difference=worst)
+        )
     if not is_lowered:
         return verdict
 

@@ -17,7 +17,7 @@ from palmtop.profiling.bench.judge import Demand, Judge, open_judge
 from palmtop.profiling.bench.problems import RESULT, TOLERANCES, Problem, graph_of
 from palmtop.profiling.bench.sessions import Session, open_session
 from palmtop.profiling.executors import Executor, Job
-from palmtop.records.bench import Bench, BenchConfig, CaseResult, DeviceLimits, Figures, LevelLimit
+from palmtop.records.bench import Bench, BenchConfig, CaseResult, CaseTiming, DeviceLimits, LevelLimit
 
 CASE_SECONDS = 0.2
 """Of timed runs, unless their number is given."""
@@ -89,7 +89,7 @@ def _run_case(
         return result(outcome="unsupported", reason=str(refusal))
 
 
-def _time(session: Session, problem: Problem, precision: str, judge: Judge | None, runs: int | None) -> Figures:
+def _time(session: Session, problem: Problem, precision: str, judge: Judge | None, runs: int | None) -> CaseTiming:
     if runs is None:
         (seconds,) = session.turn(problem.inputs, 1)
         runs = max(min(round(CASE_SECONDS / seconds), MAX_CASE_RUNS), session.rounds)
@@ -103,7 +103,7 @@ def _time(session: Session, problem: Problem, precision: str, judge: Judge | Non
             shares.append(bound.amount / median(turns[-1]) / rates[-1])
     samples = [seconds for turn in turns for seconds in turn]
     latency, moved = median(samples), demand.read + demand.written
-    return Figures(
+    return CaseTiming(
         latency_ms=1e3 * latency,
         gops=problem.operations / latency / 1e9,
         gbps=moved / latency / 1e9,

@@ -47,13 +47,13 @@ def open_session(executor: Executor, job: Job) -> Iterator[Session]:
 
 
 def _elsewhere(executor: Executor, job: Job) -> Session:
-    prepared = executor.prepare(job, silent)
+    compiled = executor.prepare(job, silent)
 
     def turn(feed: Feed, runs: int) -> list[float]:
-        events = executor.measure(prepared, [feed], Schedule(iterations=runs, least_seconds=RAMP_SECONDS))
+        events = executor.measure(compiled, [feed], Schedule(iterations=runs, least_seconds=RAMP_SECONDS))
         return [seconds for event in events if isinstance(event, Batch) for seconds in event.seconds][-runs:]
 
-    return Session(prepared.details, prepared.layer_table, lambda feed: executor.outputs(prepared, [feed])[0], turn, 2)
+    return Session(compiled.details, compiled.layer_table, lambda feed: executor.outputs(compiled, [feed])[0], turn, 2)
 
 
 def _wait_until_idle() -> None:

@@ -29,14 +29,14 @@ class SensorLog:
         self.idle: list[Logged] = []
         self.busy: list[Logged] = []
 
-    def rest(self, seconds: float) -> None:
+    def record_idle(self, seconds: float) -> None:
         """Measure idle power, if any power can be."""
         if not self.sensors.why_no_energy:
             with self._logging(self.idle):
                 time.sleep(IDLE_SHARE * seconds)
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def recording(self) -> Iterator[None]:
         with self._logging(self.busy):
             yield
 

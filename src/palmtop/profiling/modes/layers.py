@@ -9,14 +9,14 @@ from palmtop.backends.backend import Span
 from palmtop.backends.limits import Limits
 from palmtop.graph.dims import fixed
 from palmtop.profiling.timings import Timings
-from palmtop.records.profile import Layer, Layers, Roofline
+from palmtop.records.profile import LayerBreakdown, LayerTiming, Roofline
 
 IMPOSSIBLE_SHARE = 1.15  # beyond what a drifting clock explains
 
 
 def time_layers(
     timings: Timings, layer_table: described.LayerTable | None, limits: Limits | None, gaps: dict[str, str]
-) -> Layers | None:
+) -> LayerBreakdown | None:
     """The layer table is at the sizes of the first feed, which is the one that was traced."""
     if not (traces := [trace.spans for trace in timings.traces if trace.spans]):
         reason = timings.traces[0].why_none if timings.traces else None
@@ -30,7 +30,9 @@ def time_layers(
     in_use = sum(cost.weight_bytes for cost in costs.values())
     layers, start, least_total = [], 0.0, 0.0
     for name, time in seconds.items():
-        layer = Layer(name=name, kind=first_spans[name].kind, start_ms=1000 * start, ms=1000 * time, share=time / total)
+        layer = LayerTiming(
+            name=name, kind=first_spans[name].kind, start_ms=1000 * start, ms=1000 * time, share=time / total
+        )
         if cost := costs.get(name):
             figures: dict[str, object] = {
                 "precision": cost.precision,
@@ -49,7 +51,7 @@ def time_layers(
         return time_layers(timings, layer_table, None, gaps)
     if not layer_table:
         gaps["layers.roofline"] = "the backend does not say what each layer does"
-    return Layers(
+    return LayerBreakdown(
         layers=layers,
         runs=len(runs),
         sum_ms=1000 * start,

@@ -8,7 +8,7 @@ from palmtop.inputs.workload import spread
 from palmtop.machines.memory import MB
 from palmtop.profiling.executors import CompiledModel
 from palmtop.profiling.timings import Timings
-from palmtop.records.profile import Caution, LiveTensor, Memory
+from palmtop.records.profile import Caution, LiveTensor, MemoryUsage
 
 MAX_TENSORS, MAX_POINTS, MIN_POINTS = 10, 200, 8
 LEAK_MB = 1.0
@@ -17,8 +17,8 @@ CACHED = "the model was already compiled"
 
 
 def account_for_memory(
-    timings: Timings, prepared: CompiledModel, layer_table: LayerTable | None, budget_mb: int, gaps: dict[str, str]
-) -> tuple[Memory, list[Caution]]:
+    timings: Timings, compiled: CompiledModel, layer_table: LayerTable | None, budget_mb: int, gaps: dict[str, str]
+) -> tuple[MemoryUsage, list[Caution]]:
     """The layer table is at the sizes of the largest feed."""
     assert timings.loaded and timings.last
     peak, running = timings.peak_mb, timings.last.peak_mb if timings.loaded.peak_was_reset else None
@@ -27,8 +27,8 @@ def account_for_memory(
     runtime = (
         None if running is None or resident_weights is None or arena is None else running - resident_weights - arena
     )
-    memory = Memory(
-        compiling_peak_mb=prepared.compile_peak_mb,
+    memory = MemoryUsage(
+        compiling_peak_mb=compiled.compile_peak_mb,
         loading_peak_mb=timings.loaded.loading_peak_mb,
         running_peak_mb=running,
         budget_mb=budget_mb,
@@ -44,7 +44,7 @@ def account_for_memory(
     unknown = "the backend does not say how it lays out memory"
     not_apart = "the system does not show which memory holds the weights" if layer_table else unknown
     reasons = {
-        "compiling_peak_mb": CACHED if prepared.compile_seconds is None else NO_PEAK,
+        "compiling_peak_mb": CACHED if compiled.compile_seconds is None else NO_PEAK,
         "running_peak_mb": NO_PEAK if peak is None else "this system cannot reset the peak after loading",
         "growth_mb": "memory was sampled too few times: --mode memory samples it after every run",
         **dict.fromkeys(("loading_peak_mb", "within_budget"), NO_PEAK),

@@ -44,7 +44,7 @@ def judge_stability(
         cause = _contention(timings, spare_cpus) or "most likely from interrupts or a changing clock"
         message = f"Runs vary by {noise:.0%}, {cause}. Trust the median, and `palmtop compare` for differences."
         cautions.append(Caution(kind="noise", message=message))
-    if not cautions and (crowd := crowding(timings.others_cores, spare_cpus)):
+    if not cautions and (crowd := contention_warning(timings.others_cores, spare_cpus)):
         cautions.append(Caution(kind="noise", message=f"{crowd} Measure again when they are idle."))
     return Drift(early_ms=early, sustained_ms=late, flagged=bool(slowed)), cautions
 
@@ -90,7 +90,7 @@ def _contention(timings: Timings, spare_cpus: int) -> str | None:
     return f"while other programs used {others:.0%} of a core" if others > _BUSY_CORES else None
 
 
-def crowding(others_cores: float, spare_cpus: int) -> str | None:
+def contention_warning(others_cores: float, spare_cpus: int) -> str | None:
     """A steady load shows in no spread, and yet slows every run."""
     if others_cores - max(spare_cpus, 0) < _CROWDING_CORES:
         return None

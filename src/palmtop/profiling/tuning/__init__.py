@@ -1,1 +1,1 @@
-"""Compares settings by timing them in alternation, for `compare`, `tune` and a profile's advice."""
+"""Compares settings by timing them in interleaved samples, for `compare`, `tune` and a profile's advice."""

@@ -1,4 +1,4 @@
-"""Advice that was tried: which other settings are worth a trial, in the order that they are likely to gain."""
+"""Finds a profile's advice by trying other settings, starting with those most likely to be better."""
 
 from collections.abc import Iterator
 
@@ -15,23 +15,28 @@ from palmtop.profiling.tuning.ab_test import ABTest
 from palmtop.profiling.tuning.sampling import Candidate
 from palmtop.records.profile import Advice, Outcome
 
-_LADDER = ("int8", "bf16", "fp16", EXACT)  # the fastest first
-_PRODUCTS = ("Linear", "Conv", "MatMul", "Attention")
+_PRECISIONS_BY_SPEED = ("int8", "bf16", "fp16", EXACT)  # the fastest first
+_MATMUL_KINDS = ("Linear", "Conv", "MatMul", "Attention")
 _OUTCOMES: tuple[Outcome, ...] = ("recommended", "unchecked", "untried", "rejected")  # the best first
 
 
 class Adviser:
+    """Runs an A/B test of each promising setting against the profiled one, and applies the gate to those that win."""
+
     def __init__(
-        self, session: Session, prepared: CompiledModel, timings: Timings, agreement: Agreement | None, options: Options
+        self, session: Session, compiled: CompiledModel, timings: Timings, agreement: Agreement | None, options: Options
     ) -> None:
-        self._session, self._prepared, self._agreement, self._options = session, prepared, agreement, options
-        self._settings = prepared.job.settings
+        self._session = session
+        self._compiled = compiled
+        self._agreement = agreement
+        self._options = options
+        self._settings = compiled.job.settings
         self._is_inaccurate = bool(agreement and not agreement.passes_gate and session.can_pass_gate)
         over_budget = (timings.peak_mb or 0) > options.budget_mb(session.request.platform)
         self._seeks_memory = options.mode == "memory" or over_budget
 
     def advise(self, advice: list[Advice]) -> None:
-        """Adds to the list as it goes and keeps it in order, so that an interruption loses only the last trial."""
+        """Add each result to `advice` at once and keep it sorted, so that an interruption loses only the last trial."""
         if not self._options.advice_seconds:
             return
         with time_box(self._options.advice_seconds):
@@ -39,47 +44,49 @@ class Adviser:
                 for trial in self._trials():
                     advice.append(trial)
                     advice.sort(key=self._rank)
-            except (OutOfTimeError, PalmtopError) as error:  # in finding out what the device offers
-                advice.append(Advice(flags="another setting", outcome="untried", reason=self._excuse(error)))
+            except (OutOfTimeError, PalmtopError) as error:  # raised while asking for the device's capabilities
+                advice.append(Advice(flags="another setting", outcome="untried", reason=self._explain(error)))
 
     def _trials(self) -> Iterator[Advice]:
-        """`auto` comes late, as its search may take all the time that is left."""
+        """Try one setting after another. `auto` comes late, because its search may take all the remaining time."""
         session, settings = self._session, self._settings
-        offered = session.offer(settings.backend).precisions if self._has_products() else (EXACT,)
-        ladder = self._ladder()
+        supported = session.offer(settings.backend).precisions if self._has_matmuls() else (EXACT,)
+        precisions = self._precisions_to_try()
         reached = None
-        for precision in (precision for precision in ladder if precision in offered):
-            yield (trial := self._try(settings._replace(precision=precision)))
+        for precision in (precision for precision in precisions if precision in supported):
+            trial = self._try(settings._replace(precision=precision))
+            yield trial
             if trial.outcome in ("recommended", "unchecked"):
                 reached = precision
                 break
-        if not self._is_inaccurate:  # or they would fail the gate too
+        if not self._is_inaccurate:  # Otherwise these would fail the gate too.
             yield from map(self._try, self._in_the_same_precision())
         if session.can_pass_gate:
-            # No mix is faster than int8 throughout.
-            if "auto" in offered and settings.precision != "auto" and ladder and reached != "int8":
+            # No mix of precisions is faster than int8 in every layer.
+            if "auto" in supported and settings.precision != "auto" and precisions and reached != "int8":
                 yield self._try(settings._replace(precision="auto"))
-            if "int4" in offered and settings.precision != "int4" and self._seeks_memory and not self._is_inaccurate:
+            if "int4" in supported and settings.precision != "int4" and self._seeks_memory and not self._is_inaccurate:
                 yield self._try(settings._replace(precision="int4"))
         for backend in PLATFORM_ACCELERATORS.get(session.request.platform, ()):
             if backend not in (settings.backend, *session.offers):
                 reason = f"may be faster on {session.request.platform}, but cannot run where this was measured"
                 yield Advice(flags=f"-b {backend}", outcome="untried", reason=reason)
 
-    def _has_products(self) -> bool:
-        """Without any, each lower precision would be compiled only to be refused."""
-        layer_table = self._prepared.layer_table
-        return not layer_table or any(kind in layer.kind for layer in layer_table.layers for kind in _PRODUCTS)
+    def _has_matmuls(self) -> bool:
+        """Whether the model has a matmul or convolution. Without one, a lower precision would only be refused."""
+        layer_table = self._compiled.layer_table
+        return not layer_table or any(kind in layer.kind for layer in layer_table.layers for kind in _MATMUL_KINDS)
 
-    def _ladder(self) -> tuple[str, ...]:
-        """The fixed recipes to try until one gains: the faster ones, or the more exact if this one fails the gate."""
+    def _precisions_to_try(self) -> tuple[str, ...]:
+        """The precisions to try until one is better: faster ones, or more exact ones if this one fails the gate."""
         current = self._settings.precision
-        if current not in _LADDER:
-            return _LADDER if self._is_inaccurate else ()
-        rung = _LADDER.index(current)
-        return _LADDER[rung + 1 :] if self._is_inaccurate else _LADDER[:rung]
+        if current not in _PRECISIONS_BY_SPEED:
+            return _PRECISIONS_BY_SPEED if self._is_inaccurate else ()
+        position = _PRECISIONS_BY_SPEED.index(current)
+        return _PRECISIONS_BY_SPEED[position + 1 :] if self._is_inaccurate else _PRECISIONS_BY_SPEED[:position]
 
     def _in_the_same_precision(self) -> Iterator[Settings]:
+        """Yield the settings that differ from the current ones in their passes, their threads or their backend."""
         session, settings = self._session, self._settings
         if settings.no_fuse or settings.no_optimize:
             yield settings._replace(no_fuse=False, no_optimize=False)
@@ -98,50 +105,53 @@ class Adviser:
             self._session.progress(f"Trying {flags}")
             return self._judge(flags, self._session.prepare(settings))
         except OutOfTimeError as error:
-            return Advice(flags=flags, outcome="untried", reason=self._excuse(error))
+            return Advice(flags=flags, outcome="untried", reason=self._explain(error))
         except PalmtopError as error:
-            return Advice(flags=flags, outcome="rejected", reason=self._excuse(error))
+            return Advice(flags=flags, outcome="rejected", reason=self._explain(error))
 
-    def _excuse(self, error: Exception) -> str:
+    def _explain(self, error: Exception) -> str:
         if isinstance(error, OutOfTimeError):
             return f"did not fit in {self._options.advice_seconds:g} s: raise --advice-seconds, or run `palmtop tune`"
         return f"cannot run: {str(error).rstrip('.')}"
 
-    def _judge(self, flags: str, prepared: CompiledModel) -> Advice:
-        settings = prepared.job.settings
-        if prepared.choice and prepared.choice.reason and settings.precision != self._settings.precision:
-            return Advice(flags=flags, outcome="rejected", reason=f"stays in {EXACT}, as {prepared.choice.reason}")
+    def _judge(self, flags: str, compiled: CompiledModel) -> Advice:
+        settings = compiled.job.settings
+        if compiled.choice and compiled.choice.reason and settings.precision != self._settings.precision:
+            return Advice(flags=flags, outcome="rejected", reason=f"stays in {EXACT}, as {compiled.choice.reason}")
         period = 1 / self._options.pace if self._options.pace else 0.0
-        current, other = (Candidate(self._session, each, period) for each in (self._prepared, prepared))
-        duel = ABTest(current, other, is_needed=self._is_inaccurate, seeks_memory=self._seeks_memory)
-        duel.play()
+        current = Candidate(self._session, self._compiled, period)
+        other = Candidate(self._session, compiled, period)
+        test = ABTest(current, other, is_needed=self._is_inaccurate, seeks_memory=self._seeks_memory)
+        test.run()
         outcome: Outcome = "rejected"
-        agreement, gate = None, ""
-        if duel.is_worthwhile:
+        agreement = None
+        gate = ""
+        if test.is_worthwhile:
             try:
-                agreement = self._agreement_of(prepared)
+                agreement = self._agreement_of(compiled)
                 outcome, gate = self._verdict(agreement)
             except OutOfTimeError as error:
-                outcome, gate = "unchecked", f", but checking its accuracy {self._excuse(error)}"
+                outcome, gate = "unchecked", f", but checking its accuracy {self._explain(error)}"
         return Advice(
             flags=flags,
             outcome=outcome,
-            reason=("" if outcome == "recommended" else "is ") + duel.phrase + gate,
-            speedup=duel.speedup,
-            speedup_interval=duel.interval,
+            reason=("" if outcome == "recommended" else "is ") + test.phrase + gate,
+            speedup=test.speedup,
+            speedup_interval=test.interval,
             latency_ms=other.latency_ms,
             peak_memory_mb=other.peak_mb,
-            memory_saved_mb=duel.saved_mb,
+            memory_saved_mb=test.saved_mb,
             agreement=agreement,
         )
 
-    def _agreement_of(self, prepared: CompiledModel) -> Agreement | None:
-        """Threads do not change the answers."""
-        if prepared.job.settings._replace(threads=self._settings.threads) == self._settings:
+    def _agreement_of(self, compiled: CompiledModel) -> Agreement | None:
+        """Measure the agreement with fp32, or reuse the current one if only the threads differ, which keeps outputs."""
+        if compiled.job.settings._replace(threads=self._settings.threads) == self._settings:
             return self._agreement
-        return self._session.agreement(prepared)
+        return self._session.agreement(compiled)
 
     def _verdict(self, agreement: Agreement | None) -> tuple[Outcome, str]:
+        """Return the outcome for a setting that won its A/B test, and the end of the phrase that explains it."""
         if agreement is None:
             return "recommended", ""
         if agreement.passes_gate:

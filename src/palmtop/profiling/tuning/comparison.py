@@ -1,4 +1,4 @@
-"""Faster, slower or cannot tell: from two settings that take turns, or from two saved reports."""
+"""Decides whether one setting is faster or slower than another, from interleaved samples or from two saved reports."""
 
 import math
 import time
@@ -12,40 +12,47 @@ import numpy as np
 from palmtop.accuracy.agreement import Agreement
 from palmtop.errors import DeviceError, cut_short
 from palmtop.profiling.tuning.differences import Differences, find_differences
-from palmtop.profiling.tuning.intervals import CONFIDENCE, SMALLEST_CHANGE, Ratio
-from palmtop.profiling.tuning.sampling import Candidate, play_round, ratio_of
+from palmtop.profiling.tuning.intervals import CONFIDENCE, SMALLEST_CHANGE, RatioEstimate
+from palmtop.profiling.tuning.sampling import Candidate, latency_ratio, sample_round
+from palmtop.records.comparison import Comparison, ComparisonSide, is_too_slow
 from palmtop.records.profile import Report
-from palmtop.records.tuning import Comparison, Side, is_too_slow
 
 MIN_ROUNDS = 8
-SURE_ENOUGH, SHARE_OF_CHANGE = 0.025, 0.2
-"""Rounds stop when the interval is this narrow, or this small a share of the change. The verdict never stops them."""
-BETWEEN_RUNS = 0.07
-"""The least standard deviation assumed between two profiles of one setting, which one report cannot show."""
+MAX_MARGIN = 0.025
+MAX_RELATIVE_MARGIN = 0.2
+"""Sampling stops when the confidence interval's half-width is under `MAX_MARGIN`, or under this fraction of the change.
+
+It never stops because the difference looks significant, since stopping at a lucky moment would report false ones.
+"""
+MIN_STDEV_BETWEEN_PROFILES = 0.07
+"""The relative standard deviation assumed between two profiles of one setting, which a single report cannot show."""
 
 
-def compare_in_turns(
-    players: Sequence[Candidate],
+def compare_interleaved(
+    candidates: Sequence[Candidate],
     labels: Sequence[str],
     seconds: float,
     fail_if_slower: float | None,
     fail_if_different: bool = False,
 ) -> Comparison:
-    first, second = players
+    """Compare the outputs of two candidates, then sample them alternately for up to about `seconds`."""
+    first, second = candidates
     differences = find_differences(first, second)
-    agreements = [player.session.agreement(player.prepared) for player in players]
-    end, stop = time.monotonic() + seconds, None
+    agreements = [candidate.session.agreement(candidate.compiled) for candidate in candidates]
+    end = time.monotonic() + seconds
+    stop = None
     try:
         while not _is_settled(second, first, out_of_time=time.monotonic() > end):
-            play_round(players)
-            if len(first.turns) % 4 == 0:
-                first.session.progress(f"Timed {len(first.turns)} processes of each")
+            sample_round(candidates)
+            if len(first.samples) % 4 == 0:
+                first.session.progress(f"Timed {len(first.samples)} processes of each")
     except (KeyboardInterrupt, DeviceError) as cause:
-        if min(len(first.turns), len(second.turns)) < 2:
+        if min(len(first.samples), len(second.samples)) < 2:
             raise
         stop = cause
-    sides = [_side(*each) for each in zip(players, labels, agreements, strict=True)]
-    comparison = _conclude(sides, "interleaved", ratio_of(second, first), fail_if_slower, [], stop is not None)
+    sides = [_side(*each) for each in zip(candidates, labels, agreements, strict=True)]
+    ratio = latency_ratio(second, first)
+    comparison = _conclude(sides, "interleaved", ratio, fail_if_slower, notes=[], interrupted=stop is not None)
     comparison = _with_differences(comparison, differences, fail_if_different)
     if stop:
         raise cut_short(stop, comparison)
@@ -53,11 +60,12 @@ def compare_in_turns(
 
 
 def compare_reports(reports: Sequence[Report], labels: Sequence[str], fail_if_slower: float | None) -> Comparison:
+    """Compare the median latencies of two saved profiles, allowing for the noise between separate runs."""
     first, second = reports
     margin = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * math.hypot(*map(_uncertainty, reports))
-    ratio = Ratio.around(math.log(second.median_latency_ms / first.median_latency_ms), margin)
+    ratio = RatioEstimate.around(math.log(second.median_latency_ms / first.median_latency_ms), margin)
     sides = [
-        Side(
+        ComparisonSide(
             label=label,
             model_name=report.config.model_name,
             measured_on=report.measured_on,
@@ -78,7 +86,7 @@ def compare_reports(reports: Sequence[Report], labels: Sequence[str], fail_if_sl
     notes += [f"{label} was interrupted." for report, label in zip(reports, labels, strict=True) if report.interrupted]
     if ratio.verdict == "cannot tell":
         notes.append("Separate runs differ by chance. To find a smaller change, compare two settings instead.")
-    return _conclude(sides, "saved reports", ratio, fail_if_slower, notes, False)
+    return _conclude(sides, "saved reports", ratio, fail_if_slower, notes, interrupted=False)
 
 
 def _with_differences(comparison: Comparison, differences: Differences, fail_if_different: bool) -> Comparison:
@@ -92,38 +100,46 @@ def _with_differences(comparison: Comparison, differences: Differences, fail_if_
     )
 
 
-def _is_settled(player: Candidate, other: Candidate, out_of_time: bool) -> bool:
-    """After an even number of rounds, so that each has gone first equally often."""
-    if (rounds := len(player.turns)) % 2 or rounds < (MIN_ROUNDS // 2 if out_of_time else MIN_ROUNDS):
+def _is_settled(candidate: Candidate, other: Candidate, out_of_time: bool) -> bool:
+    """Whether to stop sampling. The number of rounds must be even, so that each has gone first equally often."""
+    rounds = len(candidate.samples)
+    min_rounds = MIN_ROUNDS // 2 if out_of_time else MIN_ROUNDS
+    if rounds % 2 or rounds < min_rounds:
         return False
-    ratio = ratio_of(player, other)
-    return out_of_time or ratio.margin <= max(SURE_ENOUGH, SHARE_OF_CHANGE * abs(math.log(ratio.value)))
+    ratio = latency_ratio(candidate, other)
+    return out_of_time or ratio.margin <= max(MAX_MARGIN, MAX_RELATIVE_MARGIN * abs(math.log(ratio.value)))
 
 
 def _uncertainty(report: Report) -> float:
-    """Of the logarithm of its median. A run that wandered would also have differed from the next."""
-    feeds, runs = report.config.num_timed_inputs, np.log(report.latencies_ms)
-    cycles = runs[: len(runs) // feeds * feeds].reshape(-1, feeds).mean(axis=1)
+    """Estimate the standard deviation of the log of a report's median, if the profile were repeated.
+
+    A profile whose latency wandered from one part to the next would also have differed from a second profile.
+    """
+    feeds = report.config.num_timed_inputs
+    runs = np.log(report.latencies_ms)
+    cycles = runs[: len(runs) // feeds * feeds].reshape(-1, feeds).mean(axis=1)  # one figure per pass over the inputs
     parts = [np.median(part) for part in np.array_split(cycles, min(5, len(cycles)) or 1) if len(part)]
-    return max(BETWEEN_RUNS, float(np.std(parts, ddof=1))) if len(parts) > 1 else 2 * BETWEEN_RUNS
+    if len(parts) < 2:
+        return 2 * MIN_STDEV_BETWEEN_PROFILES
+    return max(MIN_STDEV_BETWEEN_PROFILES, float(np.std(parts, ddof=1)))
 
 
-def _side(player: Candidate, label: str, agreement: Agreement | None) -> Side:
-    return Side(
+def _side(candidate: Candidate, label: str, agreement: Agreement | None) -> ComparisonSide:
+    return ComparisonSide(
         label=label,
-        model_name=player.session.name,
-        measured_on=player.session.executor.machine,
-        latency_ms=player.latency_ms,
-        latencies_ms=[1000 * seconds for seconds in player.seconds],
-        peak_memory_mb=player.peak_mb,
+        model_name=candidate.session.name,
+        measured_on=candidate.session.executor.machine,
+        latency_ms=candidate.latency_ms,
+        latencies_ms=[1000 * seconds for seconds in candidate.seconds],
+        peak_memory_mb=candidate.peak_mb,
         agreement=agreement,
     )
 
 
 def _conclude(
-    sides: Sequence[Side],
+    sides: Sequence[ComparisonSide],
     method: Literal["interleaved", "saved reports"],
-    ratio: Ratio,
+    ratio: RatioEstimate,
     fail_if_slower: float | None,
     notes: list[str],
     interrupted: bool,

@@ -1,4 +1,4 @@
-"""Whether two settings, or two models, give the same answers."""
+"""Checks whether two settings, or two models, give the same outputs."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from palmtop.profiling.executors.session import was_searched
 from palmtop.profiling.tuning.sampling import Candidate
 
 SAME_TO_ROUNDING = 1 - 1e-8
-"""Outputs that agree this well are the same function in another order of sums, which takes no real inputs to show."""
+"""Outputs that agree this well differ only by rounding, which generated inputs show as well as real ones do."""
 
 
 class Differences(NamedTuple):
@@ -19,16 +19,19 @@ class Differences(NamedTuple):
 
 
 def find_differences(first: Candidate, second: Candidate) -> Differences:
-    """Applies the gate to the second's outputs, with the first's as the reference."""
+    """Apply the gate to the second candidate's outputs, with the first's as the reference."""
     first.session.progress("Comparing the outputs")
-    workload, own = first.session.workload, second.session.workload
-    # Each model reads the same texts or photographs in its own way, and that is part of its answer.
-    is_same_source = workload.real and (own.origin, len(own.checked)) == (workload.origin, len(workload.checked))
+    workload, second_workload = first.session.workload, second.session.workload
+    # If both read the same texts or photographs, each uses its own preprocessing, which is part of what is compared.
+    is_same_source = workload.real and (second_workload.origin, len(second_workload.checked)) == (
+        workload.origin,
+        len(workload.checked),
+    )
     is_same_source &= first.session.request.inputs is second.session.request.inputs
     feeds = workload.checked
-    references = first.session.executor.outputs(first.prepared, feeds)
+    references = first.session.executor.outputs(first.compiled, feeds)
     try:
-        outputs = second.session.executor.outputs(second.prepared, own.checked if is_same_source else feeds)
+        outputs = second.session.executor.outputs(second.compiled, second_workload.checked if is_same_source else feeds)
     except InputError as error:
         return Differences(reasons=(f"it does not take the same inputs ({str(error).rstrip('.')})",))
 
@@ -37,7 +40,7 @@ def find_differences(first: Candidate, second: Candidate) -> Differences:
     if mismatch := describe_mismatch(outputs, references):
         return Differences(reasons=(mismatch,))
 
-    is_auto = (was_searched(first.prepared) or was_searched(second.prepared)) and len(feeds) > 1
+    is_auto = (was_searched(first.compiled) or was_searched(second.compiled)) and len(feeds) > 1
     agreement = judge(feeds, outputs, references, workload.real, second.session.criteria, chosen_by_auto=is_auto)
     return Differences(agreement, () if _is_same_to_rounding(agreement) else tuple(agreement.failures))
 

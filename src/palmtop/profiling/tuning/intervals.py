@@ -1,4 +1,7 @@
-"""How sure a ratio of two times is. The process is the unit: runs within one share its luck."""
+"""Confidence intervals for a ratio of two times.
+
+Each process counts as one observation. Runs in one process share its memory layout, so they are not independent.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,38 +11,48 @@ import numpy as np
 
 CONFIDENCE = 0.99
 SMALLEST_CHANGE = 0.01
-"""Anything less is not called a difference, however well it is measured."""
+"""A smaller relative change is never reported as a difference, however precisely it is measured."""
 
 
-class Ratio(NamedTuple):
+class RatioEstimate(NamedTuple):
+    """A ratio of two times, with the ends of its confidence interval."""
+
     value: float
     low: float
     high: float
 
     @staticmethod
-    def around(log_ratio: float, log_margin: float) -> "Ratio":
-        return Ratio(*(math.exp(log_ratio + side * log_margin) for side in (0, -1, 1)))
+    def around(log_ratio: float, log_margin: float) -> "RatioEstimate":
+        return RatioEstimate(math.exp(log_ratio), math.exp(log_ratio - log_margin), math.exp(log_ratio + log_margin))
 
     @property
     def margin(self) -> float:
+        """The half-width of the interval, on a logarithmic scale."""
         return math.log(self.high / self.value)
 
     @property
     def verdict(self) -> Literal["faster", "slower", "cannot tell"]:
-        """On whatever is the numerator."""
+        """How the numerator's time compares with the denominator's."""
         if self.low <= 1 <= self.high or abs(self.value - 1) < SMALLEST_CHANGE:
             return "cannot tell"
         return "slower" if self.value > 1 else "faster"
 
 
-def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Ratio:
-    """Student's interval on two or more pairs. What drifts slowly is the same in both of a pair, and cancels."""
+def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> RatioEstimate:
+    """Estimate the ratio from two or more pairs of times, with a paired t-interval on their logarithms.
+
+    A slow drift, such as a device heating up, affects both times of a pair alike and so cancels.
+    """
     logs = np.log(numerators) - np.log(denominators)
-    return Ratio.around(float(logs.mean()), student_t(len(logs) - 1) * float(logs.std(ddof=1)) / math.sqrt(len(logs)))
+    margin = student_t(len(logs) - 1) * float(logs.std(ddof=1)) / math.sqrt(len(logs))
+    return RatioEstimate.around(float(logs.mean()), margin)
 
 
 def student_t(freedom: int) -> float:
-    """The two-sided critical value. With t = √freedom · tan θ, the density of θ is cos θ to the power freedom - 1."""
+    """Return the two-sided critical value of Student's t at `CONFIDENCE`, for `freedom` degrees of freedom.
+
+    It integrates the density numerically. With t = √freedom · tan θ, the density of θ is cos θ ** (freedom - 1).
+    """
     edges = np.linspace(0, math.pi / 2, 20_001)
     mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
     return math.sqrt(freedom) * math.tan(np.interp(CONFIDENCE * mass[-1], mass, edges[1:]))

@@ -1,4 +1,7 @@
-"""Times settings in turns, each turn in a fresh process, so that heat and other programs slow them all alike."""
+"""Times candidates in interleaved samples, so that heat and other programs slow them all alike.
+
+A sample is a short series of runs in a fresh process. A round is one sample of each candidate.
+"""
 
 import math
 import statistics
@@ -10,30 +13,33 @@ from palmtop.machines.process import OutOfTimeError, seconds_left
 from palmtop.profiling.executors import CompiledModel
 from palmtop.profiling.executors.session import Session
 from palmtop.profiling.timings import Timings
-from palmtop.profiling.tuning.intervals import Ratio, paired_ratio
+from palmtop.profiling.tuning.intervals import RatioEstimate, paired_ratio
 
 MAX_FEEDS = 8
 MIN_RUNS = 5
-TURN_SECONDS = 0.25
+SAMPLE_SECONDS = 0.25
 
 
 class Candidate:
-    """One setting, and its turns so far."""
+    """A compiled setting that is being compared with others, and the samples taken of it so far."""
 
-    def __init__(self, session: Session, prepared: CompiledModel, period: float = 0.0) -> None:
-        self.session, self.prepared, self.settings = session, prepared, prepared.job.settings
+    def __init__(self, session: Session, compiled: CompiledModel, period: float = 0.0) -> None:
+        self.session = session
+        self.compiled = compiled
+        self.settings = compiled.job.settings
         self.feeds = spread(session.workload.timed, MAX_FEEDS)
         runs = len(self.feeds) * max(2, math.ceil(MIN_RUNS / len(self.feeds)))
-        self._schedule = Schedule(warmup=len(self.feeds), iterations=runs, least_seconds=TURN_SECONDS, period=period)
-        self.turns: list[Timings] = []
+        self._schedule = Schedule(warmup=len(self.feeds), iterations=runs, least_seconds=SAMPLE_SECONDS, period=period)
+        self.samples: list[Timings] = []
 
-    def take_turn(self) -> None:
-        events = self.session.executor.measure(self.prepared, self.feeds, self._schedule)
-        self.turns.append(Timings(len(self.feeds)).gather(events, _mind_the_time))
+    def take_sample(self) -> None:
+        events = self.session.executor.measure(self.compiled, self.feeds, self._schedule)
+        self.samples.append(Timings(len(self.feeds)).gather(events, _check_time_box))
 
     @property
     def seconds(self) -> list[float]:
-        return [turn.typical for turn in self.turns]
+        """The typical latency of each sample."""
+        return [sample.typical for sample in self.samples]
 
     @property
     def latency_ms(self) -> float:
@@ -41,22 +47,23 @@ class Candidate:
 
     @property
     def peak_mb(self) -> float | None:
-        return max((peak for turn in self.turns if (peak := turn.peak_mb) is not None), default=None)
+        return max((sample.peak_mb for sample in self.samples if sample.peak_mb is not None), default=None)
 
 
-def _mind_the_time(batch: Batch) -> None:
-    """A time box ends a process on this machine by itself, but not one on a phone or in a browser."""
+def _check_time_box(batch: Batch) -> None:
+    """Raise if the time box has run out. It kills a local process by itself, but not one on a phone or in a browser."""
     if seconds_left() <= 0:
         raise OutOfTimeError
 
 
-def play_round(players: Sequence[Candidate]) -> None:
-    """Every other round goes backwards, so that no setting is always the one that follows."""
-    for player in players[:: -1 if len(players[0].turns) % 2 else 1]:
-        player.take_turn()
+def sample_round(candidates: Sequence[Candidate]) -> None:
+    """Take one sample of each candidate. Every other round goes backwards, so that none always runs first."""
+    is_odd_round = len(candidates[0].samples) % 2
+    for candidate in reversed(candidates) if is_odd_round else candidates:
+        candidate.take_sample()
 
 
-def ratio_of(player: Candidate, other: Candidate) -> Ratio:
-    """Of their times, over the rounds that both finished."""
-    rounds = min(len(player.turns), len(other.turns))
-    return paired_ratio(player.seconds[:rounds], other.seconds[:rounds])
+def latency_ratio(candidate: Candidate, other: Candidate) -> RatioEstimate:
+    """Estimate `candidate`'s latency divided by `other`'s, from the rounds that both finished."""
+    rounds = min(len(candidate.samples), len(other.samples))
+    return paired_ratio(candidate.seconds[:rounds], other.seconds[:rounds])

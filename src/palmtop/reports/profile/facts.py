@@ -7,7 +7,7 @@ from datetime import datetime
 
 from palmtop.accuracy.agreement import Agreement
 from palmtop.options import MEMORY_BUDGETS_MB
-from palmtop.records.profile import Config, Machine, PrecisionChoice, Report
+from palmtop.records.profile import Machine, PrecisionChoice, ProfileConfig, Report
 from palmtop.reports.document import Column, Note, Span, Words
 from palmtop.units import MISSING, count, duration, megabytes, shape
 
@@ -47,7 +47,7 @@ def interruption(interrupted: bool) -> list[Note]:
     return [Note(Span("Interrupted: this is what had been measured by then.", "warning"), tone="warning")] * interrupted
 
 
-def setting(config: Config) -> str:
+def setting(config: ProfileConfig) -> str:
     parts = [config.backend, *filter(None, [config.accelerator]), config.precision]
     parts += [count(config.threads, "thread")] * config.uses_threads
     parts += [f"--preset {config.preset}"] if config.preset else []
@@ -76,7 +76,7 @@ def choice(chosen: PrecisionChoice | None) -> Words:
     return ", ".join(f"{count(amount, 'layer')} {state}" for amount, state in states)
 
 
-def inputs(config: Config) -> str:
+def inputs(config: ProfileConfig) -> str:
     if len(config.input_shapes) > 1:
         return f"{config.inputs}: {config.num_timed_inputs} in turn, of {len(config.input_shapes)} shapes"
     if config.batch_size and config.sequence_length:

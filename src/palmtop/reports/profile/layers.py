@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from palmtop.records.profile import Layer, Layers, Report, Roofline
+from palmtop.records.profile import LayerBreakdown, LayerTiming, Report, Roofline
 from palmtop.reports.charts import SERIES, Axis, Colour, Dot, Dots, Line, Mark, Part, Plot, Stack
 from palmtop.reports.document import Block, Column, Paragraph, Share, Span, Table, Words
 from palmtop.reports.profile import facts
@@ -75,7 +75,7 @@ def _roofs(limits: Roofline, peaks: dict[str, float], x: Axis, y: Axis) -> Itera
         yield Line(ceiling, "ink" if peak == top else "grey", label=f"{precision} {number(peak)} GOP/s")
 
 
-def _total(layers: Layers) -> str:
+def _total(layers: LayerBreakdown) -> str:
     reached = f", at {percent(layers.roofline.share)} of the roofline" if layers.roofline else ""
     return (
         f"With timers on, the sum of {count(len(layers.layers), 'layer')} is {duration(layers.sum_ms)}{reached}; "
@@ -83,9 +83,9 @@ def _total(layers: Layers) -> str:
     )
 
 
-def _repeated(layers: Sequence[Layer]) -> list[Block]:
+def _repeated(layers: Sequence[LayerTiming]) -> list[Block]:
     """For a model that repeats a block, the totals of the layers whose names differ only in their numbers."""
-    groups = defaultdict[tuple[str, str], list[Layer]](list)
+    groups = defaultdict[tuple[str, str], list[LayerTiming]](list)
     for layer in layers:
         groups[_INDEX.sub("*", layer.name), layer.kind].append(layer)
     if len(groups) > len(layers) / 2:
@@ -93,13 +93,13 @@ def _repeated(layers: Sequence[Layer]) -> list[Block]:
     return [_table([_together(name, group) for (name, _), group in groups.items()], 5, "Repeated layers, summed")]
 
 
-def _together(name: str, group: Sequence[Layer]) -> Layer:
+def _together(name: str, group: Sequence[LayerTiming]) -> LayerTiming:
     if len(group) == 1:
         return group[0]
     ms = sum(layer.ms for layer in group)
     least_ms = [layer.ms * layer.roofline_share for layer in group if layer.roofline_share is not None]
     precisions, bounds = {layer.precision for layer in group}, {layer.bound for layer in group}
-    return Layer(
+    return LayerTiming(
         name=f"{name} ({len(group)})",
         kind=group[0].kind,
         start_ms=group[0].start_ms,
@@ -111,7 +111,7 @@ def _together(name: str, group: Sequence[Layer]) -> Layer:
     )
 
 
-def _table(layers: Sequence[Layer], first: int, title: str = "Layer") -> Table:
+def _table(layers: Sequence[LayerTiming], first: int, title: str = "Layer") -> Table:
     ordered = _slowest_first(layers)
     longest, described = ordered[0].ms, any(layer.roofline_share is not None for layer in ordered)
     columns = [Column(title), Column("Kind", minor=True), Column("Time", True), Column("Share", True, described)]
@@ -133,11 +133,11 @@ def _table(layers: Sequence[Layer], first: int, title: str = "Layer") -> Table:
     return Table(columns, rows, first)
 
 
-def _slowest_first(layers: Sequence[Layer]) -> list[Layer]:
+def _slowest_first(layers: Sequence[LayerTiming]) -> list[LayerTiming]:
     return sorted(layers, key=lambda layer: -layer.ms)
 
 
-def _shares(layers: Sequence[Layer]) -> dict[str, float]:
+def _shares(layers: Sequence[LayerTiming]) -> dict[str, float]:
     """Of the few kinds that take most, and of all others together."""
     shares = defaultdict[str, float](float)
     for layer in layers:
@@ -147,10 +147,10 @@ def _shares(layers: Sequence[Layer]) -> dict[str, float]:
     return dict(ranked[: len(SERIES)]) | ({_OTHERS: sum(share for _, share in rest)} if rest else {})
 
 
-def _colours(layers: Sequence[Layer]) -> dict[str, Colour]:
+def _colours(layers: Sequence[LayerTiming]) -> dict[str, Colour]:
     return dict(zip(_shares(layers), (*SERIES, "grey"), strict=False))
 
 
-def _by_kind(layers: Sequence[Layer]) -> list[Part]:
+def _by_kind(layers: Sequence[LayerTiming]) -> list[Part]:
     colours = _colours(layers)
     return [Part(kind, share, percent(share), colours[kind]) for kind, share in _shares(layers).items()]
