@@ -14,9 +14,9 @@ import numpy as np
 
 from palmtop import hardware
 from palmtop.backends import cache
-from palmtop.backends.cpu import host_isa
 from palmtop.backends.cpu.compiler import compile_graph
 from palmtop.backends.cpu.formats import FORMATS, Format
+from palmtop.backends.cpu.host import host_isa
 from palmtop.backends.cpu.kernels.microkernel import RegisterTile, Tiling
 from palmtop.backends.cpu.planner import MAX_TILE_ROWS, Planner
 from palmtop.backends.cpu.runtime.executable import CpuExecutable

@@ -51,7 +51,7 @@ def guards(monkeypatch):
 @pytest.fixture(scope="session")
 def browser():
     """Keeps the tab that compiled models run in, so that the tests start one browser between them."""
-    from palmtop.backends.web.browser import shared_page
+    from palmtop.backends.web.browser.shared import shared_page
 
     with shared_page() as page:
         yield page

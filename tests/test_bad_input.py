@@ -15,7 +15,7 @@ from onnx_exports import parse_model
 
 import palmtop
 from palmtop import SettingsError, UnsupportedError
-from palmtop.backends import cpu
+from palmtop.backends.cpu import machine
 from palmtop.graph import dims
 from palmtop.options import Options
 
@@ -145,7 +145,7 @@ def test_ten_times_the_nodes_take_ten_times_the_work(make, monkeypatch):
             palmtop.compile(model)
         return pstats.Stats(profile).total_calls, stopped.value.value
 
-    monkeypatch.setattr(cpu.machine, "emit_object", stop_before_llvm)
+    monkeypatch.setattr(machine, "emit_object", stop_before_llvm)
     _, (calls, lines), (more_calls, more_lines) = (work(make(count)) for count in (1, 65, 650))
     assert more_calls < 10.5 * calls and more_lines < 1.5 * lines
 

@@ -19,7 +19,7 @@ from example_files import write_example_files
 from markdown_it import MarkdownIt
 
 import palmtop
-from palmtop.backends import limits
+from palmtop.backends import roofline
 from palmtop.cli import main
 from palmtop.importers.onnx.registry import CONVERTERS
 from palmtop.inputs.samples import sample_texts
@@ -257,9 +257,9 @@ def _briefly(monkeypatch):
         "profiling.bench.running.CASE_SECONDS": 0,
         "profiling.executors.remote.RAMP_SECONDS": 0,
         "commands.bench.select_cases": lambda names: select_cases(names)[:1],
-        "backends.limits.cpu_levels": lambda caches, threads: (limits.Level("memory", None, 1 << 20),),
-        "backends.limits.PRECISIONS": ("fp32",),
-        "backends.limits.FIRST_AMOUNT": 1e5,
+        "backends.roofline.cpu_levels": lambda caches, threads: (roofline.MemoryLevel("memory", None, 1 << 20),),
+        "backends.probes.PRECISIONS": ("fp32",),
+        "backends.probes.FIRST_AMOUNT": 1e5,
         "backends.shaders.search.CANDIDATES": dict.fromkeys(("single", "short", "tall"), ()),
     }.items():
         monkeypatch.setattr(f"palmtop.{name}", value)

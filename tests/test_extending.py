@@ -1,6 +1,8 @@
 """Each kind of thing in docs/extending.md, added from here with no list edited. `op_cases` has the new op."""
 
 import json
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -15,9 +17,10 @@ from safetensors.numpy import save_file
 
 import palmtop
 from palmtop.backends.backend import Backend, find_backend
-from palmtop.backends.cpu import extensions, host_isa, isa
-from palmtop.backends.registry import BACKENDS, Entry
-from palmtop.backends.settings import backend_names
+from palmtop.backends.cpu import extensions, isa
+from palmtop.backends.cpu.host import host_isa
+from palmtop.backends.registry import BACKENDS, BackendEntry, backend_names
+from palmtop.backends.web.browser.backend import BrowserBackend
 from palmtop.cli import main
 from palmtop.graph import FLOAT32, Graph, Input, ops, symbol
 from palmtop.importers.families.layers import linear
@@ -84,7 +87,7 @@ def test_every_extension_that_an_instruction_set_names_can_be_detected():
 
 def test_a_backend(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(Path(__file__).with_name("more_backends"))
-    monkeypatch.setitem(BACKENDS, "reference", Entry("reference"))
+    monkeypatch.setitem(BACKENDS, "reference", BackendEntry("reference:ReferenceBackend"))
     onnx.save(linear_model(), path := tmp_path / "model.onnx")
     for is_cached in False, True:
         with palmtop.compile(path, backend="reference") as model:
@@ -97,6 +100,19 @@ def test_a_backend(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("name", backend_names())
-def test_every_package_that_is_taken_for_a_backend_is_one(name):
-    required = [function for function in vars(Backend) if not function.startswith("_")]
-    assert len(required) == 5 and all(callable(getattr(find_backend(name), function)) for function in required)
+def test_what_a_backend_declares_matches_the_methods_that_it_has(name):
+    backend, entry = find_backend(name), BACKENDS[name]
+
+    def overrides(method):
+        return getattr(type(backend), method) is not getattr(Backend, method)
+
+    assert backend.supports_auto == overrides("estimate")
+    assert entry.has_native_runtime == overrides("build_native") == overrides("native_capabilities")
+    assert entry.is_external == overrides("build_from_file")
+    assert (entry.platform == "web") == isinstance(backend, BrowserBackend)
+
+
+def test_listing_the_backends_imports_none_of_them():
+    script = "import sys; from palmtop.backends.registry import backend_names; backend_names(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert [name for name in modules if name.startswith("palmtop.backends.")] == ["palmtop.backends.registry"]

@@ -21,9 +21,9 @@ from benchmarks.timing import time_rounds
 from benchmarks.web.settings import PEER_PACKAGE, goals_for, settings_for, source_for, webnn_settings_for
 from benchmarks.web.tab import Tab
 from palmtop.backends.cpu.peak import arithmetic_limits
-from palmtop.backends.limits import Probing
+from palmtop.backends.roofline import ProbePlan
 from palmtop.backends.settings import Settings
-from palmtop.backends.web.browser import limits_in
+from palmtop.backends.web.browser.probes import measure_limits_in
 from palmtop.errors import PalmtopError
 from palmtop.hardware import usable_cpus
 from palmtop.machines.browser import LocalBrowser, launch
@@ -62,7 +62,7 @@ def one_cores_limits(browser: LocalBrowser, is_webnn: bool) -> dict[str, float]:
     """WebNN multiplies only in fp32."""
     if is_webnn:
         return {"fp32": arithmetic_limits()["fp32"]}
-    measured = limits_in(browser.open(), Probing(Settings("wasm"), (), seconds=0.02)).operations
+    measured = measure_limits_in(browser.open(), ProbePlan(Settings("wasm"), (), seconds=0.02)).operations
     return {precision: measured[precision] for precision in ("fp32", "int8")}
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from palmtop.backends.cpu import host_isa
+from palmtop.backends.cpu.host import host_isa
 from palmtop.backends.cpu.isa import ISAS
 from palmtop.backends.cpu.machine import host_features
 

@@ -12,7 +12,7 @@ from onnx_exports import parse_model
 
 import palmtop
 from palmtop.backends import cache
-from palmtop.backends.cpu import host_isa
+from palmtop.backends.cpu.host import host_isa
 
 X = {"x": np.ones((1, 4), np.float32)}
 

@@ -6,7 +6,7 @@ from checkpoints import reference_outputs
 from onnx_exports import export, run_onnxruntime
 
 import palmtop
-from palmtop.backends.cpu import host_isa
+from palmtop.backends.cpu.host import host_isa
 from palmtop.inputs.samples import sample_texts
 from palmtop.profiling.agreement import measure_agreement
 

@@ -4,14 +4,14 @@ import pytest
 from guards import guarded_copy
 from op_cases import BATCH, LENGTH, OTHER, Case, assert_matches
 
-from palmtop.backends import cpu
+from palmtop.backends.backend import find_backend
 from palmtop.backends.compilation import compile_graph
 from palmtop.backends.cpu.formats import WINOGRAD
+from palmtop.backends.cpu.host import host_isa
 from palmtop.backends.cpu.kernels.winograd import Winograd
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.settings import Settings
-from palmtop.backends.web import wasm
 from palmtop.graph import interpret, ops
 from palmtop.hardware.processor import CACHE_PROFILES
 from palmtop.passes.precision import set_precisions
@@ -29,7 +29,7 @@ def small_windows(case):
 
 
 def winograd_steps(graph):
-    plan = lower(graph, Planner(cpu.host_isa(), CACHE_PROFILES["android"]))
+    plan = lower(graph, Planner(host_isa(), CACHE_PROFILES["android"]))
     return sum(isinstance(step.kernel, Winograd) for step in plan.steps)
 
 
@@ -50,14 +50,14 @@ def test_fp32_never_uses_it():
     assert winograd_steps(Case().graph(small_windows)) == 0
 
 
-@pytest.mark.parametrize("backend", [cpu, wasm])
+@pytest.mark.parametrize("backend", ["cpu", "wasm"])
 def test_auto_is_offered_it_only_where_it_is_faster(backend):
     def build(case):
         x = case.input(1, 56, 56, 64)
         return [case.conv(x, 64, THREE), case.conv(x, 64, (3, 2, 1, 1, 1)), case.conv(x, 64, THREE, groups=64)]
 
     graph = Case().graph(build)
-    estimates = backend.estimate(graph, [{}])
+    estimates = find_backend(backend).estimate(graph, [{}])
     plain, strided, depthwise = (estimates[layer] for layer in graph.outputs.values())
     assert plain[WINOGRAD] < plain["fp32"]
     assert WINOGRAD not in strided and WINOGRAD not in depthwise

@@ -116,7 +116,7 @@ def test_openvino_refuses_an_integer_that_it_would_cut_short():
 
 def test_each_precision_that_is_offered_is_what_runs(backend):
     exact = run_onnxruntime(embedding(), IDS)["y"]
-    offered = find_backend(backend).offer().precisions
+    offered = find_backend(backend).capabilities().precisions
     for precision in offered:
         with palmtop.compile(embedding(), backend=backend, precision=precision, threads=1) as model:
             result = model.run(IDS)["y"]

@@ -11,7 +11,7 @@ from rounded_layers import check_rounded_layers
 from tiny_encoder import LONGEST, tiny_encoder
 
 from palmtop import PalmtopError, importers
-from palmtop.backends import coreml
+from palmtop.backends.backend import find_backend
 from palmtop.backends.coreml.package import write_package
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
@@ -52,7 +52,7 @@ def without_refused_outputs(graph):
     taken = {
         name: node
         for name, node in graph.outputs.items()
-        if not coreml.refusals(replace(graph, outputs={name: node}), Settings())
+        if not find_backend("coreml").unsupported_ops(replace(graph, outputs={name: node}), Settings())
     }
     used = Graph(graph.inputs, taken).nodes
     return Graph(tuple(node for node in graph.inputs if node in used), taken)

@@ -8,11 +8,11 @@ import numpy as np
 import op_cases
 import pytest
 
-from palmtop.backends.cpu import host_isa
-from palmtop.backends.events import Batch, Finished, Loaded, Schedule, Traced
+from palmtop.backends.cpu.host import host_isa
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.settings import Settings
 from palmtop.errors import InputError, ModelError
+from palmtop.events import Batch, Finished, Loaded, Schedule, Traced
 from palmtop.exporting import runner
 from palmtop.exporting.library import build_library
 from palmtop.exporting.local import run_here, stream_here
@@ -87,7 +87,7 @@ def test_a_job_gives_every_event_in_order(text_library):
 
 
 def test_runs_wait_for_their_frames_and_fill_the_time_box(text_library):
-    events = stream_here(text_library, FEEDS, Schedule(least_seconds=0.2, period=0.02), threads=1)
+    events = stream_here(text_library, FEEDS, Schedule(min_seconds=0.2, period=0.02), threads=1)
     runs = [run for x in events if isinstance(x, Batch) for run in zip(x.starts, x.seconds, strict=True)]
     assert sum(runs[-1]) >= 0.2
     assert all(start >= 0.02 * number for number, (start, _) in enumerate(runs))
@@ -95,7 +95,7 @@ def test_runs_wait_for_their_frames_and_fill_the_time_box(text_library):
 
 def test_it_pins_itself_and_dies_with_its_connection(text_library, tmp_path):
     cpu = min(os.sched_getaffinity(0))
-    with start(text_library, tmp_path, Schedule(least_seconds=600, period=0.01), cpus=[cpu]) as process:
+    with start(text_library, tmp_path, Schedule(min_seconds=600, period=0.01), cpus=[cpu]) as process:
         events = runner.read_stream(process.stdout, text_library)
         assert isinstance(next(events), Loaded)
         assert os.sched_getaffinity(process.pid) == {cpu}

@@ -11,7 +11,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 import palmtop
-from palmtop.backends import cpu
+from palmtop.backends.backend import find_backend
 from palmtop.backends.compilation import compile_graph
 from palmtop.backends.settings import Settings
 from palmtop.errors import UnsupportedError
@@ -27,6 +27,7 @@ SHAPE_OPERANDS = {
 }  # fmt: skip
 SHARDS, TOGETHER = 2, 40
 MIN_PASSES = 1200
+CPU = find_backend("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +99,7 @@ def compiled_together(cases):
         with suppress(UnsupportedError):
             model, given = prepared(case)
             graph = optimize(load(model)[0])
-            if all(isinstance(x.size, int) for x in graph.inputs) and not cpu.refusals(graph, Settings()):
+            if all(isinstance(x.size, int) for x in graph.inputs) and not CPU.unsupported_ops(graph, Settings()):
                 own = {x: replace(x.op, name=f"{case.name}/{x.op.name}")() for x in graph.inputs}
                 graph = substitute(graph, lambda old, new, own=own: own.get(old))
                 inputs += own.values()

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from palmtop import InputError, PalmtopError
-from palmtop.backends.events import Schedule
+from palmtop.events import Schedule
 from palmtop.machines.memory import MB
 from palmtop.machines.process import OutOfTimeError, call_in_fresh_process, stream_from_fresh_process, time_box
 from palmtop.profiling.executors.measure import time_runs

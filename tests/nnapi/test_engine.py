@@ -11,13 +11,13 @@ from op_cases import BATCH, LENGTH, Case
 
 import palmtop
 from palmtop.backends.accelerators import Accelerator
-from palmtop.backends.events import Batch, Schedule
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.nnapi import check, survey
 from palmtop.backends.nnapi import native as engine
 from palmtop.backends.nnapi.plan import OPERATIONS
 from palmtop.backends.settings import Settings
 from palmtop.errors import InputError, SettingsError, UnsupportedError
+from palmtop.events import Batch, Schedule
 from palmtop.exporting import toolchain
 from palmtop.exporting.local import run_here, stream_here
 from palmtop.exporting.targets import Request, android

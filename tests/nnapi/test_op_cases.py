@@ -17,7 +17,7 @@ from op_cases import (
     window,
 )
 
-from palmtop.backends.nnapi import refusals
+from palmtop.backends.backend import find_backend
 from palmtop.backends.settings import Settings
 from palmtop.errors import InputError
 from palmtop.graph import INT64, Graph, interpret, ops
@@ -60,7 +60,7 @@ def windows_that_leave_room(case):
 def test_a_case_matches_the_numpy_meaning_or_is_refused(nnapi, tmp_path, build):
     case = Case()
     whole = case.graph(build)
-    refused = refusals(whole, Settings("nnapi")).keys()
+    refused = find_backend("nnapi").unsupported_ops(whole, Settings("nnapi")).keys()
     assert {node.op.kind for node in refused} == NOT_SUPPORTED.get(build.__name__, set())
     graph = Graph(whole.inputs, {name: y for name, y in whole.outputs.items() if refused.isdisjoint(ancestors([y]))})
     if not graph.outputs:

@@ -6,7 +6,7 @@ from profiling_fakes import REAL_INPUTS, ScriptedExecutor
 
 from palmtop import UnsupportedError
 from palmtop.backends.backend import Capabilities
-from palmtop.backends.layer_table import Layer, LayerTable
+from palmtop.backends.layer_table import LayerCost, LayerTable
 from palmtop.machines import process
 
 CPU = {"cpu": Capabilities(("core",), ("fp32", "fp16", "bf16", "int8"))}
@@ -43,7 +43,7 @@ def test_a_precision_that_fails_the_gate_gives_way_to_the_next():
 
 
 def test_no_time_goes_on_what_cannot_gain():
-    relu = LayerTable([Layer("y", "Maximum", "fp32", "fp32", 4, 32)], [0], [], [], 0)
+    relu = LayerTable([LayerCost("y", "Maximum", "fp32", "fp32", 4, 32)], [0], [], [], 0)
     device = executor(
         seconds=lambda run: 0.02 * (1, 1.1, 1, 1.1, 1, 1, 1)[run.process % 7], facts={"layer_table": relu}
     )

@@ -21,8 +21,8 @@ from palmtop.accuracy.auto.calibration import calibrate
 from palmtop.accuracy.auto.checks import Checks
 from palmtop.accuracy.auto.variations import vary_photographs
 from palmtop.accuracy.gate import Criteria
-from palmtop.backends import cpu
 from palmtop.backends.compilation import compile_graph
+from palmtop.backends.cpu.backend import CpuBackend
 from palmtop.backends.settings import Settings
 from palmtop.cli import main
 from palmtop.graph import FLOAT32, Graph, Input, constant, interpret, ops
@@ -35,11 +35,11 @@ WIDTH, ROWS = 256, 8
 def _scripted_speed(monkeypatch):
     """Of the precisions that the backend offers, int8 is the fastest, and every mix is twice as fast as fp32."""
 
-    def estimate(graph, runs, real=cpu.estimate):
+    def estimate(self, graph, runs, real=CpuBackend.estimate):
         seconds = {"fp32": 4.0, "bf16": 2.0, "int8": 1.0}
-        return {node: {name: seconds[name] for name in times} for node, times in real(graph, runs).items()}
+        return {node: {name: seconds[name] for name in times} for node, times in real(self, graph, runs).items()}
 
-    monkeypatch.setattr(cpu, "estimate", estimate)
+    monkeypatch.setattr(CpuBackend, "estimate", estimate)
     monkeypatch.setattr(search, "speedup", lambda *arguments: 2.0)
 
 
@@ -327,7 +327,9 @@ def test_a_calibrated_layer_keeps_its_meaning(kind, precision):
     given = [{"x": values(1, 6, 6, 20) + np.linspace(0, 4, 20, dtype=np.float32)} for _ in range(30)]
     calibrations = calibrate(graph, settings, [layer], given)
     checks = Checks(SimpleNamespace(run=partial(interpret, graph)), given, 0, Criteria())
-    offered = precision if precision in cpu.estimate(graph, [{}])[layer] else "int8"  # few processors have bf16
+    offered = (
+        precision if precision in CpuBackend("cpu").estimate(graph, [{}])[layer] else "int8"
+    )  # few processors have bf16
     trial = trials.Trials(graph, settings, checks, calibrations).run({layer: offered})
     assert layer in calibrations and 0.9999 < trial.result.agreement.mean < 1
     assert compile_graph(trial.graph, settings).details["products"] == offered

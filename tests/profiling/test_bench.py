@@ -7,13 +7,14 @@ import pytest
 from click.testing import CliRunner
 
 import palmtop
-from palmtop.backends import limits
-from palmtop.backends.events import Batch
-from palmtop.backends.limits import AMOUNTS, DONE, Bandwidth, Level, Limits, Probing
+from palmtop.backends import probes, roofline
+from palmtop.backends.probes import AMOUNTS, DONE
+from palmtop.backends.roofline import Bandwidth, HardwareLimits, MemoryLevel, ProbePlan
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.cli import main
 from palmtop.errors import SettingsError, UnsupportedError
+from palmtop.events import Batch
 from palmtop.graph import interpret, ops
 from palmtop.profiling.bench.cases import KINDS, parse_case, select_cases
 from palmtop.profiling.bench.problems import PERIOD, RESULT, Problem
@@ -40,8 +41,8 @@ class Phone:
     def limits(self, settings):
         if not self.has_limits:
             raise UnsupportedError("It cannot run a bare loop.")
-        memory = Level("memory", None, 1 << 20)
-        return Limits({"fp32": 10 * GIGA}, (Bandwidth(*memory, GIGA, GIGA),), Probing(Settings(), (memory,)))
+        memory = MemoryLevel("memory", None, 1 << 20)
+        return HardwareLimits({"fp32": 10 * GIGA}, (Bandwidth(*memory, GIGA, GIGA),), ProbePlan(Settings(), (memory,)))
 
     def prepare(self, job, progress):
         graph = job.model()
@@ -190,8 +191,8 @@ def test_the_command_runs_every_op_on_this_machine(tmp_path):
 
 @pytest.mark.slow
 def test_a_board_is_held_to_its_own_limits(board, monkeypatch):
-    monkeypatch.setattr(limits, "cpu_levels", lambda caches, threads: (Level("memory", None, 1 << 20),))
-    monkeypatch.setattr(limits, "PRECISIONS", ("fp32",))
+    monkeypatch.setattr(roofline, "cpu_levels", lambda caches, threads: (MemoryLevel("memory", None, 1 << 20),))
+    monkeypatch.setattr(probes, "PRECISIONS", ("fp32",))
     record = palmtop.bench("linear:64", device=board.device, threads=1, iterations=2)
     (case,) = record.cases
     assert (record.measured_on.device, case.outcome, len(case.figures.latencies_ms)) == (board.device, "right", 2)

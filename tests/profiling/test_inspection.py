@@ -1,6 +1,6 @@
 import json
 import sys
-from types import ModuleType
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -12,7 +12,8 @@ from profiling_fakes import linear_model
 
 import palmtop
 from palmtop import hardware
-from palmtop.backends.backend import Capabilities
+from palmtop.backends.backend import Backend, Capabilities
+from palmtop.backends.registry import BACKENDS, BackendEntry
 from palmtop.cli import main
 from palmtop.commands import inspection, survey
 from palmtop.machines import adb
@@ -20,13 +21,21 @@ from palmtop.reports.kinds import render
 from palmtop.reports.terminal import summary
 
 
+class Abacus(Backend):
+    build = load = None  # Nothing here compiles.
+
+    def capabilities(self):
+        return Capabilities(("Abacus",), ("fp32",), software=True)
+
+    def unsupported_ops(self, graph, settings):
+        return {node: "no beads left" for node in graph.nodes if node.op.kind == "Linear"}
+
+
 @pytest.fixture(autouse=True)
 def _two_backends(monkeypatch):
     """The CPU, and one that nothing has heard of, which refuses every Linear. The real others are slow to import."""
-    novel = ModuleType("palmtop.backends.novel")
-    novel.offer = lambda: Capabilities(("Abacus",), ("fp32",), software=True)
-    novel.refusals = lambda graph, settings: {x: "no beads left" for x in graph.nodes if x.op.kind == "Linear"}
-    monkeypatch.setitem(sys.modules, novel.__name__, novel)
+    monkeypatch.setitem(sys.modules, "novel", SimpleNamespace(Abacus=Abacus))
+    monkeypatch.setitem(BACKENDS, "novel", BackendEntry("novel:Abacus"))
     for module in (inspection, survey):
         monkeypatch.setattr(module, "backend_names", lambda: ["cpu", "nnapi", "novel"])
     monkeypatch.setattr(survey, "survey_browser", lambda device: ({}, []))

@@ -10,9 +10,9 @@ from child_tasks import HungryModel
 from profiling_fakes import REAL_INPUTS, SIGNATURE, ScriptedExecutor
 
 from palmtop.backends.backend import Span
-from palmtop.backends.events import Batch, Schedule
-from palmtop.backends.layer_table import Layer, LayerTable, Tensor
-from palmtop.backends.limits import Bandwidth, Limits
+from palmtop.backends.layer_table import LayerCost, LayerTable, LiveTensor
+from palmtop.backends.roofline import Bandwidth, HardwareLimits
+from palmtop.events import Batch, Schedule
 from palmtop.machines.memory import MB
 from palmtop.machines.probe import probe_here
 from palmtop.machines.process import stream_from_fresh_process
@@ -25,15 +25,19 @@ from palmtop.profiling.timings import Timings
 
 LAYER_TABLE = LayerTable(
     layers=[
-        Layer("dense", "Linear", "int8", "int8", operations=2 * 10**9, bytes=MB, weight_bytes=MB // 2),
-        Layer("add", "Add", "fp32", "fp32", operations=10**6, bytes=10**7),
+        LayerCost("dense", "Linear", "int8", "int8", operations=2 * 10**9, bytes=MB, weight_bytes=MB // 2),
+        LayerCost("add", "Add", "fp32", "fp32", operations=10**6, bytes=10**7),
     ],
     steps=[0, 0, 1],
-    tensors=[Tensor("a", (MB,), MB, 0, 1), Tensor("b", (2, MB), 2 * MB, 1, 2), Tensor("c", (MB,), MB // 2, 2, 2)],
+    tensors=[
+        LiveTensor("a", (MB,), MB, 0, 1),
+        LiveTensor("b", (2, MB), 2 * MB, 1, 2),
+        LiveTensor("c", (MB,), MB // 2, 2, 2),
+    ],
     slots=[[MB, MB // 2], [2 * MB]],
     weight_bytes=50 * MB,
 )
-LIMITS = Limits({"fp32": 1e11, "int8": 4e11}, (Bandwidth("memory", None, 0, 1e10, 1e10),))
+LIMITS = HardwareLimits({"fp32": 1e11, "int8": 4e11}, (Bandwidth("memory", None, 0, 1e10, 1e10),))
 
 
 def kinds(report):

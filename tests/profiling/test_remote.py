@@ -15,10 +15,10 @@ from profiling_fakes import linear_model
 from stand_ins.fixtures import wait_until
 
 import palmtop
-from palmtop.backends import limits
-from palmtop.backends.events import Schedule
+from palmtop.backends import probes, roofline
 from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, UnsupportedError
+from palmtop.events import Schedule
 from palmtop.machines.process import OutOfTimeError, time_box
 from palmtop.profiling.executors import Job, open_executor, remote
 
@@ -37,9 +37,11 @@ def model(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _short_probes(monkeypatch):
-    monkeypatch.setattr(limits, "cpu_levels", lambda caches, threads: (limits.Level("memory", None, 1 << 20),))
-    monkeypatch.setattr(limits, "PRECISIONS", ("fp32", "int8"))
-    monkeypatch.setattr(limits, "FIRST_AMOUNT", 1e5)
+    monkeypatch.setattr(
+        roofline, "cpu_levels", lambda caches, threads: (roofline.MemoryLevel("memory", None, 1 << 20),)
+    )
+    monkeypatch.setattr(probes, "PRECISIONS", ("fp32", "int8"))
+    monkeypatch.setattr(probes, "FIRST_AMOUNT", 1e5)
     monkeypatch.setattr(remote, "RAMP_SECONDS", 0)
 
 
@@ -133,7 +135,7 @@ def test_a_drop_in_the_middle_of_a_run_keeps_the_other_devices(plug_in, phone, b
 
 
 def test_runs_that_are_cut_short_leave_no_process(device, model):
-    endless = Schedule(least_seconds=1000, period=0.05, batch_seconds=0)
+    endless = Schedule(min_seconds=1000, period=0.05, batch_seconds=0)
     with open_executor(device.device) as executor:
         prepared = executor.prepare(Job(model, Settings()), print)
         with closing(executor.measure(prepared, [FEED], endless)) as events:
@@ -153,7 +155,7 @@ def test_runs_that_are_cut_short_leave_no_process(device, model):
 def test_a_dropped_ssh_connection(board, model):
     with open_executor(board.device) as executor:
         prepared = executor.prepare(Job(model, Settings()), print)
-        events = executor.measure(prepared, [FEED], Schedule(least_seconds=1000, period=0.05))
+        events = executor.measure(prepared, [FEED], Schedule(min_seconds=1000, period=0.05))
         next(events)
         sessions = {process for process in runners(board)[0].parents() if process.name().startswith("sshd")}
         max(sessions, key=lambda process: len(process.parents())).kill()

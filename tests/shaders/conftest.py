@@ -16,7 +16,7 @@ def _default_tiles(monkeypatch):
 
 def available(name):
     try:
-        find_backend(name).offer()
+        find_backend(name).capabilities()
     except UnsupportedError as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
     return name

@@ -155,7 +155,7 @@ def test_only_a_named_interface_takes_a_software_adapter(vulkan, monkeypatch):
 
     software = webgpu.adapters()[0]._replace(name="pipe", software=True)
     monkeypatch.setattr(webgpu, "adapters", lambda: [software])
-    assert find_backend("vulkan").offer().software
+    assert find_backend("vulkan").capabilities().software
     assert "a software adapter" in compile_graph(ENCODER, Settings("vulkan", accelerator="PIPE")).details["adapter"]
     for settings, message in [
         (Settings("gpu"), "found no GPU, only pipe, Vulkan, a software adapter"),
@@ -171,12 +171,12 @@ def test_a_missing_library_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyopencl", None)
     monkeypatch.delitem(sys.modules, f"{hosts.__name__}.opencl", raising=False)
     with pytest.raises(palmtop.UnsupportedError, match=r"pip install 'palmtop\[gpu\]'"):
-        find_backend("opencl").offer()
+        find_backend("opencl").capabilities()
 
 
 def test_unsupported_nodes_are_named(vulkan):
     graph = Case().graph(lambda case: [ops.exp(case.input(3, dtype=np.float64), name="wide")])
-    assert list(find_backend(vulkan).refusals(graph, Settings(vulkan))) == [graph.outputs["y0"]]
+    assert list(find_backend(vulkan).unsupported_ops(graph, Settings(vulkan))) == [graph.outputs["y0"]]
     with pytest.raises(palmtop.UnsupportedError, match="exp at 'wide': float64 is only stored and converted"):
         compiled(graph, vulkan)
 
@@ -211,7 +211,7 @@ assert model.run({"x0": [0, 0]})["y0"] == 6
 
 
 def test_too_little_memory_is_an_error_and_the_model_still_runs(backend):
-    if not find_backend(backend).offer().software:
+    if not find_backend(backend).capabilities().software:
         pytest.skip("a process's limits do not bound a real GPU's memory")
     subprocess.run(
         [sys.executable, "-c", OUT_OF_MEMORY, backend], cwd=Path(__file__).parents[1] / "support", check=True

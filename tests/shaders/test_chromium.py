@@ -6,9 +6,9 @@ from playwright.sync_api import sync_playwright
 from shader_checks import rotated_layers
 from stand_ins.browser import chromium_path
 
-from palmtop.backends import limits
+from palmtop.backends import probes
+from palmtop.backends.backend import find_backend
 from palmtop.backends.settings import Settings
-from palmtop.backends.shaders.backend import VULKAN
 from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.search import CANDIDATES
 from palmtop.backends.shaders.target import Target, Tiles
@@ -37,7 +37,7 @@ def test_the_shaders_that_no_page_runs_compile(tmp_path):
     """`tests/web` runs the op cases in Chromium, with the default tiles and no extension."""
     plain, full = Target("wgsl"), Target("wgsl", subgroups=True, packed_dots=True)
     plans = [(Case().graph(rotated_layers), name, x) for name in ("fp16", "int8", "int4") for x in (plain, full)]
-    plans += [(limits.probe_graph(limits.works_for(VULKAN.probing(Settings()))), "fp32", full)]
+    plans += [(probes.probe_graph(probes.works_for(find_backend("vulkan").probe_plan(Settings()))), "fp32", full)]
     splitting = (tile for tiles in CANDIDATES.values() for tile in tiles if tile.splits > 1)  # use workgroup memory
     plans += [(Case().graph(convolutions), "fp32", plain._replace(tiles=Tiles(x, x, x))) for x in splitting]
     shaders = [

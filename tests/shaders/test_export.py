@@ -10,10 +10,10 @@ from op_cases import SIZES, Case, assert_matches
 from shader_checks import SMALL_BUFFER, wide_rows
 
 import palmtop
-from palmtop.backends.events import Finished, Schedule, Traced
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders import native as engine
+from palmtop.events import Finished, Schedule, Traced
 from palmtop.exporting.library import build_library
 from palmtop.exporting.local import run_here, stream_here
 from palmtop.exporting.targets import android

@@ -7,7 +7,7 @@ from profiling_fakes import linear_model
 from tiny_encoder import tiny_encoder
 
 import palmtop
-from palmtop.backends import limits
+from palmtop.backends import probes, roofline
 from palmtop.backends.backend import find_backend
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders import search
@@ -48,8 +48,10 @@ def test_image_models_match_transformers(vulkan, family, tmp_path):
 
 
 def test_bench_holds_a_kernel_to_limits_measured_on_the_adapter(backend, monkeypatch):
-    probing = find_backend(backend).probing(Settings(backend))
-    found = limits.measure_limits(probing._replace(levels=(limits.Level("memory", None, 4 << 20),), seconds=0.005))
+    probing = find_backend(backend).probe_plan(Settings(backend))
+    found = probes.measure_limits(
+        probing._replace(levels=(roofline.MemoryLevel("memory", None, 4 << 20),), seconds=0.005)
+    )
     assert found.operations["fp32"] > 0
     assert "bf16" not in found.operations
     assert min(found.bandwidths[0].read, found.bandwidths[0].mixed) > 0
@@ -69,7 +71,7 @@ def _cached_tiles(vulkan, monkeypatch):
 @pytest.mark.usefixtures("_cached_tiles")
 def test_tune_picks_the_cpu_for_a_tiny_model(vulkan, monkeypatch):
     """The adapter poses as real hardware, or it would not be tried. Its round trip takes many times the whole model."""
-    offers = {name: find_backend(name).offer()._replace(software=False) for name in (vulkan, "cpu")}
+    offers = {name: find_backend(name).capabilities()._replace(software=False) for name in (vulkan, "cpu")}
     monkeypatch.setattr(LocalExecutor, "offers", lambda executor: offers)
     tuning = palmtop.tune(linear_model(), precision="fp32", threads=1, max_memory=4000)
     assert [(x.backend, x.objections) for x in tuning.candidates] == [("cpu", []), (vulkan, [])]

@@ -9,9 +9,9 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from palmtop.backends.backend import Capabilities
-from palmtop.backends.events import Batch, Loaded
 from palmtop.backends.signature import InputSpec, Signature
 from palmtop.errors import UnsupportedError
+from palmtop.events import Batch, Loaded
 from palmtop.machines.sensors import Reading
 from palmtop.options import Options
 from palmtop.profiling.executors import CompiledModel, measure

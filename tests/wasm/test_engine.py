@@ -8,12 +8,14 @@ import pytest
 from op_cases import BATCH, LENGTH, Case, assert_matches
 
 from palmtop import InputError, SettingsError, UnsupportedError
+from palmtop.backends.backend import find_backend
 from palmtop.backends.compilation import build_graph, compile_graph
-from palmtop.backends.limits import Probing, probe_graph
+from palmtop.backends.probes import probe_graph
+from palmtop.backends.roofline import ProbePlan
 from palmtop.backends.settings import Settings
-from palmtop.backends.web import wasm
-from palmtop.backends.web.browser import limits_in, shared_page
 from palmtop.backends.web.browser.executable import PageExecutable
+from palmtop.backends.web.browser.probes import measure_limits_in
+from palmtop.backends.web.browser.shared import shared_page
 from palmtop.backends.web.wasm import compiler
 from palmtop.graph import FLOAT32, INT64, Constant, Graph, Input, constant, interpret, ops
 from palmtop.machines.browser import launch
@@ -122,7 +124,7 @@ def test_a_module_is_left_out_only_if_its_fallback_is_the_same():
 
 
 def test_limits_are_measured_in_the_page():
-    limits = limits_in(shared_page(), Probing(Settings("wasm", options=PLAIN), levels=()))
+    limits = measure_limits_in(shared_page(), ProbePlan(Settings("wasm", options=PLAIN), levels=()))
     assert set(limits.operations) == {"fp32", "fp16", "int8", "int4"}
 
 
@@ -143,7 +145,7 @@ def test_weights_beyond_32_bits_are_refused_before_they_are_read():
 @pytest.mark.parametrize("wrong", [{"accelerator": "gpu"}, {"options": (("instruction_set", "avx2"),)}])
 def test_impossible_settings_are_refused(wrong):
     with pytest.raises(SettingsError, match="wasm backend"):
-        wasm.check(Settings("wasm", **wrong))
+        find_backend("wasm").check_options(Settings("wasm", **wrong))
 
 
 @pytest.mark.usefixtures("browser")

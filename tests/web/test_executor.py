@@ -9,9 +9,9 @@ from stand_ins.phone import program
 from tiny_encoder import tiny_encoder
 
 import palmtop
-from palmtop.backends.events import Schedule
 from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, SettingsError, UnsupportedError
+from palmtop.events import Schedule
 from palmtop.graph import interpret
 from palmtop.profiling.executors import Job, open_executor
 from palmtop.profiling.executors import browser as executors
@@ -54,8 +54,8 @@ def test_only_the_web_or_a_browsers_backend_starts_one(monkeypatch):
 
 
 def test_a_profile_is_timed_in_the_page_and_says_so(here, model, monkeypatch):
-    monkeypatch.setattr("palmtop.backends.limits.MEMORY_WORKING_SETS", (4 << 20, 4 << 20))
-    monkeypatch.setattr("palmtop.backends.limits.TRIES", 1)
+    monkeypatch.setattr("palmtop.backends.roofline.MAX_MEMORY_WORKING_SET", 4 << 20)
+    monkeypatch.setattr("palmtop.backends.probes.TRIES", 1)
     report = palmtop.profile(model, platform="web", threads=1, iterations=300, advice_seconds=0)
     assert (report.config.backend, report.measured_on.platform, report.total_operations) == ("wasm", "web", 300)
     assert re.search(r"in (Google )?Chrom\w+ \d+\.[\d.]+ on this machine", summary(report).plain.splitlines()[0])
@@ -168,5 +168,5 @@ def test_a_phone_that_is_unplugged_or_has_no_browser_is_an_error(phone):
             pass
         with pytest.raises(DeviceError, match="cut off"):
             Timings(1).gather(
-                executor.measure(prepared, [feed], Schedule(least_seconds=300)), lambda batch: phone.unplug()
+                executor.measure(prepared, [feed], Schedule(min_seconds=300)), lambda batch: phone.unplug()
             )

@@ -1,7 +1,7 @@
 import pytest
 from webnn_browser import find_webnn_browser
 
-from palmtop.backends.web.browser import shared_page
+from palmtop.backends.web.browser.shared import shared_page
 
 
 @pytest.fixture(scope="session")

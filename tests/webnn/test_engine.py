@@ -10,13 +10,14 @@ from tiny_encoder import ROWS, tiny_encoder
 
 from palmtop.backends.compilation import compile_graph
 from palmtop.backends.settings import Settings
-from palmtop.backends.web import webnn
-from palmtop.backends.web.browser.executable import engine_capabilities
+from palmtop.backends.web.browser.backend import find_browser_backend
+from palmtop.backends.web.browser.executable import query_runtime
 from palmtop.backends.web.webnn.plan import make_plan
 from palmtop.errors import DeviceError, InputError, SettingsError, UnsupportedError
 from palmtop.graph import FLOAT32, INT64, Graph, constant, interpret, ops
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("page")]
+WEBNN = find_browser_backend("webnn")
 
 
 def compiled(build, precision="fp32", **settings):
@@ -55,7 +56,7 @@ def test_reports_the_device_that_ran_and_refuses_one_that_is_not_there():
     with compiled(negate, preset="performance") as model:
         assert model.run({"x0": [1, -2]})["y0"].tolist() == [-1, 2]
         assert model.details["device"] == "cpu"
-    assert webnn.offer().devices == ("cpu",)
+    assert WEBNN.capabilities().devices == ("cpu",)
     for accelerator in "gpu", "npu":
         with pytest.raises(UnsupportedError, match=f"no {accelerator.upper()} .* Use --accelerator cpu"):
             compiled(negate, accelerator=accelerator)
@@ -152,7 +153,7 @@ def test_int32_stands_in_where_the_browser_lacks_int64(page):
 
     limits = "{value() { const limits = real.value.call(this); limits.add.a.dataTypes = ['int32']; return limits; }}"
     with replaced(page, "MLContext", "opSupportLimits", limits), compiled(positions) as model:
-        assert not webnn.refusals_in(Case().graph(positions), Settings("webnn"), engine_capabilities(page, "webnn"))
+        assert not WEBNN.unsupported_ops_in(Case().graph(positions), Settings("webnn"), query_runtime(page, "webnn"))
         assert_matches(model.run({"x0": [0, 5, 7]})["y0"], np.array([0, 2, 4]))
         assert "int32" in model.details["integers"]
         with pytest.raises(InputError, match=f"holds {2**32}"):
@@ -160,13 +161,13 @@ def test_int32_stands_in_where_the_browser_lacks_int64(page):
 
 
 def test_says_what_this_browser_takes_of_a_model(page):
-    capabilities, settings = engine_capabilities(page, "webnn"), Settings("webnn")
-    facts = webnn.describe(capabilities)
+    capabilities, settings = query_runtime(page, "webnn"), Settings("webnn")
+    facts = WEBNN.describe_support(capabilities)
     assert "matmul" in facts["ops"] and "float16" in facts["types"]
-    assert not webnn.refusals_in(tiny_encoder(), settings, capabilities)
+    assert not WEBNN.unsupported_ops_in(tiny_encoder(), settings, capabilities)
 
     graph = Case().graph(lambda case: [ops.Transpose((1, 0))(case.input(2, 3, dtype=np.uint32), name="turn")])
-    refused = webnn.refusals_in(graph, settings, capabilities)
+    refused = WEBNN.unsupported_ops_in(graph, settings, capabilities)
     assert [(node.name, reason) for node, reason in refused.items()] == [
         ("turn", "this browser's transpose takes no uint32")
     ]

@@ -14,9 +14,9 @@ from op_cases import (
 )
 from rounded_layers import check_rounded_layers, one_by_one
 
+from palmtop.backends.backend import find_backend
 from palmtop.backends.compilation import compile_graph
 from palmtop.backends.settings import Settings
-from palmtop.backends.web.webnn import refusals
 from palmtop.errors import InputError
 from palmtop.graph import INT64, Graph, interpret, ops
 
@@ -48,7 +48,11 @@ def check(build, precision, sizes):
     case, settings = Case(), Settings("webnn", precision, no_optimize=True)
     graph = case.graph(build)
     if build.__name__ in NOT_SUPPORTED:
-        taken = {name: y for name, y in graph.outputs.items() if not refusals(Graph(graph.inputs, {name: y}), settings)}
+        taken = {
+            name: y
+            for name, y in graph.outputs.items()
+            if not find_backend("webnn").unsupported_ops(Graph(graph.inputs, {name: y}), settings)
+        }
         assert len(graph.outputs) - len(taken) == NOT_SUPPORTED[build.__name__]
         graph = Graph(graph.inputs, {name: y for name, y in taken.items() if not is_wide_division(y)})
     if build is float_functions_of_special_values:  # huge angles are refused

@@ -1,130 +1,183 @@
-"""What a backend is: a package with the functions of `Backend`, or with an object `BACKEND` that has them.
+"""What a backend is: a subclass of `Backend`, with a line in `registry`.
 
-It is listed in `registry`, and imported when it is asked for. The other protocols are what it may add.
+A backend turns an optimised graph into a `Build`, which is cached, and loads a cached build as an `Executable`. Its
+module is imported at every start that uses it, so it should import its compiler only inside the methods that compile.
 """
 
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, runtime_checkable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from palmtop.backends.registry import BACKENDS
+from palmtop.backends.registry import BACKENDS, NATIVE_BACKENDS
 from palmtop.errors import SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
+    from palmtop.backends.accelerators import Accelerator, RunOnDevice
     from palmtop.backends.cache import Artifact, Build
-    from palmtop.backends.limits import Probing
+    from palmtop.backends.explanation import Explanation
+    from palmtop.backends.native.build import NativeBuild
+    from palmtop.backends.native.platforms import Platform
+    from palmtop.backends.roofline import ProbePlan
     from palmtop.backends.settings import Settings
     from palmtop.graph import Array, Graph, Node, Sizes
-    from palmtop.hardware import Processor
+    from palmtop.hardware import Caches, Processor
     from palmtop.importers import ModelSource
+    from palmtop.machines.description import Description
 
 
 class Capabilities(NamedTuple):
-    """What a backend can do on one device."""
+    """What a backend can do on one machine."""
 
-    devices: tuple[str, ...]  # that it would run on, the default first
-    precisions: tuple[str, ...]  # `auto` among them if it has `estimate`
+    devices: tuple[str, ...]  # the devices that it can run on, with the default first
+    precisions: tuple[str, ...]  # including `auto`, if the backend supports it
     uses_threads: bool = True
-    software: bool = False  # it only emulates an accelerator, so nothing picks it unasked
+    software: bool = False  # the device only emulates an accelerator, so it is used only when the user names it
 
 
 class Span(NamedTuple):
-    """One step of one run, in seconds from the run's start. `layer` is a name in the layer table, if there is one."""
+    """The time that one step of one run took. `start` is in seconds from the start of the run."""
 
-    layer: str
+    layer: str  # a name in the layer table, if the backend has one
     kind: str
     start: float
     seconds: float
 
 
-class Executable(Protocol):
+class Executable(ABC):
+    """A build that is loaded and ready to run. Any thread may call its methods."""
+
+    @abstractmethod
     def run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
-        """Inputs are dense and checked, and `sizes` follow `Signature.limits`. Any thread may call it."""
+        """Run the model once, and return its outputs in the graph's order.
 
-    def close(self) -> None: ...
+        The inputs are contiguous and have been checked against the signature. `sizes` has the value of each of the
+        signature's symbols, in its order.
+        """
 
-
-@runtime_checkable
-class Traceable(Protocol):
-    """An executable that can time its own steps."""
+    @abstractmethod
+    def close(self) -> None:
+        """Stop the executable's threads and free its memory."""
 
     def trace(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Span]:
-        """Make one run with timers on. Raises `UnsupportedError` if this device has none."""
+        """Run the model once with a timer around each step. Raises `UnsupportedError` if there are no timers."""
+        raise UnsupportedError("This backend has no timers for its layers.")
+
+    @property
+    def details(self) -> Mapping[str, str]:
+        """Facts for reports that are known only after loading, such as the driver. They add to the build's details."""
+        return {}
 
 
-class Backend(Protocol):
-    def offer(self) -> Capabilities:
-        """For this machine. Raises `UnsupportedError` with the reason and the remedy if it cannot run here."""
+class Backend(ABC):
+    """One way to run a model. A subclass must write the four abstract methods; the others add optional features."""
 
-    def refusals(self, graph: Graph, settings: Settings) -> dict[Node, str]:
-        """The nodes of an optimised graph that it cannot take, even decomposed, each with the reason."""
+    supports_auto: ClassVar[bool] = False
+    """Whether `--precision auto` can choose for this backend. One that sets it must write `estimate`."""
+    why_auto_stays_fp32: ClassVar[str | None] = None
+    """If this is set, `--precision auto` runs in fp32 and reports this reason, rather than being an error."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    # Compiling and running on this machine
+
+    @abstractmethod
+    def capabilities(self) -> Capabilities:
+        """What the backend can do here. Raises `UnsupportedError`, with the reason and the remedy, if it cannot run."""
+
+    @abstractmethod
+    def unsupported_ops(self, graph: Graph, settings: Settings) -> dict[Node, str]:
+        """The nodes of an optimised graph that the backend cannot run, even decomposed, each with the reason."""
+
+    @abstractmethod
+    def build(self, graph: Graph, settings: Settings) -> Build:
+        """Compile an optimised graph. This is the slow step, and its result is cached.
+
+        The build's manifest must have `details`, which tell reports what will really run. A section that holds a
+        `LayerTable` gives them the cost of each layer too.
+        """
+
+    @abstractmethod
+    def load(self, artifact: Artifact, settings: Settings) -> Executable:
+        """Make a stored build ready to run. This must be quick, and need neither the model nor the compiler."""
 
     def fingerprint(self) -> object:
-        """All that `build` depends on besides its arguments. Its `repr` goes into the cache's key."""
+        """Whatever `build` depends on besides its arguments and palmtop's source, such as a library's version.
 
-    def build(self, graph: Graph, settings: Settings) -> Build:
-        """The slow half, which is cached. Its manifest has `details`: what will really run, for reports.
-
-        An executable with `details` of its own adds to them. For the section that describes it, see `layer_table`.
+        Its `repr` is part of the cache key, so a change in it compiles the model again.
         """
+        return None
 
-    def load(self, artifact: Artifact, settings: Settings) -> Executable:
-        """The quick half, which needs neither the model nor the compiler."""
+    def build_from_file(self, model: ModelSource, settings: Settings) -> Build | None:
+        """Build a model that is already in a third-party engine's own format, without converting it to a graph.
 
+        The build's manifest must have a `signature` too. For any other model this returns None, and `build` is used.
+        """
+        return None
 
-@runtime_checkable
-class Estimable(Protocol):
-    """A backend for which `auto` can choose. One that has a `WHY_NO_AUTO` instead stays in fp32, for that reason."""
+    def check_options(self, settings: Settings) -> None:
+        """Raise `SettingsError` for an `--option` or `--accelerator` that the backend could not take on any machine."""
+        if settings.options or settings.accelerator is not None:
+            flag = "--option" if settings.options else "--accelerator"
+            raise SettingsError(f"The {self.name} backend takes no {flag}. Leave it out.")
+
+    # Running on another device, and exporting. The registry entry of a backend with these sets `has_native_runtime`.
+
+    def native_capabilities(self, device: Description) -> Capabilities:
+        """What the backend's native runtime can do on a phone or board. Raises as `capabilities` does."""
+        raise self._no_native_runtime()
+
+    def build_native(self, graph: Graph, settings: Settings, platform: Platform) -> NativeBuild:
+        """Compile an optimised graph into the parts that a C library for `platform` is linked from."""
+        raise self._no_native_runtime()
+
+    def list_accelerators(self, run: RunOnDevice, model: str | None) -> list[Accelerator]:
+        """The accelerators that can be discovered only by running a model on the device, with the ops each takes.
+
+        The ops asked about are those of `model`, or with no model all that the backend uses.
+        """
+        return []
+
+    # What `auto`, `profile` and `inspect` ask
 
     def estimate(self, graph: Graph, runs: Sequence[Sizes]) -> dict[Node, dict[str, float]]:
-        """The precisions that each product could run in, fp32 among them, with its rough mean seconds over the runs.
+        """For each matrix product, its rough mean seconds over `runs` in fp32 and in each other precision it allows.
 
-        When the settings say `auto`, `build` gives each product the one of these that it carries.
+        `auto` picks one of these for each product and sets it on the node, where `build` must obey it.
         """
+        raise UnsupportedError(f"The {self.name} backend cannot estimate what each layer costs.")
 
+    def probe_plan(self, settings: Settings, processor: Processor) -> ProbePlan:
+        """How to measure the peak arithmetic and bandwidth of the hardware that the backend runs on."""
+        raise UnsupportedError(f"The {self.name} backend cannot run a bare loop, so its limits are not known.")
 
-@runtime_checkable
-class Probeable(Protocol):
-    def probing(self, settings: Settings, processor: Processor) -> Probing:
-        """How to measure the most that the hardware under it can do."""
+    def explain(self, graph: Graph, settings: Settings, sizes: Sizes, caches: Caches) -> Explanation:
+        """How an optimised graph would use memory and the caches, given a fixed precision and every symbol's value."""
+        raise UnsupportedError(f"The {self.name} backend plans only as it compiles. Use profile --mode memory.")
 
-
-@runtime_checkable
-class Configurable(Protocol):
-    """A backend that takes an accelerator or options. Any other refuses them."""
-
-    def check(self, settings: Settings) -> None:
-        """Raises `SettingsError` for impossible ones, quickly and on any machine."""
-
-
-@runtime_checkable
-class Adoptive(Protocol):
-    """Another engine, which runs files of its own format as they are."""
-
-    def adopt(self, model: ModelSource, settings: Settings) -> Build | None:
-        """A build whose manifest has a `signature` too. None for any other model."""
+    def _no_native_runtime(self) -> UnsupportedError:
+        return UnsupportedError(
+            f"The {self.name} backend cannot be linked for a device. Use one of: {', '.join(NATIVE_BACKENDS)}."
+        )
 
 
 def find_backend(name: str) -> Backend:
-    package = pkgutil.resolve_name(BACKENDS[name].location)
-    return cast(Backend, getattr(package, "BACKEND", package))
-
-
-def is_other_engine(name: str) -> bool:
-    return name != "auto" and isinstance(find_backend(name), Adoptive)
+    """Import the backend that the registry lists under this name."""
+    backend_class: type[Backend] = pkgutil.resolve_name(BACKENDS[name].location)
+    return backend_class(name)
 
 
 def check_options(settings: Settings) -> None:
+    """Have the backend check any `--option` or `--accelerator`. It is not imported if there is none."""
     if settings.accelerator is None and not settings.options:
         return
-    flag = "--option" if settings.options else "--accelerator"
     if settings.backend == "auto":
+        flag = "--option" if settings.options else "--accelerator"
         raise SettingsError(f"{flag} belongs to one backend. Name it with -b, in place of auto.")
-    if not isinstance(backend := find_backend(settings.backend), Configurable):
-        raise SettingsError(f"The {settings.backend} backend takes no {flag}. Leave it out.")
-    backend.check(settings)
+    find_backend(settings.backend).check_options(settings)
 
 
 def require_precision(settings: Settings, offered: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from palmtop import importers
 from palmtop.backends import cache
-from palmtop.backends.backend import Adoptive, Backend, find_backend
+from palmtop.backends.backend import Backend, find_backend
 from palmtop.backends.model import Model
 from palmtop.backends.settings import Choice, Settings
 from palmtop.backends.signature import Signature
@@ -54,7 +54,7 @@ def build_model(
 
     progress("Reading the model")
     with recording() as sources:
-        adopted = engine.adopt(model, settings) if isinstance(engine, Adoptive) else None
+        adopted = engine.build_from_file(model, settings)
     if adopted:
         refuse_changed(sources)
         return cache.store(path, adopted, sources), False

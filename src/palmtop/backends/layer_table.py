@@ -18,7 +18,7 @@ THREADS = dims.symbol("<threads>")
 """Known at run time like any other size, so one compilation serves every thread count."""
 
 
-class Layer(NamedTuple):
+class LayerCost(NamedTuple):
     name: str  # the model's own, made unique
     kind: str
     precision: str
@@ -28,7 +28,7 @@ class Layer(NamedTuple):
     weight_bytes: int = 0  # the part of them that is constant
 
 
-class Tensor(NamedTuple):
+class LiveTensor(NamedTuple):
     """An intermediate result, alive from the step `first` to the step `last`."""
 
     name: str
@@ -39,9 +39,9 @@ class Tensor(NamedTuple):
 
 
 class LayerTable(NamedTuple):
-    layers: Sequence[Layer]
+    layers: Sequence[LayerCost]
     steps: Sequence[int]  # the layer that each timed step belongs to
-    tensors: Sequence[Tensor]
+    tensors: Sequence[LiveTensor]
     slots: Sequence[Sequence[Dim]]  # the arena is these side by side, each as large as the largest of its sizes
     weight_bytes: int
 
@@ -55,7 +55,7 @@ class LayerTable(NamedTuple):
         return sum(max(map(dims.fixed, sizes), default=0) for sizes in self.slots)
 
     @property
-    def fullest_moment(self) -> list[Tensor]:
+    def fullest_moment(self) -> list[LiveTensor]:
         """The tensors that are alive when the most bytes are, largest first."""
         changes: Counter[int] = Counter()
         for tensor in self.tensors:
@@ -74,7 +74,9 @@ class LayerTable(NamedTuple):
     @staticmethod
     def from_section(stored: bytes | memoryview) -> LayerTable:
         layers, steps, tensors, slots, weight_bytes = json.loads(bytes(stored))
-        layer_table = LayerTable([Layer(*x) for x in layers], steps, [Tensor(*x) for x in tensors], slots, weight_bytes)
+        layer_table = LayerTable(
+            [LayerCost(*x) for x in layers], steps, [LiveTensor(*x) for x in tensors], slots, weight_bytes
+        )
         return layer_table._with_dims(dims.from_json)
 
     def _with_dims(self, convert: Any) -> LayerTable:

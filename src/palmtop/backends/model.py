@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NoReturn, Self
 
-from palmtop.backends.backend import Traceable
 from palmtop.backends.signature import Binder, Signature
-from palmtop.errors import InputError, PalmtopError, UnsupportedError
+from palmtop.errors import InputError, PalmtopError
 
 if TYPE_CHECKING:
     import numpy.typing as npt
@@ -50,8 +49,7 @@ class Model:
 
     def trace(self, inputs: Mapping[str, npt.ArrayLike]) -> list[Span]:
         """Make one run with a timer around each step."""
-        if not isinstance(executable := self._executable or self._refuse_closed(), Traceable):
-            raise UnsupportedError(f"The {self.settings.backend} backend has no timers for its layers.")
+        executable = self._executable or self._refuse_closed()
         try:
             return executable.trace(*self._bind(inputs))
         except MemoryError:
@@ -60,7 +58,7 @@ class Model:
     @property
     def details(self) -> dict[str, str]:
         """What really runs."""
-        return {**self._details, **getattr(self._executable, "details", {})}
+        return {**self._details, **(self._executable.details if self._executable else {})}
 
     @property
     def layer_table(self) -> LayerTable | None:

@@ -5,16 +5,9 @@ from numbers import Integral
 from typing import NamedTuple
 
 from palmtop import hardware
-from palmtop.backends.registry import BACKENDS
+from palmtop.backends.registry import backend_names
 from palmtop.errors import SettingsError
 
-
-def backend_names() -> list[str]:
-    """The default first."""
-    return list(BACKENDS)
-
-
-BROWSER_BACKENDS = tuple(name for name, entry in BACKENDS.items() if entry.in_browser)
 PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4", "auto")
 PRESETS = ("performance", "balanced", "low-power", "low-memory")
 MAX_THREADS = 256

@@ -38,7 +38,8 @@ option = partial(click.option, cls=_Plain)
 
 def _known_name(context: click.Context, flag: click.Parameter, name: str | None) -> str | None:
     """Refuse a mistyped name. A real one that cannot run is refused later, with the reason."""
-    from palmtop.backends.settings import PRECISIONS, PRESETS, backend_names
+    from palmtop.backends.registry import backend_names
+    from palmtop.backends.settings import PRECISIONS, PRESETS
 
     names = {"backend": [*backend_names(), "auto"], "precision": PRECISIONS, "preset": PRESETS}[str(flag.name)]
     return None if name is None else click.Choice(names).convert(name, flag, context)

@@ -1,8 +1,9 @@
 """What a browser has, asked of the browser itself, for `devices` and `inspect`."""
 
 from palmtop.backends import layer_table
-from palmtop.backends.settings import BROWSER_BACKENDS, Settings
-from palmtop.backends.web.browser import find_browser_backend
+from palmtop.backends.registry import BROWSER_BACKENDS
+from palmtop.backends.settings import Settings
+from palmtop.backends.web.browser.backend import find_browser_backend
 from palmtop.errors import PalmtopError, UnsupportedError
 from palmtop.graph import Graph
 from palmtop.machines.memory import MB
@@ -38,8 +39,7 @@ def browser_availability(executor: BrowserExecutor, name: str) -> Availability:
         offer = executor.offer(name)
     except PalmtopError as error:
         return Availability(backend=name, obstacle=str(error))
-    describe = getattr(find_browser_backend(name), "describe", None)
-    facts = describe(executor.capabilities(name)) if describe else {}
+    facts = find_browser_backend(name).describe_support(executor.capabilities(name))
     return Availability(
         backend=name, devices=offer.devices, precisions=offer.precisions, software=offer.software, facts=facts
     )

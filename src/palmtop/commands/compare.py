@@ -9,7 +9,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
-from palmtop.backends.settings import PRECISIONS, PRESETS, backend_names
+from palmtop.backends.registry import backend_names
+from palmtop.backends.settings import PRECISIONS, PRESETS
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import InputError, SettingsError

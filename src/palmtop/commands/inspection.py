@@ -7,10 +7,12 @@ import numpy as np
 
 from palmtop import hardware, importers
 from palmtop.backends.backend import find_backend
-from palmtop.backends.explanation import Explainable, OpPlan
+from palmtop.backends.explanation import OpPlan
 from palmtop.backends.layer_table import bytes_read, unique_names
-from palmtop.backends.settings import BROWSER_BACKENDS, Settings, backend_names
+from palmtop.backends.registry import BROWSER_BACKENDS, backend_names
+from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
+from palmtop.backends.web.browser.backend import find_browser_backend
 from palmtop.commands.browser_support import browser_availability, browser_facts, planned_in_browser
 from palmtop.commands.survey import availability, description_of, with_accelerators
 from palmtop.errors import PalmtopError, UnsupportedError
@@ -120,10 +122,8 @@ def _parameters(nodes: Sequence[Node]) -> int:
 def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Caches) -> InspectedPlan:
     if settings.backend in BROWSER_BACKENDS:
         layer_table, steps = planned_in_browser(graph, settings).at(sizes, settings.threads), list[OpPlan]()
-    elif isinstance(backend := find_backend(settings.backend), Explainable):
-        layer_table, steps = backend.explanation(graph, settings, sizes, caches)
     else:
-        raise UnsupportedError(f"The {settings.backend} backend plans only as it compiles. Use profile --mode memory.")
+        layer_table, steps = find_backend(settings.backend).explain(graph, settings, sizes, caches)
     return InspectedPlan(
         weight_bytes=layer_table.weight_bytes,
         arena_bytes=layer_table.arena_bytes,
@@ -135,8 +135,8 @@ def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Cache
 
 def _in_browser(executor: BrowserExecutor, name: str, graph: Graph, settings: Settings) -> BackendSupport:
     offer = browser_availability(executor, name)
-    own = None if offer.obstacle else getattr(find_backend(name), "refusals_in", None)
-    support = _support(offer, graph, settings, own and partial(own, capabilities=executor.capabilities(name)))
+    own = None if offer.obstacle else find_browser_backend(name).unsupported_ops_in
+    support = _support(offer, graph, settings, partial(own, info=executor.capabilities(name)) if own else None)
     supported = "not" if support.obstacle else "partly" if support.refusals else "fully"
     return support.model_copy(update={"supported": supported, "facts": offer.facts})
 
@@ -152,7 +152,7 @@ def _support(
         obstacle = f"It has no {asked.precision}. Use one of: {', '.join(offer.precisions)}."
     settings = with_backend(asked, name)
     try:
-        refusals = describe_unsupported((refuse or find_backend(name).refusals)(graph, settings))
+        refusals = describe_unsupported((refuse or find_backend(name).unsupported_ops)(graph, settings))
     except PalmtopError as error:
         return BackendSupport(backend=name, refusals=None, obstacle=obstacle or str(error))
     return BackendSupport(backend=name, refusals=refusals, obstacle=obstacle, accelerators=offer.accelerators)

@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from palmtop import hardware
-from palmtop.backends.accelerators import Surveyable
 from palmtop.backends.backend import find_backend
 from palmtop.backends.cpu.machine import host_features
-from palmtop.backends.events import Finished, Schedule
-from palmtop.backends.native.engine import engine_names, find_engine
-from palmtop.backends.settings import BROWSER_BACKENDS, Settings, backend_names
+from palmtop.backends.registry import BROWSER_BACKENDS, NATIVE_BACKENDS, backend_names
+from palmtop.backends.settings import Settings
 from palmtop.commands.browser_support import survey_browser
 from palmtop.errors import DeviceError, PalmtopError
+from palmtop.events import Finished, Schedule
 from palmtop.graph import Graph
 from palmtop.inputs import Feed
 from palmtop.inputs.sizes import installed_bytes
@@ -33,7 +32,7 @@ def survey(device: str | None, progress: Progress, asks_browser: bool = False) -
         if description := description_of(executor):
             processor, features, memory = description.processor, description.features, description.memory_bytes
             backends = [
-                with_accelerators(availability(name, description), executor, progress) for name in engine_names()
+                with_accelerators(availability(name, description), executor, progress) for name in NATIVE_BACKENDS
             ]
         else:
             processor, memory = hardware.host(), installed_bytes()
@@ -66,7 +65,7 @@ def description_of(executor: Executor) -> Description | None:
 
 def availability(backend: str, device: Description | None = None) -> Availability:
     try:
-        offer = find_engine(backend).offer(device) if device else find_backend(backend).offer()
+        offer = find_backend(backend).native_capabilities(device) if device else find_backend(backend).capabilities()
     except PalmtopError as error:
         return Availability(backend=backend, obstacle=str(error))
     return Availability(backend=backend, devices=offer.devices, precisions=offer.precisions, software=offer.software)
@@ -78,17 +77,17 @@ def with_accelerators(
     """Adds the devices that the backend has to ask the executor for, or why that failed."""
 
     def ask(asked_about: str | Callable[[], Graph], settings: Settings) -> Mapping[str, str]:
+        progress(f"Asking {offer.backend} for its devices")
         prepared = executor.prepare(Job(asked_about, settings), progress)
         zeros = feed or {x.name: np.zeros(tuple(map(int, x.shape)), x.dtype) for x in prepared.signature.inputs}
         *_, last = executor.measure(prepared, [zeros], Schedule())
         assert isinstance(last, Finished)
         return last.details
 
-    if offer.obstacle or not isinstance(backend := find_backend(offer.backend), Surveyable):
+    if offer.obstacle:
         return offer
-    progress(f"Asking {offer.backend} for its devices")
     try:
-        return offer.model_copy(update={"accelerators": backend.accelerators(ask, model)})
+        return offer.model_copy(update={"accelerators": find_backend(offer.backend).list_accelerators(ask, model)})
     except PalmtopError as error:
         return offer.model_copy(update={"obstacle": str(error)})
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from palmtop.backends.external.common.lookups import describe_graph
-from palmtop.backends.native.engine import Engine
+from palmtop.backends.native.build import NativeBuild
 from palmtop.backends.native.expressions import c_expression
 from palmtop.backends.native.text import c_list, c_string
 from palmtop.backends.signature import InputSpec, Signature, requirement_rule
@@ -30,7 +30,7 @@ def check_interface(graph: Graph) -> None:
             )
 
 
-def describe(graph: Graph, engine: Engine, identity: bytes, checksum: int, threads: int) -> str:
+def describe(graph: Graph, engine: NativeBuild, identity: bytes, checksum: int, threads: int) -> str:
     signature = Signature.of(graph)
     symbols, outputs = list(signature.limits), graph.outputs
     derived = [*signature.requirements.values(), *(dim for node in outputs.values() for dim in node.shape)]

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import xxhash
 
+from palmtop.backends.backend import find_backend
 from palmtop.backends.cache import Section, in_pieces
 from palmtop.backends.layer_table import LayerTable
-from palmtop.backends.native.engine import Engine, find_engine
+from palmtop.backends.native.build import NativeBuild
 from palmtop.backends.native.platforms import Platform
 from palmtop.backends.settings import MAX_THREADS, Settings
 from palmtop.backends.signature import Signature
@@ -45,7 +46,7 @@ class Library(NamedTuple):
 class Parts(NamedTuple):
     """All that a library is compiled from, once its weights are written."""
 
-    engine: Engine
+    engine: NativeBuild
     description: str
     signature: Signature
     weights: Path
@@ -58,7 +59,7 @@ def build_library(graph: Graph, settings: Settings, platform: Platform, folder: 
 
 def build_parts(graph: Graph, settings: Settings, platform: Platform, weights: Path) -> Parts:
     check_interface(graph)
-    engine = find_engine(settings.backend).build(graph, settings, platform)
+    engine = find_backend(settings.backend).build_native(graph, settings, platform)
     engine = engine._replace(options={**engine.options, **_SHELL_OPTIONS})
     identity, checksum = _write_weights(engine.weights, weights)
     return Parts(engine, describe(graph, engine, identity, checksum, settings.threads), Signature.of(graph), weights)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from palmtop import hardware
-from palmtop.backends.events import Event, Finished, Schedule
 from palmtop.backends.native.platforms import PLATFORMS, Platform
 from palmtop.errors import UnsupportedError
+from palmtop.events import Event, Finished, Schedule
 from palmtop.exporting import runner, toolchain
 from palmtop.exporting.library import Library
 from palmtop.graph import Array

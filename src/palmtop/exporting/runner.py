@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from palmtop.backends.backend import Span
-from palmtop.backends.events import Batch, Event, Finished, Loaded, Schedule, Traced
 from palmtop.backends.layer_table import LayerTable
 from palmtop.backends.native.platforms import Platform
 from palmtop.backends.signature import Signature
 from palmtop.errors import DeviceError, InputError, ModelError, SettingsError, UnsupportedError
+from palmtop.events import Batch, Event, Finished, Loaded, Schedule, Traced
 from palmtop.exporting import toolchain
 from palmtop.exporting.description import TYPES
 from palmtop.exporting.library import Library
@@ -79,7 +79,7 @@ def arguments(
 ) -> list[str]:
     """With no job, it runs each feed once and sends the outputs. Keep its standard input open: it ends with it."""
     times = schedule or Schedule()
-    numbers = times.warmup, times.iterations, times.least_seconds, times.period, times.traced, times.batch_seconds
+    numbers = times.warmup, times.iterations, times.min_seconds, times.period, times.traced, times.batch_seconds
     return [
         *(files.runner, files.library, library.name, files.weights, files.feeds),
         *(str(threads), ",".join(map(str, cpus)), str(int(schedule is None)), *map(str, numbers)),

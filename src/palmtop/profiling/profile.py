@@ -6,9 +6,9 @@ The most important figures are measured first, so that an interrupted profile st
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from palmtop.backends.events import Batch, Schedule
 from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, InputError, PalmtopError, cut_short
+from palmtop.events import Batch, Schedule
 from palmtop.inputs import Feed
 from palmtop.inputs.workload import spread
 from palmtop.options import Options
@@ -60,7 +60,7 @@ def _time_runs(session: Session, options: Options, found: Findings, on_frame: On
     schedule = Schedule(
         warmup=options.warmup,
         iterations=options.iterations,
-        least_seconds=options.duration or (energy.DEFAULT_SECONDS if measures_energy else 0.0),
+        min_seconds=options.duration or (energy.DEFAULT_SECONDS if measures_energy else 0.0),
         period=1 / options.pace if options.pace else 0.0,
         traced=min(TRACED_RUNS, options.iterations) if options.mode == "performance" else 0,
     )
@@ -78,8 +78,8 @@ def _time_runs(session: Session, options: Options, found: Findings, on_frame: On
             for seconds, delay in zip(batch.seconds, delays, strict=True):
                 on_frame(1000 * seconds, bool(delay > schedule.period))
         elif timings.elapsed - last_progress >= _PROGRESS_SECONDS:
-            if schedule.least_seconds:
-                goal = f", {timings.elapsed:.0f} of {schedule.least_seconds:g} s"
+            if schedule.min_seconds:
+                goal = f", {timings.elapsed:.0f} of {schedule.min_seconds:g} s"
             else:
                 goal = f" of {schedule.iterations}"
             session.progress(f"Timed {len(timings.seconds)} runs{goal}")
@@ -87,8 +87,8 @@ def _time_runs(session: Session, options: Options, found: Findings, on_frame: On
 
     if measures_energy and not found.log.sensors.why_no_energy:
         session.progress("Measuring idle power")
-        found.log.record_idle(schedule.least_seconds)
-    span = f" for at least {schedule.least_seconds:g} s" if schedule.least_seconds else ""
+        found.log.record_idle(schedule.min_seconds)
+    span = f" for at least {schedule.min_seconds:g} s" if schedule.min_seconds else ""
     session.progress(f"Timing {schedule.iterations} runs{span}, after {schedule.warmup} to warm up")
     # Reading sensors takes a core for a moment, so only the mode that needs them reads while the model is timed.
     found.log.read()

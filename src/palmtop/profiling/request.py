@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 from palmtop.backends.backend import check_options
-from palmtop.backends.settings import BROWSER_BACKENDS, PRESETS, Settings, check_settings
+from palmtop.backends.registry import BACKENDS, exists_on
+from palmtop.backends.settings import PRESETS, Settings, check_settings
 from palmtop.errors import SettingsError
 from palmtop.importers.paths import printable
 from palmtop.options import DEFAULT_MODEL, PLATFORMS, AskedSizes, check_choice, parse_options, parse_shapes
@@ -45,8 +46,6 @@ class Flags(SettingFlags, total=False):
     shape: str | Sequence[str] | Mapping[str, Sequence[int]] | None
 
 
-PLATFORM_BACKENDS = {"android": ("nnapi",), "ios": ("coreml", "metal"), "web": BROWSER_BACKENDS}
-"""Each platform's own, which the others lack."""
 _PRESETS: dict[str | None, dict[str, Any]] = {
     None: {},
     "performance": {"precision": "auto", "threads": None},
@@ -107,7 +106,7 @@ def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> Re
         accelerator=chosen.get("accelerator"), preset=chosen.get("preset"), options=parse_options(chosen.get("option"))
     )
     if settings.backend not in backends_for(platform, [settings.backend]):
-        home = next(name for name, own in PLATFORM_BACKENDS.items() if settings.backend in own)
+        home = BACKENDS[settings.backend].platform
         raise SettingsError(f"-b {settings.backend} does not exist on {platform}. Use -p {home}, or another backend.")
     check_options(settings)
     sizes = AskedSizes(chosen.get("batch_size"), chosen.get("seq_length"), parse_shapes(chosen.get("shape")))
@@ -140,8 +139,7 @@ def spell_flags(settings: Settings, against: Settings | None = None) -> str:
 
 def backends_for(platform: str, backends: Sequence[str]) -> list[str]:
     """Those that are not another platform's own."""
-    foreign = {name for other, own in PLATFORM_BACKENDS.items() if platform not in (other, "generic") for name in own}
-    return [name for name in backends if name not in foreign]
+    return [name for name in backends if exists_on(platform, name)]
 
 
 def read_config(model: ModelSource | None, flags: Flags) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from palmtop.accuracy.agreement import Agreement
-from palmtop.backends.limits import Limits
+from palmtop.backends.roofline import HardwareLimits
 from palmtop.inputs import Feed
 from palmtop.inputs.sizes import BATCH, LENGTH, sizes_of
 from palmtop.machines.sensors import Reading
@@ -34,7 +34,7 @@ class Findings:
     timings: Timings
     log: SensorLog
     uses_threads: bool
-    limits: Limits | None = None
+    limits: HardwareLimits | None = None
     agreement: Agreement | None = None
     advice: list[Advice] = field(default_factory=list)
     gaps: dict[str, str] = field(default_factory=dict)  # why a figure was not measured, by its path in the report

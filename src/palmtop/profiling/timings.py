@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from palmtop.backends.events import Batch, Event, Finished, Loaded, Traced
+from palmtop.events import Batch, Event, Finished, Loaded, Traced
 
 
 @dataclass

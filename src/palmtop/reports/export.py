@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from palmtop.backends.settings import BROWSER_BACKENDS
+from palmtop.backends.registry import BROWSER_BACKENDS
 from palmtop.records.export import Export
 from palmtop.reports.document import Column, Document, Facts, Paragraph, Section, Span, Table, Words
 from palmtop.reports.profile import facts

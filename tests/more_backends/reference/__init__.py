@@ -1,37 +1,34 @@
-"""ONNX's own evaluator: the least that a backend can be."""
+"""The smallest possible backend, which runs a model in ONNX's reference evaluator."""
 
 import onnx
 import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
-from palmtop.backends.backend import Capabilities, require_precision
+from palmtop.backends.backend import Backend, Capabilities, Executable, require_precision
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.onnx_writer import to_onnx
 
 
-def offer():
-    return Capabilities(("NumPy",), ("fp32",), uses_threads=False)
+class ReferenceBackend(Backend):
+    def capabilities(self):
+        return Capabilities(devices=("NumPy",), precisions=("fp32",), uses_threads=False)
+
+    def unsupported_ops(self, graph, settings):
+        return {}
+
+    def fingerprint(self):
+        return onnx.__version__
+
+    def build(self, graph, settings):
+        require_precision(settings, self.capabilities().precisions)
+        model = ir.to_proto(to_onnx(graph)).SerializeToString()
+        return Build({"details": {"engine": "ONNX's evaluator"}}, {"model": Section.of(model)})
+
+    def load(self, artifact, settings):
+        return ReferenceExecutable(ReferenceEvaluator(bytes(artifact.sections["model"])))
 
 
-def refusals(graph, settings):
-    return {}
-
-
-def fingerprint():
-    return onnx.__version__
-
-
-def build(graph, settings):
-    require_precision(settings, offer().precisions)
-    model = ir.to_proto(to_onnx(graph)).SerializeToString()
-    return Build({"details": {"engine": "ONNX's evaluator"}}, {"model": Section.of(model)})
-
-
-def load(artifact, settings):
-    return Executable(ReferenceEvaluator(bytes(artifact.sections["model"])))
-
-
-class Executable:
+class ReferenceExecutable(Executable):
     def __init__(self, evaluator):
         self.evaluator = evaluator
 

@@ -13,7 +13,7 @@ from palmtop.accuracy.auto.search import NoMixError, search
 from palmtop.accuracy.auto.trials import with_mix
 from palmtop.accuracy.gate import Criteria, Measure
 from palmtop.accuracy.held_out import SEARCHED
-from palmtop.backends.backend import Estimable, find_backend
+from palmtop.backends.backend import find_backend
 from palmtop.backends.compilation import Chosen
 from palmtop.backends.layer_table import unique_names
 from palmtop.backends.settings import Choice, Settings
@@ -46,9 +46,10 @@ def choose(
     earlier: Choice | None = None,
 ) -> Chosen:
     """With an `earlier` choice for the same model and inputs, its layers are only calibrated again."""
-    if why_not := getattr(backend := find_backend(settings.backend), "WHY_NO_AUTO", None):
-        return Chosen(graph, Choice(_by_name(graph, {}), reason=why_not))
-    if not isinstance(backend, Estimable):
+    backend = find_backend(settings.backend)
+    if backend.why_auto_stays_fp32:
+        return Chosen(graph, Choice(_by_name(graph, {}), reason=backend.why_auto_stays_fp32))
+    if not backend.supports_auto:
         raise UnsupportedError(
             f"auto chooses by what each layer costs, which {settings.backend} does not say. Name a --precision."
         )

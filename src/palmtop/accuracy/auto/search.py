@@ -18,7 +18,7 @@ from palmtop.accuracy.auto.checks import Checks
 from palmtop.accuracy.auto.trials import Mix, Option, Trial, Trials, speedup
 from palmtop.accuracy.gate import Criteria, count_inputs
 from palmtop.accuracy.held_out import HELD_OUT, SEARCHED
-from palmtop.backends.backend import Estimable, find_backend
+from palmtop.backends.backend import find_backend
 from palmtop.backends.compilation import compile_graph
 from palmtop.backends.cpu.native.estimates import estimate as estimate_for
 from palmtop.backends.native.platforms import Platform
@@ -73,10 +73,9 @@ def search(
     searched, held_out = feeds[SEARCHED], feeds[HELD_OUT]
     sizes = [sizes_of(signature, feed) for feed in searched]
     backend = find_backend(settings.backend)
-    assert isinstance(backend, Estimable)
     is_aimed = target is not None and settings.backend == Settings().backend
     estimates = estimate_for(target, graph, sizes) if target and is_aimed else backend.estimate(graph, sizes)
-    offered = backend.offer().precisions
+    offered = backend.capabilities().precisions
     if not (seconds := _worthwhile(_weight_bytes(estimates, offered) if smallest else estimates)):
         raise NoMixError(f"no layer would be {'smaller' if smallest else 'faster'} in a lower precision")
 

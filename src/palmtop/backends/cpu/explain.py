@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from palmtop import hardware, importers
-from palmtop.backends.cpu import host_isa
 from palmtop.backends.cpu.compiler import prepare
+from palmtop.backends.cpu.host import host_isa
 from palmtop.backends.cpu.kernels import (
     attention,
     depth_first,

@@ -4,7 +4,7 @@ from palmtop.backends.cpu.formats import format_named
 from palmtop.backends.cpu.lowering.squares import winograd_square
 from palmtop.backends.cpu.plan import Plan, Step
 from palmtop.backends.cpu.planner import Planner
-from palmtop.backends.layer_table import THREADS, Layer, LayerTable, bytes_read, unique_names
+from palmtop.backends.layer_table import THREADS, LayerCost, LayerTable, bytes_read, unique_names
 from palmtop.backends.lowering.arena import plan_arena, take_stock
 from palmtop.graph import Dim, Node, dims, ops
 
@@ -24,7 +24,7 @@ def describe(plan: Plan, planner: Planner) -> LayerTable:
     )
 
 
-def _layer(name: str, step: Step, weight_bytes: Dim, planner: Planner) -> Layer:
+def _layer(name: str, step: Step, weight_bytes: Dim, planner: Planner) -> LayerCost:
     """Layers that run band by band count as one, named after the first and the last."""
     run = [step.node]
     while len(run) < len({inner.node for inner in step.inner}):
@@ -33,7 +33,7 @@ def _layer(name: str, step: Step, weight_bytes: Dim, planner: Planner) -> Layer:
         name = f"{run[0].name} to {name}"
     precision = next((x for x in map(_precision, run) if x != "fp32"), "fp32")
     packed = dims.fixed(weight_bytes) if any(isinstance(node.op, ops.WeightedLayer) for node in run) else 0
-    return Layer(
+    return LayerCost(
         name=name,
         kind="+".join(node.op.kind for node in run),
         precision=precision,

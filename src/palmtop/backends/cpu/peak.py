@@ -1,9 +1,10 @@
-"""One core's arithmetic limit: the part of `limits` that `auto` needs to rank precisions."""
+"""One core's peak arithmetic rate: the part of the roofline that `auto` needs in order to rank precisions."""
 
-from palmtop.backends.limits import Probing, measure_limits
+from palmtop.backends.probes import measure_limits
+from palmtop.backends.roofline import ProbePlan
 from palmtop.backends.settings import Settings
 
 
 def arithmetic_limits() -> dict[str, float]:
-    """Operations a second in each precision that this processor has, with a multiply-add as two."""
-    return measure_limits(Probing(Settings(), levels=())).operations
+    """Measure the operations a second in each precision that this processor has. A multiply-add counts as two."""
+    return measure_limits(ProbePlan(Settings(), levels=())).operations

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from palmtop.backends.layer_table import Tensor
+from palmtop.backends.layer_table import LiveTensor
 from palmtop.backends.lowering.buffers import Buffer, View
 from palmtop.graph import Dim, Node, dims
 
@@ -79,7 +79,7 @@ def plan_arena(steps: Sequence[Scheduled]) -> Arena:
     return Arena([list(sizes) for sizes in slots], slot_of)
 
 
-def take_stock(steps: Sequence[Scheduled], names: Mapping[Node, str]) -> tuple[list[Tensor], Mapping[Node, Dim]]:
+def take_stock(steps: Sequence[Scheduled], names: Mapping[Node, str]) -> tuple[list[LiveTensor], Mapping[Node, Dim]]:
     """The intermediate tensors, and the bytes of weights that each node reads."""
     first_use: dict[Buffer, int] = {}
     last_use: dict[Buffer, int] = {}
@@ -97,5 +97,7 @@ def take_stock(steps: Sequence[Scheduled], names: Mapping[Node, str]) -> tuple[l
             shape = next(view.layout.shape for view in maker.operands if view.buffer is buffer)
             is_result = maker.operands[0].buffer is buffer and maker.operands[0].layout.dtype == maker.node.dtype
             name = names[maker.node] + ("" if is_result else " (working copy)")
-            tensors.append(Tensor(name, maker.node.shape if is_result else shape, buffer.size, first_use[buffer], last))
+            tensors.append(
+                LiveTensor(name, maker.node.shape if is_result else shape, buffer.size, first_use[buffer], last)
+            )
     return tensors, weight_bytes

@@ -1,1 +1,1 @@
-"""What a backend needs in order to be linked into a C library."""
+"""What the backends that have a native runtime share: the parts of a C library, its platforms, and writing C."""

@@ -1,13 +1,12 @@
-"""A backend over the adapters of one kind. Its methods are the functions that `backends.backend` asks of a package."""
+"""`-b gpu`, `vulkan`, `metal` and `opencl`: one compiler of shaders, over the adapters of four kinds."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
-from palmtop.backends.backend import Capabilities
+from palmtop.backends.backend import Backend, Capabilities
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.hosts import Adapter, refuse_fork
 from palmtop.backends.shaders.runtime import ShaderExecutable
@@ -16,28 +15,59 @@ from palmtop.errors import SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
     from palmtop.backends.cache import Artifact, Build
-    from palmtop.backends.limits import Probing
+    from palmtop.backends.native.build import NativeBuild
+    from palmtop.backends.native.platforms import Platform
+    from palmtop.backends.roofline import ProbePlan
     from palmtop.graph import Graph, Node, Sizes
     from palmtop.hardware import Processor
+    from palmtop.machines.description import Description
 
-CACHE_BYTES, CACHED_WORKING_SET = 4 << 20, 192 << 10
-"""No interface tells a GPU's caches. A phone's hold a few megabytes in all, and the nearest shared one this much."""
+CACHE_BYTES = 4 << 20
+"""No GPU API tells the size of the caches. Those of a phone's GPU hold a few megabytes in all."""
+CACHED_WORKING_SET = 192 << 10
+"""About what the nearest shared cache of a phone's GPU holds."""
 PROBE_SECONDS = 0.05
 """Long enough that submitting a run and waiting for it count for about a hundredth."""
 
 
-@dataclass(frozen=True)
-class ShaderBackend:
-    name: str
-    host: str  # a module of `hosts`
-    interface: str | None  # None takes any, but no software adapter
-    remedy: str  # for a machine that has no such adapter
+class GeneratedShaders(Backend):
+    """What is the same wherever palmtop's shaders run, whether on this machine's adapters or in a browser."""
+
+    supports_auto = True
+
+    def unsupported_ops(self, graph: Graph, settings: Settings) -> dict[Node, str]:
+        from palmtop.backends.shaders import support
+        from palmtop.passes.legalize import legalize
+
+        return legalize(graph, support.kernel_table(Target("wgsl"))).unsupported
+
+    def check_options(self, settings: Settings) -> None:
+        if settings.options:
+            raise SettingsError(f"The {self.name} backend takes no --option. Leave it out.")
+
+    def probe_plan(self, settings: Settings, processor: Processor | None = None) -> ProbePlan:
+        from palmtop.backends.roofline import MemoryLevel, ProbePlan
+
+        levels = MemoryLevel("cache", CACHE_BYTES, CACHED_WORKING_SET), MemoryLevel("memory", None, LARGEST_BINDING)
+        return ProbePlan(Settings(self.name, accelerator=settings.accelerator), levels, PROBE_SECONDS)
+
+
+class ShaderBackend(GeneratedShaders):
+    """Runs the shaders on an adapter of this machine. A subclass says which adapters it may use."""
+
+    host: ClassVar[str] = "webgpu"  # the module in `hosts` that finds and drives the adapters
+    interface: ClassVar[str | None]  # the GPU API; None takes an adapter of any API, but not a software one
+    remedy: ClassVar[str]  # what to tell a user whose machine has no such adapter
 
     def adapters(self) -> list[Adapter]:
-        """The best first, and at least one."""
+        """The adapters that this backend may use, with the best first. Raises `UnsupportedError` if there is none."""
         refuse_fork()
         found: list[Adapter] = import_module(f"palmtop.backends.shaders.hosts.{self.host}").adapters()
-        if usable := [x for x in found if (x.interface == self.interface if self.interface else not x.software)]:
+        if self.interface:
+            usable = [adapter for adapter in found if adapter.interface == self.interface]
+        else:
+            usable = [adapter for adapter in found if not adapter.software]
+        if usable:
             return usable
         if found and not self.interface:
             raise UnsupportedError(
@@ -47,32 +77,18 @@ class ShaderBackend:
         raise UnsupportedError(f"The {self.name} backend found no {self.interface or 'GPU'} adapter. {self.remedy}")
 
     def adapter(self, settings: Settings) -> Adapter:
-        """`--accelerator` is `gpu`, `cpu` for a software adapter, or part of an adapter's name."""
-        adapters, wanted = self.adapters(), (settings.accelerator or "").lower()
-        for x in adapters:
-            if x.software == (wanted == "cpu") if wanted in ("cpu", "gpu") else wanted in x.name.lower():
-                return x
-        names = "; ".join(x.title for x in adapters)
+        """The best adapter that matches `--accelerator`."""
+        adapters = self.adapters()
+        for adapter in adapters:
+            if _matches(adapter, (settings.accelerator or "").lower()):
+                return adapter
+        names = "; ".join(adapter.title for adapter in adapters)
         raise UnsupportedError(f"No {self.name} adapter matches {settings.accelerator!r}. This machine has: {names}.")
 
-    def check(self, settings: Settings) -> None:
-        if settings.options:
-            raise SettingsError(f"The {self.name} backend takes no --option. Leave it out.")
-
-    def offer(self) -> Capabilities:
+    def capabilities(self) -> Capabilities:
         adapters = self.adapters()
-        return Capabilities(
-            tuple(x.title for x in adapters), PRECISIONS, uses_threads=False, software=adapters[0].software
-        )
-
-    def refusals(self, graph: Graph, settings: Settings) -> dict[Node, str]:
-        from palmtop.backends.shaders import support
-        from palmtop.passes.legalize import legalize
-
-        return legalize(graph, support.kernel_table(Target("wgsl"))).unsupported
-
-    def fingerprint(self) -> object:
-        return [(x.title, x.driver, x.target) for x in self.adapters()]
+        titles = tuple(adapter.title for adapter in adapters)
+        return Capabilities(titles, PRECISIONS, uses_threads=False, software=adapters[0].software)
 
     def build(self, graph: Graph, settings: Settings) -> Build:
         from palmtop.backends.shaders import search
@@ -80,38 +96,71 @@ class ShaderBackend:
         from palmtop.graph import ops
 
         adapter = self.adapter(settings)
-        tiled = any(isinstance(node.op, ops.WeightedLayer | ops.MatMul) for node in graph.nodes)
-        return compile_graph(
-            graph, settings, adapter.target._replace(tiles=search.best_tiles(adapter)) if tiled else adapter.target
-        )
+        target = adapter.target
+        if any(isinstance(node.op, ops.WeightedLayer | ops.MatMul) for node in graph.nodes):
+            target = target._replace(tiles=search.best_tiles(adapter))
+        return compile_graph(graph, settings, target)
 
     def load(self, artifact: Artifact, settings: Settings) -> ShaderExecutable:
         return ShaderExecutable(artifact, self.adapter(settings))
+
+    def fingerprint(self) -> object:
+        return [(adapter.title, adapter.driver, adapter.target) for adapter in self.adapters()]
 
     def estimate(self, graph: Graph, runs: Sequence[Sizes]) -> dict[Node, dict[str, float]]:
         from palmtop.backends.shaders.description import estimate
 
         return estimate(graph, runs, self.adapters()[0].target)
 
-    def probing(self, settings: Settings, processor: Processor | None = None) -> Probing:
-        from palmtop.backends.limits import Level, Probing
 
-        probe = Settings(self.name, accelerator=settings.accelerator)
-        levels = Level("cache", CACHE_BYTES, CACHED_WORKING_SET), Level("memory", None, LARGEST_BINDING)
-        return Probing(probe, levels, PROBE_SECONDS)
+class GpuBackend(ShaderBackend):
+    """The best real GPU of this machine, through Metal, Vulkan or Direct3D."""
 
-
-GPU = ShaderBackend("gpu", "webgpu", None, "Install the driver of your GPU, or use the cpu backend.")
-"""The best real GPU of this machine, through Metal, Vulkan or Direct3D."""
+    interface = None
+    remedy = "Install the driver of your GPU, or use the cpu backend."
 
 
-VULKAN = ShaderBackend("vulkan", "webgpu", "Vulkan", "Install the Vulkan driver of your GPU, or use the cpu backend.")
-"""Any Vulkan adapter, a software one included."""
+class VulkanBackend(ShaderBackend):
+    """Any Vulkan adapter, a software one included."""
+
+    interface = "Vulkan"
+    remedy = "Install the Vulkan driver of your GPU, or use the cpu backend."
 
 
-METAL = ShaderBackend("metal", "webgpu", "Metal", "Metal runs on a Mac. Elsewhere, use the gpu backend.")
-"""Apple's GPUs."""
+class MetalBackend(ShaderBackend):
+    """Apple's GPUs."""
+
+    interface = "Metal"
+    remedy = "Metal runs on a Mac. Elsewhere, use the gpu backend."
 
 
-OPENCL = ShaderBackend("opencl", "opencl", "OpenCL", "Install the OpenCL driver of your GPU, or use the cpu backend.")
-"""Any OpenCL device, a software one included."""
+class OpenClBackend(ShaderBackend):
+    """Any OpenCL device, a software one included. It is the one GPU backend that has a native runtime."""
+
+    host = "opencl"
+    interface = "OpenCL"
+    remedy = "Install the OpenCL driver of your GPU, or use the cpu backend."
+
+    def native_capabilities(self, device: Description) -> Capabilities:
+        _require_opencl(device.system)
+        return Capabilities(("OpenCL",), PRECISIONS, uses_threads=False)
+
+    def build_native(self, graph: Graph, settings: Settings, platform: Platform) -> NativeBuild:
+        from palmtop.backends.shaders import native
+
+        _require_opencl(platform.system)
+        return native.build(graph, settings)
+
+
+def _matches(adapter: Adapter, accelerator: str) -> bool:
+    """`--accelerator` is `gpu`, `cpu` for a software adapter, or part of an adapter's name."""
+    if accelerator == "cpu":
+        return adapter.software
+    if accelerator == "gpu":
+        return not adapter.software
+    return accelerator in adapter.name.lower()
+
+
+def _require_opencl(system: str) -> None:
+    if system not in ("android", "linux"):
+        raise UnsupportedError("The opencl backend runs on Android and Linux. Use the cpu backend for this device.")

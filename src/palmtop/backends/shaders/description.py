@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from palmtop.backends.layer_table import Layer, LayerTable, bytes_read, unique_names
+from palmtop.backends.layer_table import LayerCost, LayerTable, bytes_read, unique_names
 from palmtop.backends.lowering.arena import plan_arena, take_stock
 from palmtop.backends.lowering.nodes import decompose_if_needed
 from palmtop.backends.shaders import support
@@ -24,15 +24,15 @@ def describe(build: Builder) -> LayerTable:
     tensors, weight_bytes = take_stock(build.steps, names)
     packings = {step.node: step.kernel.packing for step in build.steps if isinstance(step.kernel, product.Layer)}
 
-    def layer(node: Node) -> Layer:
+    def layer(node: Node) -> LayerCost:
         packing, is_layer = packings.get(node), isinstance(node.op, ops.WeightedLayer)
         precision = packing.precision.replace("quantised", "int8") if packing else "fp32"
         moved = bytes_read(node) + node.size * node.dtype.itemsize + (weight_bytes[node] if is_layer else 0)
         arithmetic = "int8" if packing and packing.dots else "fp32"
-        return Layer(names[node], node.op.kind, precision, arithmetic, node.op.cost(node), moved)
+        return LayerCost(names[node], node.op.kind, precision, arithmetic, node.op.cost(node), moved)
 
-    def transfer(name: str, nodes: Sequence[Node]) -> Layer:
-        return Layer(name, "Transfer", "fp32", "fp32", 0, sum(x.size * x.dtype.itemsize for x in nodes))
+    def transfer(name: str, nodes: Sequence[Node]) -> LayerCost:
+        return LayerCost(name, "Transfer", "fp32", "fp32", 0, sum(x.size * x.dtype.itemsize for x in nodes))
 
     inputs, outputs = build.graph.inputs, list(build.graph.outputs.values())
     copies: list[list[Dim]] = [[x.size * x.dtype.itemsize] for x in (*inputs, *outputs)]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from palmtop.backends.backend import Span
+from palmtop.backends.backend import Executable, Span
 from palmtop.backends.cache import Artifact
 from palmtop.backends.shaders.hosts import Adapter, Launch, refuse_fork
 from palmtop.backends.shaders.plan import FAULT_WORDS, LARGEST_SIZE, LOOP_FAULT, Plan, Port, work_out
@@ -27,11 +27,10 @@ _UPLOAD_BYTES = 16 << 20
 """A driver copies what it is given before it uploads it. Waiting this often keeps those copies few."""
 
 
-class ShaderExecutable:
+class ShaderExecutable(Executable):
     def __init__(self, artifact: Artifact, adapter: Adapter) -> None:
         self._plan: Plan = artifact.manifest["plan"]
         self._adapter, self._layer_table = adapter, artifact.sections["layer_table"]
-        self.details = {"adapter": adapter.title, "driver": adapter.driver}
         self._lock = threading.Lock()
         self._device = device = adapter.open()
         self._symbols: Sequence[int] | None = None
@@ -58,6 +57,10 @@ class ShaderExecutable:
             times = np.sum([self._timed(inputs, outputs, row) for row in self._first_rows], axis=0).tolist()
             steps = [0, *(number + 1 for number in self._launched), -1]
         return [Span(*self._layer_of_each_step[step], *time) for step, time in zip(steps, times, strict=True)]
+
+    @property
+    def details(self) -> dict[str, str]:
+        return {"adapter": self._adapter.title, "driver": self._adapter.driver}
 
     def close(self) -> None:
         with self._lock:

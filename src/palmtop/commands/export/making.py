@@ -10,7 +10,7 @@ from pathlib import PurePath
 from palmtop import importers
 from palmtop.accuracy.auto import AutoPrecision, Examples
 from palmtop.backends import compilation
-from palmtop.backends.backend import Estimable, find_backend
+from palmtop.backends.backend import find_backend
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.native.text import identifier
 from palmtop.backends.settings import Choice
@@ -117,6 +117,6 @@ def _choose(
     aimed = chooser.aimed_at(PLATFORMS[target]) if target in PLATFORMS else chooser
     settings = request.settings._replace(backend=CHOOSER) if request.settings.backend == "auto" else request.settings
     # A second search would take as long again, and could end on another mix than the one that `tune` timed.
-    can_choose = isinstance(find_backend(settings.backend), Estimable)
+    can_choose = find_backend(settings.backend).supports_auto
     earlier = compilation.cached_choice(request.model, settings, aimed) if can_choose else None
     return aimed.choose(graph, settings, progress, earlier)

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from palmtop.backends.native.engine import engine_names
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.native.text import java_string
+from palmtop.backends.registry import NATIVE_BACKENDS
 from palmtop.exporting import library, toolchain
 from palmtop.exporting.bundle import Bundle
 from palmtop.exporting.targets import Exported, Request
 from palmtop.exporting.targets.native import example_inputs, interface, runnable
 from palmtop.graph import Array
 
-BACKENDS = tuple(engine_names())
+BACKENDS = NATIVE_BACKENDS
 
 _ABIS = {"aarch64": "arm64-v8a", "x86_64": "x86_64"}
 _FILES = {

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from palmtop.backends import cache, coreml
+from palmtop.backends import cache
+from palmtop.backends.backend import find_backend
+from palmtop.backends.coreml.backend import compile_package
 from palmtop.backends.coreml.library import outer_type
 from palmtop.backends.coreml.package import Package, write_package
 from palmtop.backends.signature import Signature
@@ -32,12 +34,12 @@ def export(request: Request, folder: Path) -> Exported:
     bundle.fill({"coreml/README.md": "README.md", "coreml/Example.swift": "Example.swift"})
 
     def run(feeds: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
-        artifact = cache.store(None, coreml.compile_package(graph, settings, package), {})
-        with closing(coreml.load(artifact, settings)) as model:
+        artifact = cache.store(None, compile_package(graph, settings, package), {})
+        with closing(find_backend("coreml").load(artifact, settings)) as model:
             return [dict(zip(graph.outputs, model.run(*signature.bind(feed)), strict=True)) for feed in feeds]
 
     try:
-        coreml.offer()
+        find_backend("coreml").capabilities()
     except UnsupportedError:
         return Exported(None, "Core ML could not be run here: it needs a Mac", package.details)
     if settings.options:

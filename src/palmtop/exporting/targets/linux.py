@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from palmtop.backends.native.engine import engine_names
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.native.text import c_list, c_string
+from palmtop.backends.registry import NATIVE_BACKENDS, exists_on
 from palmtop.exporting import library
 from palmtop.exporting.bundle import Bundle
 from palmtop.exporting.description import c_type
@@ -12,7 +12,7 @@ from palmtop.exporting.targets import Exported, Request
 from palmtop.exporting.targets.native import example_inputs, interface, runnable
 from palmtop.graph import Array
 
-BACKENDS = tuple(name for name in engine_names() if name != "nnapi")
+BACKENDS = tuple(name for name in NATIVE_BACKENDS if exists_on("linux", name))
 
 
 def export(request: Request, folder: Path) -> Exported:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from palmtop.backends import onnx_writer
 from palmtop.backends.backend import require_precision
-from palmtop.backends.external.onnxruntime import PRECISIONS
+from palmtop.backends.external.onnxruntime.backend import PRECISIONS
 from palmtop.backends.external.onnxruntime.library import ENGINE, open_session, session_options
 from palmtop.backends.signature import InputSpec, Signature
 from palmtop.errors import UnsupportedError

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Literal, NamedTuple
 
-from palmtop.backends.limits import AMOUNTS, DONE, Limits, Meter, Probing, in_turn, probe_graph
+from palmtop.backends.probes import AMOUNTS, DONE, Meter, probe_graph, sequential_clock
+from palmtop.backends.roofline import HardwareLimits, ProbePlan
 from palmtop.graph import Array, ops
 from palmtop.profiling.bench.problems import Problem
 from palmtop.profiling.bench.sessions import open_session
@@ -30,14 +31,14 @@ class Bound(NamedTuple):
 
 
 class Judge(NamedTuple):
-    limits: Limits
-    probing: Probing
+    limits: HardwareLimits
+    probing: ProbePlan
     meter: Meter
 
     def bound(self, demand: Demand) -> Bound:
         """The limit that leaves the case the less room."""
         moved = demand.read + demand.written
-        moving = self.limits.bandwidth(moved).least_seconds(demand.read, demand.written)
+        moving = self.limits.bandwidth(moved).min_seconds(demand.read, demand.written)
         if (rate := self.limits.operations.get(demand.arithmetic)) and demand.operations / rate > moving:
             return Bound("arithmetic", demand.operations, [ops.Arithmetic(demand.arithmetic)])
         return Bound("bandwidth", moved, _like_traffic(self.probing, demand.read, demand.written))
@@ -47,12 +48,14 @@ class Judge(NamedTuple):
 
 
 @contextmanager
-def open_judge(executor: Executor, limits: Limits, problems: Iterable[Problem], precision: str) -> Iterator[Judge]:
-    assert limits.probing
+def open_judge(
+    executor: Executor, limits: HardwareLimits, problems: Iterable[Problem], precision: str
+) -> Iterator[Judge]:
+    assert limits.probe_plan
     works: dict[ops.Work, None] = dict.fromkeys(map(ops.Arithmetic, limits.operations))
     for problem in problems:
         for stored in (precision, "fp32"):
-            works |= dict.fromkeys(_like_traffic(limits.probing, *problem.traffic(stored)))
+            works |= dict.fromkeys(_like_traffic(limits.probe_plan, *problem.traffic(stored)))
     done: dict[bytes, Array] = {}  # it never changes, and on a phone asking costs a process
 
     def clock(amounts: Array, tries: int) -> tuple[Array, float]:
@@ -60,11 +63,11 @@ def open_judge(executor: Executor, limits: Limits, problems: Iterable[Problem], 
             done[amounts.tobytes()] = session.outputs({AMOUNTS: amounts})[DONE]
         return done[amounts.tobytes()], min(session.turn({AMOUNTS: amounts}, tries))
 
-    with open_session(executor, Job(partial(probe_graph, list(works)), limits.probing.settings)) as session:
-        yield Judge(limits, limits.probing, Meter(list(works), in_turn(clock), limits.probing.seconds))
+    with open_session(executor, Job(partial(probe_graph, list(works)), limits.probe_plan.settings)) as session:
+        yield Judge(limits, limits.probe_plan, Meter(list(works), sequential_clock(clock), limits.probe_plan.seconds))
 
 
-def _like_traffic(probing: Probing, read: int, written: int) -> list[ops.Work]:
+def _like_traffic(probing: ProbePlan, read: int, written: int) -> list[ops.Work]:
     """Sweeps over as many bytes, read and written in about the same proportion, so the caches help them as much."""
     size = min(max(read + written, probing.levels[0].working_set), probing.levels[-1].working_set)
     mix = (1, 0) if read > 8 * written else (2, 1) if read > 1.5 * written else (1, 1)

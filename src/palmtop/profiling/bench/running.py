@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 from statistics import median
 
-from palmtop.backends.limits import Limits
+from palmtop.backends.roofline import HardwareLimits
 from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, SettingsError, UnsupportedError, cut_short
 from palmtop.graph.dims import fixed
@@ -39,7 +39,7 @@ def run_bench(executor: Executor, settings: Settings, cases: list[Case], runs: i
                 limits = executor.limits(settings)
             except UnsupportedError as error:
                 notes.append(f"No limit was measured. {error}")
-            if limits and limits.probing and cases:
+            if limits and limits.probe_plan and cases:
                 judge = stack.enter_context(open_judge(executor, limits, map(Problem, cases), settings.precision))
             for number, case in enumerate(cases, 1):
                 progress(f"Timing {case.name} ({number} of {len(cases)})")
@@ -126,7 +126,7 @@ def _demand(session: Session, problem: Problem, precision: str) -> tuple[Demand,
     return Demand(product.arithmetic, min(fixed(product.operations), problem.operations), *traffic), True
 
 
-def _device_limits(limits: Limits) -> DeviceLimits:
+def _device_limits(limits: HardwareLimits) -> DeviceLimits:
     return DeviceLimits(
         arithmetic_gops={precision: rate / 1e9 for precision, rate in limits.operations.items()},
         bandwidth=[

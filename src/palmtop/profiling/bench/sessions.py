@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from palmtop.backends.events import Batch, Schedule
 from palmtop.backends.layer_table import LayerTable
+from palmtop.events import Batch, Schedule
 from palmtop.inputs import Feed
 from palmtop.options import silent
 from palmtop.profiling.executors import Executor, Job, measure
@@ -50,7 +50,7 @@ def _elsewhere(executor: Executor, job: Job) -> Session:
     compiled = executor.prepare(job, silent)
 
     def turn(feed: Feed, runs: int) -> list[float]:
-        events = executor.measure(compiled, [feed], Schedule(iterations=runs, least_seconds=RAMP_SECONDS))
+        events = executor.measure(compiled, [feed], Schedule(iterations=runs, min_seconds=RAMP_SECONDS))
         return [seconds for event in events if isinstance(event, Batch) for seconds in event.seconds][-runs:]
 
     return Session(compiled.details, compiled.layer_table, lambda feed: executor.outputs(compiled, [feed])[0], turn, 2)

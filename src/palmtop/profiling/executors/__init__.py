@@ -7,17 +7,17 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from palmtop.backends.settings import BROWSER_BACKENDS
+from palmtop.backends.registry import BROWSER_BACKENDS
 from palmtop.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from palmtop.backends.backend import Capabilities
     from palmtop.backends.compilation import Chooser
-    from palmtop.backends.events import Event, Schedule
     from palmtop.backends.layer_table import LayerTable
-    from palmtop.backends.limits import Limits
+    from palmtop.backends.roofline import HardwareLimits
     from palmtop.backends.settings import Choice, Settings
     from palmtop.backends.signature import Signature
+    from palmtop.events import Event, Schedule
     from palmtop.graph import Graph
     from palmtop.inputs import Feed
     from palmtop.machines.process import Progress
@@ -68,7 +68,7 @@ class Executor(Protocol):
     def offers(self) -> dict[str, Capabilities]:
         """palmtop's own backends that can run here."""
 
-    def limits(self, settings: Settings) -> Limits: ...
+    def limits(self, settings: Settings) -> HardwareLimits: ...
 
     def prepare(self, job: Job, progress: Progress) -> CompiledModel: ...
 

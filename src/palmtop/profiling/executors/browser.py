@@ -7,23 +7,25 @@ from functools import partial
 from typing import Any
 
 from palmtop import hardware
-from palmtop.backends import compilation, limits
-from palmtop.backends.backend import Capabilities
+from palmtop.backends import compilation, roofline
+from palmtop.backends.backend import Capabilities, find_backend
 from palmtop.backends.cache import Artifact
-from palmtop.backends.events import Batch, Event, Finished, Loaded, Schedule, Traced
 from palmtop.backends.layer_table import SECTION, LayerTable
-from palmtop.backends.settings import BROWSER_BACKENDS, Choice, Settings
+from palmtop.backends.registry import BROWSER_BACKENDS
+from palmtop.backends.settings import Choice, Settings
 from palmtop.backends.signature import Signature
-from palmtop.backends.web.browser import find_browser_backend, limits_in
+from palmtop.backends.web.browser.backend import find_browser_backend
 from palmtop.backends.web.browser.executable import (
     DRIVER,
     PageExecutable,
-    engine_capabilities,
     name_steps,
+    query_runtime,
     serve_build,
     serve_scripts,
 )
+from palmtop.backends.web.browser.probes import measure_limits_in
 from palmtop.errors import PalmtopError, SettingsError, UnsupportedError
+from palmtop.events import Batch, Event, Finished, Loaded, Schedule, Traced
 from palmtop.inputs import Feed
 from palmtop.machines import memory
 from palmtop.machines.adb import Adb
@@ -71,13 +73,13 @@ class BrowserExecutor:
         self._browser, self._processor, self.default_threads, self.sensors = browser, processor, threads, sensors
         self.backends = BROWSER_BACKENDS
         self._capabilities: dict[str, Any] = {}  # or the error that says why there are none
-        self._limits: dict[limits.Probing, limits.Limits] = {}
+        self._limits: dict[roofline.ProbePlan, roofline.HardwareLimits] = {}
         with self._tab() as page:
             details = {"browser": page.call("runtime/browser.js", "identify")["browser"]}
             details |= {"memory": MEMORY} if Usage(browser).peak_mb() is not None else {}
             for name in self.backends:
                 try:
-                    self._capabilities[name] = engine_capabilities(page, name)
+                    self._capabilities[name] = query_runtime(page, name)
                 except UnsupportedError as error:
                     self._capabilities[name] = error
         self.machine = host.model_copy(
@@ -100,15 +102,15 @@ class BrowserExecutor:
         return found
 
     def offer(self, backend: str) -> Capabilities:
-        return find_browser_backend(backend).offer_in(self.capabilities(backend))
+        return find_browser_backend(backend).capabilities_in(self.capabilities(backend))
 
     def offers(self) -> dict[str, Capabilities]:
         return offers_among(self.backends, self.offer)
 
-    def limits(self, settings: Settings) -> limits.Limits:
-        probing = limits.probing_of(settings, self._processor)
+    def limits(self, settings: Settings) -> roofline.HardwareLimits:
+        probing = find_backend(settings.backend).probe_plan(settings, self._processor)
         if probing not in self._limits:
-            self._limits[probing] = limits_in(self._tab(), probing)
+            self._limits[probing] = measure_limits_in(self._tab(), probing)
         return self._limits[probing]
 
     def prepare(self, job: Job, progress: Progress) -> CompiledModel:
@@ -131,8 +133,8 @@ class BrowserExecutor:
         self, prepared: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
     ) -> Generator[Event, None, None]:
         settings, arrays = prepared.job.settings, [prepared.signature.bind(feed)[0] for feed in feeds]
-        options = find_browser_backend(settings.backend).options(settings)
-        asked = {"leastSeconds": schedule.least_seconds, "batchSeconds": schedule.batch_seconds, **schedule._asdict()}
+        options = find_browser_backend(settings.backend).runtime_options(settings)
+        asked = {"leastSeconds": schedule.min_seconds, "batchSeconds": schedule.batch_seconds, **schedule._asdict()}
         opening = time.perf_counter()
         with self._tab() as page:
             opened, usage = time.perf_counter() - opening, Usage(self._browser)
@@ -171,7 +173,7 @@ class BrowserExecutor:
 
     @contextmanager
     def _loaded(self, artifact: Artifact, settings: Settings) -> Iterator[PageExecutable]:
-        options = find_browser_backend(settings.backend).options(settings)
+        options = find_browser_backend(settings.backend).runtime_options(settings)
         with self._tab() as page:
             yield PageExecutable(nullcontext(page), artifact, settings.backend, options)
 

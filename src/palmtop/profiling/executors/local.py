@@ -7,10 +7,12 @@ from functools import cached_property, partial
 from importlib.metadata import version
 
 from palmtop import hardware
-from palmtop.backends.backend import Capabilities, find_backend, is_other_engine
-from palmtop.backends.events import Event, Schedule
-from palmtop.backends.limits import Limits, measure_limits, probing_of
-from palmtop.backends.settings import BROWSER_BACKENDS, Settings, backend_names
+from palmtop.backends.backend import Capabilities, find_backend
+from palmtop.backends.probes import measure_limits
+from palmtop.backends.registry import BROWSER_BACKENDS, backend_names, is_external
+from palmtop.backends.roofline import HardwareLimits
+from palmtop.backends.settings import Settings
+from palmtop.events import Event, Schedule
 from palmtop.inputs import Feed
 from palmtop.machines.process import Progress, call_in_fresh_process, stream_from_fresh_process
 from palmtop.machines.sensors import Sensors, local_sensors
@@ -44,7 +46,7 @@ class LocalExecutor:
     def offers(self) -> dict[str, Capabilities]:
         return call_in_fresh_process(_offers)
 
-    def limits(self, settings: Settings) -> Limits:
+    def limits(self, settings: Settings) -> HardwareLimits:
         return call_in_fresh_process(partial(_limits, settings))
 
     def prepare(self, job: Job, progress: Progress) -> CompiledModel:
@@ -61,9 +63,9 @@ class LocalExecutor:
 
 
 def _offers(progress: Progress) -> dict[str, Capabilities]:
-    own = (name for name in backend_names() if name not in BROWSER_BACKENDS and not is_other_engine(name))
-    return offers_among(own, lambda name: find_backend(name).offer())
+    own = (name for name in backend_names() if name not in BROWSER_BACKENDS and not is_external(name))
+    return offers_among(own, lambda name: find_backend(name).capabilities())
 
 
-def _limits(settings: Settings, progress: Progress) -> Limits:
-    return measure_limits(probing_of(settings, hardware.host()))
+def _limits(settings: Settings, progress: Progress) -> HardwareLimits:
+    return measure_limits(find_backend(settings.backend).probe_plan(settings, hardware.host()))

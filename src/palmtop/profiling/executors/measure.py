@@ -8,8 +8,8 @@ from itertools import count, cycle, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from palmtop.backends import cache, compilation
-from palmtop.backends.events import Batch, Event, Finished, Loaded, Schedule, Traced
 from palmtop.errors import UnsupportedError
+from palmtop.events import Batch, Event, Finished, Loaded, Schedule, Traced
 from palmtop.inputs import Feed
 from palmtop.machines import memory
 from palmtop.machines.load import busy_seconds
@@ -91,7 +91,7 @@ def _timed_batches(model: Model, feeds: Sequence[Feed], schedule: Schedule, cloc
         end = now()
         starts.append(start - origin)
         seconds.append(end - start)
-        done = runs >= schedule.iterations and (end - origin >= schedule.least_seconds or runs >= MAX_RUNS)
+        done = runs >= schedule.iterations and (end - origin >= schedule.min_seconds or runs >= MAX_RUNS)
         if done or end - last_sent >= schedule.batch_seconds or len(seconds) == _MAX_IN_A_BATCH:
             cpu, busy = clock.cpu() - first_cpu, busy_seconds()
             others = None if busy is None or first_busy is None else max(0.0, busy - first_busy - cpu)

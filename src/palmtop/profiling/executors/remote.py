@@ -10,13 +10,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from palmtop.backends import limits
-from palmtop.backends.backend import Capabilities
-from palmtop.backends.events import Batch, Event, Finished, Schedule
-from palmtop.backends.native.engine import engine_names, find_engine
+from palmtop.backends import probes, roofline
+from palmtop.backends.backend import Capabilities, find_backend
 from palmtop.backends.native.platforms import PLATFORMS, Platform
+from palmtop.backends.registry import NATIVE_BACKENDS
 from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, UnsupportedError
+from palmtop.events import Batch, Event, Finished, Schedule
 from palmtop.exporting import runner
 from palmtop.exporting.library import Library
 from palmtop.graph import Array
@@ -71,7 +71,7 @@ class RemoteExecutor:
         self._link, self.description = link, describe(link)
         self._platform = platform_of(self.description, link.device)
         self._store = Store(link)
-        self._limits: dict[limits.Probing, limits.Limits] = {}
+        self._limits: dict[roofline.ProbePlan, roofline.HardwareLimits] = {}
 
     @cached_property
     def machine(self) -> Machine:
@@ -86,19 +86,19 @@ class RemoteExecutor:
         return Sensors(self._link.probe, self.description.system, self.description.fast_cpus)
 
     def offers(self) -> dict[str, Capabilities]:
-        return offers_among(engine_names(), lambda name: find_engine(name).offer(self.description))
+        return offers_among(NATIVE_BACKENDS, lambda name: find_backend(name).native_capabilities(self.description))
 
-    def limits(self, settings: Settings) -> limits.Limits:
-        probing = limits.probing_of(settings, self.description.processor)
+    def limits(self, settings: Settings) -> roofline.HardwareLimits:
+        probing = find_backend(settings.backend).probe_plan(settings, self.description.processor)
         if probing not in self._limits:
-            works = limits.works_for(probing)
-            job = Job(partial(limits.probe_graph, works), probing.settings)
+            works = probes.works_for(probing)
+            job = Job(partial(probes.probe_graph, works), probing.settings)
             probe = self.prepare(job, silent, key=works)
-            self._limits[probing] = limits.measure_limits(probing, partial(self._time_probe, probe))
+            self._limits[probing] = probes.measure_limits(probing, partial(self._time_probe, probe))
         return self._limits[probing]
 
     def prepare(self, job: Job, progress: Progress, key: object = None) -> CompiledModel:
-        find_engine(job.settings.backend).offer(self.description)  # It says why, if it cannot run there.
+        find_backend(job.settings.backend).native_capabilities(self.description)  # It says why, if it cannot run there.
         with draft_folder() as folder:
             linked = call_in_fresh_process(partial(link_subject, job, key, self._platform, folder), progress)
             library = linked.library
@@ -121,11 +121,11 @@ class RemoteExecutor:
 
     def _time_probe(self, probe: CompiledModel, asked: Sequence[Array], tries: int) -> list[tuple[Array, float]]:
         """In one process, and twice over, since the first runs find the clocks low."""
-        feeds = [{limits.AMOUNTS: amounts} for amounts in asked for _ in range(tries)]
-        events = self.measure(probe, feeds, Schedule(iterations=2 * len(feeds), least_seconds=RAMP_SECONDS))
+        feeds = [{probes.AMOUNTS: amounts} for amounts in asked for _ in range(tries)]
+        events = self.measure(probe, feeds, Schedule(iterations=2 * len(feeds), min_seconds=RAMP_SECONDS))
         times = [seconds for event in events if isinstance(event, Batch) for seconds in event.seconds]
         fastest = [min(times[first :: len(feeds)]) for first in range(len(feeds))]
-        done = [result[limits.DONE] for result in self.outputs(probe, feeds[::tries])]
+        done = [result[probes.DONE] for result in self.outputs(probe, feeds[::tries])]
         return [(amounts, min(fastest[i * tries : (i + 1) * tries])) for i, amounts in enumerate(done)]
 
     def _run(

@@ -15,7 +15,8 @@ from palmtop.accuracy.agreement import GATE_INPUTS, Agreement
 from palmtop.accuracy.auto import Examples
 from palmtop.accuracy.gate import Criteria
 from palmtop.accuracy.held_out import judge
-from palmtop.backends.backend import Capabilities, find_backend, is_other_engine
+from palmtop.backends.backend import Capabilities, find_backend
+from palmtop.backends.registry import is_external
 from palmtop.backends.settings import Settings
 from palmtop.errors import ModelError, SettingsError, UnsupportedError
 from palmtop.importers.names import locate
@@ -55,7 +56,7 @@ class Session:
         try:
             signature = read_signature(self._source)
         except (ModelError, UnsupportedError):
-            if is_other_engine(self.settings.backend):  # It may run what palmtop cannot read.
+            if is_external(self.settings.backend):  # It may run what palmtop cannot read.
                 return
             raise
         self._interface = Interface.of(signature)
@@ -90,13 +91,13 @@ class Session:
         """The backends worth trying unasked: the platform's own, on real hardware."""
         offers = self._all_offers
         names = backends_for(self.request.platform, list(offers))
-        return {name: offers[name] for name in names if not offers[name].software and not is_other_engine(name)}
+        return {name: offers[name] for name in names if not offers[name].software and not is_external(name)}
 
     def offer(self, backend: str) -> Capabilities:
         """Raises the reason if it cannot run."""
         if own := getattr(self.executor, "offer", None):
             return cast(Capabilities, own(backend))
-        return (None if is_other_engine(backend) else self._all_offers.get(backend)) or find_backend(backend).offer()
+        return (None if is_external(backend) else self._all_offers.get(backend)) or find_backend(backend).capabilities()
 
     def agreement(self, prepared: CompiledModel) -> Agreement | None:
         if not trades_accuracy(prepared):
@@ -117,7 +118,7 @@ class Session:
     @cached_property
     def _references(self) -> list[Feed]:
         """From this machine's CPU, unless another engine runs the model, which may be one that palmtop cannot."""
-        backend = self.settings.backend if is_other_engine(self.settings.backend) else Settings().backend
+        backend = self.settings.backend if is_external(self.settings.backend) else Settings().backend
         settings = Settings(
             backend, EXACT, hardware.default_threads(), self.settings.no_fuse, self.settings.no_optimize
         )

@@ -6,7 +6,7 @@ from statistics import median
 
 from palmtop.backends import layer_table as described
 from palmtop.backends.backend import Span
-from palmtop.backends.limits import Limits
+from palmtop.backends.roofline import HardwareLimits
 from palmtop.graph.dims import fixed
 from palmtop.profiling.timings import Timings
 from palmtop.records.profile import LayerBreakdown, LayerTiming, Roofline
@@ -15,7 +15,7 @@ IMPOSSIBLE_SHARE = 1.15  # beyond what a drifting clock explains
 
 
 def time_layers(
-    timings: Timings, layer_table: described.LayerTable | None, limits: Limits | None, gaps: dict[str, str]
+    timings: Timings, layer_table: described.LayerTable | None, limits: HardwareLimits | None, gaps: dict[str, str]
 ) -> LayerBreakdown | None:
     """The layer table is at the sizes of the first feed, which is the one that was traced."""
     if not (traces := [trace.spans for trace in timings.traces if trace.spans]):
@@ -67,18 +67,18 @@ def _by_layer(spans: Sequence[Span]) -> dict[str, float]:
     return seconds
 
 
-def _least_seconds(cost: described.Layer, limits: Limits, in_use: int) -> tuple[float, str]:
+def _least_seconds(cost: described.LayerCost, limits: HardwareLimits, in_use: int) -> tuple[float, str]:
     """Activations come from the level that holds the layer's own, and weights from the one that holds the model."""
     weights, activations = cost.weight_bytes, fixed(cost.bytes) - cost.weight_bytes
     moving = max(
-        limits.bandwidth(activations).least_seconds(activations / 2, activations / 2),
-        limits.bandwidth(in_use).least_seconds(weights, 0),
+        limits.bandwidth(activations).min_seconds(activations / 2, activations / 2),
+        limits.bandwidth(in_use).min_seconds(weights, 0),
     )
     computing = fixed(cost.operations) / limits.operations.get(cost.arithmetic, max(limits.operations.values()))
     return (computing, "arithmetic") if computing >= moving else (moving, "memory")
 
 
-def _roofline(limits: Limits, share: float) -> Roofline:
+def _roofline(limits: HardwareLimits, share: float) -> Roofline:
     return Roofline(
         gops={precision: rate / 1e9 for precision, rate in limits.operations.items()},
         gb_per_sec={level.name: max(level.read, level.mixed) / 1e9 for level in limits.bandwidths},

@@ -7,7 +7,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from palmtop.backends.events import Batch, Schedule
+from palmtop.events import Batch, Schedule
 from palmtop.inputs.workload import spread
 from palmtop.machines.process import OutOfTimeError, seconds_left
 from palmtop.profiling.executors import CompiledModel
@@ -29,7 +29,7 @@ class Candidate:
         self.settings = compiled.job.settings
         self.feeds = spread(session.workload.timed, MAX_FEEDS)
         runs = len(self.feeds) * max(2, math.ceil(MIN_RUNS / len(self.feeds)))
-        self._schedule = Schedule(warmup=len(self.feeds), iterations=runs, least_seconds=SAMPLE_SECONDS, period=period)
+        self._schedule = Schedule(warmup=len(self.feeds), iterations=runs, min_seconds=SAMPLE_SECONDS, period=period)
         self.samples: list[Timings] = []
 
     def take_sample(self) -> None:

@@ -9,9 +9,9 @@ from statistics import median
 import numpy as np
 
 from palmtop.accuracy.agreement import Agreement
-from palmtop.backends.events import Schedule
 from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, PalmtopError, UnsupportedError
+from palmtop.events import Schedule
 from palmtop.options import EXACT
 from palmtop.profiling.executors import CompiledModel
 from palmtop.profiling.executors.session import Session, with_backend
@@ -228,7 +228,7 @@ def _joules(candidate: Candidate) -> float | None:
     """Measure the energy of one inference, beyond what the idle device uses."""
     executor = candidate.session.executor
     log = SensorLog(executor.sensors)
-    schedule = Schedule(warmup=1, least_seconds=ENERGY_SECONDS)
+    schedule = Schedule(warmup=1, min_seconds=ENERGY_SECONDS)
     log.record_idle(ENERGY_SECONDS)
     with log.recording():
         timings = Timings(len(candidate.feeds)).gather(executor.measure(candidate.compiled, candidate.feeds, schedule))

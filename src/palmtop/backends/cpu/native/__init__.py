@@ -3,26 +3,19 @@
 import json
 from pathlib import Path
 
-from palmtop.backends.backend import Capabilities
 from palmtop.backends.cpu import abi, extensions
 from palmtop.backends.cpu.variants import Variant, compile_variants
-from palmtop.backends.native.engine import Engine
+from palmtop.backends.native.build import NativeBuild
 from palmtop.backends.native.platforms import Platform
 from palmtop.backends.native.text import c_list, c_string
-from palmtop.backends.settings import PRECISIONS, Settings
+from palmtop.backends.settings import Settings
 from palmtop.graph import Graph
-from palmtop.machines.description import Description
 
 _SOURCES = Path(__file__).parent / "cpu.c", Path(__file__).parent / "probe.c"
 _ENTRIES = abi.MEASURE, abi.PREPARE, abi.RUN, abi.WORK, abi.REPACK
 
 
-def offer(device: Description) -> Capabilities:
-    """A core that lacks a precision's instructions does its arithmetic in a wider one."""
-    return Capabilities((device.chip or device.processor.name,), PRECISIONS)
-
-
-def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
+def build(graph: Graph, settings: Settings, platform: Platform) -> NativeBuild:
     built = compile_variants(graph, settings, platform.triple, platform.caches, f"{platform.prefix}_generated")
     entries = {symbol: entry for variant in built.variants for entry, symbol in variant.symbols.items()}
     declarations = "".join(f"{entry.removeprefix('palmtop_')}_function {name};\n" for name, entry in entries.items())
@@ -38,7 +31,7 @@ const program *palmtop_program(void) {{
 """
     probes = ((name, *probe) for name, probe in extensions.BY_ARCHITECTURE[platform.architecture].items())
     defines = {word: value for word, value in vars(abi).items() if isinstance(value, int)}
-    return Engine(
+    return NativeBuild(
         _SOURCES,
         {"program.c": text},
         built.weights,

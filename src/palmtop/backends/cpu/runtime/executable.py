@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 from numpy import empty
 
-from palmtop.backends.backend import Span
+from palmtop.backends.backend import Executable, Span
 from palmtop.backends.cache import Artifact
 from palmtop.backends.cpu import abi
 from palmtop.backends.cpu.machine import LoadedCode
@@ -28,7 +28,7 @@ _DATA_FIELD = object.__basicsize__  # NumPy's ABI puts the pointer to an array's
 _word_at = ctypes.c_int64.from_address
 
 
-class CpuExecutable:
+class CpuExecutable(Executable):
     def __init__(self, artifact: Artifact, threads: int) -> None:
         code = LoadedCode(bytes(artifact.sections["code"]))
         self._measure, self._run, self._work = (code.function(name, 2) for name in (abi.MEASURE, abi.RUN, abi.WORK))

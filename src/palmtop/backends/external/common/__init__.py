@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from palmtop.backends.backend import Executable
 from palmtop.backends.signature import index_error
 from palmtop.errors import InputError, PalmtopError, SettingsError, UnsupportedError
 
@@ -63,12 +64,17 @@ class Engine(NamedTuple):
             raise UnsupportedError(f"{self.title} cannot load this model: {_quoted(error)}") from None
 
 
-class EngineExecutable(ABC):
+class EngineExecutable(Executable):
     """Checks indices first: an engine may read zeros outside a table, or count from its end."""
 
     def __init__(self, engine: Engine, artifact: Artifact) -> None:
         self._engine, self._lookups = engine, artifact.manifest["lookups"]
         self._lock, self._process = threading.Lock(), os.getpid()
+        self._details: dict[str, str] = {}
+
+    @property
+    def details(self) -> dict[str, str]:
+        return self._details
 
     @abstractmethod
     def _run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]: ...

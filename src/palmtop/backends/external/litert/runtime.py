@@ -39,7 +39,7 @@ class LiteRtExecutable(EngineExecutable):
         super().__init__(ENGINE, artifact)
         self._slots, self._results = artifact.manifest["slots"]
         self._sizes: Sequence[int] | None = []  # what a model of fixed shapes is always given
-        self.details = {"engine": f"{ENGINE.title} {__version__}"}
+        self._details = {"engine": f"{ENGINE.title} {__version__}"}
         with ENGINE.loading():
             self._interpreter = open_interpreter(artifact.manifest["path"], settings.threads)
 

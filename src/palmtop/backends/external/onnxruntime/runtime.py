@@ -20,7 +20,7 @@ MODEL, WEIGHTS = "model", "weights"
 _TRACED_WARMUP, _MAX_TRACED, _TRACED_SECONDS = 2, 20, 1.0
 
 
-class Session(EngineExecutable):
+class OnnxRuntimeExecutable(EngineExecutable):
     def __init__(self, artifact: Artifact, settings: Settings) -> None:
         super().__init__(ENGINE, artifact)
         self._artifact, self._settings = artifact, settings
@@ -28,7 +28,7 @@ class Session(EngineExecutable):
         with ENGINE.loading():
             self._session = self._open(session_options(settings.threads))
         self._traces: dict[tuple[int, ...], list[list[Span]]] = {}
-        self.details = {"engine": f"{ENGINE.title} {import_onnxruntime().__version__}"}
+        self._details = {"engine": f"{ENGINE.title} {import_onnxruntime().__version__}"}
 
     def _run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
         outputs: list[Array] = self._session.run(None, dict(zip(self._names, inputs, strict=True)))

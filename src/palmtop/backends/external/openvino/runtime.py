@@ -23,7 +23,7 @@ MODEL, WEIGHTS = "model", "weights"
 _TRACED_WARMUP = 5  # Its counters hold the mean of all runs, the slow first one included.
 
 
-class Request(EngineExecutable):
+class OpenVinoExecutable(EngineExecutable):
     """OpenVINO is up to 40% faster on fixed shapes. So it compiles for the first that it meets, and for any shape once
     it meets a second.
     """
@@ -35,7 +35,7 @@ class Request(EngineExecutable):
         self._names = [name for name, *_ in artifact.manifest["signature"][0]]
         self._request = self._traced = None
         self._fixed: dict[str, list[int]] | None = {}  # empty until the first run, and None once shapes have varied
-        self.details = {"engine": f"{ENGINE.title} {openvino.__version__.partition('-')[0]}"}
+        self._details = {"engine": f"{ENGINE.title} {openvino.__version__.partition('-')[0]}"}
         with ENGINE.loading():
             self._model = self._read()
             if not self._model.is_dynamic():
@@ -78,7 +78,7 @@ class Request(EngineExecutable):
             self._fixed = shapes if self._fixed == {} else None
             self._request = self._traced = None
             self._request = self._compile()
-            self.details["shapes"] = "fixed at the first run" if self._fixed else "free"
+            self._details["shapes"] = "fixed at the first run" if self._fixed else "free"
         return self._request
 
     def _read(self) -> Any:

@@ -7,19 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from palmtop.backends.backend import Capabilities
-from palmtop.backends.native.engine import Engine
+from palmtop.backends.native.build import NativeBuild
 from palmtop.backends.native.expressions import c_expression
-from palmtop.backends.native.platforms import Platform
 from palmtop.backends.native.text import c_list, c_string
 from palmtop.backends.nnapi.compiler import lower
-from palmtop.backends.nnapi.options import PRECISIONS, read_options
+from palmtop.backends.nnapi.options import read_options
 from palmtop.backends.nnapi.plan import LEVELS, MAX_AXES, OPERATIONS, Operand, Plan, Port
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
-from palmtop.errors import UnsupportedError
 from palmtop.graph import Dim, Graph
-from palmtop.machines.description import Description
 
 LITTLE_MEMORY_KB = 1 << 20
 """With less than this free, the preference `auto` is low power."""
@@ -40,20 +36,7 @@ class _Numbers(dict[Dim, int]):
         return self.setdefault(dim, len(self))
 
 
-def offer(device: Description) -> Capabilities:
-    _require_android(device.system)
-    if device.api_level and device.api_level < LEVELS[3]:
-        raise UnsupportedError("Before Android 10, NNAPI does not say what runs a model. Use -b cpu.")
-    return Capabilities(("NNAPI",), PRECISIONS, uses_threads=False)
-
-
-def _require_android(system: str) -> None:
-    if system != "android":
-        raise UnsupportedError("NNAPI runs only on Android. Use another backend for this device.")
-
-
-def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
-    _require_android(platform.system)
+def build(graph: Graph, settings: Settings) -> NativeBuild:
     options, lowered, numbers = read_options(settings), lower(graph, settings), _Numbers()
     plans = c_list(_plan(level, plan, numbers) for level, plan in lowered.plans.items())
     kinds = c_list(c_list([code, c_string(name)]) for name, code in OPERATIONS.items())
@@ -76,7 +59,7 @@ const program *palmtop_nnapi_program(void) {{
     arithmetic = "fp32, relaxed to fp16" if lowered.relaxed else "fp32"
     details = {"api": "deprecated since Android 15", "arithmetic": arithmetic}
     defines = {"MAX_AXES": MAX_AXES}
-    return Engine(_SOURCES, {"program.c": text}, lowered.weights, (), options, details, defines, caveat=_CAVEAT)
+    return NativeBuild(_SOURCES, {"program.c": text}, lowered.weights, (), options, details, defines, caveat=_CAVEAT)
 
 
 def _plan(level: int, plan: Plan, numbers: _Numbers) -> str:

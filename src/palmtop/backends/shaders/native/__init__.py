@@ -3,17 +3,13 @@
 from pathlib import Path
 
 from palmtop.backends import layer_table
-from palmtop.backends.backend import Capabilities
-from palmtop.backends.native.engine import Engine
-from palmtop.backends.native.platforms import Platform
+from palmtop.backends.native.build import NativeBuild
 from palmtop.backends.native.text import c_list, c_string
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.plan import LARGEST_SIZE, LOOP_FAULT, Plan, Port
-from palmtop.backends.shaders.target import MAX_BINDINGS, PRECISIONS, Target
-from palmtop.errors import UnsupportedError
+from palmtop.backends.shaders.target import MAX_BINDINGS, Target
 from palmtop.graph import Graph
-from palmtop.machines.description import Description
 
 TARGET = Target("opencl")
 """The GPU is not known yet, so the plan has the default tiles and needs no extension."""
@@ -23,15 +19,9 @@ _LIBRARIES = ("libOpenCL.so.1", *_ON_ANDROID, "/vendor/lib64/libOpenCL.so", "/ve
 _SOURCES = [Path(__file__).parent / f"{name}.c" for name in ("driver", "program", "runtime")]
 
 
-def offer(device: Description) -> Capabilities:
-    _require_opencl(device.system)
-    return Capabilities(("OpenCL",), PRECISIONS, uses_threads=False)
-
-
-def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
-    _require_opencl(platform.system)
+def build(graph: Graph, settings: Settings) -> NativeBuild:
     manifest, sections = compile_graph(graph, settings, TARGET)
-    return Engine(
+    return NativeBuild(
         _SOURCES,
         {"plan.c": _tables(manifest["plan"])},
         sections["weights"],
@@ -46,11 +36,6 @@ def build(graph: Graph, settings: Settings, platform: Platform) -> Engine:
         drivers=_ON_ANDROID,
         layer_tables={"": layer_table.LayerTable.from_section(sections[layer_table.SECTION].read())},
     )
-
-
-def _require_opencl(system: str) -> None:
-    if system not in ("android", "linux"):
-        raise UnsupportedError("The opencl backend runs on Android and Linux. Use the cpu backend for this device.")
 
 
 def _port(port: Port) -> str:

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from palmtop.backends.backend import Span
+from palmtop.backends.backend import Executable, Span
 from palmtop.backends.cache import Artifact
 from palmtop.backends.web.browser.files import data_files, scripts
 from palmtop.machines.interrupts import Finalizer
@@ -19,11 +19,14 @@ if TYPE_CHECKING:
     from palmtop.backends.layer_table import LayerTable
     from palmtop.graph import Array
 
+RuntimeInfo: TypeAlias = dict[str, Any]
+"""What the `capabilities()` of a backend's browser runtime reported in one browser. Each backend has its own keys."""
+
 DRIVER = "driver.js"
 _numbers = count()
 
 
-class PageExecutable:
+class PageExecutable(Executable):
     def __init__(
         self, tab: AbstractContextManager[Page], artifact: Artifact, backend: str, options: Mapping[str, Any]
     ) -> None:
@@ -81,10 +84,11 @@ def serve_build(
     return artifact.manifest["model"], build
 
 
-def engine_capabilities(page: Page, backend: str) -> Any:
+def query_runtime(page: Page, backend: str) -> RuntimeInfo:
     """Raises `UnsupportedError` if that page's browser cannot run it."""
     serve_scripts(page, [backend])
-    return page.call(f"{backend}/runtime.js", "capabilities")
+    info: RuntimeInfo = page.call(f"{backend}/runtime.js", "capabilities")
+    return info
 
 
 def name_steps(times: Sequence[Sequence[float] | None], layer_table: LayerTable) -> list[Span]:

@@ -12,7 +12,7 @@ import xxhash
 
 from palmtop.backends.cache import Section
 from palmtop.backends.native.text import plain
-from palmtop.backends.settings import BROWSER_BACKENDS
+from palmtop.backends.registry import BROWSER_BACKENDS
 from palmtop.backends.signature import Signature
 from palmtop.backends.web.browser.files import describe_model, scripts
 from palmtop.exporting.bundle import Bundle, spell_interface

@@ -8,7 +8,7 @@ import xxhash
 from palmtop.backends.cache import Section
 from palmtop.backends.layer_table import SECTION
 from palmtop.backends.settings import Settings
-from palmtop.backends.web.browser import find_browser_backend
+from palmtop.backends.web.browser.backend import find_browser_backend
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.targets import Request
 from palmtop.exporting.targets.web.example import in_fp32
@@ -64,7 +64,7 @@ def _write_build(request: Request, settings: Settings, folder: Path) -> dict[str
         "backend": name,
         "precision": settings.precision,
         "files": {file: write_data(folder, f"{name}/{file}", x) for file, x in sections.items() if file != SECTION},
-        "options": backend.options(settings),
+        "options": backend.runtime_options(settings),
         "whenChosen": WHEN_CHOSEN.get(name, {}),
         "details": manifest["details"],
     }

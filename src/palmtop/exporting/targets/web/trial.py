@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from palmtop.backends.signature import Signature
-from palmtop.backends.web.browser import shared_page
 from palmtop.backends.web.browser.executable import serve_scripts
+from palmtop.backends.web.browser.shared import shared_page
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.targets import Exported
 from palmtop.graph import Array

@@ -18,7 +18,7 @@ class Schedule(NamedTuple):
 
     warmup: int = 0
     iterations: int = 1
-    least_seconds: float = 0.0  # Timed runs go on until there are `iterations` of them and this long has passed.
+    min_seconds: float = 0.0  # Timed runs go on until there are `iterations` of them and this long has passed.
     period: float = 0.0  # If set, each warm-up and timed run waits for the next multiple of it, as for a frame.
     traced: int = 0  # Runs on the first feed with a timer around each step.
     batch_seconds: float = 0.25  # A batch is sent after the first run that ends this long after the last was.

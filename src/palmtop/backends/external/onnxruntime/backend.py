@@ -1,0 +1,62 @@
+"""`-b onnxruntime`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from palmtop.backends.backend import require_precision
+from palmtop.backends.cache import Artifact, Build, Section
+from palmtop.backends.external.common.backend import CpuEngineBackend
+from palmtop.backends.external.onnxruntime.library import ENGINE
+from palmtop.backends.external.onnxruntime.runtime import MODEL, WEIGHTS, OnnxRuntimeExecutable
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from palmtop.backends.external.common.onnx_models import OnnxFile
+    from palmtop.backends.settings import Settings
+    from palmtop.graph import Graph, Node
+    from palmtop.importers import ModelSource
+
+PRECISIONS = ("fp32", "int8")
+_SLOW_FUSIONS = ("SkipLayerNormFusion",)  # On Zen 5, its kernel takes five times as long as the ops that it replaces.
+
+
+class OnnxRuntimeBackend(CpuEngineBackend):
+    engine = ENGINE
+
+    def precisions(self) -> tuple[str, ...]:
+        return PRECISIONS
+
+    def unsupported_ops(self, graph: Graph, settings: Settings) -> dict[Node, str]:
+        return {}  # every op has a form in ONNX
+
+    def build(self, graph: Graph, settings: Settings) -> Build:
+        from palmtop.backends.external.common import onnx_models
+
+        require_precision(settings, PRECISIONS)
+        return onnx_models.build(graph, partial(_stage, settings, _SLOW_FUSIONS))
+
+    def build_from_file(self, model: ModelSource, settings: Settings) -> Build | None:
+        from palmtop.backends.external.common import onnx_models
+
+        require_precision(settings, PRECISIONS)
+        return onnx_models.adopt(model, partial(_stage, settings, ()))
+
+    def load(self, artifact: Artifact, settings: Settings) -> OnnxRuntimeExecutable:
+        return OnnxRuntimeExecutable(artifact, settings)
+
+
+def _stage(settings: Settings, without: tuple[str, ...], file: OnnxFile, folder: Path) -> Build:
+    path, details = file.path, {}
+    if settings.precision == "int8":
+        from palmtop.backends.external.onnxruntime.quantise import quantise
+
+        with ENGINE.loading():
+            details = quantise(file.path, path := folder / "int8.onnx", external=True)
+    elif file.lasts:
+        return Build({"path": str(path)}, {})
+    weights = path.with_name(f"{path.name}.data")
+    sections = {MODEL: Section.of_file(path)} | ({WEIGHTS: Section.of_file(weights)} if weights.exists() else {})
+    return Build({"details": details, "weights_name": weights.name, "without": without}, sections)

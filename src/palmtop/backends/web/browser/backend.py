@@ -1,0 +1,55 @@
+"""The base class of the backends that run in a browser."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from palmtop.backends.backend import Backend, Capabilities, find_backend
+from palmtop.backends.cache import Artifact, Build, Section
+from palmtop.backends.web.browser.executable import PageExecutable, RuntimeInfo, query_runtime
+from palmtop.backends.web.browser.files import PLAN, describe_model
+from palmtop.backends.web.browser.shared import shared_page
+
+if TYPE_CHECKING:
+    from palmtop.backends.settings import Settings
+    from palmtop.graph import Graph, Node
+
+
+class BrowserBackend(Backend):
+    """The browser may be this machine's or a phone's, so methods that depend on it take its `RuntimeInfo`."""
+
+    def capabilities(self) -> Capabilities:
+        with shared_page() as page:
+            return self.capabilities_in(query_runtime(page, self.name))
+
+    def load(self, artifact: Artifact, settings: Settings) -> PageExecutable:
+        return PageExecutable(shared_page(), artifact, self.name, self.runtime_options(settings))
+
+    @abstractmethod
+    def runtime_options(self, settings: Settings) -> dict[str, Any]:
+        """The options to pass to the browser runtime's `create`. In an export they are the defaults."""
+
+    @abstractmethod
+    def capabilities_in(self, info: RuntimeInfo) -> Capabilities:
+        """What the backend can do in one browser."""
+
+    def unsupported_ops_in(self, graph: Graph, settings: Settings, info: RuntimeInfo) -> dict[Node, str]:
+        """The nodes that one browser cannot run. `unsupported_ops` gives those that no browser could."""
+        return self.unsupported_ops(graph, settings)
+
+    def describe_support(self, info: RuntimeInfo) -> dict[str, str]:
+        """Facts about one browser's support, for `devices` and `inspect` to print."""
+        return {}
+
+
+def find_browser_backend(name: str) -> BrowserBackend:
+    backend = find_backend(name)
+    assert isinstance(backend, BrowserBackend), name
+    return backend
+
+
+def browser_build(graph: Graph, plan: object, details: Mapping[str, str], sections: Mapping[str, Section]) -> Build:
+    """A build for a page. Every section but the layer table is a file, which the browser runtime fetches by name."""
+    return Build({"details": dict(details), "model": describe_model(graph)}, {PLAN: Section.of_json(plan), **sections})
