@@ -10,6 +10,7 @@ import numpy as np
 from palmtop.graph import Graph, Node, ops, substitute
 from palmtop.passes.fold import folded
 from palmtop.passes.matching import keeps_rows, uniform
+from palmtop.passes.signed_zeros import nodes_with_observed_zero_sign
 
 _KEEPING_WHOLE = (ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.absolute, ops.minimum, ops.maximum, ops.where)
 
@@ -17,7 +18,8 @@ LARGEST_SCALE = 1e12  # times a weight, a larger one could overflow where it doe
 
 
 def absorb_into_layers(graph: Graph) -> Graph:
-    made_whole = _made_whole(graph)
+    # Scaling the weights in place of the result changes the rounding, and can change the sign of a zero.
+    must_stay_exact = _made_whole(graph) | nodes_with_observed_zero_sign(graph)
 
     def absorb(old: Node, new: Mapping[Node, Node]) -> Node | None:
         for place, operand in enumerate(old.inputs):
@@ -31,7 +33,7 @@ def absorb_into_layers(graph: Graph) -> Graph:
                 is_worth_it = feeds_pointwise or isinstance(layer.inputs[0].op, ops.Reshape)
                 return _absorb_reshape(layer, old) if is_worth_it else None
             is_affine = old.op in (ops.add, ops.mul) or (old.op in (ops.sub, ops.div) and place == 0)
-            if old.op in (ops.mul, ops.div) and old in made_whole:
+            if old.op in (ops.mul, ops.div) and old in must_stay_exact:
                 return None
             if is_affine and old.shape == layer.shape:
                 return _absorb_vector(layer, old, new[old.inputs[1 - place]])

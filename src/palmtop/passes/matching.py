@@ -44,6 +44,13 @@ def as_scaled(node: Node) -> tuple[Node, float] | None:
     return None
 
 
+def as_added_zero(node: Node) -> tuple[Node, Node] | None:
+    """`(x, zeros)` if `node` is `x + zeros` or `x - zeros`, with constant zeros of either sign."""
+    if node.op == ops.sub and uniform(node.inputs[1]) == 0:
+        return node.inputs[0], node.inputs[1]
+    return next(((x, other) for x, other in either_order(node, ops.add) if uniform(other) == 0), None)
+
+
 def reshaped(node: Node, shape: Shape) -> Node:
     return node if node.shape == shape else ops.Reshape(shape)(node)
 

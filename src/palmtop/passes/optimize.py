@@ -7,13 +7,19 @@ from palmtop.passes import attention, indexing, layout, recognise, simplify, win
 from palmtop.passes.absorb import absorb_into_layers
 from palmtop.passes.fold import folding_rules
 from palmtop.passes.siblings import merge_sibling_linears
+from palmtop.passes.signed_zeros import protect_added_zeros
 
 
 @gc_paused()
 def optimize(graph: Graph) -> Graph:
     """Fold and simplify, recognise the fused ops, keep images channels-last, and merge sibling Linears."""
-    tidy = first_of(*folding_rules(), *simplify.RULES, *indexing.RULES)
-    graph = rewrite(graph, tidy)  # first on its own, so that patterns meet each expression in one spelling
+    # Zeros that are added may come to light only once constants are folded, so they stay until that is done.
+    exact_rules = [rule for rule in simplify.RULES if rule is not simplify.drop_added_zero]
+    tidy_exactly = first_of(*folding_rules(), *exact_rules, *indexing.RULES)
+    graph = protect_added_zeros(rewrite(graph, tidy_exactly))
+
+    tidy = first_of(tidy_exactly, simplify.drop_added_zero)
+    graph = rewrite(graph, tidy)  # On its own first, so that the patterns meet each expression in one form.
     graph = rewrite(graph, tidy, *recognise.RULES, *attention.RULES)
     # Sinking a Transpose could split a pattern, so it comes second. It also reveals some: a norm over channels.
     graph = rewrite(graph, tidy, *layout.RULES, *windows.RULES)

@@ -3,7 +3,16 @@
 import numpy as np
 
 from palmtop.graph import BOOL, Dim, Node, Op, Shape, dims, ops
-from palmtop.passes.matching import broadcast_to, either_order, matching_axes, reshaped, unbroadcast, uniform, with_rank
+from palmtop.passes.matching import (
+    as_added_zero,
+    broadcast_to,
+    either_order,
+    matching_axes,
+    reshaped,
+    unbroadcast,
+    uniform,
+    with_rank,
+)
 
 MAX_PARTS = 64  # of a Concat that is searched, which keeps each slice's cost fixed
 LARGEST_EXPONENT = 6  # that is multiplied out, which rounds once more for each factor
@@ -27,9 +36,9 @@ def drop_identity(node: Node) -> Node | None:
 
 
 def drop_neutral_operand(node: Node) -> Node | None:
-    """`x + 0`, `x * 1`, `x & True` and the like. Only the sign of a zero can change."""
-    right_neutral: dict[Op, int] = {ops.sub: 0, ops.div: 1, ops.power: 1}
-    neutral: dict[Op, int] = {ops.add: 0, ops.mul: 1, ops.bit_or: 0, ops.bit_and: 1 if node.dtype == BOOL else -1}
+    """Replace `x * 1`, `x / 1`, `x & True` and the like by `x`."""
+    right_neutral: dict[Op, int] = {ops.div: 1, ops.power: 1}
+    neutral: dict[Op, int] = {ops.mul: 1, ops.bit_or: 0, ops.bit_and: 1 if node.dtype == BOOL else -1}
     if node.op in right_neutral and uniform(node.inputs[1]) == right_neutral[node.op]:
         return broadcast_to(node.inputs[0], node.shape)
     if node.op in neutral:
@@ -37,6 +46,12 @@ def drop_neutral_operand(node: Node) -> Node | None:
             if uniform(other) == neutral[node.op]:
                 return broadcast_to(x, node.shape)
     return None
+
+
+def drop_added_zero(node: Node) -> Node | None:
+    """Replace `x + 0` and `x - 0` by `x`. That can change the sign of a zero, so `protect_added_zeros` runs first."""
+    operands = as_added_zero(node)
+    return broadcast_to(operands[0], node.shape) if operands else None
 
 
 def simplify_choice(node: Node) -> Node | None:
@@ -167,6 +182,7 @@ def broadcast_after_movement(node: Node) -> Node | None:
 RULES = (
     drop_identity,
     drop_neutral_operand,
+    drop_added_zero,
     simplify_choice,
     drop_widening_cast,
     multiply_out_power,
