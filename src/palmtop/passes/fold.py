@@ -69,6 +69,6 @@ def _is_worth_folding(node: Node) -> bool:
         return False
     if isinstance(node.op, ops.Gather):  # an index outside its table stays, to be reported when the model runs
         table, indices = node.inputs
-        if node.op.out_of_range(indices.load(), dims.fixed(table.shape[node.op.axis])).size:
+        if node.op.first_bad_index(table.shape, indices.load()) is not None:
             return False
     return is_small(node) or dims.at_most(node.size, sum(operand.size for operand in node.inputs))

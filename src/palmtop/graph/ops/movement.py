@@ -154,15 +154,16 @@ class Gather(Op):
     def min_index(self, rows: int) -> int:
         return -rows if self.wraps else 0
 
-    def out_of_range(self, indices: Array, rows: int) -> Array:
-        found: Array = indices[(indices >= rows) | (indices < self.min_index(rows))]
-        return found
+    def first_bad_index(self, table_shape: Shape, indices: Array) -> int | None:
+        """The first index that lies outside a table of this fixed shape, or None if they all lie inside it."""
+        rows = dims.fixed(table_shape[self.axis])
+        outside = indices[(indices < self.min_index(rows)) | (indices >= rows)]
+        return int(outside[0]) if outside.size else None
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Array:
         table, indices = inputs
-        rows = table.shape[self.axis]
-        if (outside := self.out_of_range(indices, rows)).size:
-            raise InputError(f"index {outside[0]} is outside a table of {rows} rows")
+        if (index := self.first_bad_index(table.shape, indices)) is not None:
+            raise InputError(f"index {index} is outside a table of {table.shape[self.axis]} rows")
         return table.take(indices, self.axis)
 
 
