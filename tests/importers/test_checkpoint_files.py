@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from palmtop import ModelError, UnsupportedError, importers
 from palmtop.graph import interpret
 from palmtop.importers.repository import Folder
-from palmtop.importers.weights import Weights
+from palmtop.importers.weights import ModuleWeights
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 440449768\n"
 WORDS = "embeddings.word_embeddings.weight"
@@ -266,7 +266,7 @@ def test_weights_are_aligned_and_leave_memory_with_their_arrays(tmp_path, paddin
     del data
 
     before = psutil.Process().memory_info().rss
-    weights = Weights.open(Folder(tmp_path))
+    weights = ModuleWeights.open(Folder(tmp_path))
     for number in range(4):
         array = weights.tensor(str(number), count).load()
         assert array.flags.aligned

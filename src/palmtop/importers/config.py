@@ -48,10 +48,10 @@ class Config:
             raise self.invalid(key, "true or false")
         return value
 
-    def integer(self, key: str, default: int | None = None, least: int = 1) -> int:
+    def integer(self, key: str, default: int | None = None, minimum: int = 1) -> int:
         value = self._values.get(key, default)
-        if type(value) is not int or value < least:
-            raise self.invalid(key, f"a whole number of at least {least}")
+        if type(value) is not int or value < minimum:
+            raise self.invalid(key, f"a whole number of at least {minimum}")
         return value
 
     def integers(self, key: str, default: int | Sequence[int], count: int | None = None) -> tuple[int, ...]:

@@ -7,18 +7,11 @@ from palmtop.errors import ModelError
 from palmtop.graph import Graph
 from palmtop.importers.config import Config
 from palmtop.importers.families import find_family
+from palmtop.importers.file_names import CONFIG, USUAL_ONNX, WEIGHTS, WEIGHTS_INDEX
 from palmtop.importers.files import OTHER_FORMATS, check_file
-from palmtop.importers.repository import (
-    CONFIG,
-    USUAL_ONNX,
-    WEIGHTS,
-    WEIGHTS_INDEX,
-    Repository,
-    RepositoryMovedError,
-    open_repository,
-)
+from palmtop.importers.repository import Folder, Repository, RepositoryMovedError
 from palmtop.importers.sentence_modules import with_sentence_embedding
-from palmtop.importers.weights import Weights
+from palmtop.importers.weights import ModuleWeights
 
 _WHAT_WORKS = "Give a Hugging Face name, a model folder or an .onnx file."
 
@@ -39,7 +32,7 @@ def find_model(place: Path | str) -> Path | Repository:
     """An ONNX file or the repository of a checkpoint."""
     if isinstance(place, Path) and not os.path.isdir(place):  # noqa: PTH112 (Path's raises without permission)
         return _checked_onnx(place)
-    repository = open_repository(place)
+    repository = _open_repository(place)
     is_checkpoint = WEIGHTS in repository.names or WEIGHTS_INDEX in repository.names
     try:
         return repository if is_checkpoint else _only_onnx(repository)
@@ -55,6 +48,14 @@ def read_proto(model: object) -> Graph:
     from palmtop.importers import onnx
 
     return onnx.load(model)[0]
+
+
+def _open_repository(place: Path | str) -> Repository:
+    if isinstance(place, Path):
+        return Folder(place)
+    from palmtop.importers.hub import HubRepository  # huggingface_hub is slow to import
+
+    return HubRepository(place)
 
 
 def _checked_onnx(path: Path) -> Path:
@@ -77,7 +78,7 @@ def _read_checkpoint(repository: Repository) -> Graph:
     config = Config(repository.fetch(CONFIG))
     # Whatever the configuration rules out is refused before the weights are downloaded.
     model = find_family(config)(config)
-    return with_sentence_embedding(model.build(Weights.open(repository)), repository)
+    return with_sentence_embedding(model.build(ModuleWeights.open(repository)), repository)
 
 
 def _only_onnx(repository: Repository) -> Path:

@@ -12,7 +12,7 @@ from huggingface_hub import constants, errors, utils
 from huggingface_hub.file_download import repo_folder_name
 
 from palmtop.errors import ModelError
-from palmtop.importers.repository import (
+from palmtop.importers.file_names import (
     ADDED_TOKENS,
     CONFIG,
     MODULES,
@@ -24,9 +24,8 @@ from palmtop.importers.repository import (
     USUAL_ONNX,
     WEIGHTS,
     WEIGHTS_INDEX,
-    Folder,
-    RepositoryMovedError,
 )
+from palmtop.importers.repository import Folder, RepositoryMovedError
 from palmtop.importers.stamps import forget, watch
 
 _SMALL_FILES = [

@@ -5,7 +5,7 @@ from pathlib import Path
 from palmtop.errors import ModelError
 from palmtop.importers.companions import find_companion
 from palmtop.importers.config import Config
-from palmtop.importers.repository import CONFIG
+from palmtop.importers.file_names import CONFIG
 
 
 def read_labels(place: Path | str) -> list[str]:

@@ -14,8 +14,8 @@ from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Array
 from palmtop.importers.companions import find_companion
 from palmtop.importers.config import Config
+from palmtop.importers.file_names import CONFIG, PREPROCESSOR
 from palmtop.importers.photographs import open_photograph
-from palmtop.importers.repository import CONFIG, PREPROCESSOR
 
 Size = tuple[int, ...]
 """A height and a width."""
@@ -120,7 +120,7 @@ def _from_transformers(config: Config, model: Config | None) -> Preprocessing:
         config.refuse("do_center_crop")
         crop = (resize, resize)
         resize = crop if resize >= _CONVNEXT_SQUASHES_FROM else int(resize / _crop_share(config))
-    resample = config.integer("resample", int(usual.resample), least=0)
+    resample = config.integer("resample", int(usual.resample), minimum=0)
     if resample > max(Resampling):
         raise config.invalid("resample", "the number of one of Pillow's filters")
     normalises = config.flag("do_normalize", True)

@@ -8,20 +8,6 @@ from typing import Protocol
 from palmtop.errors import ModelError
 from palmtop.importers.stamps import watch
 
-CONFIG = "config.json"
-PREPROCESSOR = "preprocessor_config.json"
-TOKENIZER = "tokenizer.json"
-TOKENIZER_CONFIG = "tokenizer_config.json"
-SPECIAL_TOKENS = "special_tokens_map.json"
-VOCABULARY = "vocab.txt"
-ADDED_TOKENS = "added_tokens.json"
-MODULES = "modules.json"
-SENTENCE_ENCODER_CONFIG = "sentence_bert_config.json"
-SENTENCE_MODEL_CONFIG = "config_sentence_transformers.json"
-WEIGHTS = "model.safetensors"
-WEIGHTS_INDEX = "model.safetensors.index.json"
-USUAL_ONNX = ("model.onnx", "onnx/model.onnx")
-
 
 class RepositoryMovedError(ModelError):
     """Its name has come to mean other content while it was being read, so the reading must start again."""
@@ -87,11 +73,3 @@ class Folder(Collection[str]):
 
     def find(self, name: str) -> Path | None:
         return self.fetch(name) if name in self else None
-
-
-def open_repository(place: Path | str) -> Repository:
-    if isinstance(place, Path):
-        return Folder(place)
-    from palmtop.importers.hub import HubRepository  # huggingface_hub is slow to import
-
-    return HubRepository(place)

@@ -9,18 +9,11 @@ from palmtop.errors import PalmtopError, UnsupportedError
 from palmtop.graph import FLOAT32, Graph, Node, constant, dims, ops
 from palmtop.importers.config import Config
 from palmtop.importers.families.layers import layer_norm, linear
+from palmtop.importers.file_names import CONFIG, MODULES, SENTENCE_ENCODER_CONFIG, SENTENCE_MODEL_CONFIG, WEIGHTS
 from palmtop.importers.files import read_json_list
 from palmtop.importers.pooling import POOLINGS, Tokens
-from palmtop.importers.repository import (
-    CONFIG,
-    MODULES,
-    SENTENCE_ENCODER_CONFIG,
-    SENTENCE_MODEL_CONFIG,
-    WEIGHTS,
-    Repository,
-    RepositoryMovedError,
-)
-from palmtop.importers.weights import Weights
+from palmtop.importers.repository import Repository, RepositoryMovedError
+from palmtop.importers.weights import ModuleWeights
 
 EMBEDDING = "sentence_embedding"
 _STATES = "last_hidden_state"
@@ -88,8 +81,8 @@ def _embed(repository: Repository, states: Node, attention_mask: Node) -> Node |
 
 
 def _apply(repository: Repository, kind: str, folder: PurePosixPath, x: Node) -> Node:
-    def weights() -> Weights:
-        return Weights.of_module(repository.fetch(str(folder / WEIGHTS)), str(folder))
+    def weights() -> ModuleWeights:
+        return ModuleWeights.of_module(repository.fetch(str(folder / WEIGHTS)), str(folder))
 
     match kind:
         case "Dense":
@@ -151,7 +144,7 @@ def _pooling_modes(config: Config) -> list[str]:
     return modes
 
 
-def _dense(config: Config, weights: Weights, x: Node) -> Node:
+def _dense(config: Config, weights: ModuleWeights, x: Node) -> Node:
     _check_works_on_embedding(config)
     activation = config.string("activation_function", "torch.nn.Tanh")
     class_name = activation.rpartition(".")[2]

@@ -6,8 +6,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 from palmtop.errors import ModelError
 from palmtop.importers.companions import find_companion
+from palmtop.importers.file_names import TOKENIZER, VOCABULARY
 from palmtop.importers.files import check_file
-from palmtop.importers.repository import TOKENIZER, VOCABULARY
 from palmtop.importers.tokenizer_settings import TokenizerSettings
 
 

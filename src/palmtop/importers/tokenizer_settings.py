@@ -8,7 +8,7 @@ from tokenizers import AddedToken, Tokenizer
 from palmtop.errors import ModelError
 from palmtop.importers.companions import find_companion
 from palmtop.importers.config import Config
-from palmtop.importers.repository import (
+from palmtop.importers.file_names import (
     ADDED_TOKENS,
     CONFIG,
     MODULES,
@@ -90,7 +90,7 @@ class TokenizerSettings:
             by_id = self._decoder() if self.kind else {**stored, **self._decoder()}
         else:
             texts = {token.content for token in special}
-            by_id = {self._added.integer(text, least=0): _plain(text, text in texts) for text in self._added}
+            by_id = {self._added.integer(text, minimum=0): _plain(text, text in texts) for text in self._added}
             by_id |= stored
         tokens = {token.content: token for _, token in sorted(by_id.items())}
         for token in special:

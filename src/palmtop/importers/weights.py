@@ -13,8 +13,9 @@ from safetensors import SafetensorError, safe_open
 
 from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph import FLOAT32, Array, Constant, Dim, Node
+from palmtop.importers.file_names import WEIGHTS, WEIGHTS_INDEX
 from palmtop.importers.files import check_file, read_json
-from palmtop.importers.repository import WEIGHTS, WEIGHTS_INDEX, Repository
+from palmtop.importers.repository import Repository
 from palmtop.importers.stored import StoredFile
 
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
@@ -33,7 +34,7 @@ class StoredTensor:
 
 
 @dataclass(frozen=True)
-class Weights:
+class ModuleWeights:
     """The tensors under one module of a checkpoint. `weights / "encoder"` is those of a module inside it."""
 
     source: str
@@ -41,18 +42,18 @@ class Weights:
     name: str = ""
 
     @classmethod
-    def open(cls, repository: Repository) -> Weights:
+    def open(cls, repository: Repository) -> ModuleWeights:
         indexes = () if WEIGHTS in repository.names else (repository.fetch(WEIGHTS_INDEX),)
         shards = [repository.fetch(name) for name in (_shard_names(indexes[0]) if indexes else [WEIGHTS])]
         tensors = {_modern_name(name): tensor for shard in shards for name, tensor in _read_header(shard).items()}
         return cls(str(repository), tensors)
 
     @classmethod
-    def of_module(cls, path: Path, module: str) -> Weights:
+    def of_module(cls, path: Path, module: str) -> ModuleWeights:
         """A module that has a file to itself."""
         return cls(str(path), {f"{module}.{name}": tensor for name, tensor in _read_header(path).items()}, module)
 
-    def __truediv__(self, module: str) -> Weights:
+    def __truediv__(self, module: str) -> ModuleWeights:
         return replace(self, name=self._full_name(module))
 
     def __contains__(self, module: str) -> bool:

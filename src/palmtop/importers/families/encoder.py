@@ -8,7 +8,7 @@ from palmtop.graph import INT64, Graph, Input, Node, symbol
 from palmtop.importers.config import Config
 from palmtop.importers.families.heads import read_architecture
 from palmtop.importers.families.layers import linear, take
-from palmtop.importers.weights import Weights
+from palmtop.importers.weights import ModuleWeights
 
 # How the class names in `architectures` end. A language-model head is left off, which leaves the bare encoder.
 _HEADS = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering")
@@ -28,23 +28,23 @@ class TextEncoder(ABC):
         self.architecture = read_architecture(config, _BARE + _HEADS)
 
     @abstractmethod
-    def encode(self, encoder: Weights, inputs: Mapping[str, Node]) -> Node:
+    def encode(self, encoder: ModuleWeights, inputs: Mapping[str, Node]) -> Node:
         """The last hidden state, of shape [batch, sequence, width]."""
 
     @abstractmethod
-    def classify(self, checkpoint: Weights, encoder: Weights, hidden: Node) -> Node:
+    def classify(self, checkpoint: ModuleWeights, encoder: ModuleWeights, hidden: Node) -> Node:
         """The logits of each whole sequence."""
 
-    def bare_outputs(self, encoder: Weights, hidden: Node) -> dict[str, Node]:
+    def bare_outputs(self, encoder: ModuleWeights, hidden: Node) -> dict[str, Node]:
         return {"last_hidden_state": hidden}
 
-    def build(self, checkpoint: Weights) -> Graph:
+    def build(self, checkpoint: ModuleWeights) -> Graph:
         shape = (symbol("batch", min=0), symbol("sequence", max=self.longest))
         inputs = {name: Input(name, INT64, shape, default)(name=name) for name, default in self.inputs.items()}
         encoder = checkpoint / self.prefix if self.prefix in checkpoint else checkpoint
         return Graph(tuple(inputs.values()), self._outputs(checkpoint, encoder, self.encode(encoder, inputs)))
 
-    def _outputs(self, checkpoint: Weights, encoder: Weights, hidden: Node) -> dict[str, Node]:
+    def _outputs(self, checkpoint: ModuleWeights, encoder: ModuleWeights, hidden: Node) -> dict[str, Node]:
         if self.architecture.endswith("ForSequenceClassification"):
             return {"logits": self.classify(checkpoint, encoder, hidden)}
         if self.architecture.endswith("ForTokenClassification"):

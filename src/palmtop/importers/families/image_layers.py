@@ -3,7 +3,7 @@
 import numpy as np
 
 from palmtop.graph import FLOAT32, Array, Constant, Dim, Input, Node, constant, dims, ops, symbol
-from palmtop.importers.weights import Weights
+from palmtop.importers.weights import ModuleWeights
 
 BATCH_NORM_EPSILON = 1e-5  # torch's default, which checkpoints do not record
 
@@ -26,7 +26,7 @@ def centred(x: Node, kernel_size: int, stride: int) -> ops.Window:
     )
 
 
-def filters(module: Weights, *shape: Dim | None) -> Node:
+def filters(module: ModuleWeights, *shape: Dim | None) -> Node:
     """A convolution's weight, stored in torch's `shape`, with its input channels moved last."""
     stored = module.tensor("weight", *shape)
     moved = dims.concrete(channels_last(stored).shape, {})
@@ -34,7 +34,7 @@ def filters(module: Weights, *shape: Dim | None) -> Node:
 
 
 def conv(
-    module: Weights,
+    module: ModuleWeights,
     x: Node,
     columns: Dim | None = None,
     *,
@@ -50,7 +50,7 @@ def conv(
     return ops.Conv(window=centred(x, kernel_size, stride), groups=groups)(x, weight, offsets, name=module.name)
 
 
-def batch_norm(module: Weights, x: Node) -> Node:
+def batch_norm(module: ModuleWeights, x: Node) -> Node:
     names = ("weight", "bias", "running_mean", "running_var")
     gain, shift, mean, variance = (module.tensor(name, x.shape[3]) for name in names)
 
@@ -65,7 +65,7 @@ def batch_norm(module: Weights, x: Node) -> Node:
     return ops.add(ops.mul(x, scales), offsets, name=module.name)
 
 
-def max_pool(module: Weights, x: Node, kernel_size: int, stride: int) -> Node:
+def max_pool(module: ModuleWeights, x: Node, kernel_size: int, stride: int) -> Node:
     return ops.Pool(ops.maximum, centred(x, kernel_size, stride))(x, name=module.name)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from palmtop.graph import FLOAT32, Node, constant, dims, ops
 from palmtop.importers.config import Config
-from palmtop.importers.weights import Weights
+from palmtop.importers.weights import ModuleWeights
 
 ACTIVATIONS: Mapping[str, Callable[..., Node]] = {
     "gelu": ops.Gelu(),
@@ -25,7 +25,7 @@ class LayerSizes:
     def __init__(self, config: Config) -> None:
         self.hidden_size = config.integer("hidden_size", 768)
         self.intermediate_size = config.integer("intermediate_size", 3072)
-        self.num_hidden_layers = config.integer("num_hidden_layers", 12, least=0)
+        self.num_hidden_layers = config.integer("num_hidden_layers", 12, minimum=0)
         self.num_attention_heads = config.integer("num_attention_heads", 12)
         self.layer_norm_eps = config.number("layer_norm_eps", 1e-12)
         self.hidden_act = ACTIVATIONS[config.choice("hidden_act", ACTIVATIONS, "gelu")]
@@ -33,11 +33,11 @@ class LayerSizes:
             raise config.invalid("num_attention_heads", f"a divisor of hidden_size ({self.hidden_size})")
 
 
-def embedding(module: Weights, ids: Node, rows: int, width: int) -> Node:
+def embedding(module: ModuleWeights, ids: Node, rows: int, width: int) -> Node:
     return ops.Gather()(module.tensor("weight", rows, width), ids, name=module.name)
 
 
-def linear(module: Weights, x: Node, columns: int | None = None, *, has_bias: bool = True) -> Node:
+def linear(module: ModuleWeights, x: Node, columns: int | None = None, *, has_bias: bool = True) -> Node:
     """Without `columns`, the checkpoint decides how many there are."""
     weight = module.tensor("weight", columns, x.shape[-1])
     rows = dims.fixed(weight.shape[0])
@@ -45,7 +45,7 @@ def linear(module: Weights, x: Node, columns: int | None = None, *, has_bias: bo
     return ops.Linear()(x, weight, bias, name=module.name)
 
 
-def layer_norm(module: Weights, x: Node, epsilon: float) -> Node:
+def layer_norm(module: ModuleWeights, x: Node, epsilon: float) -> Node:
     gain, shift = (module.tensor(name, x.shape[-1]) for name in ("weight", "bias"))
     return ops.LayerNorm(epsilon)(x, gain, shift, name=module.name)
 
@@ -58,7 +58,9 @@ def padding_mask(attention_mask: Node) -> Node:
     return ops.Reshape((batch, 1, 1, tokens))(mask)
 
 
-def self_attention(module: Weights, projections: tuple[str, str, str], x: Node, mask: Node | None, heads: int) -> Node:
+def self_attention(
+    module: ModuleWeights, projections: tuple[str, str, str], x: Node, mask: Node | None, heads: int
+) -> Node:
     """`projections` names the module's query, key and value layers."""
     batch, tokens, width = x.shape
     assert isinstance(width, int)

@@ -7,7 +7,7 @@ from palmtop.graph import Node, ops
 from palmtop.importers.families.image_layers import average, batch_norm, conv
 from palmtop.importers.families.registry import reads
 from palmtop.importers.families.timm import TimmClassifier
-from palmtop.importers.weights import Weights
+from palmtop.importers.weights import ModuleWeights
 
 
 class Stage(NamedTuple):
@@ -41,12 +41,12 @@ STAGES = {
 }
 
 
-def squeeze_excite(module: Weights, x: Node) -> Node:
+def squeeze_excite(module: ModuleWeights, x: Node) -> Node:
     narrow = ops.relu(conv(module / "conv_reduce", average(x), bias=True))
     return ops.mul(x, ops.hard_sigmoid(conv(module / "conv_expand", narrow, x.shape[3], bias=True)), name=module.name)
 
 
-def depthwise(module: Weights, norm: str, x: Node, stage: Stage, stride: int) -> Node:
+def depthwise(module: ModuleWeights, norm: str, x: Node, stage: Stage, stride: int) -> Node:
     channels = x.shape[3]
     assert isinstance(channels, int)
     x = conv(module / "conv_dw", x, channels, kernel_size=stage.kernel_size, stride=stride, groups=channels)
@@ -54,11 +54,11 @@ def depthwise(module: Weights, norm: str, x: Node, stage: Stage, stride: int) ->
     return squeeze_excite(module / "se", x) if stage.excites else x
 
 
-def separable(module: Weights, x: Node, stage: Stage, stride: int) -> Node:
+def separable(module: ModuleWeights, x: Node, stage: Stage, stride: int) -> Node:
     return batch_norm(module / "bn2", conv(module / "conv_pw", depthwise(module, "bn1", x, stage, stride)))
 
 
-def inverted_bottleneck(module: Weights, x: Node, stage: Stage, stride: int) -> Node:
+def inverted_bottleneck(module: ModuleWeights, x: Node, stage: Stage, stride: int) -> Node:
     wide = stage.activation(batch_norm(module / "bn1", conv(module / "conv_pw", x)))
     return batch_norm(module / "bn3", conv(module / "conv_pwl", depthwise(module, "bn2", wide, stage, stride)))
 
@@ -67,7 +67,7 @@ def inverted_bottleneck(module: Weights, x: Node, stage: Stage, stride: int) -> 
 class MobileNetV3(TimmClassifier):
     classifier = "classifier"
 
-    def features(self, checkpoint: Weights, image: Node) -> Node:
+    def features(self, checkpoint: ModuleWeights, image: Node) -> Node:
         stages = STAGES[self.architecture]
         x = ops.hard_swish(
             batch_norm(checkpoint / "bn1", conv(checkpoint / "conv_stem", image, kernel_size=3, stride=2))

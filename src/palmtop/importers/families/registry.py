@@ -5,13 +5,13 @@ from typing import Protocol, TypeAlias, TypeVar
 
 from palmtop.graph import Graph
 from palmtop.importers.config import Config
-from palmtop.importers.weights import Weights
+from palmtop.importers.weights import ModuleWeights
 
 
 class Family(Protocol):
     """A family reads its configuration when it is made, and its weights in `build`."""
 
-    def build(self, checkpoint: Weights) -> Graph: ...
+    def build(self, checkpoint: ModuleWeights) -> Graph: ...
 
 
 Maker: TypeAlias = Callable[[Config], Family]

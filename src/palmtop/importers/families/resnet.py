@@ -15,12 +15,12 @@ from palmtop.importers.families.image_layers import (
 )
 from palmtop.importers.families.layers import ACTIVATIONS, linear
 from palmtop.importers.families.registry import reads
-from palmtop.importers.weights import Weights
+from palmtop.importers.weights import ModuleWeights
 
 REDUCTION = 4  # how many times narrower a bottleneck is inside
 
 
-def conv_layer(module: Weights, x: Node, channels: int, kernel_size: int = 1, stride: int = 1) -> Node:
+def conv_layer(module: ModuleWeights, x: Node, channels: int, kernel_size: int = 1, stride: int = 1) -> Node:
     return batch_norm(
         module / "normalization", conv(module / "convolution", x, channels, kernel_size=kernel_size, stride=stride)
     )
@@ -39,7 +39,7 @@ class ResNet:
         self.downsample_in_first_stage = config.flag("downsample_in_first_stage", False)
         self.downsample_in_bottleneck = config.flag("downsample_in_bottleneck", False)
 
-    def branch(self, module: Weights, x: Node, channels: int, stride: int) -> Node:
+    def branch(self, module: ModuleWeights, x: Node, channels: int, stride: int) -> Node:
         """Inside a branch the activation is ReLU, whatever `hidden_act` says."""
         if self.layer_type == "basic":
             return conv_layer(module / "1", ops.relu(conv_layer(module / "0", x, channels, 3, stride)), channels, 3)
@@ -48,12 +48,12 @@ class ResNet:
         x = ops.relu(conv_layer(module / "1", x, channels // REDUCTION, 3, second))
         return conv_layer(module / "2", x, channels)
 
-    def layer(self, module: Weights, x: Node, channels: int, stride: int) -> Node:
+    def layer(self, module: ModuleWeights, x: Node, channels: int, stride: int) -> Node:
         keeps_shape = stride == 1 and x.shape[3] == channels
         shortcut = x if keeps_shape else conv_layer(module / "shortcut", x, channels, 1, stride)
         return self.hidden_act(ops.add(self.branch(module / "layer", x, channels, stride), shortcut), name=module.name)
 
-    def build(self, checkpoint: Weights) -> Graph:
+    def build(self, checkpoint: ModuleWeights) -> Graph:
         pixels = pixel_values(self.num_channels)
         body = checkpoint / "resnet" if "resnet" in checkpoint else checkpoint
         x = conv_layer(body / "embedder.embedder", channels_last(pixels), self.embedding_size, kernel_size=7, stride=2)

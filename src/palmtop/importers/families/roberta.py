@@ -5,7 +5,7 @@ from palmtop.importers.config import Config
 from palmtop.importers.families.bert import Bert
 from palmtop.importers.families.layers import linear
 from palmtop.importers.families.registry import reads
-from palmtop.importers.weights import Weights
+from palmtop.importers.weights import ModuleWeights
 
 
 @reads("roberta", "xlm-roberta")
@@ -15,7 +15,7 @@ class Roberta(Bert):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.vocab_size = config.integer("vocab_size", 50265)
-        self.pad_token_id = config.integer("pad_token_id", 1, least=0)
+        self.pad_token_id = config.integer("pad_token_id", 1, minimum=0)
         self.longest = self.max_position_embeddings - self.pad_token_id - 1
         if self.longest < 1:
             raise config.invalid("max_position_embeddings", f"more than pad_token_id + 1 ({self.pad_token_id + 1})")
@@ -25,5 +25,5 @@ class Roberta(Bert):
         is_real = ops.Cast(INT64)(ops.bit_not(ops.equal(input_ids, self.pad_token_id)))
         return ops.add(ops.mul(ops.CumSum(1)(is_real), is_real), self.pad_token_id, name="position_ids")
 
-    def classify(self, checkpoint: Weights, encoder: Weights, hidden: Node) -> Node:
+    def classify(self, checkpoint: ModuleWeights, encoder: ModuleWeights, hidden: Node) -> Node:
         return linear(checkpoint / "classifier.out_proj", self.pool(checkpoint / "classifier", hidden))

@@ -7,7 +7,7 @@ from palmtop.graph import Graph, Node
 from palmtop.importers.config import Config
 from palmtop.importers.families.image_layers import channels_last, flatten, pixel_values
 from palmtop.importers.families.layers import linear
-from palmtop.importers.weights import Weights
+from palmtop.importers.weights import ModuleWeights
 
 # Any other argument may change what the architecture computes.
 _UNDERSTOOD_ARGUMENTS = ("in_chans", "num_classes", "global_pool", "drop_rate", "drop_path_rate")
@@ -29,10 +29,10 @@ class TimmClassifier(ABC):
         self.in_chans = arguments.integer("in_chans", channels)
 
     @abstractmethod
-    def features(self, checkpoint: Weights, image: Node) -> Node:
+    def features(self, checkpoint: ModuleWeights, image: Node) -> Node:
         """What the classifier reads, as an image of one pixel."""
 
-    def build(self, checkpoint: Weights) -> Graph:
+    def build(self, checkpoint: ModuleWeights) -> Graph:
         pixels = pixel_values(self.in_chans)
         features = flatten(self.features(checkpoint, channels_last(pixels)))
         if self.classifier in checkpoint:

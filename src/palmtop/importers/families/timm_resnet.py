@@ -4,15 +4,15 @@ from palmtop.graph import Node, ops
 from palmtop.importers.families.image_layers import average, batch_norm, conv, max_pool
 from palmtop.importers.families.registry import reads
 from palmtop.importers.families.timm import TimmClassifier
-from palmtop.importers.weights import Weights
+from palmtop.importers.weights import ModuleWeights
 
 
-def basic(module: Weights, x: Node, stride: int) -> Node:
+def basic(module: ModuleWeights, x: Node, stride: int) -> Node:
     x = ops.relu(batch_norm(module / "bn1", conv(module / "conv1", x, kernel_size=3, stride=stride)))
     return batch_norm(module / "bn2", conv(module / "conv2", x, kernel_size=3))
 
 
-def bottleneck(module: Weights, x: Node, stride: int) -> Node:
+def bottleneck(module: ModuleWeights, x: Node, stride: int) -> Node:
     x = ops.relu(batch_norm(module / "bn1", conv(module / "conv1", x)))
     x = ops.relu(batch_norm(module / "bn2", conv(module / "conv2", x, kernel_size=3, stride=stride)))
     return batch_norm(module / "bn3", conv(module / "conv3", x))
@@ -33,13 +33,13 @@ LAYOUTS = {
 class TimmResNet(TimmClassifier):
     classifier = "fc"
 
-    def block(self, module: Weights, x: Node, stride: int) -> Node:
+    def block(self, module: ModuleWeights, x: Node, stride: int) -> Node:
         branch = LAYOUTS[self.architecture][0](module, x, stride)
         if branch.shape != x.shape:
             x = batch_norm(module / "downsample.1", conv(module / "downsample.0", x, branch.shape[3], stride=stride))
         return ops.relu(ops.add(branch, x), name=module.name)
 
-    def features(self, checkpoint: Weights, image: Node) -> Node:
+    def features(self, checkpoint: ModuleWeights, image: Node) -> Node:
         x = ops.relu(batch_norm(checkpoint / "bn1", conv(checkpoint / "conv1", image, kernel_size=7, stride=2)))
         x = max_pool(checkpoint / "maxpool", x, kernel_size=3, stride=2)
         for stage, depth in enumerate(LAYOUTS[self.architecture][1], 1):

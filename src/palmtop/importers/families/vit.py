@@ -6,7 +6,7 @@ from palmtop.importers.families.heads import classifies_images
 from palmtop.importers.families.image_layers import channels_last, filters, pixel_values
 from palmtop.importers.families.layers import LayerSizes, layer_norm, linear, self_attention, take
 from palmtop.importers.families.registry import reads
-from palmtop.importers.weights import Weights
+from palmtop.importers.weights import ModuleWeights
 
 
 @reads("vit")
@@ -21,7 +21,7 @@ class Vit(LayerSizes):
         if not config.flag("qkv_bias", True):
             raise config.unsupported("qkv_bias")
 
-    def patches(self, module: Weights, image: Node) -> Node:
+    def patches(self, module: ModuleWeights, image: Node) -> Node:
         sides = zip(self.image_size, self.patch_size, strict=True)
         window = ops.Window(*(ops.WindowAxis(size // patch, kernel_size=patch, stride=patch) for size, patch in sides))
         weight = filters(module, self.hidden_size, self.num_channels, *self.patch_size)
@@ -29,16 +29,16 @@ class Vit(LayerSizes):
         batch, rows, columns, width = grid.shape
         return ops.Reshape((batch, rows * columns, width))(grid)
 
-    def embeddings(self, module: Weights, image: Node) -> Node:
+    def embeddings(self, module: ModuleWeights, image: Node) -> Node:
         patches = self.patches(module / "patch_embeddings.projection", image)
         first = ops.Broadcast((image.shape[0], 1, self.hidden_size))(module.tensor("cls_token", 1, 1, self.hidden_size))
         tokens = ops.Concat(1)(first, patches)
         return ops.add(tokens, module.tensor("position_embeddings", 1, *tokens.shape[1:]), name=module.name)
 
-    def output(self, module: Weights, x: Node, residual: Node) -> Node:
+    def output(self, module: ModuleWeights, x: Node, residual: Node) -> Node:
         return ops.add(linear(module / "dense", x, self.hidden_size), residual, name=module.name)
 
-    def layer(self, module: Weights, x: Node) -> Node:
+    def layer(self, module: ModuleWeights, x: Node) -> Node:
         normal = layer_norm(module / "layernorm_before", x, self.layer_norm_eps)
         projections = ("query", "key", "value")
         attended = self_attention(module / "attention.attention", projections, normal, None, self.num_attention_heads)
@@ -48,7 +48,7 @@ class Vit(LayerSizes):
         wide = self.hidden_act(linear(intermediate / "dense", normal, self.intermediate_size), name=intermediate.name)
         return self.output(module / "output", wide, x)
 
-    def build(self, checkpoint: Weights) -> Graph:
+    def build(self, checkpoint: ModuleWeights) -> Graph:
         pixels = pixel_values(self.num_channels, self.image_size)
         encoder = checkpoint / "vit" if "vit" in checkpoint else checkpoint
         x = self.embeddings(encoder / "embeddings", channels_last(pixels))

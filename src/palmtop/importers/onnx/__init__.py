@@ -10,13 +10,13 @@ import onnx
 from palmtop.graph import Graph
 from palmtop.graph.garbage import gc_paused
 from palmtop.importers.onnx.reading import read_model
-from palmtop.importers.onnx.tensors import Weights
+from palmtop.importers.onnx.tensors import TensorLoader
 from palmtop.importers.onnx.translation import translate
 
 
 @gc_paused()
 def load(model: Path | onnx.ModelProto) -> tuple[Graph, tuple[Path, ...]]:
     """The graph, and every file that it was read from or will read weights from."""
-    weights = Weights(model.absolute() if isinstance(model, Path) else None)
+    weights = TensorLoader(model.absolute() if isinstance(model, Path) else None)
     graph = translate(read_model(model), weights)
     return graph, tuple(weights.files)

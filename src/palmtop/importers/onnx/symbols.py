@@ -20,7 +20,7 @@ from palmtop.graph.dims import Call, Expr, Symbol, atoms_in, symbols_in
 from palmtop.graph.limits import check_shape
 from palmtop.importers.onnx.tensors import element_type
 
-DEFAULTS = {"attention_mask": 1, "token_type_ids": 0}
+INPUT_DEFAULTS = {"attention_mask": 1, "token_type_ids": 0}
 PLACEHOLDER_NAMES = (None, "", "?", "None")
 LARGEST_SIZE = 2**31
 LARGEST_STEP = 4096
@@ -40,7 +40,7 @@ class InputSizes:
 
     def _share_batch(self) -> None:
         """A mask has a row for each row of ids. No op says so, because transformers reads the mask with a gather."""
-        for name in DEFAULTS:
+        for name in INPUT_DEFAULTS:
             batches = [node.shape[0] for node in self.inputs() if node.name in ("input_ids", name) and node.rank == 2]
             if len(batches) == 2:
                 self.learn(*batches)
@@ -49,12 +49,12 @@ class InputSizes:
         """The model's inputs, under all that is known so far."""
         shapes = [tuple(self._plain(dim) if isinstance(dim, str) else dim for dim in shape) for shape in self._declared]
         pairs = list(zip(self._inputs, shapes, strict=True))
-        always_given = {dim for value, shape in pairs if value.name not in DEFAULTS for dim in shape}
+        always_given = {dim for value, shape in pairs if value.name not in INPUT_DEFAULTS for dim in shape}
         nodes = []
         for value, shape in pairs:
             name = value.name or ""
             can_be_filled = all(isinstance(dim, int) or dim in always_given for dim in shape)
-            default = DEFAULTS.get(name) if can_be_filled else None
+            default = INPUT_DEFAULTS.get(name) if can_be_filled else None
             try:
                 check_shape(shape)
                 nodes.append(Input(name, element_type(value.dtype or 0), shape, default)(name=name))

@@ -27,7 +27,7 @@ def element_type(code: int) -> DType:
     return ELEMENT_TYPES[code]
 
 
-class Weights:
+class TensorLoader:
     """Makes constants of the tensors of the model at `model_path`, once it has seen that their data is all there."""
 
     def __init__(self, model_path: Path | None) -> None:

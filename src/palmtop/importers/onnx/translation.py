@@ -20,7 +20,7 @@ from palmtop.importers.onnx.reading import opset_of
 from palmtop.importers.onnx.registry import CONVERTERS, DATA_DEPENDENT, Context, Converter
 from palmtop.importers.onnx.shape_values import ShapeValues
 from palmtop.importers.onnx.symbols import InputSizes
-from palmtop.importers.onnx.tensors import FLOAT16, Weights
+from palmtop.importers.onnx.tensors import FLOAT16, TensorLoader
 
 DATA_DEPENDENT_OPS = ("Compress", "Loop", "NonMaxSuppression", "NonZero", "Unique")
 CONVERSIONS = ("Cast", "CastLike", "DequantizeLinear")
@@ -33,7 +33,7 @@ class _SizesNarrowedError(Exception):
     """Something was learnt about the inputs' sizes, so the nodes built until now are out of date."""
 
 
-def translate(model: ir.Model, weights: Weights) -> Graph:
+def translate(model: ir.Model, weights: TensorLoader) -> Graph:
     # An input that has an initializer is a weight: old exporters list them all among the inputs.
     inputs = [value for value in model.graph.inputs if value.const_value is None]
     sizes = InputSizes(inputs)
@@ -58,7 +58,7 @@ class _Translation:
     Starting afresh after each fact would take quadratic time for a model that reveals one in every layer.
     """
 
-    def __init__(self, opset: int, weights: Weights, sizes: InputSizes) -> None:
+    def __init__(self, opset: int, weights: TensorLoader, sizes: InputSizes) -> None:
         self._opset, self._weights, self._sizes = opset, weights, sizes
         self._values = ShapeValues()
         self._nodes: dict[ir.Value, Node] = {}

@@ -21,7 +21,7 @@ from palmtop.importers import onnx as importer
 from palmtop.importers.names import locate
 from palmtop.importers.onnx.reading import read_any_opset
 from palmtop.importers.onnx.symbols import InputSizes
-from palmtop.importers.onnx.tensors import Weights
+from palmtop.importers.onnx.tensors import TensorLoader
 from palmtop.importers.onnx.translation import layer_name
 from palmtop.machines.drafts import draft_folder
 
@@ -99,7 +99,7 @@ def _signature(model: ir.Model, source: Path | onnx.ModelProto) -> Signature:
 
 def _check_external_data(model: ir.Model, source: Path | onnx.ModelProto) -> None:
     """Refuses external weights that are missing, cut short or outside the model's folder."""
-    weights = Weights(source if isinstance(source, Path) else None)
+    weights = TensorLoader(source if isinstance(source, Path) else None)
     for graph in model.graphs():
         for value in graph.initializers.values():
             if isinstance(x := value.const_value, ir.ExternalTensor):  # as bytes, since it may be of any type

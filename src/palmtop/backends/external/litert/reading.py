@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from palmtop.backends.external.common.lookups import Table, describe_inputs
 from palmtop.backends.signature import InputSpec, Signature
 from palmtop.errors import UnsupportedError
-from palmtop.importers.onnx.symbols import DEFAULTS
+from palmtop.importers.onnx.symbols import INPUT_DEFAULTS
 from palmtop.importers.stored import StoredFile
 
 _OPS, _TYPES = (
@@ -75,7 +75,7 @@ class _Subgraph:
         is_text = len(sizes) == 2 and "int" in kind
         symbols = ["batch", "sequence"] if is_text else ["batch", *(f"{name}_{axis}" for axis in range(1, len(sizes)))]
         shape = tuple(size if size >= 0 else symbols[axis] for axis, size in enumerate(sizes))
-        return InputSpec(name, np.dtype(kind), shape, DEFAULTS.get(name) if "input_ids" in inputs else None, None)
+        return InputSpec(name, np.dtype(kind), shape, INPUT_DEFAULTS.get(name) if "input_ids" in inputs else None, None)
 
     def follow(self, slot: int) -> Iterator[int | Table]:
         for kind, op, place in self._users[slot]:

@@ -1,0 +1,15 @@
+"""The names that transformers, sentence-transformers and Optimum give to the files of a model."""
+
+CONFIG = "config.json"
+PREPROCESSOR = "preprocessor_config.json"
+TOKENIZER = "tokenizer.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+SPECIAL_TOKENS = "special_tokens_map.json"
+VOCABULARY = "vocab.txt"
+ADDED_TOKENS = "added_tokens.json"
+MODULES = "modules.json"
+SENTENCE_ENCODER_CONFIG = "sentence_bert_config.json"
+SENTENCE_MODEL_CONFIG = "config_sentence_transformers.json"
+WEIGHTS = "model.safetensors"
+WEIGHTS_INDEX = "model.safetensors.index.json"
+USUAL_ONNX = ("model.onnx", "onnx/model.onnx")
