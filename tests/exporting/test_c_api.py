@@ -15,7 +15,7 @@ from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.settings import Settings
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.library import build_library
-from palmtop.exporting.toolchain import SHELL
+from palmtop.exporting.toolchain import C_SOURCES
 from palmtop.graph import FLOAT32, Graph, Input, interpret, ops, symbol
 
 pytestmark = pytest.mark.slow
@@ -176,7 +176,7 @@ def test_damage_is_found_unless_the_app_says_not_to_look(text_library, tmp_path)
 
 
 def test_the_checksum_is_xxh64(tmp_path):
-    compile_c("-O2", "-shared", "-fPIC", "-fno-builtin", SHELL / "checksum.c", "-o", tmp_path / "checksum.so")
+    compile_c("-O2", "-shared", "-fPIC", "-fno-builtin", C_SOURCES / "checksum.c", "-o", tmp_path / "checksum.so")
     checksum = ctypes.CDLL(tmp_path / "checksum.so").palmtop_checksum
     checksum.restype, data = ctypes.c_uint64, np.random.default_rng(0).bytes(5_000_001)
     for size in *range(100), len(data):

@@ -5,15 +5,15 @@ import json
 import pytest
 from exports import compile_c, output_of
 
-from palmtop.exporting.library import shell_defines
-from palmtop.exporting.toolchain import SHELL
+from palmtop.exporting.library import api_defines
+from palmtop.exporting.toolchain import C_SOURCES
 from palmtop.hardware import linux
 
 pytestmark = pytest.mark.slow
 
 # Opens every file under the current folder, and may use the CPUs of the mask in its argument.
 MAIN = """
-#include "shell.h"
+#include "api.h"
 static long allowed;
 FILE *__real_fopen(const char *, const char *);
 FILE *__wrap_fopen(const char *path, const char *mode) { return __real_fopen(path + 1, mode); }
@@ -30,9 +30,9 @@ int main(int count, char **arguments) {
 def count(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cores")
     (folder / "main.c").write_text(MAIN)
-    flags = [f"-I{SHELL}", "-ffreestanding", "-Wl,--wrap=fopen,--wrap=sched_getaffinity"]
-    flags += [f"-D{name}={value}" for name, value in shell_defines().items()]
-    compile_c(*flags, folder / "main.c", SHELL / "cores.c", "-o", folder / "count")
+    flags = [f"-I{C_SOURCES}", "-ffreestanding", "-Wl,--wrap=fopen,--wrap=sched_getaffinity"]
+    flags += [f"-D{name}={value}" for name, value in api_defines().items()]
+    compile_c(*flags, folder / "main.c", C_SOURCES / "cores.c", "-o", folder / "count")
 
     def count(files, allowed):
         root = tmp_path_factory.mktemp("root")

@@ -5,7 +5,7 @@ import re
 import pytest
 from exports import HEADERS, check_with_headers
 
-from palmtop.exporting.toolchain import SHELL
+from palmtop.exporting.toolchain import C_SOURCES
 
 pytestmark = pytest.mark.slow
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("triple", HEADERS)
 def test_constants_and_sizes(tmp_path, triple):
     other_branch = r"#else.*?#endif" if "apple" in triple else r"#ifdef __APPLE__.*?#else"
-    text = re.sub(other_branch, "", (SHELL / "system.h").read_text(), count=1, flags=re.DOTALL)
+    text = re.sub(other_branch, "", (C_SOURCES / "system.h").read_text(), count=1, flags=re.DOTALL)
     claims = [f"{name} == {value}" for name, value in re.findall(r"([A-Z_]+) = (\w+)", text)]
     assert len(claims) > 12
     claims += [f"sizeof(pthread_{kind}_t) <= 64" for kind in ("mutex", "cond")]

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from palmtop.backends.backend import Capabilities
-from palmtop.backends.signature import InputSpec, Signature
+from palmtop.backends.signature import InputSpec, OutputSpec, Signature
 from palmtop.errors import UnsupportedError
 from palmtop.events import Batch, Loaded
 from palmtop.machines.sensors import Reading
@@ -20,7 +20,7 @@ from palmtop.profiling.executors.session import Session, read_once
 from palmtop.profiling.profile import profile_model
 from palmtop.profiling.request import make_request
 
-SIGNATURE = Signature((InputSpec("x", np.dtype("float32"), (1, 4), None, None),), {}, ("y",), {})
+SIGNATURE = Signature((InputSpec("x", np.dtype("float32"), (1, 4), None, None),), {}, (OutputSpec("y"),))
 REAL_INPUTS = [{"x": row} for row in np.random.default_rng(0).normal(size=(30, 1, 4)).astype(np.float32)]
 
 

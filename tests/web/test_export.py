@@ -213,7 +213,7 @@ REFUSED = {
     "{ ids: { data: new Float32Array(1), shape: [1, 1] } }": "ids is a Float32Array",
     "{ ids: { data: [1, 2], shape: [1, 3] } }": "ids has 2 values, but its shape [1, 3] holds 3",
     "{ ids: null }": "as {data, shape} or as nested arrays",
-    "{ ids: [[1, 2]], mask: [[1]] }": "length is already 2",
+    "{ ids: [[1, 2]], mask: [[1]] }": "mask has a length of 1, but it is already 2",
     f"{{ ids: [Array({LONGEST + 1}).fill(1)] }}": f"at most {LONGEST}",
 }
 

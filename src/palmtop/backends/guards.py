@@ -1,32 +1,30 @@
-"""What the host checks for an engine that does not: that indices are inside their tables, and numbers in range."""
+"""Range checks that a runtime makes on behalf of an API that makes none, such as NNAPI or WebNN."""
 
 from typing import NamedTuple
 
-import numpy as np
-
-from palmtop.graph import Dim, Input, Node, dims, ops
+from palmtop.backends.lookups import Preserves, index_source, lookup_names
+from palmtop.graph import Dim, Node, dims, ops
 
 
 class Guard(NamedTuple):
-    """The host holds every value to `least <= value < end`. With a `table`, they are indices into it."""
+    """The runtime requires `min <= value < end` of every value of a tensor."""
 
-    least: Dim
+    min: Dim
     end: Dim
-    name: str
-    table: str | None = None
+    name: str  # of the input or layer, for the error message
+    table: str | None = None  # the table that the values index, if they are indices
 
 
 def guard_lookup(gather: Node) -> tuple[Node, Guard | None]:
-    """Where a Gather's indices come from, and their guard. Constants that lie inside the table need none."""
+    """The earliest node that holds a Gather's indices in their order, and the guard for its values.
+
+    The guard is None if the indices are constants that lie inside the table.
+    """
     assert isinstance(gather.op, ops.Gather)
-    table, source = gather.inputs
-    rows = table.shape[gather.op.axis]
-    while isinstance(source.op, ops.Reshape) or (
-        isinstance(source.op, ops.Cast) and np.can_cast(source.inputs[0].dtype, source.dtype)
-    ):
-        source = source.inputs[0]
-    values = source.load() if source.is_constant else None
-    if values is not None and (values >= 0).all() and dims.at_most(int(values.max(initial=0)) + 1, rows):
-        return source, None
-    name = source.op.name if isinstance(source.op, Input) else ""
-    return source, Guard(-rows if gather.op.wraps else 0, rows, name, table.name or gather.name)
+    rows = gather.inputs[0].shape[gather.op.axis]
+    source = index_source(gather, Preserves.ORDER)
+    if source.is_constant:
+        values = source.load()
+        if (values >= 0).all() and dims.at_most(int(values.max(initial=0)) + 1, rows):
+            return source, None
+    return source, Guard(-rows if gather.op.wraps else 0, rows, *lookup_names(gather))

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from palmtop.backends.cache import Section
+from palmtop.backends.size_table import SizeTable, restore_dims
 from palmtop.graph import Dim, Node, Shape, dims, ops
 
 SECTION = "layer_table"
@@ -69,15 +70,17 @@ class LayerTable(NamedTuple):
         return sorted(live, key=lambda tensor: -dims.fixed(tensor.bytes))
 
     def to_section(self) -> Section:
-        return Section.of_json(self._with_dims(dims.to_json))
+        sizes = SizeTable()
+        indexed = self._with_dims(sizes.size)
+        return Section.of_json([sizes.steps, sizes.symbols, *indexed])
 
     @staticmethod
     def from_section(stored: bytes | memoryview) -> LayerTable:
-        layers, steps, tensors, slots, weight_bytes = json.loads(bytes(stored))
+        size_steps, symbols, layers, steps, tensors, slots, weight_bytes = json.loads(bytes(stored))
         layer_table = LayerTable(
             [LayerCost(*x) for x in layers], steps, [LiveTensor(*x) for x in tensors], slots, weight_bytes
         )
-        return layer_table._with_dims(dims.from_json)
+        return layer_table._with_dims(restore_dims(size_steps, symbols).__getitem__)
 
     def _with_dims(self, convert: Any) -> LayerTable:
         return self._replace(

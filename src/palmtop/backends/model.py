@@ -35,7 +35,9 @@ class Model:
         self._executable: Executable | None = executable
         self._details, self._layer_table = artifact.manifest["details"], artifact.sections.get("layer_table")
         self.signature, self._bind = signature, Binder(signature).bind
-        self.inputs, self.limits, self.output_names, _ = signature
+        self.inputs = signature.inputs
+        self.limits = signature.limits
+        self.output_names = signature.output_names
         self.settings, self.from_cache = settings, from_cache
         self.choice = choice  # None unless the precision is `auto`
 

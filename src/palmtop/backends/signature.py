@@ -1,142 +1,247 @@
-"""What a model takes and gives, and the checks that stand between a caller's arrays and generated code."""
+"""A model's signature: what it takes and returns, and the checks that a call must pass before generated code runs.
+
+Python, C and JavaScript all work from this one record. The cache and the browser get it as JSON (`to_json`), and
+`exporting/description.py` writes it as C tables. `Signature.bind`, `exporting/c/shapes.c` and the browser's
+`runtime/signature.js` make the same checks, with the same messages.
+
+A cached model starts without `palmtop.graph`, so only the functions that need a graph import it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from palmtop.errors import InputError
+from palmtop.size_steps import SizeStep, evaluate_sizes
 
 if TYPE_CHECKING:
     import numpy.typing as npt
 
-    from palmtop.graph import Array, Dim, DType, Graph, Node
-
-
-_Binding: TypeAlias = "tuple[list[tuple[int, str, DType, tuple[int, ...]]], list[Any], list[int]]"
-"""The place, name, type and shape of each given input; the defaults of the others; the sizes."""
+    from palmtop.graph import Array, Dim, DType, Graph
 
 
 class InputSpec(NamedTuple):
     name: str
     dtype: DType
-    shape: tuple[int | str, ...]  # a string is a symbol
-    default: int | None  # fills the input when it is left out
-    table_rows: int | None  # of the smallest table that it indexes
+    shape: tuple[int | str, ...]  # a string is the name of a symbol
+    default: int | None  # the value that fills the input when the caller leaves it out
+    table_rows: int | None  # the number of rows of the smallest table that the input indexes
 
     def describe(self) -> str:
         return f"{self.name} ({self.dtype}, [{', '.join(map(str, self.shape))}])"
 
 
+class OutputSpec(NamedTuple):
+    """Only the name is known for a file that palmtop cannot import, and that a third-party engine runs as it is."""
+
+    name: str
+    type: str | None = None  # NumPy's name for it
+    shape: tuple[int, ...] = ()  # indices into `Signature.sizes`
+
+
+class Requirement(NamedTuple):
+    """A symbol must equal a size that is computed from the symbols, such as `past + length` or `width // 32 * 32`."""
+
+    symbol: str
+    size: int  # an index into `Signature.sizes`
+    rule: str  # for the error message: "a multiple of 32", or else the formula
+    is_formula: bool  # if so, the message also gives the formula's value
+
+
+class IndexCheck(NamedTuple):
+    """Every value of an input must be a valid index into a table."""
+
+    input: int  # an index into `Signature.inputs`
+    table: str
+    min_index: int  # negative if an index may count from the end
+    rows: int
+
+
 class Signature(NamedTuple):
     inputs: tuple[InputSpec, ...]
-    limits: Mapping[str, tuple[int, int | None]]  # the least and the most that each symbol may be
-    output_names: tuple[str, ...]
-    requirements: Mapping[str, Dim]  # as in `Graph`
+    limits: Mapping[str, tuple[int, int | None]]  # each symbol's min and max; this order numbers the symbols
+    outputs: tuple[OutputSpec, ...]
+    sizes: tuple[SizeStep, ...] = ()  # the steps that compute the outputs' shapes and the requirements
+    requirements: tuple[Requirement, ...] = ()
+    index_checks: tuple[IndexCheck, ...] = ()
 
     @staticmethod
     def of(graph: Graph) -> Signature:
+        from palmtop.backends.lookups import with_graph_lookups
+        from palmtop.backends.size_table import SizeTable
         from palmtop.graph import Input, dims
 
-        specs: list[InputSpec] = []
+        inputs: list[InputSpec] = []
         limits: dict[str, tuple[int, int | None]] = {}
         for node in graph.inputs:
             assert isinstance(node.op, Input)
-            limits |= {x.name: (x.min, x.max) for x in map(dims.as_symbol, node.shape) if x}
+            limits |= {symbol.name: (symbol.min, symbol.max) for symbol in map(dims.as_symbol, node.shape) if symbol}
             shape = tuple(dim if isinstance(dim, int) else str(dim) for dim in node.shape)
-            specs.append(InputSpec(node.op.name, node.dtype, shape, node.op.default, _table_rows(graph, node)))
-        return Signature(tuple(specs), limits, tuple(graph.outputs), graph.requirements)
+            inputs.append(InputSpec(node.op.name, node.dtype, shape, node.op.default, table_rows=None))
 
-    def to_json(self) -> Any:
-        from palmtop.graph import dims
+        sizes = SizeTable(limits)
+        outputs = tuple(
+            OutputSpec(name, node.dtype.name, tuple(map(sizes.size, node.shape)))
+            for name, node in graph.outputs.items()
+        )
+        requirements = []
+        for name, dim in graph.requirements.items():
+            multiple = required_multiple(name, dim)
+            rule = f"a multiple of {multiple}" if multiple else str(dim)
+            requirements.append(Requirement(name, sizes.size(dim), rule, is_formula=not multiple))
+        signature = Signature(tuple(inputs), limits, outputs, tuple(sizes.steps), tuple(requirements))
+        return with_graph_lookups(signature, graph)
 
-        inputs = [[spec.name, spec.dtype.name, *spec[2:]] for spec in self.inputs]
-        requirements = {name: dims.to_json(dim) for name, dim in self.requirements.items()}
-        return [inputs, self.limits, self.output_names, requirements]
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "inputs": [
+                {"name": x.name, "type": x.dtype.name, "shape": x.shape, "default": x.default, "rows": x.table_rows}
+                for x in self.inputs
+            ],
+            "symbols": [{"name": name, "min": low, "max": high} for name, (low, high) in self.limits.items()],
+            "outputs": [output._asdict() for output in self.outputs],
+            "sizes": self.sizes,
+            "requirements": [requirement._asdict() for requirement in self.requirements],
+            "index_checks": [check._asdict() for check in self.index_checks],
+        }
 
     @staticmethod
-    def from_json(stored: Any) -> Signature:
-        inputs, limits, output_names, requirements = stored
-        specs = tuple(InputSpec(name, np.dtype(dtype), tuple(shape), *rest) for name, dtype, shape, *rest in inputs)
-        limits = {name: (least, most) for name, (least, most) in limits.items()}
-        if requirements:  # few models have any, and the others start without importing the graph
-            from palmtop.graph import dims
+    def from_json(stored: Mapping[str, Any]) -> Signature:
+        return Signature(
+            inputs=tuple(
+                InputSpec(x["name"], np.dtype(x["type"]), tuple(x["shape"]), x["default"], x["rows"])
+                for x in stored["inputs"]
+            ),
+            limits={x["name"]: (x["min"], x["max"]) for x in stored["symbols"]},
+            outputs=tuple(OutputSpec(x["name"], x["type"], tuple(x["shape"])) for x in stored["outputs"]),
+            sizes=tuple(map(tuple, stored["sizes"])),
+            requirements=tuple(Requirement(**x) for x in stored["requirements"]),
+            index_checks=tuple(IndexCheck(**x) for x in stored["index_checks"]),
+        )
 
-            requirements = {name: dims.from_json(dim) for name, dim in requirements.items()}
-        return Signature(specs, limits, tuple(output_names), requirements)
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(output.name for output in self.outputs)
+
+    def required_dims(self) -> dict[str, Dim]:
+        """The requirements as `Graph.requirements` has them: the dimension that each constrained symbol must equal."""
+        if not self.requirements:
+            return {}
+        from palmtop.backends.size_table import restore_dims
+
+        restored = restore_dims(self.sizes, self.limits)
+        return {requirement.symbol: restored[requirement.size] for requirement in self.requirements}
 
     def bind(self, given: Mapping[str, npt.ArrayLike]) -> tuple[list[Array], list[int]]:
-        """Dense arrays of the declared types, in order, and the value of each symbol."""
+        """Check a call's inputs. Returns them in order, as dense arrays of the declared types, and each symbol's value.
+
+        It does not check indices: see `check_indices`.
+        """
         if not isinstance(given, Mapping):
             raise InputError(f"Give the inputs as a dict of arrays by name. {self._expected()}")
         arrays: dict[str, Array] = {}
-        sizes: dict[str, int] = {}
+        symbols: dict[str, int] = {}
         for spec in self.inputs:
             if spec.name in given:
                 arrays[spec.name] = _converted(spec, given[spec.name])
-                self._match_shape(spec, arrays[spec.name].shape, sizes)
+                self._match_shape(spec, arrays[spec.name].shape, symbols)
         if len(arrays) < len(given):
             unknown = next(name for name in given if name not in arrays)
             raise InputError(f"The model has no input called {unknown!r}. {self._expected()}")
-        ordered = [arrays[spec.name] if spec.name in arrays else self._default(spec, sizes) for spec in self.inputs]
-        for name, dim in self.requirements.items():
-            _check_requirement(name, dim, sizes)
-        return ordered, [sizes[name] for name in self.limits]
+        ordered = [arrays[spec.name] if spec.name in arrays else self._default(spec, symbols) for spec in self.inputs]
+        values = [symbols[name] for name in self.limits]
+        self._check_sizes(evaluate_sizes(self.sizes, values), symbols)
+        return ordered, values
 
-    def _match_shape(self, spec: InputSpec, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
-        fits = len(shape) == len(spec.shape)
-        for dim, size in zip(spec.shape, shape if fits else (), strict=False):
+    def check_indices(self, inputs: Sequence[Array]) -> None:
+        """Refuse an index outside its table, for an engine that would not. palmtop's kernels check as they gather."""
+        for position, table, min_index, rows in self.index_checks:
+            if inputs[position].size:
+                for value in inputs[position].min(), inputs[position].max():
+                    if not min_index <= value < rows:
+                        raise index_error(self.inputs[position].name, table, value=value, rows=rows)
+
+    def _match_shape(self, spec: InputSpec, shape: tuple[int, ...], symbols: dict[str, int]) -> None:
+        """Check an input's shape, and add the symbols that it is the first to give to `symbols`."""
+        if len(shape) != len(spec.shape):
+            raise _shape_error(spec, shape)
+        for dim, size in zip(spec.shape, shape, strict=True):
             if isinstance(dim, int):
-                fits &= dim == size
-            elif sizes.setdefault(dim, size) != size:
-                raise InputError(
-                    f"{spec.name} has shape {list(shape)}, but {dim} is already {sizes[dim]}. Make them equal."
-                )
-            elif not self.limits[dim][0] <= size <= (self.limits[dim][1] or size):
-                least, most = self.limits[dim]
-                remedy = f"at least {least}" if size < least else f"at most {most}. Truncate or split the input"
-                raise InputError(f"{spec.name} has a {dim} of {size}, but the model takes {remedy}.")
-        if not fits:
-            raise InputError(f"{spec.name} has shape {list(shape)}, but the model takes {spec.describe()}.")
+                if dim != size:
+                    raise _shape_error(spec, shape)
+                continue
+            low, high = self.limits[dim]
+            if symbols.setdefault(dim, size) != size:
+                problem = f"it is already {symbols[dim]}. Make them equal"
+            elif size < low:
+                problem = f"the model takes at least {low}"
+            elif high is not None and size > high:
+                problem = f"the model takes at most {high}. Truncate or split the input"
+            else:
+                continue
+            raise InputError(f"{spec.name} has a {dim} of {size}, but {problem}.")
 
-    def _default(self, spec: InputSpec, sizes: Mapping[str, int]) -> Array:
-        if spec.default is None or any(isinstance(dim, str) and dim not in sizes for dim in spec.shape):
+    def _default(self, spec: InputSpec, symbols: Mapping[str, int]) -> Array:
+        if spec.default is None or any(isinstance(dim, str) and dim not in symbols for dim in spec.shape):
             raise InputError(f"The input {spec.name} is missing. {self._expected()}")
-        return np.full([sizes[dim] if isinstance(dim, str) else dim for dim in spec.shape], spec.default, spec.dtype)
+        return np.full([symbols[dim] if isinstance(dim, str) else dim for dim in spec.shape], spec.default, spec.dtype)
+
+    def _check_sizes(self, sizes: Sequence[int], symbols: Mapping[str, int]) -> None:
+        for name, size, rule, is_formula in self.requirements:
+            if sizes[size] != symbols[name]:
+                wanted = f"{rule}, which is {sizes[size]}" if is_formula else rule
+                raise InputError(
+                    f"The inputs have a {name} of {symbols[name]}, but the model takes {wanted}. Pad or crop them."
+                )
+        for output in self.outputs:
+            for size in output.shape:
+                if sizes[size] < 0:
+                    raise InputError(f"The inputs are too small to give {output.name}.")
 
     def _expected(self) -> str:
         return f"The model takes: {', '.join(spec.describe() for spec in self.inputs) or 'no inputs'}."
 
 
+_LastCall: TypeAlias = "tuple[list[tuple[int, str, DType, tuple[int, ...]]], list[Any], list[int]]"
+"""The position, name, type and shape of each given input; the defaults of the other inputs; the symbols' values."""
+
+
 class Binder:
-    """`Signature.bind` for repeated calls. Arrays just like the last ones, which needed no conversion, pass at once."""
+    """`Signature.bind` with a fast path: dense arrays of the same types and shapes as last time need no more checks."""
 
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
-        self._last: _Binding | None = None
+        self._last: _LastCall | None = None
 
     def bind(self, given: Mapping[str, npt.ArrayLike]) -> tuple[list[Array], list[int]]:
-        if (last := self._last) and type(given) is dict and len(given) == len(last[0]):
-            arrays = last[1].copy()
-            for place, name, dtype, shape in last[0]:
+        last = self._last
+        if last and type(given) is dict and len(given) == len(last[0]):
+            expected, defaults, symbols = last
+            arrays = defaults.copy()
+            for position, name, dtype, shape in expected:
                 array: Any = given.get(name)
                 if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype:
                     break
-                if not ((flags := array.flags).c_contiguous and flags.aligned):
+                flags = array.flags
+                if not (flags.c_contiguous and flags.aligned):
                     break
-                arrays[place] = array
+                arrays[position] = array
             else:
-                return arrays, last[2]
-        arrays, sizes = self._signature.bind(given)
+                return arrays, symbols
+
+        arrays, symbols = self._signature.bind(given)
         specs = self._signature.inputs
-        forms = [(i, spec.name, spec.dtype, arrays[i].shape) for i, spec in enumerate(specs) if spec.name in given]
-        self._last = forms, [None if spec.name in given else x for spec, x in zip(specs, arrays, strict=True)], sizes
-        return arrays, sizes
+        expected = [(i, spec.name, spec.dtype, arrays[i].shape) for i, spec in enumerate(specs) if spec.name in given]
+        defaults = [None if spec.name in given else array for spec, array in zip(specs, arrays, strict=True)]
+        self._last = expected, defaults, symbols
+        return arrays, symbols
 
 
 def index_error(indices: str, table: str, *, value: int, rows: int) -> InputError:
+    """The error for an index outside a table. Either name may be empty."""
     where = f"{indices} holds" if indices else "The inputs lead to the index"
     return InputError(
         f"{where} {value}, but the table{f' {table}' if table else ''} has rows 0 to {rows - 1}. "
@@ -145,48 +250,32 @@ def index_error(indices: str, table: str, *, value: int, rows: int) -> InputErro
 
 
 def required_multiple(name: str, dim: Dim) -> int | None:
-    """The number that a symbol must be a multiple of, if that is all its requirement says."""
+    """The number that the symbol `name` must be a multiple of, if that is all that its requirement `dim` says."""
     from palmtop.graph import dims
 
-    step = dim.terms[0][1] if isinstance(dim, dims.Expr) else 1
-    return step if dims.from_json(dims.to_json(dim)) == dims.symbol(name, 0) // step * step else None
+    multiple = dim.terms[0][1] if isinstance(dim, dims.Expr) else 1
+    unlimited = dims.symbol(name, 0)
+    return multiple if dims.substitute(dim, {name: unlimited}) == unlimited // multiple * multiple else None
 
 
-def requirement_rule(name: str, dim: Dim) -> str:
-    return f"a multiple of {step}" if (step := required_multiple(name, dim)) else str(dim)
-
-
-def _check_requirement(name: str, dim: Dim, sizes: Mapping[str, int]) -> None:
-    from palmtop.graph import dims
-
-    if (needed := dims.evaluate(dim, sizes)) != sizes[name]:
-        rule = requirement_rule(name, dim) + ("" if required_multiple(name, dim) else f", which is {needed}")
-        raise InputError(f"The inputs have a {name} of {sizes[name]}, but the model takes {rule}. Pad or crop them.")
+def _shape_error(spec: InputSpec, shape: tuple[int, ...]) -> InputError:
+    return InputError(f"{spec.name} has shape {list(shape)}, but the model takes {spec.describe()}.")
 
 
 def _converted(spec: InputSpec, given: npt.ArrayLike) -> Array:
+    """A dense, aligned array of the declared type. Floats may be rounded, but an integer never changes."""
     try:
         array = np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{spec.name} is not an array with rows of one length: {error}") from None
     if array.dtype != spec.dtype:
-        if array.size and array.dtype.kind not in ("biuf" if spec.dtype.kind == "f" else "biu"):
+        takes_floats = spec.dtype.kind == "f"
+        if array.size and array.dtype.kind not in ("biuf" if takes_floats else "biu"):
             raise InputError(f"{spec.name} holds {array.dtype} values, but the model takes {spec.dtype}. Convert it.")
-        original, array = array, array.astype(spec.dtype)
-        if spec.dtype.kind != "f" and (changed := original[original != array]).size:
-            raise InputError(f"{spec.name} holds {changed[0]}, which does not fit the model's {spec.dtype}.")
+        original = array
+        array = original.astype(spec.dtype)
+        if not takes_floats:
+            changed = original[original != array]
+            if changed.size:
+                raise InputError(f"{spec.name} holds {changed[0]}, which does not fit the model's {spec.dtype}.")
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
-
-
-def _table_rows(graph: Graph, source: Node) -> int | None:
-    from palmtop.graph import ops
-
-    rows, pending = [], [source]
-    while pending:
-        node = pending.pop()
-        for user in graph.users[node]:
-            if isinstance(user.op, ops.Gather) and user.inputs[1] is node:
-                rows.append(user.inputs[0].shape[user.op.axis])
-            elif isinstance(user.op, (*ops.VIEWS, ops.Cast)):
-                pending.append(user)
-    return min((count for count in rows if isinstance(count, int)), default=None)

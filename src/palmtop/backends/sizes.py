@@ -5,6 +5,7 @@ from functools import partial, reduce
 from typing import Generic, TypeVar
 
 from palmtop.graph import Dim, Graph, Node, dims
+from palmtop.size_steps import SCALE_UNIT
 
 Value = TypeVar("Value")
 
@@ -49,7 +50,7 @@ class SizeArithmetic(ABC, Generic[Value]):
                 quotient = self.calculate("floordiv", self.size(left), self.size(right))
                 return self.calculate("add", self.size(left), self.calculate("mul", quotient, self.size(-right)))
             case dims.Call("scale", size, int(factor)):
-                return self.scale(self.size(size), factor / dims.SCALE_UNIT)
+                return self.scale(self.size(size), factor / SCALE_UNIT)
             case dims.Call(function, left, right):
                 return self.calculate(function, self.size(left), self.size(right))
             case dims.Expr(terms):

@@ -1,74 +1,67 @@
-"""Generates the C that tells the shell what a model takes and gives. Its types are in c/shell.h."""
+"""Generates the C tables that describe one model to the C API: its signature, weights and default settings.
+
+The tables' types are in c/api.h.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
-from palmtop.backends.external.common.lookups import describe_graph
 from palmtop.backends.native.build import NativeBuild
-from palmtop.backends.native.expressions import c_expression
-from palmtop.backends.native.text import c_list, c_string
-from palmtop.backends.signature import InputSpec, Signature, requirement_rule
+from palmtop.backends.native.text import c_list, c_size_step, c_string
+from palmtop.backends.signature import InputSpec, OutputSpec, Signature
 from palmtop.errors import UnsupportedError
-from palmtop.graph import DType, Graph
 
 MAX_RANK = 8
 TYPES = (
     None, "bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64",
     "float16", "float32", "float64",
 )  # fmt: skip
-"""In the order of `palmtop_type`."""
+"""NumPy's names for the element types, in the order of the C enum `palmtop_type`."""
 
 
-def check_interface(graph: Graph) -> None:
-    inputs = {spec.name: node for spec, node in zip(Signature.of(graph).inputs, graph.inputs, strict=True)}
-    for name, node in (*inputs.items(), *graph.outputs.items()):
-        if node.rank > MAX_RANK or node.dtype.name not in TYPES:
+def check_interface(signature: Signature) -> None:
+    """Refuse a model with an input or output that a `palmtop_tensor` cannot hold."""
+    inputs = [(spec.name, spec.dtype.name, spec.shape) for spec in signature.inputs]
+    for name, type_name, shape in (*inputs, *signature.outputs):
+        if len(shape) > MAX_RANK or type_name not in TYPES:
             raise UnsupportedError(
-                f"{name} is a {node.dtype} tensor of rank {node.rank}, but an exported model takes and gives integers "
+                f"{name} is a {type_name} tensor of rank {len(shape)}, but an exported model takes and gives integers "
                 f"and IEEE floats of rank {MAX_RANK} or less. Cast or reshape it in the model."
             )
 
 
-def describe(graph: Graph, engine: NativeBuild, identity: bytes, checksum: int, threads: int) -> str:
-    signature = Signature.of(graph)
-    symbols, outputs = list(signature.limits), graph.outputs
-    derived = [*signature.requirements.values(), *(dim for node in outputs.values() for dim in node.shape)]
+def describe(signature: Signature, engine: NativeBuild, identity: bytes, checksum: int, threads: int) -> str:
+    """The text of `description.c`, which defines `palmtop_description()`."""
+    symbols = list(signature.limits)
     tables = {
-        "palmtop_spec input_specs": [_spec(spec.name, spec.dtype, spec.shape) for spec in signature.inputs],
-        "palmtop_spec output_specs": [_spec(name, node.dtype, node.shape) for name, node in outputs.items()],
-        "input_rule inputs": [_input_rule(spec, symbols) for spec in signature.inputs],
-        "symbol_rule symbols": [
-            c_list([c_string(name), least, "INT64_MAX" if most is None else most])
-            for name, (least, most) in signature.limits.items()
-        ],
-        "requirement_rule requirements": [
-            c_list([symbols.index(name), c_string(requirement_rule(name, dim))])
-            for name, dim in signature.requirements.items()
-        ],
-        "index_rule indices": [
-            c_list([number, c_string(table), least, rows])
-            for number, _, table, least, rows in describe_graph(graph)["lookups"]
-        ],
-        "char *const options": [*(c_string(f"{name}={value}") for name, value in engine.options.items()), "NULL"],
+        "palmtop_spec input_specs": c_list(map(_input_spec, signature.inputs)),
+        "palmtop_spec output_specs": c_list(_output_spec(spec, signature) for spec in signature.outputs),
+        "input_rule inputs": c_list(_input_rule(spec, symbols) for spec in signature.inputs),
+        "output_rule outputs": c_list(c_list([c_list(spec.shape)]) for spec in signature.outputs),
+        "symbol_rule symbols": c_list(
+            c_list([c_string(name), low, "INT64_MAX" if high is None else high])
+            for name, (low, high) in signature.limits.items()
+        ),
+        "size_step sizes": c_list(map(c_size_step, signature.sizes)),
+        "requirement_rule requirements": c_list(
+            c_list([symbols.index(symbol), size, c_string(rule), int(is_formula)])
+            for symbol, size, rule, is_formula in signature.requirements
+        ),
+        "char *const options": c_list([*(c_string(f"{name}={x}") for name, x in engine.options.items()), "NULL"]),
     }
     details = "".join(f"{name}={' '.join(value.splitlines())}\n" for name, value in engine.details.items())
-    statements = "".join(f"    derived[{i}] = {c_expression(dim, symbols)};\n" for i, dim in enumerate(derived))
-    arrays = "".join(f"static const {name}[] = {c_list(rows)};\n" for name, rows in tables.items())
-    return f"""#include "shell.h"
+    arrays = "".join(f"static const {name}[] = {rows};\n" for name, rows in tables.items())
+    return f"""#include "api.h"
 
 {arrays}
-static void derive(const double *sizes, double *derived) {{
-{statements}}}
-
 const description *palmtop_description(void) {{
     static const description model = {{
-        .signature = {{{len(signature.inputs)}, {len(outputs)}, input_specs, output_specs}},
-        .inputs = inputs,
+        .signature = {{{len(signature.inputs)}, {len(signature.outputs)}, input_specs, output_specs}},
+        .inputs = inputs, .outputs = outputs,
         .symbols = symbols, .symbol_count = {len(symbols)},
+        .sizes = sizes, .size_count = {len(signature.sizes)},
         .requirements = requirements, .requirement_count = {len(signature.requirements)},
-        .indices = indices, .index_count = {len(tables["index_rule indices"])},
-        .derive = derive,
         .weights_bytes = {engine.weights.size}, .identity = {c_list(identity)}, .checksum = {checksum}u,
         .threads = {threads}, .options = options, .details = {c_string(details)},
     }};
@@ -77,16 +70,24 @@ const description *palmtop_description(void) {{
 """
 
 
-def c_type(dtype: DType) -> str:
-    return f"PALMTOP_{dtype.name.upper()}"
+def c_type(type_name: object) -> str:
+    """The `palmtop_type` for a NumPy type or its name."""
+    return f"PALMTOP_{str(type_name).upper()}"
 
 
-def _spec(name: str, dtype: DType, shape: tuple[object, ...]) -> str:
-    sizes = c_list(dim if isinstance(dim, int) else -1 for dim in shape)
-    return c_list([c_string(name), c_type(dtype), len(shape), sizes])
+def _input_spec(spec: InputSpec) -> str:
+    """A `palmtop_spec`, in which a size that varies is -1."""
+    shape = c_list(dim if isinstance(dim, int) else -1 for dim in spec.shape)
+    return c_list([c_string(spec.name), c_type(spec.dtype), len(spec.shape), shape])
+
+
+def _output_spec(spec: OutputSpec, signature: Signature) -> str:
+    steps = (signature.sizes[index] for index in spec.shape)
+    shape = c_list(value if kind == "number" else -1 for kind, value, _ in steps)
+    return c_list([c_string(spec.name), c_type(spec.type), len(spec.shape), shape])
 
 
 def _input_rule(spec: InputSpec, symbols: list[str]) -> str:
     axes = c_list(symbols.index(dim) if isinstance(dim, str) else -1 for dim in spec.shape)
-    fill = int.from_bytes(np.array(spec.default or 0, spec.dtype).tobytes(), "little")
-    return c_list([c_string(spec.describe()), axes, int(spec.default is not None), f"{fill}u"])
+    default_bits = int.from_bytes(np.array(spec.default or 0, spec.dtype).tobytes(), "little")
+    return c_list([c_string(spec.describe()), axes, int(spec.default is not None), f"{default_bits}u"])

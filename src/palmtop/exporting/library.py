@@ -16,17 +16,17 @@ from palmtop.backends.settings import MAX_THREADS, Settings
 from palmtop.backends.signature import Signature
 from palmtop.exporting import toolchain
 from palmtop.exporting.description import check_interface, describe
-from palmtop.exporting.toolchain import SHELL
+from palmtop.exporting.toolchain import C_SOURCES
 from palmtop.graph import Graph
 from palmtop.hardware import Tier
 from palmtop.hardware.cores import CORES
 from palmtop.hardware.linux import EFFICIENCY_CAPACITY
 
-HEADER = SHELL / "palmtop.h"
-_SHELL_SOURCES = tuple(
-    SHELL / f"{name}.c" for name in ("shell", "settings", "shapes", "values", "weights", "checksum", "cores", "text")
+HEADER = C_SOURCES / "palmtop.h"
+_API_SOURCES = tuple(
+    C_SOURCES / f"{name}.c" for name in ("api", "settings", "shapes", "values", "weights", "checksum", "cores", "text")
 )
-_SHELL_OPTIONS = {"verify_weights": "true"}
+_API_OPTIONS = {"verify_weights": "true"}
 
 
 class Library(NamedTuple):
@@ -58,22 +58,23 @@ def build_library(graph: Graph, settings: Settings, platform: Platform, folder: 
 
 
 def build_parts(graph: Graph, settings: Settings, platform: Platform, weights: Path) -> Parts:
-    check_interface(graph)
+    signature = Signature.of(graph)
+    check_interface(signature)
     engine = find_backend(settings.backend).build_native(graph, settings, platform)
-    engine = engine._replace(options={**engine.options, **_SHELL_OPTIONS})
+    engine = engine._replace(options={**engine.options, **_API_OPTIONS})
     identity, checksum = _write_weights(engine.weights, weights)
-    return Parts(engine, describe(graph, engine, identity, checksum, settings.threads), Signature.of(graph), weights)
+    return Parts(engine, describe(signature, engine, identity, checksum, settings.threads), signature, weights)
 
 
 def compile_parts(parts: Parts, platform: Platform, name: str) -> list[bytes]:
     engine, names = parts.engine, function_names(name)
     folders = dict.fromkeys(source.parent for source in engine.sources)
     if platform.prefix != Platform._field_defaults["prefix"]:
-        headers = (header for folder in (SHELL, *folders) for header in folder.glob("*.h"))
+        headers = (header for folder in (C_SOURCES, *folders) for header in folder.glob("*.h"))
         names = {symbol: new for header in headers for symbol, new in _renamed(header, platform.prefix).items()} | names
     defines = {**names, **engine.defines}
     return [
-        *(toolchain.compile_source(source, platform, names | shell_defines()) for source in _SHELL_SOURCES),
+        *(toolchain.compile_source(source, platform, names | api_defines()) for source in _API_SOURCES),
         *(toolchain.compile_source(source, platform, defines) for source in engine.sources),
         *toolchain.compile_texts({**engine.generated, "description.c": parts.description}, platform, defines, folders),
         *engine.objects,
@@ -99,7 +100,7 @@ def public_header(name: str) -> str:
     return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), HEADER.read_text())
 
 
-def shell_defines() -> dict[str, object]:
+def api_defines() -> dict[str, object]:
     def designs(slow: bool) -> str:
         chosen = (design for design, core in CORES.items() if (core.tier == Tier.EFFICIENCY) == slow)
         return ",".join(hex(implementer << 12 | part) for implementer, part in chosen)

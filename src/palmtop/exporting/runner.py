@@ -47,7 +47,9 @@ class StreamCutError(DeviceError):
 
 
 def build_runner(platform: Platform) -> bytes:
-    return toolchain.link_executable([toolchain.compile_source(toolchain.SHELL / "runner.c", platform, {})], platform)
+    return toolchain.link_executable(
+        [toolchain.compile_source(toolchain.C_SOURCES / "runner.c", platform, {})], platform
+    )
 
 
 def write_feeds(path: Path, signature: Signature, feeds: Sequence[Mapping[str, Array]]) -> None:

@@ -12,7 +12,7 @@ from palmtop.backends.native.platforms import Platform
 from palmtop.errors import PalmtopError, UnsupportedError
 from palmtop.machines.drafts import draft_folder
 
-SHELL = Path(__file__).parent / "c"
+C_SOURCES = Path(__file__).parent / "c"
 
 _C_FLAGS = (
     "-std=gnu11", "-O2", "-fPIC", "-ffreestanding", "-nostdinc", "-fno-stack-protector", "-fvisibility=hidden",
@@ -24,7 +24,7 @@ Defines = Mapping[str, object]
 
 def compile_source(source: Path, platform: Platform, defines: Defines) -> bytes:
     """One of palmtop's own C files. Its object is cached."""
-    headers = (header for folder in (SHELL, source.parent) for header in sorted(folder.glob("*.h")))
+    headers = (header for folder in (C_SOURCES, source.parent) for header in sorted(folder.glob("*.h")))
     key = cache.stamp([source, *headers]), platform.triple, sorted(defines.items())
     return _cached(key, lambda: _clang(source, platform, defines, [source.parent]))
 
@@ -47,7 +47,7 @@ def link_library(objects: Sequence[bytes], platform: Platform, soname: str, expo
 
 
 def link_executable(objects: Sequence[bytes], platform: Platform) -> bytes:
-    start = compile_source(SHELL / "start.c", platform, {})
+    start = compile_source(C_SOURCES / "start.c", platform, {})
     return _link([start, *objects], platform, ("-pie", "--dynamic-linker", platform.loader), {})
 
 
@@ -79,7 +79,7 @@ def _link(objects: Sequence[bytes], platform: Platform, flags: Sequence[str], fi
 
 def _system_stub(platform: Platform, soname: str) -> bytes:
     """Stands for a system library while linking, so that it is asked for and no other function slips in."""
-    declared = re.findall(r"^(?!static|typedef)\w[\w *]*?(\w+)\(", (SHELL / "system.h").read_text(), re.MULTILINE)
+    declared = re.findall(r"^(?!static|typedef)\w[\w *]*?(\w+)\(", (C_SOURCES / "system.h").read_text(), re.MULTILINE)
     return stub(platform, soname, declared if soname == platform.libraries[0] else [])
 
 
@@ -89,7 +89,7 @@ def _clang(source: Path, platform: Platform, defines: Defines, includes: Iterabl
         *_C_FLAGS,
         *(["-mno-outline-atomics"] if platform.architecture == "aarch64" else []),  # they call a helper library
         f"-isystem{_zig_folder() / 'lib' / 'include'}",
-        *(f"-I{folder}" for folder in (SHELL, *includes)),
+        *(f"-I{folder}" for folder in (C_SOURCES, *includes)),
         *(f"-D{name}={value}" for name, value in defines.items()),
     ]
     return _zig(["clang", *flags, "-c", str(source), "-o", "out"], {})

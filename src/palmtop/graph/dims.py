@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import operator
-import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,10 +15,9 @@ from functools import cache, cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from palmtop.errors import UnsupportedError
+from palmtop.size_steps import FUNCTIONS, SCALE_UNIT, to_float32
 
 MAX_DEPTH = 64
-SCALE_UNIT = 2**32
-"""The function `scale` takes its factor as a whole number, in which this stands for 1."""
 _MAX_ATOMS = 4096
 """In a size that is written out in full. Real models need a few dozen, and each further step can double them."""
 _MAX_CASES = 64  # that a proof may try
@@ -93,8 +91,9 @@ class Call:
             choose = FUNCTIONS[self.function]
             return choose(left[0], right[0]), choose(left[1], right[1])
         if self.function == "scale":
+            scale = FUNCTIONS["scale"]
             factor = fixed(self.right)
-            low, high = sorted(_scale(int(end), factor) if abs(end) < 2**64 else end * factor for end in left)
+            low, high = sorted(scale(int(end), factor) if abs(end) < 2**64 else end * factor for end in left)
             return low, high
         if isinstance(self.right, int) and self.right > 0:
             low, high = (end if math.isinf(end) else end // self.right for end in left)
@@ -108,25 +107,6 @@ class Call:
 
 
 Monomial: TypeAlias = tuple[Symbol | Call, ...]
-
-
-def _to_float32(number: float) -> float:
-    rounded: float = struct.unpack("f", struct.pack("f", number))[0]
-    return rounded
-
-
-def _scale(size: int, factor: int) -> int:
-    return math.floor(_to_float32(_to_float32(size) * factor / SCALE_UNIT))
-
-
-FUNCTIONS: Mapping[str, Callable[[Any, Any], Any]] = {
-    "floordiv": lambda dividend, divisor: dividend // divisor if divisor else 0,
-    "mod": lambda dividend, divisor: dividend % divisor if divisor else dividend,
-    "min": min,
-    "max": max,
-    "scale": _scale,
-}
-"""What each `Call` means. Every other evaluator of sizes, in any language, agrees with these."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -231,7 +211,7 @@ def remainder(dividend: Dim, divisor: Dim) -> Dim:
 def scaled(dim: Dim, factor: float) -> Dim:
     """`floor(dim * factor)`, where `dim` and the product are rounded to float32. `factor` is a float32."""
     if isinstance(dim, int):
-        return math.floor(_to_float32(_to_float32(dim) * factor))
+        return math.floor(to_float32(to_float32(dim) * factor))
     _require_simple(abs(factor) < 2**31)
     if factor * SCALE_UNIT % 1:  # a power of two changes no rounding
         return scaled(dim, factor * 256) // 256
@@ -308,22 +288,6 @@ def symbols_in(dim: Dim) -> list[Symbol]:
 
 def concrete(shape: Shape, sizes: Sizes) -> tuple[int, ...]:
     return tuple(evaluate(dim, sizes) for dim in shape)
-
-
-def to_json(dim: Dim) -> Any:
-    def spell(atom: Symbol | Call) -> Any:
-        return atom.name if isinstance(atom, Symbol) else [atom.function, to_json(atom.left), to_json(atom.right)]
-
-    return [[list(map(spell, atoms)), coefficient] for atoms, coefficient in _terms(dim)]
-
-
-def from_json(stored: Any) -> Dim:
-    """The same value at every size. The limits of the symbols are not kept."""
-
-    def read(atom: Any) -> Symbol | Call:
-        return Symbol(atom, 0) if isinstance(atom, str) else Call(atom[0], *map(from_json, atom[1:]))
-
-    return _polynomial((tuple(map(read, atoms)), coefficient) for atoms, coefficient in stored)
 
 
 def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:

@@ -37,7 +37,7 @@ class Interface:
 
     @staticmethod
     def of(signature: Signature) -> Interface:
-        return Interface(signature.inputs, signature.limits, signature.requirements)
+        return Interface(signature.inputs, signature.limits, signature.required_dims())
 
     @cached_property
     def flags(self) -> dict[str, str]:

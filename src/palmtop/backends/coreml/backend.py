@@ -63,7 +63,7 @@ class CoreMlBackend(Backend):
 
 def compile_package(graph: Graph, settings: Settings, package: Package) -> cache.Build:
     """Have Core ML compile a package. Each file of the compiled model becomes a section of the build."""
-    from palmtop.backends.external.common.lookups import describe_graph
+    from palmtop.backends.signature import Signature
 
     with draft_folder() as folder:
         compiled = Path(folder, "model.mlmodelc")
@@ -78,7 +78,7 @@ def compile_package(graph: Graph, settings: Settings, package: Package) -> cache
         "outputs": [(package.outputs[name], node.dtype.name, node.rank) for name, node in graph.outputs.items()],
         "ranges": [(name, low, high) for name, (low, high, _) in package.ranges.items()],
     }
-    return cache.Build(manifest | describe_graph(graph), sections)
+    return cache.Build(manifest | {"signature": Signature.of(graph).to_json()}, sections)
 
 
 def _require_mac() -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from palmtop.graph import FLOAT32, Input, Node, dims, ops
+from palmtop.graph import FLOAT32, Node, dims, ops
 from palmtop.graph.dims import fixed
 from palmtop.passes.legalize.scalars import multiply_and_sum
 
@@ -23,13 +23,6 @@ def is_depthwise(node: Node) -> bool:
         return False
     exact = node.inputs[0].dtype == FLOAT32 or node.op.window.kernel_size <= MAX_EXACT_TAPS
     return exact and node.op.groups == node.inputs[0].shape[3] == node.shape[3]
-
-
-def input_name(indices: Node) -> str:
-    """The input that these indices are, if they are one, so that an error can name it."""
-    while isinstance(indices.op, (*ops.VIEWS, ops.Cast)):
-        indices = indices.inputs[0]
-    return indices.op.name if isinstance(indices.op, Input) else ""
 
 
 def decompose_if_needed(node: Node) -> Node | None:

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import PurePath
 
+from palmtop.size_steps import SizeStep
+
 _LONGEST_NAME = 48
 
 
@@ -35,6 +37,12 @@ def c_string(text: str) -> str:
 def c_list(items: Iterable[object]) -> str:
     """An initialiser. C has no empty ones."""
     return f"{{{', '.join(map(str, items)) or 0}}}"
+
+
+def c_size_step(step: SizeStep) -> str:
+    """An initialiser for the `size_step` of c/size_steps.h."""
+    kind, a, b = step
+    return c_list([f"STEP_{kind.upper()}", a, b])
 
 
 def java_string(text: str) -> str:

@@ -20,7 +20,7 @@ from palmtop.backends.shaders.lowering import lower
 from palmtop.backends.shaders.lowering.builder import Builder, Step
 from palmtop.backends.shaders.target import MAX_GROUPS, MAX_SAFE_TURNS, PRECISIONS, Target
 from palmtop.backends.signature import Signature
-from palmtop.backends.sizes import SizeArithmetic
+from palmtop.backends.size_table import SizeTable
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Dim, Graph, Node, dims, ops, rewrite
 from palmtop.passes.fuse import fuse
@@ -64,25 +64,11 @@ def prepare(graph: Graph, settings: Settings, target: Target) -> Graph:
     return graph if settings.no_fuse else rewrite(fuse(graph), support.unfuse_if_crowded)
 
 
-class _Sizes(SizeArithmetic[int]):
-    """Lists the steps of `plan.work_out`."""
+class _Sizes(SizeTable):
+    """The plan's size steps, with the arithmetic for buffer sizes and dispatch grids."""
 
     def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
-        self.symbols = list(Signature.of(graph).limits)
-        self.places: dict[tuple[str, int, int], int] = {}
-
-    def number(self, value: int) -> int:
-        return self.calculate("number", value, 0)
-
-    def measure(self, source: Node, axis: int) -> int:
-        return self.calculate("symbol", self.symbols.index(str(source.shape[axis])), 0)
-
-    def calculate(self, function: str, left: int, right: int) -> int:
-        return self.places.setdefault((function, left, right), len(self.places))
-
-    def scale(self, size: int, factor: float) -> int:
-        return self.calculate("scale", size, self.number(int(factor * dims.SCALE_UNIT)))
+        super().__init__(Signature.of(graph).limits)
 
     def ceil_div(self, dividend: int, divisor: int) -> int:
         raised = self.calculate("add", dividend, self.calculate("add", divisor, self.number(-1)))
@@ -176,5 +162,5 @@ def _written_out(build: Builder, shaders: _Shaders) -> plan.Plan:
         fault=place(build.fault.buffer),
         lookups=build.lookups,
         buffers=buffers,
-        sizes=list(sizes.places),
+        sizes=sizes.steps,
     )

@@ -14,11 +14,9 @@ place in `lookups`, the index (low word, high word), and the rows of the table.
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
 from typing import TypedDict
 
-from palmtop.graph import dims
+from palmtop.size_steps import SizeStep
 
 FAULT_WORDS = 5
 INDEX_FAULT = 1
@@ -61,7 +59,7 @@ class Output(Port):
 
 class Plan(TypedDict):
     language: str
-    sizes: list[tuple[str, int, int]]  # see `work_out`
+    sizes: list[SizeStep]
     uniform: list[int]
     uniform_bytes: int
     shaders: list[Shader]
@@ -72,16 +70,3 @@ class Plan(TypedDict):
     outputs: list[Output]
     fault: int
     lookups: list[tuple[str, str]]  # the names of the indices and of the table
-
-
-_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"add": operator.add, "mul": operator.mul, **dims.FUNCTIONS}
-
-
-def work_out(plan: Plan, symbols: Sequence[int]) -> list[int]:
-    """Each size is a number, a symbol by its place in `Signature.limits`, or a function of two earlier sizes."""
-    sizes: list[int] = []
-    for kind, a, b in plan["sizes"]:
-        sizes.append(
-            a if kind == "number" else symbols[a] if kind == "symbol" else _FUNCTIONS[kind](sizes[a], sizes[b])
-        )
-    return sizes

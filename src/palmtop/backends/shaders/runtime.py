@@ -15,9 +15,10 @@ import numpy as np
 from palmtop.backends.backend import Executable, Span
 from palmtop.backends.cache import Artifact
 from palmtop.backends.shaders.hosts import Adapter, Launch, refuse_fork
-from palmtop.backends.shaders.plan import FAULT_WORDS, LARGEST_SIZE, LOOP_FAULT, Plan, Port, work_out
+from palmtop.backends.shaders.plan import FAULT_WORDS, LARGEST_SIZE, LOOP_FAULT, Plan, Port
 from palmtop.backends.signature import index_error
 from palmtop.errors import InputError, PalmtopError
+from palmtop.size_steps import evaluate_sizes
 
 if TYPE_CHECKING:
     from palmtop.graph import Array
@@ -114,7 +115,7 @@ class ShaderExecutable(Executable):
 
     def _resize(self, symbols: Sequence[int]) -> None:
         plan, device, self._symbols = self._plan, self._device, None
-        whole = work_out(plan, symbols)
+        whole = evaluate_sizes(plan["sizes"], symbols)
         self._results = [([whole[i] for i in x["shape"]], np.dtype(x["dtype"])) for x in plan["outputs"]]
         sizes, self._first_rows = self._sliced(symbols, whole)
         self._sizes = sizes
@@ -150,7 +151,7 @@ class ShaderExecutable(Executable):
                     f"and it allows {most >> 20} MiB and {LARGEST_SIZE} elements. Use smaller ones, or the cpu backend."
                 )
             rows = (rows + 1) // 2
-            sizes = work_out(plan, [rows if i == batch else size for i, size in enumerate(symbols)])
+            sizes = evaluate_sizes(plan["sizes"], [rows if i == batch else size for i, size in enumerate(symbols)])
 
     def _write(self, inputs: Sequence[Array], row: int) -> None:
         if not self._ended_well:

@@ -1,5 +1,5 @@
 /* Counts the fast cores as palmtop.hardware does. SLOW_CORES, FAST_CORES and SLOW_CAPACITY come from its tables. */
-#include "shell.h"
+#include "api.h"
 
 #ifdef __APPLE__
 

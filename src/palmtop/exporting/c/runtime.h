@@ -1,6 +1,7 @@
 /* Between the shell, which implements the C API once, and the one engine that is linked with it. */
 #pragma once
 
+#include "size_steps.h"
 #include "system.h"
 
 #pragma GCC visibility push(default)
@@ -63,9 +64,6 @@ uint64_t palmtop_checksum(const void *data, size_t bytes, bool gives_pages_back)
 size_t palmtop_item_bytes(palmtop_type type);
 size_t palmtop_count(const palmtop_tensor *tensor);
 int64_t palmtop_integer_at(const palmtop_tensor *tensor, size_t i); /* of any type but the floats */
-
-/* Checks the inputs that index a table whole, through nothing but reshaping and widening. */
-palmtop_status palmtop_check_indices(const palmtop_call *call, palmtop_error *error);
 
 /* Either name may be empty. */
 palmtop_status palmtop_index_error(palmtop_error *error, const char *indices, const char *table, int64_t value,

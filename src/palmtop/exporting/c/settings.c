@@ -1,5 +1,5 @@
 /* Checks an app's settings, and reads its options. */
-#include "shell.h"
+#include "api.h"
 
 /* The last value that `options` give to the name that is `length` characters long. */
 static const char *find_option(const char *const *options, const char *name, size_t length) {

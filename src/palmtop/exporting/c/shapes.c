@@ -1,5 +1,5 @@
 /* Matches a caller's tensors with the model's inputs, and works out every shape. */
-#include "shell.h"
+#include "api.h"
 
 #define MAX_ELEMENTS 0x1p40
 
@@ -57,17 +57,17 @@ static palmtop_status match_shape(size_t number, const palmtop_tensor *input, in
         }
         const symbol_rule *symbol = &model->symbols[rule->symbols[axis]];
         int64_t *known = &sizes[rule->symbols[axis]];
-        if (size < symbol->least)
-            return palmtop_fail(error, PALMTOP_BAD_INPUT, "%s has a %s of %lld, but the model takes at least %lld.",
-                                spec->name, symbol->name, size, (long long)symbol->least);
-        if (size > symbol->most)
-            return palmtop_fail(error, PALMTOP_BAD_INPUT,
-                                "%s has a %s of %lld, but the model takes at most %lld. Truncate or split the input.",
-                                spec->name, symbol->name, size, (long long)symbol->most);
         if (*known >= 0 && *known != size)
             return palmtop_fail(error, PALMTOP_BAD_INPUT,
                                 "%s has a %s of %lld, but it is already %lld. Make them equal.",
                                 spec->name, symbol->name, size, (long long)*known);
+        if (size < symbol->min)
+            return palmtop_fail(error, PALMTOP_BAD_INPUT, "%s has a %s of %lld, but the model takes at least %lld.",
+                                spec->name, symbol->name, size, (long long)symbol->min);
+        if (size > symbol->max)
+            return palmtop_fail(error, PALMTOP_BAD_INPUT,
+                                "%s has a %s of %lld, but the model takes at most %lld. Truncate or split the input.",
+                                spec->name, symbol->name, size, (long long)symbol->max);
         *known = size;
     }
     return PALMTOP_OK;
@@ -91,26 +91,33 @@ static bool too_large(const palmtop_tensor *tensor) {
     return elements > MAX_ELEMENTS;
 }
 
-static palmtop_status shape_outputs(const int64_t *sizes, palmtop_tensor *outputs, palmtop_error *error) {
+static palmtop_status refuse_requirement(palmtop_error *error, const requirement_rule *rule, long long given,
+                                         long long needed) {
+    palmtop_text text = {error->message, sizeof error->message};
+    const char *name = palmtop_description()->symbols[rule->symbol].name;
+    palmtop_append(&text, "The inputs have a %s of %lld, but the model takes %s", name, given, rule->rule);
+    if (rule->is_formula) palmtop_append(&text, ", which is %lld", needed);
+    palmtop_append(&text, ". Pad or crop them.");
+    return error->status = PALMTOP_BAD_INPUT;
+}
+
+/* Checks the requirements on the symbols, and gives each output its name, type, shape and size in bytes. */
+static palmtop_status shape_outputs(const int64_t *symbols, palmtop_tensor *outputs, palmtop_error *error) {
     const description *model = palmtop_description();
-    double symbols[model->symbol_count + 1];
-    double derived[model->requirement_count + model->signature.output_count * PALMTOP_MAX_RANK + 1], *next = derived;
-    for (size_t i = 0; i < model->symbol_count; i++) symbols[i] = sizes[i];
-    model->derive(symbols, derived);
+    int64_t sizes[model->size_count + 1];
+    if (!evaluate_sizes(model->sizes, model->size_count, symbols, sizes)) return palmtop_no_memory(error);
     for (size_t i = 0; i < model->requirement_count; i++) {
         const requirement_rule *rule = &model->requirements[i];
-        if (*next++ != symbols[rule->symbol])
-            return palmtop_fail(error, PALMTOP_BAD_INPUT,
-                                "The inputs have a %s of %lld, but the model takes %s. Pad or crop them.",
-                                model->symbols[rule->symbol].name, (long long)sizes[rule->symbol], rule->text);
+        if (symbols[rule->symbol] != sizes[rule->size])
+            return refuse_requirement(error, rule, symbols[rule->symbol], sizes[rule->size]);
     }
     for (size_t i = 0; i < model->signature.output_count; i++) {
         const palmtop_spec *spec = &model->signature.outputs[i];
         outputs[i] = (palmtop_tensor){spec->name, spec->type, spec->rank};
-        for (int axis = 0; axis < spec->rank; axis++, next++) {
-            if (*next < 0)
+        for (int axis = 0; axis < spec->rank; axis++) {
+            outputs[i].shape[axis] = sizes[model->outputs[i].sizes[axis]];
+            if (outputs[i].shape[axis] < 0)
                 return palmtop_fail(error, PALMTOP_BAD_INPUT, "The inputs are too small to give %s.", spec->name);
-            outputs[i].shape[axis] = min(*next, 2 * MAX_ELEMENTS);
         }
         if (too_large(&outputs[i])) return palmtop_no_memory(error);
         outputs[i].bytes = palmtop_count(&outputs[i]) * palmtop_item_bytes(spec->type);

@@ -1,5 +1,5 @@
 /* Messages and details. */
-#include "shell.h"
+#include "api.h"
 
 static void append(palmtop_text *text, const char *format, va_list values) {
     vsnprintf(text->end, text->room, format, values);

@@ -1,5 +1,5 @@
 /* The values of inputs: defaults, conversions and indices. Both architectures are little-endian. */
-#include "shell.h"
+#include "api.h"
 
 static const struct {
     const char *name;
@@ -96,18 +96,5 @@ palmtop_status palmtop_make_ready(size_t number, palmtop_tensor *input, void **c
     }
     input->type = type;
     input->bytes = count * item;
-    return PALMTOP_OK;
-}
-
-palmtop_status palmtop_check_indices(const palmtop_call *call, palmtop_error *error) {
-    const description *model = palmtop_description();
-    for (const index_rule *rule = model->indices; rule < model->indices + model->index_count; rule++) {
-        const palmtop_tensor *input = &call->inputs[rule->input];
-        for (size_t i = 0, count = palmtop_count(input); i < count; i++) {
-            int64_t value = palmtop_integer_at(input, i);
-            if (value < rule->least || value >= rule->rows)
-                return palmtop_index_error(error, input->name, rule->table, value, rule->rows);
-        }
-    }
     return PALMTOP_OK;
 }

@@ -1,5 +1,5 @@
 /* Maps the weights, and checks that they are this library's, and whole. */
-#include "shell.h"
+#include "api.h"
 
 static size_t file_bytes(void) { return palmtop_description()->weights_bytes + PALMTOP_IDENTITY_BYTES; }
 

@@ -29,7 +29,7 @@ def export(request: Request, folder: Path) -> Exported:
     weights = bundle.path("src/main/assets/@NAME@.weights")
     parts = library.build_parts(request.graph, request.settings, platform, weights)
     defines = library.function_names(request.name) | {"JAVA_CLASS": f"palmtop_{bundle.words['CLASS']}"}
-    binding = toolchain.compile_source(toolchain.SHELL / "jni.c", platform, defines)
+    binding = toolchain.compile_source(toolchain.C_SOURCES / "jni.c", platform, defines)
     place = bundle.path(f"src/main/jniLibs/{_ABIS[platform.architecture]}/lib@NAME@.so").parent
     linked = library.link(parts, platform, place, request.name, [binding])
     bundle.words |= {

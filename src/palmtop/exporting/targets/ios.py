@@ -65,7 +65,7 @@ def write_package(request: Request, bundle: Bundle, platform: Platform) -> tuple
         "ITERATIONS": str(_ITERATIONS),
     }
     bundle.write("Sources/C@CLASS@/include/@NAME@.h", library.public_header(request.name))
-    bundle.write("Sources/C@CLASS@Timing/feeds.h", (toolchain.SHELL / "feeds.h").read_text())
+    bundle.write("Sources/C@CLASS@Timing/feeds.h", (toolchain.C_SOURCES / "feeds.h").read_text())
     runner.write_feeds(bundle.path("Sources/@CLASS@Timing/timed.inputs"), parts.signature, [request.example])
     bundle.fill(_FILES)
     return parts, library.compile_parts(parts, platform, request.name)

@@ -34,8 +34,9 @@ from palmtop.backends.lowering.arena import plan_arena
 from palmtop.backends.lowering.buffers import Buffer
 from palmtop.backends.lowering.layout import ALIGNMENT
 from palmtop.graph import Dim, Graph
-from palmtop.graph.dims import SCALE_UNIT, evaluate, product
+from palmtop.graph.dims import evaluate, product
 from palmtop.graph.limits import MAX_ELEMENTS
+from palmtop.size_steps import SCALE_UNIT
 
 Homes: TypeAlias = Mapping[Buffer, tuple[int, int]]
 ITEMS_PER_FUNCTION = 64

@@ -24,6 +24,7 @@ from palmtop.backends.cpu.lang import (
 from palmtop.backends.layer_table import THREADS
 from palmtop.backends.lowering.layout import ALIGNMENT, Layout, collapse
 from palmtop.graph import Dim, DType, Shape, dims
+from palmtop.size_steps import SCALE_UNIT
 
 T = TypeVar("T")
 MIN_ROWS_PER_THREAD = 48
@@ -44,7 +45,7 @@ def _floor_divide(dividend: Index, divisor: Index) -> Value:
 
 
 def _scale(size: Value, factor: int) -> Value:
-    return unary("floor", size.to(FLOAT32) * (factor / dims.SCALE_UNIT)).to(INT64)
+    return unary("floor", size.to(FLOAT32) * (factor / SCALE_UNIT)).to(INT64)
 
 
 _FUNCTIONS: Mapping[str, Callable[[Any, Any], Value]] = {

@@ -7,9 +7,9 @@ from palmtop.backends.cpu.kernels import strided as kernels
 from palmtop.backends.cpu.kernels.probe import Probe
 from palmtop.backends.cpu.kernels.reduce import Reduce
 from palmtop.backends.cpu.lowering.builder import PlanBuilder, temporary
+from palmtop.backends.lookups import lookup_names
 from palmtop.backends.lowering.buffers import View
 from palmtop.backends.lowering.layout import Layout, collapse
-from palmtop.backends.lowering.nodes import input_name
 from palmtop.graph import Node, dims, ops
 from palmtop.graph.ops.movement import with_axis
 
@@ -71,7 +71,7 @@ def gather(build: PlanBuilder, node: Node, op: ops.Gather) -> View:
         Layout(table.layout.dtype, node.shape, with_axis(strides, op.axis, *[0] * len(index_strides))),
         Layout(indices.layout.dtype, node.shape, with_axis((0,) * len(strides), op.axis, *index_strides)),
     ]
-    build.plan.lookups.append((input_name(node.inputs[1]), node.inputs[0].name or node.name))
+    build.plan.lookups.append(lookup_names(node))
     rows, number = table.layout.shape[op.axis], len(build.plan.lookups)
     return build.run(
         kernels.Gather(collapse(layouts), rows, strides[op.axis], op.wraps, number), result, table, indices

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from palmtop.backends.backend import Executable
-from palmtop.backends.signature import index_error
+from palmtop.backends.signature import Signature
 from palmtop.errors import InputError, PalmtopError, SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -68,7 +68,8 @@ class EngineExecutable(Executable):
     """Checks indices first: an engine may read zeros outside a table, or count from its end."""
 
     def __init__(self, engine: Engine, artifact: Artifact) -> None:
-        self._engine, self._lookups = engine, artifact.manifest["lookups"]
+        self._engine = engine
+        self._signature = Signature.from_json(artifact.manifest["signature"])
         self._lock, self._process = threading.Lock(), os.getpid()
         self._details: dict[str, str] = {}
 
@@ -95,9 +96,7 @@ class EngineExecutable(Executable):
     def _turn(self, inputs: Sequence[Array]) -> Iterator[None]:
         if self._process != os.getpid():
             raise PalmtopError(f"{self._engine.title}'s threads do not survive a fork. Compile the model in the child.")
-        for place, name, table, least, rows in self._lookups:
-            if (ids := inputs[place]).size and ((value := ids.min()) < least or (value := ids.max()) >= rows):
-                raise index_error(name, table, value=value, rows=rows)
+        self._signature.check_indices(inputs)
         with self._lock:
             try:
                 yield

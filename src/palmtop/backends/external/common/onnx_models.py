@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -12,8 +12,8 @@ import onnx_ir as ir
 from palmtop.backends import onnx_writer
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.external.common import layers
-from palmtop.backends.external.common.lookups import Table, describe_graph, describe_inputs
-from palmtop.backends.signature import Signature
+from palmtop.backends.lookups import Preserves, Table, with_lookups
+from palmtop.backends.signature import OutputSpec, Signature
 from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph import Graph
 from palmtop.importers import ModelSource, formats
@@ -45,24 +45,24 @@ def adopt(model: ModelSource, stage: Stage) -> Build | None:
         return None
     parsed = read_any_opset(source)
     _check_external_data(parsed, source)
-    inputs = describe_inputs(_signature(parsed, source), _inputs(parsed), _follow)
+    signature = with_lookups(_signature(parsed, source), _inputs(parsed), _lookups(parsed), _step_back)
     with draft_folder() as folder:
         if isinstance(source, Path):
             file = OnnxFile(source, lasts=True)
         else:
             file = OnnxFile(Path(folder, "model.onnx"), lasts=False)
             onnx.save(source, file.path)
-        return _described(stage(file, folder), parsed, inputs, "as given")
+        return _described(stage(file, folder), parsed, signature, "as given")
 
 
 def build(graph: Graph, stage: Stage) -> Build:
     model = onnx_writer.to_onnx(graph, for_timing=True)
     with draft_folder() as folder:
         path, _ = onnx_writer.save(model, Path(folder, "model.onnx"), external=True)
-        return _described(stage(OnnxFile(path, False), folder), model, describe_graph(graph), "written as ONNX")
+        return _described(stage(OnnxFile(path, False), folder), model, Signature.of(graph), "written as ONNX")
 
 
-def _described(staged: Build, model: ir.Model, inputs: dict[str, Any], origin: str) -> Build:
+def _described(staged: Build, model: ir.Model, signature: Signature, origin: str) -> Build:
     details = {"model": origin, **_stored_precision(model), **staged.manifest.get("details", {})}
     names = {
         name: layer_name(node)
@@ -70,7 +70,7 @@ def _described(staged: Build, model: ir.Model, inputs: dict[str, Any], origin: s
         for name in (node.name, *(value.name for value in node.outputs))
         if name
     }
-    manifest = staged.manifest | inputs | {"details": details}
+    manifest = staged.manifest | {"signature": signature.to_json(), "details": details}
     sections: dict[str, Section] = {**staged.sections, layers.SECTION: Section.of_json(names)}
     return Build(manifest, sections)
 
@@ -94,7 +94,7 @@ def _signature(model: ir.Model, source: Path | onnx.ModelProto) -> Signature:
     with suppress(UnsupportedError, ModelError):  # the engine is the judge of the nodes
         return Signature.of(importer.load(source)[0])
     declared = Signature.of(Graph(tuple(InputSizes(_inputs(model)).inputs()), {}))
-    return declared._replace(output_names=tuple(value.name or "" for value in model.graph.outputs))
+    return declared._replace(outputs=tuple(OutputSpec(value.name or "") for value in model.graph.outputs))
 
 
 def _check_external_data(model: ir.Model, source: Path | onnx.ModelProto) -> None:
@@ -109,14 +109,25 @@ def _check_external_data(model: ir.Model, source: Path | onnx.ModelProto) -> Non
                 )
 
 
-def _follow(value: ir.Value) -> Iterator[ir.Value | Table]:
-    for node, place in value.uses():
-        if node.op_type in _KEEPS_VALUES and place == 0 and _keeps_integers(node):
-            yield node.outputs[0]
-        elif node.op_type == "Gather" and place == 1 and (table := node.inputs[0]) and table.shape is not None:
-            axis = node.attributes.get_int("axis", 0)
-            if -len(table.shape) <= axis < len(table.shape) and isinstance(rows := table.shape[axis], int):
-                yield Table(table.name or "", -rows, rows)
+def _lookups(model: ir.Model) -> Iterator[tuple[ir.Value, Table]]:
+    """The indices and the table of each Gather whose table has a known number of rows."""
+    for node in model.graph.all_nodes():
+        if node.op_type != "Gather" or len(node.inputs) != 2:
+            continue
+        table, indices = node.inputs
+        axis = node.attributes.get_int("axis", 0)
+        if indices and table and table.shape is not None and -len(table.shape) <= axis < len(table.shape):
+            rows = table.shape[axis]
+            if isinstance(rows, int):
+                yield indices, Table(table.name or "", -rows, rows)
+
+
+def _step_back(value: ir.Value) -> tuple[ir.Value, Preserves] | None:
+    node = value.producer()
+    if node is None or node.op_type not in _KEEPS_VALUES or not _keeps_integers(node):
+        return None
+    operand = next(iter(node.inputs), None)
+    return None if operand is None else (operand, Preserves.ALL_VALUES)
 
 
 def _keeps_integers(node: ir.Node) -> bool:

@@ -1,6 +1,6 @@
 """Reads from a .tflite file what it takes and gives, and what it multiplies in."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from palmtop.backends.external.common.lookups import Table, describe_inputs
-from palmtop.backends.signature import InputSpec, Signature
+from palmtop.backends.lookups import Preserves, Table, with_lookups
+from palmtop.backends.signature import InputSpec, OutputSpec, Signature
 from palmtop.errors import UnsupportedError
 from palmtop.importers.onnx.symbols import INPUT_DEFAULTS
 from palmtop.importers.stored import StoredFile
@@ -32,8 +32,9 @@ def describe(path: Path) -> dict[str, Any]:
     limits = {dim: (1, None) for spec in specs for dim in spec.shape if isinstance(dim, str)}
     slots = list(inputs.values()), list(outputs.values())
     details = {"model": "as given", **main.products()}
-    described = describe_inputs(Signature(specs, limits, tuple(outputs), {}), slots[0], main.follow)
-    return described | {"path": str(path), "slots": slots, "details": details}
+    declared = Signature(specs, limits, tuple(map(OutputSpec, outputs)))
+    signature = with_lookups(declared, slots[0], main.lookups(), main.step_back)
+    return {"signature": signature.to_json(), "path": str(path), "slots": slots, "details": details}
 
 
 def _items(table: Any, field: str) -> list[Any]:
@@ -51,10 +52,7 @@ class _Subgraph:
         self._tensors = _items(self._graph, "Tensors")
         codes = [max(code.BuiltinCode(), code.DeprecatedBuiltinCode()) for code in _items(model, "OperatorCodes")]
         self._ops = [(_OPS.get(codes[op.OpcodeIndex()]), op) for op in _items(self._graph, "Operators")]
-        self._users = defaultdict(list)
-        for kind, op in self._ops:
-            for place, slot in enumerate(_items(op, "Inputs")):
-                self._users[slot].append((kind, op, place))
+        self._producers = {slot: (kind, op) for kind, op in self._ops for slot in _items(op, "Outputs")}
 
     def named(self, side: str) -> dict[str, int]:
         """The inputs or outputs in order, under the names of the file's signature if it has one."""
@@ -77,15 +75,24 @@ class _Subgraph:
         shape = tuple(size if size >= 0 else symbols[axis] for axis, size in enumerate(sizes))
         return InputSpec(name, np.dtype(kind), shape, INPUT_DEFAULTS.get(name) if "input_ids" in inputs else None, None)
 
-    def follow(self, slot: int) -> Iterator[int | Table]:
-        for kind, op, place in self._users[slot]:
-            if kind in _KEEPS_VALUES and place == 0 and self._type(op.Outputs(0)) in ("int32", "int64"):
-                yield op.Outputs(0)
-            elif kind in _LOOKUPS and place == _LOOKUPS[kind][1]:
-                table, axis = self._tensors[op.Inputs(_LOOKUPS[kind][0])], _gather_axis(op) if kind == "GATHER" else 0
-                rows = (_items(table, "ShapeSignature") or _items(table, "Shape") or [-1])[axis]
-                if rows > 0 and (kind != "GATHER_ND" or _items(self._tensors[slot], "Shape")[-1:] == [1]):
-                    yield Table("", 0, rows)  # A converter's names for tensors run to hundreds of characters.
+    def lookups(self) -> Iterator[tuple[int, Table]]:
+        """The indices and the table of each lookup whose table has a known number of rows."""
+        for kind, op in self._ops:
+            if kind in _LOOKUPS:
+                table, indices = map(op.Inputs, _LOOKUPS[kind])
+                axis = _gather_axis(op) if kind == "GATHER" else 0
+                tensor = self._tensors[table]
+                rows = (_items(tensor, "ShapeSignature") or _items(tensor, "Shape") or [-1])[axis]
+                if rows > 0 and (kind != "GATHER_ND" or _items(self._tensors[indices], "Shape")[-1:] == [1]):
+                    yield indices, Table("", 0, rows)  # A converter's names for tensors run to hundreds of characters.
+
+    def step_back(self, slot: int) -> tuple[int, Preserves] | None:
+        if slot not in self._producers:
+            return None
+        kind, op = self._producers[slot]
+        if kind in _KEEPS_VALUES and self._type(slot) in ("int32", "int64"):
+            return op.Inputs(0), Preserves.ALL_VALUES
+        return None
 
     def products(self) -> dict[str, str]:
         """How many layers have each type of weights and of activations."""

@@ -24,7 +24,7 @@ class OnnxRuntimeExecutable(EngineExecutable):
     def __init__(self, artifact: Artifact, settings: Settings) -> None:
         super().__init__(ENGINE, artifact)
         self._artifact, self._settings = artifact, settings
-        self._names = [name for name, *_ in artifact.manifest["signature"][0]]
+        self._names = [spec.name for spec in self._signature.inputs]
         with ENGINE.loading():
             self._session = self._open(session_options(settings.threads))
         self._traces: dict[tuple[int, ...], list[list[Span]]] = {}

@@ -32,7 +32,7 @@ class OpenVinoExecutable(EngineExecutable):
         super().__init__(ENGINE, artifact)
         openvino = import_openvino()
         self._artifact, self._settings, self._core = artifact, settings, openvino.Core()
-        self._names = [name for name, *_ in artifact.manifest["signature"][0]]
+        self._names = [spec.name for spec in self._signature.inputs]
         self._request = self._traced = None
         self._fixed: dict[str, list[int]] | None = {}  # empty until the first run, and None once shapes have varied
         self._details = {"engine": f"{ENGINE.title} {openvino.__version__.partition('-')[0]}"}

@@ -1,6 +1,5 @@
 """The nnapi backend's plans, as the tables that its C half replays. Their types are in nnapi.h."""
 
-from functools import partial
 from hashlib import sha256
 from itertools import accumulate
 from pathlib import Path
@@ -8,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from palmtop.backends.native.build import NativeBuild
-from palmtop.backends.native.expressions import c_expression
-from palmtop.backends.native.text import c_list, c_string
+from palmtop.backends.native.text import c_list, c_size_step, c_string
 from palmtop.backends.nnapi.compiler import lower
 from palmtop.backends.nnapi.options import read_options
 from palmtop.backends.nnapi.plan import LEVELS, MAX_AXES, OPERATIONS, Operand, Plan, Port
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
-from palmtop.graph import Dim, Graph
+from palmtop.backends.size_table import SizeTable
+from palmtop.graph import Graph
 
 LITTLE_MEMORY_KB = 1 << 20
 """With less than this free, the preference `auto` is low power."""
@@ -29,28 +28,19 @@ _CAVEAT = (
 )
 
 
-class _Numbers(dict[Dim, int]):
-    """Gives each dimension and parameter a place in one list."""
-
-    def __missing__(self, dim: Dim) -> int:
-        return self.setdefault(dim, len(self))
-
-
 def build(graph: Graph, settings: Settings) -> NativeBuild:
-    options, lowered, numbers = read_options(settings), lower(graph, settings), _Numbers()
+    options, lowered, numbers = read_options(settings), lower(graph, settings), SizeTable(Signature.of(graph).limits)
     plans = c_list(_plan(level, plan, numbers) for level, plan in lowered.plans.items())
     kinds = c_list(c_list([code, c_string(name)]) for name, code in OPERATIONS.items())
-    expression = partial(c_expression, symbols=list(Signature.of(graph).limits))
-    statements = "".join(f"    numbers[{place}] = {expression(dim)};\n" for dim, place in numbers.items())
-    digest = np.frombuffer(sha256(repr((plans, statements, lowered.relaxed)).encode()).digest(), np.uint64)
+    steps = c_list(map(c_size_step, numbers.steps))
+    digest = np.frombuffer(sha256(repr((plans, steps, lowered.relaxed)).encode()).digest(), np.uint64)
     text = f"""#include "nnapi.h"
 static const plan plans[] = {plans};
 static const struct kind kinds[] = {kinds};
-static void derive(const double *sizes, double *numbers) {{
-{statements}}}
+static const size_step steps[] = {steps};
 const program *palmtop_nnapi_program(void) {{
     static const program model = {{
-        plans, {len(lowered.plans)}, {len(numbers)}, derive, kinds, {lowered.relaxed:d},
+        plans, {len(lowered.plans)}, {len(numbers.steps)}, steps, kinds, {lowered.relaxed:d},
         {c_list(f"{word}u" for word in digest)}, {LITTLE_MEMORY_KB},
     }};
     return &model;
@@ -62,7 +52,7 @@ const program *palmtop_nnapi_program(void) {{
     return NativeBuild(_SOURCES, {"program.c": text}, lowered.weights, (), options, details, defines, caveat=_CAVEAT)
 
 
-def _plan(level: int, plan: Plan, numbers: _Numbers) -> str:
+def _plan(level: int, plan: Plan, numbers: SizeTable) -> str:
     kinds = list(OPERATIONS)
     starts = accumulate((len(step.inputs) for step in plan.operations), initial=0)
     tables = {
@@ -78,15 +68,15 @@ def _plan(level: int, plan: Plan, numbers: _Numbers) -> str:
     return c_list([LEVELS[level], *map(len, plan), *arrays])
 
 
-def _operand(operand: Operand, numbers: _Numbers) -> str:
-    shape, values = (c_list(numbers[dim] for dim in part) for part in (operand.shape, operand.values))
+def _operand(operand: Operand, numbers: SizeTable) -> str:
+    shape, values = (c_list(map(numbers.size, part)) for part in (operand.shape, operand.values))
     offset = -1 if operand.offset is None else operand.offset
     return c_list([operand.type.value, len(operand.shape), len(operand.values), shape, values, offset])
 
 
-def _port(port: Port, numbers: _Numbers) -> str:
+def _port(port: Port, numbers: SizeTable) -> str:
     row: list[object] = [port.operand, -1 if port.tensor is None else port.tensor]
     if guard := port.guard:
         table = "NULL" if guard.table is None else c_string(guard.table)
-        row += [numbers[guard.least], numbers[guard.end], c_string(guard.name), table]
+        row += [numbers.size(guard.min), numbers.size(guard.end), c_string(guard.name), table]
     return c_list(row)

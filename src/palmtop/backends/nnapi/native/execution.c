@@ -1,7 +1,7 @@
 /* One execution. NNAPI gets float32 values and int32 indices, so other types are converted on the way in and out. */
 #include "nnapi.h"
 
-static palmtop_status check(const port *port, const double *numbers, int64_t value, palmtop_error *error) {
+static palmtop_status check(const port *port, const int64_t *numbers, int64_t value, palmtop_error *error) {
     int64_t least = numbers[port->least], end = numbers[port->end];
     if (!port->name || (least <= value && value < end)) return PALMTOP_OK;
     if (port->table) return palmtop_index_error(error, port->name, port->table, value, end);

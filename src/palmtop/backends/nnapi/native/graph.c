@@ -1,7 +1,7 @@
 /* Replays a plan at one set of sizes, finds the device that takes it, and compiles it. */
 #include "nnapi.h"
 
-double nnapi_count(const operand *operand, const double *numbers) {
+double nnapi_count(const operand *operand, const int64_t *numbers) {
     double count = 1;
     for (int axis = 0; axis < operand->rank; axis++) count *= max(numbers[operand->shape[axis]], 0);
     return count;
@@ -13,7 +13,7 @@ static int add_operand(const engine *self, const graph *graph, uint32_t index) {
     union { int32_t whole; float real; bool truth; } values[MAX_AXES];
     for (int axis = 0; axis < given->rank; axis++) shape[axis] = graph->numbers[given->shape[axis]];
     for (int i = 0; i < given->value_count; i++) {
-        double value = graph->numbers[given->values[i]];
+        int64_t value = graph->numbers[given->values[i]];
         if (given->type == FLOAT32 || given->type == TENSOR_FLOAT32) values[i].real = value;
         else if (given->type == BOOL) values[i].truth = value;
         else values[i].whole = value;
@@ -131,7 +131,7 @@ static void make_token(const engine *self, const graph *graph, uint64_t token[4]
     for (int lane = 0; lane < 4; lane++) {
         token[lane] = program->digest[lane];
         for (size_t i = 0; i < sizeof facts / sizeof *facts; i++) token[lane] = mixed(token[lane], facts[i]);
-        for (int i = 0; i < program->number_count; i++) token[lane] = mixed(token[lane], (int64_t)graph->numbers[i]);
+        for (int i = 0; i < program->number_count; i++) token[lane] = mixed(token[lane], graph->numbers[i]);
     }
 }
 

@@ -1,9 +1,9 @@
 /* The tables that Python generates, the part of NNAPI that replays them, and what the engine's files share. */
 #pragma once
 
-#include "shell.h"
+#include "api.h"
 
-/* Those of backends/nnapi/plan.py. A `number` is a place in the list that `derive` works out from the sizes. */
+/* Those of backends/nnapi/plan.py. A `number` is the index of one of the program's size steps. */
 typedef uint16_t number;
 
 typedef struct {
@@ -37,7 +37,7 @@ typedef struct {
 typedef struct {
     const plan *plans; /* from the lowest level up */
     int plan_count, number_count;
-    void (*derive)(const double *sizes, double *numbers);
+    const size_step *steps;
     const struct kind { int32_t code; const char *name; } *kinds;
     bool relaxed;
     uint64_t digest[4]; /* of all the above */
@@ -106,7 +106,7 @@ typedef struct {
 
 /* The model at one set of sizes. */
 typedef struct {
-    double *numbers;
+    int64_t *numbers;
     const plan *plan;
     void *model, *compilation;
     int users;
@@ -143,7 +143,7 @@ palmtop_status nnapi_failure(int result, const char *attempt, const device *devi
 extern const char *const NNAPI_PREFERENCES[], *const NNAPI_TYPES[];
 
 /* graph.c */
-double nnapi_count(const operand *operand, const double *numbers);
+double nnapi_count(const operand *operand, const int64_t *numbers);
 palmtop_status nnapi_compile(engine *self, graph *graph, palmtop_error *error);
 palmtop_status nnapi_survey(engine *self, graph *graph, palmtop_error *error);
 void nnapi_release(engine *self, graph *graph);

@@ -13,9 +13,8 @@ void *palmtop_runtime_create(palmtop_setup *setup, palmtop_error *error) {
 /* The graph for these sizes, compiled if need be in place of the idle one that was used longest ago. */
 static palmtop_status acquire(engine *self, const palmtop_call *call, graph **found, palmtop_error *error) {
     const program *program = palmtop_nnapi_program();
-    double sizes[call->size_count + 1], numbers[program->number_count];
-    for (size_t i = 0; i < call->size_count; i++) sizes[i] = call->sizes[i];
-    program->derive(sizes, numbers);
+    int64_t numbers[program->number_count];
+    if (!evaluate_sizes(program->steps, program->number_count, call->sizes, numbers)) return palmtop_no_memory(error);
     graph *idle = NULL;
     for (graph *kept = self->graphs; kept < self->graphs + (int)max(KEPT_GRAPHS, self->at_once); kept++) {
         if (kept->numbers && !memcmp(kept->numbers, numbers, sizeof numbers)) {

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
+from palmtop.backends.lookups import lookup_names
 from palmtop.backends.lowering.buffers import View
 from palmtop.backends.lowering.layout import Layout, collapse
-from palmtop.backends.lowering.nodes import input_name
 from palmtop.backends.shaders.kernels import general as kernels
 from palmtop.backends.shaders.kernels.probe import Probe
 from palmtop.backends.shaders.lowering.builder import Builder, collapsed, temporary
@@ -52,7 +52,7 @@ def gather(build: Builder, node: Node, op: ops.Gather) -> View:
     result, (source, given) = build.result(node), node.inputs
     indices = build.view(given)
     spread = Layout(given.dtype, node.shape, with_axis((0,) * source.rank, op.axis, *indices.layout.strides))
-    build.lookups.append((input_name(given), source.name or node.name))
+    build.lookups.append(lookup_names(node))
     for first, table in _parts(build, source, op.axis):
         strides, held = table.layout.strides, table.layout.shape[op.axis]
         rest = Layout(table.layout.dtype, node.shape, with_axis(strides, op.axis, *[0] * given.rank))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from palmtop.backends import layer_table
 from palmtop.backends.native.build import NativeBuild
-from palmtop.backends.native.text import c_list, c_string
+from palmtop.backends.native.text import c_list, c_size_step, c_string
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.plan import LARGEST_SIZE, LOOP_FAULT, Plan, Port
@@ -44,7 +44,7 @@ def _port(port: Port) -> str:
 
 def _tables(plan: Plan) -> str:
     tables: dict[str, tuple[str, list[object]]] = {
-        "size": ("size_rule", [c_list([kind.upper(), a, b]) for kind, a, b in plan["sizes"]]),
+        "size": ("size_step", [*map(c_size_step, plan["sizes"])]),
         "uniform": ("int", [*plan["uniform"]]),
         "shader": (
             "shader",

@@ -3,7 +3,6 @@
 
 #include "runtime.h"
 
-typedef struct { enum { NUMBER, SYMBOL, ADD, MUL, FLOORDIV, MIN, MAX } kind; int64_t a, b; } size_rule;
 typedef struct { const char *name; size_t threads; } shader;
 typedef struct { int bytes; size_t weights_offset, weights_length; } buffer;
 typedef struct { int shader, buffer_count, buffers[MAX_BINDINGS], groups[2]; } dispatch;
@@ -13,7 +12,7 @@ typedef struct { uint32_t kind, lookup; int64_t index; uint32_t rows; } __attrib
 
 #define LIST(type) struct { const type *at; int count; }
 typedef struct {
-    LIST(size_rule) sizes;
+    LIST(size_step) sizes;
     LIST(int) uniform;
     LIST(shader) shaders;
     LIST(buffer) buffers;

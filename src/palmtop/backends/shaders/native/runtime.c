@@ -94,34 +94,20 @@ void *palmtop_runtime_create(palmtop_setup *setup, palmtop_error *error) {
     return e;
 }
 
-/* Of a slice. False if a size overflows. */
-static bool work_out(const plan *p, const int64_t *symbols, int64_t rows, int64_t *sizes) {
-    for (int i = 0; i < p->sizes.count; i++) {
-        size_rule rule = p->sizes.at[i];
-        if (rule.kind == NUMBER || rule.kind == SYMBOL) {
-            sizes[i] = rule.kind == NUMBER ? rule.a : rule.a == p->batch ? rows : symbols[rule.a];
-            continue;
-        }
-        int64_t a = sizes[rule.a], b = sizes[rule.b];
-        if (rule.kind == ADD && __builtin_add_overflow(a, b, &sizes[i])) return false;
-        if (rule.kind == MUL && __builtin_mul_overflow(a, b, &sizes[i])) return false;
-        if (rule.kind == FLOORDIV) sizes[i] = b ? a / b - (a % b && (a < 0) != (b < 0)) : 0;
-        if (rule.kind == MIN || rule.kind == MAX) sizes[i] = (a < b) == (rule.kind == MIN) ? a : b;
-    }
-    return true;
-}
-
 static bool is_ready_for(const engine *e, const int64_t *symbols) {
     for (int i = 0; i < e->plan->sizes.count; i++) {
-        size_rule rule = e->plan->sizes.at[i];
-        if (rule.kind == SYMBOL && symbols[rule.a] != (rule.a == e->plan->batch ? e->whole : e->sizes[i])) return false;
+        size_step rule = e->plan->sizes.at[i];
+        if (rule.kind == STEP_SYMBOL && symbols[rule.a] != (rule.a == e->plan->batch ? e->whole : e->sizes[i])) return false;
     }
     return e->sized;
 }
 
-static bool slice_fits(engine *e, const int64_t *symbols) {
+static bool slice_fits(engine *e, const palmtop_call *call) {
     const plan *p = e->plan;
-    if (!work_out(p, symbols, e->rows, e->sizes)) return false;
+    int64_t symbols[call->size_count + 1];
+    memcpy(symbols, call->sizes, call->size_count * sizeof *symbols);
+    if (p->batch >= 0) symbols[p->batch] = e->rows;
+    if (!evaluate_sizes(p->sizes.at, p->sizes.count, symbols, e->sizes)) return false;
     for (int i = 0; i < p->uniform.count; i++)
         if ((e->uniform_sizes[i] = e->sizes[p->uniform.at[i]]) != e->sizes[p->uniform.at[i]]) return false;
     for (int i = 0; i < p->buffers.count; i++) {
@@ -131,10 +117,10 @@ static bool slice_fits(engine *e, const int64_t *symbols) {
     return true;
 }
 
-static palmtop_status resize(engine *e, const int64_t *symbols, palmtop_error *error) {
+static palmtop_status resize(engine *e, const palmtop_call *call, palmtop_error *error) {
     const plan *p = e->plan;
     e->sized = false;
-    for (e->rows = e->whole = p->batch < 0 ? 1 : symbols[p->batch]; !slice_fits(e, symbols); e->rows -= e->rows / 2)
+    for (e->rows = e->whole = p->batch < 0 ? 1 : call->sizes[p->batch]; !slice_fits(e, call); e->rows -= e->rows / 2)
         if (e->rows <= 1)
             return palmtop_fail(error, PALMTOP_NO_MEMORY,
                                 "These inputs are too large for a buffer of %s%s. Use smaller ones, or the cpu backend.",
@@ -223,7 +209,7 @@ static palmtop_status run_slice(engine *e, const palmtop_call *call, int64_t row
 
 palmtop_status palmtop_runtime_run(void *opaque, const palmtop_call *call, palmtop_error *error) {
     engine *e = opaque;
-    palmtop_status status = is_ready_for(e, call->sizes) ? PALMTOP_OK : resize(e, call->sizes, error);
+    palmtop_status status = is_ready_for(e, call->sizes) ? PALMTOP_OK : resize(e, call, error);
     if (call->step_seconds) memset(call->step_seconds, 0, palmtop_runtime_steps(e) * sizeof(double));
     for (int64_t row = 0; !status && row < e->whole - e->rows; row += e->rows) status = run_slice(e, call, row, error);
     return status ? status : run_slice(e, call, e->whole - e->rows, error);

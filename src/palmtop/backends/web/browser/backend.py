@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from palmtop.backends.backend import Backend, Capabilities, find_backend
 from palmtop.backends.cache import Artifact, Build, Section
 from palmtop.backends.web.browser.executable import PageExecutable, RuntimeInfo, query_runtime
-from palmtop.backends.web.browser.files import PLAN, describe_model
+from palmtop.backends.web.browser.files import PLAN
 from palmtop.backends.web.browser.shared import shared_page
 
 if TYPE_CHECKING:
@@ -50,6 +50,6 @@ def find_browser_backend(name: str) -> BrowserBackend:
     return backend
 
 
-def browser_build(graph: Graph, plan: object, details: Mapping[str, str], sections: Mapping[str, Section]) -> Build:
+def browser_build(plan: object, details: Mapping[str, str], sections: Mapping[str, Section]) -> Build:
     """A build for a page. Every section but the layer table is a file, which the browser runtime fetches by name."""
-    return Build({"details": dict(details), "model": describe_model(graph)}, {PLAN: Section.of_json(plan), **sections})
+    return Build({"details": dict(details)}, {PLAN: Section.of_json(plan), **sections})

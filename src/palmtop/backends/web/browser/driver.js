@@ -20,8 +20,8 @@ export async function features() {
   };
 }
 
-export async function load(key, description, build) {
-  models.set(key, await openModel(description, build));
+export async function load(key, signature, build) {
+  models.set(key, await openModel(signature, build));
 }
 
 export async function run(key, arrays) {

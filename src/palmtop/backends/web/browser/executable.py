@@ -74,14 +74,14 @@ def serve_scripts(page: Page, backends: Sequence[str]) -> None:
 def serve_build(
     page: Page, folder: str, artifact: Artifact, backend: str, options: Mapping[str, Any]
 ) -> tuple[object, object]:
-    """Gives the model and the build, as `runtime/model.js` takes them."""
+    """Gives the signature and the build, as `runtime/model.js` takes them."""
     serve_scripts(page, [backend])
     files = {}
     for name, content in data_files(artifact).items():
         page.serve(f"{folder}/{name}", content)
         files[name] = {"path": f"{folder}/{name}", "bytes": len(content)}
     build = {"backend": backend, "files": files, "options": options, "details": artifact.manifest["details"]}
-    return artifact.manifest["model"], build
+    return artifact.manifest["signature"], build
 
 
 def query_runtime(page: Page, backend: str) -> RuntimeInfo:

@@ -36,7 +36,7 @@ class WasmBackend(BrowserBackend):
     def build(self, graph: Graph, settings: Settings) -> Build:
         from palmtop.backends.web.wasm.compiler import compile_graph
 
-        return browser_build(graph, **compile_graph(graph, settings)._asdict())
+        return browser_build(**compile_graph(graph, settings)._asdict())
 
     def fingerprint(self) -> object:
         import llvmlite

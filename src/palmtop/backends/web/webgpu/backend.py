@@ -32,7 +32,7 @@ class WebGpuBackend(BrowserBackend, GeneratedShaders):
         files = {"weights.bin" if name == "weights" else name: section for name, section in sections.items()}
         for shader in manifest["plan"]["shaders"]:
             shader["source"] = shortened(shader["source"])
-        return browser_build(graph, manifest["plan"], manifest["details"], files)
+        return browser_build(manifest["plan"], manifest["details"], files)
 
     def check_options(self, settings: Settings) -> None:
         super().check_options(settings)

@@ -38,7 +38,7 @@ class WebNnBackend(BrowserBackend):
         self.check_options(settings)
         plan, weights = make_plan(graph, settings.precision)
         details = {"products": "int8 weights, expanded to fp32"} if settings.precision == "int8" else {}
-        return browser_build(graph, plan, details, {"weights.bin": weights})
+        return browser_build(plan, details, {"weights.bin": weights})
 
     def check_options(self, settings: Settings) -> None:
         read_options(settings)

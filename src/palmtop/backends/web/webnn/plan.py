@@ -1,6 +1,6 @@
 """A model as plain data for `js/replay.js`, and its weights.
 
-sizes      the symbolic dimensions. Anywhere else, {"size": i} stands for the value of one
+sizes      the steps that compute symbolic dimensions. Anywhere else, {"size": i} stands for the value of one
 forms      what operands can be, each once, since layers repeat. A form has a `type`, a `shape` and one of
                input    the place of the model's input that fills it
                stored   true
@@ -9,7 +9,7 @@ forms      what operands can be, each once, since layers repeat. A form has a `t
                         In the arguments, {"source": i} stands for the ith of the operand's sources
 operands   in order: the place of its form, then the places of its sources or, if it is stored, its bytes' offset
 outputs    the operand of each of the model's outputs
-guards     `least <= value < end` must hold throughout an `input`, before a run, or an `operand`, after it
+guards     `min <= value < end` must hold throughout an `input`, before a run, or an `operand`, after it
 wide       the parameters, by method, that are given int64. If a browser lacks one, int32 stands in throughout
 """
 
@@ -23,10 +23,12 @@ import numpy as np
 from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Section
 from palmtop.backends.lowering.buffers import Weights
+from palmtop.backends.signature import Signature
+from palmtop.backends.size_table import SizeTable
 from palmtop.backends.web.webnn.choices import ALLOWED, DEFAULTS
 from palmtop.backends.web.webnn.lowering import Lowering
 from palmtop.backends.web.webnn.operands import Call, Counted, Feed, Stored, reshape
-from palmtop.graph import INT64, Array, Dim, Graph, Node, dims
+from palmtop.graph import INT64, Array, Graph, Node, dims
 from palmtop.graph.graph import ancestors
 
 
@@ -37,7 +39,7 @@ def make_plan(graph: Graph, precision: str) -> tuple[dict[str, Any], Section]:
     outputs = [_as_end(x, read) for x in lowering.outputs]
     checked = [(x if isinstance(x.op, Feed) else _as_end(x, read), guard) for x, guard in lowering.guarded]
     nodes = ancestors([*outputs, *(x for x, _ in checked if not isinstance(x.op, Feed))])
-    writer = _Writer(nodes)
+    writer = _Writer(nodes, SizeTable(Signature.of(graph).limits))
     operands = [writer.operand(x, lowering.origins.get(x, x).name) for x in nodes]
     guards = [
         writer.encode(guard._asdict())
@@ -45,7 +47,7 @@ def make_plan(graph: Graph, precision: str) -> tuple[dict[str, Any], Section]:
         for x, guard in checked
     ]
     plan = {
-        "sizes": list(map(dims.to_json, writer.sizes)),
+        "sizes": writer.sizes.steps,
         "forms": writer.forms,
         "operands": operands,
         "outputs": [writer.numbers[x] for x in outputs],
@@ -70,9 +72,9 @@ def _as_end(x: Node, read: set[Node]) -> Node:
 
 
 class _Writer:
-    def __init__(self, nodes: tuple[Node, ...]) -> None:
+    def __init__(self, nodes: tuple[Node, ...], sizes: SizeTable) -> None:
         self.numbers = {node: number for number, node in enumerate(nodes)}
-        self.sizes: dict[Dim, int] = {}
+        self.sizes = sizes
         self.forms: list[dict[str, Any]] = []
         self._places: dict[object, int] = {}
         self.weights = Weights()
@@ -105,7 +107,7 @@ class _Writer:
             case Node():
                 return {"source": sources.index(value)}
             case dims.Expr():
-                return {"size": self.sizes.setdefault(value, len(self.sizes))}
+                return {"size": self.sizes.size(value)}
             case dict():
                 return {name: self.encode(item, sources) for name, item in value.items()}
             case list() | tuple():

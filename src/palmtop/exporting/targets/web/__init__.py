@@ -14,7 +14,7 @@ from palmtop.backends.cache import Section
 from palmtop.backends.native.text import plain
 from palmtop.backends.registry import BROWSER_BACKENDS
 from palmtop.backends.signature import Signature
-from palmtop.backends.web.browser.files import describe_model, scripts
+from palmtop.backends.web.browser.files import scripts
 from palmtop.exporting.bundle import Bundle, spell_interface
 from palmtop.exporting.targets import Exported, Request
 from palmtop.exporting.targets.web import example
@@ -36,7 +36,7 @@ def export(request: Request, folder: Path) -> Exported:
     for name, source in (copied := scripts(names)).items():
         shutil.copyfile(source, bundle.path(name))
     files = {"example.json": write_data(folder, "example.json", Section.of_json(example.make_example(request)))}
-    exported = {"model": describe_model(request.graph), "builds": builds, "files": files}
+    exported = {"signature": signature.to_json(), "builds": builds, "files": files}
     inputs = (f"  {json.dumps(x.name)}{'' if x.default is None else '?'}: Input;" for x in signature.inputs)
     outputs = (f"  {json.dumps(name)}: Tensor<{_array(x.dtype)}>;" for name, x in request.graph.outputs.items())
     data = [file for listing in (files, *(build["files"] for build in builds)) for file in listing.values()]

@@ -21,7 +21,7 @@ export async function loadExport(exported, { backend, check = true, ...given } =
     const build = exported.builds[names.indexOf(name)];
     try {
       const asked = { ...(chooses ? build.whenChosen : {}), ...options };
-      const model = await openModel(exported.model, build, asked);
+      const model = await openModel(exported.signature, build, asked);
       if (check) await checkAnswers(model, exported, build.precision === "fp32", options.signal);
       return Object.assign(model, { skipped });
     } catch (error) {

@@ -14,7 +14,7 @@ import { Files } from "./files.js";
 import { bind } from "./signature.js";
 import { Statistics } from "./statistics.js";
 
-export async function openModel(description, build, { onProgress, signal, ...options } = {}) {
+export async function openModel(signature, build, { onProgress, signal, ...options } = {}) {
   const start = performance.now();
   const files = new Files(build, { onProgress, signal });
   const warnings = [];
@@ -34,11 +34,11 @@ export async function openModel(description, build, { onProgress, signal, ...opt
     await engine?.dispose();
     throw signal?.aborted ? signal.reason : explained(build.backend, error);
   }
-  return new Model(description, build, engine, warnings, performance.now() - start);
+  return new Model(signature, build, engine, warnings, performance.now() - start);
 }
 
 class Model {
-  #description;
+  #signature;
   #details;
   #engine;
   #loadMs;
@@ -47,12 +47,12 @@ class Model {
   #queue = Promise.resolve();
   #disposal;
 
-  constructor(description, build, engine, warnings, loadMs) {
+  constructor(signature, build, engine, warnings, loadMs) {
     this.backend = build.backend;
-    this.inputs = description.inputs;
-    this.outputs = description.outputs.map(({ name, type }) => ({ name, type }));
+    this.inputs = signature.inputs.map(({ rows, ...input }) => input);
+    this.outputs = signature.outputs.map(({ name, type }) => ({ name, type }));
     this.warnings = warnings;
-    this.#description = description;
+    this.#signature = signature;
     this.#details = build.details;
     this.#engine = engine;
     this.#loadMs = loadMs;
@@ -61,7 +61,7 @@ class Model {
   async run(inputs) {
     try {
       const begun = performance.now();
-      const call = bind(this.#description, inputs);
+      const call = bind(this.#signature, inputs);
       const binding = performance.now() - begun;
       return await this.#inTurn(async () => {
         const start = performance.now();
@@ -78,7 +78,7 @@ class Model {
   }
 
   async trace(inputs) {
-    const call = bind(this.#description, inputs);
+    const call = bind(this.#signature, inputs);
     return this.#inTurn(() => {
       if (this.#engine.trace) return this.#engine.trace(call);
       throw new PalmtopError("unsupported", `The ${this.backend} backend has no timers for its layers.`);

@@ -1,7 +1,8 @@
 // The checks that stand between a caller's arrays and an engine.
 
 import { PalmtopError } from "./errors.js";
-import { ARRAYS, count, evaluate } from "./tensors.js";
+import { evaluateSizes } from "./sizes.js";
+import { ARRAYS, count } from "./tensors.js";
 
 const refuse = (message) => {
   throw new PalmtopError("input", message);
@@ -28,13 +29,18 @@ export function bind(model, given) {
     tensors.set(name, { type: spec.type, shape, data: convert(spec, data) });
   }
   const inputs = model.inputs.map((spec) => tensors.get(spec.name) ?? byDefault(model, spec, symbols));
-  for (const { name, size, rule } of model.requirements) {
-    if (evaluate(size, symbols) !== symbols[name]) {
-      refuse(`The inputs have a ${name} of ${symbols[name]}, but the model takes ${rule}. Pad or crop them.`);
-    }
+  const symbolValues = model.symbols.map(({ name }) => symbols[name]);
+  const sizes = evaluateSizes(model.sizes, symbolValues);
+  for (const { symbol, size, rule, is_formula } of model.requirements) {
+    if (sizes[size] === symbols[symbol]) continue;
+    const wanted = is_formula ? `${rule}, which is ${sizes[size]}` : rule;
+    refuse(`The inputs have a ${symbol} of ${symbols[symbol]}, but the model takes ${wanted}. Pad or crop them.`);
   }
-  const outputs = model.outputs.map(({ type, shape }) => ({ type, shape: shape.map((dim) => evaluate(dim, symbols)) }));
-  return { inputs, sizes: model.symbols.map(({ name }) => symbols[name]), symbols, outputs };
+  const outputs = model.outputs.map(({ name, type, shape }) => {
+    if (shape.some((size) => sizes[size] < 0)) refuse(`The inputs are too small to give ${name}.`);
+    return { type, shape: shape.map((size) => sizes[size]) };
+  });
+  return { inputs, symbols: symbolValues, outputs };
 }
 
 /** From {data, shape}, from {data, dims} as other libraries have it, or from nested arrays. */
@@ -64,21 +70,22 @@ function flatten(spec, nested) {
   return { shape, data: level };
 }
 
+/** Checks an input's shape, and adds the symbols that it is the first to give to `symbols`. */
 function matchShape(model, spec, shape, symbols) {
-  if (shape.length !== spec.shape.length || spec.shape.some((dim, axis) => !isSymbol(dim) && dim !== shape[axis])) {
-    refuse(`${spec.name} has shape ${spell(shape)}, but the model takes ${describe(spec)}.`);
-  }
+  const refuseShape = () => refuse(`${spec.name} has shape ${spell(shape)}, but the model takes ${describe(spec)}.`);
+  if (shape.length !== spec.shape.length) refuseShape();
   for (const [axis, dim] of spec.shape.entries()) {
-    if (!isSymbol(dim)) continue;
     const size = shape[axis];
-    const { least, most } = model.symbols.find(({ name }) => name === dim);
-    if ((symbols[dim] ??= size) !== size) {
-      refuse(`${spec.name} has shape ${spell(shape)}, but ${dim} is already ${symbols[dim]}. Make them equal.`);
+    if (!isSymbol(dim)) {
+      if (dim !== size) refuseShape();
+      continue;
     }
-    if (size < least || size > (most ?? size)) {
-      const remedy = size < least ? `at least ${least}` : `at most ${most}. Truncate or split the input`;
-      refuse(`${spec.name} has a ${dim} of ${size}, but the model takes ${remedy}.`);
-    }
+    const refuseSize = (problem) => refuse(`${spec.name} has a ${dim} of ${size}, but ${problem}.`);
+    const { min, max } = model.symbols.find(({ name }) => name === dim);
+    symbols[dim] ??= size;
+    if (symbols[dim] !== size) refuseSize(`it is already ${symbols[dim]}. Make them equal`);
+    if (size < min) refuseSize(`the model takes at least ${min}`);
+    if (max !== null && size > max) refuseSize(`the model takes at most ${max}. Truncate or split the input`);
   }
 }
 

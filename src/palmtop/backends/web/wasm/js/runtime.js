@@ -74,7 +74,7 @@ async function download({ stretches }, files) {
 
 class Engine {
   #workers = [];
-  #sizes = null; // that the code is prepared for
+  #symbols = null; // that the code is prepared for
 
   constructor(plan, variant, threads, weightBytes) {
     Object.assign(this, { plan, variant, threads, weightBytes, end: variant.data_bytes });
@@ -107,7 +107,7 @@ class Engine {
       Atomics.add(alarm, 0, 1);
       Atomics.notify(alarm, 0);
     }
-    if (this.#sizes !== String(call.sizes)) this.#resize(call);
+    if (this.#symbols !== String(call.symbols)) this.#resize(call);
     const { buffer } = this.memory;
     call.inputs.forEach(({ data }, i) => new Uint8Array(buffer).set(bytesOf(data), this.inputs[i]));
     this.code.run(this.context, this.pool);
@@ -175,10 +175,10 @@ class Engine {
     });
   }
 
-  #resize({ sizes, inputs, outputs }) {
+  #resize({ symbols, inputs, outputs }) {
     const { words, dimensions } = this.plan;
-    [this.#sizes, this.end] = [null, this.fixedEnd];
-    sizes.forEach((size, i) => this.#put(this.context, words.SIZES + i, size));
+    [this.#symbols, this.end] = [null, this.fixedEnd];
+    symbols.forEach((size, i) => this.#put(this.context, words.SIZES + i, size));
     this.code.measure(this.context, this.measured);
     const arenaBytes = Number(this.#words(this.measured, dimensions, 1)[0]);
     const place = ({ type, shape }) => this.#reserve(count(shape) * ARRAYS[type].BYTES_PER_ELEMENT);
@@ -189,7 +189,7 @@ class Engine {
     }
     [...this.inputs, ...this.outputs].forEach((at, i) => this.#put(this.context, this.variant.context.inputs + i, at));
     this.code.prepare(this.context);
-    this.#sizes = String(sizes);
+    this.#symbols = String(symbols);
   }
 
   /** Sizes are worked out in 64 bits and memory ends at 4 GiB, so no 32-bit address can wrap. */

@@ -90,7 +90,7 @@ class Engine {
 
   /** Writes each slice's inputs, and gives `work` a way to read its outputs. */
   async eachSlice(call, work) {
-    if (call.sizes.join() !== this.key) await this.guarded(() => this.resize(call));
+    if (call.symbols.join() !== this.key) await this.guarded(() => this.resize(call));
     const outputs = call.outputs.map(({ type, shape }) => new ARRAYS[type](count(shape)));
     for (const row of this.firstRows) {
       await this.guarded(() => {
@@ -160,7 +160,7 @@ class Engine {
   resize(call) {
     const { plan, device } = this;
     this.key = null;
-    Object.assign(this, slice(plan, call.sizes, this.facts.largestBuffer));
+    Object.assign(this, slice(plan, call.symbols, this.facts.largestBuffer));
     const { sizes, readBytes } = this;
     for (const [number, size] of plan.buffers.map(({ bytes }) => sizes[bytes]).entries()) {
       if (size <= (this.buffers[number]?.size ?? 0)) continue;
@@ -181,7 +181,7 @@ class Engine {
     this.launches = plan.dispatches
       .map(({ shader, groups }, number) => ({ number, ...this.shaders[shader], groups: groups.map((i) => sizes[i]) }))
       .filter(({ groups }) => !groups.includes(0));
-    [this.key, this.ready] = [call.sizes.join(), null];
+    [this.key, this.ready] = [call.symbols.join(), null];
   }
 
   /** The bytes of a caller's array that a slice has. */

@@ -1,5 +1,6 @@
 import { PalmtopError } from "../runtime/errors.js";
-import { FUNCTIONS, roundUp } from "../runtime/tensors.js";
+import { evaluateSizes } from "../runtime/sizes.js";
+import { roundUp } from "../runtime/tensors.js";
 
 export const FAULT_BYTES = 20;
 const LARGEST_SIZE = 2 ** 31 - 1;
@@ -8,7 +9,7 @@ const LARGEST_SIZE = 2 ** 31 - 1;
 export function slice(plan, symbols, largestBuffer) {
   const [whole, most] = [symbols[plan.batch] || 1, Math.min(largestBuffer, LARGEST_SIZE)];
   for (let rows = whole; ; rows = Math.ceil(rows / 2)) {
-    const sizes = workOut(plan, symbols.map((size, i) => (i === plan.batch ? Math.min(size, rows) : size)));
+    const sizes = evaluateSizes(plan.sizes, symbols.map((size, i) => (i === plan.batch ? Math.min(size, rows) : size)));
     const reads = [{ buffer: plan.fault, offset: 0, length: FAULT_BYTES }];
     const end = () => reads.at(-1).offset + roundUp(reads.at(-1).length, 8);
     for (const { buffer, bytes } of plan.outputs) reads.push({ buffer, offset: end(), length: sizes[bytes] });
@@ -25,12 +26,4 @@ export function slice(plan, symbols, largestBuffer) {
         "Use smaller ones, or the wasm backend.",
     );
   }
-}
-
-function workOut(plan, symbols) {
-  const sizes = [];
-  for (const [kind, a, b] of plan.sizes) {
-    sizes.push(kind === "number" ? a : kind === "symbol" ? symbols[a] : FUNCTIONS[kind](sizes[a], sizes[b]));
-  }
-  return sizes;
 }

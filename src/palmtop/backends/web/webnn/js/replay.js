@@ -1,11 +1,12 @@
 // Builds a plan's graph for one set of sizes. palmtop/backends/web/webnn/plan.py describes the plan.
 
 import { PalmtopError } from "../runtime/errors.js";
-import { ARRAYS, count, evaluate } from "../runtime/tensors.js";
+import { evaluateSizes } from "../runtime/sizes.js";
+import { ARRAYS, count } from "../runtime/tensors.js";
 
 /** Puts sizes and sources in the place of their numbers. */
 export function resolver(plan, symbols) {
-  const sizes = plan.sizes.map((size) => evaluate(size, symbols));
+  const sizes = evaluateSizes(plan.sizes, symbols);
   const resolve = (value, sources) => {
     if (typeof value !== "object") return value;
     if (Array.isArray(value)) return value.map((item) => resolve(item, sources)).filter((item) => item !== undefined); // concat drops empty operands

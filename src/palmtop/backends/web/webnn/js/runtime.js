@@ -31,7 +31,7 @@ export async function create({ plan, options: given, files, warn }) {
 }
 
 class Engine {
-  graphs = new Map(); // the least recently used first
+  graphs = new Map(); // the min recently used first
   built = 0;
 
   constructor(plan, options, context, devices, weights) {
@@ -84,8 +84,8 @@ class Engine {
     this.context.destroy();
   }
 
-  async graphFor({ sizes, symbols }) {
-    const key = sizes.join();
+  async graphFor({ symbols }) {
+    const key = symbols.join();
     const kept = this.graphs.get(key);
     this.graphs.delete(key);
     if (this.graphs.size >= this.options.graphs) {
@@ -125,8 +125,8 @@ function destroy(entry) {
 }
 
 function check(values, guard, resolve) {
-  const [least, end] = resolve([guard.least, guard.end]);
-  const outside = values.find((value) => value < least || value >= end);
+  const [min, end] = resolve([guard.min, guard.end]);
+  const outside = values.find((value) => value < min || value >= end);
   if (outside === undefined) return;
   if (guard.table !== null) throw indexError(guard.name, guard.table, outside, end);
   const limit = values instanceof Float32Array ? `takes angles only up to ${end}` : "divides only int32";

@@ -1,5 +1,5 @@
 /* The C API, over whichever engine is linked with it. */
-#include "shell.h"
+#include "api.h"
 
 struct palmtop_model {
     void *engine;

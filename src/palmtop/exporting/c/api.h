@@ -5,7 +5,7 @@
 
 typedef struct {
     const char *name;
-    int64_t least, most;
+    int64_t min, max;
 } symbol_rule;
 
 typedef struct {
@@ -16,25 +16,24 @@ typedef struct {
 } input_rule;
 
 typedef struct {
-    int symbol;
-    const char *text;
-} requirement_rule;
+    int sizes[PALMTOP_MAX_RANK]; /* for each axis, the index of the size step that computes it */
+} output_rule;
 
+/* The symbol must equal the result of the size step. */
 typedef struct {
-    int input;
-    const char *table;
-    int64_t least, rows;
-} index_rule;
+    int symbol, size;
+    const char *rule; /* for the error message: "a multiple of 32", or else the formula */
+    bool is_formula;
+} requirement_rule;
 
 typedef struct {
     palmtop_signature signature;
     const input_rule *inputs;
-    size_t symbol_count, requirement_count, index_count;
+    const output_rule *outputs;
+    size_t symbol_count, size_count, requirement_count;
     const symbol_rule *symbols;
+    const size_step *sizes;
     const requirement_rule *requirements;
-    const index_rule *indices;
-    /* From the symbols' sizes: what each requirement asks, then each output's dimensions. Doubles cannot wrap. */
-    void (*derive)(const double *sizes, double *derived);
     size_t weights_bytes; /* in the file, the identity follows them */
     uint8_t identity[PALMTOP_IDENTITY_BYTES];
     uint64_t checksum; /* of the weights */
@@ -47,13 +46,6 @@ const description *palmtop_description(void);
 
 #define UNALIGNED(type, data, i) (((const struct __attribute__((packed)) { type value; } *)(data))[i].value)
 
-static inline double round_down(double number) {
-    double whole = number > -0x1p62 && number < 0x1p62 ? (int64_t)number : number;
-    return whole > number ? whole - 1 : whole;
-}
-static inline double floordiv(double dividend, double divisor) { return divisor ? round_down(dividend / divisor) : 0; }
-static inline double mod(double dividend, double divisor) { return dividend - floordiv(dividend, divisor) * divisor; }
-static inline double scale(double size, double factor) { return round_down((float)((float)size * factor * 0x1p-32)); }
 static inline double min(double left, double right) { return left < right ? left : right; }
 static inline double max(double left, double right) { return left > right ? left : right; }
 
