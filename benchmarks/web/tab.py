@@ -11,8 +11,7 @@ from benchmarks.engine import Job, UnavailableError
 from benchmarks.engines.onnxruntime import SLOW_FUSIONS
 from benchmarks.web.settings import peer_scripts
 from benchmarks.worker import TURN_RUNS, TURN_SECONDS, WARM_SECONDS, Ready
-from palmtop import PalmtopError, UnsupportedError
-from palmtop.backends.compilation import build_model
+from palmtop import PalmtopError, UnsupportedError, compiler
 from palmtop.backends.settings import Settings
 from palmtop.backends.web.browser.executable import serve_build
 from palmtop.machines.browser import Browser
@@ -37,9 +36,8 @@ class Tab:
                 page.serve("model.onnx", Path(job.source))
                 page.call(SESSION, "openPeer", options, job.threads, job.sizes, sorted(SLOW_FUSIONS))
             else:
-                artifact, _ = build_model(
-                    job.source, Settings(options["backend"], job.setting.precision), lambda _: None
-                )
+                settings = Settings(options["backend"], job.setting.precision)
+                artifact = compiler.Compilation(compiler.Job(job.source, settings)).build()
                 chosen = {"threads": job.threads, **options["options"]}
                 page.call(SESSION, "openPalmtop", *serve_build(page, "model", artifact, options["backend"], chosen))
             page.call(SESSION, "repeat", dict(job.inputs), FIRST_RUNS, FIRST_SECONDS)

@@ -8,8 +8,8 @@ from tiny_files import WIDTH, save_encoder, save_scaling, save_tokenizer
 
 import palmtop
 from palmtop import importers
-from palmtop.backends.compilation import Chosen, build_model
-from palmtop.backends.settings import Choice, Settings
+from palmtop.accuracy.auto.mix import PrecisionMix
+from palmtop.backends.precisions import Choice
 
 
 @pytest.fixture(autouse=True)
@@ -64,17 +64,15 @@ def test_a_link_is_pointed_elsewhere(tmp_path):
         assert run("latest") == (factor, False)
 
 
-def test_a_file_that_the_chooser_looked_for_appears():
-    class Chooser:
-        key = None
-
-        def choose(self, graph, settings, progress):
-            importers.load_tokenizer("m")
-            return Chosen(graph, Choice({}))
+def test_a_file_that_the_search_looked_for_appears(monkeypatch):
+    def choose_precisions(*arguments):
+        importers.load_tokenizer("m")
+        return PrecisionMix(Choice({}), {})
 
     def is_cached():
-        return build_model("m", Settings(), lambda stage: None, Chooser())[1]
+        return run("m", precision="auto")[1]
 
+    monkeypatch.setattr("palmtop.accuracy.auto.choice.choose_precisions", choose_precisions)
     save_scaling("m/model.onnx")
     assert [is_cached(), is_cached()] == [False, True]
     save_tokenizer("m")

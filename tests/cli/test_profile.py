@@ -18,7 +18,6 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import palmtop
 from palmtop import hardware
-from palmtop.accuracy.auto import Examples
 from palmtop.cli import main
 from palmtop.inputs.samples import sample_texts
 from palmtop.inputs.sizes import Interface
@@ -102,7 +101,7 @@ def test_generated_ids_stay_inside_the_tables_that_the_graph_has():
         }
     """)
     with palmtop.compile(model) as compiled:
-        (feed,) = workload_of(make_request(model), Interface.of(compiled.signature), Examples.of(None)).timed
+        (feed,) = workload_of(make_request(model), Interface.of(compiled.signature)).timed
     assert [set(array.flat) for array in feed.values()] == [set(range(7)), {0, 1}, {1}]
 
 

@@ -106,7 +106,7 @@ def test_trials_are_time_boxed_and_can_be_turned_off(monkeypatch):
 @pytest.mark.parametrize("error", [process.OutOfTimeError(), UnsupportedError("A driver crashed.")])
 def test_a_device_that_cannot_list_its_backends_still_gets_its_report(error):
     device = executor()
-    device.offers = Mock(side_effect=error)
+    device.available_backends = Mock(side_effect=error)
     assert advise(device)[1] == {"another setting": "untried"}
 
 

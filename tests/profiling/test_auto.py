@@ -16,16 +16,21 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image, ImageEnhance, ImageFilter
 
 import palmtop
-from palmtop.accuracy.auto import Examples, search, trials
+from palmtop.accuracy.auto import search, trials
 from palmtop.accuracy.auto.calibration import calibrate
 from palmtop.accuracy.auto.checks import Checks
 from palmtop.accuracy.auto.variations import vary_photographs
 from palmtop.accuracy.gate import Criteria
+from palmtop.backends.backend import find_backend
 from palmtop.backends.compilation import compile_graph
 from palmtop.backends.cpu.backend import CpuBackend
+from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.settings import Settings
 from palmtop.cli import main
+from palmtop.compiler import Compilation, Job
 from palmtop.graph import FLOAT32, Graph, Input, constant, interpret, ops
+from palmtop.hardware import CACHE_PROFILES
+from palmtop.inputs.dataset import Dataset
 from palmtop.profiling.agreement import measure_agreement
 
 WIDTH, ROWS = 256, 8
@@ -248,6 +253,24 @@ def test_the_choice_is_cached_by_the_content_of_arrays(chain):
     assert palmtop.compile(chain, precision="auto").choice.reason
 
 
+def test_the_mix_outlives_the_compiled_model_and_builds_the_same_one(chain, monkeypatch):
+    job = Job(chain, Settings(precision="auto"), Dataset(feeds()))
+    first = Compilation(job)
+    expected = first.load().run(feeds()[0])
+    first.cache_entry(find_backend("cpu").fingerprint()).unlink()
+    monkeypatch.delattr("palmtop.accuracy.auto.choice.search")
+    model = Compilation(job).load()
+    assert not model.from_cache and model.choice == first.choice and model.details["products"] == "int8"
+    np.testing.assert_equal(model.run(feeds()[0]), expected)
+
+
+def test_an_export_finds_the_mix_that_was_chosen_for_a_phone_with_other_caches(chain, monkeypatch):
+    job, android = Job(chain, Settings(precision="auto"), Dataset(feeds())), PLATFORMS["android"]
+    tuned = Compilation(job, target=android._replace(caches=CACHE_PROFILES["generic"])).mix
+    monkeypatch.delattr("palmtop.accuracy.auto.choice.search")
+    assert Compilation(job, target=android).mix.digest() == tuned.digest() and tuned.calibrations
+
+
 def test_a_changed_input_file_is_searched_again(chain, tmp_path):
     path = save_feeds(tmp_path / "inputs.npz", feeds())
     assert [palmtop.compile(chain, precision="auto", inputs=path).from_cache for _ in range(2)] == [False, True]
@@ -258,13 +281,13 @@ def test_a_changed_input_file_is_searched_again(chain, tmp_path):
 
 def test_a_folder_is_known_by_its_photographs_alone(tmp_path):
     Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
-    key = Examples.of(tmp_path).key
+    key = Dataset(tmp_path).key
     (tmp_path / "report.json").write_text("{}")
-    assert Examples.of(tmp_path).key == key
+    assert Dataset(tmp_path).key == key
     Image.new("RGB", (99, 99), "red").save(tmp_path / "a.png")
-    edited = Examples.of(tmp_path).key
+    edited = Dataset(tmp_path).key
     Image.new("RGB", (8, 8)).save(tmp_path / "b.png")
-    assert key != edited != Examples.of(tmp_path).key
+    assert key != edited != Dataset(tmp_path).key
 
 
 @pytest.mark.parametrize("precision", ["int8", "auto"])

@@ -19,7 +19,7 @@ from palmtop.graph import interpret, ops
 from palmtop.profiling.bench.cases import KINDS, parse_case, select_cases
 from palmtop.profiling.bench.problems import PERIOD, RESULT, Problem
 from palmtop.profiling.bench.running import run_bench
-from palmtop.profiling.executors import CompiledModel
+from palmtop.profiling.executors.executor import CompiledModel
 from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.reports.bench import document
 from palmtop.reports.document import plain
@@ -55,11 +55,11 @@ class Phone:
         return CompiledModel(job, Signature.of(graph), {}, None, None, None, None, graph)
 
     def outputs(self, prepared, feeds):
-        outputs = interpret(prepared.place, feeds[0])
+        outputs = interpret(prepared.handle, feeds[0])
         return [outputs if DONE in outputs else {RESULT: self.spoil(outputs[RESULT])}]
 
     def measure(self, prepared, feeds, schedule):
-        node = prepared.place.nodes[-1]
+        node = prepared.handle.nodes[-1]
         if isinstance(node.op, ops.Probe):
             rates = [10 * GIGA if isinstance(work, ops.Arithmetic) else GIGA for work in node.op.works]
             seconds = float((feeds[0][AMOUNTS] / rates).sum())

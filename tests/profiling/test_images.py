@@ -9,7 +9,7 @@ from profiling_fakes import spec
 
 import palmtop
 from palmtop import InputError, SettingsError, importers
-from palmtop.inputs.files import read_inputs
+from palmtop.inputs.dataset import Dataset
 from palmtop.inputs.sizes import Interface
 from palmtop.inputs.workload import make_workload
 from palmtop.options import AskedSizes
@@ -34,7 +34,7 @@ def describe(folder, **settings):
 
 def workload(folder, shape=FREE, inputs="photos", batch_size=None, **shapes):
     interface, asked = Interface([spec("x", shape, "float32")], {}), AskedSizes(batch_size, None, shapes)
-    given = inputs and read_inputs(folder / inputs)
+    given = inputs and Dataset(folder / inputs)
     return make_workload(interface, asked, given, lambda: None, lambda: importers.load_preprocessing(folder))
 
 
@@ -85,7 +85,7 @@ def test_linked_folders_are_read_once(folder):
     (folder / "set").mkdir()
     (folder / "set/linked").symlink_to("../photos")
     (folder / "photos/loop").symlink_to("../set")
-    assert len(read_inputs(folder / "set").photographs) == 31
+    assert len(Dataset(folder / "set").photographs) == 31
 
 
 def test_a_missing_photograph_is_not_blamed_on_its_format(folder):

@@ -17,7 +17,7 @@ from palmtop.machines.memory import MB
 from palmtop.machines.probe import probe_here
 from palmtop.machines.process import stream_from_fresh_process
 from palmtop.machines.sensors import Reading, Sensors
-from palmtop.profiling.executors import CompiledModel
+from palmtop.profiling.executors.executor import CompiledModel
 from palmtop.profiling.executors.measure import time_runs
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
 from palmtop.profiling.modes.memory import account_for_memory

@@ -17,10 +17,12 @@ from stand_ins.fixtures import wait_until
 import palmtop
 from palmtop.backends import probes, roofline
 from palmtop.backends.settings import Settings
+from palmtop.compiler import Job
 from palmtop.errors import DeviceError, UnsupportedError
 from palmtop.events import Schedule
 from palmtop.machines.process import OutOfTimeError, time_box
-from palmtop.profiling.executors import Job, open_executor, remote
+from palmtop.profiling.executors import remote
+from palmtop.profiling.executors.selection import open_executor
 
 pytestmark = [pytest.mark.shared, pytest.mark.slow]
 

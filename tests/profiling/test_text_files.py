@@ -6,7 +6,7 @@ import pytest
 
 import palmtop
 from palmtop.errors import InputError, PalmtopError
-from palmtop.inputs.files import read_inputs
+from palmtop.inputs.dataset import Dataset
 
 TEXTS = ["Hello, world", 'a "b"']
 FIRST, SECOND = map(json.dumps, TEXTS)
@@ -15,7 +15,7 @@ ROWS = '1,"Hello, world",0\r\n2,"a ""b""",1\r\n'
 
 def read(folder, source, content):
     (folder / source.partition(":")[0]).write_bytes(content.encode())
-    return read_inputs(f"{folder}/{source}").texts
+    return Dataset(f"{folder}/{source}").texts
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_file_that_is_unclear_says_what_to_do(tmp_path, source, content, messa
 def test_plain_text_and_real_paths_are_taken_as_they_are(tmp_path):
     assert read(tmp_path, "q.txt", '{"text": "a"}') == ['{"text": "a"}']
     (tmp_path / "q.csv:text").write_text("a, b")
-    assert read_inputs(tmp_path / "q.csv:text").texts == ["a, b"]
+    assert Dataset(tmp_path / "q.csv:text").texts == ["a, b"]
 
 
 @pytest.mark.slow

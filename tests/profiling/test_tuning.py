@@ -33,7 +33,7 @@ def executor(monkeypatch):
 
     executor = ScriptedExecutor(seconds, lambda s: MB[s.precision], {"int4": 0.5}, BACKENDS, default_threads=4)
     monkeypatch.setattr("palmtop.profiling.executors.session.open_executor", lambda *place: nullcontext(executor))
-    monkeypatch.setattr("palmtop.profiling.executors.session.Session._references", exact_outputs(REAL_INPUTS))
+    monkeypatch.setattr("palmtop.profiling.executors.session.ProfilingSession._references", exact_outputs(REAL_INPUTS))
     return executor
 
 

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from palmtop import InputError, SettingsError
 from palmtop.graph import symbol
-from palmtop.inputs.files import GivenInputs, read_inputs
+from palmtop.inputs.dataset import Dataset
 from palmtop.inputs.samples import sample_texts
 from palmtop.inputs.sizes import BATCH, LENGTH, Interface
 from palmtop.inputs.workload import make_workload
@@ -68,7 +68,7 @@ def test_a_static_text_model_gets_padded_texts_and_counts_none_twice():
 
 
 def test_given_texts_keep_their_lengths_unless_one_is_asked_for():
-    given = GivenInputs("file", texts=["red", "green red", "green"])
+    given = Dataset("file", ["red", "green red", "green"])
     own = workload(encoder(), given, batch_size=2).timed
     assert own[0]["input_ids"].tolist() == [[CLS, RED, SEP, 0], [CLS, GREEN, RED, SEP]]
     assert own[0]["attention_mask"].tolist() == [[1, 1, 1, 0], [1, 1, 1, 1]]
@@ -117,7 +117,7 @@ def test_one_shape_sets_the_symbols_of_other_inputs():
         (ROWS, {"shape": "y=1x4"}, "takes x=<batch>x4"),
         (ROWS, {"shape": "x=1,4"}, "such as"),
         (ROWS, {"batch_size": 0}, "1 or more"),
-        (ROWS, {"batch_size": 2, "given": read_inputs([{"x": np.zeros((3, 4))}])}, "--inputs gives another"),
+        (ROWS, {"batch_size": 2, "given": Dataset([{"x": np.zeros((3, 4))}])}, "--inputs gives another"),
         (IMAGE, {}, "--shape image=1x3x<height>x<width>"),
     ],
 )
@@ -127,7 +127,7 @@ def test_a_flag_that_cannot_apply_is_refused(interface, flags, message):
 
 
 def test_texts_need_a_text_model_with_a_tokenizer():
-    given = GivenInputs("file", texts=["red"])
+    given = Dataset("file", ["red"])
     with pytest.raises(InputError, match="does not take text"):
         workload(ROWS, given)
     with pytest.raises(InputError, match="has no tokenizer"):
@@ -138,20 +138,20 @@ def test_texts_need_a_text_model_with_a_tokenizer():
 def test_an_npz_is_one_batch_or_a_stack_of_them_and_each_row_is_checked(tmp_path, shape, timed):
     values = np.arange(160.0).reshape(shape)
     np.savez(tmp_path / "inputs.npz", x=values)
-    made = workload(ROWS, read_inputs(tmp_path / "inputs.npz"))
+    made = workload(ROWS, Dataset(tmp_path / "inputs.npz"))
     assert [feed["x"].shape for feed in made.timed] == timed
     np.testing.assert_array_equal([feed["x"] for feed in made.checked], values.reshape(40, 1, 4))
 
 
 def test_many_large_inputs_are_not_all_held_by_the_timed_process():
-    made = workload(IMAGE, read_inputs([{"image": np.full((1, 3, 512, 512), n, np.float32)} for n in range(30)]))
+    made = workload(IMAGE, Dataset([{"image": np.full((1, 3, 512, 512), n, np.float32)} for n in range(30)]))
     assert (len(made.timed), len(made.checked)) == (1, 30)
 
 
 @pytest.mark.parametrize("content", ["thé\nb, c", "\ufeffthé\r\nb, c\r\n", "\n thé \r\r\tb, c\n\n"])
 def test_text_files_are_read_as_editors_save_them(tmp_path, content):
     (tmp_path / "texts.txt").write_bytes(content.encode())
-    assert read_inputs(tmp_path / "texts.txt").texts == ["thé", "b, c"]
+    assert Dataset(tmp_path / "texts.txt").texts == ["thé", "b, c"]
 
 
 @pytest.mark.parametrize(
@@ -168,31 +168,31 @@ def test_an_unreadable_file_gets_its_cause(tmp_path, name, content, message):
     if content is not None:
         (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
-        read_inputs(tmp_path / name)
+        Dataset(tmp_path / name).load()
 
 
 def test_an_npz_is_never_unpickled(tmp_path):
     np.savez(tmp_path / "a.npz", x=np.array([{}], dtype=object))
     with pytest.raises(InputError, match="of numbers"):
-        read_inputs(tmp_path / "a.npz")
+        Dataset(tmp_path / "a.npz").load()
 
 
 @pytest.mark.parametrize("inputs", [[], {"x": [1]}, ["text"], [{"x": [[1], [2, 3]]}]])
 def test_other_python_values_are_refused(inputs):
     with pytest.raises(InputError):
-        read_inputs(inputs)
+        Dataset(inputs).load()
 
 
 def test_copies_of_an_input_count_once():
-    assert len(workload(encoder(), GivenInputs("texts", texts=["red", "green"] * 20)).checked) == 2
+    assert len(workload(encoder(), Dataset("texts", ["red", "green"] * 20)).checked) == 2
     rows = np.tile(np.eye(4, dtype=np.float32), (10, 1))
-    made = workload(ROWS, GivenInputs("arrays", feeds=[{"x": rows}]))
+    made = workload(ROWS, Dataset("arrays", [{"x": rows}]))
     assert (len(made.checked), made.timed[0]["x"].shape) == (4, (40, 4))
 
 
 def test_an_empty_batch_is_not_timed():
     with pytest.raises(InputError, match="holds no inputs"):
-        workload(ROWS, GivenInputs("arrays", feeds=[{"x": np.zeros((0, 4))}]))
+        workload(ROWS, Dataset("arrays", [{"x": np.zeros((0, 4))}]))
 
 
 @pytest.mark.parametrize("size", ["batch_size", "seq_length"])
@@ -233,4 +233,4 @@ def test_a_size_that_follows_from_others_is_worked_out():
 def test_utf_16_is_named(tmp_path, encoding):
     (tmp_path / "texts.txt").write_text("red\r\ngreen\r\n", encoding)
     with pytest.raises(InputError, match=r"write UTF-16\. Save it as UTF-8"):
-        read_inputs(tmp_path / "texts.txt")
+        Dataset(tmp_path / "texts.txt").load()

@@ -14,9 +14,10 @@ from palmtop.errors import UnsupportedError
 from palmtop.events import Batch, Loaded
 from palmtop.machines.sensors import Reading
 from palmtop.options import Options
-from palmtop.profiling.executors import CompiledModel, measure
+from palmtop.profiling.executors import measure
+from palmtop.profiling.executors.executor import CompiledModel, Executor
 from palmtop.profiling.executors.local import LocalExecutor
-from palmtop.profiling.executors.session import Session, read_once
+from palmtop.profiling.executors.session import ProfilingSession
 from palmtop.profiling.profile import profile_model
 from palmtop.profiling.request import make_request
 
@@ -32,8 +33,14 @@ def exact_outputs(feeds):
     return [{"y": np.resize(feed["x"], 64) + np.arange(64) / 20} for feed in feeds]
 
 
+class NoSensors:
+    read = Reading
+    source = battery_joules = None
+    why_no_energy = "no sensor"
+
+
 @dataclass
-class ScriptedExecutor:
+class ScriptedExecutor(Executor):
     """Runs the real timing loop on a model that moves the clock: 0.2 s to load, then `seconds(run)` for each run.
 
     `run` has `settings`, `feed`, `process` and `number` (both from 0), `now`, and `idle`, the pause before it.
@@ -46,18 +53,17 @@ class ScriptedExecutor:
     facts: dict = field(default_factory=dict)  # in place of those in `CompiledModel`, `Loaded` and `Batch`
     spans: object = None  # of a traced run
     default_threads: int = 2
-    sensors: object = field(
-        default_factory=lambda: SimpleNamespace(
-            read=Reading, source=None, why_no_energy="no sensor", battery_joules=None
-        )
-    )
+    sensors: object = NoSensors
     now: float = 1.0
     runs: list = field(default_factory=list)
     processes: int = 0
 
     machine = LocalExecutor().machine.model_copy(update={"usable_cpus": 8})
 
-    def offers(self):
+    def read_signature(self, model):
+        return SIGNATURE
+
+    def available_backends(self):
         return self.backends
 
     def limits(self, settings):
@@ -92,7 +98,7 @@ class ScriptedExecutor:
 
     def session(self, model="model", progress=lambda message: None, **flags):
         request = make_request(model, **flags)
-        session = Session(request, read_once(request), self, progress, ExitStack())
+        session = ProfilingSession(request, self, progress, ExitStack())
         session.prepare(session.settings)
         session._references = exact_outputs(session.workload.checked)
         return session

@@ -10,12 +10,13 @@ from tiny_encoder import tiny_encoder
 
 import palmtop
 from palmtop.backends.settings import Settings
+from palmtop.compiler import Job
 from palmtop.errors import DeviceError, SettingsError, UnsupportedError
 from palmtop.events import Schedule
 from palmtop.graph import interpret
-from palmtop.profiling.executors import Job, open_executor
 from palmtop.profiling.executors import browser as executors
 from palmtop.profiling.executors.local import LocalExecutor
+from palmtop.profiling.executors.selection import open_executor
 from palmtop.profiling.modes.realtime import frames_and_delays
 from palmtop.profiling.request import make_request
 from palmtop.profiling.timings import Timings

@@ -16,9 +16,9 @@ from tiny_encoder import LONGEST, WIDTH, tiny_encoder
 
 import palmtop
 from palmtop.backends.cache import Section
-from palmtop.backends.compilation import read_graph
 from palmtop.backends.settings import Settings
 from palmtop.backends.web.browser.executable import serve_scripts
+from palmtop.compiler import Compilation, Job
 from palmtop.exporting.targets import Request, web
 from palmtop.exporting.targets.web import builds, example
 from palmtop.graph import interpret
@@ -86,7 +86,7 @@ def test_bert_in_int8_on_every_backend_is_under_300_kb_without_its_weights(tmp_p
         builds, "write_data", lambda to, name, x: write_data(to, name, EMPTY if "weights" in name else x)
     )
     settings, ids = Settings("auto", "int8", threads=0), rng.integers(30000, size=(1, 128))
-    graph, feed = read_graph("bert-base", settings, print, None)[0], {"input_ids": ids}
+    graph, feed = Compilation(Job("bert-base", settings)).graph, {"input_ids": ids}
     feed |= {"attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
     web.export(Request(graph, settings, "bert_base", "web", "bert-base", print, feed, {}, 512), tmp_path)
     assert {"webgpu", "webnn", "wasm"} <= {path.name for path in tmp_path.iterdir()}

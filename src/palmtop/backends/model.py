@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from palmtop.backends.backend import Executable, Span
     from palmtop.backends.cache import Artifact
     from palmtop.backends.layer_table import LayerTable
-    from palmtop.backends.settings import Choice, Settings
+    from palmtop.backends.precisions import Choice
+    from palmtop.backends.settings import Settings
     from palmtop.graph import Array
 
 _TOO_LARGE = "There is not enough memory for inputs this large. Use a smaller batch."

@@ -5,10 +5,11 @@ from numbers import Integral
 from typing import NamedTuple
 
 from palmtop import hardware
+from palmtop.backends.precisions import FIXED_PRECISIONS
 from palmtop.backends.registry import backend_names
 from palmtop.errors import SettingsError
 
-PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4", "auto")
+PRECISIONS = (*FIXED_PRECISIONS, "auto")
 PRESETS = ("performance", "balanced", "low-power", "low-memory")
 MAX_THREADS = 256
 
@@ -23,16 +24,10 @@ class Settings(NamedTuple):
     preset: str | None = None
     options: tuple[tuple[str, str], ...] = ()  # names and values as typed, sorted
 
-
-class Choice(NamedTuple):
-    """What `auto` chose, and its agreement with fp32 on the held-out inputs. That is None if it stayed in fp32."""
-
-    layers: dict[str, str]  # the precision of each product, under the model's own names
-    inputs: str | None = None  # a path, "given arrays" or "built-in texts"
-    num_inputs: int | None = None
-    mean: float | None = None
-    worst: float | None = None
-    reason: str | None = None  # why it stayed in fp32
+    @property
+    def prefers_small(self) -> bool:
+        """Whether `auto` seeks the smallest weights rather than the fastest model."""
+        return self.preset == "low-memory"
 
 
 def check_settings(backend: str, precision: str, threads: int | None, no_fuse: bool, no_optimize: bool) -> Settings:

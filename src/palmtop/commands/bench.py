@@ -8,7 +8,7 @@ from palmtop.commands.saving import run_and_save
 from palmtop.options import MAX_RUNS, check_count, silent
 from palmtop.profiling.bench.cases import select_cases
 from palmtop.profiling.bench.running import run_bench
-from palmtop.profiling.executors import open_executor
+from palmtop.profiling.executors.selection import open_executor
 from palmtop.profiling.request import make_request
 from palmtop.records.bench import Bench
 

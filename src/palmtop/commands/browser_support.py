@@ -7,8 +7,8 @@ from palmtop.backends.web.browser.backend import find_browser_backend
 from palmtop.errors import PalmtopError, UnsupportedError
 from palmtop.graph import Graph
 from palmtop.machines.memory import MB
-from palmtop.profiling.executors import LOCAL
 from palmtop.profiling.executors.browser import BrowserExecutor, open_browser
+from palmtop.profiling.executors.executor import LOCAL
 from palmtop.records.devices import Availability
 
 
@@ -22,7 +22,7 @@ def survey_browser(device: str | None) -> tuple[dict[str, str], list[Availabilit
 
 
 def browser_facts(executor: BrowserExecutor) -> dict[str, str]:
-    features, offers = executor.features(), executor.offers()
+    features, offers = executor.features(), executor.available_backends()
     devices = {name: "; ".join(offers[name].devices) if name in offers else "no" for name in BROWSER_BACKENDS}
     return {
         "Name": executor.machine.details["browser"],
@@ -36,10 +36,10 @@ def browser_facts(executor: BrowserExecutor) -> dict[str, str]:
 
 def browser_availability(executor: BrowserExecutor, name: str) -> Availability:
     try:
-        offer = executor.offer(name)
+        offer = executor.capabilities(name)
     except PalmtopError as error:
         return Availability(backend=name, obstacle=str(error))
-    facts = find_browser_backend(name).describe_support(executor.capabilities(name))
+    facts = find_browser_backend(name).describe_support(executor.backend_features(name))
     return Availability(
         backend=name, devices=offer.devices, precisions=offer.precisions, software=offer.software, facts=facts
     )

@@ -17,7 +17,7 @@ from palmtop.errors import InputError, SettingsError
 from palmtop.importers.paths import expand_home, printable
 from palmtop.machines.process import Progress
 from palmtop.options import COMPARE_SECONDS, MAX_SECONDS, check_amount, silent
-from palmtop.profiling.executors.session import open_session, read_once
+from palmtop.profiling.executors.session import open_session
 from palmtop.profiling.request import Flags, make_request
 from palmtop.profiling.tuning.comparison import compare_interleaved, compare_reports
 from palmtop.profiling.tuning.sampling import Candidate
@@ -76,14 +76,15 @@ def compare(
     settings = [shared | side for side in sides]
     devices = [setting.pop("device", None) for setting in settings]
     requests = [make_request(**setting) for setting in settings]
+    if requests[1].inputs is requests[0].inputs:  # A pipe cannot be read twice.
+        requests[1] = requests[1]._replace(dataset=requests[0].dataset)
 
     def work() -> Comparison:
         with ExitStack() as stack:
-            examples, sessions = read_once(requests[0]), []
-            for request, place in zip(requests, devices, strict=True):
-                if request.inputs is not requests[0].inputs:
-                    examples = read_once(request)
-                sessions.append(stack.enter_context(open_session(request, examples, place, progress or silent)))
+            sessions = [
+                stack.enter_context(open_session(request, place, progress or silent))
+                for request, place in zip(requests, devices, strict=True)
+            ]
             # Both sides have been checked before either is compiled.
             candidates = [Candidate(session, settle_choices(session)) for session in sessions]
             return compare_interleaved(candidates, labels, duration, fail_if_slower, fail_if_different)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
-from palmtop.backends import compilation
 from palmtop.commands.guarding import guarded
+from palmtop.compiler import Compilation, Job
 from palmtop.options import silent
-from palmtop.profiling.request import Request, SettingFlags, make_request
+from palmtop.profiling.request import SettingFlags, UserRequest, make_request
 
 if TYPE_CHECKING:
     from palmtop.backends.model import Model
@@ -35,13 +35,13 @@ def compile(
     progress = progress or silent
     with guarded():
         settings = _with_fastest_backend(request, progress) if request.settings.backend == "auto" else request.settings
-        return compilation.compile_model(request.model, settings, progress, request.chooser())
+        return Compilation(Job(request.model, settings, request.dataset, request.metrics), progress).load()
 
 
-def _with_fastest_backend(request: Request, progress: Callable[[str], None]) -> Settings:
-    from palmtop.profiling.executors import LOCAL
-    from palmtop.profiling.executors.session import open_session, read_once
+def _with_fastest_backend(request: UserRequest, progress: Callable[[str], None]) -> Settings:
+    from palmtop.profiling.executors.executor import LOCAL
+    from palmtop.profiling.executors.session import open_session
     from palmtop.profiling.tuning.search import settle_choices
 
-    with open_session(request, read_once(request), LOCAL, progress) as session:
+    with open_session(request, LOCAL, progress) as session:
         return settle_choices(session).job.settings

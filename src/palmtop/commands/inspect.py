@@ -13,7 +13,7 @@ from palmtop.importers.files import is_litert
 from palmtop.importers.paths import expand_home
 from palmtop.machines.process import Progress
 from palmtop.options import silent
-from palmtop.profiling.executors import open_executor
+from palmtop.profiling.executors.selection import open_executor
 from palmtop.profiling.request import Flags, make_request
 from palmtop.records.inspection import Inspection
 

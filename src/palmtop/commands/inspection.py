@@ -14,7 +14,7 @@ from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.backends.web.browser.backend import find_browser_backend
 from palmtop.commands.browser_support import browser_availability, browser_facts, planned_in_browser
-from palmtop.commands.survey import availability, description_of, with_accelerators
+from palmtop.commands.survey import availability, with_accelerators
 from palmtop.errors import PalmtopError, UnsupportedError
 from palmtop.graph import Graph, Node, Sizes, dims, ops
 from palmtop.inputs import Feed
@@ -24,16 +24,16 @@ from palmtop.machines.description import Description
 from palmtop.machines.process import Progress
 from palmtop.passes import optimize
 from palmtop.passes.legalize import describe_unsupported
-from palmtop.profiling.executors import Executor
 from palmtop.profiling.executors.browser import BrowserExecutor
+from palmtop.profiling.executors.executor import Executor
 from palmtop.profiling.executors.session import model_name, outside_this_process, with_backend
 from palmtop.profiling.modes.memory import largest_tensors
-from palmtop.profiling.request import Request, backends_for
+from palmtop.profiling.request import UserRequest, backends_for
 from palmtop.records.devices import Availability, CacheSizes
 from palmtop.records.inspection import BackendSupport, InspectedOp, InspectedPlan, InspectedTensor, Inspection
 
 
-def inspect_model(request: Request, executor: Executor, progress: Progress) -> Inspection:
+def inspect_model(request: UserRequest, executor: Executor, progress: Progress) -> Inspection:
     name, settings = model_name(request.model), request.settings_for(executor.default_threads)
     progress("Reading the model")
     imported = importers.load(request.model).graph
@@ -43,7 +43,7 @@ def inspect_model(request: Request, executor: Executor, progress: Progress) -> I
     sizes = sizes_of(signature, feed)
     names = unique_names(node for node in graph.nodes if node.inputs)
     operations = [_operation(layer, node, sizes) for node, layer in names.items()]
-    device, plan, why_no_plan = description_of(executor), None, None
+    device, plan, why_no_plan = executor.description, None, None
     try:
         plan = _plan(graph, settings, sizes, _caches(request.platform, device))
     except UnsupportedError as error:
@@ -80,7 +80,7 @@ def inspect_model(request: Request, executor: Executor, progress: Progress) -> I
     )
 
 
-def _zeros(request: Request, signature: Signature) -> Feed:
+def _zeros(request: UserRequest, signature: Signature) -> Feed:
     interface = Interface.of(signature)
     usual = usual_image_sizes(interface, request.sizes, partial(importers.load_preprocessing, request.model))
     shapes = interface.shapes(request.sizes, usual)
@@ -136,7 +136,7 @@ def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Cache
 def _in_browser(executor: BrowserExecutor, name: str, graph: Graph, settings: Settings) -> BackendSupport:
     offer = browser_availability(executor, name)
     own = None if offer.obstacle else find_browser_backend(name).unsupported_ops_in
-    support = _support(offer, graph, settings, partial(own, info=executor.capabilities(name)) if own else None)
+    support = _support(offer, graph, settings, partial(own, info=executor.backend_features(name)) if own else None)
     supported = "not" if support.obstacle else "partly" if support.refusals else "fully"
     return support.model_copy(update={"supported": supported, "facts": offer.facts})
 

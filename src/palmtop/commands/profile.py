@@ -11,7 +11,7 @@ from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.machines.process import Progress
 from palmtop.options import Options, silent
-from palmtop.profiling.executors.session import open_session, read_once
+from palmtop.profiling.executors.session import open_session
 from palmtop.profiling.fleet import profile_fleet
 from palmtop.profiling.profile import OnFrame, profile_model
 from palmtop.profiling.request import Flags, make_request
@@ -53,7 +53,8 @@ def profile(
     request, tell = make_request(model, **flags), progress or silent
 
     def work() -> Report | Fleet:
-        session_on = partial(open_session, request, read_once(request))
+        request.load_inputs()  # once, rather than in each device's thread
+        session_on = partial(open_session, request)
         if device is not None and not isinstance(device, str):
             return profile_fleet(session_on, device, options, tell)
         with session_on(device, tell) as session:

@@ -8,13 +8,13 @@ from pathlib import Path
 from palmtop import importers
 from palmtop.errors import InputError
 from palmtop.importers.paths import expand_home, split_column
-from palmtop.profiling.request import Request
+from palmtop.profiling.request import UserRequest
 
 
 class Reads:
     """`reports` are saved reports, by what a message calls each. One that is only in memory is passed over."""
 
-    def __init__(self, *requests: Request, reports: Mapping[str, object] | None = None) -> None:
+    def __init__(self, *requests: UserRequest, reports: Mapping[str, object] | None = None) -> None:
         self._requests, self._reports = requests, reports or {}
 
     def first_among(self, outputs: Collection[Path], *, with_models: bool = True) -> tuple[Path, str] | None:

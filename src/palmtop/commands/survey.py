@@ -12,6 +12,7 @@ from palmtop.backends.cpu.machine import host_features
 from palmtop.backends.registry import BROWSER_BACKENDS, NATIVE_BACKENDS, backend_names
 from palmtop.backends.settings import Settings
 from palmtop.commands.browser_support import survey_browser
+from palmtop.compiler import Job
 from palmtop.errors import DeviceError, PalmtopError
 from palmtop.events import Finished, Schedule
 from palmtop.graph import Graph
@@ -21,7 +22,8 @@ from palmtop.machines import adb
 from palmtop.machines.description import Description
 from palmtop.machines.process import Progress, call_in_fresh_process
 from palmtop.machines.sensors import Sensors
-from palmtop.profiling.executors import Executor, Job, open_executor
+from palmtop.profiling.executors.executor import Executor
+from palmtop.profiling.executors.selection import open_executor
 from palmtop.records.devices import AttachedPhone, Availability, CacheSizes, CoreCluster, Devices
 
 
@@ -29,7 +31,7 @@ def survey(device: str | None, progress: Progress, asks_browser: bool = False) -
     """This machine's browser is always asked. A phone's would come to the front of its screen."""
     phones, why_no_phones = None, None
     with open_executor(device) as executor:
-        if description := description_of(executor):
+        if description := executor.description:
             processor, features, memory = description.processor, description.features, description.memory_bytes
             backends = [
                 with_accelerators(availability(name, description), executor, progress) for name in NATIVE_BACKENDS
@@ -56,11 +58,6 @@ def survey(device: str | None, progress: Progress, asks_browser: bool = False) -
             why_no_phones=why_no_phones,
             browser=browser,
         )
-
-
-def description_of(executor: Executor) -> Description | None:
-    """None for this machine."""
-    return getattr(executor, "description", None)
 
 
 def availability(backend: str, device: Description | None = None) -> Availability:

@@ -16,8 +16,8 @@ from palmtop.importers.names import locate
 from palmtop.importers.paths import split_column
 from palmtop.machines.process import Progress
 from palmtop.options import Options, check_amount, silent
-from palmtop.profiling.executors.session import Session, open_session, read_once
-from palmtop.profiling.request import Flags, Request, make_request
+from palmtop.profiling.executors.session import ProfilingSession, open_session
+from palmtop.profiling.request import Flags, UserRequest, make_request
 from palmtop.profiling.tuning.search import Search, backends_to_try
 from palmtop.records.tuning import TunedSettings, Tuning
 
@@ -49,7 +49,7 @@ def tune(
         check_amount("--deadline", deadline)
 
     def work() -> Tuning:
-        with open_session(request, read_once(request), device, progress or silent) as session:
+        with open_session(request, device, progress or silent) as session:
             search = Search(session, budget_mb, deadline)
             try:
                 _search(search, session)
@@ -62,7 +62,7 @@ def tune(
     return run_and_save(work, "tune", output, format, Reads(request), lambda tuning: tuning.settings is not None)
 
 
-def _search(search: Search, session: Session) -> None:
+def _search(search: Search, session: ProfilingSession) -> None:
     settings, given = session.settings, session.request.given
     is_named = settings.backend != "auto" and bool(given & {"backend", "accelerator", "option"})
     is_frugal = settings.preset in ("low-power", "low-memory") and search.goal != "energy"
@@ -73,7 +73,7 @@ def _search(search: Search, session: Session) -> None:
     )
 
 
-def _record(request: Request, session: Session, search: Search, interrupted: bool) -> Tuning:
+def _record(request: UserRequest, session: ProfilingSession, search: Search, interrupted: bool) -> Tuning:
     candidates, notes = search.candidates(), []
     if crowd := search.contention_warning():
         notes.append(f"{crowd} That favours fewer threads: tune again when they are idle.")
@@ -114,7 +114,7 @@ def _lasting_path(inputs: object) -> str | None:
     return f"{path}:{column}" if column else str(path)
 
 
-def _saved(request: Request, settings: Settings) -> TunedSettings:
+def _saved(request: UserRequest, settings: Settings) -> TunedSettings:
     """Paths are absolute, so that the file works from any folder."""
     model = request.model
     if isinstance(model, str | os.PathLike) and isinstance(place := locate(model), Path):

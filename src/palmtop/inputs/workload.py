@@ -13,7 +13,7 @@ from xxhash import xxh3_128_digest
 
 from palmtop.errors import InputError, UnsupportedError
 from palmtop.inputs import Feed
-from palmtop.inputs.files import GivenInputs
+from palmtop.inputs.dataset import Dataset
 from palmtop.inputs.images import ImageFeeds, image_input, usual_sizes
 from palmtop.inputs.samples import sample_texts
 from palmtop.inputs.sizes import BATCH, Interface
@@ -47,19 +47,19 @@ class Workload:
 def make_workload(
     interface: Interface,
     asked: AskedSizes,
-    given: GivenInputs | None,
+    dataset: Dataset | None,
     load_tokenizer: Callable[[], Tokenizer | None],
     load_preprocessing: Callable[[], Preprocessing | None],
 ) -> Workload:
-    if given and given.feeds:
-        workload = _from_arrays(interface, given)
-    elif given and given.photographs:
-        workload = _from_photographs(interface, asked, given, load_preprocessing)
+    if dataset and dataset.feeds:
+        workload = _from_arrays(interface, dataset)
+    elif dataset and dataset.photographs:
+        workload = _from_photographs(interface, asked, dataset, load_preprocessing)
     elif takes_text(interface) and (tokenizer := load_tokenizer()):
-        workload = _from_texts(interface, asked, given, tokenizer)
-    elif given:
+        workload = _from_texts(interface, asked, dataset, tokenizer)
+    elif dataset:
         cause = "has no tokenizer" if takes_text(interface) else "does not take text"
-        raise InputError(f"{given.origin} holds texts, but the model {cause}. Give an .npz with {interface}.")
+        raise InputError(f"{dataset.origin} holds texts, but the model {cause}. Give an .npz with {interface}.")
     else:
         usual = usual_image_sizes(interface, asked, load_preprocessing)
         workload = _generated(interface.inputs, interface.shapes(asked, usual))
@@ -73,20 +73,20 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
     return [items[index * len(items) // count] for index in range(count)]
 
 
-def _from_texts(interface: Interface, asked: AskedSizes, given: GivenInputs | None, tokenizer: Tokenizer) -> Workload:
+def _from_texts(interface: Interface, asked: AskedSizes, dataset: Dataset | None, tokenizer: Tokenizer) -> Workload:
     shapes = interface.shapes(asked)
     # The built-in texts start with the longest, so that a filled row is prose.
-    feeds = TextFeeds(interface, tokenizer, spread(given.texts, MAX_INPUTS) if given else sample_texts()[::-1])
+    feeds = TextFeeds(interface, tokenizer, spread(dataset.texts, MAX_INPUTS) if dataset else sample_texts()[::-1])
     rows, length = shapes[IDS]
     if asked.seq_length is not None or asked.shapes:
         timed = [feeds.filled(rows, length)]
     else:
-        timed = feeds.batches(rows) if given else [feeds.filled(rows, feeds.within_limit(length))]
-    return Workload(given.origin if given else "built-in texts", True, timed, feeds.each_once())
+        timed = feeds.batches(rows) if dataset else [feeds.filled(rows, feeds.within_limit(length))]
+    return Workload(dataset.origin if dataset else "built-in texts", True, timed, feeds.each_once())
 
 
 def _from_photographs(
-    interface: Interface, asked: AskedSizes, given: GivenInputs, load_preprocessing: Callable[[], Preprocessing | None]
+    interface: Interface, asked: AskedSizes, dataset: Dataset, load_preprocessing: Callable[[], Preprocessing | None]
 ) -> Workload:
     spec = image_input(interface)
     preprocessing = load_preprocessing() if spec else None
@@ -94,13 +94,13 @@ def _from_photographs(
         cause = "does not take one batch of colour images. Give"
         if spec:
             cause = "has no preprocessor_config.json beside it. Write one, as docs/inputs.md shows, or give"
-        raise InputError(f"{given.origin} holds photographs, but the model {cause} an .npz with {interface}.")
-    feeds = ImageFeeds(spec, preprocessing, spread(given.photographs, MAX_INPUTS))
+        raise InputError(f"{dataset.origin} holds photographs, but the model {cause} an .npz with {interface}.")
+    feeds = ImageFeeds(spec, preprocessing, spread(dataset.photographs, MAX_INPUTS))
     fewest_rows = max(1, interface.bounds(spec.shape[0])[0])
     rows = asked.shapes[spec.name][0] if asked.shapes.get(spec.name) else asked.batch_size
     is_free = isinstance(spec.shape[0], str)
     timed = feeds.batches(rows if rows and is_free else fewest_rows)
-    return Workload(given.origin, True, _few_enough_to_time(timed), feeds.batches(fewest_rows))
+    return Workload(dataset.origin, True, _few_enough_to_time(timed), feeds.batches(fewest_rows))
 
 
 def usual_image_sizes(
@@ -119,16 +119,16 @@ def _few_enough_to_time(feeds: Sequence[Feed]) -> list[Feed]:
     return spread(feeds, max(1, _MAX_TIMED_BYTES // max(1, largest)))
 
 
-def _from_arrays(interface: Interface, given: GivenInputs) -> Workload:
+def _from_arrays(interface: Interface, dataset: Dataset) -> Workload:
     ranks = {spec.name: len(spec.shape) for spec in interface.inputs}
     feeds: list[Feed] = []
-    for feed in given.feeds:
+    for feed in dataset.feeds:
         is_stack = all(array.ndim - 1 == ranks.get(name) for name, array in feed.items())
         feeds += [{name: array[0] for name, array in row.items()} for row in _rows(feed)] if is_stack else [feed]
     if not any(array.size for feed in feeds for array in feed.values()):
-        raise InputError(f"{given.origin} holds no inputs. The model takes {interface}.")
+        raise InputError(f"{dataset.origin} holds no inputs. The model takes {interface}.")
     checked = [row for feed in feeds for row in _rows(feed) or [feed]] if _takes_single_rows(interface) else feeds
-    return Workload(given.origin, True, _few_enough_to_time(feeds), spread(_distinct(checked), MAX_INPUTS))
+    return Workload(dataset.origin, True, _few_enough_to_time(feeds), spread(_distinct(checked), MAX_INPUTS))
 
 
 def _distinct(feeds: Sequence[Feed]) -> list[Feed]:

@@ -8,14 +8,14 @@ from contextlib import AbstractContextManager
 from palmtop.errors import Interrupted, PalmtopError, SettingsError
 from palmtop.machines.process import Progress
 from palmtop.options import Options
-from palmtop.profiling.executors import LOCAL
-from palmtop.profiling.executors.session import Session
+from palmtop.profiling.executors.executor import LOCAL
+from palmtop.profiling.executors.session import ProfilingSession
 from palmtop.profiling.profile import profile_model
 from palmtop.records.profile import Fleet, Report
 
 
 def profile_fleet(
-    session_on: Callable[[str, Progress], AbstractContextManager[Session]],
+    session_on: Callable[[str, Progress], AbstractContextManager[ProfilingSession]],
     devices: Sequence[str],
     options: Options,
     progress: Progress,

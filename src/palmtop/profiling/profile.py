@@ -12,7 +12,7 @@ from palmtop.events import Batch, Schedule
 from palmtop.inputs import Feed
 from palmtop.inputs.workload import spread
 from palmtop.options import Options
-from palmtop.profiling.executors.session import Session, trades_accuracy
+from palmtop.profiling.executors.session import ProfilingSession, trades_accuracy
 from palmtop.profiling.modes import energy
 from palmtop.profiling.modes.realtime import frames_and_delays
 from palmtop.profiling.summary import Findings, summarize
@@ -28,13 +28,13 @@ OnFrame = Callable[[float, bool], None]
 """A callback for the realtime mode. It gets each run's milliseconds, and whether the run missed its deadline."""
 
 
-def profile_model(session: Session, options: Options, on_frame: OnFrame | None = None) -> Report:
+def profile_model(session: ProfilingSession, options: Options, on_frame: OnFrame | None = None) -> Report:
     session.progress(f"Loading {session.name}")
     compiled = settle_choices(session)
     feeds = _largest_first(spread(session.workload.timed, options.iterations))
     backend = compiled.job.settings.backend
     # The default backend is known to use threads, which saves the second that it takes to ask for capabilities.
-    uses_threads = backend == Settings().backend or session.offer(backend).uses_threads
+    uses_threads = backend == Settings().backend or session.executor.capabilities(backend).uses_threads
     log = energy.SensorLog(session.executor.sensors)
     found = Findings(compiled, feeds, Timings(len(feeds)), log, uses_threads)
     try:
@@ -54,7 +54,7 @@ def profile_model(session: Session, options: Options, on_frame: OnFrame | None =
     return summarize(session, options, found)
 
 
-def _time_runs(session: Session, options: Options, found: Findings, on_frame: OnFrame | None) -> None:
+def _time_runs(session: ProfilingSession, options: Options, found: Findings, on_frame: OnFrame | None) -> None:
     """Do the timed runs that the mode calls for, and record them in `found`."""
     measures_energy = options.mode == "energy"
     schedule = Schedule(
@@ -97,7 +97,7 @@ def _time_runs(session: Session, options: Options, found: Findings, on_frame: On
     found.log.read()
 
 
-def _measure_limits(session: Session, found: Findings) -> None:
+def _measure_limits(session: ProfilingSession, found: Findings) -> None:
     """Measure the device's roofline, if there are layer timings to compare with it."""
     if found.compiled.layer_table and any(trace.spans for trace in found.timings.traces):
         session.progress("Measuring the device's limits")

@@ -16,11 +16,9 @@ from palmtop.options import DEFAULT_MODEL, PLATFORMS, AskedSizes, check_choice, 
 from palmtop.records.json_files import read_json
 
 if TYPE_CHECKING:
-    from palmtop.accuracy.auto import Examples
     from palmtop.accuracy.metric import Metric, MetricSource
-    from palmtop.backends.compilation import Chooser
     from palmtop.importers import ModelSource
-    from palmtop.inputs.files import InputSource
+    from palmtop.inputs.dataset import Dataset, InputSource
 
 
 class SettingFlags(TypedDict, total=False):
@@ -57,13 +55,13 @@ _OWN_INPUTS = ("generated", "built-in texts")  # as a workload calls those that 
 _SAVED_TYPES = {"model": str, "inputs": str, "option": dict, "shape": dict, "no_fuse": bool, "no_optimize": bool}
 
 
-class Request(NamedTuple):
+class UserRequest(NamedTuple):
     model: ModelSource
     platform: str
     settings: Settings  # for this machine
     has_threads: bool  # rather than the device's default
     given: frozenset[str]  # the options that were given by themselves
-    inputs: InputSource | None
+    dataset: Dataset | None
     sizes: AskedSizes
     tuned_on: object = None  # the config's `measured_on`, as JSON
     config: str | os.PathLike[str] | None = None
@@ -72,17 +70,18 @@ class Request(NamedTuple):
     def settings_for(self, default_threads: int) -> Settings:
         return self.settings if self.has_threads else self.settings._replace(threads=default_threads)
 
-    def chooser(self, examples: Examples | None = None) -> Chooser | None:
-        """What sets the precisions, if they are `auto`."""
-        if self.settings.precision != "auto":
-            return None
-        from palmtop.accuracy.auto import AutoPrecision, Examples
+    @property
+    def inputs(self) -> InputSource | None:
+        """The `inputs` argument as it was given."""
+        return self.dataset.source if self.dataset else None
 
-        smallest = self.settings.preset == "low-memory"
-        return AutoPrecision(self.model, examples or Examples.of(self.inputs), self.metrics, smallest)
+    def load_inputs(self) -> None:
+        """Read the user's inputs now, so that a fault in them is found before any slow work."""
+        if self.dataset:
+            self.dataset.load()
 
 
-def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> Request:
+def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> UserRequest:
     """Refuses whatever is impossible on any device, before any work."""
     if unknown := [name for name in flags if name not in Flags.__annotations__]:
         raise SettingsError(f"There is no option called {unknown[0]!r}.")
@@ -110,13 +109,13 @@ def make_request(model: ModelSource | None = None, **flags: Unpack[Flags]) -> Re
         raise SettingsError(f"-b {settings.backend} does not exist on {platform}. Use -p {home}, or another backend.")
     check_options(settings)
     sizes = AskedSizes(chosen.get("batch_size"), chosen.get("seq_length"), parse_shapes(chosen.get("shape")))
-    return Request(
+    return UserRequest(
         model=chosen.get("model", DEFAULT_MODEL),
         platform=platform,
         settings=settings,
         has_threads=chosen.get("threads") is not None,
         given=frozenset(given),
-        inputs=chosen.get("inputs"),
+        dataset=_dataset(chosen.get("inputs")),
         sizes=sizes.checked(),
         tuned_on=chosen.get("tuned_on"),
         config=flags.get("config"),
@@ -145,6 +144,14 @@ def backends_for(platform: str, backends: Sequence[str]) -> list[str]:
 def read_config(model: ModelSource | None, flags: Flags) -> dict[str, Any]:
     """The settings in the flags' `config`, if there is one."""
     return {} if (path := flags.get("config")) is None else _read_config(path, _given(model, flags))
+
+
+def _dataset(source: InputSource | None) -> Dataset | None:
+    if source is None:
+        return None
+    from palmtop.inputs.dataset import Dataset
+
+    return Dataset(source)
 
 
 def _metrics(source: MetricSource | None) -> tuple[Metric, ...]:

@@ -13,8 +13,8 @@ from palmtop.inputs import Feed
 from palmtop.inputs.sizes import BATCH, LENGTH, sizes_of
 from palmtop.machines.sensors import Reading
 from palmtop.options import Options
-from palmtop.profiling.executors import CompiledModel
-from palmtop.profiling.executors.session import Session
+from palmtop.profiling.executors.executor import CompiledModel
+from palmtop.profiling.executors.session import ProfilingSession
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
 from palmtop.profiling.modes.layers import time_layers
 from palmtop.profiling.modes.memory import CACHED, NO_PEAK, account_for_memory
@@ -41,7 +41,7 @@ class Findings:
     interrupted: bool = False
 
 
-def summarize(session: Session, options: Options, found: Findings) -> Report:
+def summarize(session: ProfilingSession, options: Options, found: Findings) -> Report:
     compiled = found.compiled
     timings = found.timings
     gaps = dict(found.gaps)
@@ -96,7 +96,7 @@ def summarize(session: Session, options: Options, found: Findings) -> Report:
         latencies_ms=latencies.tolist(),
         starts_ms=[1000 * start for start in timings.starts],
     )
-    reasons = _DEFAULT_GAP_REASONS | gaps | getattr(session.executor, "gaps", {})
+    reasons = _DEFAULT_GAP_REASONS | gaps | dict(session.executor.gaps)
     return report.model_copy(
         update={
             "recommendations": recommendations(report),
@@ -128,7 +128,7 @@ def _is_null(report: BaseModel, path: str) -> bool:
     return value is not None and _is_null(value, rest)
 
 
-def _config(session: Session, options: Options, found: Findings) -> ProfileConfig:
+def _config(session: ProfilingSession, options: Options, found: Findings) -> ProfileConfig:
     settings = found.compiled.job.settings
     shapes = [{name: array.shape for name, array in feed.items()} for feed in found.feeds]
     asked: dict[str, Any] = settings._asdict() | {"options": dict(settings.options)}

@@ -49,9 +49,9 @@ class NoMixError(Exception):
     """Says why the model stays in fp32."""
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     mix: Mix
-    graph: Graph
+    calibrations: Mapping[Node, ops.Calibration]
     agreement: Agreement  # on the held-out inputs
 
 
@@ -61,15 +61,14 @@ def search(
     feeds: Sequence[Feed],
     criteria: Criteria,
     progress: Progress,
-    *,
-    smallest: bool,
     target: Platform | None = None,
-) -> Found:
+) -> SearchResult:
     """`graph` is already optimised, and `feeds` are real inputs. For the smallest mix, bytes stand in for seconds.
 
     With a `target`, errors are still measured here, but speed is estimated for its processor and never timed.
     """
     settings, signature = settings._replace(no_optimize=True), Signature.of(graph)
+    smallest = settings.prefers_small
     searched, held_out = feeds[SEARCHED], feeds[HELD_OUT]
     sizes = [sizes_of(signature, feed) for feed in searched]
     backend = find_backend(settings.backend)
@@ -99,7 +98,7 @@ def search(
                 is_timed = not smallest and not is_aimed
                 if is_timed and (gain := speedup(trial.model, exact, spread(searched, TIMED_INPUTS))) < MIN_SPEEDUP:
                     raise NoMixError(f"the best mix that passes the gate is no faster ({gain:.2f} times the speed)")
-            return Found(trial.mix, trial.graph, verdict.agreement)
+            return SearchResult(trial.mix, trials.calibrations_for(trial.mix), verdict.agreement)
     raise NoMixError(f"no faster mix passes the gate on the held-out inputs ({'; '.join(verdict.failures)})")
 
 

@@ -13,9 +13,10 @@ from palmtop.accuracy.gate import Gate
 from palmtop.backends.compilation import compile_graph
 from palmtop.backends.model import Model
 from palmtop.backends.settings import Settings
-from palmtop.graph import INT64, Graph, Input, Node, Op, ops, substitute
+from palmtop.graph import INT64, Graph, Input, Node, ops, substitute
 from palmtop.inputs import Feed
 from palmtop.options import EXACT
+from palmtop.passes.precision import set_precisions, with_precision
 
 Mix: TypeAlias = Mapping[Node, str]
 """The precision of each product. One that is left out is exact."""
@@ -41,9 +42,13 @@ class Trials(NamedTuple):
 
     def run(self, mix: Mix) -> Trial:
         """The mix as it would really be compiled, on every input."""
-        graph = with_mix(self.graph, mix, self.calibrations)
+        graph = set_precisions(self.graph, lambda layer: mix.get(layer, EXACT), self.calibrations_for(mix))
         model = compile_graph(graph, self.settings)
         return Trial(mix, graph, model, self.checks.check(model))
+
+    def calibrations_for(self, mix: Mix) -> dict[Node, ops.Calibration]:
+        """The calibrations of the layers that the mix takes below fp32."""
+        return {layer: found for layer, found in self.calibrations.items() if mix.get(layer, EXACT) != EXACT}
 
     def errors_alone(self, options: Sequence[Option], feeds: Sequence[Feed]) -> dict[Option, float]:
         """The error that each option causes while all else is exact. One compilation serves them all."""
@@ -64,26 +69,11 @@ class Trials(NamedTuple):
             for number, (product, precision) in enumerate(options):
                 if product is old:
                     operands = [new[operand] for operand in old.inputs]
-                    rounded = _op(old, precision, self.calibrations)(*operands)
+                    rounded = with_precision(old.op, precision, self.calibrations.get(old))(*operands)
                     node = ops.where(ops.equal(selector, number), rounded, node or old.op(*operands))
             return node
 
         return replace(substitute(self.graph, select), inputs=(*self.graph.inputs, selector))
-
-
-def with_mix(graph: Graph, mix: Mix, calibrations: Mapping[Node, ops.Calibration]) -> Graph:
-    def lower(old: Node, new: Mapping[Node, Node]) -> Node | None:
-        precision = mix.get(old, EXACT)
-        return None if precision == EXACT else _op(old, precision, calibrations)(*(new[x] for x in old.inputs))
-
-    return substitute(graph, lower)
-
-
-def _op(product: Node, precision: str, calibrations: Mapping[Node, ops.Calibration]) -> Op:
-    if isinstance(product.op, ops.WeightedLayer):
-        return replace(product.op, precision=precision, calibration=calibrations.get(product))
-    assert isinstance(product.op, ops.Attention)
-    return replace(product.op, precision=precision)
 
 
 def speedup(model: Model, reference: Model, feeds: Sequence[Feed]) -> float:

@@ -15,7 +15,7 @@ from palmtop.exporting.targets import find_target
 from palmtop.inputs.own_inputs import explaining_own_inputs
 from palmtop.machines.process import Progress
 from palmtop.options import PLATFORMS, silent
-from palmtop.profiling.request import Flags, Request, make_request, read_config
+from palmtop.profiling.request import Flags, UserRequest, make_request, read_config
 from palmtop.records.export import Export
 
 if TYPE_CHECKING:
@@ -55,7 +55,9 @@ def export(
         return export_model(request, target, folder, name, not no_check, tell)
 
 
-def _without_tuned_backend(request: Request, tuned: Mapping[str, Any], target: str, progress: Progress) -> Request:
+def _without_tuned_backend(
+    request: UserRequest, tuned: Mapping[str, Any], target: str, progress: Progress
+) -> UserRequest:
     """The accelerator, options and threads were that backend's too."""
     dropped = [f"-b {tuned['backend']}"]
     if "accelerator" in tuned:

@@ -8,31 +8,27 @@ from importlib.metadata import version
 from pathlib import PurePath
 
 from palmtop import importers
-from palmtop.accuracy.auto import AutoPrecision, Examples
-from palmtop.backends import compilation
-from palmtop.backends.backend import find_backend
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.native.text import identifier
-from palmtop.backends.settings import Choice
 from palmtop.backends.signature import Signature
 from palmtop.commands.export.checking import Verdict, judge
+from palmtop.compiler import Compilation, Job
 from palmtop.errors import PalmtopError
 from palmtop.exporting import targets
 from palmtop.exporting.folder import MANIFEST, ExportFolder, hashes
 from palmtop.exporting.targets.web.builds import CHOOSER
-from palmtop.graph import Graph
 from palmtop.importers.paths import expand_home
 from palmtop.inputs.sizes import BATCH, LENGTH, Interface
 from palmtop.machines.process import Progress
 from palmtop.options import MEMORY_BUDGETS_MB
-from palmtop.profiling.executors.session import criteria_of, model_name, read_once, workload_of
-from palmtop.profiling.request import Request
+from palmtop.profiling.executors.session import criteria_of, model_name, workload_of
+from palmtop.profiling.request import UserRequest
 from palmtop.records.export import Export
 from palmtop.records.profile import PrecisionChoice
 
 
 def export_model(
-    request: Request, target: str, folder: ExportFolder, name: str | None, check: bool, progress: Progress
+    request: UserRequest, target: str, folder: ExportFolder, name: str | None, check: bool, progress: Progress
 ) -> Export:
     if _has_foreign_threads(request, target):
         progress(
@@ -42,14 +38,15 @@ def export_model(
         request = request._replace(has_threads=False)
     title = _public_name(request.model)
     name = identifier(name or title)
-    examples, settings = read_once(request), request.settings_for(default_threads=0)
-    progress("Reading the model")
-    exact = compilation.optimized(importers.load(request.model).graph, settings)
+    request.load_inputs()
+    settings = request.settings_for(default_threads=0)
+    compilation = Compilation(_job(request), progress, PLATFORMS.get(target))
+    exact = compilation.exact_graph
     signature = Signature.of(exact)
     interface = Interface.of(signature)
-    workload = workload_of(request, interface, examples)
+    workload = workload_of(request, interface)
     example = dict(zip((spec.name for spec in signature.inputs), signature.bind(workload.timed[0])[0], strict=True))
-    graph, choice = _choose(request, target, exact, examples, progress)
+    graph, choice = compilation.graph, compilation.choice
 
     about_example = {
         "inputs": workload.origin,
@@ -101,7 +98,7 @@ def _public_name(model: importers.ModelSource) -> str:
     return (PurePath(name).name or "model") if is_local else name
 
 
-def _has_foreign_threads(request: Request, target: str) -> bool:
+def _has_foreign_threads(request: UserRequest, target: str) -> bool:
     """The best count on a desktop says nothing about a phone."""
     machine, platform = request.tuned_on, PLATFORMS.get(target)
     if not (platform and isinstance(machine, dict) and request.has_threads) or "threads" in request.given:
@@ -109,14 +106,7 @@ def _has_foreign_threads(request: Request, target: str) -> bool:
     return (machine.get("platform") or "linux", machine.get("architecture")) != (platform.system, platform.architecture)
 
 
-def _choose(
-    request: Request, target: str, graph: Graph, examples: Examples, progress: Progress
-) -> tuple[Graph, Choice | None]:
-    if not isinstance(chooser := request.chooser(examples), AutoPrecision):
-        return graph, None
-    aimed = chooser.aimed_at(PLATFORMS[target]) if target in PLATFORMS else chooser
+def _job(request: UserRequest) -> Job:
+    """A web export with `-b auto` has a build for each backend, and `auto` chooses precisions for only one of them."""
     settings = request.settings._replace(backend=CHOOSER) if request.settings.backend == "auto" else request.settings
-    # A second search would take as long again, and could end on another mix than the one that `tune` timed.
-    can_choose = find_backend(settings.backend).supports_auto
-    earlier = compilation.cached_choice(request.model, settings, aimed) if can_choose else None
-    return aimed.choose(graph, settings, progress, earlier)
+    return Job(request.model, settings, request.dataset, request.metrics)

@@ -7,10 +7,11 @@ from typing import Literal, NamedTuple
 
 from palmtop.backends.probes import AMOUNTS, DONE, Meter, probe_graph, sequential_clock
 from palmtop.backends.roofline import HardwareLimits, ProbePlan
+from palmtop.compiler import Job
 from palmtop.graph import Array, ops
 from palmtop.profiling.bench.problems import Problem
 from palmtop.profiling.bench.sessions import open_session
-from palmtop.profiling.executors import Executor, Job
+from palmtop.profiling.executors.executor import Executor
 
 TRIES = 3
 

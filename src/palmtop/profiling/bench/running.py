@@ -9,6 +9,7 @@ from statistics import median
 
 from palmtop.backends.roofline import HardwareLimits
 from palmtop.backends.settings import Settings
+from palmtop.compiler import Job
 from palmtop.errors import DeviceError, SettingsError, UnsupportedError, cut_short
 from palmtop.graph.dims import fixed
 from palmtop.machines.process import Progress
@@ -16,7 +17,7 @@ from palmtop.profiling.bench.cases import Case
 from palmtop.profiling.bench.judge import Demand, Judge, open_judge
 from palmtop.profiling.bench.problems import RESULT, TOLERANCES, Problem, graph_of
 from palmtop.profiling.bench.sessions import Session, open_session
-from palmtop.profiling.executors import Executor, Job
+from palmtop.profiling.executors.executor import Executor
 from palmtop.records.bench import Bench, BenchConfig, CaseResult, CaseTiming, DeviceLimits, LevelLimit
 
 CASE_SECONDS = 0.2

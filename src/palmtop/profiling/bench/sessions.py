@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from palmtop.backends.layer_table import LayerTable
+from palmtop.compiler import Job
 from palmtop.events import Batch, Schedule
 from palmtop.inputs import Feed
 from palmtop.options import silent
-from palmtop.profiling.executors import Executor, Job, measure
+from palmtop.profiling.executors import measure
+from palmtop.profiling.executors.executor import Executor
 from palmtop.profiling.executors.remote import RAMP_SECONDS
 
 LONGEST_SPIN = 0.3

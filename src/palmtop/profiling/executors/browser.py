@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from palmtop import hardware
-from palmtop.backends import compilation, roofline
+from palmtop.backends import roofline
 from palmtop.backends.backend import Capabilities, find_backend
 from palmtop.backends.cache import Artifact
 from palmtop.backends.layer_table import SECTION, LayerTable
 from palmtop.backends.registry import BROWSER_BACKENDS
-from palmtop.backends.settings import Choice, Settings
+from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.backends.web.browser.backend import find_browser_backend
 from palmtop.backends.web.browser.executable import (
@@ -24,6 +24,7 @@ from palmtop.backends.web.browser.executable import (
     serve_scripts,
 )
 from palmtop.backends.web.browser.probes import measure_limits_in
+from palmtop.compiler import Compilation, Job
 from palmtop.errors import PalmtopError, SettingsError, UnsupportedError
 from palmtop.events import Batch, Event, Finished, Loaded, Schedule, Traced
 from palmtop.inputs import Feed
@@ -36,8 +37,8 @@ from palmtop.machines.page import Page
 from palmtop.machines.phone_browser import PhoneBrowser
 from palmtop.machines.process import Progress, call_in_fresh_process
 from palmtop.machines.sensors import Sensors
-from palmtop.profiling.executors import LOCAL, CompiledModel, Job, offers_among, read_signature
 from palmtop.profiling.executors.browser_usage import MEMORY, MIN_CPU_SECONDS, Usage
+from palmtop.profiling.executors.executor import LOCAL, CompiledModel, Executor, available_among
 from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.profiling.executors.remote import machine_of
 from palmtop.records.profile import Machine
@@ -64,25 +65,26 @@ def open_browser(device: str) -> Iterator["BrowserExecutor"]:
         raise SettingsError(f"palmtop cannot open a browser on {device!r}. Use local, adb or adb:SERIAL.")
 
 
-class BrowserExecutor:
-    read_signature = staticmethod(read_signature)
-
+class BrowserExecutor(Executor):
     def __init__(
         self, browser: Browser, host: Machine, processor: hardware.Processor, threads: int, sensors: Sensors
     ) -> None:
-        self._browser, self._processor, self.default_threads, self.sensors = browser, processor, threads, sensors
+        self._browser = browser
+        self._processor = processor
+        self._threads = threads
+        self._sensors = sensors
         self.backends = BROWSER_BACKENDS
-        self._capabilities: dict[str, Any] = {}  # or the error that says why there are none
+        self._backend_features: dict[str, Any] = {}  # or the error that says why there are none
         self._limits: dict[roofline.ProbePlan, roofline.HardwareLimits] = {}
         with self._tab() as page:
             details = {"browser": page.call("runtime/browser.js", "identify")["browser"]}
             details |= {"memory": MEMORY} if Usage(browser).peak_mb() is not None else {}
             for name in self.backends:
                 try:
-                    self._capabilities[name] = query_runtime(page, name)
+                    self._backend_features[name] = query_runtime(page, name)
                 except UnsupportedError as error:
-                    self._capabilities[name] = error
-        self.machine = host.model_copy(
+                    self._backend_features[name] = error
+        self._machine = host.model_copy(
             update={"platform": "web", "python_version": None, "details": details | host.details}
         )
         self.gaps = {
@@ -91,21 +93,33 @@ class BrowserExecutor:
             **({} if "memory" in details else {"memory.growth_mb": _NO_MEMORY}),
         }
 
+    @property
+    def machine(self) -> Machine:
+        return self._machine
+
+    @property
+    def default_threads(self) -> int:
+        return self._threads
+
+    @property
+    def sensors(self) -> Sensors:
+        return self._sensors
+
     def features(self) -> dict[str, Any]:
         with self._tab() as page:
             serve_scripts(page, ["wasm"])
             return dict(page.call(DRIVER, "features"))
 
-    def capabilities(self, backend: str) -> Any:
-        if isinstance(found := self._capabilities[backend], PalmtopError):
+    def backend_features(self, backend: str) -> Any:
+        if isinstance(found := self._backend_features[backend], PalmtopError):
             raise UnsupportedError(f"{self.machine.details['browser']} cannot run the {backend} backend. {found}")
         return found
 
-    def offer(self, backend: str) -> Capabilities:
-        return find_browser_backend(backend).capabilities_in(self.capabilities(backend))
+    def capabilities(self, backend: str) -> Capabilities:
+        return find_browser_backend(backend).capabilities_in(self.backend_features(backend))
 
-    def offers(self) -> dict[str, Capabilities]:
-        return offers_among(self.backends, self.offer)
+    def available_backends(self) -> dict[str, Capabilities]:
+        return available_among(self.backends, self.capabilities)
 
     def limits(self, settings: Settings) -> roofline.HardwareLimits:
         probing = find_backend(settings.backend).probe_plan(settings, self._processor)
@@ -114,31 +128,26 @@ class BrowserExecutor:
         return self._limits[probing]
 
     def prepare(self, job: Job, progress: Progress) -> CompiledModel:
-        model, settings, chooser = job
-        self.capabilities(settings.backend)
-        if isinstance(model, str):
-            cost = call_in_fresh_process(partial(_compile, model, job), progress)
-            artifact = compilation.build_model(model, settings, progress, chooser)[0]  # It is in the cache by now.
-        else:
-            artifact, cost = compilation.build_graph(model(), settings), (None, None)
+        self.backend_features(job.settings.backend)  # It raises the reason if the browser cannot run the backend.
+        # A model is compiled in a fresh process, to measure what that costs, and is then found here in the cache.
+        cost = (None, None) if callable(job.model) else call_in_fresh_process(partial(_compile, job), progress)
+        compilation = Compilation(job, progress)
+        artifact = compilation.build()
         manifest, stored = artifact.manifest, artifact.sections.get(SECTION)
-        signature, choice = (
-            Signature.from_json(manifest["signature"]),
-            manifest["choice"] and Choice(*manifest["choice"]),
-        )
+        signature = Signature.from_json(manifest["signature"])
         layer_table = None if stored is None else LayerTable.from_section(stored)
-        return CompiledModel(job, signature, manifest["details"], choice, layer_table, *cost, artifact)
+        return CompiledModel(job, signature, manifest["details"], compilation.choice, layer_table, *cost, artifact)
 
     def measure(
-        self, prepared: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
+        self, compiled: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
     ) -> Generator[Event, None, None]:
-        settings, arrays = prepared.job.settings, [prepared.signature.bind(feed)[0] for feed in feeds]
+        settings, arrays = compiled.job.settings, [compiled.signature.bind(feed)[0] for feed in feeds]
         options = find_browser_backend(settings.backend).runtime_options(settings)
         asked = {"leastSeconds": schedule.min_seconds, "batchSeconds": schedule.batch_seconds, **schedule._asdict()}
         opening = time.perf_counter()
         with self._tab() as page:
             opened, usage = time.perf_counter() - opening, Usage(self._browser)
-            page.call(DRIVER, "load", _MODEL, *serve_build(page, _MODEL, prepared.place, settings.backend, options))
+            page.call(DRIVER, "load", _MODEL, *serve_build(page, _MODEL, compiled.handle, settings.backend, options))
             loading_peak, was_reset = usage.peak_mb(), usage.reset_peaks()
             load, first_run = page.call(DRIVER, "beginJob", _MODEL, arrays, asked)
             yield Loaded(load, first_run, opened + load + first_run, loading_peak, was_reset)
@@ -155,14 +164,14 @@ class BrowserExecutor:
             try:
                 for _ in range(schedule.traced):
                     times = page.call(DRIVER, "trace", _MODEL, arrays[0])
-                    yield Traced(name_steps(times, prepared.layer_table) if prepared.layer_table else ())
+                    yield Traced(name_steps(times, compiled.layer_table) if compiled.layer_table else ())
             except UnsupportedError as error:
                 yield Traced((), str(error))
             yield Finished(details)
 
-    def outputs(self, prepared: CompiledModel, feeds: Sequence[Feed]) -> list[Feed]:
-        signature = prepared.signature
-        with self._loaded(prepared.place, prepared.job.settings) as executable:
+    def outputs(self, compiled: CompiledModel, feeds: Sequence[Feed]) -> list[Feed]:
+        signature = compiled.signature
+        with self._loaded(compiled.handle, compiled.job.settings) as executable:
             return [dict(zip(signature.output_names, executable.run(*signature.bind(x)), strict=True)) for x in feeds]
 
     @contextmanager
@@ -178,8 +187,9 @@ class BrowserExecutor:
             yield PageExecutable(nullcontext(page), artifact, settings.backend, options)
 
 
-def _compile(model: str, job: Job, progress: Progress) -> tuple[float | None, float | None]:
+def _compile(job: Job, progress: Progress) -> tuple[float | None, float | None]:
     """Its seconds and its peak memory, unless it was in the cache."""
     start = time.perf_counter()
-    from_cache = compilation.build_model(model, job.settings, progress, job.chooser)[1]
-    return (None, None) if from_cache else (time.perf_counter() - start, memory.peak_mb())
+    compilation = Compilation(job, progress)
+    compilation.build()
+    return (None, None) if compilation.from_cache else (time.perf_counter() - start, memory.peak_mb())

@@ -4,18 +4,17 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from palmtop import exporting, importers
-from palmtop.accuracy.auto import AutoPrecision
-from palmtop.backends import cache, compilation
+from palmtop import exporting
+from palmtop.backends import cache
 from palmtop.backends.layer_table import LayerTable
 from palmtop.backends.native.platforms import Platform
-from palmtop.backends.settings import Choice
+from palmtop.backends.precisions import Choice
 from palmtop.backends.signature import Signature
+from palmtop.compiler import Compilation, Job
 from palmtop.exporting import runner
 from palmtop.exporting.library import Library, build_library
 from palmtop.machines import memory
 from palmtop.machines.process import Progress
-from palmtop.profiling.executors import Job
 
 _LAYER_TABLE = "layer_table "
 
@@ -28,38 +27,28 @@ class Linked(NamedTuple):
     peak_mb: float | None
 
 
-def link_subject(job: Job, key: object, platform: Platform, folder: Path, progress: Progress) -> Linked:
-    """Write the runner, the library and its weights into `folder`. A graph is cached only if it has a `key`."""
+def link_job(job: Job, platform: Platform, folder: Path, progress: Progress) -> Linked:
+    """Write the runner, the library and its weights into `folder`."""
     start, program = time.perf_counter(), folder / "runner"
     program.write_bytes(runner.build_runner(platform))
-    entry = _cache_entry(job, key, platform)
+    compilation = Compilation(job, progress, platform)
+    c_sources = cache.stamp(sorted(Path(exporting.__file__).parents[1].rglob("*.[ch]")))
+    entry = compilation.cache_entry(platform, c_sources)
     if entry and (artifact := cache.fetch(entry)):
-        return Linked(program, *_unpack(artifact, platform, folder), None, None)
-
-    model, settings, chooser = job
-    if isinstance(model, str):
-        progress("Reading the model")
-        chooser = chooser.aimed_at(platform) if isinstance(chooser, AutoPrecision) else chooser
-        graph, choice, sources = compilation.read_graph(model, settings, progress, chooser)
+        library = _unpack(artifact, platform, folder)
+        if compilation.from_cache:
+            return Linked(program, library, compilation.choice, None, None)
     else:
-        graph, choice, sources = compilation.optimized(model(), settings), None, {}
-    progress("Generating kernels")
-    # The runner is told the threads, so one library serves every count.
-    library = build_library(graph, settings._replace(threads=0), platform, folder)
-    if entry:
-        cache.store(entry, _pack(library, choice), sources)
-    return Linked(program, library, choice, time.perf_counter() - start, memory.peak_mb())
+        graph = compilation.graph
+        progress("Generating kernels")
+        # The runner is told the threads, so one library serves every count.
+        library = build_library(graph, job.settings._replace(threads=0), platform, folder)
+        if entry:
+            cache.store(entry, _pack(library), compilation.sources)
+    return Linked(program, library, compilation.choice, time.perf_counter() - start, memory.peak_mb())
 
 
-def _cache_entry(job: Job, key: object, platform: Platform) -> Path | None:
-    model, settings, chooser = job
-    if not (identity := importers.identity(model) if isinstance(model, str) else key):
-        return None
-    shells = cache.stamp(sorted(Path(exporting.__file__).parents[1].rglob("*.[ch]")))
-    return cache.entry_path(identity, settings._replace(threads=0), platform, shells, chooser and chooser.key)
-
-
-def _pack(library: Library, choice: Choice | None) -> cache.Build:
+def _pack(library: Library) -> cache.Build:
     def section(path: Path) -> cache.Section:
         def produce(write: cache.Write) -> None:
             with path.open("rb") as file:
@@ -71,17 +60,17 @@ def _pack(library: Library, choice: Choice | None) -> cache.Build:
     sections = {"library": section(library.path), "weights": section(library.weights)}
     sections |= {_LAYER_TABLE + name: layer_table.to_section() for name, layer_table in library.layer_tables.items()}
     manifest = {"name": library.name, "signature": library.signature.to_json(), "options": dict(library.options)}
-    return cache.Build(manifest | {"choice": choice}, sections)
+    return cache.Build(manifest, sections)
 
 
-def _unpack(artifact: cache.Artifact, platform: Platform, folder: Path) -> tuple[Library, Choice | None]:
+def _unpack(artifact: cache.Artifact, platform: Platform, folder: Path) -> Library:
     manifest, sections = artifact
     for name in ("library", "weights"):
         (folder / name).write_bytes(sections[name])
     stored = {
         name.removeprefix(_LAYER_TABLE): section for name, section in sections.items() if name.startswith(_LAYER_TABLE)
     }
-    library = Library(
+    return Library(
         path=folder / "library",
         weights=folder / "weights",
         name=manifest["name"],
@@ -90,4 +79,3 @@ def _unpack(artifact: cache.Artifact, platform: Platform, folder: Path) -> tuple
         options=manifest["options"],
         layer_tables={name: LayerTable.from_section(section) for name, section in stored.items()},
     )
-    return library, Choice(*manifest["choice"]) if manifest["choice"] else None

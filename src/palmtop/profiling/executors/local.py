@@ -12,17 +12,17 @@ from palmtop.backends.probes import measure_limits
 from palmtop.backends.registry import BROWSER_BACKENDS, backend_names, is_external
 from palmtop.backends.roofline import HardwareLimits
 from palmtop.backends.settings import Settings
+from palmtop.compiler import Job
 from palmtop.events import Event, Schedule
 from palmtop.inputs import Feed
 from palmtop.machines.process import Progress, call_in_fresh_process, stream_from_fresh_process
 from palmtop.machines.sensors import Sensors, local_sensors
-from palmtop.profiling.executors import LOCAL, CompiledModel, Job, measure, offers_among, read_signature
+from palmtop.profiling.executors import measure
+from palmtop.profiling.executors.executor import LOCAL, CompiledModel, Executor, available_among
 from palmtop.records.profile import Machine
 
 
-class LocalExecutor:
-    read_signature = staticmethod(read_signature)
-
+class LocalExecutor(Executor):
     @cached_property
     def machine(self) -> Machine:
         return Machine(
@@ -43,8 +43,12 @@ class LocalExecutor:
     def sensors(self) -> Sensors:
         return local_sensors()
 
-    def offers(self) -> dict[str, Capabilities]:
-        return call_in_fresh_process(_offers)
+    def available_backends(self) -> dict[str, Capabilities]:
+        return self._available_backends
+
+    @cached_property
+    def _available_backends(self) -> dict[str, Capabilities]:
+        return call_in_fresh_process(_available_backends)
 
     def limits(self, settings: Settings) -> HardwareLimits:
         return call_in_fresh_process(partial(_limits, settings))
@@ -53,18 +57,18 @@ class LocalExecutor:
         return call_in_fresh_process(partial(measure.prepare, job), progress)
 
     def measure(
-        self, prepared: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
+        self, compiled: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
     ) -> Generator[Event, None, None]:
-        load = partial(measure.load, prepared.job)
+        load = partial(measure.load, compiled.job)
         return stream_from_fresh_process(partial(measure.time_runs, load, feeds, schedule, time.perf_counter()))
 
-    def outputs(self, prepared: CompiledModel, feeds: Sequence[Feed]) -> list[Feed]:
-        return call_in_fresh_process(partial(measure.collect_outputs, prepared.job, feeds))
+    def outputs(self, compiled: CompiledModel, feeds: Sequence[Feed]) -> list[Feed]:
+        return call_in_fresh_process(partial(measure.collect_outputs, compiled.job, feeds))
 
 
-def _offers(progress: Progress) -> dict[str, Capabilities]:
+def _available_backends(progress: Progress) -> dict[str, Capabilities]:
     own = (name for name in backend_names() if name not in BROWSER_BACKENDS and not is_external(name))
-    return offers_among(own, lambda name: find_backend(name).capabilities())
+    return available_among(own, lambda name: find_backend(name).capabilities())
 
 
 def _limits(settings: Settings, progress: Progress) -> HardwareLimits:

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count, cycle, islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from palmtop.backends import cache, compilation
+from palmtop.backends import cache
+from palmtop.compiler import Compilation, Job
 from palmtop.errors import UnsupportedError
 from palmtop.events import Batch, Event, Finished, Loaded, Schedule, Traced
 from palmtop.inputs import Feed
 from palmtop.machines import memory
 from palmtop.machines.load import busy_seconds
 from palmtop.options import MAX_RUNS, silent
-from palmtop.profiling.executors import CompiledModel, Job
+from palmtop.profiling.executors.executor import CompiledModel
 
 if TYPE_CHECKING:
     from palmtop.backends.model import Model
@@ -30,10 +31,7 @@ class Clock(NamedTuple):
 
 
 def load(job: Job, progress: Progress = silent) -> Model:
-    model, settings, chooser = job
-    if isinstance(model, str):
-        return compilation.compile_model(model, settings, progress, chooser)
-    return compilation.compile_graph(model(), settings)
+    return Compilation(job, progress).load()
 
 
 def prepare(job: Job, progress: Progress) -> CompiledModel:

@@ -15,6 +15,7 @@ from palmtop.backends.backend import Capabilities, find_backend
 from palmtop.backends.native.platforms import PLATFORMS, Platform
 from palmtop.backends.registry import NATIVE_BACKENDS
 from palmtop.backends.settings import Settings
+from palmtop.compiler import Job
 from palmtop.errors import DeviceError, UnsupportedError
 from palmtop.events import Batch, Event, Finished, Schedule
 from palmtop.exporting import runner
@@ -30,8 +31,8 @@ from palmtop.machines.sensors import Sensors
 from palmtop.machines.shell import ScriptError
 from palmtop.machines.store import Store
 from palmtop.options import silent
-from palmtop.profiling.executors import CompiledModel, Executor, Job, offers_among, read_signature
-from palmtop.profiling.executors.linking import link_subject
+from palmtop.profiling.executors.executor import CompiledModel, Executor, available_among
+from palmtop.profiling.executors.linking import link_job
 from palmtop.records.profile import Machine
 
 RAMP_SECONDS = 0.1
@@ -62,10 +63,10 @@ class Installed(NamedTuple):
     weights: str
 
 
-class RemoteExecutor:
+class RemoteExecutor(Executor):
     """Any thread may use it."""
 
-    read_signature = staticmethod(read_signature)
+    description: Description
 
     def __init__(self, link: Link) -> None:
         self._link, self.description = link, describe(link)
@@ -85,22 +86,22 @@ class RemoteExecutor:
     def sensors(self) -> Sensors:
         return Sensors(self._link.probe, self.description.system, self.description.fast_cpus)
 
-    def offers(self) -> dict[str, Capabilities]:
-        return offers_among(NATIVE_BACKENDS, lambda name: find_backend(name).native_capabilities(self.description))
+    def available_backends(self) -> dict[str, Capabilities]:
+        return available_among(NATIVE_BACKENDS, lambda name: find_backend(name).native_capabilities(self.description))
 
     def limits(self, settings: Settings) -> roofline.HardwareLimits:
         probing = find_backend(settings.backend).probe_plan(settings, self.description.processor)
         if probing not in self._limits:
             works = probes.works_for(probing)
-            job = Job(partial(probes.probe_graph, works), probing.settings)
-            probe = self.prepare(job, silent, key=works)
+            job = Job(partial(probes.probe_graph, works), probing.settings, graph_key=works)
+            probe = self.prepare(job, silent)
             self._limits[probing] = probes.measure_limits(probing, partial(self._time_probe, probe))
         return self._limits[probing]
 
-    def prepare(self, job: Job, progress: Progress, key: object = None) -> CompiledModel:
+    def prepare(self, job: Job, progress: Progress) -> CompiledModel:
         find_backend(job.settings.backend).native_capabilities(self.description)  # It says why, if it cannot run there.
         with draft_folder() as folder:
-            linked = call_in_fresh_process(partial(link_subject, job, key, self._platform, folder), progress)
+            linked = call_in_fresh_process(partial(link_job, job, self._platform, folder), progress)
             library = linked.library
             place = Installed(library, *self._store.provide([linked.runner, library.path, library.weights], progress))
         # Only the device knows which of the library's variants it will take.
@@ -110,13 +111,13 @@ class RemoteExecutor:
         return CompiledModel(job, library.signature, loaded.details, linked.choice, layer_table, *cost, place)
 
     def measure(
-        self, prepared: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
+        self, compiled: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
     ) -> Generator[Event, None, None]:
-        with closing(self._run(prepared.place, prepared.job.settings, feeds, schedule)) as events:
+        with closing(self._run(compiled.handle, compiled.job.settings, feeds, schedule)) as events:
             yield from (event for event in events if not isinstance(event, runner.Outputs))
 
-    def outputs(self, prepared: CompiledModel, feeds: Sequence[Feed]) -> list[Feed]:
-        events = self._run(prepared.place, prepared.job.settings, feeds, None)
+    def outputs(self, compiled: CompiledModel, feeds: Sequence[Feed]) -> list[Feed]:
+        events = self._run(compiled.handle, compiled.job.settings, feeds, None)
         return [event.arrays for event in events if isinstance(event, runner.Outputs)]
 
     def _time_probe(self, probe: CompiledModel, asked: Sequence[Array], tries: int) -> list[tuple[Array, float]]:

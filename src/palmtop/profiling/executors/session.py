@@ -5,45 +5,44 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from palmtop import hardware, importers
 from palmtop.accuracy.agreement import GATE_INPUTS, Agreement
-from palmtop.accuracy.auto import Examples
 from palmtop.accuracy.gate import Criteria
 from palmtop.accuracy.held_out import judge
-from palmtop.backends.backend import Capabilities, find_backend
+from palmtop.backends.backend import Capabilities
 from palmtop.backends.registry import is_external
 from palmtop.backends.settings import Settings
+from palmtop.compiler import Job
 from palmtop.errors import ModelError, SettingsError, UnsupportedError
 from palmtop.importers.names import locate
 from palmtop.importers.paths import printable
 from palmtop.inputs import Feed
+from palmtop.inputs.dataset import Dataset
 from palmtop.inputs.own_inputs import explaining_own_inputs
 from palmtop.inputs.sizes import TOO_LARGE, Interface
 from palmtop.inputs.workload import Workload, make_workload
 from palmtop.machines.drafts import draft_folder
 from palmtop.machines.process import Progress
 from palmtop.options import EXACT, silent
-from palmtop.profiling.executors import CompiledModel, Executor, Job, open_executor
+from palmtop.profiling.executors.executor import CompiledModel, Executor
 from palmtop.profiling.executors.local import LocalExecutor
-from palmtop.profiling.request import Request, backends_for
+from palmtop.profiling.executors.selection import open_executor
+from palmtop.profiling.request import UserRequest, backends_for
 
 if TYPE_CHECKING:
     from palmtop.importers import ModelSource
 
 
-class Session:
-    def __init__(
-        self, request: Request, examples: Examples, executor: Executor, progress: Progress, cleanup: ExitStack
-    ) -> None:
+class ProfilingSession:
+    def __init__(self, request: UserRequest, executor: Executor, progress: Progress, cleanup: ExitStack) -> None:
         self.name, self._source = cleanup.enter_context(outside_this_process(request.model))
         self.request, self.executor, self.progress = request._replace(model=self._source), executor, progress
         self.settings = request.settings_for(executor.default_threads)
-        self._examples, self._cleanup = examples, cleanup
+        self._cleanup = cleanup
         self._interface: Interface | None = None
         self._is_prepared = False
 
@@ -51,10 +50,10 @@ class Session:
         """Refuse a missing model, and inputs or sizes that do not fit. That takes reading it but not compiling it."""
         is_missing = isinstance(place := locate(self._source), Path) and not os.path.lexists(place)
         can_be_wrong = is_missing or self.request.inputs is not None or any(self.request.sizes)
-        if not can_be_wrong or not (read_signature := getattr(self.executor, "read_signature", None)):
+        if not can_be_wrong:
             return
         try:
-            signature = read_signature(self._source)
+            signature = self.executor.read_signature(self._source)
         except (ModelError, UnsupportedError):
             if is_external(self.settings.backend):  # It may run what palmtop cannot read.
                 return
@@ -64,14 +63,15 @@ class Session:
             signature.bind(feed)
 
     def prepare(self, settings: Settings) -> CompiledModel:
-        examples = self._examples_on_disk if settings.precision == "auto" else None
-        chooser = self.request._replace(settings=settings).chooser(examples)
-        prepared = self.executor.prepare(Job(self._source, settings, chooser), self.progress)
-        interface = Interface.of(prepared.signature)
+        job = Job(self._source, settings)
+        if settings.precision == "auto":  # No other precision needs the inputs in the process that compiles.
+            job = job._replace(dataset=self._dataset_on_disk, metrics=self.request.metrics)
+        compiled = self.executor.prepare(job, self.progress)
+        interface = Interface.of(compiled.signature)
         if not self._is_prepared and interface != self._interface:  # The passes can find tighter limits.
             vars(self).pop("workload", None)
         self._interface, self._is_prepared = interface, True
-        return prepared
+        return compiled
 
     @property
     def interface(self) -> Interface:
@@ -80,40 +80,30 @@ class Session:
 
     @cached_property
     def workload(self) -> Workload:
-        return workload_of(self.request, self.interface, self._examples)
+        return workload_of(self.request, self.interface)
 
     @property
     def can_pass_gate(self) -> bool:
         return self.workload.real and len(self.workload.checked) >= GATE_INPUTS
 
     @cached_property
-    def offers(self) -> dict[str, Capabilities]:
-        """The backends worth trying unasked: the platform's own, on real hardware."""
-        offers = self._all_offers
-        names = backends_for(self.request.platform, list(offers))
-        return {name: offers[name] for name in names if not offers[name].software and not is_external(name)}
+    def backends(self) -> dict[str, Capabilities]:
+        """The backends that are worth trying unasked: those of the platform, on real hardware."""
+        available = self.executor.available_backends()
+        names = backends_for(self.request.platform, list(available))
+        return {name: available[name] for name in names if not available[name].software and not is_external(name)}
 
-    def offer(self, backend: str) -> Capabilities:
-        """Raises the reason if it cannot run."""
-        if own := getattr(self.executor, "offer", None):
-            return cast(Capabilities, own(backend))
-        return (None if is_external(backend) else self._all_offers.get(backend)) or find_backend(backend).capabilities()
-
-    def agreement(self, prepared: CompiledModel) -> Agreement | None:
-        if not trades_accuracy(prepared):
+    def agreement(self, compiled: CompiledModel) -> Agreement | None:
+        if not trades_accuracy(compiled):
             return None
         self.progress(f"Measuring agreement with {EXACT}")
         feeds, real = self.workload.checked, self.workload.real
-        outputs = self.executor.outputs(prepared, feeds)
-        return judge(feeds, outputs, self._references, real, self.criteria, chosen_by_auto=was_searched(prepared))
+        outputs = self.executor.outputs(compiled, feeds)
+        return judge(feeds, outputs, self._references, real, self.criteria, chosen_by_auto=was_searched(compiled))
 
     @cached_property
     def criteria(self) -> Criteria:
         return criteria_of(self.request)
-
-    @cached_property
-    def _all_offers(self) -> dict[str, Capabilities]:
-        return self.executor.offers()
 
     @cached_property
     def _references(self) -> list[Feed]:
@@ -126,22 +116,23 @@ class Session:
         return here.outputs(here.prepare(Job(self._source, settings), silent), self.workload.checked)
 
     @cached_property
-    def _examples_on_disk(self) -> Examples:
-        return self._cleanup.enter_context(self._examples.on_disk())
+    def _dataset_on_disk(self) -> Dataset | None:
+        dataset = self.request.dataset
+        return self._cleanup.enter_context(dataset.on_disk()) if dataset else None
 
 
-def trades_accuracy(prepared: CompiledModel) -> bool:
+def trades_accuracy(compiled: CompiledModel) -> bool:
     """Whether it has an agreement to measure. A backend's option may lower the precision too."""
-    settings, stayed_exact = prepared.job.settings, prepared.choice and prepared.choice.reason
+    settings, stayed_exact = compiled.job.settings, compiled.choice and compiled.choice.reason
     return bool(settings.options) or not (settings.precision == EXACT or stayed_exact)
 
 
-def was_searched(prepared: CompiledModel) -> bool:
+def was_searched(compiled: CompiledModel) -> bool:
     """Whether `auto` chose its precisions on some of the inputs."""
-    return prepared.choice is not None and prepared.choice.reason is None
+    return compiled.choice is not None and compiled.choice.reason is None
 
 
-def criteria_of(request: Request) -> Criteria:
+def criteria_of(request: UserRequest) -> Criteria:
     return Criteria(request.metrics, partial(importers.load_labels, request.model))
 
 
@@ -150,25 +141,20 @@ def with_backend(settings: Settings, backend: str) -> Settings:
     return settings if backend == settings.backend else settings._replace(backend=backend, accelerator=None, options=())
 
 
-def workload_of(request: Request, interface: Interface, examples: Examples) -> Workload:
+def workload_of(request: UserRequest, interface: Interface) -> Workload:
     loaders = partial(importers.load_tokenizer, request.model), partial(importers.load_preprocessing, request.model)
     try:
-        return make_workload(interface, request.sizes, examples.read(), *loaders)
+        return make_workload(interface, request.sizes, request.dataset, *loaders)
     except MemoryError:
         raise SettingsError(TOO_LARGE) from None
 
 
-def read_once(request: Request) -> Examples:
-    """A pipe cannot be read twice, and /dev/stdin means something else in another process."""
-    examples = Examples.of(request.inputs)
-    return examples._replace(read=partial(copy, examples.read()))
-
-
 @contextmanager
-def open_session(request: Request, examples: Examples, device: str | None, progress: Progress) -> Iterator[Session]:
+def open_session(request: UserRequest, device: str | None, progress: Progress) -> Iterator[ProfilingSession]:
+    request.load_inputs()
     with open_executor(device, request.platform, request.settings.backend) as executor, ExitStack() as cleanup:
         cleanup.enter_context(explaining_own_inputs(request.inputs))
-        session = Session(request, examples, executor, progress, cleanup)
+        session = ProfilingSession(request, executor, progress, cleanup)
         session.check_inputs()
         yield session
 

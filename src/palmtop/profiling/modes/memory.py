@@ -6,7 +6,7 @@ from palmtop.backends.layer_table import LayerTable
 from palmtop.graph.dims import fixed
 from palmtop.inputs.workload import spread
 from palmtop.machines.memory import MB
-from palmtop.profiling.executors import CompiledModel
+from palmtop.profiling.executors.executor import CompiledModel
 from palmtop.profiling.timings import Timings
 from palmtop.records.profile import Caution, LiveTensor, MemoryUsage
 

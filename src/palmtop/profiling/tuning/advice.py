@@ -7,8 +7,8 @@ from palmtop.backends.settings import Settings
 from palmtop.errors import PalmtopError
 from palmtop.machines.process import OutOfTimeError, seconds_left, time_box
 from palmtop.options import EXACT, PLATFORM_ACCELERATORS, Options
-from palmtop.profiling.executors import CompiledModel
-from palmtop.profiling.executors.session import Session, with_backend
+from palmtop.profiling.executors.executor import CompiledModel
+from palmtop.profiling.executors.session import ProfilingSession, with_backend
 from palmtop.profiling.request import spell_flags
 from palmtop.profiling.timings import Timings
 from palmtop.profiling.tuning.ab_test import ABTest
@@ -24,7 +24,12 @@ class Adviser:
     """Runs an A/B test of each promising setting against the profiled one, and applies the gate to those that win."""
 
     def __init__(
-        self, session: Session, compiled: CompiledModel, timings: Timings, agreement: Agreement | None, options: Options
+        self,
+        session: ProfilingSession,
+        compiled: CompiledModel,
+        timings: Timings,
+        agreement: Agreement | None,
+        options: Options,
     ) -> None:
         self._session = session
         self._compiled = compiled
@@ -50,7 +55,7 @@ class Adviser:
     def _trials(self) -> Iterator[Advice]:
         """Try one setting after another. `auto` comes late, because its search may take all the remaining time."""
         session, settings = self._session, self._settings
-        supported = session.offer(settings.backend).precisions if self._has_matmuls() else (EXACT,)
+        supported = session.executor.capabilities(settings.backend).precisions if self._has_matmuls() else (EXACT,)
         precisions = self._precisions_to_try()
         reached = None
         for precision in (precision for precision in precisions if precision in supported):
@@ -68,7 +73,7 @@ class Adviser:
             if "int4" in supported and settings.precision != "int4" and self._seeks_memory and not self._is_inaccurate:
                 yield self._try(settings._replace(precision="int4"))
         for backend in PLATFORM_ACCELERATORS.get(session.request.platform, ()):
-            if backend not in (settings.backend, *session.offers):
+            if backend not in (settings.backend, *session.backends):
                 reason = f"may be faster on {session.request.platform}, but cannot run where this was measured"
                 yield Advice(flags=f"-b {backend}", outcome="untried", reason=reason)
 
@@ -90,10 +95,10 @@ class Adviser:
         session, settings = self._session, self._settings
         if settings.no_fuse or settings.no_optimize:
             yield settings._replace(no_fuse=False, no_optimize=False)
-        if session.offer(settings.backend).uses_threads:
+        if session.executor.capabilities(settings.backend).uses_threads:
             for threads in sorted({1, session.executor.default_threads} - {settings.threads}):
                 yield settings._replace(threads=threads)
-        for backend, offer in session.offers.items():
+        for backend, offer in session.backends.items():
             if backend != settings.backend and settings.precision in offer.precisions:
                 yield with_backend(settings, backend)
 

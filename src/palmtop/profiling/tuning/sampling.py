@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from palmtop.events import Batch, Schedule
 from palmtop.inputs.workload import spread
 from palmtop.machines.process import OutOfTimeError, seconds_left
-from palmtop.profiling.executors import CompiledModel
-from palmtop.profiling.executors.session import Session
+from palmtop.profiling.executors.executor import CompiledModel
+from palmtop.profiling.executors.session import ProfilingSession
 from palmtop.profiling.timings import Timings
 from palmtop.profiling.tuning.intervals import RatioEstimate, paired_ratio
 
@@ -23,7 +23,7 @@ SAMPLE_SECONDS = 0.25
 class Candidate:
     """A compiled setting that is being compared with others, and the samples taken of it so far."""
 
-    def __init__(self, session: Session, compiled: CompiledModel, period: float = 0.0) -> None:
+    def __init__(self, session: ProfilingSession, compiled: CompiledModel, period: float = 0.0) -> None:
         self.session = session
         self.compiled = compiled
         self.settings = compiled.job.settings

@@ -13,8 +13,8 @@ from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, PalmtopError, UnsupportedError
 from palmtop.events import Schedule
 from palmtop.options import EXACT
-from palmtop.profiling.executors import CompiledModel
-from palmtop.profiling.executors.session import Session, with_backend
+from palmtop.profiling.executors.executor import CompiledModel
+from palmtop.profiling.executors.session import ProfilingSession, with_backend
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
 from palmtop.profiling.modes.stability import contention_warning
 from palmtop.profiling.request import spell_flags
@@ -47,7 +47,9 @@ class Trial:
 class Search:
     """Finds the setting that best meets the goal while passing the gate, the memory budget and the deadline."""
 
-    def __init__(self, session: Session, budget_mb: float = math.inf, deadline_ms: float | None = None) -> None:
+    def __init__(
+        self, session: ProfilingSession, budget_mb: float = math.inf, deadline_ms: float | None = None
+    ) -> None:
         self._session = session
         self.budget_mb = budget_mb
         self.deadline_ms = deadline_ms
@@ -66,12 +68,14 @@ class Search:
         """
         session = self._session
         for backend in backends:
-            for precision in precisions or sorted(session.offer(backend).precisions, key=lambda name: name != EXACT):
+            for precision in precisions or sorted(
+                session.executor.capabilities(backend).precisions, key=lambda name: name != EXACT
+            ):
                 if precision != "auto" or precisions or session.can_pass_gate:
                     self._try(with_backend(session.settings, backend)._replace(precision=precision))
         faultless = [trial for trial in self.ranked() if not trial.faults]
         for trial in faultless[:2] if varies_threads else ():
-            if session.offer(trial.settings.backend).uses_threads:
+            if session.executor.capabilities(trial.settings.backend).uses_threads:
                 for threads in _thread_counts(session.executor.default_threads):
                     if threads != trial.settings.threads:
                         self._try(trial.settings._replace(threads=threads), like=trial)
@@ -192,7 +196,7 @@ class Search:
         return objections
 
 
-def settle_choices(session: Session) -> CompiledModel:
+def settle_choices(session: ProfilingSession) -> CompiledModel:
     """Compile the requested setting, first measuring what it leaves open: `-b auto`, and low-power's threads."""
     search = Search(session)
     settings = session.settings
@@ -204,10 +208,10 @@ def settle_choices(session: Session) -> CompiledModel:
     return next(trial.candidate.compiled for trial in search.ranked() if trial.candidate)
 
 
-def backends_to_try(session: Session) -> list[str]:
+def backends_to_try(session: ProfilingSession) -> list[str]:
     """Return one backend for each device. Two can share a device, since `gpu` is another name for Vulkan or Metal."""
-    first_for = {offer.devices[:1]: name for name, offer in reversed(session.offers.items())}
-    return [name for name in session.offers if name in first_for.values()]
+    first_for = {offer.devices[:1]: name for name, offer in reversed(session.backends.items())}
+    return [name for name in session.backends if name in first_for.values()]
 
 
 def _simplicity(trial: Trial) -> tuple[bool, int, bool]:
