@@ -25,6 +25,7 @@ MIN_SLICE_VALUES = 8
 MIN_SLICE_PRESENCE = 0.25
 """A slice is judged if it has this many values, in at least this share of the inputs. Late tokens are in few."""
 
+SATURATED_TANH = 0.9
 MIN_SATURATING_SLICES = 16
 """Where this many slices ever saturate, those that mostly do are given at least their median variance."""
 
@@ -142,7 +143,7 @@ class Part:
 
 def _is_saturated(values: Values) -> Mask:
     magnitudes = np.abs(values)
-    return np.asarray((magnitudes == 0) | ((magnitudes > 0.99) & (magnitudes <= 1)))
+    return np.asarray((magnitudes == 0) | ((magnitudes > SATURATED_TANH) & (magnitudes <= 1)))
 
 
 def _widest_gap(slices: Slices) -> tuple[float, Mask]:
