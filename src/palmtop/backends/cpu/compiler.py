@@ -11,16 +11,15 @@ from palmtop.backends.cpu.formats import FORMATS
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.layer_table import describe
 from palmtop.backends.cpu.lowering import lower
-from palmtop.backends.cpu.plan import Plan
+from palmtop.backends.cpu.plan import CpuPlan
 from palmtop.backends.cpu.planner import Planner
+from palmtop.backends.lowering.fusion import fuse_for_kernels
 from palmtop.backends.lowering.nodes import is_depthwise
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
-from palmtop.graph import FLOAT32, Graph, Node, ops, rewrite
+from palmtop.graph import FLOAT32, Graph, Node, ops
 from palmtop.graph.garbage import gc_paused
-from palmtop.passes.attention import share_heads
-from palmtop.passes.fuse import fuse
 from palmtop.passes.legalize import legalize
 from palmtop.passes.precision import set_precisions
 
@@ -37,7 +36,7 @@ def compile_graph(graph: Graph, settings: Settings, planner: Planner, triple: st
     return Build(manifest, sections | {"weights": Section(plan.weights.size, plan.weights.write)})
 
 
-def manifest_of(graph: Graph, plan: Plan) -> dict[str, Any]:
+def manifest_of(graph: Graph, plan: CpuPlan) -> dict[str, Any]:
     """What a host needs to know, whichever instructions run."""
     return {"outputs": [(output.dtype.name, output.rank) for output in graph.outputs.values()], "lookups": plan.lookups}
 
@@ -69,7 +68,7 @@ def prepare(graph: Graph, settings: Settings, isa: Isa) -> Graph:
                 f"model. Use fp32{', or leave out --no-optimize' * settings.no_optimize}."
             )
         graph = legalize(graph, table).require(settings.backend)  # a layer may be too deep for its new precision
-    return graph if settings.no_fuse else fuse(rewrite(graph, share_heads))
+    return graph if settings.no_fuse else fuse_for_kernels(graph)
 
 
 def recipe(isa: Isa, asked: str, product: Node) -> str:

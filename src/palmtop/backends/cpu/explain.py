@@ -25,7 +25,7 @@ from palmtop.backends.cpu.kernels.microkernel import Tiling
 from palmtop.backends.cpu.layer_table import describe
 from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.lowering.builder import UNUSED
-from palmtop.backends.cpu.plan import Step
+from palmtop.backends.cpu.plan import CpuStep
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.explanation import Access, Explanation, OpPlan, Pattern
 from palmtop.backends.lowering import rotation
@@ -77,7 +77,7 @@ def explain(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Cac
     return Explanation(describe(lowered, planner).at(sizes, settings.threads), steps)
 
 
-def _explain_all(step: Step, planner: Planner, sizes: Sizes) -> Iterator[OpPlan]:
+def _explain_all(step: CpuStep, planner: Planner, sizes: Sizes) -> Iterator[OpPlan]:
     """Layers that run band by band are each shown as they run on one band."""
     if isinstance(either := step.kernel, Either):
         step = replace(step, kernel=either.second if dims.evaluate(either.excess, sizes) > 0 else either.first)
@@ -85,7 +85,7 @@ def _explain_all(step: Step, planner: Planner, sizes: Sizes) -> Iterator[OpPlan]
         yield _explain(step, planner, sizes)
         return
     band = {**sizes, **{name: dims.evaluate(size, sizes) for name, size in step.kernel.max_sizes.items()}}
-    for inner in step.inner:
+    for inner in step.body:
         plan = _explain(inner, planner, band)
         tile = {**plan.tile, "band_rows": dims.evaluate(inner.node.shape[1], band)}
         yield replace(
@@ -123,7 +123,7 @@ class _Schedule(NamedTuple):
     layout: str = ""
 
 
-def _explain(step: Step, planner: Planner, sizes: Sizes) -> OpPlan:
+def _explain(step: CpuStep, planner: Planner, sizes: Sizes) -> OpPlan:
     def value(dim: Dim) -> int:
         return int(dims.evaluate(dim, sizes))
 
@@ -170,7 +170,7 @@ def _pattern(layout: Layout, repeats: int) -> Pattern:
     return "broadcast" if repeats > 1 else "sequential" if not layout.shape or layout.has_dense_rows else "strided"
 
 
-def _schedule(step: Step, lanes: int) -> _Schedule:
+def _schedule(step: CpuStep, lanes: int) -> _Schedule:
     node = step.node
     match step.kernel:
         case gemm.Linear(tiling) | winograd.Winograd(tiling) as kernel:

@@ -2,17 +2,17 @@
 
 from palmtop.backends.cpu.formats import format_named
 from palmtop.backends.cpu.lowering.squares import winograd_square
-from palmtop.backends.cpu.plan import Plan, Step
+from palmtop.backends.cpu.plan import CpuPlan, CpuStep
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.layer_table import THREADS, LayerCost, LayerTable, bytes_read, unique_names
-from palmtop.backends.lowering.arena import plan_arena, take_stock
+from palmtop.backends.lowering.arena import memory_use, plan_arena
 from palmtop.graph import Dim, Node, dims, ops
 
 
-def describe(plan: Plan, planner: Planner) -> LayerTable:
+def describe(plan: CpuPlan, planner: Planner) -> LayerTable:
     names = unique_names(step.node for step in plan.steps)
     numbers = {node: number for number, node in enumerate(names)}
-    tensors, weight_bytes = take_stock(plan.steps, names)
+    tensors, weight_bytes = memory_use(plan.steps, names)
     last_steps = {step.node: step for step in plan.steps}
     scratch = list(dict.fromkeys(step.kernel.scratch_bytes * THREADS for step in plan.steps))
     return LayerTable(
@@ -24,10 +24,10 @@ def describe(plan: Plan, planner: Planner) -> LayerTable:
     )
 
 
-def _layer(name: str, step: Step, weight_bytes: Dim, planner: Planner) -> LayerCost:
+def _layer(name: str, step: CpuStep, weight_bytes: Dim, planner: Planner) -> LayerCost:
     """Layers that run band by band count as one, named after the first and the last."""
     run = [step.node]
-    while len(run) < len({inner.node for inner in step.inner}):
+    while len(run) < len({inner.node for inner in step.body}):
         run.insert(0, run[0].inputs[0])
     if len(run) > 1 and run[0].name:
         name = f"{run[0].name} to {name}"

@@ -1,27 +1,20 @@
-"""A model as a list of kernel calls over buffers."""
+"""The CPU's plan: a list of calls to its kernels."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from palmtop.backends.cpu.kernels.base import Kernel
-from palmtop.backends.lowering.buffers import View, Weights
-from palmtop.graph import Node
+from palmtop.backends.lowering.plan import Plan, Step
 
 
-@dataclass(frozen=True)
-class Step:
-    """`overwritable` are operands that the kernel reads only at the place where it then writes its first result."""
-
-    node: Node  # that it computes, or prepares an operand for
+@dataclass(frozen=True, kw_only=True)
+class CpuStep(Step):
     kernel: Kernel
-    operands: tuple[View, ...]
-    overwritable: tuple[View, ...] = ()
-    inner: tuple[Step, ...] = ()  # what the kernel runs on each band of an image
+    body: tuple[
+        CpuStep, ...
+    ] = ()  # the steps that the kernel itself runs, as `DepthFirst` does on each band of an image
 
 
-@dataclass
-class Plan:
-    steps: list[Step] = field(default_factory=list)
-    weights: Weights = field(default_factory=Weights)
-    lookups: list[tuple[str, str]] = field(default_factory=list)  # by fault number from 1: the indices, the table
+CpuPlan: TypeAlias = Plan[CpuStep]

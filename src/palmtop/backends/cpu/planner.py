@@ -45,7 +45,7 @@ class Planner:
         return (self.widest or self.isa).lanes
 
     @property
-    def crowding_stride(self) -> int:
+    def conflict_stride(self) -> int:
         """Rows this many bytes apart, or a multiple, fall in so few sets of L1 that a tile's rows evict each other."""
         return (
             self.caches.l1 // max(self.caches.l1_ways, 1) // 4 // self.caches.line * self.caches.line

@@ -24,8 +24,9 @@ from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.lowering.layers import format_of, rounds_its_input
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.layer_table import LayerTable
-from palmtop.backends.lowering.buffers import Buffer, Stored, Weights
+from palmtop.backends.lowering.buffers import Buffer
 from palmtop.backends.lowering.layout import ALIGNMENT
+from palmtop.backends.lowering.weights import StoredWeight, WeightStore
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.graph import Graph, Node, ops
@@ -95,17 +96,17 @@ def distinct_isas(isas: Sequence[Isa], graph: Graph) -> list[Isa]:
 class _Repacking:
     """Where a variant finds each of its weights: among the shipped ones if they lie as it needs, else in its own."""
 
-    def __init__(self, shipped: Weights, needed: Weights) -> None:
+    def __init__(self, shipped: WeightStore, needed: WeightStore) -> None:
         self.homes: dict[Buffer, tuple[int, int]] = {}
-        self.moves: list[tuple[Stored, Stored]] = []
+        self.moves: list[tuple[StoredWeight, StoredWeight]] = []
         self.size = 0
-        originals = defaultdict[Node | None, list[Stored]](list)  # a constant may serve several layers
+        originals = defaultdict[Node | None, list[StoredWeight]](list)  # a constant may serve several layers
         for stored in shipped.stored:
             originals[stored.constant].append(stored)
         for stored in needed.stored:
             original = originals[stored.constant].pop(0)
             if original.panels == stored.panels:
-                self.homes[stored.buffer] = abi.WEIGHTS, original.buffer.place
+                self.homes[stored.buffer] = abi.WEIGHTS, original.buffer.position
             else:
                 self.homes[stored.buffer] = abi.REPACKED, self.size
                 self.moves.append((original, stored))
@@ -118,6 +119,6 @@ class _Repacking:
             orders = original.panels, stored.panels
             name = f"repack_{numbers.setdefault(orders, len(numbers))}"
             function(module, name, partial(emit_repack, *orders), pointers=2)(
-                Pointer.at(context[abi.WEIGHTS] + original.buffer.place),
+                Pointer.at(context[abi.WEIGHTS] + original.buffer.position),
                 Pointer.at(context[abi.REPACKED] + self.homes[stored.buffer][1]),
             )

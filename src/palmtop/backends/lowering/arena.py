@@ -1,32 +1,25 @@
-"""Shares memory between tensors whose lives do not overlap, for every input size at once."""
+"""Lets intermediate tensors whose lifetimes do not overlap share memory. One plan serves every input size."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from palmtop.backends.layer_table import LiveTensor
-from palmtop.backends.lowering.buffers import Buffer, View
+from palmtop.backends.lowering.buffers import Buffer, Storage
+from palmtop.backends.lowering.plan import Step
 from palmtop.graph import Dim, Node, dims
 
 _TYPICAL_SIZES = defaultdict[str, int](lambda: 64)  # only to compare buffers; any value gives a correct plan
 
 
-class Scheduled(Protocol):
-    """A step of any backend's plan. Its result is its first operand."""
-
-    @property
-    def node(self) -> Node: ...
-    @property
-    def operands(self) -> Sequence[View]: ...
-    @property
-    def overwritable(self) -> Sequence[View]: ...
-
-
 @dataclass(frozen=True)
 class Arena:
-    """Slots lie one after another, each as large as the largest of its sizes."""
+    """Memory in slots, which lie one after another.
+
+    Each slot lists the sizes of the buffers that use it. Which of them is largest may depend on the input sizes, so
+    the runtime takes the maximum.
+    """
 
     slots: Sequence[Sequence[Dim]]
     slot_of: dict[Buffer, int]
@@ -34,14 +27,14 @@ class Arena:
 
 class _FreeSlots:
     def __init__(self) -> None:
-        self._by_size: dict[int, list[tuple[int, int]]] = {}  # when each was freed, and which it is
+        self._by_size: dict[int, list[tuple[int, int]]] = {}  # each entry is (when it was freed, the slot)
         self._clock = itertools.count()
 
     def add(self, slot: int, size: int) -> None:
         self._by_size.setdefault(size, []).append((next(self._clock), slot))
 
     def take(self, wanted: int) -> int | None:
-        """The closest in size and, of those, the last freed, which is the likeliest to be in cache."""
+        """Remove and return the slot closest in size. Ties go to the last freed, which is likeliest to be in cache."""
         if not self._by_size:
             return None
         size = min(self._by_size, key=lambda size: (abs(size - wanted), -self._by_size[size][-1][0]))
@@ -51,17 +44,18 @@ class _FreeSlots:
         return slot
 
 
-def plan_arena(steps: Sequence[Scheduled]) -> Arena:
+def plan_arena(steps: Sequence[Step]) -> Arena:
+    """Give each arena buffer a slot at its first use, and free the slot after its last."""
     last_use = {view.buffer: step for step in steps for view in step.operands}
-    slots: list[dict[Dim, int]] = []  # each size, and its typical value
+    slots: list[dict[Dim, int]] = []  # each slot's sizes, with their typical values
     slot_of: dict[Buffer, int] = {}
     free = _FreeSlots()
 
     for step in steps:
-        buffers = [view.buffer for view in step.operands if view.buffer.region == "arena"]
+        buffers = [view.buffer for view in step.operands if view.buffer.storage is Storage.ARENA]
         dying = dict.fromkeys(buffer for buffer in buffers if last_use[buffer] is step)
         result = step.operands[0]
-        for view in step.overwritable:
+        for view in step.overwritable:  # a new result takes over the slot of an operand that is not needed again
             in_place = (view.layout, view.offset) == (result.layout, result.offset) and buffers.count(view.buffer) == 1
             if in_place and view.buffer in dying and result.buffer in buffers and result.buffer not in slot_of:
                 slot_of[result.buffer] = slot_of[view.buffer]
@@ -69,7 +63,8 @@ def plan_arena(steps: Sequence[Scheduled]) -> Arena:
         for buffer in buffers:
             typical = dims.evaluate(buffer.size, _TYPICAL_SIZES)
             if buffer not in slot_of:
-                if (slot := free.take(typical)) is None:
+                slot = free.take(typical)
+                if slot is None:
                     slot = len(slots)
                     slots.append({})
                 slot_of[buffer] = slot
@@ -79,8 +74,8 @@ def plan_arena(steps: Sequence[Scheduled]) -> Arena:
     return Arena([list(sizes) for sizes in slots], slot_of)
 
 
-def take_stock(steps: Sequence[Scheduled], names: Mapping[Node, str]) -> tuple[list[LiveTensor], Mapping[Node, Dim]]:
-    """The intermediate tensors, and the bytes of weights that each node reads."""
+def memory_use(steps: Sequence[Step], names: Mapping[Node, str]) -> tuple[list[LiveTensor], Mapping[Node, Dim]]:
+    """Return, for a layer table, the intermediate tensors and the bytes of weights that each node reads."""
     first_use: dict[Buffer, int] = {}
     last_use: dict[Buffer, int] = {}
     for number, step in enumerate(steps):
@@ -90,14 +85,16 @@ def take_stock(steps: Sequence[Scheduled], names: Mapping[Node, str]) -> tuple[l
     weight_bytes = defaultdict[Node, Dim](int)
     tensors = []
     for buffer, last in last_use.items():
-        if buffer.region == "weights":  # An earlier step may read a little of them, to prepare the layer's rows.
+        if buffer.storage is Storage.WEIGHTS:
+            # They count for their last reader. An earlier step reads only a little, to quantise the layer's input.
             weight_bytes[steps[last].node] += buffer.size
-        elif buffer.region == "arena":
-            maker = steps[first_use[buffer]]
-            shape = next(view.layout.shape for view in maker.operands if view.buffer is buffer)
-            is_result = maker.operands[0].buffer is buffer and maker.operands[0].layout.dtype == maker.node.dtype
-            name = names[maker.node] + ("" if is_result else " (working copy)")
-            tensors.append(
-                LiveTensor(name, maker.node.shape if is_result else shape, buffer.size, first_use[buffer], last)
-            )
+        elif buffer.storage is Storage.ARENA:
+            producer = steps[first_use[buffer]]
+            result = producer.operands[0]
+            if result.buffer is buffer and result.layout.dtype == producer.node.dtype:
+                name, shape = names[producer.node], producer.node.shape
+            else:
+                name = f"{names[producer.node]} (working copy)"
+                shape = next(view.layout.shape for view in producer.operands if view.buffer is buffer)
+            tensors.append(LiveTensor(name, shape, buffer.size, first_use[buffer], last))
     return tensors, weight_bytes

@@ -1,5 +1,7 @@
 """What a lowering asks about a node."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from palmtop.graph import FLOAT32, Node, dims, ops
@@ -12,10 +14,18 @@ MAX_EXACT_TAPS = 2**24 // (255 * 128)
 """Depthwise sums are float32, which must hold a quantised layer's exactly."""
 
 
-def matrix_shape(layer: Node) -> tuple[int, int, int]:
-    """Its groups, its columns, and the width of a row of its weights."""
-    weight, groups = layer.inputs[1], layer.op.groups if isinstance(layer.op, ops.Conv) else 1
-    return groups, fixed(weight.shape[0]), fixed(weight.size // weight.shape[0])
+class MatrixShape(NamedTuple):
+    """A linear or convolution layer, seen as a matrix product."""
+
+    groups: int
+    columns: int  # the output channels of all groups together
+    width: int  # the number of products that are summed for one result
+
+
+def matrix_shape(layer: Node) -> MatrixShape:
+    weight = layer.inputs[1]
+    groups = layer.op.groups if isinstance(layer.op, ops.Conv) else 1
+    return MatrixShape(groups, fixed(weight.shape[0]), fixed(weight.size // weight.shape[0]))
 
 
 def is_depthwise(node: Node) -> bool:
@@ -23,6 +33,14 @@ def is_depthwise(node: Node) -> bool:
         return False
     exact = node.inputs[0].dtype == FLOAT32 or node.op.window.kernel_size <= MAX_EXACT_TAPS
     return exact and node.op.groups == node.inputs[0].shape[3] == node.shape[3]
+
+
+def as_formula(node: Node) -> ops.Formula:
+    """Return a pointwise node's op as a formula, of one term if it was not fused with others."""
+    assert isinstance(node.op, ops.Pointwise)
+    if isinstance(node.op, ops.Formula):
+        return node.op
+    return ops.Formula((ops.Term(node.op, tuple(range(len(node.inputs))), node.dtype),))
 
 
 def decompose_if_needed(node: Node) -> Node | None:

@@ -1,11 +1,13 @@
-"""The change of basis that makes int8 accurate.
+"""Smoothing and Hadamard rotation, which make int8 activations accurate.
 
-A transformer's activations have a few huge channels, and one scale for a row would round the others away.
-Multiplying activations and weights by the same Hadamard matrix leaves their product unchanged and spreads each
-large value over a whole block.
+A transformer's activations have a few huge channels, and one scale for a whole row would round the others away. Two
+changes prevent that, and neither alters the layer's product. Smoothing multiplies each channel of the activations by a
+scale, and divides the weights by it. Rotation multiplies both by the same Hadamard matrix, which spreads each large
+value over a whole block of channels.
 """
 
 from functools import cache, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,58 +15,72 @@ from palmtop.backends.lowering import magnitudes
 from palmtop.graph import Array, ops
 
 BLOCK = 128
-SMALLEST_BLOCK = 16
+"""The number of channels that are rotated together."""
+MIN_BLOCK = 16
 LEVELS = 127
+"""The quantised value that the largest magnitude in a row is mapped to."""
 SMALLEST_RANGE = 1e-30
-"""Stands in for the largest value of a row of zeros."""
+"""Stands in for the largest magnitude in a row of zeros, to avoid dividing by zero."""
+
+
+class RotatedLayer(NamedTuple):
+    smoothing: Array  # two rows: the scale that each channel of the input is multiplied by, and the offset then added
+    weight: Array
+    bias: Array
 
 
 def padded(width: int) -> int:
-    """A row's length after rotation: whole blocks, then the smallest power of two that holds the rest."""
+    """Return a row's length after rotation: whole blocks, then the smallest power of two that holds the rest."""
     whole, rest = divmod(width, BLOCK)
-    return whole * BLOCK + (max(1 << (rest - 1).bit_length(), SMALLEST_BLOCK) if rest else 0)
-
-
-def choose_balance(weight: Array, activations: Array) -> Array:
-    """What each channel of the activations is multiplied by, and of the weights divided by, before rotation.
-
-    `activations` says how large each of their channels is, relative to the others. Rounding errors on either
-    side are magnified by the other, so their sum is least when both sides are equally large. Signs are scrambled so
-    that an offset common to all channels does not pile up in one.
-    """
-    length = padded(weight.shape[1])
-    balance = np.where(np.random.RandomState(0).rand(length) < 0.5, -1, 1) / np.sqrt(_block_sizes(length))
-    norms = np.sqrt(np.einsum("nk,nk->k", weight, weight))
-    balance[: len(norms)] *= np.sqrt(np.maximum(norms / max(norms.mean(), SMALLEST_RANGE), 1e-4) / activations)
-    return np.asarray(balance, np.float32)
+    return whole * BLOCK + (max(1 << (rest - 1).bit_length(), MIN_BLOCK) if rest else 0)
 
 
 def rotate_layer(
-    matrix: Array, bias: Array, norm: tuple[Array, Array] | None, calibration: ops.Calibration | None
-) -> tuple[Array, Array, Array]:
-    """What the activations are multiplied by and then moved by, as two rows, and the new matrix and bias."""
+    weight: Array, bias: Array, norm: tuple[Array, Array] | None, calibration: ops.Calibration | None
+) -> RotatedLayer:
+    """Return the layer that gives the same results from smoothed and rotated activations.
+
+    `norm` is the gamma and beta of a LayerNorm that have not yet been applied to the activations. With a calibration,
+    the smoothing applies them and subtracts each channel's mean. Without one, they are folded into the weights.
+    """
     if calibration:
-        gain, shift = norm or (np.ones_like(calibration.mean), np.zeros_like(calibration.mean))
-        balance = choose_balance(matrix, magnitudes.measured(calibration.std))
-        moves = np.pad(np.stack([gain, shift - calibration.mean]), [(0, 0), (0, len(balance) - len(gain))])
-        return balance * moves, rotate_weight(matrix, balance), bias + matrix @ calibration.mean
+        gamma, beta = norm or (np.ones_like(calibration.mean), np.zeros_like(calibration.mean))
+        scales = _smoothing_scales(weight, magnitudes.measured(calibration.std))
+        affine = np.pad(np.stack([gamma, beta - calibration.mean]), [(0, 0), (0, len(scales) - len(gamma))])
+        return RotatedLayer(scales * affine, _rotate_weight(weight, scales), bias + weight @ calibration.mean)
     if norm is None:
-        balance = choose_balance(matrix, magnitudes.guess_from_weights(matrix))
+        scales = _smoothing_scales(weight, magnitudes.guess_from_weights(weight))
     else:
-        matrix, bias = matrix * norm[0], bias + matrix @ norm[1]
-        balance = choose_balance(matrix, magnitudes.guess_from_norm(*norm))
-    return np.stack([balance, np.zeros_like(balance)]), rotate_weight(matrix, balance), bias
+        gamma, beta = norm
+        bias = bias + weight @ beta
+        weight = weight * gamma
+        scales = _smoothing_scales(weight, magnitudes.guess_from_norm(gamma, beta))
+    return RotatedLayer(np.stack([scales, np.zeros_like(scales)]), _rotate_weight(weight, scales), bias)
 
 
-def rotate_weight(weight: Array, balance: Array) -> Array:
-    """The weight whose product with balanced, rotated activations is that of `weight` with the plain ones."""
-    length = len(balance)
-    scaled = np.zeros((len(weight), length), np.float32)
-    np.divide(weight, (balance * _block_sizes(length))[: weight.shape[1]], out=scaled[:, : weight.shape[1]])
+def _smoothing_scales(weight: Array, activations: Array) -> Array:
+    """Return what each channel of the activations is multiplied by, and of the weights divided by, before rotation.
+
+    `activations` says how large each of their channels is, relative to the others. Rounding errors on either side are
+    magnified by the other, so their sum is smallest when both sides are equally large. The signs are random, so that
+    rotation does not gather an offset that is common to all channels into one.
+    """
+    length = padded(weight.shape[1])
+    scales = np.where(np.random.RandomState(0).rand(length) < 0.5, -1, 1) / np.sqrt(_block_sizes(length))
+    norms = np.sqrt(np.einsum("nk,nk->k", weight, weight))
+    scales[: len(norms)] *= np.sqrt(np.maximum(norms / max(norms.mean(), SMALLEST_RANGE), 1e-4) / activations)
+    return np.asarray(scales, np.float32)
+
+
+def _rotate_weight(weight: Array, scales: Array) -> Array:
+    """Return the weight whose product with smoothed, rotated activations equals that of `weight` with plain ones."""
+    length = len(scales)
+    rotated = np.zeros((len(weight), length), np.float32)
+    np.divide(weight, (scales * _block_sizes(length))[: weight.shape[1]], out=rotated[:, : weight.shape[1]])
     for start in range(0, length, BLOCK):
-        block = scaled[:, start : start + BLOCK]
+        block = rotated[:, start : start + BLOCK]
         block[...] = block @ _hadamard(block.shape[1])
-    return scaled
+    return rotated
 
 
 @cache
@@ -73,4 +89,5 @@ def _hadamard(size: int) -> Array:
 
 
 def _block_sizes(length: int) -> Array:
+    """Return, for each channel, the size of the block that it is rotated in."""
     return np.where(np.arange(length) < length // BLOCK * BLOCK, BLOCK, length % BLOCK).astype(np.float32)

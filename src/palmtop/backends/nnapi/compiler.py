@@ -9,7 +9,7 @@ import numpy as np
 from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Section
 from palmtop.backends.guards import Guard
-from palmtop.backends.lowering.buffers import Weights
+from palmtop.backends.lowering.weights import WeightStore
 from palmtop.backends.nnapi.lowering import Lowering
 from palmtop.backends.nnapi.operands import FUSING, SCALAR_TYPES, TENSOR_TYPES, Call, Feed, Numbers, Stored, call, real
 from palmtop.backends.nnapi.plan import LEVELS, Operand, Operation, Plan, Port
@@ -28,7 +28,7 @@ class Lowered(NamedTuple):
     relaxed: bool
 
 
-class _Weights(Weights):
+class _Weights(WeightStore):
     """Each constant is stored once, whichever plans use it."""
 
     def __init__(self, relaxed: bool) -> None:
@@ -40,7 +40,7 @@ class _Weights(Weights):
         key = self._values(stored).tobytes() if is_small(stored.source) else replace(stored, shape=())
         if key not in self._offsets:
             size = dims.fixed(stored.source.size) * stored.dtype.itemsize
-            self._offsets[key] = self.add(size, lambda: [self._values(stored)]).place
+            self._offsets[key] = self.add(size, lambda: [self._values(stored)]).position
         return self._offsets[key]
 
     def _values(self, stored: Stored) -> Array:

@@ -1,12 +1,15 @@
 """Graph in; a plan of shaders and its weights out."""
 
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
 from palmtop.backends import layer_table
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.lowering.arena import plan_arena
-from palmtop.backends.lowering.buffers import Buffer
+from palmtop.backends.lowering.buffers import Buffer, Storage
+from palmtop.backends.lowering.fusion import fuse_for_kernels
+from palmtop.backends.lowering.plan import Plan
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders import batches, plan, support
 from palmtop.backends.shaders.description import describe, details
@@ -17,13 +20,12 @@ from palmtop.backends.shaders.lang.opencl import OPENCL
 from palmtop.backends.shaders.lang.shader import ArrayDeclaration
 from palmtop.backends.shaders.lang.wgsl import WGSL
 from palmtop.backends.shaders.lowering import lower
-from palmtop.backends.shaders.lowering.builder import Builder, Step
+from palmtop.backends.shaders.lowering.builder import FAULT, ShaderStep, possible_conditions
 from palmtop.backends.shaders.target import MAX_GROUPS, MAX_SAFE_TURNS, PRECISIONS, Target
 from palmtop.backends.signature import Signature
 from palmtop.backends.size_table import SizeTable
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Dim, Graph, Node, dims, ops, rewrite
-from palmtop.passes.fuse import fuse
 from palmtop.passes.legalize import legalize
 from palmtop.passes.precision import set_precisions
 
@@ -32,17 +34,13 @@ LANGUAGES = {language.name: language for language in (WGSL, OPENCL)}
 
 def compile_graph(graph: Graph, settings: Settings, target: Target) -> Build:
     """The manifest's `plan` is a `plan.Plan`."""
-    build = lower(prepare(graph, settings, target), target)
     shaders = _Shaders(target)
-    excess_turns = [shaders.of(step).turns - MAX_SAFE_TURNS for step in build.steps]
-    if build.steps:
-        build.node = build.steps[-1].node
-        build.run(CheckLoops(), build.fault, only_if=excess_turns)
+    lowered = _with_loop_check(lower(prepare(graph, settings, target), target), shaders)
     sections = {
-        "weights": Section(build.weights.size, build.weights.write),
-        layer_table.SECTION: describe(build).to_section(),
+        "weights": Section(lowered.weights.size, lowered.weights.write),
+        layer_table.SECTION: describe(lowered).to_section(),
     }
-    return Build({"details": details(build), "plan": _written_out(build, shaders)}, sections)
+    return Build({"details": details(lowered, target), "plan": _written_out(lowered, shaders, target)}, sections)
 
 
 def prepare(graph: Graph, settings: Settings, target: Target) -> Graph:
@@ -61,7 +59,7 @@ def prepare(graph: Graph, settings: Settings, target: Target) -> Graph:
             raise UnsupportedError(
                 f"This model has no linear or convolution layer with float32 weights for {asked} to apply to. Use fp32."
             )
-    return graph if settings.no_fuse else rewrite(fuse(graph), support.unfuse_if_crowded)
+    return graph if settings.no_fuse else rewrite(fuse_for_kernels(graph), support.unfuse_if_crowded)
 
 
 class _Sizes(SizeTable):
@@ -105,35 +103,42 @@ class _Shaders:
         self.listed: list[plan.Shader] = []
         self.uniform: dict[Dim, int] = {}
 
-    def of(self, step: Step) -> _Written:
+    def of(self, step: ShaderStep) -> _Written:
         key = step.kernel, tuple((view.layout, view.offset) for view in step.operands)
         if key not in self._written:
             self._written[key] = self._write(step)
         return self._written[key]
 
-    def _write(self, step: Step) -> _Written:
+    def _write(self, step: ShaderStep) -> _Written:
         language, number = LANGUAGES[self._target.language], len(self.listed)
-        writes = [i < step.kernel.results for i in range(len(step.operands))]
+        writes = [i < step.result_count for i in range(len(step.operands))]
         bindings = [ArrayDeclaration(f"buffer{i}", language.type(U32, 1), written) for i, written in enumerate(writes)]
         with writing(Shader(language, self.uniform, self._target.subgroups, bindings=bindings)) as shader:
-            step.kernel.emit(
-                *(Tensor(i, x.layout, x.offset // x.layout.dtype.itemsize) for i, x in enumerate(step.operands))
-            )
+            step.kernel.emit(*(Tensor.of(view, binding) for binding, view in enumerate(step.operands)))
         name = f"{type(step.kernel).__name__}_{number}"
         source = language.assemble(name, shader)
         self.listed.append(plan.Shader(name=name, source=source, threads=shader.threads, writes=writes))
         return _Written(number, shader.groups, shader.iterations)
 
 
-def _written_out(build: Builder, shaders: _Shaders) -> plan.Plan:
-    sizes, arena, batch = _Sizes(build.graph), plan_arena(build.steps), batches.independent_batch(build.graph)
+def _with_loop_check(lowered: Plan[ShaderStep], shaders: _Shaders) -> Plan[ShaderStep]:
+    """Append a step that tests the driver, for those input sizes at which some shader loops for unusually long."""
+    too_long = possible_conditions(shaders.of(step).turns - MAX_SAFE_TURNS for step in lowered.steps)
+    if not too_long:
+        return lowered
+    check = ShaderStep(node=lowered.steps[-1].node, kernel=CheckLoops(), operands=(FAULT,), only_if=too_long)
+    return replace(lowered, steps=[*lowered.steps, check])
+
+
+def _written_out(lowered: Plan[ShaderStep], shaders: _Shaders, target: Target) -> plan.Plan:
+    sizes, arena, batch = _Sizes(lowered.graph), plan_arena(lowered.steps), batches.independent_batch(lowered.graph)
     buffers = [plan.Buffer(bytes=sizes.room_for(list(slot)), weights=None) for slot in arena.slots]
     places = dict(arena.slot_of)
 
     def place(buffer: Buffer) -> int:
         if buffer not in places:
             places[buffer] = len(buffers)
-            contents = (buffer.place, dims.fixed(buffer.size)) if buffer.region == "weights" else None
+            contents = (buffer.position, dims.fixed(buffer.size)) if buffer.storage is Storage.WEIGHTS else None
             buffers.append(plan.Buffer(bytes=sizes.room_for([buffer.size]), weights=contents))
         return places[buffer]
 
@@ -142,25 +147,25 @@ def _written_out(build: Builder, shaders: _Shaders) -> plan.Plan:
         return plan.Port(buffer=place(buffer), bytes=sizes.size(buffer.size), row_bytes=row_bytes)
 
     dispatches = []
-    for step in build.steps:
+    for step in lowered.steps:
         number, groups, _ = shaders.of(step)
         bound = [place(view.buffer) for view in step.operands]
         dispatches.append(plan.Dispatch(shader=number, buffers=bound, groups=sizes.grid(groups, step.only_if)))
     outputs = [
         plan.Output(**port(node, view.buffer), dtype=node.dtype.name, shape=list(map(sizes.size, node.shape)))
-        for node, view in build.outputs
+        for node, view in zip(lowered.graph.outputs.values(), lowered.outputs, strict=True)
     ]
     return plan.Plan(
-        language=build.target.language,
+        language=target.language,
         uniform=list(map(sizes.size, shaders.uniform)),
         uniform_bytes=16 * (len(shaders.uniform) // 4 + 1),
         shaders=shaders.listed,
         dispatches=dispatches,
         batch=sizes.symbols.index(batch.name) if batch else None,
-        inputs=[port(node, build.views[node].buffer) for node in build.graph.inputs],
+        inputs=[port(node, view.buffer) for node, view in zip(lowered.graph.inputs, lowered.inputs, strict=True)],
         outputs=outputs,
-        fault=place(build.fault.buffer),
-        lookups=build.lookups,
+        fault=place(FAULT.buffer),
+        lookups=list(lowered.lookups),
         buffers=buffers,
         sizes=sizes.steps,
     )

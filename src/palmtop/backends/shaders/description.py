@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from palmtop.backends.layer_table import LayerCost, LayerTable, bytes_read, unique_names
-from palmtop.backends.lowering.arena import plan_arena, take_stock
+from palmtop.backends.lowering.arena import memory_use, plan_arena
 from palmtop.backends.lowering.nodes import decompose_if_needed
+from palmtop.backends.lowering.plan import Plan
 from palmtop.backends.shaders import support
 from palmtop.backends.shaders.kernels import product
-from palmtop.backends.shaders.lowering.builder import Builder
+from palmtop.backends.shaders.lowering.builder import ShaderStep, typical_sizes
 from palmtop.backends.shaders.lowering.products import packing_for
 from palmtop.backends.shaders.target import Target
 from palmtop.graph import Dim, Graph, Node, Sizes, dims, ops
@@ -17,12 +18,12 @@ OPERATIONS, BYTES = 1e12, 4e10
 """A second, in round figures for a phone. They only rank the precisions of a layer, and are never reported."""
 
 
-def describe(build: Builder) -> LayerTable:
+def describe(plan: Plan[ShaderStep]) -> LayerTable:
     """The timed steps are the upload, each dispatch, and the read-back."""
-    names = unique_names(step.node for step in build.steps)
+    names = unique_names(step.node for step in plan.steps)
     numbers = {node: number for number, node in enumerate(names, 1)}
-    tensors, weight_bytes = take_stock(build.steps, names)
-    packings = {step.node: step.kernel.packing for step in build.steps if isinstance(step.kernel, product.Layer)}
+    tensors, weight_bytes = memory_use(plan.steps, names)
+    packings = {step.node: step.kernel.packing for step in plan.steps if isinstance(step.kernel, product.Layer)}
 
     def layer(node: Node) -> LayerCost:
         packing, is_layer = packings.get(node), isinstance(node.op, ops.WeightedLayer)
@@ -34,28 +35,29 @@ def describe(build: Builder) -> LayerTable:
     def transfer(name: str, nodes: Sequence[Node]) -> LayerCost:
         return LayerCost(name, "Transfer", "fp32", "fp32", 0, sum(x.size * x.dtype.itemsize for x in nodes))
 
-    inputs, outputs = build.graph.inputs, list(build.graph.outputs.values())
+    inputs, outputs = plan.graph.inputs, list(plan.graph.outputs.values())
     copies: list[list[Dim]] = [[x.size * x.dtype.itemsize] for x in (*inputs, *outputs)]
     return LayerTable(
         [transfer("(upload)", inputs), *map(layer, names), transfer("(read-back)", outputs)],
-        [0, *(numbers[step.node] for step in build.steps), len(names) + 1],
+        [0, *(numbers[step.node] for step in plan.steps), len(names) + 1],
         [tensor._replace(first=tensor.first + 1, last=tensor.last + 1) for tensor in tensors],
-        [*plan_arena(build.steps).slots, *copies],
-        build.weights.size,
+        [*plan_arena(plan.steps).slots, *copies],
+        plan.weights.size,
     )
 
 
-def details(build: Builder) -> dict[str, str]:
+def details(plan: Plan[ShaderStep], target: Target) -> dict[str, str]:
     found: Mapping[str, set[str]] = defaultdict(set)
-    for step in build.steps:
+    for step in plan.steps:
         if isinstance(step.kernel, product.Layer):
             packing = step.kernel.packing
             plain = packing.precision in ("fp32", "quantised")
             found["products"].add(
                 packing.precision + ("" if plain else " in packed dots" if packing.dots else " weights")
             )
-    tiles = "; ".join(f"{name} {tile}" for name, tile in build.target.tiles._asdict().items())
-    usual = [step for step in build.steps if any(dims.evaluate(size, build.typical) > 0 for size in step.only_if)]
+    tiles = "; ".join(f"{name} {tile}" for name, tile in target.tiles._asdict().items())
+    typical = typical_sizes(plan.graph)
+    usual = [step for step in plan.steps if any(dims.evaluate(size, typical) > 0 for size in step.only_if)]
     return {kind: ", ".join(sorted(texts)) for kind, texts in found.items()} | {
         "dispatches": str(len(usual)),
         "tiles": tiles,

@@ -29,9 +29,9 @@ from palmtop.backends.cpu.lang import (
     using_dialect,
     when,
 )
-from palmtop.backends.cpu.plan import Plan, Step
+from palmtop.backends.cpu.plan import CpuPlan, CpuStep
 from palmtop.backends.lowering.arena import plan_arena
-from palmtop.backends.lowering.buffers import Buffer
+from palmtop.backends.lowering.buffers import Buffer, Storage
 from palmtop.backends.lowering.layout import ALIGNMENT
 from palmtop.graph import Dim, Graph
 from palmtop.graph.dims import evaluate, product
@@ -46,7 +46,9 @@ ITEMS_PER_FUNCTION = 64
 class Program:
     """`homes` gives weights that lie elsewhere than the plan says: the word of the context, and the offset from it."""
 
-    def __init__(self, graph: Graph, plan: Plan, isa: Isa, symbols: Sequence[str], homes: Homes | None = None) -> None:
+    def __init__(
+        self, graph: Graph, plan: CpuPlan, isa: Isa, symbols: Sequence[str], homes: Homes | None = None
+    ) -> None:
         self.graph, self.plan, self.isa, self.symbols, self.homes = graph, plan, isa, symbols, homes or {}
         self.arena = plan_arena(plan.steps)
         self.kernels = {step.kernel: step for step in plan.steps}
@@ -77,7 +79,7 @@ class Program:
         function(self.module, abi.RUN, self._run, pointers=2, exported=True)
 
     def _kernel(
-        self, step: Step, context: Pointer, operands: Pointer, task: Value, previous: Value, thread: Value
+        self, step: CpuStep, context: Pointer, operands: Pointer, task: Value, previous: Value, thread: Value
     ) -> None:
         pointers = [Pointer.at(operands[i]) for i in range(len(step.operands))]
         step.kernel.emit(self._frame(context, thread, previous), task, pointers)
@@ -117,10 +119,10 @@ class Program:
         self._in_pieces("rooms", self._write_rooms, list(self.rooms), context)
         self._write_slots(context)
         self._write_steps(context)
-        self._write_operands(context, "weights", "arena")
+        self._write_operands(context, Storage.WEIGHTS, Storage.ARENA)
 
     def _run(self, context: Pointer, pool: Pointer) -> None:
-        self._write_operands(context, "input", "output")
+        self._write_operands(context, Storage.INPUT, Storage.OUTPUT)
         with when(context[abi.FAULT] > 0):
             context[abi.FAULT] = 0
         with self.isa.architecture.without_denormals():
@@ -158,10 +160,10 @@ class Program:
             end.value += context[kernel + 1]
             row[END_TASK] = end.value
 
-    def _write_operands(self, context: Pointer, *regions: str) -> None:
+    def _write_operands(self, context: Pointer, *storages: Storage) -> None:
         rows, varying = [], list[tuple[int, Dim]]()
         for word, view in self.operands:
-            if view.buffer.region in regions:
+            if view.buffer.storage in storages:
                 home, place = self._home(view.buffer)
                 if isinstance(view.offset, int):
                     place += view.offset
@@ -170,7 +172,7 @@ class Program:
                 rows.append((word, home, place))
         for _, (target, source, offset) in table_loop(rows):
             context[target] = context[source] + offset
-        self._in_pieces(f"{regions[0]}_offsets", self._add_offsets, varying, context)
+        self._in_pieces(f"{storages[0].value}_offsets", self._add_offsets, varying, context)
 
     def _add_offsets(self, offsets: list[tuple[int, Dim]], context: Pointer) -> None:
         frame = self._frame(context)
@@ -179,14 +181,14 @@ class Program:
 
     def _home(self, buffer: Buffer) -> tuple[int, int]:
         """The word of the context that holds an address, and the bytes from there to the buffer."""
-        match buffer.region:
-            case "weights":
-                return self.homes.get(buffer, (abi.WEIGHTS, buffer.place))
-            case "input":
-                return self.words.inputs + buffer.place, 0
-            case "output":
-                return self.words.outputs + buffer.place, 0
-            case "arena":
+        match buffer.storage:
+            case Storage.WEIGHTS:
+                return self.homes.get(buffer, (abi.WEIGHTS, buffer.position))
+            case Storage.INPUT:
+                return self.words.inputs + buffer.position, 0
+            case Storage.OUTPUT:
+                return self.words.outputs + buffer.position, 0
+            case Storage.ARENA:
                 return self.slots + self.arena.slot_of[buffer], 0
 
     def _frame(self, context: Pointer, thread: Index = 0, previous_task: Index = -1) -> Frame:

@@ -9,7 +9,7 @@ from palmtop.backends.cpu.kernels.direct_unpacked import UnpackedWindow
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.stem import MAX_STEM_CHANNELS, StemConvolution
 from palmtop.backends.cpu.lowering import layers, squares
-from palmtop.backends.cpu.lowering.builder import UNUSED, PlanBuilder
+from palmtop.backends.cpu.lowering.builder import UNUSED, CpuBuilder
 from palmtop.backends.cpu.planner import Planner, usual_size
 from palmtop.backends.lowering.buffers import View
 from palmtop.backends.lowering.layout import Layout
@@ -26,7 +26,7 @@ PIXELS_FOR_A_CORNER = 10  # that make up for its slow tile, on Zen 5
 MAX_SHUFFLED_VECTORS = 2  # of inputs, from which one instruction picks a vector
 
 
-def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
+def convolution(build: CpuBuilder, node: Node, op: ops.Conv) -> View:
     bare, image = replace(op, epilogue=ops.Formula()), build.view(node.inputs[0])
     if square := squares.winograd_square(node, build.planner):
         return squares.convolve(build, node, build.with_dense_rows(image), square)
@@ -45,7 +45,7 @@ def convolution(build: PlanBuilder, node: Node, op: ops.Conv) -> View:
     return layers.convolve(build, node, bare, image)
 
 
-def pool(build: PlanBuilder, node: Node, op: ops.Pool) -> View:
+def pool(build: CpuBuilder, node: Node, op: ops.Pool) -> View:
     result, image = build.result(node), build.with_dense_rows(build.view(node.inputs[0]))
     epilogue = Epilogue(ops.Formula(), (result.layout,))
     return build.run(_window_kernel(build.planner, op, image.layout, FLOAT32, epilogue), result, image, UNUSED)
@@ -59,10 +59,10 @@ def _has_narrow_groups(layer: Node, planner: Planner) -> bool:
     return groups > 1 and in_a_vector > 1 and not left_over and is_shallow
 
 
-def _without_tiles(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
+def _without_tiles(build: CpuBuilder, node: Node, op: ops.Conv, image: View) -> View:
     lanes, (weight, bias), (_, channels, width) = build.isa.lanes, node.inputs[1:3], matrix_shape(node)
     panels = Panels(channels, lanes, 1, width, FLOAT32)  # which holds quantised taps exactly
-    taps = build.weights(
+    taps = build.add_panels(
         panels, lambda: [panels.pack([bias.load()], weight.load().reshape(channels, -1).astype(FLOAT32))]
     )
     epilogue, views = layers.epilogue_for(build, node, node.shape)
@@ -81,7 +81,7 @@ def _window_kernel(
 def _suits_sliding(planner: Planner, op: ops.Conv | ops.Pool, image: Layout) -> bool:
     """Pixels that crowd into a few sets of L1 are better copied."""
     is_plain = image.dtype == FLOAT32 and (isinstance(op, ops.Pool) or op.padding == 0)
-    crowded = image.strides[2] * FLOAT32.itemsize % (2 * planner.crowding_stride) == 0
+    crowded = image.strides[2] * FLOAT32.itemsize % (2 * planner.conflict_stride) == 0
     return (
         is_plain
         and planner.isa.has_fast_masks
@@ -90,7 +90,7 @@ def _suits_sliding(planner: Planner, op: ops.Conv | ops.Pool, image: Layout) -> 
     )
 
 
-def _suits_reading_in_place(build: PlanBuilder, layer: Node, op: ops.Conv, image: Layout) -> bool:
+def _suits_reading_in_place(build: CpuBuilder, layer: Node, op: ops.Conv, image: Layout) -> bool:
     """The tile must multiply the pixels as they are. Those that crowd into a few sets of L1 are better gathered."""
     tile, channels = layers.tile_for(build, layer), fixed(layer.inputs[1].shape[3])
     form, dot = tile.format, tile.dot
@@ -100,7 +100,7 @@ def _suits_reading_in_place(build: PlanBuilder, layer: Node, op: ops.Conv, image
     in_words = image.dtype == dot.left and all(
         size % dot.values_per_word == 0 for size in (channels, *image.strides[:3])
     )
-    crowded = image.strides[2] * image.dtype.itemsize % (2 * build.planner.crowding_stride) == 0
+    crowded = image.strides[2] * image.dtype.itemsize % (2 * build.planner.conflict_stride) == 0
     (down, across), pixels = op.window, usual_size(op.window.vertical.output_size * op.window.horizontal.output_size)
     corners = (down.kernel_size - 1) * (across.kernel_size - 1)  # which can each be a tile of one pixel
     is_small = (
@@ -109,7 +109,7 @@ def _suits_reading_in_place(build: PlanBuilder, layer: Node, op: ops.Conv, image
     return is_plain and in_words and is_small and not crowded and channels >= FEWEST_TAP_STEPS * dot.values_per_word
 
 
-def _in_place(build: PlanBuilder, node: Node, op: ops.Conv, image: View) -> View:
+def _in_place(build: CpuBuilder, node: Node, op: ops.Conv, image: View) -> View:
     tiling, steps = layers.tiling_for(build, node)
     tiling = build.planner.indirect(tiling, op.window, steps // op.window.kernel_size)
     epilogue, views = layers.epilogue_for(build, node, node.shape)
@@ -129,7 +129,7 @@ def _suits_strips(node: Node, op: ops.Conv) -> bool:
     return is_plain and overlap and not is_narrow and at_most(node.inputs[0].shape[3], MAX_STEM_CHANNELS)
 
 
-def _in_strips(build: PlanBuilder, node: Node, window: ops.Window, image: View) -> View:
+def _in_strips(build: CpuBuilder, node: Node, window: ops.Window, image: View) -> View:
     (x, weight, *others), (tiling, steps) = node.inputs, layers.tiling_for(build, node)
     filters, down, across, colours = map(fixed, weight.shape)
     turned = Constant(lambda: weight.load().swapaxes(1, 2), weight.dtype, (filters, across, down, colours))()

@@ -7,7 +7,7 @@ import numpy as np
 from palmtop.backends.cpu.formats import WINOGRAD
 from palmtop.backends.cpu.kernels.winograd import Winograd, WinogradTile
 from palmtop.backends.cpu.lowering import layers
-from palmtop.backends.cpu.lowering.builder import PlanBuilder
+from palmtop.backends.cpu.lowering.builder import CpuBuilder
 from palmtop.backends.cpu.planner import MAX_EVALUATED_WEIGHTS, Planner
 from palmtop.backends.lowering.buffers import View
 from palmtop.backends.lowering.nodes import is_depthwise, matrix_shape
@@ -36,12 +36,12 @@ def winograd_square(layer: Node, planner: Planner) -> WinogradTile | None:
     return worthwhile_square(layer, planner) or WinogradTile.of(layer.op.window, max(MAX_EVALUATED_WEIGHTS))
 
 
-def convolve(build: PlanBuilder, node: Node, image: View, square: WinogradTile) -> View:
+def convolve(build: CpuBuilder, node: Node, image: View, square: WinogradTile) -> View:
     wider = _with_wider_groups(node, build.planner)
     tile, (weight, bias), (groups, columns, _) = layers.tile_for(build, wider), wider.inputs[1:3], matrix_shape(wider)
     channels = fixed(weight.shape[3])
     panels = Panels(columns // groups, tile.columns, 1, square.points * channels, FLOAT32, groups=groups)
-    filters = build.weights(panels, lambda: [panels.pack([bias.load()], square.transform_filters(weight.load()))])
+    filters = build.add_panels(panels, lambda: [panels.pack([bias.load()], square.transform_filters(weight.load()))])
     epilogue, views = layers.epilogue_for(build, node, node.shape)
     tiling = build.planner.winograd(tile, channels, square.points)
     kernel = Winograd(tiling, square, groups, image.layout, epilogue)

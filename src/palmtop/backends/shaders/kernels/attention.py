@@ -72,7 +72,7 @@ class Attention(Kernel):
                 for total in row:
                     total.value *= fade[i]
             for k in loop(0, smaller(keys - start, block)):
-                weight, line = weights[k * teams + team], value.at(*head, start + k)
+                weight, line = weights[k * teams + team], value.at(*self._key_head(head), start + k)
                 weight_sum.value += weight
                 for j, column in enumerate(columns):
                     loaded = line.load(smaller(column, vectors - 1) if vectors % members else column)
@@ -88,6 +88,11 @@ class Attention(Kernel):
                     with only_below(column, vectors, certain=vectors % members == 0):
                         result.at(*head, place).store(column, select(counts, total.value / weight_sum.value[i], 0))
 
+    def _key_head(self, head: Sequence[Index]) -> tuple[Index, Index]:
+        """Return the batch and head of the keys and values that serve this batch and head of the queries."""
+        batch, number = head
+        return batch, number if self.op.gqa_group_size == 1 else number // self.op.gqa_group_size
+
     def _scores(
         self,
         query: Tensor,
@@ -98,7 +103,10 @@ class Attention(Kernel):
         keys: list[Index],
     ) -> list[Value]:
         """For each of four keys, a vector over the four queries."""
-        query_lines, key_lines = [query.at(*head, row) for row in rows], [key.at(*head, k) for k in keys]
+        query_lines, key_lines = (
+            [query.at(*head, row) for row in rows],
+            [key.at(*self._key_head(head), k) for k in keys],
+        )
         sums = [Var(const(0, F32, 4)) for _ in keys]
         for step in loop(0, size(query.length)):
             loaded = [line.load(step, beyond=0) for line in query_lines]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
+from palmtop.backends.lowering.buffers import View
 from palmtop.backends.lowering.layout import Layout, collapse
 from palmtop.backends.shaders.arithmetic import types
 from palmtop.backends.shaders.arithmetic.pointwise import compute
@@ -42,9 +43,6 @@ THREADS = 64
 class Kernel:
     """Kernels are frozen dataclasses, so equal layers share one shader."""
 
-    results: ClassVar[int] = 1
-    """How many of its operands, the first ones, it writes."""
-
     def emit(self, *operands: Any, **unused: Any) -> None:
         """Write the code of one thread, given a `Tensor` for each operand."""
         raise NotImplementedError
@@ -58,6 +56,10 @@ class Tensor:
     layout: Layout
     offset: Dim = 0  # elements
     lanes: int = 1
+
+    @staticmethod
+    def of(view: View, binding: int = 0) -> Tensor:
+        return Tensor(binding, view.layout, view.offset // view.layout.dtype.itemsize)
 
     @property
     def shape(self) -> Shape:

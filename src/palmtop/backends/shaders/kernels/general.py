@@ -3,7 +3,6 @@
 import operator
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import ClassVar
 
 from palmtop.backends.lowering.layout import Layout
 from palmtop.backends.shaders.arithmetic import types
@@ -89,17 +88,15 @@ class Count(Kernel):
 class Gather(Kernel):
     """result = table[indices]. The table's layout has no stride along the axes that the indices supply.
 
-    A table too large for one buffer is looked up in one dispatch for each part, which holds `held` rows from `first`.
+    A table too large for one buffer is looked up in one dispatch for each part, which holds `part_rows` rows.
     """
-
-    results: ClassVar[int] = 2
 
     rows: Dim
     row_stride: Dim
     wraps: bool
     lookup: int  # its number in the plan's list, for an error to name
-    first: int
-    held: Dim
+    first_row: int
+    part_rows: Dim
 
     def emit(self, result: Tensor, fault: Tensor, table: Tensor, indices: Tensor) -> None:
         whole_rows = indices.layout.strides[-1] == 0 and self.row_stride % 4 == 0
@@ -114,8 +111,8 @@ class Gather(Kernel):
             with when(record.exchange(0, const(INDEX_FAULT, U32)).equals(0)):  # only the first is reported
                 for word, value in enumerate((const(self.lookup, U32), index.low, index.high, rows.bits(U32)), 1):
                     record.exchange(word, value)
-        row = place.low - self.first
-        return_if(outside | (row >= const(size(self.held), I32).bits(U32)))
+        row = place.low - self.first_row
+        return_if(outside | (row >= const(size(self.part_rows), I32).bits(U32)))
         found = table.at(*leading).moved(row.bits(I32) * size(self.row_stride // lanes))
         result.at(*leading).store(last, found.load(last))
 

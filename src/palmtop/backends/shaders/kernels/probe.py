@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import ClassVar
 
 from palmtop.backends.shaders.kernels.base import THREADS, Kernel, Tensor
 from palmtop.backends.shaders.lang import (  # fmt: skip
@@ -35,8 +34,6 @@ READS = 16
 @dataclass(frozen=True)
 class Probe(Kernel):
     """Operands: what was done, the memory to sweep, and the amounts. A work of None is one that cannot be done."""
-
-    results: ClassVar[int] = 2
 
     work: ops.Work | None
     number: int

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import ClassVar
 
 from palmtop.backends.lowering import rotation
 from palmtop.backends.shaders.arithmetic.floats import divide
@@ -56,8 +55,6 @@ class Quantise(Kernel):
 @dataclass(frozen=True)
 class NormaliseAndQuantise(Kernel):
     """Both at once. The layer that reads the levels has the gain and the shift in its weights."""
-
-    results: ClassVar[int] = 2
 
     epsilon: float
 

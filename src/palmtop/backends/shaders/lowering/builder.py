@@ -1,108 +1,87 @@
-"""Keeps track of where each node's value lies while the dispatches are listed."""
+"""What the GPU adds to the shared plan builder: its dispatches, its copies, and the limits of a shader's buffers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from palmtop.backends.lowering.buffers import Buffer, View, Weights
-from palmtop.backends.lowering.layout import Layout, collapse
+from palmtop.backends.lowering.buffers import Buffer, Storage, View, collapse_views
+from palmtop.backends.lowering.builder import Lowering, PlanBuilder
+from palmtop.backends.lowering.layout import Layout
+from palmtop.backends.lowering.plan import Step
 from palmtop.backends.shaders.arithmetic.types import widened
 from palmtop.backends.shaders.kernels.base import Kernel
-from palmtop.backends.shaders.kernels.general import Map
+from palmtop.backends.shaders.kernels.general import Map, Pack
 from palmtop.backends.shaders.lang import U32
 from palmtop.backends.shaders.plan import FAULT_WORDS
 from palmtop.backends.shaders.target import Target
 from palmtop.errors import UnsupportedError
-from palmtop.graph import Array, Dim, DType, Graph, Node, Shape, dims, ops
+from palmtop.graph import Array, Dim, DType, Graph, Node, Op, Shape, dims, ops
+
+FAULT = View(Buffer(Storage.OUTPUT, 4 * FAULT_WORDS), Layout.dense(U32, (FAULT_WORDS,)))
+"""Where a kernel records an error, for the host to read after the run."""
 
 
-@dataclass(frozen=True)
-class Step:
-    node: Node  # that it computes, or prepares an operand for
+@dataclass(frozen=True, kw_only=True)
+class ShaderStep(Step):
+    """One dispatch. None overwrites an operand, since a buffer that is only read can use the GPU's read-only caches."""
+
     kernel: Kernel
-    operands: tuple[View, ...]
-    only_if: tuple[Dim, ...] = (1,)  # it runs at those sizes that make one of these positive
-    overwritable: tuple[View, ...] = ()  # none: a buffer that a shader only reads can use the GPU's read-only caches
+    only_if: tuple[Dim, ...]  # it runs at those input sizes that make one of these positive
 
 
-class Builder:
-    node: Node  # the one being lowered
+class ShaderBuilder(PlanBuilder[ShaderStep]):
+    """Two threads cannot write parts of one word, so between kernels a type of under four bytes is widened to four."""
 
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.graph, self.target = graph, target
-        self.steps: list[Step] = []
-        self.weights = Weights()
-        self.lookups: list[tuple[str, str]] = []  # the indices and the table of each Gather
-        self.fault = View(Buffer("output", 4 * FAULT_WORDS), Layout.dense(U32, (FAULT_WORDS,)))
-        self.views = {x: _whole(Buffer("input", _bytes(x)), x) for x in graph.inputs}
-        self.outputs = [(x, _whole(Buffer("output", _bytes(x)), x)) for x in graph.outputs.values()]
-        self.quantised: dict[Node, tuple[View, View]] = {}  # the rows and weights of layers that a LayerNorm has served
-        self.typical = typical_sizes(graph)
+    def __init__(self, graph: Graph, lowerings: Mapping[type[Op], Lowering], target: Target) -> None:
+        super().__init__(graph, lowerings)
+        self.target = target
+        self.typical_sizes = typical_sizes(graph)
 
-    def run(self, kernel: Kernel, *operands: View, only_if: Sequence[Dim] = (1,)) -> View:
-        possible = tuple(size for size in dict.fromkeys(only_if) if dims.bounds(size)[1] > 0)
-        if possible and 0 not in operands[0].layout.shape:
-            self.steps.append(Step(self.node, kernel, operands, possible))
+    def run(self, kernel: Kernel, *operands: View, result_count: int = 1, only_if: Sequence[Dim] = (1,)) -> View:
+        """Add a dispatch for the current node, unless it could never have work to do. Return its first result."""
+        conditions = possible_conditions(only_if)
+        if conditions and 0 not in operands[0].layout.shape:
+            step = ShaderStep(
+                node=self.node, kernel=kernel, operands=operands, result_count=result_count, only_if=conditions
+            )
+            self.add_step(step)
         return operands[0]
 
-    def view(self, node: Node) -> View:
-        if node not in self.views:  # a constant, stored as it is only once something reads it as it is
-            self.views[node] = self.constant(node.dtype, node.shape, node.load)
-        return self.views[node]
+    def copy_to(self, source: View, target: View) -> None:
+        if source.buffer is target.buffer:  # a dispatch may not bind one buffer both to read and to write
+            source = self.dense_copy(source)
+        dtype = target.layout.dtype
+        self.run(Pack(dtype) if dtype.itemsize < 4 else Map(ops.Formula()), *collapse_views(target, source))
 
-    def constant(self, dtype: DType, shape: Shape, make: Callable[[], Array]) -> View:
+    def temporary(self, dtype: DType, shape: Shape) -> View:
+        layout = Layout.dense(widened(dtype), shape)
+        return View(Buffer(Storage.ARENA, dims.product(shape) * layout.dtype.itemsize), layout)
+
+    def result(self, node: Node) -> View:
+        """An output of a narrow type is computed into a widened temporary, and packed when it is copied out."""
+        return self.temporary(node.dtype, node.shape) if node.dtype.itemsize < 4 else super().result(node)
+
+    def constant(self, dtype: DType, shape: Shape, make: Callable[[], Array], source: Node | None = None) -> View:
         size = dims.fixed(dims.product(shape)) * dtype.itemsize
         if size > self.target.largest_binding:
             raise UnsupportedError(
                 f"{self.node.op.kind} at {self.node.name!r} reads a constant of {size >> 20} MiB, and a shader takes "
                 f"{self.target.largest_binding >> 20} MiB. Use the cpu backend."
             )
-        return View(self.weights.add(size, lambda: [make()]), Layout.dense(dtype, shape))
-
-    def result(self, node: Node) -> View:
-        """Where a node's dense result goes: straight into an output's buffer, if it is one and needs no packing."""
-        outputs = (view for output, view in self.outputs if output is node and node.dtype.itemsize >= 4)
-        return next(outputs, None) or temporary(node.dtype, node.shape)
-
-    def broadcast(self, node: Node, shape: Shape) -> View:
-        x = self.view(node)
-        return x.seen_as(x.layout.broadcast(shape))
-
-    def reshaped(self, x: View, shape: Shape) -> View:
-        if layout := x.layout.reshape(shape):
-            return x.seen_as(layout)
-        copy = self.copy(x, temporary(x.layout.dtype, x.layout.shape))
-        return copy.seen_as(Layout.dense(copy.layout.dtype, shape))
-
-    def copy(self, x: View, target: View) -> View:
-        self.run(Map(ops.Formula()), *collapsed(target, x))
-        return target
+        return super().constant(dtype, shape, make, source)
 
 
-def temporary(dtype: DType, shape: Shape) -> View:
-    layout = Layout.dense(widened(dtype), shape)
-    return View(Buffer("arena", dims.product(shape) * layout.dtype.itemsize), layout)
-
-
-def collapsed(*views: View) -> Sequence[View]:
-    """Views of one shape, in as few axes as all of them allow."""
-    return [view.seen_as(layout) for view, layout in zip(views, collapse([x.layout for x in views]), strict=True)]
+def possible_conditions(conditions: Iterable[Dim]) -> tuple[Dim, ...]:
+    """Return those of a step's `only_if` that can be positive at some input size."""
+    return tuple(size for size in dict.fromkeys(conditions) if dims.bounds(size)[1] > 0)
 
 
 def typical_sizes(graph: Graph) -> dict[str, int]:
-    """One sentence or one photograph. They only guide the choice of tiles: any size gives the right result."""
-    return {
-        symbol.name: max(
-            symbol.min, min(1 if axis == 0 and x.rank > 1 else 224 if x.rank == 4 else 128, symbol.max or 224)
-        )
-        for x in graph.inputs
-        for axis, dim in enumerate(x.shape)
-        if (symbol := dims.as_symbol(dim))
-    }
-
-
-def _bytes(node: Node) -> Dim:
-    return node.size * node.dtype.itemsize
-
-
-def _whole(buffer: Buffer, node: Node) -> View:
-    return View(buffer, Layout.dense(node.dtype, node.shape))
+    """Return the sizes of one sentence or one photograph. They only guide the choice of tiles, never a result."""
+    sizes = {}
+    for x in graph.inputs:
+        for axis, dim in enumerate(x.shape):
+            if symbol := dims.as_symbol(dim):
+                is_batch = axis == 0 and x.rank > 1
+                usual = 1 if is_batch else 224 if x.rank == 4 else 128
+                sizes[symbol.name] = max(symbol.min, min(usual, symbol.max or usual))
+    return sizes

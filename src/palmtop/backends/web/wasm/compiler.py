@@ -20,9 +20,9 @@ from palmtop.backends.cpu.lowering import lower
 from palmtop.backends.cpu.lowering.layers import format_of
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.cpu.variants import distinct_isas
-from palmtop.backends.lowering.buffers import Weights
 from palmtop.backends.lowering.layout import ALIGNMENT
 from palmtop.backends.lowering.panels import Panels
+from palmtop.backends.lowering.weights import WeightStore
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.backends.web.wasm import binary, sharing
@@ -87,7 +87,7 @@ def compile_graph(graph: Graph, settings: Settings) -> Compiled:
     return Compiled(plan_for_host, details, sections)
 
 
-def _repack(shipped: Weights, needed: Weights, context: Pointer) -> None:
+def _repack(shipped: WeightStore, needed: WeightStore, context: Pointer) -> None:
     """In place: weights differ only in the correction for unsigned activations, which signed ones must not have."""
 
     def clear(panels: Panels, start: Pointer) -> None:
@@ -100,7 +100,7 @@ def _repack(shipped: Weights, needed: Weights, context: Pointer) -> None:
         if old != new:
             assert old and old._replace(corrected=False) == new
             name = f"clear_{numbers.setdefault(old, len(numbers))}"
-            start = Pointer.at(context[abi.WEIGHTS] + buffer.place)
+            start = Pointer.at(context[abi.WEIGHTS] + buffer.position)
             function(builder().module, name, partial(clear, old), pointers=1)(start)
 
 

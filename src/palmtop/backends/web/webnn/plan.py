@@ -22,7 +22,7 @@ import numpy as np
 
 from palmtop.backends.backend import refuse_unsupported
 from palmtop.backends.cache import Section
-from palmtop.backends.lowering.buffers import Weights
+from palmtop.backends.lowering.weights import WeightStore
 from palmtop.backends.signature import Signature
 from palmtop.backends.size_table import SizeTable
 from palmtop.backends.web.webnn.choices import ALLOWED, DEFAULTS
@@ -77,7 +77,7 @@ class _Writer:
         self.sizes = sizes
         self.forms: list[dict[str, Any]] = []
         self._places: dict[object, int] = {}
-        self.weights = Weights()
+        self.weights = WeightStore()
         self._offsets: dict[tuple[Stored, object], int] = {}
 
     def operand(self, x: Node, label: str) -> list[int]:
