@@ -9,7 +9,7 @@ class PalmtopError(Exception):
     """The base of every error that palmtop raises on purpose."""
 
     record: Any = None
-    """What the command would have returned, as far as it got, if it had measured something."""
+    """The part of the command's result that had been measured before the error, if any."""
 
 
 class ModelError(PalmtopError):
@@ -37,7 +37,7 @@ class DeviceError(PalmtopError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, after something was measured. `record` is what the command would have returned, as far as it got."""
+    """Ctrl-C came after something had been measured. `record` is the part of the command's result that was ready."""
 
     def __init__(self, record: Any) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def cut_short(cause: KeyboardInterrupt | PalmtopError, record: Any) -> Interrupted | PalmtopError:
-    """What to raise so that the record is still saved and shown."""
+    """Return the exception to raise for `cause`, with the partial record attached so that it is saved and shown."""
     if isinstance(cause, KeyboardInterrupt):
         return Interrupted(record)
     cause.record = record

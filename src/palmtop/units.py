@@ -1,4 +1,4 @@
-"""Numbers as people read them: three digits and a unit."""
+"""Formats numbers for people to read, with three significant digits and a unit."""
 
 import math
 from collections.abc import Sequence
@@ -9,15 +9,17 @@ _PREFIXES = ("", "K", "M", "G", "T", "P")
 
 
 def number(value: float, like: float | None = None) -> str:
-    """With the decimals that show `like` to three digits, so that related figures line up."""
+    """Format `value` with as many decimals as show `like` to three digits, so that related figures line up."""
     like = abs(like or value)
     decimals = max(0, 2 - math.floor(math.log10(float(f"{like:.3g}")))) if 0 < like < math.inf else 0
     return f"{value:.{min(decimals, 6)}f}"
 
 
 def time_unit(ms: float) -> tuple[str, float]:
-    """The unit that suits this time, and how many of it make a millisecond."""
-    return ("s", 1e-3) if ms >= 1000 else ("ms", 1.0) if ms >= 1 else ("µs", 1e3)
+    """Return the unit that suits this time, and how many of that unit make a millisecond."""
+    if ms >= 1000:
+        return "s", 1e-3
+    return ("ms", 1.0) if ms >= 1 else ("µs", 1e3)
 
 
 def duration(ms: float | None, like: float | None = None) -> str:
@@ -29,22 +31,24 @@ def duration(ms: float | None, like: float | None = None) -> str:
 
 
 def size(num_bytes: float | None) -> str:
-    """A kilobyte is 1024 bytes."""
+    """Format a number of bytes. A kilobyte is 1024 bytes."""
     return MISSING if num_bytes is None else _scaled(num_bytes, 1024, _BYTE_UNITS)
 
 
 def megabytes(mb: float | None) -> str:
-    """Whole megabytes from 10 up, and never gigabytes, since budgets are given so."""
-    return MISSING if mb is None else f"{mb:.0f} MB" if abs(mb) >= 10 else size(mb * 2**20)
+    """Format a memory figure. From 10 MB up it is in whole megabytes, never gigabytes, to match the budgets."""
+    if mb is None:
+        return MISSING
+    return f"{mb:.0f} MB" if abs(mb) >= 10 else size(mb * 2**20)
 
 
 def rate(value: float | None, unit: str) -> str:
-    """With a decimal prefix: `rate(2.5e9, "OP/s")` is "2.50 GOP/s"."""
+    """Format a value with a decimal prefix: `rate(2.5e9, "OP/s")` is "2.50 GOP/s"."""
     return MISSING if value is None else _scaled(value, 1000, [prefix + unit for prefix in _PREFIXES]).rstrip()
 
 
-def small(value: float | None, unit: str) -> str:
-    """Joules or watts, in thousandths below 1."""
+def with_milli(value: float | None, unit: str) -> str:
+    """Format joules or watts, as mJ or mW if the value is below 1."""
     if value is None:
         return MISSING
     return f"{number(value * 1000)} m{unit}" if 0 < abs(value) < 1 else f"{number(value)} {unit}"
@@ -55,7 +59,9 @@ def percent(fraction: float | None, signed: bool = False) -> str:
         return MISSING
     if 0 < fraction < 0.0005 and not signed:
         return "<0.1%"
-    return f"{fraction:{'+' if signed else ''}.{1 if 0 < abs(fraction) < 0.0995 else 0}%}"
+    sign = "+" if signed else ""
+    decimals = 1 if 0 < abs(fraction) < 0.0995 else 0
+    return f"{fraction:{sign}.{decimals}%}"
 
 
 def count(amount: int, noun: str) -> str:

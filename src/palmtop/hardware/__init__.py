@@ -1,6 +1,6 @@
-"""Clusters and caches as data, and how many threads this process should run.
+"""Describes a processor's clusters and caches, and decides how many threads this process should run.
 
-A warm start pays for every import here, which is why the records are named tuples and paths are strings.
+A warm start imports this package, so it avoids slow imports: records are named tuples and paths are strings.
 """
 
 from palmtop.hardware.local import default_threads, host, usable_cpus

@@ -17,7 +17,8 @@ FEATURE_WORDS = {
 }
 """The words that /proc/cpuinfo lists for each extension."""
 
-# Kernels that are wrong about a chip with this core, after pytorch/cpuinfo's `src/arm/linux/aarch64-isa.c`.
+# Chips whose Linux kernel lists the wrong extensions, by one of their cores.
+# The list follows pytorch/cpuinfo's `src/arm/linux/aarch64-isa.c`.
 FALSELY_REPORTED = {(SAMSUNG, 0x002): "fp16"}  # Exynos 9810: only its little cores have it
 UNREPORTED = {(HISILICON, 0xD40): "dotprod"}  # Kirin 980
 
@@ -46,23 +47,24 @@ FAMILIES = {"EXYNOS": "Samsung Exynos ", "KIRIN": "HiSilicon Kirin ", "BCM": "Br
 
 
 def name(codes: Sequence[str], maker: str | None) -> str | None:
-    """`codes` are what a device calls its chip, the most telling first."""
+    """Return the chip's marketing name. `codes` are the device's own names for its chip, the most specific first."""
     for code in map(str.upper, codes):
         if code in NAMES:
             return NAMES[code]
-        if (match := re.fullmatch(r"([A-Z]+) ?(\d{3,})", code)) and match[1] in FAMILIES:
+        match = re.fullmatch(r"([A-Z]+) ?(\d{3,})", code)
+        if match and match[1] in FAMILIES:
             return FAMILIES[match[1]] + match[2]
     return f"{maker or ''} {codes[0]}".strip() if codes else None
 
 
 def reported_features(cpuinfo: str) -> tuple[str, ...]:
-    """The extensions that the kernel lists for every core."""
+    """Return the extensions that the Linux kernel lists for every core."""
     lists = [set(words.split()) for words in re.findall(r"^Features\s*:(.*)$", cpuinfo, re.MULTILINE)]
     return tuple(name for name, words in FEATURE_WORDS.items() if lists and all(words <= found for found in lists))
 
 
 def features(cpuinfo: str, processor: Processor) -> tuple[str, ...]:
-    """The extensions that every core really has."""
+    """Return the extensions that every core really has, correcting the kernels that are known to be wrong."""
     cores = [cluster.design[:2] for cluster in processor.clusters if cluster.design]
     found = {*reported_features(cpuinfo), *map(UNREPORTED.get, cores)} - set(map(FALSELY_REPORTED.get, cores))
     return tuple(name for name in FEATURE_WORDS if name in found)

@@ -1,7 +1,7 @@
 """Arm core designs, by the implementer and part numbers that the kernel reports.
 
 The numbers follow pytorch/cpuinfo's `src/arm/uarch.c`. Cache sizes are chosen by each chip's maker and most Android
-kernels hide them, so these are cautious guesses to plan with, used only when the kernel is silent.
+kernels hide them, so the sizes here are cautious guesses, used only when the kernel reports none.
 """
 
 from typing import NamedTuple

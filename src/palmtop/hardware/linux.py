@@ -8,7 +8,7 @@ from palmtop.hardware.cores import CORES, Core
 from palmtop.hardware.processor import KIB, Caches, Cluster, Processor, Tier
 
 Read: TypeAlias = Callable[[str], str]
-"""Gives the text of the file at an absolute path, or "" if it is missing or unreadable."""
+"""Returns the text of the file at an absolute path, or "" if it is missing or unreadable."""
 
 CPUS = "/sys/devices/system/cpu"
 
@@ -17,7 +17,7 @@ EFFICIENCY_CAPACITY = 600
 
 
 def describe(read: Read, architecture: str) -> Processor | None:
-    """The processor behind `read`, or None if neither /proc nor /sys lists a CPU."""
+    """Describe the processor whose files `read` returns. Return None if neither /proc nor /sys lists a CPU."""
     blocks = [fields(block) for block in read("/proc/cpuinfo").split("\n\n")]
     listed = {int(block["processor"]): block for block in blocks if "processor" in block}
     present = cpu_list(read(f"{CPUS}/present")) or tuple(listed)
@@ -25,19 +25,19 @@ def describe(read: Read, architecture: str) -> Processor | None:
         return None
     intel_efficiency_cpus = cpu_list(read("/sys/devices/cpu_atom/cpus"))
 
-    # An offline CPU may have no files of its own, but its frequency domain still names it.
-    spokesman: dict[int, int] = {}
+    # An offline CPU may have no files of its own, so it is described by a listed CPU of its frequency domain.
+    representative: dict[int, int] = {}
     for cpu in listed:
-        if cpu not in spokesman:
-            spokesman |= dict.fromkeys(cpu_list(read(f"{CPUS}/cpu{cpu}/cpufreq/related_cpus")), cpu)
+        if cpu not in representative:
+            representative |= dict.fromkeys(cpu_list(read(f"{CPUS}/cpu{cpu}/cpufreq/related_cpus")), cpu)
 
     groups: dict[tuple[Core, int, tuple[int, int, int] | None], list[int]] = {}
     for cpu in present:
-        known = cpu if cpu in listed else spokesman.get(cpu, cpu)
+        known = cpu if cpu in listed else representative.get(cpu, cpu)
         block = listed.get(known, {})
         design = _design(block)
         core = _arm_core(read, known, *design[:2]) if design else _other_core(block, cpu in intel_efficiency_cpus)
-        max_khz = _number(read(f"{CPUS}/cpu{spokesman.get(cpu, cpu)}/cpufreq/cpuinfo_max_freq"))
+        max_khz = _number(read(f"{CPUS}/cpu{representative.get(cpu, cpu)}/cpufreq/cpuinfo_max_freq"))
         groups.setdefault((core, max_khz, design), []).append(cpu)
 
     clusters = [
@@ -52,19 +52,19 @@ def describe(read: Read, architecture: str) -> Processor | None:
 
 
 def fields(text: str) -> dict[str, str]:
-    """Lines of the form `key : value`."""
+    """Parse lines of the form `key : value`."""
     pairs = (line.partition(":") for line in text.splitlines())
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
 def cpu_list(text: str) -> tuple[int, ...]:
-    """The kernel writes both `0-2,8` and `0 1 2 8`."""
+    """Parse a list of CPUs, which the kernel writes either as `0-2,8` or as `0 1 2 8`."""
     spans = (span.partition("-") for span in text.replace(",", " ").split())
     return tuple(cpu for first, _, last in spans for cpu in range(int(first), int(last or first) + 1))
 
 
 def _number(text: str) -> int:
-    """0 for a missing file, and for the `<unknown>` that some drivers write."""
+    """Parse a whole number. Return 0 for a missing file, and for the `<unknown>` that some drivers write."""
     return int(text) if text.strip().isdigit() else 0
 
 
@@ -83,12 +83,12 @@ def _arm_core(read: Read, cpu: int, implementer: int, part: int) -> Core:
 
 
 def _other_core(block: Mapping[str, str], slow: bool) -> Core:
-    """A CPU that nothing describes is offline, and must not be taken for the fastest."""
+    """Describe a core that is not Arm's. One with no block in /proc/cpuinfo is offline, so must not count as fast."""
     return Core(block.get("model name", "unknown core"), Tier.EFFICIENCY if slow or not block else Tier.PERFORMANCE)
 
 
 def _caches(read: Read, cpu: int, caches: Caches) -> Caches:
-    """`caches`, corrected by whatever the kernel reports."""
+    """Return `caches`, with each size replaced by the kernel's figure if it reports one."""
     for index in count():
         folder = f"{CPUS}/cpu{cpu}/cache/index{index}"
         level = _number(read(f"{folder}/level"))
@@ -105,7 +105,7 @@ def _caches(read: Read, cpu: int, caches: Caches) -> Caches:
 
 
 def _name(blocks: list[dict[str, str]], clusters: list[Cluster]) -> str:
-    """On Arm `model name` says nothing useful, and a Raspberry Pi's `Hardware` is wrong where its `Model` is right."""
+    """Name the processor. On Arm `model name` is useless, and on a Raspberry Pi only `Model` is right."""
     named = {key: value for block in blocks for key, value in block.items()}
     if "CPU part" not in named:
         return clusters[0].name

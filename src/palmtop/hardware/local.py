@@ -1,4 +1,4 @@
-"""The machine that this process runs on, and its share of it."""
+"""Describes the machine that this process runs on, and how many of its CPUs the process may use."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from palmtop.hardware.quota import cpu_quota
 
 @cache
 def host() -> Processor:
-    """On a system other than Linux and macOS: one cluster of every CPU, with small caches."""
+    """Describe this machine's processor. If the system does not tell, assume one cluster with small caches."""
     machine = os.uname().machine
     architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
     if sys.platform == "darwin":
@@ -38,6 +38,7 @@ def usable_cpus() -> int:
 
 
 def read_file(path: str) -> str:
+    """Return the file's text, or "" if it is missing or unreadable."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
             return os.fsdecode(file.read())
@@ -50,5 +51,5 @@ def _allowed_cpus() -> Collection[int]:
 
 
 def _within_quota(cpus: int) -> int:
-    """Rounds down: threads that overspend a quota are all stopped until its next period."""
+    """Cap `cpus` at the CPU quota, rounded down: threads that exceed a quota are all stopped until its next period."""
     return max(1, int(min(cpus, cpu_quota(read_file))))

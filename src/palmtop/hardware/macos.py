@@ -7,7 +7,7 @@ COMMAND = ("/usr/sbin/sysctl", "hw", "machdep.cpu.brand_string")
 
 
 def describe(output: str, architecture: str) -> Processor | None:
-    """`output` is what `COMMAND` printed. macOS does not number CPUs for programs, so they are numbered here."""
+    """Describe the processor from the output of `COMMAND`. macOS gives CPUs no numbers, so they are numbered here."""
     values = fields(output)
     if "hw.physicalcpu" not in values:
         return None
@@ -15,9 +15,12 @@ def describe(output: str, architecture: str) -> Processor | None:
     # Level 0 is the fastest. Before macOS 12 there are no levels, and the same keys sit directly under `hw`.
     levels = [f"hw.perflevel{level}" for level in range(int(values.get("hw.nperflevels", 0)))] or ["hw"]
     keys = {"l1": "l1dcachesize", "l2": "l2cachesize", "l3": "l3cachesize"}
-    clusters, siblings, first = [], [], 0
+    clusters = []
+    siblings = []
+    first = 0
     for level in levels:
-        cores, threads = int(values[f"{level}.physicalcpu"]), int(values[f"{level}.logicalcpu"])
+        cores = int(values[f"{level}.physicalcpu"])
+        threads = int(values[f"{level}.logicalcpu"])
         cpus = tuple(range(first, first + threads))
         first += threads
         sizes = {field: values.get(f"{level}.{key}") for field, key in keys.items()}

@@ -1,4 +1,4 @@
-"""What a processor is made of, whichever system described it."""
+"""The description of a processor, in a form that does not depend on the operating system."""
 
 from collections.abc import Collection
 from enum import IntEnum
@@ -18,7 +18,7 @@ class Tier(IntEnum):
 class Caches(NamedTuple):
     """The data caches that one core sees, in bytes. `l3` is 0 if there is none or its size is unknown.
 
-    The defaults are small, since tiles cut for too small a cache lose less than tiles that overflow it.
+    The defaults are small, because tiles that underfill a cache lose less speed than tiles that overflow it.
     """
 
     l1: int = 32 * KIB
@@ -33,11 +33,11 @@ CACHE_PROFILES = {
     "android": Caches(l1=32 * KIB, l2=1024 * KIB),
     "ios": Caches(l1=64 * KIB, l2=3072 * KIB, l1_ways=8),
 }
-"""To plan for a device that is not at hand."""
+"""Typical caches of each platform, to plan for a device that is not attached."""
 
 
 class Cluster(NamedTuple):
-    """CPUs of one design and one top frequency, which is 0 if unknown. Offline CPUs are included."""
+    """The CPUs that share one design and one top frequency, including offline ones. `max_khz` is 0 if unknown."""
 
     name: str
     cpus: tuple[int, ...]
@@ -45,7 +45,7 @@ class Cluster(NamedTuple):
     tier: Tier = Tier.PERFORMANCE
     max_khz: int = 0
     design: tuple[int, int, int] | None = None
-    """On Arm: the implementer, part and variant numbers."""
+    """On Arm, the core's implementer, part and variant numbers."""
 
 
 class Processor(NamedTuple):
@@ -65,10 +65,10 @@ class Processor(NamedTuple):
         return tuple(sorted(cpu for cluster in self.clusters for cpu in cluster.cpus))
 
     def fast_cpus(self, allowed: Collection[int]) -> tuple[int, ...]:
-        """One of the allowed CPUs for each fast core, fastest first.
+        """Return one allowed CPU for each fast core, fastest first.
 
-        Every core above the efficiency tier is fast. Without any, the fastest cluster is. A core's second hardware
-        thread is left out, because it shares the arithmetic units that the first already fills.
+        A core is fast if it is above the efficiency tier, or if there is no such core, in the fastest cluster. A second
+        hardware thread is left out, because it shares the arithmetic units that the first already fills.
         """
         usable = [cluster for cluster in self.clusters if any(cpu in allowed for cpu in cluster.cpus)]
         fast = [cluster for cluster in usable if cluster.tier > Tier.EFFICIENCY] or usable[:1]

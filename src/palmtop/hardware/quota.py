@@ -1,4 +1,4 @@
-"""The CPU time that Linux's control groups allow a process, as a container's `--cpus` sets it."""
+"""Reads the CPU quota that Linux's control groups give a process, such as a container's `--cpus` sets."""
 
 import math
 from collections.abc import Iterator
@@ -7,12 +7,12 @@ from palmtop.hardware.linux import Read
 
 
 def cpu_quota(read: Read) -> float:
-    """How many CPUs' worth of time this process may use: infinite if there is no limit."""
+    """Return how many CPUs' worth of time this process may use. It is infinite if there is no quota."""
     return min((_limit(read, folder) for folder in _groups(read)), default=math.inf)
 
 
 def _groups(read: Read) -> Iterator[str]:
-    """The folders of this process's group and of those above it, whose limits bind it too."""
+    """Yield the folders of this process's control group and of its ancestors, whose quotas also apply."""
     memberships = (line.split(":", 2) for line in read("/proc/self/cgroup").splitlines())
     paths = {controller: path for _, controllers, path in memberships for controller in controllers.split(",")}
     for line in read("/proc/self/mountinfo").splitlines():
@@ -32,8 +32,10 @@ def _groups(read: Read) -> Iterator[str]:
 
 
 def _limit(read: Read, folder: str) -> float:
-    """Version 2 has one file and writes no limit as `max`. Version 1 has two and writes -1."""
-    text = read(f"{folder}/cpu.max") or f"{read(f'{folder}/cpu.cfs_quota_us')} {read(f'{folder}/cpu.cfs_period_us')}"
+    """Return one group's quota. cgroup v2 has one file and writes no quota as `max`; v1 has two and writes -1."""
+    text = read(f"{folder}/cpu.max")
+    if not text:
+        text = read(f"{folder}/cpu.cfs_quota_us") + " " + read(f"{folder}/cpu.cfs_period_us")
     match text.split():
         case [quota, period] if quota.isdigit():
             return int(quota) / int(period)

@@ -6,7 +6,7 @@ from palmtop.records.profile import Fleet, Report
 from palmtop.reports.document import Column, Document, Note, Notes, Section, Share, Span, Table, Words
 from palmtop.reports.profile import advice, facts, latency
 from palmtop.reports.sheet import flattened
-from palmtop.units import count, duration, megabytes, small
+from palmtop.units import count, duration, megabytes, with_milli
 
 RECORD = Fleet
 
@@ -75,7 +75,7 @@ def _missed(report: Report) -> str:
 
 
 def _joules(report: Report) -> str:
-    return small(report.energy.joules_per_inference, "J") if report.energy else ""
+    return with_milli(report.energy.joules_per_inference, "J") if report.energy else ""
 
 
 def _caveats(reports: list[Report]) -> list[Note]:

@@ -6,7 +6,7 @@ from palmtop.records.tuning import CandidateResult, Tuning
 from palmtop.reports.charts import Axis, Dot, Dots, Mark, Plot, Rule
 from palmtop.reports.document import Block, Column, Document, Facts, Note, Notes, Section, Span, Table, Tile, Words
 from palmtop.reports.profile import facts
-from palmtop.units import count, duration, megabytes, small, time_unit
+from palmtop.units import count, duration, megabytes, time_unit, with_milli
 
 RECORD = Tuning
 
@@ -61,7 +61,7 @@ def _tiles(pick: CandidateResult, tuning: Tuning) -> list[Tile]:
         Tile("Peak memory", megabytes(pick.peak_memory_mb), f"budget {tuning.budget_mb} MB"),
     ]
     if pick.joules_per_inference is not None:
-        tiles.append(Tile("Energy", small(pick.joules_per_inference, "J"), "an inference, above idle"))
+        tiles.append(Tile("Energy", with_milli(pick.joules_per_inference, "J"), "an inference, above idle"))
     if pick.agreement:
         tiles.append(Tile("Agreement", f"{pick.agreement.mean:.4f}", f"worst {pick.agreement.worst:.4f}"))
     return tiles
@@ -84,7 +84,7 @@ def _table(tuning: Tuning, pick: CandidateResult | None) -> Table:
             facts.flags(x.flags),
             duration(x.latency_ms),
             megabytes(x.peak_memory_mb),
-            *[small(x.joules_per_inference, "J")] * has_energy,
+            *[with_milli(x.joules_per_inference, "J")] * has_energy,
             facts.agreement_cell(x.agreement, x.precision == "fp32"),
             duration(x.p95_latency_ms, x.latency_ms),
             Span("picked", "good") if x is pick else Span("ruled out", "bad") if x.objections else "fits",

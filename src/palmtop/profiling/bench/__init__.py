@@ -1,1 +1,1 @@
-"""Kernels against the measured limits of the device."""
+"""Times single kernels, and compares each with the measured limits of the device."""

@@ -1,4 +1,4 @@
-"""A case as a graph, with its inputs, the work that it takes, and its right answer."""
+"""Turns a case into a graph, with its inputs, the work that it takes, and its expected result."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -13,9 +13,12 @@ from palmtop.profiling.bench.cases import Case, shapes
 
 RESULT = "y"
 PERIOD = 65521
-"""A pointwise case's inputs repeat, so that NumPy checks every element in little time. No stride divides a prime."""
+"""The inputs of an elementwise case repeat with this period, so that NumPy can check every element quickly.
+
+It is prime, so that an element misplaced by any usual stride shows up as an error.
+"""
 TOLERANCES = {"fp32": 2e-4, "fp16": 0.02, "bf16": 0.05, "int8": 0.15, "int4": 0.8}
-"""The largest error of any element, as a share of the results' root mean square. A misplaced element is off by 1."""
+"""The largest error allowed in any element, relative to the result's root mean square. A misplaced one errs by ~1."""
 WEIGHT_BITS = {"fp32": 32, "fp16": 16, "bf16": 16, "int8": 8, "int4": 4}
 
 _POINTWISE: Mapping[str, Callable[..., Node]] = {
@@ -65,18 +68,18 @@ class Problem:
 
     @property
     def operations(self) -> int:
-        """Two for each multiply-add of a product as it is defined, and one for each element of anything else."""
+        """The operation count: two for each multiply-add in a matmul or convolution, otherwise one for each element."""
         result = self.graph.outputs[RESULT]
         return fixed(result.op.cost(result)) if self.is_product else math.prod(shapes(self.case)[0])
 
     def traffic(self, precision: str) -> tuple[int, int]:
-        """The bytes that must be read and written, each once. Only weights are stored in the lower precisions."""
+        """Return the bytes read and the bytes written, each counted once. Only weights are in the lower precisions."""
         *operands, result = map(math.prod, shapes(self.case))
         weights = operands.pop() * WEIGHT_BITS[precision] // 8 if self.has_weights else 0
         return FLOAT32.itemsize * sum(operands) + weights, FLOAT32.itemsize * result
 
     def error(self, result: Array) -> float:
-        """To compare with `TOLERANCES`. It is infinite for a NaN or the wrong shape."""
+        """Return the error to compare with `TOLERANCES`. It is infinite for a NaN or the wrong shape."""
         if result.shape != shapes(self.case)[-1]:
             return math.inf
         if self.case.op in _POINTWISE and result.size > PERIOD:
@@ -85,7 +88,7 @@ class Problem:
             expected = self.expected.ravel()
         pieces = np.split(result.ravel(), range(expected.size, result.size, expected.size))
         worst = np.max([np.abs(piece - expected[: piece.size]).max() for piece in pieces])
-        scale = max(np.sqrt(np.square(expected, dtype=np.float64).mean()), 0.1)  # a lone result may happen to be 0
+        scale = max(np.sqrt(np.square(expected, dtype=np.float64).mean()), 0.1)  # A single result may be close to 0.
         return float(np.nan_to_num(worst / scale, nan=math.inf, posinf=math.inf))
 
     @cached_property
@@ -93,7 +96,8 @@ class Problem:
         return interpret(self.graph, self.inputs)[RESULT]
 
     def _result(self, x: Node, *others: Node) -> Node:
-        case, result = self.case, shapes(self.case)[-1]
+        case = self.case
+        result = shapes(case)[-1]
         if case.op in _POINTWISE:
             return _POINTWISE[case.op](x, *others)
         if case.group == "reduction":
@@ -101,11 +105,13 @@ class Problem:
             return ops.mean(x, axes) if case.op == "mean" else ops.Reduce(_COMBINERS[case.op], axes)(x)
         if case.op == "matmul":
             return ops.matmul(x, *others)
-        weight, bias = constant(self.operands[1]), constant(np.linspace(-1, 1, result[-1]), FLOAT32)
+        weight = constant(self.operands[1])
+        bias = constant(np.linspace(-1, 1, result[-1]), FLOAT32)
         if case.op == "linear":
             return ops.Linear()(x, weight, bias)
-        taps, stride = case.option("kernel", 3), case.option("stride", 1)
-        window = ops.Window(*(ops.WindowAxis(places, taps, stride, pad_before=taps // 2) for places in result[1:3]))
+        kernel_size = case.option("kernel", 3)
+        stride = case.option("stride", 1)
+        window = ops.Window(*(ops.WindowAxis(n, kernel_size, stride, pad_before=kernel_size // 2) for n in result[1:3]))
         return ops.Conv(window=window, groups=result[-1] if case.op == "depthwise" else 1)(x, weight, bias)
 
 
@@ -115,7 +121,7 @@ def graph_of(case: Case) -> Graph:
 
 @lru_cache(maxsize=1)  # cases that follow each other mostly share their inputs
 def _random(shape: tuple[int, ...]) -> Array:
-    """Off centre, so that a sum is far from zero."""
+    """Return normal values with a mean above zero, so that their sum is far from zero."""
     values = np.random.default_rng(0).standard_normal(shape, np.float32)
     values += 0.25
     return values
@@ -123,6 +129,6 @@ def _random(shape: tuple[int, ...]) -> Array:
 
 @lru_cache(maxsize=2)
 def _repeating(shape: tuple[int, ...], number: int) -> Array:
-    """The second operand stays away from zero, since it may divide."""
+    """Return operand `number` of an elementwise case. The second stays away from zero, since it may be a divisor."""
     low, high = ((-6, 6), (0.5, 2))[number]
     return np.resize(np.random.default_rng(number).uniform(low, high, PERIOD).astype(FLOAT32), shape)

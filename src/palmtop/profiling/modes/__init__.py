@@ -1,1 +1,4 @@
-"""What each mode makes of the raw timings. A figure that is None leaves its reason in `gaps`, by its path."""
+"""Turns the raw timings into each mode's part of the report.
+
+A function that leaves a figure as None puts the reason in `gaps`, under the figure's dotted path in the report.
+"""

@@ -1,4 +1,4 @@
-"""What the peak is made of, and whether memory keeps growing."""
+"""Breaks the peak memory down into its parts, and checks whether memory keeps growing."""
 
 from statistics import median
 
@@ -10,7 +10,9 @@ from palmtop.profiling.executors.executor import CompiledModel
 from palmtop.profiling.timings import Timings
 from palmtop.records.profile import Caution, LiveTensor, MemoryUsage
 
-MAX_TENSORS, MAX_POINTS, MIN_POINTS = 10, 200, 8
+MAX_TENSORS = 10
+MAX_POINTS = 200  # of resident memory over time, in a report
+MIN_POINTS = 8  # to estimate growth from
 LEAK_MB = 1.0
 NO_PEAK = "this system does not report a process's peak memory"
 CACHED = "the model was already compiled"
@@ -19,14 +21,15 @@ CACHED = "the model was already compiled"
 def account_for_memory(
     timings: Timings, compiled: CompiledModel, layer_table: LayerTable | None, budget_mb: int, gaps: dict[str, str]
 ) -> tuple[MemoryUsage, list[Caution]]:
-    """The layer table is at the sizes of the largest feed."""
+    """Return the memory figures, and a warning if memory grew. `layer_table` must be at the largest feed's sizes."""
     assert timings.loaded and timings.last
-    peak, running = timings.peak_mb, timings.last.peak_mb if timings.loaded.peak_was_reset else None
+    peak = timings.peak_mb
+    running = timings.last.peak_mb if timings.loaded.peak_was_reset else None
     resident_weights = timings.finished.resident_weights_mb if timings.finished and layer_table else None
     arena = layer_table.arena_bytes / MB if layer_table else None
-    runtime = (
-        None if running is None or resident_weights is None or arena is None else running - resident_weights - arena
-    )
+    runtime = None
+    if running is not None and resident_weights is not None and arena is not None:
+        runtime = running - resident_weights - arena
     memory = MemoryUsage(
         compiling_peak_mb=compiled.compile_peak_mb,
         loading_peak_mb=timings.loaded.loading_peak_mb,
@@ -42,14 +45,14 @@ def account_for_memory(
         growth_mb=_growth([mb for _, mb in timings.resident_mb]),
     )
     unknown = "the backend does not say how it lays out memory"
-    not_apart = "the system does not show which memory holds the weights" if layer_table else unknown
+    weights_unknown = "the system does not show which memory holds the weights" if layer_table else unknown
     reasons = {
         "compiling_peak_mb": CACHED if compiled.compile_seconds is None else NO_PEAK,
         "running_peak_mb": NO_PEAK if peak is None else "this system cannot reset the peak after loading",
         "growth_mb": "memory was sampled too few times: --mode memory samples it after every run",
         **dict.fromkeys(("loading_peak_mb", "within_budget"), NO_PEAK),
         **dict.fromkeys(("weights_mb", "arena_mb"), unknown),
-        **dict.fromkeys(("resident_weights_mb", "runtime_mb"), not_apart),
+        **dict.fromkeys(("resident_weights_mb", "runtime_mb"), weights_unknown),
     }
     gaps |= {f"memory.{name}": reason for name, reason in reasons.items()}
     if (memory.growth_mb or 0) < LEAK_MB:
@@ -62,11 +65,11 @@ def account_for_memory(
 
 
 def _growth(resident: list[float]) -> float | None:
-    """Medians, since an allocator hands memory back and takes it again from run to run."""
+    """Return the growth from the second quarter to the last, by medians, as an allocator's use varies between runs."""
+    if len(resident) < MIN_POINTS:
+        return None
     quarter = len(resident) // 4
-    return (
-        median(resident[-quarter:]) - median(resident[quarter : 2 * quarter]) if len(resident) >= MIN_POINTS else None
-    )
+    return median(resident[-quarter:]) - median(resident[quarter : 2 * quarter])
 
 
 def largest_tensors(layer_table: LayerTable) -> list[LiveTensor]:

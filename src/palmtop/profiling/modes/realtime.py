@@ -1,4 +1,4 @@
-"""Runs paced like a camera's frames: each must end before the next frame is due."""
+"""Judges runs that are paced like a camera's frames, where each must end before the next frame is due."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from palmtop.records.profile import Realtime
 
 
 def frames_and_delays(starts: Sequence[float], seconds: Sequence[float], fps: float) -> tuple[np.ndarray, np.ndarray]:
-    """The number of each run's frame, and the seconds from that frame to its result."""
+    """Return the number of the frame that each run handled, and the seconds from that frame to the run's result."""
     frames = np.floor(np.multiply(starts, fps) + 1e-6)  # A run never starts early, but the product can round down.
     return frames, np.add(starts, seconds) - frames / fps
 

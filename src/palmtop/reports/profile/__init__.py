@@ -6,7 +6,7 @@ from palmtop.records.profile import Report
 from palmtop.reports.document import Document, Facts, Notes, Section, Span, Tile, Words
 from palmtop.reports.profile import advice, energy, facts, latency, layers, memory, realtime
 from palmtop.reports.sheet import flattened
-from palmtop.units import duration, megabytes, percent, small
+from palmtop.units import duration, megabytes, percent, with_milli
 
 RECORD = Report
 
@@ -67,7 +67,7 @@ def _answer(report: Report) -> Words:
     elif report.realtime:
         finding = [realtime.verdict(report.realtime, report.total_operations), f", taking {time}"]
     elif report.energy and report.energy.joules_per_inference is not None:
-        finding = ["uses ", Span(small(report.energy.joules_per_inference, "J"), "figure"), f" and {time} a run"]
+        finding = ["uses ", Span(with_milli(report.energy.joules_per_inference, "J"), "figure"), f" and {time} a run"]
     unsensed = report.energy and report.energy.joules_per_inference is None
     caveat = Span("; its energy was not measured" if unsensed else "", "warning")
     place = facts.place(report.measured_on, config.platform)

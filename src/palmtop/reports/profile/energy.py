@@ -4,7 +4,7 @@ from palmtop.records.profile import Energy, Report
 from palmtop.reports.charts import Axis, Colour, Plot, Rule, series
 from palmtop.reports.document import Block, Facts, Section, Words
 from palmtop.reports.profile import facts
-from palmtop.units import duration, number, small
+from palmtop.units import duration, number, with_milli
 
 _SENSORS: dict[str, tuple[str, str, Colour]] = {
     "watts": ("Power", "W", "blue"),
@@ -18,8 +18,12 @@ def lines(report: Report) -> list[tuple[str, Words]]:
         return []
     used: Words = facts.not_measured(report, "energy.joules_per_inference")
     if energy.joules_per_inference is not None:
-        used = f"{small(energy.joules_per_inference, 'J')} an inference above idle, from {energy.source}"
-    power = "" if energy.watts is None else f"{small(energy.watts, 'W')} running, {small(energy.idle_watts, 'W')} idle"
+        used = f"{with_milli(energy.joules_per_inference, 'J')} an inference above idle, from {energy.source}"
+    power = (
+        ""
+        if energy.watts is None
+        else f"{with_milli(energy.watts, 'W')} running, {with_milli(energy.idle_watts, 'W')} idle"
+    )
     temperatures = {"at the start": energy.start_celsius, "at its peak": energy.peak_celsius}
     drain = energy.battery_percent_per_hour
     return [
@@ -48,6 +52,6 @@ def _chart(energy: Energy, field: str) -> list[Block]:
     xs, ys = zip(*points, strict=True)
     marks = series(xs, ys, colour)
     if field == "watts" and energy.idle_watts is not None:
-        marks.append(Rule("y", energy.idle_watts, f"idle {small(energy.idle_watts, 'W')}", "grey"))
+        marks.append(Rule("y", energy.idle_watts, f"idle {with_milli(energy.idle_watts, 'W')}", "grey"))
     y = Axis.linear(unit, [*ys, min(ys) - 2, max(ys) + 2] if field == "celsius" else [0, *ys], steps=3)
     return [Plot(f"{title} over time", Axis.linear("s from the first run", xs, tight=True), y, marks, height=130)]
