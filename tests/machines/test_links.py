@@ -112,7 +112,7 @@ def test_the_oldest_files_make_way_unless_in_use(phone, files, monkeypatch):
 
 
 def test_inputs_are_sent_once_and_do_not_stay(phone, files, monkeypatch):
-    monkeypatch.setattr(store, "MAX_LENT_BYTES", 700_000)
+    monkeypatch.setattr(store, "MAX_TEMPORARY_BYTES", 700_000)
     first, second, third = files(1, 2, 3).values()
     (small,) = files(4, size=1000).values()
     with connect(phone.device) as link:

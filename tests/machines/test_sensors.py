@@ -154,7 +154,7 @@ def test_a_phone_on_its_cable(phone):
 def test_a_phone_off_its_cable(phone):
     state = phone.outputs["dumpsys battery"].replace("powered: true", "powered: false")
     phone.outputs["dumpsys battery"] = state.replace("status: 2", "status: 3")
-    assert "does not reveal its battery's current" in phone.open("android").why_no_energy
+    assert "does not report its battery's current" in phone.open("android").why_no_energy
     phone.outputs["cmd battery get -f current_now"] = "-500000\n"
     sensors = phone.open("android")
     phone.seconds = 2

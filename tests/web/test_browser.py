@@ -34,7 +34,7 @@ def test_the_server_has_only_its_files_and_only_under_its_path():
 
 def test_a_missing_browser_names_the_remedy(monkeypatch):
     monkeypatch.setenv("PALMTOP_BROWSER", "/no/such/chrome")
-    with pytest.raises(UnsupportedError, match="PALMTOP_BROWSER is '/no/such/chrome', which is no program"):
+    with pytest.raises(UnsupportedError, match="PALMTOP_BROWSER is '/no/such/chrome', which is not a program"):
         browsers.find_browser()
     monkeypatch.delenv("PALMTOP_BROWSER")
     monkeypatch.setattr(browsers, "PROGRAMS", ("no-such-chrome",))

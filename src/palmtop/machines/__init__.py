@@ -1,1 +1,1 @@
-"""Where a model runs, and what can be sensed there."""
+"""Reaches the places where a model runs (a fresh process, a phone, a board, a browser) and reads their sensors."""

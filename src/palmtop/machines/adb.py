@@ -1,4 +1,4 @@
-"""Android devices, through the `adb` program.
+"""Reaches Android devices through the `adb` program.
 
 adb's own variables apply: `ANDROID_SERIAL` picks a phone, and `ADB_SERVER_SOCKET` a server on another machine.
 """
@@ -40,14 +40,14 @@ class Attached(NamedTuple):
 
     @property
     def problem(self) -> str | None:
-        """Why it cannot be used, and the remedy."""
+        """Why the device cannot be used and what to do about it, or None if it is ready."""
         if self.state == "device":
             return None
         return STATES.get(self.state, f"adb calls its state `{self.state}`. Wait until Android has started on it.")
 
 
 def attached() -> list[Attached]:
-    """Nothing is attached if adb is not installed."""
+    """List the devices that adb's server knows. The list is empty if adb is not installed."""
     if not shutil.which("adb"):
         return []
     try:
@@ -63,13 +63,13 @@ def attached() -> list[Attached]:
     except subprocess.TimeoutExpired:
         raise DeviceError("adb's server does not answer. Run `adb kill-server` and try again.") from None
     except subprocess.CalledProcessError as error:
-        complaint = error.stderr.strip().rpartition("\n")[2]
-        raise DeviceError(f"adb cannot list devices ({complaint}). Check that `adb devices` works.") from None
+        error_text = error.stderr.strip().rpartition("\n")[2]
+        raise DeviceError(f"adb cannot list devices ({error_text}). Check that `adb devices` works.") from None
     return parse_listing(listing)
 
 
 def parse_listing(listing: str) -> list[Attached]:
-    """A serial can hold spaces, and so can a state."""
+    """Parse the output of `adb devices -l`, in which both a serial and a state can contain spaces."""
     found = []
     for line in listing.partition("List of devices attached")[2].splitlines():
         if match := SERIAL_AND_STATE.match(line):
@@ -79,7 +79,7 @@ def parse_listing(listing: str) -> list[Attached]:
 
 
 class Adb:
-    """The `Transport` to the phone with this serial, or without one to the only phone there is."""
+    """The `Transport` to the phone with this serial. With no serial, exactly one usable phone must be attached."""
 
     folder = "/data/local/tmp/palmtop"  # The one place where the shell user may both write and execute.
 
@@ -101,18 +101,19 @@ class Adb:
     def reverse(self, *arguments: str) -> list[str]:
         return [*self._adb, "reverse", *arguments]
 
-    def remedy(self, complaint: str) -> str:
-        if "support PTY args" in complaint:
+    def remedy(self, error_text: str) -> str:
+        if "support PTY args" in error_text:
             return "palmtop needs Android 7 or later."
-        known = (remedy for state, remedy in STATES.items() if state in complaint)
+        known = (remedy for state, remedy in STATES.items() if state in error_text)
         return next(known, "Check its cable or Wi-Fi, and that `adb devices` still lists it.")
 
 
 def _choose(phones: list[Attached], serial: str) -> Attached:
     names = ", ".join(phone.device for phone in phones)
     if serial:
-        if named := [phone for phone in phones if phone.serial == serial]:
-            return named[0]
+        for phone in phones:
+            if phone.serial == serial:
+                return phone
         raise DeviceError(f"adb:{serial} is not attached. " + (f"These are: {names}." if phones else PLUG_IN))
     if not phones:
         raise DeviceError(f"No phone is attached. {PLUG_IN}")

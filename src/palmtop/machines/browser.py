@@ -1,6 +1,6 @@
-"""This machine's Chrome, Chromium or Edge, started without a window and with a profile of its own.
+"""Starts this machine's Chrome, Chromium or Edge, headless and with a temporary profile.
 
-It is steered through a pipe, and quits when that closes. So it opens no port, and cannot outlive Python.
+The browser is controlled through a pipe and quits when the pipe closes, so it opens no port and cannot outlive Python.
 """
 
 import json
@@ -35,11 +35,11 @@ FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic",
     "--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-extensions",
     "--disable-component-extensions-with-background-pages", "--disable-default-apps", "--disable-breakpad",
-    # A tab that nobody sees must run as one in front does, and no process may start beside it.
+    # A hidden tab must run as fast as a visible one, and no spare process may start while it is being timed.
     "--disable-background-timer-throttling", "--disable-renderer-backgrounding",
     "--disable-backgrounding-occluded-windows", "--js-flags=--expose-gc", "--enable-precise-memory-info",
     "--disable-features=SpareRendererForSitePerProcess,BackForwardCache,WebUIOmniboxPopup,WebUIOmniboxAimPopup",
-    # A real GPU where there is one, and otherwise one in software.
+    # Use a real GPU if there is one, and otherwise a software one.
     "--enable-gpu", "--enable-unsafe-swiftshader", "--enable-unsafe-webgpu",
     "--enable-features=WebMachineLearningNeuralNetwork",
 )  # fmt: skip
@@ -51,17 +51,17 @@ _WRAPPER = 'folder=$1; shift; "$@" 3<&0 4>&1 </dev/null >&2; rm -rf "$folder"'
 
 class Browser(Protocol):
     def open(self, isolated: bool = True) -> Page:
-        """A fresh tab, in a process of its own."""
+        """Open a new tab in its own process. `isolated` turns on cross-origin isolation, which threads need."""
 
     def processes(self) -> dict[int, float]:
-        """The tabs' and the GPU's, each with its CPU seconds so far. None are known on another device."""
+        """Return the CPU seconds so far of each tab and GPU process, by process id. Empty on another device."""
 
 
 def find_browser() -> str:
     if named := os.environ.get("PALMTOP_BROWSER"):
         if found := _executable(named):
             return found
-        raise UnsupportedError(f"PALMTOP_BROWSER is {named!r}, which is no program. {_REMEDY}")
+        raise UnsupportedError(f"PALMTOP_BROWSER is {named!r}, which is not a program. {_REMEDY}")
     if found := next(filter(None, map(_executable, PROGRAMS)), None):
         return found
     raise UnsupportedError(f"No browser was found. {_REMEDY}")
@@ -69,9 +69,11 @@ def find_browser() -> str:
 
 @contextmanager
 def launch(executable: str | None = None) -> Iterator["LocalBrowser"]:
-    executable, folder = executable or find_browser(), tempfile.mkdtemp(prefix="palmtop-browser-")
+    """Start the browser, and quit it and remove its profile when the block ends."""
+    executable = executable or find_browser()
+    folder = tempfile.mkdtemp(prefix="palmtop-browser-")
     command = ["sh", "-c", _WRAPPER, "sh", folder, executable, *FLAGS, f"--user-data-dir={folder}"]
-    if os.geteuid() == 0:  # It refuses to start as root with its sandbox on.
+    if os.geteuid() == 0:  # The browser refuses to start as root with its sandbox on.
         command.append("--no-sandbox")
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
@@ -92,12 +94,17 @@ def launch(executable: str | None = None) -> Iterator["LocalBrowser"]:
 
 
 class LocalBrowser:
-    """Speaks the few words of the DevTools protocol that it needs: JSON, with a zero byte after each message."""
+    """A minimal client of the DevTools protocol, which over a pipe is JSON with a zero byte after each message."""
 
     def __init__(self, process: "subprocess.Popen[bytes]") -> None:
         assert process.stdin and process.stdout
-        self._process, self._requests, self._answers = process, process.stdin, process.stdout
-        self._owner, self._turn, self._numbers, self._unread = os.getpid(), threading.Lock(), count(1), b""
+        self._process = process
+        self._requests = process.stdin
+        self._answers = process.stdout
+        self._owner_pid = os.getpid()
+        self._lock = threading.Lock()
+        self._request_ids = count(1)
+        self._unread = b""
 
     def open(self, isolated: bool = True) -> Page:
         return Page(
@@ -106,21 +113,23 @@ class LocalBrowser:
 
     def processes(self) -> dict[int, float]:
         found = self.ask("SystemInfo.getProcessInfo")["processInfo"]
-        return {x["id"]: x["cpuTime"] for x in found if x["type"] in ("renderer", "GPU")}
+        return {process["id"]: process["cpuTime"] for process in found if process["type"] in ("renderer", "GPU")}
 
     def ask(self, method: str, **parameters: object) -> Any:
-        with self._turn, alarm(OPENING_SECONDS, self._kill), suppress(OSError, ValueError, EOFError):
-            number = next(self._numbers)
+        """Call a DevTools method and return its result. A browser that does not answer in time is killed."""
+        with self._lock, alarm(OPENING_SECONDS, self._kill), suppress(OSError, ValueError, EOFError):
+            number = next(self._request_ids)
             self._requests.write(json.dumps({"id": number, "method": method, "params": parameters}).encode() + b"\0")
-            while (answer := self._read()).get("id") != number:
-                pass
+            answer = self._read()
+            while answer.get("id") != number:  # Skip events, and the answers to calls that were interrupted.
+                answer = self._read()
             if "error" in answer:
                 raise DeviceError(f"The browser refused {method} ({answer['error']['message']}). Update it.")
             return answer["result"]
         raise DeviceError("The browser crashed or was ended. If memory ran out, try smaller inputs.")
 
     def quit(self) -> None:
-        if self._owner != os.getpid():
+        if self._owner_pid != os.getpid():  # A forked child must leave its parent's browser running.
             return
         self._requests.close()
         try:
@@ -132,7 +141,7 @@ class LocalBrowser:
             self._answers.close()
 
     def _kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a group that has ended
+        with suppress(ProcessLookupError, PermissionError):  # macOS raises PermissionError if the group has ended.
             os.killpg(self._process.pid, signal.SIGKILL)
 
     def _read(self) -> Any:

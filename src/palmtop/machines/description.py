@@ -1,4 +1,4 @@
-"""What a phone or board is, asked of it through a `Link`."""
+"""Describes a phone or board by querying it through a `Link`."""
 
 import re
 from typing import NamedTuple
@@ -19,25 +19,33 @@ CPU_FILES = [
     ),
     "/sys/devices/cpu_atom/cpus",
 ]
-KERNEL, PROPERTIES = "uname -sm", "getprop"
-CPUINFO, MEMINFO, STATUS = (f"cat /proc/{name}" for name in ("cpuinfo", "meminfo", "self/status"))
+KERNEL = "uname -sm"
+PROPERTIES = "getprop"
+CPUINFO = "cat /proc/cpuinfo"
+MEMINFO = "cat /proc/meminfo"
+STATUS = "cat /proc/self/status"
 ANDROID_FEATURES = "pm list features"
-TREE_MODEL, TREE_CHIPS = (f"cat /proc/device-tree/{name}" for name in ("model", "compatible"))
-VENDOR, PRODUCT = (f"/sys/class/dmi/id/{name}" for name in ("sys_vendor", "product_name"))
-OS_RELEASE, WORD_BITS = "cat /etc/os-release", "getconf LONG_BIT"
-GLIBC, MUSL = "getconf GNU_LIBC_VERSION", "/lib/ld-musl-*.so.1"
-VULKAN, OPENGL = "timeout 10 vulkaninfo --summary", "timeout 10 eglinfo"
+TREE_MODEL = "cat /proc/device-tree/model"
+TREE_CHIPS = "cat /proc/device-tree/compatible"
+VENDOR = "/sys/class/dmi/id/sys_vendor"
+PRODUCT = "/sys/class/dmi/id/product_name"
+OS_RELEASE = "cat /etc/os-release"
+WORD_BITS = "getconf LONG_BIT"
+GLIBC = "getconf GNU_LIBC_VERSION"
+MUSL = "/lib/ld-musl-*.so.1"
+VULKAN = "timeout 10 vulkaninfo --summary"
+OPENGL = "timeout 10 eglinfo"
 LINUX_FACTS = [TREE_MODEL, TREE_CHIPS, VENDOR, PRODUCT, OS_RELEASE, WORD_BITS, GLIBC, MUSL, VULKAN, OPENGL]
 
 ANDROID_ARCHITECTURES = {"arm64-v8a": "aarch64", "armeabi-v7a": "arm", "armeabi": "arm"}
 THIRTY_TWO_BITS = {"aarch64": "arm", "x86_64": "x86"}
 MAKERS = {"LGE": "LG", "HUAWEI": "Huawei", "HONOR": "Honor"}
-# In order of how much they tell.
+# The Android properties that can name the chip, the most specific first.
 CHIP_PROPERTIES = ("ro.soc.model", "ro.chipname", "ro.hardware.chipname", "ro.mediatek.platform", "ro.board.platform")
 
 
 class Description(NamedTuple):
-    """What a device does not reveal is None."""
+    """The system and hardware of a phone or board. A field is None if the device does not report it."""
 
     system: str
     """`android` or `linux`."""
@@ -45,14 +53,14 @@ class Description(NamedTuple):
     """As in "Android 14" or "Debian GNU/Linux 12 (bookworm)"."""
     api_level: int | None
     abi: str
-    """Android's name for it, or on Linux `glibc` or `musl`."""
+    """Android's name for the ABI, or on Linux `glibc` or `musl`."""
     maker: str | None
     model: str | None
     chip: str | None
     vulkan: str | None
     opengl_es: str | None
     processor: Processor
-    """Its architecture is that of the device's programs, which on 64-bit cores can still be 32-bit."""
+    """Its `architecture` is the one that the device's programs use, which can be 32-bit even on 64-bit cores."""
     features: tuple[str, ...] = ()
     """The Arm extensions that every core has."""
     online: tuple[int, ...] = ()
@@ -68,11 +76,11 @@ class Description(NamedTuple):
 
     @property
     def fast_cpus(self) -> tuple[int, ...]:
-        """Some containers renumber the CPUs in /proc, so that none of the allowed ones is described."""
+        """The allowed fast CPUs, or all allowed ones in a container that renumbers them so that none is described."""
         return self.processor.fast_cpus(self.allowed) or self.allowed
 
     def cpus_for(self, threads: int) -> tuple[int, ...]:
-        """The fewest of the fastest clusters that have a core for each thread, or every CPU if the fast ones do not."""
+        """Choose CPUs for `threads`: as few of the fastest clusters as suffice, or all CPUs if the fast are too few."""
         cpus: list[int] = []
         for cluster in self.processor.clusters:
             cpus += [cpu for cpu in self.fast_cpus if cpu in cluster.cpus]
@@ -82,7 +90,7 @@ class Description(NamedTuple):
 
     @property
     def details(self) -> dict[str, str]:
-        """What is known, in words for a report."""
+        """The known fields, as text for a report."""
         details = {
             "cores": " + ".join(map(_cluster_in_words, self.processor.clusters)),
             "extensions": " ".join(self.features),
@@ -96,7 +104,7 @@ class Description(NamedTuple):
 
 
 def describe(link: Link) -> Description:
-    """Takes two round trips."""
+    """Query the device, in two round trips."""
     facts = dict(link.probe([KERNEL, PROPERTIES, CPUINFO, MEMINFO, STATUS, *CPU_FILES]))
     kernel, _, machine = facts[KERNEL].strip().partition(" ")
     facts["/proc/cpuinfo"] = facts[CPUINFO]

@@ -1,7 +1,7 @@
-"""Folders for work in progress, which do not pile up even if their process is killed.
+"""Temporary folders for work in progress, which are cleaned up even if their process is killed.
 
-Each is locked while it is in use. The system drops the lock however the process ends, so whoever next makes a draft
-in the same place can tell an abandoned one from a busy one, and removes it.
+Each folder is locked while it is in use, and the system drops the lock however the process ends. The next process
+that makes a draft in the same place can therefore tell an abandoned folder from a busy one, and removes it.
 """
 
 import fcntl
@@ -17,21 +17,24 @@ _RANDOM_BYTES = 8
 
 
 @contextmanager
-def draft_folder(home: Path | None = None) -> Iterator[Path]:
-    """An empty, private folder in `home` or among the temporary files. What is renamed out of it appears whole."""
-    home = home or Path(gettempdir())
-    for other in home.glob(_PREFIX + "[0-9a-f]" * 2 * _RANDOM_BYTES):
+def draft_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yield an empty, private folder inside `parent`, or among the temporary files, and remove it afterwards.
+
+    A file that is finished there and then renamed into `parent` appears atomically.
+    """
+    parent = parent or Path(gettempdir())
+    for other in parent.glob(_PREFIX + "[0-9a-f]" * 2 * _RANDOM_BYTES):
         with suppress(OSError), ExitStack() as held:
             _lock(other, held, fcntl.LOCK_NB)
             shutil.rmtree(other)
     with ExitStack() as held:
         while True:
-            folder = home / f"{_PREFIX}{os.urandom(_RANDOM_BYTES).hex()}"
+            folder = parent / f"{_PREFIX}{os.urandom(_RANDOM_BYTES).hex()}"
             folder.mkdir(mode=0o700)
             held.callback(shutil.rmtree, folder, ignore_errors=True)
-            with suppress(OSError):  # A file system without locks lets nobody remove it either.
+            with suppress(OSError):  # If the file system has no locks, no other process can lock and remove it either.
                 _lock(folder, held)
-            if folder.exists():  # Until it was locked, it looked abandoned.
+            if folder.exists():  # Before it was locked, another process may have removed it as abandoned.
                 break
         yield folder
 

@@ -1,4 +1,8 @@
-"""Keeps Ctrl-C from being lost. Python prints an exception that a finaliser raises, and carries on."""
+"""Keeps Ctrl-C from being lost in a finaliser.
+
+If Ctrl-C arrives while a finaliser runs, Python prints the `KeyboardInterrupt` and carries on. This module sends the
+signal again once the finaliser has returned.
+"""
 
 import atexit
 import signal
@@ -17,7 +21,10 @@ _is_repeating = False
 
 
 def take_repeat() -> bool:
-    """For a handler that ignores a second Ctrl-C: whether this signal is the first again, which a finaliser caught."""
+    """Return whether this SIGINT is one that was sent again, and clear the flag.
+
+    A handler that ignores the user's second Ctrl-C needs this, because a repeated signal is still the first.
+    """
     global _is_repeating
     is_repeat, _is_repeating = _is_repeating, False
     return is_repeat
@@ -39,7 +46,7 @@ class Finalizer:
         signals = self._signals_during_cleanup()
         next(signals)
         callback = partial(next, map(interrupt_main, signals))
-        # CPython only lends a callback its reference, so the callback must keep that alive itself.
+        # CPython does not keep a weak reference alive for its callback, so the callback must hold it.
         vars(callback)["reference"] = weakref.ref(owner, callback)
         _pending[self] = callback
 
@@ -51,9 +58,9 @@ class Finalizer:
 
     def _signals_during_cleanup(self) -> Iterator[signal.Signals]:
         try:
-            yield signal.SIGINT  # only to pause here
+            yield signal.SIGINT  # Never sent: `__init__` consumes it, to pause the generator inside the `try`.
             if not sys.is_finalizing():
-                with repeating_lost_interrupts():  # in the finalisers of whatever the cleanup drops
+                with repeating_lost_interrupts():  # The cleanup may drop objects that have their own finalisers.
                     self()
             return
         except KeyboardInterrupt:
@@ -72,10 +79,11 @@ def _finalize_at_exit() -> None:
 @contextmanager
 def repeating_lost_interrupts() -> Iterator[None]:
     """Repeats a Ctrl-C that lands in another library's finaliser, such as those of llvmlite's objects."""
-    if threading.current_thread() is not threading.main_thread():  # Only that one is interrupted.
+    if threading.current_thread() is not threading.main_thread():  # Ctrl-C interrupts only the main thread.
         yield
         return
-    usual_hook, main = sys.unraisablehook, threading.get_ident()
+    usual_hook = sys.unraisablehook
+    main = threading.get_ident()
 
     def hook(event: "sys.UnraisableHookArgs") -> None:
         if issubclass(event.exc_type, KeyboardInterrupt):

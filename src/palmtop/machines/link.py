@@ -19,14 +19,15 @@ from palmtop.machines.ssh import Ssh
 from palmtop.machines.transport import Transport
 
 MAX_BYTES_IN_A_SCRIPT = 8192
-"""A file this small is not worth a new connection."""
-SLOWEST_BYTES_A_SECOND = 100_000
-PROGRAM_PATIENCE_SECONDS = 900.0
+"""A file up to this size is sent inside a script, which is quicker than opening a connection to copy it."""
+MIN_BYTES_PER_SECOND = 100_000
+"""The slowest copy that does not time out."""
+MAX_SILENT_SECONDS = 900.0
 """How long a program may print nothing, on a device that still answers, before it counts as hung."""
 
 
 def connect(device: str) -> "Link":
-    """`device` is `adb:SERIAL`, `adb` for the only phone, or `ssh:HOST`."""
+    """Open a link to `device`, which is `adb:SERIAL`, `adb` for the only attached phone, or `ssh:HOST`."""
     match device.partition(":"):
         case ("adb", "", ""):
             return Link(Adb())
@@ -38,20 +39,22 @@ def connect(device: str) -> "Link":
 
 
 class Link:
-    """Any thread may use it. Closing it ends what the others are waiting for, with a `DeviceError`."""
+    """A connection that any thread may use. Closing it makes the calls in other threads raise `DeviceError`."""
 
     def __init__(self, transport: Transport) -> None:
-        self.device, self.folder = transport.device, transport.folder
+        self.device = transport.device
+        self.folder = transport.folder
         self.probe = probe_through(self.run)
         self._transport = transport
-        self._shell, self._turn = Shell(transport), threading.Lock()
-        self._lost: DeviceError | None = None
-        self._idle: list[Shell] = []
-        self._stops: list[Callable[[], None]] = []
+        self._shell = Shell(transport)
+        self._lock = threading.Lock()
+        self._lost: DeviceError | None = None  # why the link can no longer be used
+        self._idle: list[Shell] = []  # shells that finished streaming, kept for reuse
+        self._stops: list[Callable[[], None]] = []  # each ends a stream or a copy that is in progress
 
     def run(self, script: str) -> str:
-        """What a short script prints. All of them run in one shell, which lasts as long as the link."""
-        with self._turn:
+        """Run a short script and return what it prints. All such scripts share one long-lived shell."""
+        with self._lock:
             if self._lost:
                 raise DeviceError(*self._lost.args)
             printed: list[str] = []
@@ -61,7 +64,7 @@ class Link:
                     printed.append(f"{next(lines)}\n")
             except StopIteration as end:
                 status = end.value
-            except BaseException as error:  # The rest of this answer would be taken for the next.
+            except BaseException as error:  # The unread output would be mistaken for the next script's.
                 self._lost = error if isinstance(error, DeviceError) else self._closed()
                 raise
         if status:
@@ -70,26 +73,26 @@ class Link:
         return "".join(printed)
 
     def stream(self, script: str) -> Generator[str, None, None]:
-        """The lines of a long script, in a shell of its own. Closing the generator early closes the script's input."""
-        with self._turn:
-            own = self._idle.pop() if self._idle else Shell(self._transport)
+        """Run a long script in its own shell and yield its lines. Closing the generator closes the script's input."""
+        with self._lock:
+            own_shell = self._idle.pop() if self._idle else Shell(self._transport)
         try:
-            with self._stoppable(own.cut):
-                status = yield from own.lines(f"({script})", PROGRAM_PATIENCE_SECONDS, lambda: self.run("true"))
+            with self._stoppable(own_shell.kill):
+                status = yield from own_shell.lines(f"({script})", MAX_SILENT_SECONDS, lambda: self.run("true"))
         except BaseException:
-            own.close()
+            own_shell.close()
             raise
-        self._idle.append(own)
+        self._idle.append(own_shell)
         if status:
             raise ScriptError(f"A program on {self.device} ended with status {status}.", status)
 
     def push(self, source: Path, destination: str) -> None:
-        """`destination` is absolute. After a failure, part of the file may be there."""
+        """Copy a file to the absolute path `destination`. After a failure, part of the file may be left there."""
         size = source.stat().st_size
         if size <= MAX_BYTES_IN_A_SCRIPT:
             self.run(f"echo {b64encode(source.read_bytes()).decode()} | base64 -d >{quote(destination)}")
             return
-        seconds = shell.ANSWER_SECONDS + size / SLOWEST_BYTES_A_SECOND
+        seconds = shell.ANSWER_SECONDS + size / MIN_BYTES_PER_SECOND
         command = self._transport.push(source, destination)
         with (
             source.open("rb") as data,
@@ -109,7 +112,7 @@ class Link:
         for stop in self._stops.copy():
             stop()
         self._shell.hang_up()
-        with self._turn:
+        with self._lock:
             for finished in (self._shell, *self._idle):
                 finished.close()
 
@@ -120,6 +123,7 @@ class Link:
         self.close()
 
     def _wait_for(self, process: "subprocess.Popen[bytes]", seconds: float) -> bytes:
+        """Return what a copying process printed, checking now and then that the device still answers."""
         for _ in range(int(seconds / shell.CHECK_EVERY_SECONDS) + 1):
             try:
                 return process.communicate(timeout=shell.CHECK_EVERY_SECONDS)[0]

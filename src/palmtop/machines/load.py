@@ -1,4 +1,4 @@
-"""How busy this whole machine is."""
+"""Measures how busy this whole machine is."""
 
 import os
 
@@ -8,6 +8,6 @@ _BUSY_COLUMNS = (1, 2, 3, 6, 7, 8)  # user, nice, system, irq, softirq and steal
 
 
 def busy_seconds() -> float | None:
-    """CPU time that was used, or taken by the hypervisor, since the machine started. None if it does not say."""
+    """Return the CPU time used, or taken by the hypervisor, since boot. None if the system does not report it."""
     ticks = read_file("/proc/stat").partition("\n")[0].split()
     return sum(int(ticks[column]) for column in _BUSY_COLUMNS) / os.sysconf("SC_CLK_TCK") if ticks else None

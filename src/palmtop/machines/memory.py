@@ -1,4 +1,4 @@
-"""This process's peak resident memory, as the operating system counts it."""
+"""Reads a process's resident memory and its peak, as the operating system counts them."""
 
 import resource
 import sys
@@ -10,7 +10,7 @@ MB = 2**20
 
 
 def peak_mb() -> float | None:
-    """The most that was resident since the program started or `reset_peak` worked. None if the system does not say."""
+    """Return the peak resident memory since the program started or `reset_peak` succeeded, or None if unknown."""
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / MB
     # Linux's `ru_maxrss` survives exec, so it would start at the size of the process that started this one.
@@ -22,24 +22,25 @@ def resident_mb() -> float | None:
 
 
 def others_mb(process: int) -> tuple[float, float] | None:
-    """What is resident in another process, and its peak. None if it has ended, or the system does not say."""
+    """Return another process's resident memory and its peak. None if it has ended or the system does not report it."""
     resident, peak = (_status_mb(field, process) for field in ("VmRSS:", "VmHWM:"))
     return None if resident is None or peak is None else (resident, peak)
 
 
 def mapped_mb(suffix: str) -> float | None:
-    """What is resident of the mapped files whose names end so. None if there are none, or the system does not say."""
-    sizes, counts = [], False
+    """Return the resident size of the mapped files whose names end in `suffix`, or None if none is found."""
+    sizes = []
+    is_match = False
     for line in read_file("/proc/self/smaps").splitlines():
         if not line.partition(" ")[0].endswith(":"):  # A mapping's heading: see proc_pid_smaps(5).
-            counts = line.endswith(suffix)
-        elif counts and line.startswith("Rss:"):
+            is_match = line.endswith(suffix)
+        elif is_match and line.startswith("Rss:"):
             sizes.append(int(line.split()[1]) / 1024)
     return sum(sizes) if sizes else None
 
 
 def reset_peak(process: int | str = "self") -> bool:
-    """Lower the peak to what is resident now, and say whether that was possible."""
+    """Reset the peak to the current resident memory, and return whether the system allowed it."""
     try:
         Path(f"/proc/{process}/clear_refs").write_text("5")  # See proc_pid_clear_refs(5).
     except OSError:

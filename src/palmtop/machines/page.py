@@ -1,4 +1,4 @@
-"""A tab in some browser, in which Python calls JavaScript. The tab need only open an address, so a phone's will do."""
+"""A browser tab in which Python calls JavaScript. The browser only has to open a URL, so a phone's works too."""
 
 import os
 import threading
@@ -19,14 +19,21 @@ _ERRORS = {"input": InputError, "unsupported": UnsupportedError, "settings": Set
 
 
 class Page:
-    """Threads may share one: their calls take turns. NumPy arrays travel both ways as {type, shape, data}."""
+    """An open tab. Threads may share it, and their calls run one at a time.
+
+    NumPy arrays are sent in both directions, and appear in JavaScript as {type, shape, data}.
+    """
 
     def __init__(
         self, visit: Callable[[PageServer], AbstractContextManager[object]], why_unopened: str, isolated: bool = True
     ) -> None:
-        """`visit` has a browser open the server's address, and undoes that on leaving."""
-        self.lost: str | None = None  # why it takes no more calls
-        self._process, self._turn, self._numbers = os.getpid(), threading.Lock(), count()
+        """`visit` makes a browser open the server's URL, and cleans up on exit. If no tab opens, the error's message
+        is `why_unopened`.
+        """
+        self.lost: str | None = None  # why the tab can take no more calls
+        self._owner_pid = os.getpid()
+        self._lock = threading.Lock()
+        self._call_ids = count()
         with ExitStack() as cleanup:
             self._server = PageServer(isolated)
             cleanup.callback(self._server.close)
@@ -37,7 +44,7 @@ class Page:
             self._cleanup = cleanup.pop_all()
 
     def serve(self, name: str, content: Content) -> None:
-        """Give the page a file, or the files that a folder now holds, at this path from its own."""
+        """Serve a file, or the files that a folder holds now, at the path `name` relative to the page."""
         if isinstance(content, Path) and content.is_dir():
             files = filter(Path.is_file, content.rglob("*"))
             self._server.files |= {Path(name, file.relative_to(content)).as_posix(): file for file in files}
@@ -45,24 +52,25 @@ class Page:
             self._server.files[name] = content
 
     def withdraw(self, folder: str) -> None:
+        """Stop serving the files under `folder`."""
         for name in [name for name in self._server.files.copy() if name.startswith(f"{folder}/")]:
             self._server.files.pop(name, None)
 
     def call(self, module: str, name: str, *args: object) -> Any:
-        """The awaited result of a function that a served module exports."""
+        """Call a function that a served module exports, and return its awaited result."""
         return self._ask({"module": module, "name": name, "args": args})
 
     def evaluate(self, source: str, *args: object) -> Any:
-        """The same for a function that is given as text."""
+        """Call a function that is given as JavaScript source, and return its awaited result."""
         return self._ask({"source": source, "args": args})
 
     def tell(self, module: str, name: str, *args: object) -> None:
-        """A call that nobody waits for. It takes no lock, so a finaliser may make it."""
+        """Send a call without waiting for its result. This takes no lock, so it is safe in a finaliser."""
         self._server.commands.put(wire.pack({"id": None, "module": module, "name": name, "args": args}))
 
     def close(self) -> None:
         self.lost = self.lost or "The browser's tab was closed. Compile the model again to run it."
-        if self._process == os.getpid():
+        if self._owner_pid == os.getpid():
             self._cleanup.close()
 
     def __enter__(self) -> Self:
@@ -72,14 +80,15 @@ class Page:
         self.close()
 
     def _ask(self, command: dict[str, object]) -> Any:
-        if self._process != os.getpid():
+        if self._owner_pid != os.getpid():
             raise DeviceError("A browser cannot be used after a fork. Start the process with the method 'spawn'.")
-        with self._turn:
-            number = next(self._numbers)
+        with self._lock:
+            number = next(self._call_ids)
             if not self.lost:
                 self._server.commands.put(wire.pack(command | {"id": number}))
-            while (reply := self._next_reply())["id"] != number:
-                pass  # It answers a call that was interrupted.
+            reply = self._next_reply()
+            while reply["id"] != number:  # Skip the replies to calls that were interrupted or not waited for.
+                reply = self._next_reply()
         if "error" in reply:
             raise _error(**reply["error"])
         return reply.get("result")

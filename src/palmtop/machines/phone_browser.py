@@ -20,12 +20,14 @@ _SAME_TAB = ("--es", "com.android.browser.application_id", "palmtop")
 
 
 class PhoneBrowser:
-    """It has one page at a time, as only the tab in front runs at full speed."""
+    """The `Browser` of a phone. It has one page at a time, because only the front tab runs at full speed."""
 
     def __init__(self, adb: Adb, link: Link) -> None:
-        self._adb, self._link = adb, link
+        self._adb = adb
+        self._link = link
         installed = link.run("pm list packages -e").split()
-        if not (found := [name for name in PACKAGES if f"package:{name}" in installed]):
+        found = [name for name in PACKAGES if f"package:{name}" in installed]
+        if not found:
             raise UnsupportedError(f"{link.device} has no Chrome, Chromium or Edge. Install one, and open it once.")
         self._package = found[0]
 
@@ -41,12 +43,13 @@ class PhoneBrowser:
 
     @contextmanager
     def _visit(self, server: PageServer) -> Iterator[None]:
-        port = int(self._reverse("tcp:0", f"tcp:{server.port}"))  # The phone picks a free one, and adb prints it.
+        port = int(self._reverse("tcp:0", f"tcp:{server.port}"))  # The phone picks a free port, and adb prints it.
         try:
             intent = ["-a", "android.intent.action.VIEW", "-d", server.url(port), "-p", self._package, *_SAME_TAB]
-            if "Error" in (printed := self._link.run(shlex.join(["am", "start", *intent]))):
-                complaint = printed[printed.index("Error") :].strip()
-                raise DeviceError(f"{self._link.device} cannot start {self._package} ({complaint}). Open it by hand.")
+            printed = self._link.run(shlex.join(["am", "start", *intent]))
+            if "Error" in printed:
+                error_text = printed[printed.index("Error") :].strip()
+                raise DeviceError(f"{self._link.device} cannot start {self._package} ({error_text}). Open it by hand.")
             yield
         finally:
             with suppress(DeviceError):
@@ -59,8 +62,8 @@ class PhoneBrowser:
                 command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=LISTING_SECONDS, check=True
             ).stdout
         except subprocess.SubprocessError as error:
-            complaint = str(getattr(error, "stderr", None) or "no answer").strip()
-            remedy = self._adb.remedy(complaint)
+            error_text = str(getattr(error, "stderr", None) or "no answer").strip()
+            remedy = self._adb.remedy(error_text)
             raise DeviceError(
-                f"adb cannot connect {self._link.device} to this machine ({complaint}). {remedy}"
+                f"adb cannot connect {self._link.device} to this machine ({error_text}). {remedy}"
             ) from None

@@ -1,7 +1,7 @@
 """Call a function in a fresh Python process on this machine.
 
-Its memory and start-up time then owe nothing to the caller. Unlike `multiprocessing`, this never imports the
-caller's `__main__`, so a script needs no guard.
+The function's memory and start-up time are then independent of the caller's. Unlike `multiprocessing`, this never
+imports the caller's `__main__`, so a script needs no `if __name__ == "__main__"` guard.
 """
 
 import math
@@ -31,7 +31,7 @@ class OutOfTimeError(Exception):
 
 @contextmanager
 def time_box(seconds: float) -> Iterator[None]:
-    """A process that is started within it is ended after this long, and its caller gets `OutOfTimeError`."""
+    """Set a deadline. A process started in the block is killed at the deadline, and `OutOfTimeError` is raised."""
     token = _deadline.set(time.monotonic() + seconds)
     try:
         yield
@@ -40,13 +40,14 @@ def time_box(seconds: float) -> Iterator[None]:
 
 
 def seconds_left() -> float:
+    """Return the time until the current `time_box` ends, which is infinite outside one."""
     return _deadline.get() - time.monotonic()
 
 
 @contextmanager
-def alarm(seconds: float, ring: Callable[[], object]) -> Iterator[None]:
-    """Calls `ring`, on another thread, if the block takes longer than this."""
-    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), ring)
+def alarm(seconds: float, on_timeout: Callable[[], object]) -> Iterator[None]:
+    """Call `on_timeout`, on another thread, if the block takes longer than `seconds`."""
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), on_timeout)
     timer.daemon = True
     try:
         timer.start()
@@ -69,7 +70,7 @@ def call_in_fresh_process(function: Callable[[Progress], Result], progress: Prog
 def stream_from_fresh_process(
     function: Callable[[Callable[[Message], None]], Result],
 ) -> Generator[Message, None, Result]:
-    """Yield what `function(send)` sends. The process ends if the generator is closed."""
+    """Yield the messages that `function(send)` sends, and return its result. Closing the generator kills the child."""
     import subprocess  # Not at the top: the child imports this module too, and its size is being measured.
 
     with subprocess.Popen(
@@ -84,8 +85,10 @@ def stream_from_fresh_process(
             with alarm(seconds_left(), child.kill):
                 pickle.dump(function, child.stdin, pickle.HIGHEST_PROTOCOL)
                 child.stdin.flush()
-                while (reply := pickle.load(child.stdout))[0] == "message":
-                    yield reply[1]
+                kind, value = pickle.load(child.stdout)
+                while kind == "message":
+                    yield value
+                    kind, value = pickle.load(child.stdout)
                 child.wait()
         except BaseException as error:
             child.kill()
@@ -93,15 +96,17 @@ def stream_from_fresh_process(
             with suppress(BrokenPipeError):
                 child.stdin.close()
             if isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):
-                raise (OutOfTimeError() if seconds_left() <= 0 else PalmtopError(_obituary(child.returncode))) from None
+                if seconds_left() <= 0:
+                    raise OutOfTimeError from None
+                raise PalmtopError(_describe_exit(child.returncode)) from None
             raise
-    if reply[0] == "error":
-        raise reply[1]
-    result: Result = reply[1]
+    if kind == "error":
+        raise value
+    result: Result = value
     return result
 
 
-def _obituary(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status == -signal.SIGKILL:
         return "The process that ran the model was killed, most likely for lack of memory. Try smaller inputs."
     cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
@@ -109,7 +114,7 @@ def _obituary(status: int) -> str:
 
 
 def _serve() -> None:
-    """The child's side: one request on standard input, and replies on what was standard output."""
+    """Run in the child: read one function from standard input, call it, and reply on the original standard output."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints must not mix with the replies.
 

@@ -1,4 +1,4 @@
-"""The web server of one page. It listens on loopback, and has only the files that it was given, under a secret path."""
+"""The web server behind one `Page`. It listens on loopback and serves only the files it is given, at a secret path."""
 
 import secrets
 import socket
@@ -15,22 +15,28 @@ from urllib.parse import unquote
 Content: TypeAlias = bytes | memoryview | Path
 
 ISOLATION = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp"}
-"""A page gets shared memory and a fine timer only with these."""
+"""The headers for cross-origin isolation, without which a page gets no shared memory and only a coarse timer."""
 _SCRIPT = "text/javascript"
 _TYPES = {".html": "text/html", ".js": _SCRIPT, ".mjs": _SCRIPT, ".wasm": "application/wasm", ".css": "text/css"}
 
 
 class PageServer(ThreadingTCPServer):
-    """The page keeps one request open, down which `commands` go. It ends when the tab does, however that happens."""
+    """Serves the page's files, and carries calls to the page and its replies back.
+
+    The page keeps one request open, and `commands` are streamed in its response. That request ends when the tab does,
+    however that happens, which is how a crash is noticed.
+    """
 
     daemon_threads = True
     request_queue_size = 64
 
     def __init__(self, isolated: bool) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.port, self.root = self.server_address[1], f"/{secrets.token_urlsafe(18)}/"
+        self.port = self.server_address[1]
+        self.root = f"/{secrets.token_urlsafe(18)}/"
         self.headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-        self.headers |= ISOLATION if isolated else {}
+        if isolated:
+            self.headers |= ISOLATION
         self.files: dict[str, Content] = {}
         self.commands: SimpleQueue[bytes | None] = SimpleQueue()
         self.replies: SimpleQueue[bytes | None] = SimpleQueue()  # None: the tab has gone
@@ -39,7 +45,7 @@ class PageServer(ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def url(self, port: int | None = None) -> str:
-        """A phone reaches it at a port of its own."""
+        """Return the page's URL. A phone reaches the server through another `port`, which adb forwards."""
         return f"http://127.0.0.1:{port or self.port}{self.root}index.html"
 
     def close(self) -> None:
@@ -60,7 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def handle(self) -> None:
         self.server._connections.add(self.connection)
-        with suppress(OSError):  # A browser drops what it no longer wants.
+        with suppress(OSError):  # A browser may close a connection at any time.
             super().handle()
         self.server._connections.discard(self.connection)
 
@@ -68,7 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
         name = self._name()
         if name == "commands" and not self.server.opened.is_set():
             return self._send_commands()
-        if name is None or (content := self.server.files.get(name)) is None:
+        content = None if name is None else self.server.files.get(name)
+        if name is None or content is None:
             return self.send_error(HTTPStatus.NOT_FOUND)
         kind = _TYPES.get(Path(name).suffix, "application/octet-stream")
         length = content.stat().st_size if isinstance(content, Path) else len(content)
@@ -84,15 +91,18 @@ class _Handler(BaseHTTPRequestHandler):
         if self._name() != "reply":
             return self.send_error(HTTPStatus.NOT_FOUND)
         length = int(self.headers["Content-Length"])
-        if len(reply := self.rfile.read(length)) == length:
+        reply = self.rfile.read(length)
+        if len(reply) == length:
             self.server.replies.put(reply)
         return self._begin({}, HTTPStatus.NO_CONTENT)
 
     def log_message(self, format: str, *args: object) -> None:
-        """Nothing."""
+        """Log nothing. The base class would print every request."""
 
     def _name(self) -> str | None:
-        path, root = self.path.partition("?")[0], self.server.root
+        """Return the requested path relative to the secret root, or None if it is not under that root."""
+        path = self.path.partition("?")[0]
+        root = self.server.root
         return unquote(path[len(root) :]) if secrets.compare_digest(path[: len(root)].encode(), root.encode()) else None
 
     def _begin(self, headers: dict[str, str], status: HTTPStatus = HTTPStatus.OK) -> None:

@@ -1,4 +1,4 @@
-"""Linux boards and computers, through the `ssh` program and the user's own configuration of it."""
+"""Reaches Linux boards and computers through the `ssh` program, with the user's own ssh configuration."""
 
 import re
 import shlex
@@ -14,7 +14,7 @@ OPTIONS = (
     "RemoteCommand=none",
     "ClearAllForwardings=yes",  # Several connections are open at once, and would fight over the ports.
 )
-# ssh may hand the user and host to a shell, as part of a ProxyCommand.
+# Only these characters are allowed, because ssh may pass the user and host to a shell as part of a ProxyCommand.
 DESTINATION = re.compile(r"\w[\w.@:/%+\[\]-]*")
 
 
@@ -28,7 +28,8 @@ class Ssh:
             raise SettingsError(f"{host!r} is not a host. Use ssh:HOST, ssh:USER@HOST or ssh:ssh://USER@HOST:PORT.")
         if not shutil.which("ssh"):
             raise DeviceError("A board is reached through ssh, which is not on the PATH. Install OpenSSH's client.")
-        self.device, self._host = f"ssh:{host}", host
+        self.device = f"ssh:{host}"
+        self._host = host
         self._ssh = ["ssh", "-T", *(f"-o{option}" for option in OPTIONS), "--", host]
 
     def shell(self) -> list[str]:
@@ -37,9 +38,9 @@ class Ssh:
     def push(self, source: Path, destination: str) -> list[str]:
         return [*self._ssh, f"cat > {shlex.quote(destination)}"]
 
-    def remedy(self, complaint: str) -> str:
-        if "Host key verification failed" in complaint:
+    def remedy(self, error_text: str) -> str:
+        if "Host key verification failed" in error_text:
             return f"Run `ssh {self._host}` once and check its key."
-        if "Permission denied (" in complaint:
+        if "Permission denied (" in error_text:
             return f"palmtop cannot type a password. Run `ssh-copy-id {self._host}`, or `ssh-add` to unlock your key."
         return f"Check that it is on, and that `ssh {self._host}` logs in without asking anything."

@@ -1,10 +1,10 @@
-"""palmtop's files on a device.
+"""Manages palmtop's files on a device, in this layout:
 
-    files/HASH     whole files, named by their content and kept for the next run, within a bound
-    runs/HOST.PID  what one link is using: a claim on each of its files, an unfinished copy, and its inputs
+    files/HASH     complete files, named by their content and cached for the next run, up to `MAX_BYTES` in all
+    runs/HOST.PID  what one link is using: a claim on each cached file, a copy in progress, and temporary files
 
-A file gets its name only when all of it has arrived. A run's folder goes when its shell exits, or failing that,
-when the next run finds that shell dead.
+A file is renamed to its hash only when all of it has arrived, and a claimed file is never evicted. A run's folder is
+removed when its shell exits, or failing that, when the next run finds that the shell is dead.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ from palmtop.machines.process import Progress
 from palmtop.machines.shell import ScriptError
 
 MAX_BYTES = 2048 * MB
-MAX_LENT_BYTES = 256 * MB
+MAX_TEMPORARY_BYTES = 256 * MB
 SPARE_BYTES = 64 * MB
 """Left free for the device's own use."""
 
@@ -45,58 +45,63 @@ else echo "only part of a file arrived. Check the connection and try again."; fa
 
 
 class Store:
-    """`run_folder` is this link's own, and is removed with everything in it when the link closes."""
+    """The device's files as one link sees them. `run_folder` is private to the link, and is removed when it closes."""
 
     def __init__(self, link: Link) -> None:
-        self._link, self._turn = link, threading.Lock()
+        self._link = link
+        self._lock = threading.Lock()
         try:
             self.run_folder = link.run(OPEN.format(folder=link.folder)).strip("\n")
         except ScriptError as error:
             raise DeviceError(f"{error} Check that its storage is neither full nor read-only.") from None
         self._files = f"{self.run_folder.rsplit('/', 2)[0]}/files"
-        self._lent: dict[str, int] = {}
+        self._temporary: dict[str, int] = {}  # each temporary file's size, the least recently used first
 
     def provide(self, paths: Sequence[Path], progress: Progress) -> list[str]:
-        """The device's path for each file, which is copied unless it is there. It stays while the link is open."""
+        """Copy the files that the device lacks, and return their paths there. They stay while the link is open."""
         names = [content_name(path) for path in paths]
-        with self._turn:
-            free, held = self._list("".join(CLAIM.format(name=name) for name in names))
+        with self._lock:
+            free, cached = self._list("".join(CLAIM.format(name=name) for name in names))
             files = zip(names, paths, strict=True)
-            missing = {name: path for name, path in files if held.get(name) != path.stat().st_size}
-            if needed := sum(path.stat().st_size for path in missing.values()):
-                self._make_room(needed, free, held)
+            missing = {name: path for name, path in files if cached.get(name) != path.stat().st_size}
+            needed = sum(path.stat().st_size for path in missing.values())
+            if needed:
+                self._free_space(needed, free, cached)
             if needed >= MB:
                 progress(f"Copying {needed / MB:.0f} MB to {self._link.device}")
             for name, path in missing.items():
                 self._copy(path, f"{self._files}/{name}")
         return [f"{self._files}/{name}" for name in names]
 
-    def lend(self, path: Path) -> str:
-        """The same for a file that goes when the link closes, or earlier to make way for others that are lent."""
-        lent, size = f"{self.run_folder}/{content_name(path)}", path.stat().st_size
-        with self._turn:
-            if self._lent.pop(lent, None) is None:
-                while self._lent and sum(self._lent.values()) + size > MAX_LENT_BYTES:
-                    del self._lent[oldest := next(iter(self._lent))]
+    def provide_temporary(self, path: Path) -> str:
+        """Like `provide`, for a file that is removed when the link closes, or sooner if later ones need the space."""
+        destination = f"{self.run_folder}/{content_name(path)}"
+        size = path.stat().st_size
+        with self._lock:
+            if self._temporary.pop(destination, None) is None:
+                while self._temporary and sum(self._temporary.values()) + size > MAX_TEMPORARY_BYTES:
+                    oldest = next(iter(self._temporary))
+                    del self._temporary[oldest]
                     self._link.run(f"rm -f {shlex.quote(oldest)}")
                 if size >= MB:
-                    self._make_room(size, *self._list())
-                self._copy(path, lent)
-            self._lent[lent] = size
-        return lent
+                    self._free_space(size, *self._list())
+                self._copy(path, destination)
+            self._temporary[destination] = size
+        return destination
 
     def _list(self, first: str = "") -> tuple[float, dict[str, int]]:
-        """The free bytes, and the size of each file, starting with the one that was used longest ago."""
+        """Run the script `first`, then return the free bytes and each cached file's size, least recently used first."""
         disk, _, files = self._link.run(first + LIST).rpartition("--\n")
-        free_kib = re.search(r"(\d+) +\d+% ", disk)  # If df does not say, a copy that fails will.
+        free_kib = re.search(r"(\d+) +\d+% ", disk)  # Without a figure from df, a full disk shows when a copy fails.
         rows = sorted(re.findall(r"(\d+) (\d+) files/(\w+)\n", files), key=lambda row: int(row[0]))
         return int(free_kib[1]) * 1024 if free_kib else math.inf, {name: int(size) for _, size, name in rows}
 
-    def _make_room(self, needed: int, free: float, held: dict[str, int]) -> None:
-        for name in list(held):
-            if sum(held.values()) + needed <= MAX_BYTES and needed + SPARE_BYTES <= free:
+    def _free_space(self, needed: int, free: float, cached: dict[str, int]) -> None:
+        """Evict unclaimed files, least recently used first, until `needed` more bytes fit."""
+        for name in list(cached):
+            if sum(cached.values()) + needed <= MAX_BYTES and needed + SPARE_BYTES <= free:
                 break
-            free, held = self._list(UNLESS_CLAIMED.format(name=name))
+            free, cached = self._list(UNLESS_CLAIMED.format(name=name))
         if needed + SPARE_BYTES > free:
             raise DeviceError(
                 f"The storage of {self._link.device} is full: this needs {(needed + SPARE_BYTES) / MB:.0f} MB, "

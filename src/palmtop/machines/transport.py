@@ -1,22 +1,22 @@
-"""What adb and ssh have in common: each is a program that reaches a shell on another machine."""
+"""The interface that adb and ssh share: each is a program that reaches a shell on another machine."""
 
 from pathlib import Path
 from typing import Protocol
 
 
 class Transport(Protocol):
-    """Gives command lines and explains their failures. `Link` runs them."""
+    """Builds command lines and explains their failures. A `Link` runs them."""
 
     device: str
-    """As `--device` spells it."""
+    """The device's name, as `--device` takes it."""
     folder: str
-    """Where palmtop keeps its files on the device, as a shell would be told."""
+    """The folder for palmtop's files on the device, as a shell expression."""
 
     def shell(self) -> list[str]:
-        """Starts a POSIX shell on the device that reads this command's input, with no terminal between them."""
+        """Return a command that starts a POSIX shell on the device, reading the command's input with no terminal."""
 
     def push(self, source: Path, destination: str) -> list[str]:
-        """Copies a file to an absolute path on the device. The command also gets the file as its input."""
+        """Return a command that copies a file to an absolute path on the device. It also gets the file as its input."""
 
-    def remedy(self, complaint: str) -> str:
-        """What to do about a failure, given what the command printed, which may be nothing."""
+    def remedy(self, error_text: str) -> str:
+        """Say what to do about a failure, given what the command printed, which may be nothing."""

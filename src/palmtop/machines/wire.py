@@ -28,12 +28,12 @@ def pack(message: object) -> bytes:
 
 
 def unpack(packed: bytes) -> Any:
-    arrays = _LENGTHS.size + _LENGTHS.unpack_from(packed)[0]
+    arrays_start = _LENGTHS.size + _LENGTHS.unpack_from(packed)[0]
 
     def restore(value: dict[str, Any]) -> object:
         if "$offset" not in value:
             return value
-        flat = np.frombuffer(packed, value["type"], math.prod(value["shape"]), arrays + value["$offset"])
+        flat = np.frombuffer(packed, value["type"], math.prod(value["shape"]), arrays_start + value["$offset"])
         return flat.reshape(value["shape"]).copy()
 
-    return json.loads(packed[_LENGTHS.size : arrays], object_hook=restore)
+    return json.loads(packed[_LENGTHS.size : arrays_start], object_hook=restore)

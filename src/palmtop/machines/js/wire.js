@@ -1,5 +1,6 @@
-// The page's end of wire.py. An array is {type, shape, data}.
+// The page's end of wire.py, which describes the format. An array is {type, shape, data}.
 
+/** Returns the typed array class for the name of a NumPy dtype. */
 const arrayOf = (type) => {
   const name = { bool: "uint8", float16: "uint16" }[type] ?? type;
   return globalThis[`${/int64/.test(name) ? "Big" : ""}${name[0].toUpperCase()}${name.slice(1)}Array`];
@@ -25,11 +26,12 @@ export function pack(message) {
   return packed;
 }
 
-/** Each message of a stream, until it ends. */
+/** Yields each message of a stream, until the stream ends. */
 export async function* messages(stream) {
   const reader = stream.getReader();
   let rest = new Uint8Array();
 
+  /** Reads exactly `length` bytes, or returns null if the stream ends first. */
   async function take(length) {
     const bytes = new Uint8Array(length);
     for (let filled = 0; filled < length;) {

@@ -1,6 +1,6 @@
-"""Energy, heat, charge and clock speed, on this machine or on another.
+"""Reads energy, temperature, battery charge and clock speed, on this machine or on another.
 
-Opening surveys the sensors. A reading then asks only for those that proved useful, in one round trip.
+Creating `Sensors` surveys what the machine has. Each reading then asks only for the useful ones, in one round trip.
 """
 
 import sys
@@ -19,31 +19,33 @@ __all__ = ["Reading", "Sensors", "local_sensors"]
 
 
 class Reading(NamedTuple):
-    """The state of a machine at one moment. What it does not reveal is None."""
+    """The state of a machine at one moment. A field is None if the machine does not report it."""
 
     joules: float | None = None
-    """Used since the sensors were opened."""
+    """The energy used since the `Sensors` were created."""
     celsius: float | None = None
-    """Of the hottest CPU sensor."""
+    """The temperature of the hottest CPU sensor."""
     battery_percent: float | None = None
     clock_mhz: float | None = None
-    """Of the fast core that runs fastest now."""
+    """The highest current clock of the fast cores."""
     throttled: bool | None = None
 
 
 class Sensors:
     """The sensors behind `probe`. `system` is `linux`, `android` or `darwin`. Any thread may read them.
 
-    Where only power can be sensed, it is integrated between readings, so take a few every second.
+    If the machine reports only power, it is integrated between readings, so take a few readings every second.
     """
 
     def __init__(
         self, probe: Probe, system: str, fast_cpus: Sequence[int], now: Callable[[], float] = time.monotonic
     ) -> None:
-        self._probe, self._now, self._lock = probe, now, threading.Lock()
+        self._probe = probe
+        self._now = now
+        self._lock = threading.Lock()
         clocks = [f"{CPUS}/cpu{cpu}/cpufreq/scaling_cur_freq" for cpu in fast_cpus]
         facts = probe([*battery.survey(system), *energy.SURVEY, *heat.survey(system), *clocks])
-        # Names come before values, since reading a disk's or a modem's sensor can wake it or take seconds.
+        # Values are read only for sensors whose names qualify: reading a disk's or modem's can wake it or take seconds.
         facts = {**facts, **probe([*energy.shortlist(facts), *heat.shortlist(facts)])}
         self._clocks = [path for path in clocks if number(facts.get(path))]
         self._gauge = battery.find(facts)
@@ -54,20 +56,20 @@ class Sensors:
         needs = [*self._gauge.needs, *self._meter.needs, *self._heat.needs, *self._clocks]
         self._needs = list(dict.fromkeys(needs))
         self.battery_joules: float | None = charge.full_joules
-        """What a full battery holds."""
+        """The energy that a full battery holds."""
 
     @property
     def source(self) -> str | None:
-        """What measures energy, in words for a report."""
+        """The name of the energy sensor, for a report. None if energy cannot be measured."""
         return None if self._meter.why_not else self._meter.source
 
     @property
     def why_no_energy(self) -> str | None:
-        """The reason and the remedy. Ask after the last reading, since a charger can be plugged in at any time."""
+        """Why energy cannot be measured. Ask after the last reading, since a charger can be plugged in at any time."""
         return self._meter.why_not
 
     def read(self) -> Reading:
-        """A device that has gone gives an empty reading: the run on it reports the fault."""
+        """Take a reading. It is empty if the device is lost, since the model's run there will report that error."""
         with self._lock:
             asked = self._now()
             try:
@@ -76,11 +78,11 @@ class Sensors:
                 return Reading()
             khz = max((number(facts.get(path)) or 0 for path in self._clocks), default=0)
             return Reading(
-                self._meter.joules(facts, (asked + self._now()) / 2),
-                self._heat.celsius(facts),
-                self._gauge.read(facts).percent,
-                khz / 1000 or None,
-                self._heat.throttled(facts),
+                joules=self._meter.joules(facts, (asked + self._now()) / 2),
+                celsius=self._heat.celsius(facts),
+                battery_percent=self._gauge.read(facts).percent,
+                clock_mhz=khz / 1000 or None,
+                throttled=self._heat.throttled(facts),
             )
 
 

@@ -1,4 +1,4 @@
-"""A battery's charge and drain, from Linux's power supplies, Android's battery service or macOS's registry."""
+"""Reads a battery's charge and drain from Linux's power supplies, Android's battery service or macOS's registry."""
 
 import re
 from typing import NamedTuple
@@ -14,24 +14,25 @@ MAC_STATE = "ioreg -rn AppleSmartBattery"
 CHANGING = ("status", "capacity", "current_now", "voltage_now", "power_now")
 FIXED = ("type", "scope", "charge_full", "energy_full")
 
-# Some phones report mA where µA is due. None draws 10 A, and none that answers draws under 10 mA.
+# Some phones report mA instead of µA. No phone draws 10 A, and none that is awake draws under 10 mA.
 MIN_MICROAMPS = 10_000
-# The voltage falls as a phone's cell empties. Makers rate its energy at about this one.
+# A cell's voltage falls as it empties. Makers rate its energy at about this voltage.
 NOMINAL_CELL_VOLTS = 3.85
 
 
 class Charge(NamedTuple):
-    """`watts` is what leaves or enters the battery, which is what the machine draws only when it is not `plugged`."""
+    """A battery's state. `watts` flows out of or into the battery, so it is the machine's power only if unplugged."""
 
     percent: float | None = None
     watts: float | None = None
     plugged: bool = False
     full_joules: float | None = None
     frozen: bool = False
-    """Android was told to report a made-up state."""
+    """Whether Android has been told to report a simulated state, as `dumpsys battery set` does."""
 
 
 def survey(system: str) -> list[str]:
+    """Return the probe queries that reveal which battery interfaces the machine has."""
     if system == "darwin":
         return [MAC_STATE]
     files = [f"{SUPPLIES}/{name}" for name in (*FIXED, *CHANGING, "online")]
@@ -39,7 +40,7 @@ def survey(system: str) -> list[str]:
 
 
 class Gauge:
-    """Reads the battery from the facts that it `needs`. This one stands for a machine without a battery."""
+    """Reads a battery from the facts that it lists in `needs`. The base class stands for a machine with no battery."""
 
     def __init__(self) -> None:
         self.needs: list[str] = []
@@ -49,7 +50,7 @@ class Gauge:
         return Charge()
 
     def _watts(self, current: float | None, volts: float | None) -> float | None:
-        """Makers disagree about the sign of `current` and about its unit."""
+        """Return the power. Makers differ in the sign and the unit of `current`, so the unit is inferred."""
         if not current or not volts:
             return None
         self._in_microamps |= abs(current) >= MIN_MICROAMPS
@@ -57,21 +58,21 @@ class Gauge:
 
 
 def find(facts: Facts) -> Gauge:
-    """The gauge that says most. Files come first because they cost the least to read."""
+    """Choose a gauge, preferring one that reports power. Files come first because they are the cheapest to read."""
     gauges: list[Gauge] = [_Supplies(facts), _AndroidService(facts), _MacRegistry()]
     present = [gauge for gauge in gauges if gauge.read(facts).percent is not None]
     return next((gauge for gauge in present if gauge.read(facts).watts), present[-1] if present else Gauge())
 
 
 class _Supplies(Gauge):
-    """See the kernel's sysfs-class-power."""
+    """Reads /sys/class/power_supply, as the Linux kernel's sysfs-class-power documents it."""
 
     def __init__(self, facts: Facts) -> None:
         super().__init__()
-        # A wireless mouse has a battery too, whose scope is the device.
+        # A peripheral such as a wireless mouse has a battery too, with the scope "Device".
         own = [path for path in matching(facts, f"{SUPPLIES}/type") if facts.get(beside(path, "scope")) != "Device"]
         batteries = [path for path in own if facts[path] == "Battery" and facts.get(beside(path, "capacity"))]
-        # A phone may list its one battery again for each chip that watches it. Android goes by this name.
+        # A phone may list its one battery again for each chip that monitors it. Android uses the one named "battery".
         self._batteries = [path for path in batteries if path.endswith("/battery/type")] or batteries
         self._chargers = [beside(path, "online") for path in own if re.match("Mains|USB|Wireless", facts[path])]
         wanted = [beside(path, name) for path in self._batteries for name in CHANGING] + self._chargers
@@ -82,10 +83,10 @@ class _Supplies(Gauge):
         percents = [charge.percent for charge in charges if charge.percent is not None]
         states = {facts.get(beside(path, "status")) for path in self._batteries}
         return Charge(
-            sum(percents) / len(percents) if percents else None,
-            sum(charge.watts or 0 for charge in charges) or None,
-            "Discharging" not in states or any(number(facts.get(path)) for path in self._chargers),
-            sum(charge.full_joules or 0 for charge in charges) or None,
+            percent=sum(percents) / len(percents) if percents else None,
+            watts=sum(charge.watts or 0 for charge in charges) or None,
+            plugged="Discharging" not in states or any(number(facts.get(path)) for path in self._chargers),
+            full_joules=sum(charge.full_joules or 0 for charge in charges) or None,
         )
 
     def _read_one(self, facts: Facts, path: str) -> Charge:
@@ -99,7 +100,7 @@ class _Supplies(Gauge):
 
 
 class _AndroidService(Gauge):
-    """See BatteryService.java. It answers where the shell may not read the files."""
+    """Reads Android's BatteryService, which answers even where the shell may not read the files."""
 
     DISCHARGING = "3"
 
@@ -111,7 +112,8 @@ class _AndroidService(Gauge):
     def read(self, facts: Facts) -> Charge:
         text = facts.get(ANDROID_STATE, "")
         state = fields(text)
-        level, scale = number(state.get("level")), number(state.get("scale"))
+        level = number(state.get("level"))
+        scale = number(state.get("scale"))
         if level is None or not scale or state.get("present") == "false":
             return Charge()
         volts = (number(state.get("voltage")) or 0) / 1e3
@@ -119,10 +121,10 @@ class _AndroidService(Gauge):
         full = number(state.get("Maximum capacity")) or (left * scale / level if left and level else None)
         powered = any(key.endswith(" powered") and value == "true" for key, value in state.items())
         return Charge(
-            100 * level / scale,
-            self._watts(number(facts.get(ANDROID_CURRENT)), volts),
-            powered or state.get("status") != self.DISCHARGING,
-            _joules(full, volts),
+            percent=100 * level / scale,
+            watts=self._watts(number(facts.get(ANDROID_CURRENT)), volts),
+            plugged=powered or state.get("status") != self.DISCHARGING,
+            full_joules=_joules(full, volts),
             frozen="UPDATES STOPPED" in text,
         )
 
@@ -134,25 +136,26 @@ class _MacRegistry(Gauge):
 
     def read(self, facts: Facts) -> Charge:
         state = dict(re.findall(r'^[ |]*"(\w+)" = (\w+)$', facts.get(MAC_STATE, ""), re.MULTILINE))
-        left, full = number(state.get("CurrentCapacity")), number(state.get("MaxCapacity"))
+        left = number(state.get("CurrentCapacity"))
+        full = number(state.get("MaxCapacity"))
         if left is None or not full:
             return Charge()
         volts = int(state.get("Voltage", 0)) / 1e3
         milliamps = int(state.get("InstantAmperage", 0))
-        if milliamps >= 2**63:  # A negative number is printed without its sign.
+        if milliamps >= 2**63:  # A negative current is printed as an unsigned 64-bit number.
             milliamps -= 2**64
         # Apple silicon gives the capacities in percent, and the mAh under another name.
         milliamp_hours = number(state.get("AppleRawMaxCapacity")) or (full if full > 100 else 0)
         return Charge(
-            100 * left / full,
-            abs(milliamps) / 1e3 * volts or None,
-            state.get("ExternalConnected") == "Yes",
-            _joules(milliamp_hours * 1e3, volts),
+            percent=100 * left / full,
+            watts=abs(milliamps) / 1e3 * volts or None,
+            plugged=state.get("ExternalConnected") == "Yes",
+            full_joules=_joules(milliamp_hours * 1e3, volts),
         )
 
 
 def _joules(microamp_hours: float | None, volts: float) -> float | None:
-    """What a battery of that capacity holds. `volts` tells how many cells it has in series."""
+    """Return the energy in a battery of that capacity. `volts` shows how many cells it has in series."""
     if not microamp_hours or microamp_hours < 100_000:  # No battery is that small: the unit is wrong.
         return None
     return microamp_hours * 3600e-6 * round(volts / NOMINAL_CELL_VOLTS) * NOMINAL_CELL_VOLTS or None

@@ -10,17 +10,18 @@ HWMON = "/sys/class/hwmon/*"
 SURVEY = [f"{HWMON}/name", *(f"{RAPL}/{name}" for name in ("name", "energy_uj", "max_energy_range_uj"))]
 MONITOR_FILES = ("power*_input", "in[1-3]_input", "in[1-3]_label", "curr[1-3]_input")
 
-# Chips that watch a supply. Graphics cards and disks report power too, but only their own.
+# The chips that monitor a power supply. Graphics cards and disks report power too, but only their own.
 MONITORS = re.compile(r"ina\d+|ltc29\d+|ltc42\d+|pac19\d+")
 # On a Jetson this rail feeds the others.
 INPUT_RAIL = re.compile(r".*_IN")
 
 
-class Meter:
-    """Turns the facts that it `needs` into the joules used so far. This one cannot, and says `why_not`."""
+class EnergyMeter:
+    """Turns the facts that it lists in `needs` into the joules used so far. The base class cannot: see `why_not`."""
 
     def __init__(self, source: str = "", why_not: str | None = None) -> None:
-        self.source, self.why_not = source, why_not
+        self.source = source
+        self.why_not = why_not
         self.needs: list[str] = []
 
     def joules(self, facts: Facts, seconds: float) -> float | None:
@@ -28,11 +29,12 @@ class Meter:
 
 
 def shortlist(facts: Facts) -> list[str]:
+    """Return the probe queries for the values of the power monitors that the survey found."""
     return [beside(name, file) for name in _monitors(facts) for file in MONITOR_FILES]
 
 
-def find(facts: Facts, gauge: Gauge, system: str) -> Meter:
-    """The most exact meter that works."""
+def find(facts: Facts, gauge: Gauge, system: str) -> EnergyMeter:
+    """Choose the most exact meter that works: RAPL's counters, then a power monitor, then the battery's drain."""
     # The other zones lie inside a package (core, uncore) or around it (psys).
     packages = [path for path in matching(facts, f"{RAPL}/name") if facts[path].startswith("package")]
     counters = [beside(path, "energy_uj") for path in packages]
@@ -51,11 +53,11 @@ def find(facts: Facts, gauge: Gauge, system: str) -> Meter:
             f"sudo chmod a+r {' '.join(counters)}"
         )
     nothing = "This machine shows no energy sensor (RAPL, a power monitor or a battery). Measure on one that has."
-    return Meter(why_not=" ".join(reasons) or nothing)
+    return EnergyMeter(why_not=" ".join(reasons) or nothing)
 
 
-class _Counters(Meter):
-    """RAPL's counters wrap, after some tens of minutes at full power."""
+class _Counters(EnergyMeter):
+    """Reads RAPL's energy counters, which wrap around after some tens of minutes at full power."""
 
     def __init__(self, facts: Facts, counters: list[str]) -> None:
         super().__init__("RAPL package")
@@ -66,14 +68,15 @@ class _Counters(Meter):
 
     def joules(self, facts: Facts, seconds: float) -> float | None:
         for path in self.needs:
-            if (count := number(facts.get(path))) is None:
+            count = number(facts.get(path))
+            if count is None:
                 return None
             self._microjoules += (count - self._last.get(path, count)) % self._range[path]
             self._last[path] = count
         return self._microjoules / 1e6
 
 
-class _Integrator(Meter):
+class _Integrator(EnergyMeter):
     """Adds up power over time, by the trapezium rule."""
 
     _joules = 0.0
@@ -94,7 +97,7 @@ class _Integrator(Meter):
 
 
 class _Monitor(_Integrator):
-    """Each rail is the files whose product is its power in µW."""
+    """Reads a board's power monitor. Each rail is a list of files whose values multiply to its power in µW."""
 
     def __init__(self, chip: str, rails: list[list[str]]) -> None:
         super().__init__(f"{chip.upper()} power monitor")
@@ -106,7 +109,8 @@ class _Monitor(_Integrator):
         for rail in self._rails:
             microwatts = 1.0
             for path in rail:
-                if (factor := number(facts.get(path))) is None:
+                factor = number(facts.get(path))
+                if factor is None:
                     return None
                 microwatts *= factor
             total += microwatts / 1e6
@@ -128,7 +132,7 @@ def _rails(facts: Facts, name: str) -> list[list[str]]:
 
 
 class _Drain(_Integrator):
-    """Once a charger has been seen, the total has a hole in it and stays unknown."""
+    """Integrates the battery's drain. Once a charger has been seen, the total has a gap and so stays unknown."""
 
     def __init__(self, gauge: Gauge, system: str) -> None:
         super().__init__("battery drain")
@@ -152,4 +156,4 @@ class _Drain(_Integrator):
 
 def _no_current(system: str) -> str:
     remedy = " Android 15 and later usually do." if system == "android" else ""
-    return f"This machine does not reveal its battery's current.{remedy}"
+    return f"This machine does not report its battery's current.{remedy}"

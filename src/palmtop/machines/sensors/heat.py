@@ -1,4 +1,4 @@
-"""How hot the CPU is, and whether it is being slowed down for it."""
+"""Reads the CPU's temperature, and whether the CPU is being throttled."""
 
 import re
 
@@ -24,11 +24,13 @@ ANDROID_MODERATE = 2
 
 
 def survey(system: str) -> list[str]:
+    """Return the probe queries that reveal which thermal sensors the machine has."""
     files = [f"{ZONES}/type", f"{COOLERS}/type", f"{HWMON}/name", INTEL_EVENTS, RASPBERRY_FLAGS]
     return [*files, ANDROID_STATE] if system == "android" else files
 
 
 def shortlist(facts: Facts) -> list[str]:
+    """Return the probe queries for the values of the CPU's sensors, among those that the survey found."""
     return _thermometers(facts) + _coolers(facts)
 
 
@@ -39,31 +41,37 @@ class Heat:
         def readable(patterns: list[str]) -> list[str]:
             return [path for pattern in patterns for path in matching(facts, pattern) if facts[path]]
 
-        self._thermometers, self._coolers = readable(_thermometers(facts)), readable(_coolers(facts))
+        self._thermometers = readable(_thermometers(facts))
+        self._coolers = readable(_coolers(facts))
         self._flags = readable([RASPBERRY_FLAGS])
         self._events = number(facts.get(INTEL_EVENTS))
         self.needs = [*self._thermometers, *self._coolers, *self._flags]
-        self.needs += [INTEL_EVENTS] if self._events is not None else []
-        self.needs += [ANDROID_STATE] if _android_throttled(facts) is not None else []
+        if self._events is not None:
+            self.needs.append(INTEL_EVENTS)
+        if _android_throttled(facts) is not None:
+            self.needs.append(ANDROID_STATE)
 
     def celsius(self, facts: Facts) -> float | None:
         from_files = _believable([(number(facts.get(path)) or 0) / 1000 for path in self._thermometers])
         return max(from_files + _android_celsius(facts), default=None)
 
     def throttled(self, facts: Facts) -> bool | None:
-        """Intel only counts events, so there it means since the last call."""
-        signs = [state > 0 for path in self._coolers if (state := number(facts.get(path))) is not None]
+        """Whether the CPU is throttled now, or on Intel, which only counts events, since the last call."""
+        cooler_states = (number(facts.get(path)) for path in self._coolers)
+        signs = [state > 0 for state in cooler_states if state is not None]
         signs += [bool(int(facts[path], 16) & RASPBERRY_SLOWED_NOW) for path in self._flags if facts.get(path)]
-        if self._events is not None and (events := number(facts.get(INTEL_EVENTS))) is not None:
+        events = number(facts.get(INTEL_EVENTS))
+        if self._events is not None and events is not None:
             signs.append(events > self._events)
             self._events = events
-        if (android := _android_throttled(facts)) is not None:
+        android = _android_throttled(facts)
+        if android is not None:
             signs.append(android)
         return any(signs) if signs else None
 
 
 def _thermometers(facts: Facts) -> list[str]:
-    if _android_celsius(facts):  # The service knows which sensors are the CPU's, where a zone's name is only a hint.
+    if _android_celsius(facts):  # Android's service knows which sensors are the CPU's, while a zone's name only hints.
         return []
     zones = [path for path in matching(facts, f"{ZONES}/type") if CPU_ZONE.search(facts[path])]
     files = [beside(path, "temp") for path in zones if not NOT_A_READING.search(facts[path])]
@@ -75,19 +83,19 @@ def _coolers(facts: Facts) -> list[str]:
 
 
 def _believable(temperatures: list[float]) -> list[float]:
-    """A sensor that is not fitted reads 0 or -274, and a voltage taken for a temperature about 4."""
-    least, most = BELIEVABLE_CELSIUS
-    return [celsius for celsius in temperatures if least <= celsius <= most]
+    """Drop impossible values. A missing sensor reads 0 or -274, and a voltage mistaken for a temperature about 4."""
+    low, high = BELIEVABLE_CELSIUS
+    return [celsius for celsius in temperatures if low <= celsius <= high]
 
 
 def _android_celsius(facts: Facts) -> list[float]:
-    """The cached temperatures that come before these can be 30 °C off. Type 0 is the CPU."""
+    """Return the current temperatures of type 0, the CPU. The cached ones listed before them can be 30 °C off."""
     current = facts.get(ANDROID_STATE, "").partition("Current temperatures from HAL:")[2]
     return _believable([float(value) for value in re.findall(r"Temperature\{mValue=(\d+\.\d+), mType=0,", current)])
 
 
 def _android_throttled(facts: Facts) -> bool | None:
-    """A cooling device of type 2 limits the CPU. The lightest thermal status does not mean that one does."""
+    """Whether the thermal status is at least moderate, or a cooling device of type 2, the CPU's, is active."""
     text = facts.get(ANDROID_STATE, "")
     status = re.search(r"^Thermal Status: (\d+)", text, re.MULTILINE)
     if not status or "HAL Ready: true" not in text:

@@ -146,7 +146,7 @@ class RemoteExecutor(Executor):
     def _send(self, library: Library, feeds: Sequence[Feed]) -> str:
         with draft_folder() as folder:
             runner.write_feeds(Path(folder, "feeds"), library.signature, feeds)
-            return self._store.lend(Path(folder, "feeds"))
+            return self._store.provide_temporary(Path(folder, "feeds"))
 
     def _lines(self, script: str) -> Generator[str, None, None]:
         last = ""
