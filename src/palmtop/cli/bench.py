@@ -10,7 +10,8 @@ from palmtop.cli.running import run_and_present
 
 @click.command()
 @click.argument("cases", nargs=-1)
-@options.shared("platform", "backend", "device", "accelerator", "option", "precision", "threads")
+@options.shared("platform", "backend", "accelerator", "option", "precision", "threads")
+@options.device
 @options.option(
     "-i", "--iterations", type=options.POSITIVE, metavar="N", show_default="0.2 s of them", help="Timed runs a case."
 )

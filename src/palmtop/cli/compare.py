@@ -13,7 +13,8 @@ from palmtop.options import COMPARE_SECONDS
 @click.command()
 @click.argument("first")
 @click.argument("second")
-@options.shared(*options.SETTING, *options.SIZES, "device")
+@options.shared()
+@options.device
 @options.option(
     "--duration",
     type=options.ABOVE_ZERO,

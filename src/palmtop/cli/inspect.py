@@ -9,7 +9,7 @@ from palmtop.cli.running import run_and_present
 
 
 @click.command()
-@options.shared(*(name for name in options.SETTING if name not in ("inputs", "metric", "preset")), *options.SIZES)
+@options.shared(without=("inputs", "metric", "preset"))
 @options.option("--device", metavar=options.DEVICES, help="Whose caches to plan for, and whose backends to ask.")
 @options.output()
 def inspect(**flags: Any) -> None:

@@ -15,7 +15,8 @@ _STEM = "profiling_report"
 
 
 @click.command()
-@options.shared(*options.SETTING, *options.SIZES, "max_memory")
+@options.shared()
+@options.max_memory
 @options.option(
     "--device", multiple=True, metavar=options.DEVICES, help="Where it runs. Repeat it for a table of several."
 )

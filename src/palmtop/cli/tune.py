@@ -12,7 +12,9 @@ _STEM = "tuned"
 
 
 @click.command()
-@options.shared(*options.SETTING, *options.SIZES, "device", "max_memory")
+@options.shared()
+@options.device
+@options.max_memory
 @options.option("--deadline", type=options.ABOVE_ZERO, metavar="MS", help="The most that the p95 latency may be.")
 @options.output(f"{_STEM}.json")
 def tune(**flags: Any) -> None:
@@ -27,6 +29,7 @@ def tune(**flags: Any) -> None:
         raise PalmtopError("No setting qualifies, so none was saved. Loosen what the table says stands in the way.")
 
 
+# `tune` searches over these three, so their usual defaults do not apply.
 for flag in tune.params:
     if isinstance(flag, click.Option) and flag.name in ("backend", "precision", "threads"):
         flag.show_default = "the best"

@@ -9,16 +9,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
-from palmtop.backends.registry import backend_names
-from palmtop.backends.settings import PRECISIONS, PRESETS
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import InputError, SettingsError
+from palmtop.flags import FLAGS, Flags, Kind, long_form
 from palmtop.importers.paths import expand_home, printable
 from palmtop.machines.process import Progress
 from palmtop.options import COMPARE_SECONDS, MAX_SECONDS, check_amount, silent
 from palmtop.profiling.executors.session import open_session
-from palmtop.profiling.request import Flags, make_request
+from palmtop.profiling.request import make_request
 from palmtop.profiling.tuning.comparison import compare_interleaved, compare_reports
 from palmtop.profiling.tuning.sampling import Candidate
 from palmtop.profiling.tuning.search import settle_choices
@@ -32,8 +31,8 @@ if TYPE_CHECKING:
 
 SideSource: TypeAlias = Report | Mapping[str, Any] | str | os.PathLike[str]
 
-_NAMES = "|".join(name.replace("_", "[-_]") for name in ("model", "device", *Flags.__annotations__))
-_COUNTS, _SWITCHES, _LISTS = ("threads", "batch_size", "seq_length"), ("no_fuse", "no_optimize"), ("shape", "option")
+_NAMES = "|".join(name.replace("_", "[-_]") for name in ("device", *FLAGS))
+"""A pattern for the name of any flag, written with hyphens or with underscores."""
 
 
 def compare(
@@ -66,7 +65,7 @@ def compare(
     if len(reports) == 1:
         raise SettingsError("A saved report cannot be compared with a setting. Give two reports, or two settings.")
     if reports and shared:
-        raise SettingsError(f"--{next(iter(shared)).replace('_', '-')} does not apply to saved reports. Leave it out.")
+        raise SettingsError(f"{long_form(next(iter(shared)))} does not apply to saved reports. Leave it out.")
     if reports and fail_if_different:
         raise SettingsError("Saved reports hold no outputs, so --fail-if-different needs two settings or two models.")
     if reports:
@@ -116,8 +115,9 @@ def _likely_meant(word: str) -> str | None:
     """The option whose value was typed alone."""
     if word.endswith((".onnx", ".tflite")) or os.path.lexists(Path(word, "config.json")):
         return "model"
-    options = {"precision": PRECISIONS, "backend": [*backend_names(), "auto"], "preset": PRESETS}
-    return None if os.path.lexists(word) else next((name for name, known in options.items() if word in known), None)
+    if os.path.lexists(word):
+        return None
+    return next((name for name, flag in FLAGS.items() if flag.choices and word in flag.choices()), None)
 
 
 def _parse(text: str) -> dict[str, Any]:
@@ -128,14 +128,15 @@ def _parse(text: str) -> dict[str, Any]:
         if not re.fullmatch(_NAMES, name):
             raise SettingsError(f"There is no option called {name!r}. Write a setting as precision=int8,threads=1.")
         name = name.replace("-", "_")
-        if name in _SWITCHES and value.lower() in ("", "true", "false"):
+        kind = FLAGS[name].kind if name in FLAGS else Kind.NAME
+        if kind is Kind.SWITCH and value.lower() in ("", "true", "false"):
             settings[name] = value.lower() != "false"
-        elif name in _SWITCHES or not equals:
+        elif kind is Kind.SWITCH or not equals:
             raise SettingsError(f"{part!r} is no setting. Write one as precision=int8,threads=1,no-fuse.")
-        elif name in _LISTS:
+        elif kind is Kind.PAIRS:
             settings.setdefault(name, []).append(value)
         else:
             settings[name] = value
             with suppress(ValueError):  # The option's own check then names the fault.
-                settings[name] = int(value) if name in _COUNTS else value
+                settings[name] = int(value) if kind is Kind.COUNT else value
     return settings

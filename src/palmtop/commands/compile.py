@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Unpack
 
 from palmtop.commands.guarding import guarded
 from palmtop.compiler import Compilation, Job
+from palmtop.flags import SettingFlags
 from palmtop.options import silent
-from palmtop.profiling.request import SettingFlags, UserRequest, make_request
+from palmtop.profiling.request import UserRequest, make_request
 
 if TYPE_CHECKING:
     from palmtop.backends.model import Model

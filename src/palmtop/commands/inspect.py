@@ -9,12 +9,13 @@ from palmtop.commands.inspection import inspect_model
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import ModelError, SettingsError
+from palmtop.flags import Flags
 from palmtop.importers.files import is_litert
 from palmtop.importers.paths import expand_home
 from palmtop.machines.process import Progress
 from palmtop.options import silent
 from palmtop.profiling.executors.selection import open_executor
-from palmtop.profiling.request import Flags, make_request
+from palmtop.profiling.request import make_request
 from palmtop.records.inspection import Inspection
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from palmtop import hardware, importers
 from palmtop.backends.backend import find_backend
 from palmtop.backends.explanation import OpPlan
 from palmtop.backends.layer_table import bytes_read, unique_names
-from palmtop.backends.registry import BROWSER_BACKENDS, backend_names
+from palmtop.backends.registry import BROWSER_BACKENDS, backend_names, exists_on
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.backends.web.browser.backend import find_browser_backend
@@ -26,9 +26,9 @@ from palmtop.passes import optimize
 from palmtop.passes.legalize import describe_unsupported
 from palmtop.profiling.executors.browser import BrowserExecutor
 from palmtop.profiling.executors.executor import Executor
-from palmtop.profiling.executors.session import model_name, outside_this_process, with_backend
+from palmtop.profiling.executors.session import model_name, outside_this_process
 from palmtop.profiling.modes.memory import largest_tensors
-from palmtop.profiling.request import UserRequest, backends_for
+from palmtop.profiling.request import UserRequest
 from palmtop.records.devices import Availability, CacheSizes
 from palmtop.records.inspection import BackendSupport, InspectedOp, InspectedPlan, InspectedTensor, Inspection
 
@@ -55,7 +55,7 @@ def inspect_model(request: UserRequest, executor: Executor, progress: Progress) 
             [_in_browser(executor, x, graph, settings) for x in executor.backends],
         )
     else:
-        others = [x for x in backends_for(request.platform, backend_names()) if x not in BROWSER_BACKENDS]
+        others = [x for x in backend_names() if exists_on(request.platform, x) and x not in BROWSER_BACKENDS]
         offers = {other: availability(other, device) for other in others}
         if device:
             with outside_this_process(request.model) as (_, source):
@@ -150,7 +150,7 @@ def _support(
     name, obstacle = offer.backend, offer.obstacle
     if not obstacle and asked.precision not in offer.precisions:
         obstacle = f"It has no {asked.precision}. Use one of: {', '.join(offer.precisions)}."
-    settings = with_backend(asked, name)
+    settings = asked.with_backend(name)
     try:
         refusals = describe_unsupported((refuse or find_backend(name).unsupported_ops)(graph, settings))
     except PalmtopError as error:

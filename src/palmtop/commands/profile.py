@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
+from palmtop.flags import Flags
 from palmtop.machines.process import Progress
 from palmtop.options import Options, silent
 from palmtop.profiling.executors.session import open_session
 from palmtop.profiling.fleet import profile_fleet
 from palmtop.profiling.profile import OnFrame, profile_model
-from palmtop.profiling.request import Flags, make_request
+from palmtop.profiling.request import make_request
 from palmtop.records.profile import Fleet, Report
 
 if TYPE_CHECKING:

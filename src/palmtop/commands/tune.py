@@ -12,12 +12,13 @@ from palmtop.backends.settings import Settings
 from palmtop.commands.reading import Reads
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import DeviceError, SettingsError, cut_short
+from palmtop.flags import Flags
 from palmtop.importers.names import locate
 from palmtop.importers.paths import split_column
 from palmtop.machines.process import Progress
 from palmtop.options import Options, check_amount, silent
 from palmtop.profiling.executors.session import ProfilingSession, open_session
-from palmtop.profiling.request import Flags, UserRequest, make_request
+from palmtop.profiling.request import UserRequest, make_request
 from palmtop.profiling.tuning.search import Search, backends_to_try
 from palmtop.records.tuning import TunedSettings, Tuning
 

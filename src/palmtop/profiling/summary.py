@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -131,9 +130,8 @@ def _is_null(report: BaseModel, path: str) -> bool:
 def _config(session: ProfilingSession, options: Options, found: Findings) -> ProfileConfig:
     settings = found.compiled.job.settings
     shapes = [{name: array.shape for name, array in feed.items()} for feed in found.feeds]
-    asked: dict[str, Any] = settings._asdict() | {"options": dict(settings.options)}
     return ProfileConfig(
-        **asked,
+        **settings.to_json(),
         uses_threads=found.uses_threads,
         model_name=session.name,
         platform=session.request.platform,

@@ -9,11 +9,13 @@ from typing import Literal
 from pydantic import BaseModel
 
 from palmtop.accuracy.agreement import Agreement
+from palmtop.records.settings import with_every_setting
 
 Outcome = Literal["recommended", "rejected", "unchecked", "untried"]
 """`unchecked` means that the setting was better, but there were too few real inputs or too little time for the gate."""
 
 
+@with_every_setting()
 class ProfileConfig(BaseModel, frozen=True, protected_namespaces=()):
     """The settings that the model really ran with."""
 

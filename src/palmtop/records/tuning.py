@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from palmtop.accuracy.agreement import Agreement
 from palmtop.records.profile import Machine
+from palmtop.records.settings import with_every_setting
 
 Goal = Literal["latency", "memory", "energy"]
 
@@ -30,6 +31,7 @@ class CandidateResult(BaseModel, frozen=True):
     """Why it cannot be picked: it fails the gate, exceeds the memory budget, misses the deadline, or cannot run."""
 
 
+@with_every_setting(but=("options",))
 class TunedSettings(BaseModel, frozen=True):
     """The chosen settings, which `--config` reads. The fields are named after the command-line options."""
 

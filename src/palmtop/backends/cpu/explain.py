@@ -51,7 +51,7 @@ def plan(
 
     `sizes` gives symbolic dimensions their values. Those left out are 1 for a batch and 128 for any other.
     """
-    settings, hierarchy = check_settings("cpu", precision, threads, False, False), _caches(caches)
+    settings, hierarchy = check_settings(precision=precision, threads=threads), _caches(caches)
     if precision == "auto":
         raise SettingsError("auto has to run the model, and a plan runs nothing. Name a fixed precision.")
     graph = optimize(importers.load(model).graph)

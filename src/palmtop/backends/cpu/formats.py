@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from palmtop.backends.cpu.isa import Isa
 from palmtop.backends.cpu.lang import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, INT32, Value, halves
+from palmtop.backends.precisions import FIXED_PRECISIONS
 from palmtop.graph import DType
 
 
@@ -77,12 +78,19 @@ def _widen_bytes(words: list[Value]) -> list[Value]:
     return [half.to(INT16) for both in pairs for half in halves(both)]
 
 
+_COMPRESSED_WEIGHTS = {
+    "fp16": Compression(2, 1, FLOAT16, _expand_halves),
+    "int4": Compression(16, 9, INT32, _expand_nibbles),
+}
+"""The weight formats that are narrower than their compute type, and so are expanded before they are multiplied."""
 FORMATS = {
-    "fp32": Format("fp32"),
-    "fp16": Format("fp32", "fp16", compression=Compression(2, 1, FLOAT16, _expand_halves)),
-    "bf16": Format("bf16"),
-    "int8": Format("int8", "int8", rotated=True),
-    "int4": Format("int8", "int4", rotated=True, compression=Compression(16, 9, INT32, _expand_nibbles)),
+    name: Format(
+        compute_type,
+        None if weight_format in ("fp32", "bf16") else weight_format,  # These two have fp32's range, and need no scale.
+        rotated=compute_type == "int8",
+        compression=_COMPRESSED_WEIGHTS.get(weight_format),
+    )
+    for name, (weight_format, compute_type) in FIXED_PRECISIONS.items()
 }
 _MULTIPLIED_HALVES = Format("fp16", "fp16", largest_activation=2.0**-7)
 """No product is above 256, so the 128 that are summed in half precision cannot overflow it."""

@@ -12,10 +12,11 @@ from palmtop.commands.reading import Reads
 from palmtop.errors import SettingsError
 from palmtop.exporting.folder import ExportFolder
 from palmtop.exporting.targets import find_target
+from palmtop.flags import Flags
 from palmtop.inputs.own_inputs import explaining_own_inputs
 from palmtop.machines.process import Progress
 from palmtop.options import PLATFORMS, silent
-from palmtop.profiling.request import Flags, UserRequest, make_request, read_config
+from palmtop.profiling.request import UserRequest, make_request, read_config
 from palmtop.records.export import Export
 
 if TYPE_CHECKING:

@@ -78,7 +78,7 @@ def _config(request: Request) -> dict[str, object]:
         "model_name": plain(request.title),
         "platform": "ios",
         "device": "local",
-        **{field: getattr(settings, field) for field in ("backend", "precision", "no_fuse", "no_optimize", "preset")},
+        **settings.to_json(without=("threads", "accelerator", "options")),
         **request.about_example,
         "input_shapes": [{plain(name): array.shape for name, array in request.example.items()}],
         "num_timed_inputs": 1,

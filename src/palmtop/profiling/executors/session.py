@@ -14,7 +14,7 @@ from palmtop.accuracy.agreement import GATE_INPUTS, Agreement
 from palmtop.accuracy.gate import Criteria
 from palmtop.accuracy.held_out import judge
 from palmtop.backends.backend import Capabilities
-from palmtop.backends.registry import is_external
+from palmtop.backends.registry import exists_on, is_external
 from palmtop.backends.settings import Settings
 from palmtop.compiler import Job
 from palmtop.errors import ModelError, SettingsError, UnsupportedError
@@ -31,7 +31,7 @@ from palmtop.options import EXACT, silent
 from palmtop.profiling.executors.executor import CompiledModel, Executor
 from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.profiling.executors.selection import open_executor
-from palmtop.profiling.request import UserRequest, backends_for
+from palmtop.profiling.request import UserRequest
 
 if TYPE_CHECKING:
     from palmtop.importers import ModelSource
@@ -89,9 +89,11 @@ class ProfilingSession:
     @cached_property
     def backends(self) -> dict[str, Capabilities]:
         """The backends that are worth trying unasked: those of the platform, on real hardware."""
-        available = self.executor.available_backends()
-        names = backends_for(self.request.platform, list(available))
-        return {name: available[name] for name in names if not available[name].software and not is_external(name)}
+        return {
+            name: capabilities
+            for name, capabilities in self.executor.available_backends().items()
+            if exists_on(self.request.platform, name) and not capabilities.software and not is_external(name)
+        }
 
     def agreement(self, compiled: CompiledModel) -> Agreement | None:
         if not trades_accuracy(compiled):
@@ -109,8 +111,13 @@ class ProfilingSession:
     def _references(self) -> list[Feed]:
         """From this machine's CPU, unless another engine runs the model, which may be one that palmtop cannot."""
         backend = self.settings.backend if is_external(self.settings.backend) else Settings().backend
-        settings = Settings(
-            backend, EXACT, hardware.default_threads(), self.settings.no_fuse, self.settings.no_optimize
+        settings = self.settings._replace(
+            backend=backend,
+            precision=EXACT,
+            threads=hardware.default_threads(),
+            accelerator=None,
+            preset=None,
+            options=(),
         )
         here = LocalExecutor()
         return here.outputs(here.prepare(Job(self._source, settings), silent), self.workload.checked)
@@ -134,11 +141,6 @@ def was_searched(compiled: CompiledModel) -> bool:
 
 def criteria_of(request: UserRequest) -> Criteria:
     return Criteria(request.metrics, partial(importers.load_labels, request.model))
-
-
-def with_backend(settings: Settings, backend: str) -> Settings:
-    """An accelerator and options belong to the backend that they were given for."""
-    return settings if backend == settings.backend else settings._replace(backend=backend, accelerator=None, options=())
 
 
 def workload_of(request: UserRequest, interface: Interface) -> Workload:

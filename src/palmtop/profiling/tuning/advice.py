@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from palmtop.accuracy.agreement import GATE_INPUTS, Agreement
 from palmtop.backends.settings import Settings
 from palmtop.errors import PalmtopError
+from palmtop.flags import format_flags
 from palmtop.machines.process import OutOfTimeError, seconds_left, time_box
 from palmtop.options import EXACT, PLATFORM_ACCELERATORS, Options
 from palmtop.profiling.executors.executor import CompiledModel
-from palmtop.profiling.executors.session import ProfilingSession, with_backend
-from palmtop.profiling.request import spell_flags
+from palmtop.profiling.executors.session import ProfilingSession
 from palmtop.profiling.timings import Timings
 from palmtop.profiling.tuning.ab_test import ABTest
 from palmtop.profiling.tuning.sampling import Candidate
@@ -100,10 +100,10 @@ class Adviser:
                 yield settings._replace(threads=threads)
         for backend, offer in session.backends.items():
             if backend != settings.backend and settings.precision in offer.precisions:
-                yield with_backend(settings, backend)
+                yield settings.with_backend(backend)
 
     def _try(self, settings: Settings) -> Advice:
-        flags = spell_flags(settings, self._settings)
+        flags = format_flags(settings, self._settings)
         try:
             if seconds_left() <= 0:
                 raise OutOfTimeError

@@ -12,12 +12,12 @@ from palmtop.accuracy.agreement import Agreement
 from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, PalmtopError, UnsupportedError
 from palmtop.events import Schedule
+from palmtop.flags import format_flags
 from palmtop.options import EXACT
 from palmtop.profiling.executors.executor import CompiledModel
-from palmtop.profiling.executors.session import ProfilingSession, with_backend
+from palmtop.profiling.executors.session import ProfilingSession
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
 from palmtop.profiling.modes.stability import contention_warning
-from palmtop.profiling.request import spell_flags
 from palmtop.profiling.timings import Timings
 from palmtop.profiling.tuning.sampling import Candidate, sample_round
 from palmtop.records.tuning import CandidateResult, Goal
@@ -72,7 +72,7 @@ class Search:
                 session.executor.capabilities(backend).precisions, key=lambda name: name != EXACT
             ):
                 if precision != "auto" or precisions or session.can_pass_gate:
-                    self._try(with_backend(session.settings, backend)._replace(precision=precision))
+                    self._try(session.settings.with_backend(backend)._replace(precision=precision))
         faultless = [trial for trial in self.ranked() if not trial.faults]
         for trial in faultless[:2] if varies_threads else ():
             if session.executor.capabilities(trial.settings.backend).uses_threads:
@@ -95,7 +95,7 @@ class Search:
     def candidates(self) -> list[CandidateResult]:
         return [
             CandidateResult(
-                flags=spell_flags(trial.settings),
+                flags=format_flags(trial.settings),
                 backend=trial.settings.backend,
                 precision=trial.settings.precision,
                 threads=trial.settings.threads,
@@ -123,7 +123,7 @@ class Search:
         """Compile, sample and check one setting. `like` differs from it only in threads, so has the same agreement."""
         session = self._session
         trial = Trial(settings)
-        session.progress(f"Trying {spell_flags(settings)}")
+        session.progress(f"Trying {format_flags(settings)}")
         try:
             compiled = session.prepare(settings)
             if compiled.choice and compiled.choice.reason and self._has_tried(settings._replace(precision=EXACT)):

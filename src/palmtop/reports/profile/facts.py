@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from palmtop.accuracy.agreement import Agreement
+from palmtop.backends.settings import SWITCHES
+from palmtop.flags import long_form
 from palmtop.options import MEMORY_BUDGETS_MB
 from palmtop.records.profile import Machine, PrecisionChoice, ProfileConfig, Report
 from palmtop.reports.document import Column, Note, Span, Words
@@ -52,7 +54,7 @@ def setting(config: ProfileConfig) -> str:
     parts += [count(config.threads, "thread")] * config.uses_threads
     parts += [f"--preset {config.preset}"] if config.preset else []
     parts += [f"{name}={value}" for name, value in config.options.items()]
-    parts += [flag for flag, on in (("--no-fuse", config.no_fuse), ("--no-optimize", config.no_optimize)) if on]
+    parts += [long_form(name) for name in SWITCHES if getattr(config, name)]
     return ", ".join(parts)
 
 

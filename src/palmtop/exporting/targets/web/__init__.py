@@ -84,7 +84,7 @@ def _known_of_report(request: Request, builds: Sequence[dict[str, Any]]) -> dict
         "config": {
             **request.about_example,
             **({} if example.is_whole(request) else {"inputs": "generated"}),
-            **{name: getattr(settings, name) for name in ("no_fuse", "no_optimize", "accelerator", "preset")},
+            **settings.to_json(without=("backend", "precision", "threads", "options")),
             "model_name": plain(request.title or request.name),
             "platform": "web",
             "device": "browser",
