@@ -88,9 +88,9 @@ def test_a_long_series_keeps_its_one_spike():
 
 def test_axes_and_bins_put_values_where_they_belong():
     axis = Axis.linear("ms", [0.3, 3.7])
-    assert (axis.ticks, axis.place(1), axis.place(99)) == ([0, 1, 2, 3, 4], 25, 100)
+    assert (axis.ticks, axis.position(1), axis.position(99)) == ([0, 1, 2, 3, 4], 25, 100)
     assert histogram([0.5, 0.6, 2.5, 99], axis, bins=4) == [(0, 1, 50), (2, 3, 25), (3, 4, 25)]
-    assert Axis.decades("GOP/s", [0, 3, 100], headroom=1).place(10) == 50
+    assert Axis.decades("GOP/s", [0, 3, 100], headroom=1).position(10) == 50
     assert all(flat.low < flat.high for flat in (Axis.linear("", values) for values in ([], [0], [5, 5], [math.nan])))
 
 

@@ -1,5 +1,5 @@
-"""Render a record for the terminal or a file.
+"""Renders a record for the terminal or for a file.
 
-Each kind of record has a view (see `kinds`) that describes it as a `Document`. `terminal` and `page` lay any
-document out, so that a figure is worded once for both.
+Each kind of record has a view (see `kinds`) that turns it into a `Document`. `terminal` and `page` can each lay out any
+document, so a figure's wording is written once for both.
 """

@@ -1,12 +1,25 @@
-"""What `bench` found: the device's limits, and each case beside the limit that bounds it."""
+"""The view of a `Bench`: the device's limits, and each case beside the limit that bounds it."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from statistics import median
 
 from palmtop.records.bench import Bench, CaseResult, CaseTiming, DeviceLimits
-from palmtop.reports.document import Column, Document, Facts, Note, Notes, Section, Share, Span, Table, Tile, Words
-from palmtop.reports.profile.facts import adapter, in_brackets, moment, place
+from palmtop.reports.document import (
+    BarCell,
+    Column,
+    Document,
+    FieldList,
+    KeyFigure,
+    Note,
+    Notes,
+    Section,
+    Span,
+    StyledText,
+    Table,
+    Tone,
+)
+from palmtop.reports.phrases import adapter, in_brackets, ran_on, timestamp
 from palmtop.units import count, duration, number, percent, rate, size
 
 RECORD = Bench
@@ -19,6 +32,7 @@ _TITLES = {
     "activation": "Activations",
 }
 _UNITS = {"arithmetic": "GOP/s", "bandwidth": "GB/s"}
+_FAILURE_TONES: dict[str, Tone] = {"wrong": "bad", "unsupported": "warning"}
 _COLUMNS = (
     Column("Case"),
     Column("ms", numeric=True),
@@ -27,8 +41,8 @@ _COLUMNS = (
     Column("Limit", numeric=True, minor=True),
     Column("Share"),
 )
-NOISE = 1.1
-"""A share above this is more than a drifting clock explains."""
+MAX_PLAUSIBLE_SHARE = 1.1
+"""A case that reaches more than this fraction of its limit gets a note, since clock drift cannot explain it."""
 
 
 def document(record: Bench) -> Document:
@@ -37,20 +51,20 @@ def document(record: Bench) -> Document:
         Section(title, [Table(_COLUMNS, [_row(case, record.config.precision) for case in cases])])
         for title, cases in groups.items()
     ]
-    summary = Facts([(title, _summary(cases)) for title, cases in groups.items()])
+    summary = FieldList([(title, _summary(cases)) for title, cases in groups.items()])
     notes = list(_notes(record))
-    sections = [
-        *([_limits(record.limits)] if record.limits else []),
-        *tables,
-        *([Section("Summary", [summary])] if groups else []),
-        *([Section("Notes", [Notes(notes)])] if notes else []),
-    ]
-    context = moment(record.created_at) + in_brackets(record.details)
-    return Document("Kernel benchmark", _answer(record), sections, context, _tiles(record))
+    sections = [_limits(record.limits)] if record.limits else []
+    sections += tables
+    if groups:
+        sections.append(Section("Summary", [summary]))
+    if notes:
+        sections.append(Section("Notes", [Notes(notes)]))
+    context = timestamp(record.created_at) + in_brackets(record.details)
+    return Document("Kernel benchmark", _answer(record), sections, context, _key_figures(record))
 
 
 def rows(record: Bench) -> Iterator[dict[str, object]]:
-    """A line for each case, and then one for each limit."""
+    """Yield a CSV row for each case, and then one for each limit."""
     empty = dict.fromkeys([*CaseResult.model_fields, *CaseTiming.model_fields])
     del empty["figures"], empty["latencies_ms"]
     for case in record.cases:
@@ -64,60 +78,71 @@ def rows(record: Bench) -> Iterator[dict[str, object]]:
                 yield empty | {"name": f"{level.name} {kind}", "group": "bandwidth", "gbps": gbps}
 
 
-def _answer(record: Bench) -> Words:
-    config, shares = record.config, _shares(record.cases)
+def _answer(record: Bench) -> StyledText:
+    config = record.config
+    shares = _shares(record.cases)
     threads = "" if "adapter" in record.details else f", {count(config.threads, 'thread')}"
     setting = Span(f"{config.backend}, {config.precision}{threads}", "strong")
-    words: list[Words] = [setting, " ", place(record.measured_on), adapter(record.details)]
+    words: list[StyledText] = [setting, " ", ran_on(record.measured_on), adapter(record.details)]
     if record.cases:
         right = sum(case.outcome == "right" for case in record.cases)
         words += [f": {count(right, 'case')} right"]
-        for outcome, tone in (("wrong", "bad"), ("unsupported", "warning")):
-            if amount := sum(case.outcome == outcome for case in record.cases):
-                words += [", ", Span(f"{amount} {outcome}", tone)]  # type: ignore[arg-type]
+        for outcome, tone in _FAILURE_TONES.items():
+            amount = sum(case.outcome == outcome for case in record.cases)
+            if amount:
+                words += [", ", Span(f"{amount} {outcome}", tone)]
     if shares:
         words += [", typically at ", Span(percent(median(shares)), "figure"), " of the limit"]
-    return [words, Span(" (interrupted)" * record.interrupted, "warning")]
+    if record.interrupted:
+        words.append(Span(" (interrupted)", "warning"))
+    return words
 
 
-def _tiles(record: Bench) -> list[Tile]:
+def _key_figures(record: Bench) -> list[KeyFigure]:
     if not record.limits:
         return []
-    precision, memory = record.config.precision, record.limits.bandwidth[-1]
-    tiles = [Tile("Memory bandwidth", rate(memory.read_gbps * 1e9, "B/s"), "reading")]
+    precision = record.config.precision
+    memory = record.limits.bandwidth[-1]
+    key_figures = [KeyFigure("Memory bandwidth", rate(memory.read_gbps * 1e9, "B/s"), "reading")]
     if gops := record.limits.arithmetic_gops.get(precision):
-        tiles.insert(0, Tile("Arithmetic limit", rate(gops * 1e9, "OP/s"), f"in {precision}"))
+        key_figures.insert(0, KeyFigure("Arithmetic limit", rate(gops * 1e9, "OP/s"), f"in {precision}"))
     if shares := _shares(record.cases):
-        tiles.append(Tile("Share of the limit", percent(median(shares)), _range(shares)))
-    return tiles
+        key_figures.append(KeyFigure("Share of the limit", percent(median(shares)), _range(shares)))
+    return key_figures
 
 
 def _limits(limits: DeviceLimits) -> Section:
     arithmetic = ", ".join(f"{name} {rate(gops * 1e9, 'OP/s')}" for name, gops in limits.arithmetic_gops.items())
-    columns = [Column("Bandwidth"), *(Column(x, numeric=True) for x in ("Over", "Read GB/s", "Read + write GB/s"))]
+    titles = ("Working set", "Read GB/s", "Read + write GB/s")
+    columns = [Column("Bandwidth"), *(Column(title, numeric=True) for title in titles)]
     levels = [
         (level.name, size(level.working_set_bytes), number(level.read_gbps), number(level.read_write_gbps))
         for level in limits.bandwidth
     ]
-    return Section("Measured limits", [Facts([("Arithmetic", arithmetic)]), Table(columns, levels)])
+    return Section("Measured limits", [FieldList([("Arithmetic", arithmetic)]), Table(columns, levels)])
 
 
-def _row(case: CaseResult, precision: str) -> list[Words | Share]:
-    name: Words = [case.name, Span(f" in {case.precision}" * (case.precision != precision), "faint")]
-    if not (figures := case.figures):
-        return [name, "", "", "", "", Span(case.outcome, "bad" if case.outcome == "wrong" else "warning")]
+def _row(case: CaseResult, precision: str) -> list[StyledText | BarCell]:
+    name: StyledText = [case.name, Span("" if case.precision == precision else f" in {case.precision}", "faint")]
+    figures = case.figures
+    if not figures:
+        return [name, "", "", "", "", Span(case.outcome, _FAILURE_TONES.get(case.outcome, "warning"))]
     speeds = [number(figures.latency_ms), number(figures.gops), number(figures.gbps)]
-    if figures.bound is None or figures.limit is None or (share := figures.share_of_limit) is None:
+    share = figures.share_of_limit
+    if figures.bound is None or figures.limit is None or share is None:
         return [name, *speeds, "", ""]
-    return [name, *speeds, f"{number(figures.limit)} {_UNITS[figures.bound]}", Share(min(share, 1), percent(share))]
+    return [name, *speeds, f"{number(figures.limit)} {_UNITS[figures.bound]}", BarCell(min(share, 1), percent(share))]
 
 
 def _summary(cases: Sequence[CaseResult]) -> str:
     timed = [case.figures for case in cases if case.figures]
     if not timed:
         return "none was timed"
-    best = f"up to {number(max(x.gops for x in timed))} GOP/s and {number(max(x.gbps for x in timed))} GB/s"
-    total, shares = duration(sum(x.latency_ms for x in timed)), _shares(cases)
+    gops = max(timing.gops for timing in timed)
+    gbps = max(timing.gbps for timing in timed)
+    best = f"up to {number(gops)} GOP/s and {number(gbps)} GB/s"
+    total = duration(sum(timing.latency_ms for timing in timed))
+    shares = _shares(cases)
     return f"{count(len(timed), 'case')} in {total}, {best}" + (f", {_range(shares)} of the limit" if shares else "")
 
 
@@ -127,7 +152,8 @@ def _notes(record: Bench) -> Iterator[Note]:
     for case in record.cases:
         if case.reason:
             failed.setdefault((case.outcome, case.reason), []).append(case.name)
-        if not (figures := case.figures):
+        figures = case.figures
+        if not figures:
             continue
         if figures.operations_done and figures.operations_done < figures.operations:
             done = figures.operations_done / figures.operations
@@ -135,7 +161,7 @@ def _notes(record: Bench) -> Iterator[Note]:
                 f"{case.name} does {percent(done)} of the multiplications that define it.",
                 f"Its GOP/s counts them all. Its share counts those done: {number(done * figures.gops)} GOP/s.",
             )
-        elif (figures.share_of_limit or 0) > NOISE:
+        elif (figures.share_of_limit or 0) > MAX_PLAUSIBLE_SHARE:
             yield Note(
                 f"{case.name} is beyond the limit.",
                 "Something slowed the probe, or the engine saves multiplications without saying so, as Winograd's "
@@ -143,7 +169,7 @@ def _notes(record: Bench) -> Iterator[Note]:
                 "warning",
             )
     for (outcome, reason), names in failed.items():
-        yield Note(f"{outcome.title()}: {', '.join(names)}", reason, "bad" if outcome == "wrong" else "warning")
+        yield Note(f"{outcome.title()}: {', '.join(names)}", reason, _FAILURE_TONES.get(outcome, "warning"))
 
 
 def _shares(cases: Sequence[CaseResult]) -> list[float]:

@@ -1,4 +1,4 @@
-"""Charts as data. A page draws them as SVG in percentages of its width, so their text keeps its size on a phone."""
+"""Describes charts as data. A page draws them as SVG placed in percentages, so text keeps its size on a phone."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ Colour: TypeAlias = Literal["blue", "teal", "violet", "amber", "green", "red", "
 Point: TypeAlias = tuple[float, float]
 
 SERIES: tuple[Colour, ...] = ("blue", "teal", "violet", "amber")
-"""For things of equal standing. Red and green are kept for verdicts."""
+"""The colours of data series. Red and green are reserved for verdicts."""
 
 MAX_POINTS = 360
-"""Along a line: about as many as a phone has pixels for."""
+"""The most points that a line is drawn with, which is about the width of a phone's screen."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,10 @@ class Axis:
 
     @staticmethod
     def linear(title: str, values: Iterable[float], steps: int = 4, tight: bool = False) -> Axis:
-        """Round ticks that span the values. A `tight` axis ends at the values, and any other at a tick."""
+        """Make an axis with round ticks that spans the values. It ends at a tick, or at the values if `tight`."""
         finite = [value for value in values if math.isfinite(value)]
-        low, high = min(finite, default=0.0), max(finite, default=0.0)
+        low = min(finite, default=0.0)
+        high = max(finite, default=0.0)
         if high - low <= 1e-6 * abs(high):
             low, high = low - 0.05 * abs(low), high + (0.05 * abs(high) or 1)
         decade = 10.0 ** math.floor(math.log10((high - low) / steps))
@@ -42,15 +43,16 @@ class Axis:
 
     @staticmethod
     def decades(title: str, values: Iterable[float], headroom: float = 1.5) -> Axis:
-        """A logarithmic axis over the positive values."""
+        """Make a logarithmic axis over the positive values, with at most six ticks at powers of ten."""
         positive = [value for value in values if 0 < value < math.inf] or [1.0]
-        low, high = 10.0 ** math.floor(math.log10(min(positive))), max(positive) * headroom
-        high = max(high, 10 * low)
+        low = 10.0 ** math.floor(math.log10(min(positive)))
+        high = max(max(positive) * headroom, 10 * low)
         powers = range(round(math.log10(low)), math.floor(math.log10(high)) + 1)
-        return Axis(title, low, high, [10.0**power for power in powers[:: -(-len(powers) // 6)]], logarithmic=True)
+        step = math.ceil(len(powers) / 6)
+        return Axis(title, low, high, [10.0**power for power in powers[::step]], logarithmic=True)
 
-    def place(self, value: float) -> float:
-        """From 0 to 100. What lies outside the axis is drawn at its end."""
+    def position(self, value: float) -> float:
+        """Return where a value lies along the axis, from 0 to 100. A value outside the axis is clamped to its end."""
         if not self.low < value < self.high:
             return 100.0 if value >= self.high else 0.0
         if self.logarithmic:
@@ -66,7 +68,7 @@ class Line(NamedTuple):
     colour: Colour = "blue"
     legend: str = ""
     label: str = ""
-    """Written above its right end."""
+    """Text that is written above the line's right end."""
 
 
 class Area(NamedTuple):
@@ -78,7 +80,7 @@ class Area(NamedTuple):
 
 
 class Bars(NamedTuple):
-    """Each has a left edge, a right edge and a height."""
+    """A series of bars, each given as its left edge, its right edge and its height."""
 
     bars: Sequence[tuple[float, float, float]]
     colour: Colour = "blue"
@@ -89,7 +91,7 @@ class Dot(NamedTuple):
     x: float
     y: float
     hint: str = ""
-    """Shown under the pointer."""
+    """The tooltip."""
     label: str = ""
     radius: float = 4
 
@@ -116,7 +118,7 @@ Mark: TypeAlias = Line | Area | Bars | Dots | Rule
 @dataclass(frozen=True)
 class Plot:
     description: str
-    """For a reader who cannot see it."""
+    """The alternative text, for a screen reader."""
     x: Axis
     y: Axis
     marks: Sequence[Mark]
@@ -124,10 +126,10 @@ class Plot:
     height: int = 200
 
     def path(self, points: Iterable[Point]) -> str:
-        return " ".join(f"{self.x.place(x):g},{100 - self.y.place(y):g}" for x, y in points)
+        return " ".join(f"{self.x.position(x):g},{100 - self.y.position(y):g}" for x, y in points)
 
 
-class Part(NamedTuple):
+class Segment(NamedTuple):
     label: str
     value: float
     text: str
@@ -136,25 +138,25 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Stack:
-    """One bar that is cut into parts, with a limit marked on it."""
+    """A single stacked bar, with an optional limit marked on it."""
 
     description: str
-    parts: Sequence[Part]
-    limit: Part | None = None
+    segments: Sequence[Segment]
+    limit: Segment | None = None
 
     @property
-    def placed(self) -> list[tuple[Part, float, float]]:
-        """Each part with its start and its width, in percent."""
-        widths = [self.place(max(part.value, 0)) for part in self.parts]
-        return [(part, round(sum(widths[:index]), 2), widths[index]) for index, part in enumerate(self.parts)]
+    def positions(self) -> list[tuple[Segment, float, float]]:
+        """Each segment with its start and its width, in percent of the bar."""
+        widths = [self.position(max(segment.value, 0)) for segment in self.segments]
+        return [(segment, round(sum(widths[:index]), 2), widths[index]) for index, segment in enumerate(self.segments)]
 
-    def place(self, value: float) -> float:
-        whole = max(sum(max(part.value, 0) for part in self.parts), self.limit.value if self.limit else 0)
+    def position(self, value: float) -> float:
+        whole = max(sum(max(segment.value, 0) for segment in self.segments), self.limit.value if self.limit else 0)
         return round(100 * value / whole, 2) if whole else 0.0
 
 
 def series(xs: Sequence[float], ys: Sequence[float], colour: Colour = "blue", legend: str = "") -> list[Mark]:
-    """A line through every point. Of too many, each stretch's median inside its range, so that no spike is lost."""
+    """Draw a line through the points. If there are too many, draw each stretch's median and range, so spikes show."""
     if len(ys) == 1:
         return [Dots([Dot(xs[0], ys[0])], colour, legend)]
     if len(ys) <= MAX_POINTS:
@@ -163,12 +165,13 @@ def series(xs: Sequence[float], ys: Sequence[float], colour: Colour = "blue", le
     stretches = [(xs[(start + end) // 2], sorted(ys[start:end])) for start, end in pairwise(edges)]
     outline = [(x, values[-1]) for x, values in stretches] + [(x, values[0]) for x, values in reversed(stretches)]
     medians = [(x, values[len(values) // 2]) for x, values in stretches]
-    return [Area(outline, colour, legend and "least to most"), Line(medians, colour, legend and f"{legend} (median)")]
+    return [Area(outline, colour, legend and "min to max"), Line(medians, colour, legend and f"{legend} (median)")]
 
 
 def histogram(values: Sequence[float], axis: Axis, bins: int) -> list[tuple[float, float, float]]:
-    """The percentage of the values in each bin that holds any. The end bins also take what lies beyond them."""
-    counts, width = [0] * bins, (axis.high - axis.low) / bins
+    """Return a bar for each non-empty bin, in percent of the values. Values beyond the axis count in the end bins."""
+    counts = [0] * bins
+    width = (axis.high - axis.low) / bins
     for value in values:
         counts[max(0, min(int((value - axis.low) / width), bins - 1))] += 1
     return [

@@ -1,29 +1,29 @@
-"""Faster, slower or cannot tell, with the interval that decides it."""
+"""The view of a `Comparison`: the verdict, and the confidence interval behind it."""
 
 from collections.abc import Iterator
 
 from palmtop.records.comparison import Comparison, ComparisonSide
+from palmtop.reports import phrases
 from palmtop.reports.charts import SERIES, Area, Axis, Colour, Dot, Dots, Line, Mark, Plot, Rule, series
 from palmtop.reports.document import (
     Block,
     Column,
     Document,
-    Facts,
+    FieldList,
+    KeyFigure,
     Note,
     Notes,
     Section,
     Span,
+    StyledText,
     Table,
-    Tile,
     Tone,
-    Words,
 )
-from palmtop.reports.profile import facts
 from palmtop.units import count, duration, megabytes, percent, time_unit
 
 RECORD = Comparison
 
-_LOOKS: dict[str, tuple[Tone, Colour]] = {
+_VERDICT_STYLES: dict[str, tuple[Tone, Colour]] = {
     "faster": ("good", "green"),
     "slower": ("bad", "red"),
     "cannot tell": ("warning", "amber"),
@@ -31,9 +31,11 @@ _LOOKS: dict[str, tuple[Tone, Colour]] = {
 
 
 def document(comparison: Comparison) -> Document:
-    first, second = comparison.first, comparison.second
-    change, interval = percent(comparison.ratio - 1, signed=True), _interval(comparison)
-    lines: list[tuple[str, Words]] = [
+    first = comparison.first
+    second = comparison.second
+    change = percent(comparison.ratio - 1, signed=True)
+    interval = _interval(comparison)
+    lines: list[tuple[str, StyledText]] = [
         ("Model", " and ".join(dict.fromkeys(side.model_name for side in (first, second) if side.model_name))),
         ("Time", f"{change} (99% interval: {interval})"),
         ("Outputs", _outputs(comparison)),
@@ -41,22 +43,24 @@ def document(comparison: Comparison) -> Document:
         ("Limit", _limit(comparison)),
     ]
     notes = Notes(
-        [*facts.interruption(comparison.interrupted), *_difference_notes(comparison), *map(Note, comparison.notes)]
+        [*phrases.interruption(comparison.interrupted), *_difference_notes(comparison), *map(Note, comparison.notes)]
     )
-    figures: list[Block] = [_table(comparison), Facts(lines)]
+    figures: list[Block] = [_table(comparison), FieldList(lines)]
     return Document(
         title=f"{second.label} against {first.label}",
         answer=_answer(comparison),
-        context=facts.moment(comparison.created_at),
-        tiles=[
-            Tile("First", duration(first.latency_ms), first.label),
-            Tile("Second", duration(second.latency_ms, first.latency_ms), second.label),
-            Tile("Change in time", change, f"99%: {interval}", _tone(comparison)),
+        context=phrases.timestamp(comparison.created_at),
+        key_figures=[
+            KeyFigure("First", duration(first.latency_ms), first.label),
+            KeyFigure("Second", duration(second.latency_ms, first.latency_ms), second.label),
+            KeyFigure("Change in time", change, f"99%: {interval}", _tone(comparison)),
         ],
         sections=[
             Section("", [notes]),
-            Section("The difference", [_difference(comparison)], half=True),
-            Section("Each process", [_processes(comparison)] if comparison.method == "interleaved" else [], half=True),
+            Section("The difference", [_difference(comparison)], half_width=True),
+            Section(
+                "Each process", [_processes(comparison)] if comparison.method == "interleaved" else [], half_width=True
+            ),
             Section("Side by side", figures),
         ],
         brief=[*(Section("", [block]) for block in figures), Section("", [notes])],
@@ -78,7 +82,7 @@ def rows(comparison: Comparison) -> Iterator[dict[str, object]]:
             **side.model_dump(include={"label", "model_name", "latency_ms", "peak_memory_mb"}),
             "processor": side.measured_on.processor,
             "processes": len(side.latencies_ms),
-            **facts.agreement_columns(side.agreement),
+            **phrases.agreement_columns(side.agreement),
             **(outcome if name == "second" else {}),
         }
 
@@ -87,29 +91,27 @@ def _sides(comparison: Comparison) -> dict[str, ComparisonSide]:
     return {"first": comparison.first, "second": comparison.second}
 
 
-def _answer(comparison: Comparison) -> Words:
+def _answer(comparison: Comparison) -> StyledText:
     first, second = (Span(side.label, "strong") for side in _sides(comparison).values())
-    here, there = (facts.place(side.measured_on) for side in _sides(comparison).values())
-    against: Words = [first, " ", here]
-    subject: Words = second if here == there else [second, " ", there]
+    here, there = (phrases.ran_on(side.measured_on) for side in _sides(comparison).values())
+    against: StyledText = [first, " ", here]
+    subject: StyledText = second if here == there else [second, " ", there]
     tone = _tone(comparison)
-    caveat: Words = [", and its outputs ", Span("fail the gate", "bad")] if comparison.differences else ""
+    caveat: StyledText = [", and its outputs ", Span("fail the gate", "bad")] if comparison.differences else ""
     if comparison.verdict == "cannot tell":
         return [Span("Cannot tell", tone), " whether ", subject, " is faster or slower than ", against, caveat]
     times = max(comparison.ratio, 1 / comparison.ratio) if comparison.ratio else 1
-    return [
-        subject,
-        " is ",
-        Span(f"{times:.{2 if times >= 1.02 else 3}f}x {comparison.verdict}", tone),
-        " than ",
-        against,
-        caveat,
-    ]
+    decimals = 2 if times >= 1.02 else 3
+    return [subject, " is ", Span(f"{times:.{decimals}f}x {comparison.verdict}", tone), " than ", against, caveat]
 
 
 def _tone(comparison: Comparison) -> Tone:
-    """A gain in speed is not shown as good news if the answers changed."""
-    return "warning" if comparison.differences and comparison.verdict == "faster" else _LOOKS[comparison.verdict][0]
+    """Return the verdict's tone. A gain in speed is not shown as good news if the outputs changed."""
+    return (
+        "warning"
+        if comparison.differences and comparison.verdict == "faster"
+        else _VERDICT_STYLES[comparison.verdict][0]
+    )
 
 
 def _interval(comparison: Comparison) -> str:
@@ -122,54 +124,55 @@ def _method(comparison: Comparison) -> str:
     return "saved reports, allowing for the noise between runs"
 
 
-def _limit(comparison: Comparison) -> Words:
+def _limit(comparison: Comparison) -> StyledText:
     failures = {}
     if comparison.fail_if_slower is not None:
         failures[f"--fail-if-slower {comparison.fail_if_slower:g}"] = comparison.too_slow
     if comparison.fail_if_different:
         failures["--fail-if-different"] = bool(comparison.differences)
-    words: list[Words] = []
+    words: list[StyledText] = []
     for flag, failed in failures.items():
         words += [", " if words else "", f"{flag}: ", Span("failed", "bad") if failed else Span("passed", "good")]
     return words or ""
 
 
-def _outputs(comparison: Comparison) -> Words:
+def _outputs(comparison: Comparison) -> StyledText:
     agreement = comparison.agreement
     if agreement is None:
         return Span("cannot be compared", "bad") if comparison.differences else ""
     if not agreement.passes_gate and not comparison.differences:
         return [Span("the same", "good"), f" to rounding, on {count(agreement.num_inputs, 'input')}"]
-    return facts.agreement(agreement, "the first")
+    return phrases.agreement(agreement, "the first")
 
 
 def _difference_notes(comparison: Comparison) -> list[Note]:
     if not comparison.differences:
         return []
-    first, second, reasons = comparison.first.label, comparison.second.label, "; ".join(comparison.differences)
+    first = comparison.first.label
+    second = comparison.second.label
+    reasons = "; ".join(comparison.differences)
     return [Note(f"The outputs of {second} do not pass the gate against those of {first}: {reasons}.")]
 
 
 def _table(comparison: Comparison) -> Table:
     sides = _sides(comparison).values()
-    checked = any(side.agreement for side in sides)
-    columns = [Column("Setting"), Column("Latency", True), Column("Memory", True)]
-    columns += [facts.AGREEMENT] * checked
-    lines: list[list[Words]] = [
-        [
-            side.label,
-            duration(side.latency_ms, comparison.first.latency_ms),
-            megabytes(side.peak_memory_mb),
-            *[facts.agreement_cell(side.agreement)] * checked,
-        ]
-        for side in sides
-    ]
+    has_agreement = any(side.agreement for side in sides)
+    columns = [Column("Setting"), Column("Latency", numeric=True), Column("Memory", numeric=True)]
+    if has_agreement:
+        columns.append(phrases.AGREEMENT)
+    lines = []
+    for side in sides:
+        latency = duration(side.latency_ms, comparison.first.latency_ms)
+        cells: list[StyledText] = [side.label, latency, megabytes(side.peak_memory_mb)]
+        if has_agreement:
+            cells.append(phrases.agreement_cell(side.agreement))
+        lines.append(cells)
     return Table(columns, lines)
 
 
 def _difference(comparison: Comparison) -> Plot:
     low, high, change = (100 * (ratio - 1) for ratio in (*comparison.interval, comparison.ratio))
-    colour = _LOOKS[comparison.verdict][1]
+    colour = _VERDICT_STYLES[comparison.verdict][1]
     rules = [Rule("x", 0, "no change")]
     if comparison.fail_if_slower is not None:
         rules.append(Rule("x", comparison.fail_if_slower, "limit", "red"))

@@ -1,11 +1,12 @@
-"""A machine, what can run on it, and the phones attached to it."""
+"""The view of `Devices`: a machine, the backends that can run on it, and the phones attached to it."""
 
 from collections.abc import Iterator, Sequence
 
 from palmtop.backends.accelerators import Accelerator
 from palmtop.records.devices import Availability, CacheSizes, CoreCluster, Devices
-from palmtop.reports.document import Block, Column, Document, Facts, Paragraph, Section, Span, Table, Words
-from palmtop.reports.profile import facts
+from palmtop.records.inspection import BackendSupport
+from palmtop.reports import phrases
+from palmtop.reports.document import Block, Column, Document, FieldList, Paragraph, Section, Span, StyledText, Table
 from palmtop.units import count, number, size
 
 RECORD = Devices
@@ -14,10 +15,11 @@ _DETAILS = {"api_level": "API level", "abi": "ABI", "vulkan": "Vulkan", "opengl_
 
 
 def document(found: Devices) -> Document:
-    machine, name = found.machine, facts.device_name(found.machine)
-    usable = sum(offer.obstacle is None for offer in found.backends)
+    machine = found.machine
+    name = phrases.device_name(machine)
+    usable = sum(availability.obstacle is None for availability in found.backends)
     phones = "" if not found.phones else f", and has {count(len(found.phones), 'phone')} attached"
-    lines: list[tuple[str, Words]] = [
+    lines: list[tuple[str, StyledText]] = [
         ("System", f"{machine.system}, {machine.architecture}"),
         ("Cores", "\n".join(map(_cores, found.clusters))),
         ("Threads", f"{found.default_threads} by default, of {count(machine.usable_cpus, 'usable CPU')}"),
@@ -34,30 +36,54 @@ def document(found: Devices) -> Document:
             f" ({machine.processor}) runs {count(usable, 'backend')}{phones}",
         ],
         sections=[
-            Section("", [Facts(lines)]),
-            Section("Browser", [Facts(list(found.browser.items()))]),
-            Section("Backends", [Facts([(offer.backend, _offer(offer)) for offer in found.backends])]),
-            *(Section(f"Devices of {x.backend}", [accelerators(x.accelerators)]) for x in found.backends),
-            *(Section(f"{x.backend} in this browser", [Facts(list(x.facts.items()))]) for x in found.backends),
+            Section("", [FieldList(lines)]),
+            Section("Browser", [FieldList(list(found.browser.items()))]),
+            Section(
+                "Backends",
+                [FieldList([(availability.backend, _availability(availability)) for availability in found.backends])],
+            ),
+            *backend_sections(found.backends),
             Section("Phones", _phones(found)),
         ],
     )
 
 
 def rows(found: Devices) -> Iterator[dict[str, object]]:
-    for offer in found.backends:
-        listed = {"runs_on": ", ".join(offer.devices), "precisions": " ".join(offer.precisions)}
-        yield {"device": found.machine.device, "backend": offer.backend, **listed, "obstacle": offer.obstacle}
+    for availability in found.backends:
+        listed = {"runs_on": ", ".join(availability.devices), "precisions": " ".join(availability.precisions)}
+        yield {
+            "device": found.machine.device,
+            "backend": availability.backend,
+            **listed,
+            "obstacle": availability.obstacle,
+        }
     for phone in found.phones or ():
         yield {"device": phone.device, "runs_on": phone.model, "obstacle": phone.obstacle}
 
 
-def accelerators(found: Sequence[Accelerator]) -> Table:
-    columns = Column("Name"), Column("Type"), Column("Version", minor=True), Column("Feature level", True, minor=True)
-    lines: list[list[Words]] = [
-        [x.name, x.type, x.version, str(x.feature_level), ", ".join(x.lacks) or Span("nothing", "good")] for x in found
+def backend_sections(backends: Sequence[Availability | BackendSupport]) -> Iterator[Section]:
+    """Yield a section for each backend's accelerators, and then one for what a browser reports about each."""
+    for entry in backends:
+        yield Section(f"Devices of {entry.backend}", [_accelerators(entry.accelerators)])
+    for entry in backends:
+        yield Section(f"{entry.backend} in this browser", [FieldList(list(entry.facts.items()))])
+
+
+def _accelerators(found: Sequence[Accelerator]) -> Table:
+    columns = [
+        Column("Name"),
+        Column("Type"),
+        Column("Version", minor=True),
+        Column("Feature level", numeric=True, minor=True),
+        Column("Unsupported"),
     ]
-    return Table([*columns, Column("Refuses")], lines)
+    lines: list[list[StyledText]] = []
+    for accelerator in found:
+        unsupported = ", ".join(accelerator.lacks) or Span("nothing", "good")
+        lines.append(
+            [accelerator.name, accelerator.type, accelerator.version, str(accelerator.feature_level), unsupported]
+        )
+    return Table(columns, lines)
 
 
 def caches(sizes: CacheSizes) -> str:
@@ -70,11 +96,11 @@ def _cores(cores: CoreCluster) -> str:
     return f"{len(cores.cpus)} x {cores.name}{clock} ({cores.tier}): {caches(cores.caches)}"
 
 
-def _offer(offer: Availability) -> Words:
-    if offer.obstacle:
-        return Span(offer.obstacle, "faint")
-    emulated = Span(" (emulated)" if offer.software else "", "warning")
-    return [Span("; ".join(offer.devices), "good"), emulated, f": {', '.join(offer.precisions)}"]
+def _availability(availability: Availability) -> StyledText:
+    if availability.obstacle:
+        return Span(availability.obstacle, "faint")
+    emulated = Span(" (emulated)" if availability.software else "", "warning")
+    return [Span("; ".join(availability.devices), "good"), emulated, f": {', '.join(availability.precisions)}"]
 
 
 def _phones(found: Devices) -> list[Block]:
@@ -82,5 +108,8 @@ def _phones(found: Devices) -> list[Block]:
         return [Paragraph(Span(found.why_no_phones, "warning"))]
     if found.phones == []:
         return [Paragraph(Span("None. A phone needs USB debugging, and this machine needs adb.", "faint"))]
-    states = ((x, Span(x.obstacle, "warning") if x.obstacle else Span("ready", "good")) for x in found.phones or ())
-    return [Facts([(phone.device, [phone.model and f"{phone.model}: ", state]) for phone, state in states])]
+    lines: list[tuple[str, StyledText]] = []
+    for phone in found.phones or ():
+        state = Span(phone.obstacle, "warning") if phone.obstacle else Span("ready", "good")
+        lines.append((phone.device, [f"{phone.model}: " if phone.model else "", state]))
+    return [FieldList(lines)]

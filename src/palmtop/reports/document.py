@@ -1,4 +1,4 @@
-"""What a report says, apart from how a terminal or a page lays it out. No string here is ever read as markup."""
+"""The content of a report, independent of how a terminal or a page lays it out. No string is treated as markup."""
 
 from __future__ import annotations
 
@@ -18,15 +18,17 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 @dataclass(frozen=True)
 class Span:
+    """A piece of text in one style."""
+
     text: str
     tone: Tone = "plain"
 
 
-Words: TypeAlias = str | Span | Sequence["Words"]
+StyledText: TypeAlias = str | Span | Sequence["StyledText"]
 
 
-def spans(words: Words) -> list[Span]:
-    """The words in order, with whatever cannot be shown spelled out as an escape."""
+def spans(words: StyledText) -> list[Span]:
+    """Flatten the text into spans, with unprintable characters written as escapes."""
     if isinstance(words, str):
         words = Span(words)
     if isinstance(words, Span):
@@ -34,17 +36,19 @@ def spans(words: Words) -> list[Span]:
     return [span for part in words for span in spans(part)]
 
 
-def plain(words: Words) -> str:
+def plain(words: StyledText) -> str:
+    """Return the text without its styles."""
     return "".join(span.text for span in spans(words))
 
 
 def visible(text: str) -> str:
+    """Write each unprintable character as an escape."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 @dataclass(frozen=True)
-class Share:
-    """A table's cell that draws a fraction of 1 as a bar, beside its text."""
+class BarCell:
+    """A table cell that draws a fraction from 0 to 1 as a bar, beside its text."""
 
     fraction: float
     text: str
@@ -54,33 +58,32 @@ class Column(NamedTuple):
     title: str
     numeric: bool = False
     minor: bool = False
-    """Left out where there is no room."""
+    """Whether the column is left out when the table is too wide."""
 
 
 @dataclass(frozen=True)
 class Table:
     columns: Sequence[Column]
-    rows: Sequence[Sequence[Words | Share]]
-    first: int | None = None
-    """A terminal shows only so many rows, and a page folds the others away."""
-    marked: int | None = None
-    """The row that stands out."""
+    rows: Sequence[Sequence[StyledText | BarCell]]
+    visible_rows: int | None = None
+    """How many rows are shown at first. A terminal omits the others, and a page folds them away."""
+    highlighted_row: int | None = None
 
 
 @dataclass(frozen=True)
-class Facts:
-    """Labelled lines. An empty one is left out."""
+class FieldList:
+    """Lines that each have a label and a value. A line whose value is empty is left out."""
 
-    lines: Sequence[tuple[str, Words]]
+    lines: Sequence[tuple[str, StyledText]]
 
     @property
-    def stated(self) -> list[tuple[str, Words]]:
+    def non_empty(self) -> list[tuple[str, StyledText]]:
         return [(label, words) for label, words in self.lines if spans(words)]
 
 
 class Note(NamedTuple):
-    title: Words
-    detail: Words = ""
+    title: StyledText
+    detail: StyledText = ""
     tone: Tone = "plain"
 
 
@@ -91,22 +94,22 @@ class Notes:
 
 @dataclass(frozen=True)
 class Paragraph:
-    words: Words
+    words: StyledText
 
 
-Block: TypeAlias = "Facts | Table | Notes | Paragraph | Plot | Stack"
-"""A terminal leaves out the charts."""
+Block: TypeAlias = "FieldList | Table | Notes | Paragraph | Plot | Stack"
+"""One item of a section. A terminal leaves out the charts."""
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     blocks: Sequence[Block]
-    half: bool = False
-    """On a wide page, it shares a row with its neighbour."""
+    half_width: bool = False
+    """Whether the section shares a row with its neighbour on a wide page."""
 
 
-class Tile(NamedTuple):
+class KeyFigure(NamedTuple):
     """One of the few figures at the top of a page."""
 
     label: str
@@ -117,11 +120,13 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Document:
+    """A whole report. `answer` is the sentence that it opens with."""
+
     title: str
-    answer: Words
+    answer: StyledText
     sections: Sequence[Section]
-    context: Words = ""
-    """A line under a page's answer: the setting, the date."""
-    tiles: Sequence[Tile] = ()
+    context: StyledText = ""
+    """The line under a page's answer, such as the setting and the date."""
+    key_figures: Sequence[KeyFigure] = ()
     brief: Sequence[Section] | None = None
-    """What a terminal shows in place of the sections."""
+    """Shorter sections that a terminal shows instead of `sections`."""

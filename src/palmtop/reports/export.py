@@ -1,11 +1,11 @@
-"""What an export holds, and how it was checked."""
+"""The view of an `Export`: its files, and how they were checked."""
 
 from collections.abc import Iterator
 
 from palmtop.backends.registry import BROWSER_BACKENDS
 from palmtop.records.export import Export
-from palmtop.reports.document import Column, Document, Facts, Paragraph, Section, Span, Table, Words
-from palmtop.reports.profile import facts
+from palmtop.reports import phrases
+from palmtop.reports.document import Column, Document, FieldList, Paragraph, Section, Span, StyledText, Table
 from palmtop.units import count, size
 
 RECORD = Export
@@ -14,16 +14,17 @@ RECORD = Export
 def document(export: Export) -> Document:
     lines = [
         ("Setting", _setting(export)),
-        ("Choice", facts.choice(export.choice)),
+        ("Choice", phrases.choice(export.choice)),
         ("Check", _check(export)),
         ("Agreement", _agreement(export)),
         *((name, export.details[name]) for name in BROWSER_BACKENDS if name in export.details),
     ]
-    files = Table([Column("File"), Column("Size", numeric=True)], [(x, size(n)) for x, n in export.file_bytes.items()])
+    sizes = [(file, size(num_bytes)) for file, num_bytes in export.file_bytes.items()]
+    files = Table([Column("File"), Column("Size", numeric=True)], sizes)
     return Document(
         export.model_name,
         ["Exported ", Span(export.model_name, "strong"), f" for {export.target} to ", Span(export.folder, "strong")],
-        [Section("", [Facts(lines)]), Section("", [files, Paragraph("README.md says how to use it.")])],
+        [Section("", [FieldList(lines)]), Section("", [files, Paragraph("README.md says how to use it.")])],
     )
 
 
@@ -45,19 +46,21 @@ def _setting(export: Export) -> str:
     return ", ".join(filter(None, [*parts, *(f"{name}={value}" for name, value in export.options.items())]))
 
 
-def _check(export: Export) -> Words:
-    if (check := export.check) is None:
+def _check(export: Export) -> StyledText:
+    check = export.check
+    if check is None:
         return Span(f"not run, because {export.why_unchecked}", "warning")
-    instructions = f" ({name})" if (name := export.details.get("instruction_set")) else ""
+    instruction_set = export.details.get("instruction_set")
+    instructions = f" ({instruction_set})" if instruction_set else ""
     return (
         f"{count(check.runs, 'run')} on {check.ran_on}{instructions}: "
         f"a relative error of at most {check.difference:.1e} against fp32"
     )
 
 
-def _agreement(export: Export) -> Words:
+def _agreement(export: Export) -> StyledText:
     if export.agreement is None:
         is_exact = export.precision == "fp32" or (export.choice and export.choice.reason)
         return "" if is_exact else Span("not measured", "warning")
     elsewhere = "" if export.agreement_is_of_export else " (the same precisions, compiled for the exporting machine)"
-    return [facts.agreement(export.agreement), elsewhere]
+    return [phrases.agreement(export.agreement), elsewhere]

@@ -1,4 +1,4 @@
-"""Write a report to a file: checked before the work, and replaced whole or not at all."""
+"""Writes a report to a file. The path is checked before the work starts, and the file is replaced atomically."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
-    """What a file's name asks for. Trace viewers like their files to end in `.json`, hence `.trace.json`."""
+    """Infer the format from a file's name. A trace ends in `.trace.json`, because trace viewers expect `.json`."""
     name = Path(path).name.lower()
     suffix = "trace" if name.endswith(".trace.json") else Path(name).suffix.removeprefix(".") or "json"
     if suffix not in (*FORMATS, "htm"):
@@ -30,16 +30,17 @@ def format_of(path: str | os.PathLike[str]) -> str:
 
 
 class ReportFile:
-    """A place for a report. Making one proves that it can be written, and leaves nothing behind."""
+    """The destination of a report. Creating one checks that the path can be written, and leaves no file behind."""
 
     def __init__(self, path: str | os.PathLike[str], format: str | None = None, kind: str = "profile") -> None:
-        self._path, self._format = expand_home(path), format or format_of(path)
+        self._path = expand_home(path)
+        self._format = format or format_of(path)
         check_format(self._format, kind)
         with self._explaining_errors():
             if self._path.is_dir() or os.fspath(path).endswith(os.sep):
-                raise self._refusal("it is a folder")
+                raise self._cannot_write("it is a folder")
             if self._path.exists() and not os.access(self._path, os.W_OK):
-                raise self._refusal("it is read-only")
+                raise self._cannot_write("it is read-only")
             if not self._is_stream():
                 with self._draft() as draft:
                     draft.touch()
@@ -47,9 +48,10 @@ class ReportFile:
     def check_apart_from(self, first_read: FirstRead) -> None:
         """Refuse to replace a file that the command reads."""
         if found := first_read([self._path]):
-            raise self._refusal(f"it holds {found[1]}")
+            raise self._cannot_write(f"it holds {found[1]}")
 
     def is_earlier_report(self) -> bool:
+        """Whether the path already holds a JSON report."""
         with suppress(InputError):
             return self._format == "json" and self._path.is_file() and bool(read_report(self._path))
         return False
@@ -65,7 +67,7 @@ class ReportFile:
                 draft.replace(os.path.realpath(self._path))
 
     def _is_stream(self) -> bool:
-        """A pipe or a device such as /dev/null, which must be written to and never replaced."""
+        """Whether the path is a pipe or a device such as /dev/null, which must be written to and never replaced."""
         return self._path.exists() and not self._path.is_file()
 
     @contextmanager
@@ -80,7 +82,7 @@ class ReportFile:
             yield
         except OSError as error:
             missing = isinstance(error, FileNotFoundError) and not self._path.parent.exists()
-            raise self._refusal("its folder does not exist" if missing else error.strerror) from None
+            raise self._cannot_write("its folder does not exist" if missing else error.strerror) from None
 
-    def _refusal(self, cause: str | None) -> SettingsError:
+    def _cannot_write(self, cause: str | None) -> SettingsError:
         return SettingsError(f"Cannot write the report to {self._path}: {cause}. Choose another --output.")

@@ -1,10 +1,11 @@
-"""One model on several devices, fastest first."""
+"""The view of a `Fleet`: one model on several devices, fastest first."""
 
 from collections.abc import Iterator
 
 from palmtop.records.profile import Fleet, Report
-from palmtop.reports.document import Column, Document, Note, Notes, Section, Share, Span, Table, Words
-from palmtop.reports.profile import advice, facts, latency
+from palmtop.reports import phrases
+from palmtop.reports.document import BarCell, Column, Document, Note, Notes, Section, Span, StyledText, Table
+from palmtop.reports.profile import advice, latency
 from palmtop.reports.sheet import flattened
 from palmtop.units import count, duration, megabytes, with_milli
 
@@ -14,10 +15,10 @@ _COLUMNS = (
     Column("Device"),
     Column("Processor", minor=True),
     Column("Setting", minor=True),
-    Column("Latency", True),
-    Column("p95", True, minor=True),
-    Column("Memory", True),
-    facts.AGREEMENT,
+    Column("Latency", numeric=True),
+    Column("p95", numeric=True, minor=True),
+    Column("Memory", numeric=True),
+    phrases.AGREEMENT,
 )
 
 
@@ -28,11 +29,14 @@ def document(fleet: Fleet) -> Document:
         Section("Devices", [_table(reports), Notes(_caveats(reports))]),
         Section("Failed", [Notes(failures)]),
     ]
-    charts = (Section(_title(x), [*latency.over_time(x), Notes(advice.headlines(x))], half=True) for x in reports)
+    charts = [
+        Section(_title(report), [*latency.over_time(report), Notes(advice.headlines(report))], half_width=True)
+        for report in reports
+    ]
     return Document(
         title=reports[0].config.model_name if reports else "no device",
         answer=[_answer(reports), Span(f"; {count(len(failures), 'device')} failed" if failures else "", "bad")],
-        context=f"{facts.inputs(reports[0].config)} · {facts.moment(reports[0].created_at)}" if reports else "",
+        context=f"{phrases.inputs(reports[0].config)} · {phrases.timestamp(reports[0].created_at)}" if reports else "",
         sections=[*overview, *charts],
         brief=[*overview, *(Section(_title(report), [Notes(advice.headlines(report))]) for report in reports)],
     )
@@ -46,7 +50,7 @@ def rows(fleet: Fleet) -> Iterator[dict[str, object]]:
         yield {"device": device, "error": error}
 
 
-def _answer(reports: list[Report]) -> Words:
+def _answer(reports: list[Report]) -> StyledText:
     if not reports:
         return "Nothing was measured"
     times = dict.fromkeys(duration(report.avg_latency_ms) for report in (reports[0], reports[-1]))
@@ -60,12 +64,13 @@ def _title(report: Report) -> str:
 
 
 def _table(reports: list[Report]) -> Table:
-    """With a column for what the mode asked about."""
+    """Tabulate the devices, with an extra column for missed deadlines or energy if the mode measured them."""
     slowest = max((report.avg_latency_ms for report in reports), default=0)
-    columns, lines = list(_COLUMNS), [_row(report, slowest) for report in reports]
+    columns = list(_COLUMNS)
+    lines = [_row(report, slowest) for report in reports]
     for title, cell in (("Missed", _missed), ("Energy", _joules)):
         if any(map(cell, reports)):
-            columns.append(Column(title, True))
+            columns.append(Column(title, numeric=True))
             lines = [[*line, cell(report)] for line, report in zip(lines, reports, strict=True)]
     return Table(columns, lines)
 
@@ -85,13 +90,13 @@ def _caveats(reports: list[Report]) -> list[Note]:
     return []
 
 
-def _row(report: Report, slowest: float) -> list[Words | Share]:
+def _row(report: Report, slowest: float) -> list[StyledText | BarCell]:
     return [
         _title(report),
         report.measured_on.processor,
-        facts.setting_in_brief(report),
-        Share(report.avg_latency_ms / slowest if slowest else 0, duration(report.avg_latency_ms)),
+        phrases.setting_in_brief(report),
+        BarCell(report.avg_latency_ms / slowest if slowest else 0, duration(report.avg_latency_ms)),
         duration(report.p95_latency_ms, report.avg_latency_ms),
         Span(megabytes(report.peak_memory_mb), "bad" if report.memory.within_budget is False else "plain"),
-        facts.agreement_cell(report.agreement, report.config.precision == "fp32"),
+        phrases.agreement_cell(report.agreement, report.config.precision == "fp32"),
     ]

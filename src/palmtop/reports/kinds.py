@@ -18,27 +18,27 @@ COMMON_FORMATS = ("json", "html", "csv")
 FORMATS = (*COMMON_FORMATS, "trace")
 
 
-class View(Protocol):
-    """The module `palmtop.reports.KIND`."""
+class RecordView(Protocol):
+    """What the module `palmtop.reports.KIND` provides for each kind of record."""
 
     RECORD: type[BaseModel]
 
     def document(self, record: Any) -> Document: ...
 
     def rows(self, record: Any) -> Iterable[Mapping[str, object]]:
-        """The lines of the CSV file, by column."""
+        """Yield the rows of the CSV file, each as a mapping from column to value."""
 
 
-def view(kind: str) -> View:
-    return cast(View, import_module(f"palmtop.reports.{kind}"))
+def view(kind: str) -> RecordView:
+    return cast(RecordView, import_module(f"palmtop.reports.{kind}"))
 
 
 def kind_of(record: BaseModel) -> str:
-    """The first reports were all profiles, and do not say so."""
+    """Return the record's kind. A profile has no `kind` field, because it was once the only record."""
     return getattr(record, "kind", "profile")
 
 
-def view_of(record: BaseModel) -> View:
+def view_of(record: BaseModel) -> RecordView:
     return view(kind_of(record))
 
 

@@ -1,4 +1,4 @@
-"""The realtime mode as it goes: a view that redraws on a terminal, and a line now and then anywhere else."""
+"""Shows the realtime mode while it runs: a graph that redraws on a terminal, and an occasional line anywhere else."""
 
 import statistics
 import time
@@ -9,22 +9,26 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from palmtop.reports.document import Span, Words, plain
+from palmtop.reports.document import Span, StyledText, plain
 from palmtop.reports.terminal import styled
 from palmtop.units import count, duration
 
 SECONDS_BETWEEN_LINES = 2.0
 RECENT_FRAMES = 120
-_BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-=+*#"
+_BARS = "▁▂▃▄▅▆▇█"
+_ASCII_BARS = "_.-=+*#"
 
 
 class LiveView:
-    """Call it with each frame's milliseconds, and whether it missed its deadline."""
+    """A callback that takes each frame's milliseconds, and whether it missed its deadline."""
 
     def __init__(
         self, fps: float, console: Console, note: Callable[[str], None], now: Callable[[], float] = time.monotonic
     ) -> None:
-        self._fps, self._console, self._note, self._now = fps, console, note, now
+        self._fps = fps
+        self._console = console
+        self._note = note
+        self._now = now
         self._recent = deque[tuple[float, bool]](maxlen=RECENT_FRAMES)
         self._frames = self._missed = 0
         self._live: Live | None = None
@@ -32,7 +36,8 @@ class LiveView:
 
     def __call__(self, latency_ms: float, missed: bool) -> None:
         self._recent.append((latency_ms, missed))
-        self._frames, self._missed = self._frames + 1, self._missed + missed
+        self._frames += 1
+        self._missed += missed
         if not self._console.is_interactive:
             if self._frames == 1:
                 self._last_line = self._now()
@@ -40,18 +45,16 @@ class LiveView:
                 self._last_line = self._now()
                 self._note(plain(self._status(list(self._recent))))
         elif self._live is None:
-            self._live = Live(
-                console=self._console, get_renderable=self._picture, transient=True, redirect_stdout=False
-            )
+            self._live = Live(console=self._console, get_renderable=self._graph, transient=True, redirect_stdout=False)
             self._live.start(refresh=True)
 
     def close(self) -> None:
-        """Take the view away. Another frame would start a new one."""
+        """Remove the graph from the terminal. Another frame would start a new one."""
         live, self._live = self._live, None
         if live:
             live.stop()
 
-    def _status(self, recent: list[tuple[float, bool]]) -> Words:
+    def _status(self, recent: list[tuple[float, bool]]) -> StyledText:
         times = [ms for ms, _ in recent]
         return [
             f"{count(self._frames, 'frame')} at {self._fps:g} fps, ",
@@ -59,8 +62,9 @@ class LiveView:
             f"; lately {duration(statistics.median(times))}, at worst {duration(max(times))}",
         ]
 
-    def _picture(self) -> Text:
-        recent, deadline = list(self._recent), 1000 / self._fps  # a copy, since another thread draws
+    def _graph(self) -> Text:
+        recent = list(self._recent)  # This runs on the drawing thread, so it works on a copy.
+        deadline = 1000 / self._fps
         bars = _ASCII_BARS if self._console.options.ascii_only else _BARS
         graph = [
             Span(bars[int(min(ms / deadline, 1) * (len(bars) - 1))], "bad" if missed else "good")

@@ -1,4 +1,4 @@
-"""One HTML page that needs no script, no font and no network."""
+"""Lays a document out as one HTML page that needs no script, web font or network."""
 
 import re
 from functools import cache
@@ -11,7 +11,7 @@ from palmtop.reports.document import Document, spans, visible
 from palmtop.reports.kinds import kind_of, view_of
 
 MAX_ROWS = 250
-"""Of a table. JSON and CSV keep them all."""
+"""The most rows that a table shows. JSON and CSV keep them all."""
 
 
 def render(record: BaseModel) -> bytes:
@@ -19,11 +19,11 @@ def render(record: BaseModel) -> bytes:
 
 
 def lay_out(document: Document, kind: str) -> str:
-    return _environment().get_template("page.html").render(document=document, kind=kind, most_rows=MAX_ROWS)
+    return _environment().get_template("page.html").render(document=document, kind=kind, max_rows=MAX_ROWS)
 
 
 def _breakable(text: str) -> Markup:
-    """A long layer name wraps at its punctuation, rather than in the middle of a word."""
+    """Mark where a long layer name may wrap, so that it breaks at punctuation and not in the middle of a word."""
     return Markup("<wbr>").join(re.split(r"(?<=[./+])(?=[^\W\d])|(?<=:)", text) if len(text) > 12 else [text])
 
 

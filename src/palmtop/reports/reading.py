@@ -13,25 +13,28 @@ _REMEDY = "Give a report that palmtop saved as JSON."
 
 
 def read_report(path: str | os.PathLike[str]) -> BaseModel:
-    """A `palmtop.Report` for a profile, and otherwise the record of the command that saved it."""
+    """Return the saved record: a `palmtop.Report` for a profile, or else that of the command that saved it."""
     name = printable(path)
     fields = read_json(path, lambda fault: InputError(f"{fault}. {_REMEDY}"))
     if isinstance(fields, dict) and "traceEvents" in fields:
         raise InputError(f"{name} is a trace, which opens at ui.perfetto.dev. {_REMEDY}")
     if not isinstance(fields, dict) or type(fields.get("schema_version")) not in (int, float):
         raise InputError(f"{name} is JSON, but has no schema_version number, so it is not a report. {_REMEDY}")
-    kind, version = fields.get("kind", "profile"), fields["schema_version"]
+    kind = fields.get("kind", "profile")
+    version = fields["schema_version"]
     if kind not in KINDS:
         raise InputError(f"{name} is a report of kind {kind!r}, which this palmtop does not know. Upgrade palmtop.")
     record = view(kind).RECORD
-    if version > (newest := record.model_fields["schema_version"].default):
+    newest = record.model_fields["schema_version"].default
+    if version > newest:
         raise InputError(
             f"{name} has schema version {version}, and this palmtop reads up to {newest}. Upgrade palmtop."
         )
     try:
         return record.model_validate(fields)
     except ValidationError as error:
-        first, others = error.errors()[0], error.error_count() - 1
+        first = error.errors()[0]
+        others = error.error_count() - 1
         field = ".".join(map(str, first["loc"]))
         cause = f"{field} is missing" if first["type"] == "missing" else f"{field} is wrong ({first['msg'].lower()})"
         more = f", and so are {others} more fields" if others else ""

@@ -8,7 +8,7 @@ from palmtop.reports.kinds import KINDS, view
 
 
 def schema() -> dict[str, Any]:
-    """A report matches the definition of exactly one kind."""
+    """Return the schema, in which a report matches the definition of exactly one kind."""
     records = [(view(kind).RECORD, "serialization") for kind in KINDS]
     references, definitions = models_json_schema(records, title="palmtop report")  # type: ignore[arg-type]
     return {"$schema": GenerateJsonSchema.schema_dialect, "oneOf": list(references.values()), **definitions}

@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet opens as it was meant."""
+"""Writes a record as CSV that a spreadsheet opens correctly and safely."""
 
 import csv
 import io
@@ -10,11 +10,12 @@ from pydantic import BaseModel
 from palmtop.reports.document import visible
 from palmtop.reports.kinds import view_of
 
-_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # Excel also takes the full-width signs
+# A spreadsheet runs a cell that starts with one of these as a formula. Excel also accepts their full-width forms.
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 def render(record: BaseModel) -> bytes:
-    """UTF-8 with a byte order mark, without which Excel reads it in the system's code page."""
+    """Encode as UTF-8 with a byte order mark, without which Excel assumes the system's code page."""
     rows = list(view_of(record).rows(record))
     columns = list(dict.fromkeys(name for row in rows for name in row))
     text = io.StringIO()
@@ -26,7 +27,7 @@ def render(record: BaseModel) -> bytes:
 
 
 def flattened(fields: Mapping[str, object], prefix: str = "") -> dict[str, object]:
-    """Each single value by its dotted path. Lists are left out."""
+    """Map the dotted path of each scalar in nested fields to its value. Lists are left out."""
     flat: dict[str, object] = {}
     for name, value in fields.items():
         if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""The summary that a terminal shows: the answer first, then the figures behind it."""
+"""Lays a document out for a terminal: the answer first, then the figures behind it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
-from palmtop.reports.document import Block, Document, Facts, Notes, Paragraph, Share, Table, Words, spans
+from palmtop.reports.document import BarCell, Block, Document, FieldList, Notes, Paragraph, StyledText, Table, spans
 from palmtop.reports.kinds import view_of
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _LABEL_WIDTH = 9
 
 
 def summary(record: BaseModel, width: int | None = None) -> Text:
-    """Without a `width`, as for a log, no line is wrapped and no column is left out."""
+    """Return the record's summary. Without a `width`, as for a log, no line is wrapped and no column is left out."""
     return lay_out(view_of(record).document(record), width)
 
 
@@ -36,13 +36,14 @@ def lay_out(document: Document, width: int | None = None) -> Text:
     for section in document.sections if document.brief is None else document.brief:
         parts = (part for block in section.blocks for part in _renderables(console, block))
         indented = (Padding.indent(part, _INDENT) for part in parts)
-        if body := [line for part in indented for line in _lines(console, part)]:
+        body = [line for part in indented for line in _lines(console, part)]
+        if body:
             lines += [Text(), *(_lines(console, styled(section.title, "bold")) if section.title else []), *body]
     return Text("\n").join(lines)
 
 
-def styled(words: Words, style: str = "") -> Text:
-    """Styled spans rather than markup, so that names and paths stay as they were typed."""
+def styled(words: StyledText, style: str = "") -> Text:
+    """Convert to Rich's text. It uses spans and not markup, so brackets in names and paths are shown as typed."""
     parts = ((span.text, _STYLES.get(span.tone, "")) for span in spans(words))
     return Text.assemble(*parts, style=style, overflow="fold")
 
@@ -59,9 +60,9 @@ def _renderables(console: Console, block: Block) -> Iterator[RenderableType]:
     match block:
         case Paragraph(words):
             yield styled(words)
-        case Facts() if block.stated:
+        case FieldList() if block.non_empty:
             grid = Grid.grid(padding=(0, 2))
-            for label, words in block.stated:
+            for label, words in block.non_empty:
                 grid.add_row(styled(label.ljust(_LABEL_WIDTH), "bold"), styled(words))
             yield grid
         case Notes(notes) if notes:
@@ -72,13 +73,15 @@ def _renderables(console: Console, block: Block) -> Iterator[RenderableType]:
             yield grid
         case Table() if block.rows:
             yield _fitted(console, block)
-            if hidden := len(block.rows) - len(block.rows[: block.first]):
+            hidden = len(block.rows) - len(block.rows[: block.visible_rows])
+            if hidden:
                 yield Text(f"and {hidden:,} more", "dim")
 
 
 def _fitted(console: Console, table: Table) -> Grid:
-    """Leaves out minor columns, from the right, until no cell has to wrap."""
-    kept, unbounded = list(range(len(table.columns))), console.options.update_width(_UNLIMITED)
+    """Lay the table out, dropping minor columns from the right until no cell has to wrap."""
+    kept = list(range(len(table.columns)))
+    unbounded = console.options.update_width(_UNLIMITED)
     for index in reversed(range(len(table.columns))):
         needed = console.measure(_table(table, kept), options=unbounded).maximum + _INDENT
         if table.columns[index].minor and needed > console.width:
@@ -90,8 +93,8 @@ def _table(table: Table, kept: list[int]) -> Grid:
     grid = Grid(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
     for column in (table.columns[index] for index in kept):
         grid.add_column(styled(column.title), justify="right" if column.numeric else "left", no_wrap=column.numeric)
-    for position, row in enumerate(table.rows[: table.first]):
+    for position, row in enumerate(table.rows[: table.visible_rows]):
         cells = (row[index] for index in kept)
-        texts = (styled(cell.text if isinstance(cell, Share) else cell) for cell in cells)
-        grid.add_row(*texts, style="bold" if position == table.marked else None)
+        texts = (styled(cell.text if isinstance(cell, BarCell) else cell) for cell in cells)
+        grid.add_row(*texts, style="bold" if position == table.highlighted_row else None)
     return grid

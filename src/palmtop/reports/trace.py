@@ -1,4 +1,4 @@
-"""A profile in Chrome's JSON trace event format, which Perfetto opens. Its times are in microseconds.
+"""Writes a profile in Chrome's JSON trace event format, which Perfetto opens. The format's times are microseconds.
 
 The start, the timed runs and the layers were not timed on one clock, so each has a track and they follow one another.
 """
@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from palmtop.records.profile import Report
-from palmtop.reports.profile import facts, latency
+from palmtop.reports import phrases
+from palmtop.reports.profile import latency
 
 _PID = 1
 _START, _RUNS, _LAYERS = 2, 3, 4  # thread ids
@@ -28,8 +29,9 @@ def render(report: Report) -> bytes:
 
 
 def _events(report: Report) -> Iterator[dict[str, Any]]:
-    start, samples = report.startup, report.energy.samples if report.energy else []
-    title = f"{report.config.model_name}: {facts.setting(report.config)} on {report.measured_on.processor}"
+    start = report.startup
+    samples = report.energy.samples if report.energy else []
+    title = f"{report.config.model_name}: {phrases.setting(report.config)} on {report.measured_on.processor}"
     yield {"ph": "M", "pid": _PID, "name": "process_name", "args": {"name": title}}
 
     before = max(start.process_start_to_first_result_ms - start.load_ms - start.first_run_ms, 0)
@@ -41,27 +43,29 @@ def _events(report: Report) -> Iterator[dict[str, Any]]:
     yield from _track(_RUNS, "Timed runs", origin, (_Slice("run", *run) for run in runs))
     for sample in samples:
         for field, name in _COUNTERS.items():
-            if (value := getattr(sample, field)) is not None:
+            value = getattr(sample, field)
+            if value is not None:
                 yield _counter(name, origin + sample.at_ms, value)
     for count, mb in report.memory.resident_mb:
         if 0 < count <= len(runs):
             yield _counter("Resident memory (MB)", origin + sum(runs[count - 1]), mb)
 
     if report.layers:
-        slices = (
-            _Slice(x.name, x.start_ms, x.ms, x.model_dump(exclude={"name", "start_ms", "ms"}, exclude_none=True))
-            for x in report.layers.layers
-        )
+        slices = []
+        for layer in report.layers.layers:
+            args = layer.model_dump(exclude={"name", "start_ms", "ms"}, exclude_none=True)
+            slices.append(_Slice(layer.name, layer.start_ms, layer.ms, args))
         end = origin + max(map(sum, runs), default=0)
         yield from _track(_LAYERS, f"Layers (medians of {report.layers.runs} runs)", end, slices)
 
 
 def _track(thread: int, name: str, origin_ms: float, slices: Iterable[_Slice]) -> Iterator[dict[str, Any]]:
-    """Slices of a track may not overlap, and medians can, so one that would is moved to the end of the last."""
+    """Yield one track's events. Its slices must not overlap, so one that would is moved to the end of the previous."""
     yield {"ph": "M", "pid": _PID, "tid": thread, "name": "thread_name", "args": {"name": name}}
     free_ns = 0
     for piece in slices:
-        start_ns, ns = max(round((origin_ms + piece.start_ms) * 1e6), free_ns), round(piece.ms * 1e6)
+        start_ns = max(round((origin_ms + piece.start_ms) * 1e6), free_ns)
+        ns = round(piece.ms * 1e6)
         free_ns = start_ns + ns + 1  # A viewer's own rounding could make slices that touch overlap.
         event = {"ph": "X", "pid": _PID, "tid": thread, "name": piece.name, "ts": start_ns / 1000, "dur": ns / 1000}
         yield event | ({"args": piece.args} if piece.args else {})

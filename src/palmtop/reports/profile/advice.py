@@ -1,12 +1,12 @@
-"""What to change: each flag with the gain that was measured, or a mark that it was not tried."""
+"""Renders a profile's advice: each other setting with its measured gain, or a mark that it was not tried."""
 
 from collections.abc import Sequence
 from itertools import groupby
 
 from palmtop.profiling.recommendations import remarks
 from palmtop.records.profile import Advice, Report
-from palmtop.reports.document import Note, Span, Tone, Words
-from palmtop.reports.profile import facts
+from palmtop.reports import phrases
+from palmtop.reports.document import Note, Span, StyledText, Tone
 from palmtop.units import count, megabytes
 
 _MARKS: dict[str, tuple[str, Tone]] = {
@@ -18,9 +18,9 @@ _MARKS: dict[str, tuple[str, Tone]] = {
 
 
 def headlines(report: Report) -> list[Note]:
-    """What a reader must not miss: the warnings, a failed gate or budget, and the best advice."""
+    """Return the notes that a reader must not miss: the warnings, a failed gate or budget, and the best advice."""
     best = [_note([advice])._replace(detail="") for advice in report.advice if advice.outcome == "recommended"][:1]
-    return [*facts.interruption(report.interrupted), *warnings(report), *_remarks(report), *best]
+    return [*phrases.interruption(report.interrupted), *warnings(report), *_remarks(report), *best]
 
 
 def warnings(report: Report) -> list[Note]:
@@ -39,15 +39,15 @@ def _remarks(report: Report) -> list[Note]:
 
 
 def _note(alike: Sequence[Advice]) -> Note:
-    """For advice that differs only in its flags. They are the reason's subject, unless it is recommended."""
+    """Make one note for advice that differs only in its flags. Unless it is recommended, they are the subject."""
     advice = alike[0]
-    flags: list[Words] = [[", " * bool(place), Span(each.flags, "code")] for place, each in enumerate(alike)]
+    flags: list[StyledText] = [[", " if index else "", Span(each.flags, "code")] for index, each in enumerate(alike)]
     mark, tone = _MARKS[advice.outcome]
     link = ": " if advice.outcome == "recommended" else " "
     return Note([Span(mark, tone), " ", flags, link, advice.reason], _evidence(advice), tone)
 
 
-def _evidence(advice: Advice) -> Words:
+def _evidence(advice: Advice) -> StyledText:
     figures = []
     if advice.speedup_interval:
         low, high = advice.speedup_interval
@@ -56,6 +56,6 @@ def _evidence(advice: Advice) -> Words:
         figures.append(f"peak memory {megabytes(advice.peak_memory_mb)}")
     if advice.agreement is None:
         return "; ".join(figures)
-    if advice.outcome == "recommended":  # Its reason has the figures.
+    if advice.outcome == "recommended":  # Its reason already gives the agreement.
         return "; ".join([*figures, f"passes the gate on {count(advice.agreement.num_inputs, 'real input')}"])
-    return ["; ".join([*figures, "agreement "]), facts.agreement(advice.agreement)]
+    return ["; ".join([*figures, "agreement "]), phrases.agreement(advice.agreement)]

@@ -1,21 +1,21 @@
-"""The timed runs, in order and by frequency."""
+"""Plots a profile's timed runs, over time and as a histogram."""
 
 import math
 from collections.abc import Sequence
 from itertools import accumulate
 
 from palmtop.records.profile import Report
+from palmtop.reports import phrases
 from palmtop.reports.charts import Axis, Bars, Mark, Plot, Rule, histogram, series
 from palmtop.reports.document import Block
-from palmtop.reports.profile import facts
 from palmtop.units import count, duration, time_unit
 
 MIN_SPAN = 0.05
-"""Of the median, on either side of it. An axis fitted more closely would make a steady run look wild."""
+"""An axis spans at least this fraction of the median on each side. A tighter one would make steady runs look noisy."""
 
 
 def starts(report: Report) -> Sequence[float]:
-    """When each run began. A report that does not say was timed back to back."""
+    """Return when each run began. If an older report does not say, its runs were back to back."""
     if len(report.starts_ms) == len(report.latencies_ms):
         return report.starts_ms
     return list(accumulate(report.latencies_ms, initial=0.0))[:-1]
@@ -24,20 +24,23 @@ def starts(report: Report) -> Sequence[float]:
 def over_time(report: Report) -> list[Block]:
     if not report.latencies_ms:
         return []
-    (unit, scale), begun = time_unit(report.median_latency_ms), starts(report)
+    unit, scale = time_unit(report.median_latency_ms)
+    begun = starts(report)
     clock, clock_scale = time_unit(begun[-1] + report.latencies_ms[-1])
-    xs, ys = [start * clock_scale for start in begun], [ms * scale for ms in report.latencies_ms]
+    xs = [start * clock_scale for start in begun]
+    ys = [ms * scale for ms in report.latencies_ms]
     rules = []
     if report.realtime:
         deadline = report.realtime.deadline_ms
         rules.append(Rule("y", deadline * scale, f"deadline {duration(deadline)}", "red"))
-    if (drift := report.drift) and drift.flagged:
+    drift = report.drift
+    if drift and drift.flagged:
         rules.append(Rule("y", drift.early_ms * scale, f"early {duration(drift.early_ms)}", "grey"))
         rules.append(Rule("y", drift.sustained_ms * scale, f"sustained {duration(drift.sustained_ms)}", "amber"))
     marks: list[Mark] = [*series(xs, ys, legend="each run"), *rules]
     y = Axis.linear(unit, [*ys, *_around_median(report, scale), *(rule.value for rule in rules)])
     x = Axis.linear(f"{clock} from the first run", [0, *xs], tight=True)
-    return [Plot(f"Latency over time: {facts.extremes(report)}", x, y, marks)]
+    return [Plot(f"Latency over time: {phrases.extremes(report)}", x, y, marks)]
 
 
 def distribution(report: Report) -> list[Block]:
@@ -49,7 +52,7 @@ def distribution(report: Report) -> list[Block]:
     cut = max(2 * report.p95_latency_ms * scale - times[0], *_around_median(report, scale))
     x = Axis.linear(unit, [times[0], min(times[-1], cut), *_around_median(report, scale)])
     bars = histogram(times, x, bins=max(16, min(48, 3 * math.isqrt(len(times)))))
-    ranks = facts.percentiles(report)
+    ranks = phrases.percentiles(report)
     marks: list[Mark] = [
         Bars(bars),
         Rule("x", ranks["median"] * scale, f"median {duration(ranks['median'])}"),
@@ -58,7 +61,7 @@ def distribution(report: Report) -> list[Block]:
     beyond = sum(time > x.high for time in times)
     caption = f"The last bar also holds {count(beyond, 'slower run')}, up to {duration(report.max_latency_ms)}."
     y = Axis.linear("% of runs", [0, *(height for _, _, height in bars)])
-    return [Plot(f"Distribution of latency: {facts.latency(report)}", x, y, marks, caption if beyond else "")]
+    return [Plot(f"Distribution of latency: {phrases.latency(report)}", x, y, marks, caption if beyond else "")]
 
 
 def _around_median(report: Report, scale: float) -> list[float]:

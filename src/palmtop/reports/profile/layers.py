@@ -1,4 +1,4 @@
-"""Where the time goes, and how near each layer comes to the device's limits."""
+"""Renders the time of each layer, and the roofline chart of how close each comes to the device's limits."""
 
 import math
 import re
@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from palmtop.records.profile import LayerBreakdown, LayerTiming, Report, Roofline
-from palmtop.reports.charts import SERIES, Axis, Colour, Dot, Dots, Line, Mark, Part, Plot, Stack
-from palmtop.reports.document import Block, Column, Paragraph, Share, Span, Table, Words
-from palmtop.reports.profile import facts
+from palmtop.reports import phrases
+from palmtop.reports.charts import SERIES, Axis, Colour, Dot, Dots, Line, Mark, Plot, Segment, Stack
+from palmtop.reports.document import BarCell, Block, Column, Paragraph, Span, StyledText, Table
 from palmtop.units import count, duration, number, percent
 
 MAX_DOTS = 300
-BRIEFEST_DOT = 0.003
-"""Of the slowest layer's time. A briefer one is all overhead, and would only stretch the axes."""
+MIN_DOT_TIME = 0.003
+"""A layer under this fraction of the slowest one's time gets no dot. It is all overhead, and would stretch the axes."""
 _OTHERS = "others"
-_SHARED_START = re.compile(r"^(\S+[./])(\S+) to \1")  # of the first and last of several layers that run as one
+_SHARED_START = re.compile(r"^(\S+[./])(\S+) to \1")  # the common prefix in a fused layer's name, "a.b to a.c"
 _INDEX = re.compile(r"(?<![^\W_])\d+(?![^\W_])")  # the 3 of layer.3 and Conv_3, but not of fc3
 
 
@@ -23,25 +23,28 @@ def in_brief(report: Report) -> list[Block]:
     if not report.layers or not report.layers.layers:
         return []
     by_kind = ", ".join(f"{part.label} {part.text}" for part in _by_kind(report.layers.layers))
-    return [_table(report.layers.layers, first=5), Paragraph(f"By kind: {by_kind}. {_total(report.layers)}")]
+    return [_table(report.layers.layers, visible_rows=5), Paragraph(f"By kind: {by_kind}. {_total(report.layers)}")]
 
 
 def in_full(report: Report) -> list[Block]:
     if not report.layers or not report.layers.layers:
-        return [Paragraph(facts.not_measured(report, "layers"))] if "layers" in report.not_measured else []
+        return [Paragraph(phrases.not_measured(report, "layers"))] if "layers" in report.not_measured else []
     stack = Stack("Time by kind of layer", _by_kind(report.layers.layers))
     return [Paragraph(_total(report.layers)), stack, *_repeated(report.layers.layers), _table(report.layers.layers, 6)]
 
 
 def roofline(report: Report) -> list[Block]:
-    if not report.layers or not (limits := report.layers.roofline):
+    if not report.layers or not report.layers.roofline:
         return []
-    layers, colours = report.layers.layers, _colours(report.layers.layers)
+    limits = report.layers.roofline
+    layers = report.layers.layers
+    colours = _colours(layers)
     dots: dict[str, list[Dot]] = {kind: [] for kind in colours}
     longest = max((layer.ms for layer in layers), default=0)
     for layer in _slowest_first(layers)[:MAX_DOTS]:
-        if layer.operations and layer.bytes and layer.ms > BRIEFEST_DOT * longest:
-            gops, radius = layer.operations / layer.ms / 1e6, 2.5 + 4 * math.sqrt(layer.ms / longest)
+        if layer.operations and layer.bytes and layer.ms > MIN_DOT_TIME * longest:
+            gops = layer.operations / layer.ms / 1e6
+            radius = 2.5 + 4 * math.sqrt(layer.ms / longest)
             hint = f"{layer.name}: {duration(layer.ms)}, {number(gops)} GOP/s"
             dot = Dot(layer.operations / layer.bytes, gops, hint, radius=radius)
             dots[layer.kind if layer.kind in colours else _OTHERS].append(dot)
@@ -56,13 +59,15 @@ def roofline(report: Report) -> list[Block]:
     marks = [*_roofs(limits, peaks, x, y), *(Dots(group, colours[kind], kind) for kind, group in dots.items() if group)]
     caption = (
         f"The lines are limits measured on this device, and the model reaches {percent(limits.share)} of what they "
-        "allow. A larger dot is a slower layer; the briefest are left out."
+        "allow. A larger dot is a slower layer; the fastest are left out."
     )
     return [Plot("Each layer's speed against its operations per byte", x, y, marks, caption, height=240)]
 
 
 def _roofs(limits: Roofline, peaks: dict[str, float], x: Axis, y: Axis) -> Iterator[Mark]:
-    top, (*caches, last) = max(peaks.values()), limits.gb_per_sec
+    """Yield a sloping line for each memory level's bandwidth, and a flat one for each precision's peak rate."""
+    top = max(peaks.values())
+    *caches, last = limits.gb_per_sec
     for level, bandwidth in limits.gb_per_sec.items():
         left = max(x.low, y.low / bandwidth)
         slope = [(left, left * bandwidth), (top / bandwidth, top)]
@@ -84,21 +89,22 @@ def _total(layers: LayerBreakdown) -> str:
 
 
 def _repeated(layers: Sequence[LayerTiming]) -> list[Block]:
-    """For a model that repeats a block, the totals of the layers whose names differ only in their numbers."""
+    """If the model repeats a block, tabulate the totals of the layers whose names differ only in their numbers."""
     groups = defaultdict[tuple[str, str], list[LayerTiming]](list)
     for layer in layers:
         groups[_INDEX.sub("*", layer.name), layer.kind].append(layer)
     if len(groups) > len(layers) / 2:
         return []
-    return [_table([_together(name, group) for (name, _), group in groups.items()], 5, "Repeated layers, summed")]
+    return [_table([_summed(name, group) for (name, _), group in groups.items()], 5, "Repeated layers, summed")]
 
 
-def _together(name: str, group: Sequence[LayerTiming]) -> LayerTiming:
+def _summed(name: str, group: Sequence[LayerTiming]) -> LayerTiming:
     if len(group) == 1:
         return group[0]
     ms = sum(layer.ms for layer in group)
-    least_ms = [layer.ms * layer.roofline_share for layer in group if layer.roofline_share is not None]
-    precisions, bounds = {layer.precision for layer in group}, {layer.bound for layer in group}
+    roofline_ms = [layer.ms * layer.roofline_share for layer in group if layer.roofline_share is not None]
+    precisions = {layer.precision for layer in group}
+    bounds = {layer.bound for layer in group}
     return LayerTiming(
         name=f"{name} ({len(group)})",
         kind=group[0].kind,
@@ -106,22 +112,29 @@ def _together(name: str, group: Sequence[LayerTiming]) -> LayerTiming:
         ms=ms,
         share=sum(layer.share for layer in group),
         precision=precisions.pop() if len(precisions) == 1 else "mixed",
-        roofline_share=sum(least_ms) / ms if ms and len(least_ms) == len(group) else None,
+        roofline_share=sum(roofline_ms) / ms if ms and len(roofline_ms) == len(group) else None,
         bound=bounds.pop() if len(bounds) == 1 else None,
     )
 
 
-def _table(layers: Sequence[LayerTiming], first: int, title: str = "Layer") -> Table:
+def _table(layers: Sequence[LayerTiming], visible_rows: int, title: str = "Layer") -> Table:
     ordered = _slowest_first(layers)
-    longest, described = ordered[0].ms, any(layer.roofline_share is not None for layer in ordered)
-    columns = [Column(title), Column("Kind", minor=True), Column("Time", True), Column("Share", True, described)]
-    columns += [Column("Of roofline", True), Column("Bound by", minor=True)] if described else []
+    longest = ordered[0].ms
+    has_roofline = any(layer.roofline_share is not None for layer in ordered)
+    columns = [
+        Column(title),
+        Column("Kind", minor=True),
+        Column("Time", numeric=True),
+        Column("Share", numeric=True, minor=has_roofline),
+    ]
+    if has_roofline:
+        columns += [Column("Of roofline", numeric=True), Column("Bound by", minor=True)]
     rows = []
     for layer in ordered:
-        kind: Words = [layer.kind, Span(f" {layer.precision}" if layer.precision else "", "faint")]
-        reached = "" if layer.roofline_share is None else Share(layer.roofline_share, percent(layer.roofline_share))
+        kind: StyledText = [layer.kind, Span(f" {layer.precision}" if layer.precision else "", "faint")]
+        reached = "" if layer.roofline_share is None else BarCell(layer.roofline_share, percent(layer.roofline_share))
         time = duration(layer.ms, longest if layer.ms > longest / 10 else None)
-        cells: list[Words | Share] = [
+        cells: list[StyledText | BarCell] = [
             _SHARED_START.sub(r"\1\2 to ", layer.name),
             kind,
             time,
@@ -130,7 +143,7 @@ def _table(layers: Sequence[LayerTiming], first: int, title: str = "Layer") -> T
             layer.bound or "",
         ]
         rows.append(cells[: len(columns)])
-    return Table(columns, rows, first)
+    return Table(columns, rows, visible_rows)
 
 
 def _slowest_first(layers: Sequence[LayerTiming]) -> list[LayerTiming]:
@@ -138,7 +151,7 @@ def _slowest_first(layers: Sequence[LayerTiming]) -> list[LayerTiming]:
 
 
 def _shares(layers: Sequence[LayerTiming]) -> dict[str, float]:
-    """Of the few kinds that take most, and of all others together."""
+    """Return the share of time of the few slowest kinds of layer, and of all the other kinds together."""
     shares = defaultdict[str, float](float)
     for layer in layers:
         shares[layer.kind] += layer.share
@@ -151,6 +164,6 @@ def _colours(layers: Sequence[LayerTiming]) -> dict[str, Colour]:
     return dict(zip(_shares(layers), (*SERIES, "grey"), strict=False))
 
 
-def _by_kind(layers: Sequence[LayerTiming]) -> list[Part]:
+def _by_kind(layers: Sequence[LayerTiming]) -> list[Segment]:
     colours = _colours(layers)
-    return [Part(kind, share, percent(share), colours[kind]) for kind, share in _shares(layers).items()]
+    return [Segment(kind, share, percent(share), colours[kind]) for kind, share in _shares(layers).items()]

@@ -1,11 +1,11 @@
-"""Whether the model keeps up with its frames."""
+"""Renders whether the model kept up with its frames in the realtime mode."""
 
 from palmtop.records.profile import Realtime
-from palmtop.reports.document import Span, Words
+from palmtop.reports.document import Span, StyledText
 from palmtop.units import count, duration
 
 
-def verdict(realtime: Realtime, runs: int) -> Words:
+def verdict(realtime: Realtime, runs: int) -> StyledText:
     if realtime.missed_deadlines:
         return [
             "misses ",
@@ -15,12 +15,10 @@ def verdict(realtime: Realtime, runs: int) -> Words:
     return ["keeps up with ", Span(f"{realtime.fps:g} fps", "figure")]
 
 
-def lines(realtime: Realtime) -> list[tuple[str, Words]]:
+def lines(realtime: Realtime) -> list[tuple[str, StyledText]]:
     missed = Span(f"{realtime.missed_deadlines:,} missed", "bad" if realtime.missed_deadlines else "good")
+    dropped = count(realtime.dropped_frames, "frame")
     return [
         ("Pace", f"{realtime.achieved_fps:.1f} of {realtime.fps:g} fps, jitter {duration(realtime.jitter_ms)}"),
-        (
-            "Deadline",
-            [f"{duration(realtime.deadline_ms)}: ", missed, f", {count(realtime.dropped_frames, 'frame')} dropped"],
-        ),
+        ("Deadline", [f"{duration(realtime.deadline_ms)}: ", missed, f", {dropped} dropped"]),
     ]

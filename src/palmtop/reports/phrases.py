@@ -1,4 +1,4 @@
-"""The lines of a profile that every mode has."""
+"""Phrases that the views share. Each function words one fact of a record, such as its device, setting or latency."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from palmtop.backends.settings import SWITCHES
 from palmtop.flags import long_form
 from palmtop.options import MEMORY_BUDGETS_MB
 from palmtop.records.profile import Machine, PrecisionChoice, ProfileConfig, Report
-from palmtop.reports.document import Column, Note, Span, Words
+from palmtop.reports.document import Column, Note, Span, StyledText
 from palmtop.units import MISSING, count, duration, megabytes, shape
 
 _TARGETS = {"android": "on an Android phone", "ios": "on an iOS device", "web": "in a browser"}
@@ -22,16 +22,17 @@ def device_name(machine: Machine) -> str:
     return "this machine" if machine.device == "local" else machine.name or machine.device
 
 
-def place(machine: Machine, platform: str = "generic") -> Words:
-    """The device that ran it. If that is not of the platform that was asked for, it says so."""
+def ran_on(machine: Machine, platform: str = "generic") -> StyledText:
+    """Name the device that ran the model, with a disclaimer if it is not of the platform that was asked for."""
     target = None if machine.platform == platform else _TARGETS.get(platform)
     disclaimer = Span(f", and was not timed {target}" if target else "", "warning")
-    browser = f"in {name} " if (name := machine.details.get("browser")) else ""
+    name = machine.details.get("browser")
+    browser = f"in {name} " if name else ""
     return [f"{browser}on {device_name(machine)} ({machine.processor})", disclaimer]
 
 
 def adapter(details: Mapping[str, str]) -> Span:
-    """To follow `place`, which names only the CPU."""
+    """Name the GPU adapter. This follows `ran_on`, which names only the CPU."""
     name = details.get("adapter", "")
     return Span(f", with {name}" if name else "", "warning" if "software" in name else "strong")
 
@@ -41,25 +42,29 @@ def device(machine: Machine) -> str:
     return ", ".join(filter(None, [*parts, machine.system])) + in_brackets(machine.details)
 
 
-def moment(time: datetime) -> str:
+def timestamp(time: datetime) -> str:
     return f"{time.day} {time:%B %Y, %H:%M %Z}".strip()
 
 
 def interruption(interrupted: bool) -> list[Note]:
-    return [Note(Span("Interrupted: this is what had been measured by then.", "warning"), tone="warning")] * interrupted
+    if not interrupted:
+        return []
+    return [Note(Span("Interrupted: this is what had been measured by then.", "warning"), tone="warning")]
 
 
 def setting(config: ProfileConfig) -> str:
     parts = [config.backend, *filter(None, [config.accelerator]), config.precision]
-    parts += [count(config.threads, "thread")] * config.uses_threads
-    parts += [f"--preset {config.preset}"] if config.preset else []
+    if config.uses_threads:
+        parts.append(count(config.threads, "thread"))
+    if config.preset:
+        parts.append(f"--preset {config.preset}")
     parts += [f"{name}={value}" for name, value in config.options.items()]
     parts += [long_form(name) for name in SWITCHES if getattr(config, name)]
     return ", ".join(parts)
 
 
 def setting_in_brief(report: Report) -> str:
-    """With the type of the products if it is another, as in a file that came quantised."""
+    """Give the setting, and the precision of the matmuls if it differs, as it does in a file that came quantised."""
     products = report.backend_details.get("products", report.config.precision)
     return setting(report.config) + ("" if products == report.config.precision else f" (products {products})")
 
@@ -68,7 +73,7 @@ def setting_in_detail(report: Report) -> str:
     return setting(report.config) + in_brackets(report.backend_details)
 
 
-def choice(chosen: PrecisionChoice | None) -> Words:
+def choice(chosen: PrecisionChoice | None) -> StyledText:
     if chosen is None:
         return ""
     if chosen.reason:
@@ -80,7 +85,7 @@ def choice(chosen: PrecisionChoice | None) -> Words:
 
 def inputs(config: ProfileConfig) -> str:
     if len(config.input_shapes) > 1:
-        return f"{config.inputs}: {config.num_timed_inputs} in turn, of {len(config.input_shapes)} shapes"
+        return f"{config.inputs}: {config.num_timed_inputs} in rotation, of {len(config.input_shapes)} shapes"
     if config.batch_size and config.sequence_length:
         return f"{config.inputs}: batch {config.batch_size}, length {config.sequence_length}"
     shapes = (f"{name}={shape(sizes)}" for feed in config.input_shapes for name, sizes in feed.items())
@@ -111,8 +116,9 @@ def drift(report: Report) -> str:
 
 
 def extremes(report: Report) -> str:
-    least, most = (duration(time, report.avg_latency_ms) for time in (report.min_latency_ms, report.max_latency_ms))
-    return f"{least} to {most} in {count(report.total_operations, 'run')}"
+    fastest = duration(report.min_latency_ms, report.avg_latency_ms)
+    slowest = duration(report.max_latency_ms, report.avg_latency_ms)
+    return f"{fastest} to {slowest} in {count(report.total_operations, 'run')}"
 
 
 def throughput(report: Report) -> str:
@@ -131,7 +137,7 @@ def startup(report: Report) -> str:
     )
 
 
-def peak_memory(report: Report) -> Words:
+def peak_memory(report: Report) -> StyledText:
     memory = report.memory
     if report.peak_memory_mb is None:
         return not_measured(report, "peak_memory_mb")
@@ -145,11 +151,13 @@ def peak_memory(report: Report) -> Words:
 
 
 def budget(report: Report) -> str:
-    platform, mb = report.config.platform, report.memory.budget_mb
-    return f"the {f'{platform} ' if MEMORY_BUDGETS_MB.get(platform) == mb else ''}budget of {mb} MB"
+    platform = report.config.platform
+    mb = report.memory.budget_mb
+    is_platforms_own = MEMORY_BUDGETS_MB.get(platform) == mb
+    return f"the {platform} budget of {mb} MB" if is_platforms_own else f"the budget of {mb} MB"
 
 
-def agreement(measured: Agreement | None, reference: str = "fp32") -> Words:
+def agreement(measured: Agreement | None, reference: str = "fp32") -> StyledText:
     if measured is None:
         return ""
     checked = count(measured.num_inputs, "real input" if measured.real_inputs else "generated input")
@@ -163,12 +171,12 @@ def agreement(measured: Agreement | None, reference: str = "fp32") -> Words:
     ]
 
 
-def flags(text: str) -> Words:
-    """Each with its value in a span of its own, which a narrow page keeps on one line."""
-    return [[" " * bool(place), Span(flag, "code")] for place, flag in enumerate(re.split(r" (?=-)", text))]
+def flags(text: str) -> StyledText:
+    """Put each flag and its value in one span, which a narrow page keeps on one line."""
+    return [[" " if index else "", Span(flag, "code")] for index, flag in enumerate(re.split(r" (?=-)", text))]
 
 
-def agreement_cell(measured: Agreement | None, is_exact: bool = True) -> Words:
+def agreement_cell(measured: Agreement | None, is_exact: bool = True) -> StyledText:
     if measured is None:
         return Span("fp32" if is_exact else MISSING, "faint")
     return Span(f"{measured.mean:.4f} / {measured.worst:.4f}", "plain" if measured.passes_gate else "bad")
