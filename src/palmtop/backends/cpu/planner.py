@@ -157,7 +157,7 @@ class Planner:
     def attention_tile(self, precision: str) -> RegisterTile:
         """Half the registers hold sums, in powers of two that divide usual head widths."""
         form = FORMATS[precision if precision in self.isa.dots else "fp32"]
-        return RegisterTile(self.isa, form, rows=-(-self.isa.registers // 4), vectors=2, row_by_row=True)
+        return RegisterTile(self.isa, form, rows=-(-self.isa.registers // 4), vectors=2, plain_operands=True)
 
     def row_group(self, width: int) -> int:
         """Rows that a row kernel takes together: their float32 values and a copy fit in L1."""

@@ -1,4 +1,4 @@
-"""Joins the modules of several instruction sets into one, in which a function that they all wrote appears once."""
+"""Joins the modules of several instruction sets into one, in which identical functions appear only once."""
 
 import re
 from collections.abc import Iterable
@@ -11,16 +11,18 @@ _NAME = re.compile(r'@"([^"]+)"')
 
 
 class Linker:
-    """Add the instruction sets slowest first, since a function is compiled for the first one that wrote it."""
+    """Modules must be added slowest instruction set first, since a shared function is compiled for the first that has
+    it.
+    """
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
         self._definitions: dict[str, str] = {}  # by symbol
-        self._writers: dict[str, list[tuple[Isa, str]]] = {}  # by a function's text without its name
-        self._shared: dict[str, None] = {}  # lines that declare an intrinsic, or give a table or metadata
+        self._copies: dict[str, list[tuple[Isa, str]]] = {}  # by a function's text without its name
+        self._shared: dict[str, None] = {}  # an ordered set of the lines for intrinsics, constant tables and metadata
 
     def add(self, module: ir.Module, isa: Isa, entries: Iterable[str]) -> dict[str, str]:
-        """Adds these functions and all that they use. Returns their symbols."""
+        """Adds the functions named in `entries`, and all that they use. Returns the symbol of each entry."""
         symbols: dict[str, str] = {}
         self._shared |= dict.fromkeys(str(node) for node in module.metadata)
 
@@ -40,13 +42,17 @@ class Linker:
         return "\n".join([*self._definitions.values(), *self._shared])
 
     def _define(self, text: str, name: str, isa: Isa) -> str:
-        writers = self._writers.setdefault(text, [])
-        if shared := next((symbol for writer, symbol in writers if writer.features <= isa.features), None):
-            return shared
+        """Returns the symbol of a function with this text, and defines one unless an earlier one can run on
+        this `isa`.
+        """
+        copies = self._copies.setdefault(text, [])
+        for compiled_for, symbol in copies:
+            if compiled_for.features <= isa.features:
+                return symbol
         symbol = f"{self.prefix}_{isa.name.replace('-', '_')}_{name.removeprefix('palmtop_')}"
         features = ",".join(f"+{feature}" for feature in sorted(isa.llvm_features))
         head, body = text.split("\n", 1)
         head = head.replace("@", f'@"{symbol}"').replace("define void", "define hidden void")
         self._definitions[symbol] = f'{head} "target-features"="{features}"\n{body}'
-        writers.append((isa, symbol))
+        copies.append((isa, symbol))
         return symbol

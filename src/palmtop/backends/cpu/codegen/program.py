@@ -1,9 +1,12 @@
-"""Writes a whole plan as one LLVM module with the entry points of `abi`."""
+"""Writes a whole plan as one LLVM module, with a function for each distinct kernel and the entry points of `abi`.
+
+The generated code keeps all its state in the *context*, an array of 64-bit words that the host allocates. Sizes,
+addresses and the table of steps are filled in there at run time, so one module serves every input size.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
-from itertools import accumulate, count
 from typing import TypeAlias
 
 from llvmlite import ir
@@ -38,31 +41,26 @@ from palmtop.graph.dims import evaluate, product
 from palmtop.graph.limits import MAX_ELEMENTS
 from palmtop.size_steps import SCALE_UNIT
 
-Homes: TypeAlias = Mapping[Buffer, tuple[int, int]]
+BaseAddresses: TypeAlias = Mapping[Buffer, tuple[int, int]]
+"""For each buffer, the word of the context that holds a base address, and the buffer's offset from it in bytes."""
 ITEMS_PER_FUNCTION = 64
-"""LLVM's time grows faster than a function's length."""
+"""Long lists are split over several functions, since LLVM's compile time grows faster than a function's length."""
 
 
 class Program:
-    """`homes` gives weights that lie elsewhere than the plan says: the word of the context, and the offset from it."""
+    """The LLVM module of a plan. `base_addresses` overrides where the plan says that weights lie, for those that are
+    repacked.
+    """
 
     def __init__(
-        self, graph: Graph, plan: CpuPlan, isa: Isa, symbols: Sequence[str], homes: Homes | None = None
+        self, graph: Graph, plan: CpuPlan, isa: Isa, symbols: Sequence[str], base_addresses: BaseAddresses | None = None
     ) -> None:
-        self.graph, self.plan, self.isa, self.symbols, self.homes = graph, plan, isa, symbols, homes or {}
+        self.graph, self.plan, self.isa, self.symbols = graph, plan, isa, symbols
+        self.base_addresses = base_addresses or {}
         self.arena = plan_arena(plan.steps)
         self.kernels = {step.kernel: step for step in plan.steps}
-        self.rooms = Counter(map(tuple, self.arena.slots))
-        # After the host's words come the address and tasks of each kernel, the bytes of each kind of slot, the address
-        # of each slot, the table of steps, and every step's operands.
-        counts = [len(symbols), len(graph.inputs), len(graph.outputs), 2 * len(self.kernels), len(self.rooms)]
-        counts += [len(self.arena.slots), STEP_WORDS * len(plan.steps)]
-        _, inputs, outputs, kernels, rooms, self.slots, self.table, first = accumulate(counts, initial=abi.SIZES)
-        self.word_of_kernel = dict(zip(self.kernels, count(kernels, 2)))
-        self.word_of_room = dict(zip(self.rooms, count(rooms)))
-        self.operands = list(enumerate((view for step in plan.steps for view in step.operands), first))
-        self.operands_of = list(accumulate((len(step.operands) for step in plan.steps), initial=first))
-        self.words = abi.Context(inputs, outputs, kernels, self.operands_of[-1])
+        self.slot_kinds = Counter(map(tuple, self.arena.slots))  # slots that hold the same sizes are of one kind
+        self.words = self._lay_out_context()
 
         self.module = ir.Module()
         self.functions: dict[Kernel, Function] = {}
@@ -70,9 +68,29 @@ class Program:
             self.lead = write_scheduler(self.module, isa, len(plan.steps))
             self._write_functions()
 
+    def _lay_out_context(self) -> abi.Context:
+        """Assigns the words of the context, and returns the positions that the host needs."""
+        end = abi.SIZES + len(self.symbols)
+
+        def reserve(words: int) -> int:
+            nonlocal end
+            end += words
+            return end - words
+
+        inputs = reserve(len(self.graph.inputs))
+        outputs = reserve(len(self.graph.outputs))
+        private = end
+        self.word_of_kernel = {kernel: reserve(2) for kernel in self.kernels}  # its address and its number of tasks
+        self.word_of_slot_size = {sizes: reserve(1) for sizes in self.slot_kinds}
+        self.slot_addresses = reserve(len(self.arena.slots))
+        self.step_table = reserve(STEP_WORDS * len(self.plan.steps))
+        self.operands_of_step = [reserve(len(step.operands)) for step in self.plan.steps]  # their addresses
+        return abi.Context(inputs=inputs, outputs=outputs, private=private, length=end)
+
     def _write_functions(self) -> None:
         for number, (kernel, step) in enumerate(self.kernels.items()):
-            name, body = f"{type(kernel).__name__}_{number}", partial(self._kernel, step)
+            name = f"{type(kernel).__name__}_{number}"
+            body = partial(self._kernel, step)
             self.functions[kernel] = function(self.module, name, body, pointers=2, integers=3)
         function(self.module, abi.MEASURE, self._measure, pointers=2, exported=True)
         function(self.module, abi.PREPARE, self._prepare, pointers=1, exported=True)
@@ -85,10 +103,13 @@ class Program:
         step.kernel.emit(self._frame(context, thread, previous), task, pointers)
 
     def _measure(self, context: Pointer, dims: Pointer) -> None:
+        """Writes the dimensions of every output, and then the bytes of the arena, or -1 if a tensor would be
+        too large.
+        """
         frame = self._frame(context)
         sizes = list(enumerate(dim for output in self.graph.outputs.values() for dim in output.shape))
-        self._in_pieces("sizes", self._write_sizes, sizes, context, dims)
-        slots = (_room_for(frame, sizes) * number for sizes, number in self.rooms.items())
+        self._write_in_chunks("sizes", self._write_sizes, sizes, context, dims)
+        slots = (_slot_size(frame, sizes) * number for sizes, number in self.slot_kinds.items())
         arena_bytes = sum(slots, self._scratch_bytes(frame) * context[abi.THREADS])
         dims[len(sizes)] = select(self._is_too_large(frame), -1, arena_bytes)
 
@@ -98,7 +119,9 @@ class Program:
             dims[i] = frame.size(dim)
 
     def _is_too_large(self, frame: Frame) -> Value:
-        """Worked out in floats, since it is what keeps the integer sizes from overflowing."""
+        """Whether any tensor would have more than `MAX_ELEMENTS`. It is computed in floats, since integers could
+        overflow.
+        """
         sizes = {name: size.to(FLOAT32) for name, size in frame.sizes.items()}
         functions = {
             "floordiv": lambda x, y: (
@@ -113,10 +136,14 @@ class Program:
         return reduce(larger, (evaluate(count, sizes, functions) for count in counts), const(0, FLOAT32)) > MAX_ELEMENTS
 
     def _prepare(self, context: Pointer) -> None:
-        """Code is written for each kind of kernel and slot. What there is for each step is data, which loops read."""
+        """Fills in the context for the current sizes and arena.
+
+        To keep the module small, code is written only for each distinct kernel and kind of slot. What differs from step
+        to step is constant data, which loops read.
+        """
         context[abi.SCRATCH_BYTES] = self._scratch_bytes(self._frame(context))
-        self._in_pieces("kernels", self._write_kernels, list(self.kernels), context)
-        self._in_pieces("rooms", self._write_rooms, list(self.rooms), context)
+        self._write_in_chunks("kernels", self._write_kernels, list(self.kernels), context)
+        self._write_in_chunks("slot_sizes", self._write_slot_sizes, list(self.slot_kinds), context)
         self._write_slots(context)
         self._write_steps(context)
         self._write_operands(context, Storage.WEIGHTS, Storage.ARENA)
@@ -126,9 +153,12 @@ class Program:
         with when(context[abi.FAULT] > 0):
             context[abi.FAULT] = 0
         with self.isa.architecture.without_denormals():
-            self.lead(pool, context, context + self.table)
+            self.lead(pool, context, context + self.step_table)
 
-    def _in_pieces(self, name: str, write: Callable[..., None], items: Sequence[object], *pointers: Pointer) -> None:
+    def _write_in_chunks(
+        self, name: str, write: Callable[..., None], items: Sequence[object], *pointers: Pointer
+    ) -> None:
+        """Calls `write` on the items a chunk at a time, each in a generated function of its own."""
         for start in range(0, len(items), ITEMS_PER_FUNCTION):
             body = partial(write, items[start : start + ITEMS_PER_FUNCTION])
             function(self.module, f"write_{name}_{start}", body, pointers=len(pointers))(*pointers)
@@ -139,68 +169,74 @@ class Program:
             context[self.word_of_kernel[kernel]] = self.functions[kernel].address
             context[self.word_of_kernel[kernel] + 1] = frame.size(product(kernel.grid))
 
-    def _write_rooms(self, rooms: list[tuple[Dim, ...]], context: Pointer) -> None:
+    def _write_slot_sizes(self, slot_kinds: list[tuple[Dim, ...]], context: Pointer) -> None:
         frame = self._frame(context)
-        for sizes in rooms:
-            context[self.word_of_room[sizes]] = _room_for(frame, sizes)
+        for sizes in slot_kinds:
+            context[self.word_of_slot_size[sizes]] = _slot_size(frame, sizes)
 
     def _write_slots(self, context: Pointer) -> None:
-        """The scratch memory comes after the last."""
+        """Writes the address of each slot of the arena. The threads' scratch memory comes after the last."""
         end = Var(context[abi.ARENA])
-        for number, (room,) in table_loop([[self.word_of_room[tuple(sizes)]] for sizes in self.arena.slots]):
-            context[self.slots + number] = end.value
-            end.value += context[room]
+        for number, (size_word,) in table_loop([[self.word_of_slot_size[tuple(sizes)]] for sizes in self.arena.slots]):
+            context[self.slot_addresses + number] = end.value
+            end.value += context[size_word]
         context[abi.SCRATCH] = end.value
 
     def _write_steps(self, context: Pointer) -> None:
-        kernels, end = (self.word_of_kernel[step.kernel] for step in self.plan.steps), Var(0)
-        for number, (kernel, operands) in table_loop(list(zip(kernels, self.operands_of, strict=False))):
-            row = context + (self.table + number * STEP_WORDS)
-            row[KERNEL], row[OPERANDS], row[FIRST_TASK] = context[kernel], (context + operands).address, end.value
-            end.value += context[kernel + 1]
-            row[END_TASK] = end.value
+        """Fills in the scheduler's table of steps."""
+        kernels = [self.word_of_kernel[step.kernel] for step in self.plan.steps]
+        tasks = Var(0)
+        for number, (kernel, operands) in table_loop(list(zip(kernels, self.operands_of_step, strict=True))):
+            row = context + (self.step_table + number * STEP_WORDS)
+            row[KERNEL], row[OPERANDS], row[FIRST_TASK] = context[kernel], (context + operands).address, tasks.value
+            tasks.value += context[kernel + 1]
+            row[END_TASK] = tasks.value
 
     def _write_operands(self, context: Pointer, *storages: Storage) -> None:
-        rows, varying = [], list[tuple[int, Dim]]()
-        for word, view in self.operands:
-            if view.buffer.storage in storages:
-                home, place = self._home(view.buffer)
+        """Writes the address of every operand that lies in one of these kinds of storage."""
+        rows = []
+        symbolic_offsets: list[tuple[int, Dim]] = []
+        for step, first_word in zip(self.plan.steps, self.operands_of_step, strict=True):
+            for word, view in enumerate(step.operands, first_word):
+                if view.buffer.storage not in storages:
+                    continue
+                base_word, offset_bytes = self._base_address(view.buffer)
                 if isinstance(view.offset, int):
-                    place += view.offset
+                    offset_bytes += view.offset
                 else:
-                    varying.append((word, view.offset))
-                rows.append((word, home, place))
-        for _, (target, source, offset) in table_loop(rows):
-            context[target] = context[source] + offset
-        self._in_pieces(f"{storages[0].value}_offsets", self._add_offsets, varying, context)
+                    symbolic_offsets.append((word, view.offset))
+                rows.append((word, base_word, offset_bytes))
+        for _, (target, base, offset) in table_loop(rows):
+            context[target] = context[base] + offset
+        self._write_in_chunks(f"{storages[0].value}_offsets", self._add_offsets, symbolic_offsets, context)
 
     def _add_offsets(self, offsets: list[tuple[int, Dim]], context: Pointer) -> None:
         frame = self._frame(context)
         for word, offset in offsets:
             context[word] += frame.size(offset)
 
-    def _home(self, buffer: Buffer) -> tuple[int, int]:
+    def _base_address(self, buffer: Buffer) -> tuple[int, int]:
         """The word of the context that holds an address, and the bytes from there to the buffer."""
         match buffer.storage:
             case Storage.WEIGHTS:
-                return self.homes.get(buffer, (abi.WEIGHTS, buffer.position))
+                return self.base_addresses.get(buffer, (abi.WEIGHTS, buffer.position))
             case Storage.INPUT:
                 return self.words.inputs + buffer.position, 0
             case Storage.OUTPUT:
                 return self.words.outputs + buffer.position, 0
             case Storage.ARENA:
-                return self.slots + self.arena.slot_of[buffer], 0
+                return self.slot_addresses + self.arena.slot_of[buffer], 0
 
     def _frame(self, context: Pointer, thread: Index = 0, previous_task: Index = -1) -> Frame:
         sizes = {name: context[abi.SIZES + i] for i, name in enumerate(self.symbols)}
         scratch = Pointer.at(context[abi.SCRATCH] + thread * context[abi.SCRATCH_BYTES])
-        return Frame(
-            self.isa, sizes | {str(THREADS): context[abi.THREADS]}, scratch, context + abi.FAULT, index(previous_task)
-        )
+        sizes[str(THREADS)] = context[abi.THREADS]
+        return Frame(self.isa, sizes, scratch, fault=context + abi.FAULT, previous_task=index(previous_task))
 
     def _scratch_bytes(self, frame: Frame) -> Value:
-        return _room_for(frame, dict.fromkeys(kernel.scratch_bytes for kernel in self.kernels))
+        return _slot_size(frame, dict.fromkeys(kernel.scratch_bytes for kernel in self.kernels))
 
 
-def _room_for(frame: Frame, sizes: Iterable[Dim]) -> Value:
+def _slot_size(frame: Frame, sizes: Iterable[Dim]) -> Value:
+    """The largest of these sizes in bytes, rounded up to the alignment."""
     return (reduce(larger, map(frame.size, sizes), index(0)) + (ALIGNMENT - 1)) & -ALIGNMENT

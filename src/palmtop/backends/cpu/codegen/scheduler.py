@@ -29,19 +29,19 @@ from palmtop.backends.cpu.lang import (
 
 STEP_WORDS = 4
 KERNEL, OPERANDS, FIRST_TASK, END_TASK = range(STEP_WORDS)
-"""A row of the table. Its tasks are numbered from the start of the run."""
+"""The words of a row in the table of steps. The task numbers count from the start of the run."""
 
-OWN_BITES = 4
-"""A claim waits for the thread's stores to land, so each takes this fraction of what is left rather than one task."""
+OWN_CLAIM_DIVISOR = 4
+"""A thread claims this fraction of its remaining tasks at once, since each claim waits for its stores to complete."""
 
 # A poll takes 15 to 40 ns.
-POLLS_PER_LOOK = 64
-"""Looking at another thread's queue takes its line away, so a thread first waits for the step to end by itself."""
+POLLS_PER_STEAL = 64
+"""Reading another thread's queue takes that cache line from it, so a thread first waits for the step to end unaided."""
 POLLS_BEFORE_LAST_TASK = 1024
-"""A thread that is running does its own last task sooner than one that must first fetch the data."""
+"""A thread's last task is stolen late: if that thread is running, it finishes sooner than one with a cold cache."""
 POLLS_PER_YIELD = 256
 IDLE_POLLS = 1 << 16
-"""Long enough to bridge calls made in a loop."""
+"""How long a worker waits for the next run before it returns: long enough to bridge calls that are made in a loop."""
 
 
 def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
@@ -54,25 +54,34 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
             call_indirect(pool[abi.POOL_YIELD])
 
     def share_step(pool: Pointer, step: Pointer, first: Value, end: Value, thread: Value) -> None:
-        threads, finished, polls = pool[abi.POOL_THREADS], pool + abi.POOL_FINISHED, Var(0)
+        """Waits for the step before, runs this thread's tasks, and steals those of others until the step is
+        finished.
+        """
+        threads = pool[abi.POOL_THREADS]
+        finished = pool + abi.POOL_FINISHED
+        polls = Var(0)
         with while_(lambda: finished.acquire() < first):
             wait(pool, polls)
         take_tasks(pool, step, first, end, thread, thread, 0)
         polls = Var(0)
         with while_(lambda: finished.acquire() < end):
             wait(pool, polls)
-            with when((polls.value % POLLS_PER_LOOK).equals(0)):
+            with when((polls.value % POLLS_PER_STEAL).equals(0)):
                 spared = select(polls.value < POLLS_BEFORE_LAST_TASK, 1, 0)
                 for distance in loop(1, threads):
                     take_tasks(pool, step, first, end, thread, (thread + distance) % threads, spared)
 
     def stamp(pool: Pointer, steps_done: Index) -> None:
+        """Records the time, if the host has asked for the time of each step."""
         with when(~pool[abi.POOL_STAMPS].equals(0)):
             call_indirect(pool[abi.POOL_CLOCK], pool[abi.POOL_CLOCK_ID], pool[abi.POOL_STAMPS] + 16 * steps_done)
 
     def lead(pool: Pointer, context: Pointer, table: Pointer) -> None:
-        """A step of one task is never shared, and the workers hear of it only before the next shared one."""
-        finished, alone = pool + abi.POOL_FINISHED, pool[abi.POOL_THREADS] <= 1
+        """Makes one run as thread 0. A step of one task is not shared, and workers hear of it only before the next
+        shared one.
+        """
+        finished = pool + abi.POOL_FINISHED
+        is_single_threaded = pool[abi.POOL_THREADS] <= 1
         base = finished.acquire()
         run_end = base + (table[(steps - 1) * STEP_WORDS + END_TASK] if steps else 0)
         pool[abi.POOL_CONTEXT], pool[abi.POOL_TABLE], pool[abi.POOL_RUN_START] = context.address, table.address, base
@@ -81,11 +90,11 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
         for number in loop(0, steps):
             step = table + number * STEP_WORDS
             first, end = base + step[FIRST_TASK], base + step[END_TASK]
-            private = alone | (end - first <= 1)
-            with when(private):
+            runs_alone = is_single_threaded | (end - first <= 1)
+            with when(runs_alone):
                 for task in loop(0, end - first):
                     call_indirect(step[KERNEL], context, Pointer.at(step[OPERANDS]), task, task - 1, 0)
-            with when(~private):
+            with when(~runs_alone):
                 with when(finished.acquire() < first):
                     finished.release(first)
                 shared(pool, step, first, end, 0)
@@ -94,8 +103,13 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
         release_fence()  # the table may be rewritten next: see `follow`
 
     def follow(pool: Pointer, run_end: Value, thread: Value) -> None:
-        """The table is rewritten between runs, so what was read of it counts only if this run is then still going."""
-        base, table = (pool + abi.POOL_RUN_START).acquire(), Pointer.at(pool[abi.POOL_TABLE], pool.dtype)
+        """Takes part in one run as a worker.
+
+        The table is rewritten between runs, so a row that was read from it is valid only if this run is still going
+        afterwards.
+        """
+        base = (pool + abi.POOL_RUN_START).acquire()
+        table = Pointer.at(pool[abi.POOL_TABLE], pool.dtype)
         for number in loop(0, steps):
             step = table + number * STEP_WORDS
             first, end = (base + (step + word).acquire() for word in (FIRST_TASK, END_TASK))
@@ -105,6 +119,9 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
                 shared(pool, step, first, end, thread)
 
     def work(pool: Pointer, thread: Value) -> None:
+        """A worker's entry point: it polls for runs and follows each, until it has been idle for long or the pool
+        closes.
+        """
         with isa.architecture.without_denormals():
             polls, joined = Var(0), Var(0)
             with while_(lambda: (polls.value < IDLE_POLLS) & (pool + abi.POOL_CLOSING).acquire().equals(0)):
@@ -124,23 +141,31 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
 def _take_tasks(
     pool: Pointer, step: Pointer, first: Value, end: Value, thread: Value, owner: Value, spared: Value
 ) -> None:
-    """Run the owner's tasks until only `spared` are left. A claimed task keeps the run, and so the table, alive."""
-    threads, claimed = pool[abi.POOL_THREADS], pool + abi.POOL_QUEUES + owner * abi.LINE
+    """Claims and runs tasks from `owner`'s share of the step, until only `spared` of them are left.
+
+    The run cannot end while a claimed task is unfinished, so the table stays valid until then.
+    """
+    threads = pool[abi.POOL_THREADS]
+    claimed = pool + abi.POOL_QUEUES + owner * abi.LINE
 
     def boundary(part: Index) -> Value:
         return first + ((end - first) * part + threads - 1) // threads
 
-    start, stop, seen, done = boundary(owner), boundary(owner + 1) - spared, Var(claimed.acquire()), Var(0)
+    start, stop = boundary(owner), boundary(owner + 1) - spared
+    seen = Var(claimed.acquire())
+    done = Var(0)
     previous = Var(-1)
     with while_(lambda: larger(seen.value, start) < stop):
-        front = larger(seen.value, start)
-        back = front + larger((stop - front) // select(owner.equals(thread), OWN_BITES, 2 * threads), 1)
-        with when(claimed.compare_and_swap(seen.value, back)):
-            for task in loop(front - first, back - first):
+        claim_start = larger(seen.value, start)
+        claim_end = claim_start + larger(
+            (stop - claim_start) // select(owner.equals(thread), OWN_CLAIM_DIVISOR, 2 * threads), 1
+        )
+        with when(claimed.compare_and_swap(seen.value, claim_end)):
+            for task in loop(claim_start - first, claim_end - first):
                 kernel, context, operands = step[KERNEL], pool[abi.POOL_CONTEXT], step[OPERANDS]
                 call_indirect(kernel, Pointer.at(context), Pointer.at(operands), task, previous.value, thread)
                 previous.value = task
-            done.value += back - front
+            done.value += claim_end - claim_start
         seen.value = claimed.acquire()
     with when(done.value > 0):
         (pool + abi.POOL_FINISHED).atomic_add(done.value)

@@ -1,4 +1,4 @@
-"""Instruction sets as data, a file for each architecture."""
+"""Instruction sets, described as data in one file for each architecture."""
 
 from collections.abc import Set
 

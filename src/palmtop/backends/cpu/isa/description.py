@@ -1,4 +1,4 @@
-"""What there is to know about an instruction set. No kernel names a processor: each reads these fields."""
+"""The description of an instruction set. No kernel names a processor: each reads these fields instead."""
 
 from __future__ import annotations
 
@@ -14,27 +14,37 @@ MultiplyAdd: TypeAlias = Callable[[Value, Value, Value], Value]
 
 
 class PartialSums(NamedTuple):
-    """Sums that an instruction keeps in a form of its own. They start from zero."""
+    """Describes accumulators that are not plain vectors of results, because they have another type or another order.
+
+    They start from zero, and `finish` turns a row of such registers into one or more rows of plain vectors.
+    """
 
     dtype: DType
-    finish: Callable[[Sequence[Value]], list[list[Value]]]  # from the registers side by side, to rows of plain vectors
-    max_steps: int | None = None  # that they can take before they lose accuracy or overflow
+    finish: Callable[[Sequence[Value]], list[list[Value]]]
+    max_steps: int | None = None  # of the K loop, after which they would lose accuracy or overflow
 
 
 class Widening(NamedTuple):
-    """With no dot product, half vectors are multiplied into 16 bits, and pairs of those are added to the sums."""
+    """An int8 product for processors with no dot product instruction.
+
+    `multiply` takes half vectors into 16-bit products, and `add_pairs` adds neighbouring products to the 32-bit
+    accumulators.
+    """
 
     multiply: Callable[[Value, Value], Value]
-    fold: Callable[[Value, Value], Value]
-    steps: int  # whose products always fit 16 bits together
+    add_pairs: Callable[[Value, Value], Value]
+    steps: int  # how many products can always be added in 16 bits without overflow
 
 
 @dataclass(frozen=True)
 class Dot:
-    """A multiply-accumulate. In the plain kind, each 32-bit lane of a sum gains the dot product of that lane of `left`
-    and `right`. A matrix instruction takes `rows` runs of values from each side, and multiplies each by each.
+    """A multiply-accumulate instruction, from which the micro-kernels are built: `emit(accumulator, left, right)`.
 
-    Activations go on the left, and are stored plus `left_offset`.
+    In the plain kind (FMA, sdot, VNNI), each 32-bit lane of the accumulator gains the dot product of the values in that
+    lane of `left` and of `right`. A matrix instruction (smmla, bfmmla) takes `rows` runs of values from each operand,
+    and multiplies each run by each.
+
+    Activations are the left operand, and are stored with `left_offset` added. Weights are the right one.
     """
 
     left: DType
@@ -45,41 +55,46 @@ class Dot:
     rows: int = 1
     partial: PartialSums | None = None
     widening: Widening | None = None
-    makes_left_signed: bool = False  # unsigned activations are made signed
-    plain_form: Dot | None = (
-        None  # a plain instruction for the same types, for operands that cannot be laid out in runs
-    )
+    makes_left_signed: bool = False  # uint8 activations are shifted into int8
+    plain_form: Dot | None = None  # replaces a matrix instruction where operands cannot be packed for it
 
     @property
     def values_per_word(self) -> int:
-        """Values in one word of 32 bits."""
+        """How many values along K one 32-bit word holds."""
         return 4 // self.right.itemsize
 
     @property
     def register_type(self) -> DType:
+        """The type of the accumulators' lanes during the K loop."""
         return self.partial.dtype if self.partial else self.accumulator
 
     @property
     def run(self) -> int:
-        """How many of a column's values lie side by side: those that one instruction adds to one sum."""
+        """How many consecutive values along K one instruction adds to one accumulator, which XNNPACK calls KR.
+
+        A packed panel keeps so many values of a column side by side.
+        """
         return self.rows * self.register_type.itemsize // self.right.itemsize
 
     @property
     def left_offset(self) -> int:
-        return -128 if self.makes_left_signed else 128 if self.left == UINT8 else 0
+        if self.makes_left_signed:
+            return -128
+        return 128 if self.left == UINT8 else 0
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """What the instruction sets of one architecture have in common."""
+
     name: str
     pause: Callable[[], None]  # tells the core that this is a spin loop
-    without_denormals: Callable[[], AbstractContextManager[None]]  # and restores the caller's mode afterwards
-    export_isa: str  # the instruction set for which an export's weights are laid out
-    needs_nontemporal_stores: bool = (
-        False  # a store fetches its line unless told not to. Arm cores notice by themselves
-    )
+    without_denormals: Callable[[], AbstractContextManager[None]]  # flushes them to zero, then restores the old mode
+    export_isa: str  # the instruction set for which an export's weights are packed
+    # An ordinary store first fetches its line. Arm cores notice a stream of stores by themselves, and x86 ones do not.
+    needs_nontemporal_stores: bool = False
     dialect: Dialect = field(default_factory=Dialect)
-    options: frozenset[str] = frozenset()  # LLVM features that steer it, and ask nothing of the processor
+    options: frozenset[str] = frozenset()  # LLVM features that steer code generation and ask nothing of the processor
 
 
 @dataclass(frozen=True)
@@ -87,17 +102,19 @@ class Isa:
     name: str
     architecture: Architecture
     features: frozenset[str]  # in LLVM's names
-    lanes: int  # of 32 bits
-    registers: int
+    lanes: int  # 32-bit lanes in a vector
+    registers: int  # vector registers
     dots: Mapping[str, Dot] = field(compare=False)  # by precision; "quantised" is exact for any uint8 and int8
     converts_float16: bool = True
-    lookup: Callable[[Value, Value], Value] | None = None  # a vector's lanes, picked by the low bits of another's
-    lookup_origin: float | None = None  # the float from whose bits `lookup` counts, if the high ones matter too
-    split_exp2: Callable[[Value, Callable[[Value], Value]], Value] | None = None  # 2**x, given it for fractions
-    max_tile_vectors: int = 4  # registers in a row of a tile
-    by_element: bool = False  # a multiplication can take one lane of a register for a whole operand
-    has_fast_masks: bool = True  # part of a vector is loaded or stored as quickly as a whole one
-    in_flight: int = 1  # independent vectors that a loop must work on, because some cores never run ahead
+    # lookup(table, indices) is a variable shuffle: the low bits of each index pick a lane of the table.
+    lookup: Callable[[Value, Value], Value] | None = None
+    lookup_origin: float | None = None  # if the high bits matter too, the float whose bits are index 0
+    # split_exp2(x, exp2_of_fraction) gives 2**x, with instructions that split off x's fraction and scale by its rest.
+    split_exp2: Callable[[Value, Callable[[Value], Value]], Value] | None = None
+    max_tile_vectors: int = 4  # the most registers in one row of a micro-kernel's tile
+    by_element: bool = False  # a multiplication can broadcast one lane of a register, as Arm's fmla by element does
+    has_fast_masks: bool = True  # a masked load or store is as quick as a whole one
+    in_flight: int = 1  # independent vectors that a loop must interleave to keep an in-order core busy
 
     @property
     def in_order(self) -> bool:
@@ -108,11 +125,15 @@ class Isa:
         return self.features | self.architecture.options
 
     def extended(self, name: str, *features: str, **dots: Dot) -> Isa:
+        """This instruction set with further features, and with other instructions for the precisions that are named."""
         return replace(self, name=name, features=self.features | {*features}, dots={**self.dots, **dots})
 
 
 def native(name: str) -> MultiplyAdd:
-    return lambda total, left, right: intrinsic(name, total.dtype, total.lanes, total, left, right)
+    """The multiply-accumulate that is one LLVM intrinsic, which takes the accumulator first."""
+    return lambda accumulator, left, right: intrinsic(
+        name, accumulator.dtype, accumulator.lanes, accumulator, left, right
+    )
 
 
-FMA = Dot(FLOAT32, FLOAT32, FLOAT32, lambda total, left, right: fma(left, right, total))
+FMA = Dot(FLOAT32, FLOAT32, FLOAT32, lambda accumulator, left, right: fma(left, right, accumulator))

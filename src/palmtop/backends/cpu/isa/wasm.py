@@ -21,15 +21,16 @@ from palmtop.backends.cpu.lang import (
 _INFINITY = 0x7F800000
 
 
-def _in_halves(total: Value, left: Value, right: Value) -> Value:
-    return total + intrinsic("llvm.wasm.dot", INT32, 4, left, right)
+def _dot_int16(accumulator: Value, left: Value, right: Value) -> Value:
+    return accumulator + intrinsic("llvm.wasm.dot", INT32, 4, left, right)
 
 
-def _relaxed_bytes(total: Value, left: Value, right: Value) -> Value:
-    return intrinsic("llvm.wasm.relaxed.dot.i8x16.i7x16.add.signed", INT32, 4, left, right, total)
+def _relaxed_dot_int8(accumulator: Value, left: Value, right: Value) -> Value:
+    return intrinsic("llvm.wasm.relaxed.dot.i8x16.i7x16.add.signed", INT32, 4, left, right, accumulator)
 
 
 def _widen_half(half: Value) -> Value:
+    """Converts float16 to float32, by moving the fields into place and correcting the exponent's bias."""
     bits = half.bits(INT16).to(INT32)
     fields = (bits & 0x7FFF) << 13
     magnitude = select(fields < 31 << 23, (fields.bits(FLOAT32) * 2.0**112).bits(INT32), fields | _INFINITY)
@@ -37,7 +38,11 @@ def _widen_half(half: Value) -> Value:
 
 
 def _narrow_to_half(x: Value) -> Value:
-    """Ties go to even. Beside 0.5, a float's last bit is worth as much as a subnormal half's."""
+    """Converts float32 to the nearest float16, ties to even.
+
+    Adding 0.5 rounds a subnormal result, because the last bit of a float32 near 0.5 is worth as much as that of a
+    subnormal float16.
+    """
     bits = abs(x).bits(INT32)
     subnormal = (abs(x) + 0.5).bits(INT32) & 0x7FF
     normal = (bits - (112 << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13
@@ -49,7 +54,7 @@ def _convert_half(x: Value) -> Value:
     return _widen_half(x) if x.dtype == FLOAT16 else _narrow_to_half(x)
 
 
-_HALVES = Dot(INT16, INT16, INT32, _in_halves, temporaries=1)
+_INT16_DOT = Dot(INT16, INT16, INT32, _dot_int16, temporaries=1)
 
 WASM = Architecture(
     "wasm32",
@@ -67,19 +72,22 @@ SIMD128 = Isa(
     frozenset({"simd128"}),
     lanes=4,
     registers=15,  # of x86's sixteen, V8 keeps one
-    dots={"fp32": replace(FMA, temporaries=1), "int8": _HALVES, "quantised": _HALVES},
-    max_tile_vectors=2,  # at which all these sets choose the same panels
+    dots={"fp32": replace(FMA, temporaries=1), "int8": _INT16_DOT, "quantised": _INT16_DOT},
+    max_tile_vectors=2,  # so that all these sets choose the same panel width, and can share weights
     has_fast_masks=False,
 )
 RELAXED = SIMD128.extended("relaxed-simd", "relaxed-simd", fp32=FMA)
-SIGNED_DOT = RELAXED.extended("relaxed-simd-sdot", int8=Dot(INT8, INT8, INT32, _relaxed_bytes))
-"""The standard defines the relaxed dot product for seven bits of its second operand, and lets an engine read the eighth
-either way. Arm's sdot takes it as a sign, which is exact. The host tries the instruction before it takes this set."""
+SIGNED_DOT = RELAXED.extended("relaxed-simd-sdot", int8=Dot(INT8, INT8, INT32, _relaxed_dot_int8))
+"""The standard defines the relaxed dot product only for seven bits of its second operand, and lets a browser read the
+eighth either way. Arm's sdot takes it as the sign, which is exact. The browser runtime tests the instruction before it
+chooses this set."""
 
 UNSIGNED_DOT = RELAXED.extended(
-    "relaxed-simd-vnni", int8=Dot(UINT8, INT8, INT32, lambda total, left, right: _relaxed_bytes(total, right, left))
+    "relaxed-simd-vnni",
+    int8=Dot(UINT8, INT8, INT32, lambda accumulator, left, right: _relaxed_dot_int8(accumulator, right, left)),
 )
-"""x86's VNNI takes it as 128, which is exact too. Without VNNI the sums saturate, and neither set is taken."""
+"""x86's VNNI takes the eighth bit as 128, which is exact too. Without VNNI the sums saturate, and the browser runtime
+chooses neither of these two sets."""
 
 ISAS = SIMD128, RELAXED, SIGNED_DOT, UNSIGNED_DOT
 """Slowest first."""

@@ -24,35 +24,43 @@ from palmtop.backends.cpu.lang import (
 from palmtop.backends.cpu.lang.builder import call_intrinsic
 
 
-def _widened(total: Value, left: Value, right: Value) -> Value:
-    """Bytes multiplied in 16 bits, for processors with no instruction for it."""
+def _widened_dot(accumulator: Value, left: Value, right: Value) -> Value:
+    """An int8 dot product from plain 16-bit multiplications, for processors with no instruction for it."""
     products = left.to(INT16) * right.to(INT16)
-    return total + tree_reduce(Value.__add__, [products.shuffle(range(k, left.lanes, 4)).to(INT32) for k in range(4)])
+    return accumulator + tree_reduce(
+        Value.__add__, [products.shuffle(range(k, left.lanes, 4)).to(INT32) for k in range(4)]
+    )
 
 
-def _in_halves(multiply: str) -> Dot:
-    """Bytes stored in 16 bits each: x86's only exact product of any uint8 and int8 without VNNI."""
-    return Dot(INT16, INT16, INT32, lambda total, *pair: total + intrinsic(multiply, INT32, total.lanes, *pair), 1)
+def _int16_dot(pmaddwd: str) -> Dot:
+    """Multiplies bytes that are stored in 16 bits each: without VNNI, the only exact product of any uint8 and int8."""
+
+    def emit(accumulator: Value, left: Value, right: Value) -> Value:
+        return accumulator + intrinsic(pmaddwd, INT32, accumulator.lanes, left, right)
+
+    return Dot(INT16, INT16, INT32, emit, temporaries=1)
 
 
 def _vnni(bits: int) -> dict[str, Dot]:
     return dict.fromkeys(("int8", "quantised"), Dot(UINT8, INT8, INT32, native(f"llvm.x86.avx512.vpdpbusd.{bits}")))
 
 
-def _in_pairs(multiply: str, widen: str, copy_sign: Callable[[Value, Value], Value]) -> Dot:
-    """x86 without VNNI adds pairs of unsigned-by-signed products in 16 bits, and saturates.
+def _pmaddubsw_dot(pmaddubsw: str, pmaddwd: str, copy_sign: Callable[[Value, Value], Value]) -> Dot:
+    """The int8 dot product without VNNI. pmaddubsw adds pairs of unsigned-by-signed products in 16 bits, and saturates.
 
-    With the left sign moved to the right, both factors are at most 127, and 2 * 127 * 127 fits.
+    The left operand's sign is first moved to the right one. Both magnitudes are then at most 127, and 2 * 127 * 127
+    fits.
     """
 
-    def emit(total: Value, left: Value, right: Value) -> Value:
-        pairs = intrinsic(multiply, INT16, 2 * total.lanes, abs(left), copy_sign(right, left))
-        return total + intrinsic(widen, INT32, total.lanes, pairs, const(1, INT16, pairs.lanes))
+    def emit(accumulator: Value, left: Value, right: Value) -> Value:
+        pairs = intrinsic(pmaddubsw, INT16, 2 * accumulator.lanes, abs(left), copy_sign(right, left))
+        return accumulator + intrinsic(pmaddwd, INT32, accumulator.lanes, pairs, const(1, INT16, pairs.lanes))
 
     return Dot(INT8, INT8, INT32, emit, temporaries=3)
 
 
 def _avx512_exp2(x: Value, of_fraction: Callable[[Value], Value]) -> Value:
+    """2**x: vreduceps takes the fraction of x, and vscalefps multiplies by two to the power of the rest."""
     every_lane, round_down, usual_rounding = const(-1, INT16), const(9, INT32), const(4, INT32)
     fraction = intrinsic(
         "llvm.x86.avx512.mask.reduce.ps.512", FLOAT32, 16, x, round_down, x, every_lane, usual_rounding
@@ -79,15 +87,15 @@ X86 = Architecture(
     export_isa="avx512-bf16",
     needs_nontemporal_stores=True,
 )
-_WIDENED = Dot(INT8, INT8, INT32, _widened, temporaries=6)
+_WIDENED = Dot(INT8, INT8, INT32, _widened_dot, temporaries=6)
 
 SSE4 = Isa(
     "sse4",
     X86,
     frozenset({"sse4.2"}),
-    4,
-    16,
-    {"fp32": replace(FMA, temporaries=1), "int8": _WIDENED, "quantised": _in_halves("llvm.x86.sse2.pmadd.wd")},
+    lanes=4,
+    registers=16,
+    dots={"fp32": replace(FMA, temporaries=1), "int8": _WIDENED, "quantised": _int16_dot("llvm.x86.sse2.pmadd.wd")},
     converts_float16=False,
 )
 AVX2 = Isa(
@@ -98,14 +106,14 @@ AVX2 = Isa(
     registers=16,
     dots={
         "fp32": FMA,
-        "quantised": _in_halves("llvm.x86.avx2.pmadd.wd"),
-        "int8": _in_pairs(
+        "quantised": _int16_dot("llvm.x86.avx2.pmadd.wd"),
+        "int8": _pmaddubsw_dot(
             "llvm.x86.avx2.pmadd.ub.sw",
             "llvm.x86.avx2.pmadd.wd",
             lambda x, sign: intrinsic("llvm.x86.avx2.psign.b", INT8, 32, x, sign),
         ),
     },
-    lookup=lambda table, places: intrinsic("llvm.x86.avx2.permps", FLOAT32, 8, table, places),
+    lookup=lambda table, indices: intrinsic("llvm.x86.avx2.permps", FLOAT32, 8, table, indices),
 )
 AVX2_VNNI = AVX2.extended("avx2-vnni", "avxvnni", **_vnni(256))
 AVX512 = Isa(
@@ -116,12 +124,12 @@ AVX512 = Isa(
     registers=32,
     dots={
         "fp32": FMA,
-        "quantised": _in_halves("llvm.x86.avx512.pmaddw.d.512"),
-        "int8": _in_pairs(
+        "quantised": _int16_dot("llvm.x86.avx512.pmaddw.d.512"),
+        "int8": _pmaddubsw_dot(
             "llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512", lambda x, sign: select(sign < 0, -x, x)
         ),
     },
-    lookup=lambda table, places: intrinsic("llvm.x86.avx512.permvar.sf.512", FLOAT32, 16, table, places),
+    lookup=lambda table, indices: intrinsic("llvm.x86.avx512.permvar.sf.512", FLOAT32, 16, table, indices),
     split_exp2=_avx512_exp2,
     max_tile_vectors=5,
 )

@@ -1,4 +1,4 @@
-"""What a kernel is, and what it can see while it is being written."""
+"""The base class of CPU kernels, and the `Frame` through which a kernel's code sees the run-time state."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,13 +28,14 @@ from palmtop.size_steps import SCALE_UNIT
 
 T = TypeVar("T")
 MIN_ROWS_PER_THREAD = 48
-"""A thread with fewer would wait for memory, since it reads every weight to use it so little."""
+"""A thread with fewer rows would be bound by memory, since it reads every weight and would reuse each too little."""
 
 Scratch: TypeAlias = Mapping[str, tuple[DType, Dim]]
 """The type and length of each array that a task needs for itself."""
 
 
 def _floor_divide(dividend: Index, divisor: Index) -> Value:
+    """Division that rounds down, as Python's does and as symbolic sizes assume. The hardware's rounds toward zero."""
     if isinstance(divisor, int) and divisor > 0:
         if divisor.bit_count() == 1:
             return index(dividend) >> divisor.bit_length() - 1
@@ -48,7 +49,7 @@ def _scale(size: Value, factor: int) -> Value:
     return unary("floor", size.to(FLOAT32) * (factor / SCALE_UNIT)).to(INT64)
 
 
-_FUNCTIONS: Mapping[str, Callable[[Any, Any], Value]] = {
+_SIZE_FUNCTIONS: Mapping[str, Callable[[Any, Any], Value]] = {
     "floordiv": _floor_divide,
     "mod": lambda dividend, divisor: dividend - _floor_divide(dividend, divisor) * divisor,
     "min": smaller,
@@ -65,13 +66,13 @@ class Frame:
     sizes: Mapping[str, Value]
     scratch: Pointer  # this thread's own `Kernel.scratch_bytes`
     fault: Pointer  # see `abi.FAULT`
-    previous_task: Value  # of this step, whose scratch is still as it left it, or -1
+    previous_task: Value  # the task of this step that this thread ran last, whose scratch is intact, or -1
 
     def size(self, dim: Dim) -> Any:
-        """An int if it is known now, else a generated value."""
+        """The value of a dimension: an int if it is known while generating, and otherwise a generated value."""
         if isinstance(dim, int):
             return dim
-        return emit_once((dim, *self.sizes.items()), lambda: dims.evaluate(dim, self.sizes, _FUNCTIONS))
+        return emit_once((dim, *self.sizes.items()), lambda: dims.evaluate(dim, self.sizes, _SIZE_FUNCTIONS))
 
     def unravel(self, position: Index, shape: Sequence[Dim]) -> list[Index]:
         """The coordinates of the `position`th element of `shape`."""
@@ -82,36 +83,49 @@ class Frame:
         return [position, *reversed(coordinates)] if shape else []
 
     def at(self, pointer: Pointer, layout: Layout, coordinates: Sequence[Index]) -> Pointer:
-        """The element at these leading coordinates."""
+        """A pointer to the element at these coordinates. Those of the trailing axes may be left out, and are
+        then zero.
+        """
         pairs = zip(coordinates, layout.strides, strict=False)
         return pointer.cast(layout.dtype) + sum(i * self.size(stride) for i, stride in pairs if stride != 0)
 
     def cursor(self, pointer: Pointer, layout: Layout, coordinates: Sequence[Index], axis: int) -> "Cursor":
+        """A cursor that starts at these coordinates and moves along `axis`."""
         return Cursor(self.at(pointer, layout, coordinates), self.size(layout.strides[axis]))
 
     def row(self, pointer: Pointer, layout: Layout, number: Index) -> Pointer:
-        """The start of a row, counting through all axes but the last."""
+        """A pointer to the start of a row, where rows are numbered through all axes but the last."""
         (leading,) = collapse([layout.select(range(len(layout.shape) - 1))])
         return self.at(pointer, leading, self.unravel(number, leading.shape))
 
     def loop_over(self, first: Value, end: Value, shape: Shape) -> Iterator[tuple[Value, list[Index]]]:
-        """A loop over these elements of `shape` and their coordinates, which divides only once a line."""
+        """A loop over the elements of `shape` from `first` to `end`, which yields each one's flat index and
+        coordinates.
+
+        It divides only once for each row, instead of unravelling every index.
+        """
         length = self.size(shape[-1]) if shape else 1
-        for line in loop(first // length, (end + length - 1) // length):
-            leading, start = self.unravel(line, shape[:-1]), line * length
+        for row in loop(first // length, (end + length - 1) // length):
+            leading = self.unravel(row, shape[:-1])
+            start = row * length
             for position in loop(larger(first, start), smaller(end, start + length)):
                 yield position, [*leading, position - start][: len(shape)]
 
     def interleaved(self, items: Sequence[T], vectors_each: int = 1) -> Iterator[T]:
-        """For independent pieces of work with no branch: as many overlap as the core needs."""
+        """Yields the items in groups whose stores are deferred, so that an in-order core can overlap the work on a
+        group.
+
+        The work on each item must be independent of the others and have no branch. It covers `vectors_each` vectors.
+        """
         size = max(self.isa.in_flight // vectors_each, 1)
         for start in range(0, len(items), size):
             with deferred_stores():
                 yield from items[start : start + size]
 
     def unrolled(self, start: Index, stop: Index, step: int = 1) -> Iterator[Value]:
-        """Like `loop`, for rounds that can be `interleaved`."""
-        rest, stride = start, self.isa.in_flight * step
+        """Like `loop`, but unrolled and `interleaved` for an in-order core."""
+        rest = start
+        stride = self.isa.in_flight * step
         if self.isa.in_order:
             rest = start + (stop - start) // stride * stride
             for position in loop(start, rest, stride):
@@ -119,13 +133,17 @@ class Frame:
         yield from loop(rest, stop, step)
 
     def starts_block(self, task: Value, panel: Index) -> Value:
-        """False if this thread has just done the panel before, and so has the block's rows ready in its scratch."""
+        """Whether this task must prepare its block of rows in scratch.
+
+        It need not if the same thread has just run the task for the previous panel of the same block, and so has left
+        them there.
+        """
         return index(panel).equals(0) | ~self.previous_task.equals(task - 1)
 
 
 @dataclass(frozen=True)
 class Cursor:
-    """A place in a tensor, and the way along one of its axes."""
+    """A position in a tensor, with the stride of the axis along which it moves."""
 
     pointer: Pointer
     stride: Index
@@ -148,31 +166,35 @@ class Kernel:
 
     @property
     def grid(self) -> Shape:
+        """The shape of the grid of tasks. `emit` is given a task's flat index in it."""
         raise NotImplementedError
 
     @property
     def scratch(self) -> Scratch:
+        """The arrays that a task needs as working memory. Each thread has its own."""
         return {}
 
     @property
     def scratch_bytes(self) -> Dim:
-        return _bytes(self.scratch.values())
+        return _aligned_bytes(self.scratch.values())
 
     def scratch_array(self, frame: Frame, name: str) -> Pointer:
-        """One of the `scratch` arrays."""
+        """A pointer to one of the `scratch` arrays."""
         arrays = self.scratch
         before = list(arrays.values())[: list(arrays).index(name)]
-        offset: Index = frame.size(_bytes(before))
+        offset: Index = frame.size(_aligned_bytes(before))
         return (frame.scratch + offset).cast(arrays[name][0])
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
-        """Write the code of one task. Results come first among the operands."""
+        """Writes the code of one task. Results come first among the operands."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Either(Kernel):
-    """Two kernels with the same operands. The first runs while `excess`, a size, is not above zero."""
+    """Chooses at run time between two kernels with the same operands: `first` if `excess` <= 0, and otherwise
+    `second`.
+    """
 
     excess: Dim
     first: Kernel
@@ -180,7 +202,7 @@ class Either(Kernel):
 
     @staticmethod
     def of(excess: Dim, first: Kernel, second: Kernel) -> Kernel:
-        """Only one of them, if the choice is known already."""
+        """Makes the choice now, if the bounds of `excess` decide it."""
         if dims.at_most(excess, 0):
             return first
         return second if dims.at_most(1, excess) else Either(excess, first, second)
@@ -200,14 +222,17 @@ class Either(Kernel):
 
 
 def row_partitions(rows: Dim) -> Dim:
-    """Threads that each keep their own rows from layer to layer. With few rows they share out the weights instead."""
+    """Into how many parts to split the rows, so that each thread keeps its own from layer to layer, in its own cache.
+
+    With few rows there are fewer parts than threads, and the threads split the weights instead.
+    """
     return dims.maximum(dims.minimum(rows // MIN_ROWS_PER_THREAD, THREADS), 1)
 
 
 def split_range(total: Index, parts: Index, part: Index) -> tuple[Value, Value]:
-    """Where one of `parts` nearly equal parts of `total` starts and stops."""
+    """Splits `range(total)` into nearly equal `parts`, and returns where one of them starts and stops."""
     return index(part * total) // parts, index((part + 1) * total) // parts
 
 
-def _bytes(parts: Iterable[tuple[DType, Dim]]) -> Dim:
+def _aligned_bytes(parts: Iterable[tuple[DType, Dim]]) -> Dim:
     return sum(dims.round_up(dtype.itemsize * length, ALIGNMENT) for dtype, length in parts)

@@ -1,4 +1,4 @@
-"""What happens to a layer's sums on their way to memory: activation, residual and any other fused formula."""
+"""A layer's fused epilogue: the activation, residual or other elementwise formula that is applied before its store."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,9 @@ from palmtop.graph import ops
 
 @dataclass(frozen=True)
 class Epilogue:
-    """Its operands are the result and then the formula's other inputs, all of one shape."""
+    """The formula's first input is the layer's sum. Operands: the result, and then the formula's other inputs, all of
+    one shape.
+    """
 
     formula: ops.Formula
     layouts: tuple[Layout, ...]
@@ -24,10 +26,12 @@ class Epilogue:
         return self.layouts[0]
 
     def cursors(self, frame: Frame, operands: Sequence[Pointer], row: Index, column: Index) -> list[Cursor]:
+        """A cursor along the row of each operand, starting at this column."""
         pairs = zip(operands, self.layouts, strict=True)
         return [Cursor(frame.row(x, layout, row), frame.size(layout.strides[-1])).after(column) for x, layout in pairs]
 
     def store(self, frame: Frame, cursors: Sequence[Cursor], offset: Index, value: Value, count: Index | None) -> None:
+        """Applies the formula to one vector of sums, and stores it `offset` columns after the cursors."""
         result, *extras = (cursor.after(offset) for cursor in cursors)
         inputs = [value, *(extra.load(value.lanes, count) for extra in extras)]
         result.store(compute(self.formula, inputs, frame.isa, self.tolerance), count)

@@ -1,4 +1,10 @@
-"""Matrix products. A task multiplies a block of rows by one panel: a tile's width of columns, packed step by step."""
+"""Cache-blocked matrix products (GEMM), and the linear layer that is built on them.
+
+A task multiplies one block of MC rows by one packed panel of NR columns. If K is long, it goes through the panel in
+blocks of KC steps, and keeps the sums in scratch between them. Within a block it calls the micro-kernel for each tile
+of MR rows. Compressed weights, such as int4, are expanded into scratch one block at a time. The epilogue runs on each
+tile as soon as it is finished, while its sums are in L1.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -32,16 +38,27 @@ from palmtop.graph.dims import at_most, ceil_div, maximum, round_up
 
 
 def panel_vectors(tile: RegisterTile, width: Index, panel: Index) -> Iterator[list[tuple[int, Index | None]]]:
-    """The offset and count of each vector in a panel: once for the whole panels, and once for a ragged last one."""
-    offsets, left_over = range(0, tile.columns, tile.isa.lanes), width % tile.columns
-    cases = [0, 1] if isinstance(width, Value) else [0] * (width >= tile.columns) + [1] * bool(left_over)
-    for ragged in switch(select(index(panel) < width // tile.columns, 0, 1), cases):
-        counts = [(offset, left_over - offset if ragged else None) for offset in offsets]
+    """Yields the offset and the count of valid lanes of each vector in a panel of a matrix that is `width` wide.
+
+    The body is written up to twice, and the generated code picks one: for a full panel, and for a partial last one.
+    """
+    full, partial = 0, 1
+    offsets = range(0, tile.columns, tile.isa.lanes)
+    remainder = width % tile.columns
+    cases = []
+    if isinstance(width, Value) or width >= tile.columns:
+        cases.append(full)
+    if isinstance(remainder, Value) or remainder > 0:
+        cases.append(partial)
+    for case in switch(select(index(panel) < width // tile.columns, full, partial), cases):
+        counts = [(offset, remainder - offset if case == partial else None) for offset in offsets]
         yield [(offset, count) for offset, count in counts if not isinstance(count, int) or count > 0]
 
 
 @dataclass(frozen=True)
 class Gemm(Kernel):
+    """The loop over blocks of K that all tiled products share. `steps` is the length of K in words."""
+
     tiling: Tiling
     steps: Dim
 
@@ -52,23 +69,32 @@ class Gemm(Kernel):
         return {"sums": (tile.dot.accumulator, self.tiling.block_rows * tile.columns), "expanded": (INT32, expanded)}
 
     def multiply_panel(
-        self, frame: Frame, height: Value, left: Matrix, start: Pointer, panel: Pointer, later: Pointer | None = None
+        self,
+        frame: Frame,
+        height: Value,
+        left: Matrix,
+        initial_sums: Pointer,
+        panel: Pointer,
+        next_panel: Pointer | None = None,
     ) -> Iterator[tuple[Value, Value, Pointer]]:
-        """Multiply the rows by the panel. Yields each finished tile's first row, height and sums.
+        """Multiplies `height` rows by the panel, and yields the first row, the height and the sums of each finished
+        tile.
 
-        A panel's worth is prefetched from `later`, or else from what follows this one.
+        Every row starts from `initial_sums`. Meanwhile a panel's worth of memory is prefetched from `next_panel`, or
+        else from what follows this one.
         """
-        tile, block_steps, steps = self.tiling.tile, self.tiling.block_steps, frame.size(self.steps)
+        tile, block_steps = self.tiling.tile, self.tiling.block_steps
+        steps = frame.size(self.steps)
         in_blocks = not at_most(self.steps, block_steps)
         sums = Matrix(self.scratch_array(frame, "sums"), tile.columns if in_blocks else 0)
         stored_words = tile.format.stored_words(block_steps) * tile.columns
-        # A sum of no steps still has a block, which writes the zeros.
+        # If K is zero there is still one block, which stores the initial sums.
         for step in loop(0, frame.size(maximum(self.steps, 1)), block_steps) if in_blocks else [index(0)]:
             length = smaller(steps - step, block_steps) if in_blocks else steps
             block = panel.cast(INT32) + step // block_steps * stored_words
-            upcoming = later + step * tile.columns if later else block + length * stored_words // block_steps
+            upcoming = next_panel + step * tile.columns if next_panel else block + length * stored_words // block_steps
             ahead = Matrix(upcoming, -(-stored_words // block_steps))
-            initial = Pointer.at(select(step > 0, sums.pointer.address, start.address))
+            initial = Pointer.at(select(step > 0, sums.pointer.address, initial_sums.address))
             for top, rows in self.tiling.multiply(
                 height,
                 length,
@@ -82,11 +108,13 @@ class Gemm(Kernel):
                     yield top, rows, sums.row(top).cast(tile.dot.accumulator)
 
     def stores_directly(self, result: Layout, columns: Dim) -> bool:
-        """Whether tiles can go from registers into this result, since all are whole and are summed in one go."""
+        """Whether the micro-kernel can store straight into this result: every panel is full, K is one block, and the
+        sums need no conversion.
+        """
         tile = self.tiling.tile
         is_plain = not (tile.format.scaled or tile.format.compression) and tile.dot.rows == 1
         is_plain &= result.dtype == tile.dot.accumulator
-        is_matrix = result.strides[-1] == 1 and len(_leading(result).shape) == 1 and columns % tile.columns == 0
+        is_matrix = result.strides[-1] == 1 and len(_row_axes(result).shape) == 1 and columns % tile.columns == 0
         return is_plain and is_matrix and at_most(self.steps, self.tiling.block_steps)
 
     def multiply_into(
@@ -95,41 +123,46 @@ class Gemm(Kernel):
         result: Matrix,
         height: Value,
         left: Matrix,
-        start: Pointer,
+        initial_sums: Pointer,
         panel: Pointer,
-        later: Pointer | None = None,
+        next_panel: Pointer | None = None,
     ) -> None:
-        """`multiply_panel`, for a result that `stores_directly`."""
-        steps, columns = frame.size(self.steps), self.tiling.tile.columns
-        ahead = Matrix(later or panel.cast(INT32) + steps * columns, columns)
-        for _ in self.tiling.multiply(height, steps, left, panel, Matrix(start, 0), result, ahead):
+        """Like `multiply_panel`, for a result that the micro-kernel `stores_directly`."""
+        steps = frame.size(self.steps)
+        columns = self.tiling.tile.columns
+        ahead = Matrix(next_panel or panel.cast(INT32) + steps * columns, columns)
+        for _ in self.tiling.multiply(height, steps, left, panel, Matrix(initial_sums, 0), result, ahead):
             pass
 
     def _expanded(self, frame: Frame, block: Pointer, steps: Index) -> Pointer:
+        """Returns a block of the panel as the micro-kernel reads it, which is in scratch if it had to be
+        decompressed.
+        """
         tile, compression = self.tiling.tile, self.tiling.tile.format.compression
         if compression is None:
             return block
         stored, expanded = Matrix(block, tile.columns), Matrix(self.scratch_array(frame, "expanded"), tile.columns)
-        together = tile.dot.rows  # steps in a run
+        run_steps = tile.dot.rows  # a matrix instruction wants so many steps of a column side by side
         for group in loop(0, (steps + (compression.steps - 1)) // compression.steps):
             for column in range(0, tile.columns, tile.isa.lanes):
                 rows = (stored.row(group * compression.words + i) for i in range(compression.words))
                 words = compression.expand([(row + column).load(tile.isa.lanes) for row in rows])
-                for i in range(0, compression.steps, together):
-                    runs = interleave([x.bits(INT32) for x in words[i : i + together]])
-                    (expanded.row(group * compression.steps + i) + column * together).store(runs)
+                for i in range(0, compression.steps, run_steps):
+                    runs = interleave([x.bits(INT32) for x in words[i : i + run_steps]])
+                    (expanded.row(group * compression.steps + i) + column * run_steps).store(runs)
         return expanded.pointer
 
 
 @dataclass(frozen=True)
 class Linear(Gemm):
-    """Rows times packed weights. Operands: those of the epilogue, then the rows and the weights.
+    """`epilogue(rows @ weights + bias)`, with weights that were packed into panels at compile time.
 
-    A row that was scaled is followed by its scale.
+    Operands: those of the epilogue, then the rows, and then the weights. A row that was quantised or scaled is followed
+    in memory by its scale. The convolutions are subclasses that override `left`.
     """
 
     source: Layout
-    width: int  # of a row of weights, before any padding
+    width: int  # K in values, before any padding
     epilogue: Epilogue
 
     @property
@@ -138,6 +171,7 @@ class Linear(Gemm):
 
     @property
     def grid(self) -> Shape:
+        """Blocks of rows, groups, and the panels of a group."""
         result = self.epilogue.result
         return (
             self.tiling.row_blocks(result.rows),
@@ -146,35 +180,43 @@ class Linear(Gemm):
         )
 
     @property
-    def in_runs(self) -> Layout:
-        """A block as a matrix instruction reads it: a row for every `Dot.rows`, whose runs take turns."""
+    def packed_rows(self) -> Layout:
+        """The layout of a block of rows for a matrix instruction, in which the runs of every `Dot.rows` rows are
+        interleaved.
+        """
         tile = self.tiling.tile
         words = tile.dot.rows * round_up(self.steps, tile.isa.lanes)
         return Layout.spaced(INT32, (self.tiling.block_rows // tile.dot.rows, words))
 
     @property
     def scratch(self) -> Scratch:
-        words = self.in_runs.shape[0] * self.in_runs.strides[0] if self.tiling.tile.dot.rows > 1 else 0
-        return {**super().scratch, "runs": (INT32, words)}
+        words = self.packed_rows.shape[0] * self.packed_rows.strides[0] if self.tiling.tile.dot.rows > 1 else 0
+        return {**super().scratch, "packed rows": (INT32, words)}
 
-    def _lay_out_runs(self, frame: Frame, rows: Matrix, height: Value, first_panel: Value) -> Matrix:
-        """Once for all the panels. A block of odd height repeats its last row."""
-        together, lanes = self.tiling.tile.dot.rows, frame.isa.lanes
-        runs = Matrix(self.scratch_array(frame, "runs"), frame.size(self.in_runs.strides[0]))
-        with when(first_panel):
-            for top in loop(0, height, together):
-                sources = [rows.row(smaller(top + i, height - 1)) for i in range(together)]
+    def _pack_rows(self, frame: Frame, rows: Matrix, height: Value, is_first_panel: Value) -> Matrix:
+        """Packs the block for a matrix instruction, once for all its panels. A block of odd height repeats its last
+        row.
+        """
+        group_rows = self.tiling.tile.dot.rows
+        lanes = frame.isa.lanes
+        packed = Matrix(self.scratch_array(frame, "packed rows"), frame.size(self.packed_rows.strides[0]))
+        with when(is_first_panel):
+            for top in loop(0, height, group_rows):
+                sources = [rows.row(smaller(top + i, height - 1)) for i in range(group_rows)]
                 for step, count in vector_loop(frame.size(self.steps), lanes):
                     words = interleave([(row + step).load(lanes, count).bits(INT64) for row in sources])
-                    (runs.row(top // together) + step * together).store(words.bits(INT32))
-        return runs
+                    (packed.row(top // group_rows) + step * group_rows).store(words.bits(INT32))
+        return packed
 
     def left(self, frame: Frame, task: Value, source: Pointer, weights: Pointer, first: Value, height: Value) -> Matrix:
+        """Returns the left operand for the `height` rows from `first` on, and first prepares it in scratch if it needs
+        that.
+        """
         stride = frame.size(self.source.strides[0] // self.tiling.tile.dot.values_per_word)
         return Matrix(source, stride).below(first)
 
     def result_row(self, frame: Frame, first: Value, row: Value) -> Value:
-        """Where a row of the block that starts at `first` belongs."""
+        """The row of the result for this `row` of the block that starts at `first`."""
         return first + row
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
@@ -184,39 +226,44 @@ class Linear(Gemm):
         first, end = split_range(frame.size(result.rows), frame.size(self.grid[0]), block)
         left = operand = self.left(frame, task, source, weights, first, end - first)
         if tile.dot.rows > 1:
-            operand = self._lay_out_runs(frame, left, end - first, frame.starts_block(task, panel))
+            operand = self._pack_rows(frame, left, end - first, frame.starts_block(task, panel))
 
         columns = frame.size(result.shape[-1]) // self.groups
         column = group * columns + panel * tile.columns
-        order = packing.layer_panels(tile, tile.columns, self.width)
-        panels = Matrix(weights + order.prefix_bytes, order.panel_bytes // WORD)
+        packing_order = packing.layer_panels(tile, tile.columns, self.width)
+        panels = Matrix(weights + packing_order.prefix_bytes, packing_order.panel_bytes // WORD)
+        # A panel starts with three rows, which hold each column's initial sum, its scale and its bias.
         header = panels.row(group * frame.size(self.grid[2]) + panel).cast(FLOAT32)
         scales, biases, packed = (header + tile.columns * row for row in range(1, packing.HEADER_ROWS + 1))
 
         if not self.epilogue.formula.terms and self.stores_directly(result, result.shape[-1] // self.groups):
-            target = Matrix(frame.row(results[0], result, first) + column, frame.size(_leading(result).strides[0]))
+            target = Matrix(frame.row(results[0], result, first) + column, frame.size(_row_axes(result).strides[0]))
             self.multiply_into(frame, target, end - first, operand, header, packed)
             return
 
-        def factors(offset: int) -> tuple[Value, Value]:
+        def scale_and_bias(offset: int) -> tuple[Value, Value]:
             return (scales + offset).load(lanes), (biases + offset).load(lanes)
 
         for top, height, sums in self.multiply_panel(frame, end - first, operand, header, packed):
-            for places in panel_vectors(tile, columns, panel):
-                # In order, a load beside each multiplication is free, and the formula needs the registers.
-                held = {} if frame.isa.in_order else {offset: factors(offset) for offset, _ in places}
+            for column_vectors in panel_vectors(tile, columns, panel):
+                # An in-order core issues a load beside each multiplication for free, and the epilogue needs the
+                # registers, so there the scales and biases are loaded again for every row.
+                preloaded = (
+                    {} if frame.isa.in_order else {offset: scale_and_bias(offset) for offset, _ in column_vectors}
+                )
                 for i in loop(0, height):
                     cursors = self.epilogue.cursors(frame, results, self.result_row(frame, first, top + i), column)
                     row_scale: Value | int = 1
                     if tile.format.scales_rows:
                         row_scale = (left.row(top + i) + frame.size(self.steps)).cast(FLOAT32).load()
-                    for offset, count in frame.interleaved(places):
+                    for offset, count in frame.interleaved(column_vectors):
                         value = (sums + i * tile.columns + offset).load(lanes)
                         if tile.format.scaled:
-                            scale, bias = held.get(offset) or factors(offset)
+                            scale, bias = preloaded.get(offset) or scale_and_bias(offset)
                             value = fma(value.to(FLOAT32), scale * row_scale, bias)
                         self.epilogue.store(frame, cursors, offset, value, count)
 
 
-def _leading(layout: Layout) -> Layout:
+def _row_axes(layout: Layout) -> Layout:
+    """The layout of all the axes but the last, merged where their strides allow."""
     return collapse([layout.select(range(len(layout.shape) - 1))])[0]

@@ -17,15 +17,16 @@ from palmtop.backends.cpu.lang import BFLOAT16, INT32, Index, Pointer, Value, Va
 from palmtop.backends.cpu.lang.pipeline import Instruction, Load, pipelined
 
 LONG_UNROLL = 8
-"""Steps, which are enough for the loop's own instructions not to count on a core that starts two in a cycle."""
-UNROLLED = 4
-"""Steps in a round of recompiled code, which pays for its addresses and a stack check in each."""
+"""Steps in an iteration of the pipelined loop: enough to make the loop's overhead negligible on a dual-issue core."""
+JIT_UNROLL = 4
+"""Steps in an iteration for a browser, which computes addresses and checks the stack in every iteration."""
 
-Sums: TypeAlias = Sequence[Sequence[Var]]
+IterationHook: TypeAlias = Callable[[Value, int], None]
+"""Writes further code, such as prefetches, into the loop. It is given an iteration's first step and number of steps."""
 
 
 class Matrix(NamedTuple):
-    """Rows of words, `stride` words apart."""
+    """A matrix of 32-bit words, whose rows are `stride` words apart."""
 
     pointer: Pointer
     stride: Index
@@ -34,158 +35,194 @@ class Matrix(NamedTuple):
         return self.pointer.cast(INT32) + number * self.stride
 
     def below(self, rows: Index) -> "Matrix":
+        """The same matrix without its first `left_load`."""
         return Matrix(self.row(rows), self.stride)
 
 
 class LeftOperand(NamedTuple):
-    """For a matrix instruction, a row stands for `Dot.rows` of them, whose runs take turns."""
+    """Says where the left operand's words are.
 
-    word: Callable[[int, Index], Pointer]  # of a row, at a step
-    transposed: bool = False  # the words that lie side by side are one step's, rather than one row's
+    For a matrix instruction, one of its rows stands for `Dot.left_load` real ones, whose runs are interleaved.
+    """
+
+    word: Callable[[int, Index], Pointer]  # word(row, step) is the address of that word
+    transposed: bool = False  # consecutive words are those of one step in successive rows, rather than those of one row
 
 
 def k_loop(
     isa: Isa,
     dot: Dot,
-    start: Sequence[Sequence[Value]],
+    initial: Sequence[Sequence[Value]],
     steps: Index,
     left: LeftOperand,
     right: Matrix,
-    each_round: Callable[[Value, int], None] | None = None,
+    each_iteration: IterationHook | None = None,
     multiple: int = 1,
 ) -> list[list[Value]]:
-    """`start` plus the product, in the instruction's own registers. `right` has a row for each step.
+    """Returns `initial + left @ right`, as [row][register] in the instruction's own form.
 
-    `each_round` is given a round's first step and its number of steps. `steps` is known to be a `multiple` of so many.
+    `right` has a row of words for each step. `steps` is known to be a `multiple` of so many, which can save the loop
+    over the remainder.
     """
-    sums, lanes = [[Var(value) for value in row] for row in start], isa.lanes
+    accumulators = [[Var(value) for value in row] for row in initial]
+    writer = _LoopWriter(isa.lanes, dot, accumulators, left, right)
     if isa.by_element:
-        span = LONG_UNROLL if multiple % LONG_UNROLL == 0 and dot.run >= dot.values_per_word else lanes
-        works, whole = _Round(lanes, dot, sums, left, right).works, steps // span * span
-        for step in pipelined(0, whole, span, works(span)):
-            if each_round:
-                each_round(step, span)
-        if multiple % span:
-            fewest = dot.widening.steps if dot.widening else dot.rows
-            for _ in pipelined(whole, steps, fewest, works(fewest)):
-                pass
+        writer.write_pipelined(steps, multiple, each_iteration)
     elif dialect().jit_compiled:
-        whole = steps // UNROLLED * UNROLLED
-        for step in loop(0, whole, UNROLLED):
-            _in_written_order(lanes, dot, sums, left, right, step, UNROLLED)
-        if (steps if isinstance(steps, int) else multiple) % UNROLLED:
-            for step in loop(whole, steps):
-                _in_written_order(lanes, dot, sums, left, right, step, 1)
+        writer.write_ordered(steps, multiple)
     else:
-        for step in loop(0, steps):
-            if each_round:
-                each_round(step, 1)
-            words = (right.row(step) + j * lanes for j in range(len(sums[0])))
-            columns = [word.cast(dot.right).load(lanes * dot.values_per_word) for word in words]
-            for i, row in enumerate(sums):
-                word = left.word(i, step).cast(INT32).load().splat(lanes).bits(dot.left)
-                for total, column in zip(row, columns, strict=True):
-                    total.value = dot.emit(total.value, word, column)
-    return [[total.value for total in row] for row in sums]
+        writer.write_plain(steps, each_iteration)
+    return [[accumulator.value for accumulator in row] for row in accumulators]
 
 
-def _in_written_order(
-    lanes: int, dot: Dot, sums: Sums, left: LeftOperand, right: Matrix, first: Value, steps: int
-) -> None:
-    """For a compiler that keeps the order it is given: one row's word is in a register at a time, and every load is
-    at a fixed distance from one of a few addresses.
-    """
-    top = Matrix(right.row(first).opaque(), right.stride)
-    starts = [(0, first + step) for step in range(steps)] if left.transposed else [(i, first) for i in range(len(sums))]
-    words = [left.word(*start).cast(INT32).opaque() for start in starts]
-    for step in range(steps):
-        columns = [pinned((top.row(step) + j * lanes).load(lanes)).bits(dot.right) for j in range(len(sums[0]))]
-        for i, row in enumerate(sums):
-            word = (words[step][i] if left.transposed else words[i][step]).splat(lanes).bits(dot.left)
-            for total, column in zip(row, columns, strict=True):
-                total.value = pinned(dot.emit(total.value, word, column))
-
-
-class _Round(NamedTuple):
-    """Several steps, written instruction by instruction. Each row keeps a register, and the columns stream past."""
+class _LoopWriter(NamedTuple):
+    """The three forms of the loop."""
 
     lanes: int
     dot: Dot
-    sums: Sums
+    accumulators: Sequence[Sequence[Var]]
     left: LeftOperand
     right: Matrix
 
-    def works(self, steps: int) -> list[Instruction]:
+    @property
+    def registers_across(self) -> int:
+        return len(self.accumulators[0])
+
+    def write_plain(self, steps: Index, each_iteration: IterationHook | None) -> None:
+        """One step in each iteration, for out-of-order cores."""
+        dot, lanes = self.dot, self.lanes
+        for step in loop(0, steps):
+            if each_iteration:
+                each_iteration(step, 1)
+            addresses = (self.right.row(step) + j * lanes for j in range(self.registers_across))
+            columns = [address.cast(dot.right).load(lanes * dot.values_per_word) for address in addresses]
+            for i, row in enumerate(self.accumulators):
+                word = self.left.word(i, step).cast(INT32).load().splat(lanes).bits(dot.left)
+                for accumulator, column in zip(row, columns, strict=True):
+                    accumulator.value = dot.emit(accumulator.value, word, column)
+
+    def write_ordered(self, steps: Index, multiple: int) -> None:
+        """An unrolled loop for a browser's compiler, which keeps instructions in the order that it is given."""
+        unrolled_steps = steps // JIT_UNROLL * JIT_UNROLL
+        for step in loop(0, unrolled_steps, JIT_UNROLL):
+            self._ordered_steps(step, JIT_UNROLL)
+        if (steps if isinstance(steps, int) else multiple) % JIT_UNROLL:
+            for step in loop(unrolled_steps, steps):
+                self._ordered_steps(step, 1)
+
+    def write_pipelined(self, steps: Index, multiple: int, each_iteration: IterationHook | None) -> None:
+        """An unrolled loop for Arm, scheduled instruction by instruction so that an in-order core does not stall."""
+        dot = self.dot
+        unroll = LONG_UNROLL if multiple % LONG_UNROLL == 0 and dot.run >= dot.values_per_word else self.lanes
+        unrolled_steps = steps // unroll * unroll
+        for step in pipelined(0, unrolled_steps, unroll, self._instructions(unroll)):
+            if each_iteration:
+                each_iteration(step, unroll)
+        if multiple % unroll:
+            min_steps = dot.widening.steps if dot.widening else dot.rows
+            for _ in pipelined(unrolled_steps, steps, min_steps, self._instructions(min_steps)):
+                pass
+
+    def _ordered_steps(self, first: Value, steps: int) -> None:
+        """Keeps one left word in a register at a time, and every load at a constant offset from a few addresses."""
+        dot, lanes, left = self.dot, self.lanes, self.left
+        right = Matrix(self.right.row(first).opaque(), self.right.stride)
+        if left.transposed:
+            starts = [(0, first + step) for step in range(steps)]
+        else:
+            starts = [(i, first) for i in range(len(self.accumulators))]
+        words = [left.word(*start).cast(INT32).opaque() for start in starts]
+        for step in range(steps):
+            addresses = (right.row(step) + j * lanes for j in range(self.registers_across))
+            columns = [pinned(address.load(lanes)).bits(dot.right) for address in addresses]
+            for i, row in enumerate(self.accumulators):
+                word = (words[step][i] if left.transposed else words[i][step]).splat(lanes).bits(dot.left)
+                for accumulator, column in zip(row, columns, strict=True):
+                    accumulator.value = pinned(dot.emit(accumulator.value, word, column))
+
+    def _instructions(self, steps: int) -> list[Instruction]:
+        """The instructions of so many steps. Each left row keeps a register, and the right columns stream past."""
         dot, lanes = self.dot, self.lanes
 
         @cache
-        def columns(run: int, vector: int) -> Load:
+        def right_load(run: int, vector: int) -> Load:
             offset = run * dot.run * self.right.stride // dot.values_per_word + vector * lanes
             return Load(lambda step: (self.right.row(step) + offset).load(lanes))
 
         @cache
-        def rows(row: int, ahead: int, words: int, register: int = 0) -> Load:
+        def left_load(row: int, ahead: int, words: int, register: int = 0) -> Load:
             return Load(
                 lambda step: self.left.word(row, step + ahead).cast(INT32).load(words).splat(lanes).bits(dot.left),
                 (row, register),
             )
 
         def operand(row: int, run: int) -> tuple[Load, int | None]:
-            """With the element of it that is meant, if not all are."""
+            """The load that holds this run of a left row, and the lane to broadcast from it, or None for all of it."""
             if dot.rows > 1:
-                return rows(row, run * dot.rows, lanes), None
+                return left_load(row, run * dot.rows, lanes), None
             if self.left.transposed:
-                return rows(row // lanes * lanes, run, lanes, run % 2), row % lanes
+                return left_load(row // lanes * lanes, run, lanes, run % 2), row % lanes
             first, element = divmod(run, lanes * dot.values_per_word // dot.run)
-            return rows(row, first * lanes, min(steps, lanes)), element
+            return left_load(row, first * lanes, min(steps, lanes)), element
 
         if dot.widening:
-            together = dot.widening.steps
+            summed = dot.widening.steps
             return [
-                work
-                for first in range(0, steps, together)
-                for work in self._widening(first, columns, lambda row, step: rows(row, step, 1, step % together))
+                instruction
+                for first in range(0, steps, summed)
+                for instruction in self._widening(
+                    first, right_load, lambda row, step: left_load(row, step, 1, step % summed)
+                )
             ]
-        return [
-            Instruction((columns(run, j), read), partial(self._multiply, row[j], element))
-            for run in range(steps * dot.values_per_word // dot.run)
-            for j in range(len(self.sums[0]))
-            for i, row in enumerate(self.sums)
-            for read, element in [operand(i, run)]
-        ]
+        instructions = []
+        for run in range(steps * dot.values_per_word // dot.run):
+            for j in range(self.registers_across):
+                for i, row in enumerate(self.accumulators):
+                    left, element = operand(i, run)
+                    instructions.append(
+                        Instruction((right_load(run, j), left), partial(self._multiply, row[j], element))
+                    )
+        return instructions
 
-    def _multiply(self, total: Var, element: int | None, right: Value, left: Value) -> None:
+    def _multiply(self, accumulator: Var, element: int | None, right: Value, left: Value) -> None:
         if element is not None:
             if left.dtype == BFLOAT16:  # LLVM chooses bfdot by element only if it cannot see where this came from
                 left = unary("arithmetic.fence", left)
             left = left.bits(self.dot.register_type)
             left = left.shuffle([element] * left.lanes)
-        total.value = pinned(self.dot.emit(total.value, left.bits(self.dot.left), right.bits(self.dot.right)))
+        accumulator.value = pinned(
+            self.dot.emit(accumulator.value, left.bits(self.dot.left), right.bits(self.dot.right))
+        )
 
     def _widening(
-        self, first: int, columns: Callable[[int, int], Load], rows: Callable[[int, int], Load]
+        self, first: int, right_load: Callable[[int, int], Load], left_load: Callable[[int, int], Load]
     ) -> Iterator[Instruction]:
-        """A few sums go through each stage together, so that none waits for its own last result."""
-        dot, products = self.dot, dict[Var, Value]()
+        """The instructions of a `Widening` product, from step `first` until its 16-bit products must be added up.
+
+        A few accumulators go through each stage together, so that none has to wait for its own previous result.
+        """
+        dot = self.dot
+        products: dict[Var, Value] = {}
         assert dot.widening
-        multiply, fold, steps = dot.widening
+        multiply, add_pairs, steps = dot.widening
 
-        def add_product(total: Var, half: int, left: Value, right: Value) -> None:
+        def add_product(accumulator: Var, half: int, left: Value, right: Value) -> None:
             product = multiply(*(halves(x.bits(dot.right))[half] for x in (left, right)))
-            products[total] = pinned(products[total] + product if total in products else product)
+            products[accumulator] = pinned(products[accumulator] + product if accumulator in products else product)
 
-        def add_to_total(total: Var) -> None:
-            total.value = pinned(fold(total.value, pinned(products.pop(total))))
+        def add_to_accumulator(accumulator: Var) -> None:
+            accumulator.value = pinned(add_pairs(accumulator.value, pinned(products.pop(accumulator))))
 
-        pairs = range(0, len(self.sums[0]), 2)
-        places = [(i, j + half) for j in pairs for i in range(len(self.sums)) for half in (0, 1)]
-        groups = max(len(places) // dot.temporaries, 1)
+        pairs = range(0, self.registers_across, 2)
+        positions = [(i, j + half) for j in pairs for i in range(len(self.accumulators)) for half in (0, 1)]
+        groups = max(len(positions) // dot.temporaries, 1)
         for number in range(groups):
-            group = places[number * len(places) // groups : (number + 1) * len(places) // groups]
+            group = positions[number * len(positions) // groups : (number + 1) * len(positions) // groups]
             for step in range(first, first + steps):
                 for i, j in group:
                     yield Instruction(
-                        (rows(i, step), columns(step, j // 2)), partial(add_product, self.sums[i][j], j % 2)
+                        (left_load(i, step), right_load(step, j // 2)),
+                        partial(add_product, self.accumulators[i][j], j % 2),
                     )
             for i, j in group:
-                yield Instruction((), partial(add_to_total, self.sums[i][j]))
+                yield Instruction((), partial(add_to_accumulator, self.accumulators[i][j]))

@@ -40,10 +40,10 @@ from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Shape
 from palmtop.graph.dims import ceil_div, fixed
 
-PART = 8
-"""Vectors of a block that are rotated together, where a whole block is too many."""
+PART_VECTORS = 8
+"""The vectors of a Hadamard block that are rotated together, where a whole block would need too many registers."""
 
-Places = list[tuple[Index, int]]
+Positions = list[tuple[Index, int]]
 """The position of each vector in a block of a row, and how many of its lanes are inside the row."""
 
 
@@ -57,7 +57,7 @@ class NormQuantise(Kernel):
     """
 
     source: Layout
-    group: int  # of rows, which go through each stage together so that one's latency hides behind the next
+    group: int  # rows in a task
     epsilon: float | None = None
     normalised: Layout | None = None
     quantised: Layout | None = None
@@ -73,146 +73,174 @@ class NormQuantise(Kernel):
     @property
     def scratch(self) -> Scratch:
         rotated = self.group * rotation.padded(self.width) if self.quantised else 0
-        return dict.fromkeys(("means", "gains", "factors"), (FLOAT32, self.group)) | {"rotated": (FLOAT32, rotated)}
+        return {
+            "means": (FLOAT32, self.group),
+            "inverse stds": (FLOAT32, self.group),
+            "inverse scales": (FLOAT32, self.group),
+            "rotated": (FLOAT32, rotated),
+        }
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         first = task * self.group
-        group, height = _Group(self, frame, first, operands), smaller(frame.size(self.source.rows) - first, self.group)
+        group = _RowGroup(self, frame, first, operands)
+        height = smaller(frame.size(self.source.rows) - first, self.group)
         if self.epsilon is not None:
             for i in loop(0, height):
                 group.find_mean(i)
             for i in loop(0, height):
-                group.find_gain(i, self.epsilon)
+                group.find_inverse_std(i, self.epsilon)
         for i in loop(0, height):
             group.normalise_and_rotate(i)
         if self.quantised:
             for i in loop(0, height):
-                group.round_to_levels(i, self.quantised)
+                group.quantise(i, self.quantised)
 
 
-class _Group:
-    """The stages, each for row `i` of a task's group."""
+class _RowGroup:
+    """Writes the stages for one task's group of rows. Each stage takes the number `i` of a row within the group."""
 
     def __init__(self, kernel: NormQuantise, frame: Frame, first: Value, operands: Sequence[Pointer]) -> None:
-        self.kernel, self.frame, self.first, self.lanes = kernel, frame, first, frame.isa.lanes
+        self.kernel, self.frame, self.first = kernel, frame, first
+        self.lanes = frame.isa.lanes
         self.normalised, self.quantised, self.source = operands[:3]
-        self.gain, self.shift, self.balance = (vector.cast(FLOAT32) for vector in operands[3:])
-        self.means, self.gains, self.factors, self.rotated = (
-            kernel.scratch_array(frame, name) for name in kernel.scratch
-        )
-        self.unrolled = PART * self.lanes if dialect().jit_compiled else rotation.BLOCK  # code that is downloaded
-        self.loaded: dict[object, Value] = {}
-        self.held: dict[Pointer, Value] = {}  # for the whole of a row
-        self.whole, self.padded = kernel.width // rotation.BLOCK * rotation.BLOCK, rotation.padded(kernel.width)
+        self.gamma, self.beta, self.smoothing = (vector.cast(FLOAT32) for vector in operands[3:])
+        self.means = kernel.scratch_array(frame, "means")
+        self.inverse_stds = kernel.scratch_array(frame, "inverse stds")
+        self.inverse_scales = kernel.scratch_array(frame, "inverse scales")
+        self.rotated = kernel.scratch_array(frame, "rotated")
+        # The elements in one iteration of a loop. Code that a browser must download is unrolled less.
+        self.unrolled = PART_VECTORS * self.lanes if dialect().jit_compiled else rotation.BLOCK
+        self.loaded: dict[object, Value] = {}  # the statistics that each basic block has loaded
+        self.held: dict[Pointer, Value] = {}  # the statistics that stay in registers for a whole row
+        self.whole = kernel.width // rotation.BLOCK * rotation.BLOCK  # the elements in full Hadamard blocks
+        self.padded = rotation.padded(kernel.width)
 
     def find_mean(self, i: Value) -> None:
-        self.means[i] = self._average(lambda total, at, count: total + self._load(i, at, count))
+        self.means[i] = self._average(lambda total, column, count: total + self._load(i, column, count))
 
-    def find_gain(self, i: Value, epsilon: float) -> None:
-        def add_square(total: Value, at: Index, count: int) -> Value:
-            x = self._centred(i, at, count)
+    def find_inverse_std(self, i: Value, epsilon: float) -> None:
+        def add_square(total: Value, column: Index, count: int) -> Value:
+            x = self._centred(i, column, count)
             return fma(x, x, total)
 
-        self.gains[i] = 1 / unary("sqrt", self._average(add_square) + epsilon)
+        self.inverse_stds[i] = 1 / unary("sqrt", self._average(add_square) + epsilon)
 
     def normalise_and_rotate(self, i: Value) -> None:
+        """Stores the normalised row. If it is to be quantised, also leaves it rotated in scratch and finds
+        its scale.
+        """
         kernel, lanes = self.kernel, self.lanes
         # Compared as integers, magnitudes keep their order and a NaN is the largest.
         largest = Var(const(rotation.SMALLEST_RANGE, FLOAT32, lanes).bits(INT32))
 
-        def keep(places: Places, block: Sequence[Value], is_final: bool) -> None:
-            for x, (at, _) in zip(block, places, strict=True):
-                self._rotated(i, at).store(x)
+        def store_rotated(positions: Positions, block: Sequence[Value], is_final: bool) -> None:
+            for x, (column, _) in zip(block, positions, strict=True):
+                self._rotated(i, column).store(x)
             if is_final:
                 largest.value = larger(largest.value, tree_reduce(larger, [abs(x).bits(INT32) for x in block]))
 
-        # A whole block in narrow vectors would leave no registers to hide their latency, so it is rotated in two goes.
-        size = PART * lanes if self.frame.isa.in_order else self.unrolled
+        # On an in-order core a whole block would leave no registers to hide latency, so it is rotated in two passes.
+        size = PART_VECTORS * lanes if self.frame.isa.in_order else self.unrolled
         if self.frame.isa.in_order and kernel.epsilon is not None:
-            self.held = {figures: figures[i].splat(lanes) for figures in (self.means, self.gains)}
-        for places in self._blocks(size):
+            self.held = {statistics: statistics[i].splat(lanes) for statistics in (self.means, self.inverse_stds)}
+        for positions in self._blocks(size):
             with deferred_stores():
-                block = self._normalised(i, places)
+                block = self._normalised(i, positions)
                 if kernel.quantised:
-                    length = self.padded - self.whole if isinstance(places[0][0], int) else rotation.BLOCK
-                    keep(places, _hadamard(self._balanced(block, places)), length <= size)
-        for across in self._across_parts(size) if kernel.quantised else ():
-            keep(across, _butterflies([self._rotated(i, at).load(lanes) for at, _ in across]), True)
+                    is_last_block = isinstance(positions[0][0], int)  # the others are in a loop
+                    length = self.padded - self.whole if is_last_block else rotation.BLOCK
+                    store_rotated(positions, _hadamard(self._smoothed(block, positions)), is_final=length <= size)
         if kernel.quantised:
+            for across in self._across_parts(size):
+                parts = [self._rotated(i, column).load(lanes) for column, _ in across]
+                store_rotated(across, _butterflies(parts), is_final=True)
             scale = reduce_lanes(larger, largest.value).bits(FLOAT32) * (1 / rotation.LEVELS)
             (self._row(self.quantised, kernel.quantised, i) + self.padded).cast(FLOAT32).store(scale)
-            self.factors[i] = 1 / scale
+            self.inverse_scales[i] = 1 / scale
 
-    def round_to_levels(self, i: Value, layout: Layout) -> None:
-        row, factor = self._row(self.quantised, layout, i), self.factors[i]
-        rounder, together = ROUNDER + self.frame.isa.dots["int8"].left_offset, self.frame.isa.in_flight
-        together = 4 if dialect().jit_compiled else together  # a whole vector of bytes needs no general shuffle
-        for places in self._blocks(self.unrolled):
-            for start in self.frame.interleaved(range(0, len(places), together)):
-                rotated = [self._rotated(i, at).load(self.lanes) for at, _ in places[start : start + together]]
-                levels = concat([fma(x, factor, rounder) for x in rotated])
-                (row + places[start][0]).store(levels.bits(INT32))  # the low byte
+    def quantise(self, i: Value, layout: Layout) -> None:
+        """Scales the rotated row, and rounds it to bytes."""
+        row = self._row(self.quantised, layout, i)
+        inverse_scale = self.inverse_scales[i]
+        rounder = ROUNDER + self.frame.isa.dots["int8"].left_offset
+        # In a browser, four vectors narrow to one whole vector of bytes, which needs no general shuffle.
+        vectors_per_store = 4 if dialect().jit_compiled else self.frame.isa.in_flight
+        for positions in self._blocks(self.unrolled):
+            for start in self.frame.interleaved(range(0, len(positions), vectors_per_store)):
+                rotated = [
+                    self._rotated(i, column).load(self.lanes)
+                    for column, _ in positions[start : start + vectors_per_store]
+                ]
+                rounded = concat([fma(x, inverse_scale, rounder) for x in rotated])
+                (row + positions[start][0]).store(rounded.bits(INT32))  # the store keeps each lane's low byte
 
-    def _rotated(self, i: Value, at: Index) -> Pointer:
-        return self.rotated + i * self.padded + at
+    def _rotated(self, i: Value, column: Index) -> Pointer:
+        return self.rotated + i * self.padded + column
 
-    def _normalised(self, i: Value, places: Places) -> list[Value]:
-        """Also writes the plain result."""
+    def _normalised(self, i: Value, positions: Positions) -> list[Value]:
+        """Returns these vectors normalised but without gamma and beta. If the result with them is wanted, it is stored
+        too.
+        """
         if self.kernel.epsilon is None:
-            block = [self._load(i, *place) for place in places]
+            block = [self._load(i, *position) for position in positions]
         else:
-            block = [self._centred(i, *place) * self._of_row(self.gains, i) for place in places]
+            block = [self._centred(i, *position) * self._statistic(self.inverse_stds, i) for position in positions]
         if self.kernel.normalised:
-            for x, (at, count) in zip(block, places, strict=True):
-                gain, shift = ((vector + at).load(self.lanes, count) for vector in (self.gain, self.shift))
-                (self._row(self.normalised, self.kernel.normalised, i) + at).store(fma(x, gain, shift), count)
+            for x, (column, count) in zip(block, positions, strict=True):
+                gamma, beta = ((vector + column).load(self.lanes, count) for vector in (self.gamma, self.beta))
+                (self._row(self.normalised, self.kernel.normalised, i) + column).store(fma(x, gamma, beta), count)
         return block
 
-    def _balanced(self, block: Sequence[Value], places: Places) -> list[Value]:
+    def _smoothed(self, block: Sequence[Value], positions: Positions) -> list[Value]:
         return [
-            fma(x, (self.balance + at).load(self.lanes), (self.balance + self.padded + at).load(self.lanes))
-            for x, (at, _) in zip(block, places, strict=True)
+            fma(x, (self.smoothing + column).load(self.lanes), (self.smoothing + self.padded + column).load(self.lanes))
+            for x, (column, _) in zip(block, positions, strict=True)
         ]
 
-    def _of_row(self, figures: Pointer, i: Value) -> Value:
-        """Loaded once in a block of code, since LLVM cannot tell that the stores between leave it alone."""
-        if figures in self.held:
-            return self.held[figures]
-        key = figures, builder().block
+    def _statistic(self, statistics: Pointer, i: Value) -> Value:
+        """Row `i`'s mean or inverse deviation. It is loaded once in a basic block, since LLVM cannot tell that no store
+        changes it.
+        """
+        if statistics in self.held:
+            return self.held[statistics]
+        key = statistics, builder().block
         if key not in self.loaded:
-            self.loaded[key] = figures[i]
+            self.loaded[key] = statistics[i]
         return self.loaded[key]
 
     def _row(self, tensor: Pointer, layout: Layout, i: Value) -> Pointer:
         return self.frame.row(tensor, layout, self.first + i)
 
-    def _load(self, i: Value, at: Index, count: int) -> Value:
-        return (self._row(self.source, self.kernel.source, i) + at).load(self.lanes, count).to(FLOAT32)
+    def _load(self, i: Value, column: Index, count: int) -> Value:
+        return (self._row(self.source, self.kernel.source, i) + column).load(self.lanes, count).to(FLOAT32)
 
-    def _centred(self, i: Value, at: Index, count: int) -> Value:
-        x = self._load(i, at, count) - self._of_row(self.means, i)
+    def _centred(self, i: Value, column: Index, count: int) -> Value:
+        x = self._load(i, column, count) - self._statistic(self.means, i)
         return x if count >= self.lanes else select(iota(self.lanes) < count, x, 0)
 
     def _average(self, add: Callable[[Value, Index, int], Value]) -> Value:
+        """The mean over a row of the terms that `add` adds to an accumulator."""
         totals = [Var(const(0, FLOAT32, self.lanes)) for _ in range(max(4, 2 * self.frame.isa.in_flight))]
-        for places in self._blocks(self.unrolled):
-            for total, place in zip(cycle(totals), places):
-                total.value = add(total.value, *place)
+        for positions in self._blocks(self.unrolled):
+            for total, position in zip(cycle(totals), positions):
+                total.value = add(total.value, *position)
         return reduce_lanes(operator.add, tree_reduce(operator.add, [total.value for total in totals])) * (
             1 / self.kernel.width
         )
 
-    def _blocks(self, size: int) -> Iterator[Places]:
-        """A loop over the row's whole rotation blocks, then the smaller one that holds the rest, in parts of `size`."""
+    def _blocks(self, size: int) -> Iterator[Positions]:
+        """Yields the row in parts of `size` elements: a loop over the full Hadamard blocks, and then the smaller last
+        block.
+        """
         width, lanes = self.kernel.width, self.lanes
         if self.whole:
             for start in loop(0, self.whole, size):
                 yield [(start + offset, lanes) for offset in range(0, size, lanes)]
         for first in range(self.whole, self.padded, size):
-            yield [(at, width - at) for at in range(first, min(first + size, self.padded), lanes)]
+            yield [(column, width - column) for column in range(first, min(first + size, self.padded), lanes)]
 
-    def _across_parts(self, size: int) -> Iterator[Places]:
-        """The vectors at one place in each part of a block, for the blocks that have several parts."""
+    def _across_parts(self, size: int) -> Iterator[Positions]:
+        """For the blocks that were rotated in several parts, yields the vectors at the same offset in each part."""
         for first, end, block in (0, self.whole, rotation.BLOCK), (self.whole, self.padded, self.padded - self.whole):
             if first < end and block > size:
                 for start in loop(first, end, block):
@@ -221,7 +249,9 @@ class _Group:
 
 
 def _hadamard(block: Sequence[Value]) -> list[Value]:
-    """The unnormalised transform of a block: butterflies inside each vector, then between vectors."""
+    """The unnormalised Walsh-Hadamard transform of a block: butterflies inside each vector, and then between
+    vectors.
+    """
     vectors, lanes = list(block), block[0].lanes
     for step in (1 << bit for bit in range(lanes.bit_length() - 1)):
         signs = const([-1 if lane & step else 1 for lane in range(lanes)], FLOAT32)
@@ -230,7 +260,9 @@ def _hadamard(block: Sequence[Value]) -> list[Value]:
 
 
 def _butterflies(vectors: list[Value]) -> list[Value]:
-    """Between vectors, lane by lane. It also joins the transforms of a block's equal parts into the block's."""
+    """The Hadamard butterflies between vectors, lane by lane. They also join the transforms of a block's parts into the
+    block's.
+    """
     for step in (1 << bit for bit in range(len(vectors).bit_length() - 1)):
         vectors = [vectors[i ^ step] - x if i & step else x + vectors[i ^ step] for i, x in enumerate(vectors)]
     return vectors

@@ -1,6 +1,8 @@
-"""A softmax's exponentials for cores that run in order, written instruction by instruction.
+"""A softmax's exponentials as a software-pipelined loop for in-order cores, scheduled instruction by instruction.
 
-No multiply-add here adds to a constant, as Horner's rule would: Arm's overwrites its addend, which costs a copy.
+The method is that of `vector_math.exp_of_negative`: split x into n * ln 2 + r, and multiply 2**n by a polynomial in r.
+The polynomial is not evaluated by Horner's rule, which adds to a constant in every multiply-add: Arm's multiply-add
+overwrites its addend, so each of those would cost a copy.
 """
 
 import math
@@ -15,48 +17,54 @@ from palmtop.backends.cpu.lang import FLOAT32, INT32, Index, Value, Var, const, 
 from palmtop.graph import Array
 
 _LOG2_E = math.log2(math.e)
-_VANISHES = -88  # the result is exactly zero from here down
-_ROUNDER = ROUNDER + 127  # and the exponent's bias
+_UNDERFLOW = -88  # the result is exactly zero from here down
+_ROUNDER = ROUNDER + 127  # also adds the exponent's bias
 
 
 class _Slot(NamedTuple):
-    """What one of the vectors in flight hands on to the next in its place."""
+    """The registers of one of the vectors in flight, which carry its values from one group to the next."""
 
-    exponent: Var
-    halvings: Var  # the exponent in base two
+    exponent: Var  # x, the argument of exp
+    base_two: Var  # x * log2(e)
     result: Var
 
 
 def pipelined_exp(
-    count: Value, together: int, load: Callable[[Index], Value], top: Value, total: Var, tolerance: float
+    count: Value, in_flight: int, load: Callable[[Index], Value], row_max: Value, total: Var, tolerance: float
 ) -> Iterator[tuple[Value, int, Value]]:
-    """A loop that gives exp(load(first + i) - top), after `first` and `i`, for groups of `together` vectors.
+    """A loop that yields `first`, `i` and exp(load(first + i) - row_max), in groups of `in_flight` vectors, and adds
+    the results to `total`.
 
-    A group's last stages also load the next, even beyond `count`, and its first stages add the one before to `total`.
-    Two groups make a round, so that their registers can take turns, and `count` is a multiple of that.
+    A group's last stages also load the next group, even beyond `count`, and its first stages add the previous group to
+    `total`. Each iteration has two groups, so that they can alternate registers, and `count` must be a multiple of
+    that.
     """
-    exponents = [larger(load(i) - top, _VANISHES) for i in range(together)]
+    exponents = [larger(load(i) - row_max, _UNDERFLOW) for i in range(in_flight)]
     slots = [_Slot(Var(x), Var(pinned(x * _LOG2_E)), Var(const(0, FLOAT32, x.lanes))) for x in exponents]
-    for start in loop(0, count, 2 * together):
-        for first in start, start + together:
-            vectors = [_stages(x, partial(load, first + together + i), top, tolerance) for i, x in enumerate(slots)]
+    for start in loop(0, count, 2 * in_flight):
+        for first in start, start + in_flight:
+            vectors = [
+                _stages(x, partial(load, first + in_flight + i), row_max, tolerance) for i, x in enumerate(slots)
+            ]
             for stage, _ in enumerate(zip(*vectors, strict=True)):
-                if stage < together:
+                if stage < in_flight:
                     total.value = pinned(pinned(total.value) + slots[stage].result.value)
-            for i, (exponent, halvings, result) in enumerate(slots):
+            for i, (exponent, base_two, result) in enumerate(slots):
                 exponent.value = pinned(exponent.value)
-                halvings.value = pinned(exponent.value * _LOG2_E)
+                base_two.value = pinned(exponent.value * _LOG2_E)
                 yield first, i, result.value
     total.value += tree_reduce(Value.__add__, [slot.result.value for slot in slots])
 
 
-def _stages(slot: _Slot, load: Callable[[], Value], top: Value, tolerance: float) -> Iterator[None]:
-    """Each has one instruction that needs a cycle to itself, beside any multiply-adds. Then other vectors get a turn.
+def _stages(slot: _Slot, load: Callable[[], Value], row_max: Value, tolerance: float) -> Iterator[None]:
+    """Writes one vector's exponential, and yields between stages so that the other vectors' instructions are
+    interleaved.
 
-    Pins on an operand and on the result keep an instruction in its place.
+    Each stage has one instruction that needs a cycle to itself, beside any multiply-adds. Pins on an operand and on the
+    result keep an instruction in its place.
     """
     square_term, cube_term, *higher = _coefficients(tolerance)
-    rounded = pinned(pinned(slot.halvings.value) + _ROUNDER)
+    rounded = pinned(pinned(slot.base_two.value) + _ROUNDER)
     yield
     rounded = pinned(rounded)
     whole = pinned(rounded - _ROUNDER)
@@ -77,24 +85,28 @@ def _stages(slot: _Slot, load: Callable[[], Value], top: Value, tolerance: float
         rest = pinned(fma(cube, cube_term, rest))
         yield
         high = pinned(fma(pinned(cube), higher[1], high))
-        following = load()
+        next_input = load()
         yield
         rest = pinned(fma(pinned(square), high, rest))
     else:
         rest = pinned(fma(pinned(cube), cube_term, rest))
-        following = load()
+        next_input = load()
         yield
-    following = pinned(pinned(following) - top)
+    next_input = pinned(pinned(next_input) - row_max)
     yield
     slot.result.value = pinned(fma(scale, pinned(rest), scale))
-    slot.exponent.value = pinned(larger(pinned(following), _VANISHES))
+    slot.exponent.value = pinned(larger(pinned(next_input), _UNDERFLOW))
     yield
 
 
 @cache
 def _coefficients(tolerance: float) -> Array:
-    """Two or four of p, where exp(r) = 1 + r + r * r * p(r) within half of ln 2 from zero."""
+    """Fits p in exp(r) = 1 + r + r * r * p(r), for |r| <= ln 2 / 2. It has two coefficients if that is enough, else
+    four.
+    """
     r = np.cos(np.linspace(0, np.pi, 200)) * math.log(2) / 2
-    powers, wanted = r[:, None] ** np.arange(2, 6) / np.exp(r)[:, None], 1 - (1 + r) / np.exp(r)
+    # Both sides are divided by exp(r), so that it is the relative error that is fitted.
+    powers = r[:, None] ** np.arange(2, 6) / np.exp(r)[:, None]
+    wanted = 1 - (1 + r) / np.exp(r)
     fits = (np.linalg.lstsq(powers[:, :count], wanted)[0] for count in (2, 4))
     return next(p for p in fits if np.abs(powers[:, : len(p)] @ p - wanted).max() <= tolerance)

@@ -11,6 +11,7 @@ from palmtop.graph import Op, ops
 
 
 def _divide(x: Value, y: Value) -> Value:
+    """An integer quotient is rounded toward zero, and is zero if the divisor is."""
     if x.dtype.kind == "f":
         return x / y
     negates = y.equals(-1) & (y < 0)  # dividing by zero, or the lowest integer by -1, would trap
@@ -18,6 +19,8 @@ def _divide(x: Value, y: Value) -> Value:
 
 
 def _keeping_nan(choose: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    """Makes `larger` or `smaller` return NaN if either operand is NaN, and not only the first."""
+
     def keeping(x: Value, y: Value) -> Value:
         return choose(x, y) if dialect().has_maximum and x.dtype == FLOAT32 else select(y.equals(y), choose(x, y), y)
 
@@ -57,6 +60,10 @@ ON_FLOAT32: Mapping[Op, Callable[..., Value]] = {
 
 
 def compute(formula: ops.Formula, inputs: Sequence[Value], isa: Isa, tolerance: float = vector_math.FINE) -> Value:
+    """Evaluates a fused formula on one vector of each input. `tolerance` is the error that GELU's polynomial
+    may have.
+    """
+
     def term_value(term: ops.Term, operands: list[Value]) -> Value:
         match term.op:
             case ops.Literal() as literal:

@@ -1,4 +1,6 @@
-"""The kernel of `ops.Probe`: the barest loops that keep the arithmetic units, or the way to memory, full."""
+"""The kernel of `ops.Probe`: minimal loops that saturate the arithmetic units or the memory system, to measure their
+peaks.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -31,14 +33,17 @@ TASKS_PER_THREAD = 16
 UNROLL = 8
 LINE_WORDS, PAGE_WORDS = 16, 1024
 FILLER = 0x3A003A00
-"""Small and normal as any type of float."""
-FILLED = 0x70616C6D746F7021
+"""These bits are a small, normal number in every type of float."""
+FILLED_MARK = 0x70616C6D746F7021
 """Marks a thread's scratch once it is written. Until then its pages may all be the system's one page of zeros."""
 
 
 @dataclass(frozen=True)
 class Probe(Kernel):
-    """Operands: the amounts done, and those asked for. Each thread sweeps its own share of a working set."""
+    """Operands: the amount of each work that was done, and the amount that was asked for.
+
+    Each thread sweeps its own share of a working set, in its scratch.
+    """
 
     works: tuple[ops.Work, ...]
 
@@ -49,12 +54,12 @@ class Probe(Kernel):
     @property
     def scratch(self) -> Scratch:
         sweeps = [work for work in self.works if isinstance(work, ops.Traffic)]
-        most = max((work.working_set for work in sweeps), default=0)
+        working_set = max((work.working_set for work in sweeps), default=0)
         arrays = max((work.reads + work.writes for work in sweeps), default=1)
         return {
-            "words": (INT32, most // 4 // THREADS + arrays * PAGE_WORDS),
+            "words": (INT32, working_set // 4 // THREADS + arrays * PAGE_WORDS),
             "sums": (INT32, PAGE_WORDS),
-            "places": (INT64, len(self.works)),  # where each sweep has got to
+            "positions": (INT64, len(self.works)),  # where each sweep stopped
             "mark": (INT64, 1),
         }
 
@@ -63,72 +68,90 @@ class Probe(Kernel):
         tasks = frame.size(self.grid[0]).to(FLOAT32)
         self._fill(frame)
         for number, work in enumerate(self.works):
-            share, did = amounts[number] / tasks, Var(const(0, FLOAT32))
-            with when(share > 0):
+            task_amount = amounts[number] / tasks
+            amount_done = Var(const(0, FLOAT32))
+            with when(task_amount > 0):
                 if isinstance(work, ops.Traffic):
-                    did.value = self._sweep(frame, work, self.scratch_array(frame, "places") + number, share)
-                elif (form := FORMATS[work.precision]).dot in frame.isa.dots:
-                    did.value = self._multiply(frame, frame.isa.dots[form.on(frame.isa).dot], share)
+                    amount_done.value = self._sweep(
+                        frame, work, self.scratch_array(frame, "positions") + number, task_amount
+                    )
+                elif FORMATS[work.precision].dot in frame.isa.dots:
+                    dot = frame.isa.dots[FORMATS[work.precision].on(frame.isa).dot]
+                    amount_done.value = self._multiply(frame, dot, task_amount)
             with when(task.equals(0)):
-                done[number] = did.value * tasks
+                done[number] = amount_done.value * tasks
 
     def _fill(self, frame: Frame) -> None:
-        mark, lanes = self.scratch_array(frame, "mark"), frame.isa.lanes
-        with when(~mark[0].equals(FILLED)):
+        """Writes to this thread's working set, the first time that the thread runs."""
+        lanes = frame.isa.lanes
+        mark = self.scratch_array(frame, "mark")
+        with when(~mark[0].equals(FILLED_MARK)):
             for position in loop(0, frame.size(self.scratch["words"][1]), lanes):
                 (self.scratch_array(frame, "words") + position).store(const(FILLER, INT32, lanes))
             for number in loop(0, len(self.works)):
-                self.scratch_array(frame, "places")[number] = 0
-            mark[0] = FILLED
+                self.scratch_array(frame, "positions")[number] = 0
+            mark[0] = FILLED_MARK
 
     def _multiply(self, frame: Frame, dot: Dot, operations: Value) -> Value:
-        lanes, words = frame.isa.lanes, self.scratch_array(frame, "words")
+        """Runs independent chains of `dot` for at least so many `operations`, and returns how many it did."""
+        lanes = frame.isa.lanes
+        words = self.scratch_array(frame, "words")
         chains = frame.isa.registers * 3 // 4 - dot.temporaries
-        a_round = 2 * chains * lanes * dot.values_per_word * dot.rows
-        rounds = _rounds(operations, a_round)
+        per_iteration = 2 * chains * lanes * dot.values_per_word * dot.rows
+        iterations = _iterations(operations, per_iteration)
         left = words.load(lanes).bits(dot.left)
-        sums = [Var((words + (i + 1) * lanes).load(lanes).bits(dot.register_type)) for i in range(chains)]
-        for _ in loop(0, rounds):
-            for total in sums:
-                # Several instructions in place of one would be hoisted out of the loop if their operands were fixed.
-                right = total.value if dot.temporaries else left
-                total.value = dot.emit(total.value, left, right.bits(dot.right))
-        for i, total in enumerate(sums):
-            (self.scratch_array(frame, "sums") + i * lanes).store(total.value.bits(INT32))
-        return rounds.to(FLOAT32) * a_round
+        accumulators = [Var((words + (i + 1) * lanes).load(lanes).bits(dot.register_type)) for i in range(chains)]
+        for _ in loop(0, iterations):
+            for accumulator in accumulators:
+                # Where the product takes several instructions, LLVM would hoist them if its operands never changed.
+                right = accumulator.value if dot.temporaries else left
+                accumulator.value = dot.emit(accumulator.value, left, right.bits(dot.right))
+        for i, accumulator in enumerate(accumulators):
+            (self.scratch_array(frame, "sums") + i * lanes).store(accumulator.value.bits(INT32))
+        return iterations.to(FLOAT32) * per_iteration
 
-    def _sweep(self, frame: Frame, work: ops.Traffic, place: Pointer, size: Value) -> Value:
-        lanes, arrays = frame.isa.lanes, work.reads + work.writes
-        stride, streams = UNROLL * lanes, work.bypass_caches and frame.isa.architecture.needs_nontemporal_stores
+    def _sweep(self, frame: Frame, work: ops.Traffic, resume_at: Pointer, size: Value) -> Value:
+        """Moves at least `size` bytes, going on from where the last sweep stopped, and returns how many it moved."""
+        lanes = frame.isa.lanes
+        arrays = work.reads + work.writes
+        stride = UNROLL * lanes
+        is_nontemporal = work.bypass_caches and frame.isa.architecture.needs_nontemporal_stores
         length = larger(frame.size(work.working_set // 4 // arrays // THREADS) // stride, 1) * stride
-        # The arrays start at the same place in a page, so that no load seems to depend on a store just before it.
+        prefetches = work.bypass_caches and not work.writes  # they would only hinder stores
+        # The arrays start at the same offset in a page, so that no load aliases a store just before it (4K aliasing).
         spacing = (length + (PAGE_WORDS - 1)) & -PAGE_WORDS
         starts = [self.scratch_array(frame, "words") + i * spacing for i in range(arrays)]
-        words = _rounds(size, 4 * arrays * stride) * stride
-        seen = [Var(const(0, INT32, lanes)) for _ in range(UNROLL)]
+        words = _iterations(size, 4 * arrays * stride) * stride
+        checksums = [Var(const(0, INT32, lanes)) for _ in range(UNROLL)]
 
-        def visit(position: Index, total: Var) -> None:
+        def visit(position: Index, accumulator: Var) -> None:
             value = tree_reduce(operator.or_, [(start + position).load(lanes) for start in starts[: work.reads]])
             for start in starts[work.reads :]:
-                (start + position).store_nontemporal(value) if streams else (start + position).store(value)
+                if is_nontemporal:
+                    (start + position).store_nontemporal(value)
+                else:
+                    (start + position).store(value)
             if not work.writes:
-                total.value |= value
+                accumulator.value |= value
 
-        left, first = Var(words), Var(place[0])
-        with while_(lambda: left.value > 0):
-            end = smaller(first.value + left.value, length)
+        remaining = Var(words)
+        first = Var(resume_at[0])
+        with while_(lambda: remaining.value > 0):
+            end = smaller(first.value + remaining.value, length)
             for position in loop(first.value, end, stride):
-                for i, total in enumerate(seen):
+                for i, accumulator in enumerate(checksums):
                     if work.bypass_caches and not work.writes and i * lanes % LINE_WORDS == 0:  # it only hinders stores
                         for start in starts:
                             (start + position + (2 * PAGE_WORDS + i * lanes)).prefetch(level=2)
-                    visit(position + i * lanes, total)
-            left.value -= end - first.value
+                    visit(position + i * lanes, accumulator)
+            remaining.value -= end - first.value
             first.value = select(end < length, end, 0)
-        place[0] = first.value
-        self.scratch_array(frame, "sums").store(tree_reduce(operator.or_, [total.value for total in seen]))
+        resume_at[0] = first.value
+        self.scratch_array(frame, "sums").store(
+            tree_reduce(operator.or_, [accumulator.value for accumulator in checksums])
+        )
         return words.to(FLOAT32) * (4 * arrays)
 
 
-def _rounds(amount: Value, a_round: int) -> Value:
-    return (amount / a_round).to(INT64) + 1
+def _iterations(amount: Value, per_iteration: int) -> Value:
+    return (amount / per_iteration).to(INT64) + 1

@@ -1,6 +1,7 @@
-"""A linear layer that computes its own rows from a formula, such as an image times the gate of each channel.
+"""A linear layer with a fused prologue: it computes its input rows from an elementwise formula, a block at a time.
 
-As a step of its own, the formula would overwrite lines that other cores have just read, and wait for each of them.
+An example is the layer after squeeze-and-excite, whose input is an image times a gate for each channel. As a step of
+its own, the formula would overwrite cache lines that other cores have just read, and would stall on each of them.
 """
 
 from collections.abc import Sequence
@@ -17,10 +18,12 @@ from palmtop.graph import ops
 
 @dataclass(frozen=True)
 class LinearOfFormula(Linear):
-    """Operands: those of the epilogue, those of the formula, and the weights. The source is a block, in scratch."""
+    """Operands: those of the epilogue, the formula's inputs, and the weights. `source` is the layout of a block in
+    scratch.
+    """
 
     formula: ops.Formula
-    layouts: tuple[Layout, ...]
+    layouts: tuple[Layout, ...]  # of the formula's inputs
 
     @property
     def scratch(self) -> Scratch:
@@ -30,7 +33,8 @@ class LinearOfFormula(Linear):
         return Matrix(source, frame.size(self.source.strides[0]))
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
-        results, (*inputs, weights) = operands[: len(self.epilogue.layouts)], operands[len(self.epilogue.layouts) :]
+        results = operands[: len(self.epilogue.layouts)]
+        *inputs, weights = operands[len(self.epilogue.layouts) :]
         block, _, panel = frame.unravel(task, self.grid)
         first, end = split_range(frame.size(self.epilogue.result.rows), frame.size(self.grid[0]), block)
         with when(frame.starts_block(task, panel)):
@@ -38,9 +42,10 @@ class LinearOfFormula(Linear):
         super().emit(frame, task, [*results, self.scratch_array(frame, "rows"), weights])
 
     def _compute_rows(self, frame: Frame, inputs: Sequence[Pointer], first: Value, end: Value) -> None:
-        lanes, pixels = frame.isa.lanes, collapse([x.select(range(len(x.shape) - 1)) for x in self.layouts])
-        for row, place in frame.loop_over(first, end, pixels[0].shape):
-            starts = [frame.at(x, layout, place) for x, layout in zip(inputs, pixels, strict=True)]
+        lanes = frame.isa.lanes
+        row_layouts = collapse([x.select(range(len(x.shape) - 1)) for x in self.layouts])
+        for row, coordinates in frame.loop_over(first, end, row_layouts[0].shape):
+            starts = [frame.at(x, layout, coordinates) for x, layout in zip(inputs, row_layouts, strict=True)]
             cursors = [frame.cursor(x, layout, [], -1) for x, layout in zip(starts, self.layouts, strict=True)]
             for position, count in vector_loop(self.width, lanes):
                 value = compute(self.formula, [x.after(position).load(lanes, count) for x in cursors], frame.isa)

@@ -1,4 +1,9 @@
-"""Reductions. They read memory in its own order, and keep enough totals going that none waits for its last step."""
+"""Reductions, such as sum and max, of an elementwise formula over any axes.
+
+Memory is read in its own order. If the reduced axis is dense, vectors lie along it and are reduced horizontally at the
+end. Otherwise vectors lie along the result, and whole rows are combined into accumulators in scratch. Either way,
+several vectors are combined in a tree first, so that the accumulator's latency does not limit the loop.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,44 +31,50 @@ from palmtop.backends.lowering.layout import ALIGNMENT, Layout
 from palmtop.graph import Dim, ops
 from palmtop.graph.dims import at_most, ceil_div, maximum, minimum, product, round_up
 
-TOGETHER = 4
-"""Vectors that are combined with each other before they join a total."""
-AHEAD, AHEAD_ACROSS = 8192, 1024
+UNROLL = 4
+"""Vectors that are combined with each other before they are combined with an accumulator."""
+PREFETCH_ALONG, PREFETCH_ACROSS = 8192, 1024
 """Bytes between a prefetch and its use, as found on Zen 5. A core's own prefetcher stops at the end of a page."""
-WIDEST = 4096
-"""Totals in a task that folds whole rows: they stay in L1."""
+MAX_TASK_COLUMNS = 4096
+"""The most accumulators in a task that reduces across rows, so that they stay in L1."""
 
 
 @dataclass(frozen=True)
 class Reduce(StridedKernel):
-    """Each element of the result folds a formula of the sources over `folded`, their layouts of the reduced axes."""
+    """Operands: the result, and the formula's sources.
+
+    `layouts` describes the axes that are kept, for the result and each source. `reduced` describes each source's
+    reduced axes.
+    """
 
     op: ops.ReduceFormula
-    folded: tuple[Layout, ...]
+    reduced: tuple[Layout, ...]
 
     @property
     def along_rows(self) -> bool:
         """Whether a vector's lanes lie along the reduced axis, rather than along the result."""
-        pairs = zip(self.folded, self.layouts[1:], strict=True)
-        return any(folded.strides[-1] == 1 and kept.strides[-1] != 0 for folded, kept in pairs)
+        pairs = zip(self.reduced, self.layouts[1:], strict=True)
+        return any(reduced.strides[-1] == 1 and kept.strides[-1] != 0 for reduced, kept in pairs)
 
     @property
     def work_per_element(self) -> Dim:
-        return maximum(product(self.folded[0].shape), 1)
+        return maximum(product(self.reduced[0].shape), 1)
 
     @property
     def columns_per_task(self) -> Dim:
-        """Across rows it is as wide as sharing allows, since memory is slow to hand over a narrow column."""
+        """Across rows, a task is as wide as still gives every thread one, since a narrow strip is slow to read from
+        memory.
+        """
         result = self.layouts[0]
-        shared = ceil_div(result.shape[-1], ceil_div(THREADS, maximum(result.rows, 1)))
+        per_thread = ceil_div(result.shape[-1], ceil_div(THREADS, maximum(result.rows, 1)))
         if self.along_rows:
             return maximum(GRAIN_SIZE // self.work_per_element, 1)
-        return maximum(super().columns_per_task, minimum(round_up(shared, 16), WIDEST))
+        return maximum(super().columns_per_task, minimum(round_up(per_thread, 16), MAX_TASK_COLUMNS))
 
     @property
     def scratch(self) -> Scratch:
         width = round_up(minimum(self.columns_per_task, self.layouts[0].shape[-1]), 16)
-        return {} if self.along_rows else {"totals": (self.layouts[0].dtype, width)}
+        return {} if self.along_rows else {"accumulators": (self.layouts[0].dtype, width)}
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         dtype = self.layouts[0].dtype
@@ -71,75 +82,90 @@ class Reduce(StridedKernel):
         for (result, *sources), length in self.rows(frame, task, operands):
             if self.along_rows:
                 for element in loop(0, length):
-                    total = self._along(frame, [x.after(element).pointer for x in sources], identity)
-                    result.after(element).pointer.store(total)
+                    accumulator = self._reduce_along(frame, [x.after(element).pointer for x in sources], identity)
+                    result.after(element).pointer.store(accumulator)
             else:
-                self._across(frame, result, sources, length, identity)
+                self._reduce_across(frame, result, sources, length, identity)
 
     def _values(
-        self, frame: Frame, cursors: Sequence[Cursor], count: Index | None, places: Callable[[], Value]
+        self, frame: Frame, cursors: Sequence[Cursor], count: Index | None, positions: Callable[[], Value]
     ) -> Value:
+        """Evaluates the formula on one vector. `positions` gives each lane's index along the reduced axis, if the op
+        needs it.
+        """
         inputs = [x.load(frame.isa.lanes, count) for x in cursors]
-        return compute(self.op.formula, [*inputs, places()] if self.op.uses_position else inputs, frame.isa)
+        return compute(self.op.formula, [*inputs, positions()] if self.op.uses_position else inputs, frame.isa)
 
-    def _along(self, frame: Frame, sources: Sequence[Pointer], identity: Value) -> Value:
-        lanes, combine, total = frame.isa.lanes, ON_ANY_TYPE[self.op.reduce.combine], Var(identity)
-        shape = self.folded[0].shape
-        length, stride = frame.size(shape[-1]), TOGETHER * lanes
+    def _reduce_along(self, frame: Frame, sources: Sequence[Pointer], identity: Value) -> Value:
+        """Returns one element of the result, from vectors that lie along the reduced axis."""
+        lanes = frame.isa.lanes
+        combine = ON_ANY_TYPE[self.op.reduce.combine]
+        accumulator = Var(identity)
+        shape = self.reduced[0].shape
+        length = frame.size(shape[-1])
+        stride = UNROLL * lanes
 
         def values_at(starts: Sequence[Cursor], position: Index, count: Index | None) -> Value:
             return self._values(
                 frame, [x.after(position) for x in starts], count, lambda: iota(lanes, INT64) + position
             )
 
-        for row in loop(0, frame.size(self.folded[0].rows)):
-            leading, whole = frame.unravel(row, shape[:-1]), length // stride * stride
-            starts = [frame.cursor(x, layout, leading, -1) for x, layout in zip(sources, self.folded, strict=True)]
+        for row in loop(0, frame.size(self.reduced[0].rows)):
+            leading = frame.unravel(row, shape[:-1])
+            whole = length // stride * stride
+            starts = [frame.cursor(x, layout, leading, -1) for x, layout in zip(sources, self.reduced, strict=True)]
             for first in () if at_most(shape[-1], stride - 1) else loop(0, whole, stride):
                 for start in filter(_is_dense, starts):
-                    for line in range(AHEAD, AHEAD + stride * start.pointer.dtype.itemsize, ALIGNMENT):
+                    for line in range(
+                        PREFETCH_ALONG, PREFETCH_ALONG + stride * start.pointer.dtype.itemsize, ALIGNMENT
+                    ):
                         ((start.pointer + first).cast(UINT8) + line).prefetch(level=2)
                 parts = [values_at(starts, first + offset, None) for offset in range(0, stride, lanes)]
-                total.value = combine(total.value, tree_reduce(combine, parts))
+                accumulator.value = combine(accumulator.value, tree_reduce(combine, parts))
             for position, count in vector_loop(length - whole, lanes):
                 x = values_at(starts, whole + position, count)
                 x = x if count is None else select(iota(lanes, INT64) < count, x, identity)
-                total.value = combine(total.value, x)
-        return reduce_lanes(combine, total.value)
+                accumulator.value = combine(accumulator.value, x)
+        return reduce_lanes(combine, accumulator.value)
 
-    def _across(self, frame: Frame, result: Cursor, sources: Sequence[Cursor], length: Index, identity: Value) -> None:
-        lanes, combine, totals = (
-            frame.isa.lanes,
-            ON_ANY_TYPE[self.op.reduce.combine],
-            self.scratch_array(frame, "totals"),
-        )
-        rows = frame.size(product(self.folded[0].shape))
+    def _reduce_across(
+        self, frame: Frame, result: Cursor, sources: Sequence[Cursor], length: Index, identity: Value
+    ) -> None:
+        """Stores `length` elements of the result, from vectors that lie along it."""
+        lanes = frame.isa.lanes
+        combine = ON_ANY_TYPE[self.op.reduce.combine]
+        accumulators = self.scratch_array(frame, "accumulators")
+        rows = frame.size(product(self.reduced[0].shape))
 
         def starts_of(row: Index) -> list[Cursor]:
-            place, pairs = frame.unravel(row, self.folded[0].shape), zip(sources, self.folded, strict=True)
-            return [Cursor(frame.at(x.pointer, layout, place), x.stride) for x, layout in pairs]
+            coordinates = frame.unravel(row, self.reduced[0].shape)
+            pairs = zip(sources, self.reduced, strict=True)
+            return [Cursor(frame.at(x.pointer, layout, coordinates), x.stride) for x, layout in pairs]
 
         def values_at(row: Index, starts: Sequence[Cursor], position: Index, count: Index | None) -> Value:
             cursors = [x.after(position) for x in starts]
-            for cursor, layout in zip(cursors, self.folded, strict=True):
+            for cursor, layout in zip(cursors, self.reduced, strict=True):
                 if _is_dense(cursor) and any(stride != 0 for stride in layout.strides):
-                    (cursor.pointer.cast(UINT8) + AHEAD_ACROSS).prefetch(level=1)
+                    (cursor.pointer.cast(UINT8) + PREFETCH_ACROSS).prefetch(level=1)
             return self._values(frame, cursors, count, lambda: index(row).splat(lanes))
 
-        def fold_in(numbers: Sequence[Index]) -> None:
-            lines = [(row, starts_of(row)) for row in numbers]
+        def add_rows(numbers: Sequence[Index]) -> None:
+            rows_and_starts = [(row, starts_of(row)) for row in numbers]
             for position, count in vector_loop(length, lanes):
-                parts = [values_at(row, starts, position, count) for row, starts in lines]
-                (totals + position).store(combine((totals + position).load(lanes), tree_reduce(combine, parts)))
+                parts = [values_at(row, starts, position, count) for row, starts in rows_and_starts]
+                (accumulators + position).store(
+                    combine((accumulators + position).load(lanes), tree_reduce(combine, parts))
+                )
 
         for start in loop(0, length, lanes):
-            (totals + start).store(identity)
-        for first in loop(0, rows // TOGETHER):  # rows far apart, so that each is the next of a long stream
-            fold_in([first + i * (rows // TOGETHER) for i in range(TOGETHER)])
-        for row in loop(rows // TOGETHER * TOGETHER, rows):
-            fold_in([row])
+            (accumulators + start).store(identity)
+        # The rows that are combined are far apart, so that each continues a long sequential stream of its own.
+        for first in loop(0, rows // UNROLL):
+            add_rows([first + i * (rows // UNROLL) for i in range(UNROLL)])
+        for row in loop(rows // UNROLL * UNROLL, rows):
+            add_rows([row])
         for position, count in vector_loop(length, lanes):
-            result.after(position).store((totals + position).load(lanes), count)
+            result.after(position).store((accumulators + position).load(lanes), count)
 
 
 def _is_dense(cursor: Cursor) -> bool:

@@ -1,4 +1,8 @@
-"""Kernels for any shape, type and strides: what runs where no faster pattern was found."""
+"""Kernels for tensors of any shape, type and strides: elementwise formulas, copies, gathers and cumulative sums.
+
+They are the fallback that runs wherever lowering finds no faster pattern. Each goes along the last axis a vector at a
+time, with a masked vector for the remainder.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -29,12 +33,14 @@ from palmtop.graph import Dim, Shape, ops
 from palmtop.graph.dims import at_most, ceil_div, maximum, product
 
 GRAIN_SIZE = 16384
-"""Elements in a task: enough that handing it to another core, about half a microsecond, is worth it."""
+"""Elements in a task: enough to be worth the half microsecond that it takes to hand a task to another core."""
 
 
 @dataclass(frozen=True)
 class StridedKernel(Kernel):
-    """Visits tensors of one shape together. A task is several short rows, or a stretch of a long one."""
+    """Visits several tensors of one shape together, the result first. A task is several short rows, or a part of a long
+    one.
+    """
 
     layouts: tuple[Layout, ...]
 
@@ -57,41 +63,48 @@ class StridedKernel(Kernel):
         )
 
     def rows(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> Iterator[tuple[list[Cursor], Index]]:
-        """For each row of the task, a cursor into each tensor and the number of elements to visit."""
-        shape, together, grid = self.layouts[0].shape, frame.size(self.rows_per_task), self.grid
-        down, across = frame.unravel(task, grid)
-        first, start, length = down * together, 0, frame.size(shape[-1])
+        """Yields, for each row of the task, a cursor into each tensor and the number of elements to visit."""
+        shape, grid = self.layouts[0].shape, self.grid
+        rows_per_task = frame.size(self.rows_per_task)
+        row_block, column_block = frame.unravel(task, grid)
+        first_row = row_block * rows_per_task
+        first_column = 0
+        length = frame.size(shape[-1])
         if grid[1] != 1:
-            start = across * frame.size(self.columns_per_task)
-            length = smaller(length - start, frame.size(self.columns_per_task))
-        for _, row in frame.loop_over(first, smaller(first + together, frame.size(self.layouts[0].rows)), shape[:-1]):
-            place = [*row, start]
+            first_column = column_block * frame.size(self.columns_per_task)
+            length = smaller(length - first_column, frame.size(self.columns_per_task))
+        end_row = smaller(first_row + rows_per_task, frame.size(self.layouts[0].rows))
+        for _, row in frame.loop_over(first_row, end_row, shape[:-1]):
+            coordinates = [*row, first_column]
             pairs = zip(operands, self.layouts, strict=True)
-            yield [frame.cursor(x, layout, place, -1) for x, layout in pairs], length
+            yield [frame.cursor(x, layout, coordinates, -1) for x, layout in pairs], length
 
 
 @dataclass(frozen=True)
 class Map(StridedKernel):
-    """result = formula(inputs). With an empty formula it copies."""
+    """`result = formula(inputs)`. With an empty formula it is a copy."""
 
     formula: ops.Formula
-    streams_from: int | None = None  # the bytes of a result that no cache would keep, which then goes past them
+    streams_from: int | None = None  # a result of so many bytes would not stay in any cache, and bypasses them
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         lanes = frame.isa.lanes
         for cursors, length in self.rows(frame, task, operands):
-            streams = self._streams(frame, cursors[0].pointer)
+            bypasses = self._bypasses_caches(frame, cursors[0].pointer)
             for position, count in vector_loop(length, lanes):
                 result, *inputs = (cursor.after(position) for cursor in cursors)
                 value = compute(self.formula, [x.load(lanes, count) for x in inputs], frame.isa)
-                if streams is None or count is not None:
+                if bypasses is None or count is not None:
                     result.store(value, count)
                     continue
-                for bypass_caches in switch(streams.to(INT32), (0, 1)):
-                    result.pointer.store_nontemporal(value) if bypass_caches else result.store(value, count)
+                for bypass_caches in switch(bypasses.to(INT32), (0, 1)):
+                    if bypass_caches:
+                        result.pointer.store_nontemporal(value)
+                    else:
+                        result.store(value, count)
 
-    def _streams(self, frame: Frame, row: Pointer) -> Value | None:
-        """Whether this row is written past the caches, or None if none ever is."""
+    def _bypasses_caches(self, frame: Frame, row: Pointer) -> Value | None:
+        """Whether this row is written with non-temporal stores, or None if no row ever is."""
         result = self.layouts[0]
         size = product(result.shape) * result.dtype.itemsize
         if not self.streams_from or result.dtype != FLOAT32 or result.strides[-1] != 1:
@@ -103,15 +116,19 @@ class Map(StridedKernel):
 
 @dataclass(frozen=True)
 class Gather(StridedKernel):
-    """result = table[indices]. The table's layout has no stride along the axes that the indices supply."""
+    """`result = table[indices]`. Operands: those three.
+
+    All three layouts have the result's shape. The table's has a stride of zero along the axes that the indices supply.
+    """
 
     table_rows: Dim
     row_stride: Dim
-    wraps: bool
-    fault_number: int
+    wraps: bool  # a negative index counts from the end
+    fault_number: int  # identifies this lookup to the host: see `abi.FAULT`
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
-        lanes, row_stride = frame.isa.lanes, frame.size(self.row_stride)
+        lanes = frame.isa.lanes
+        row_stride = frame.size(self.row_stride)
         for cursors, length in self.rows(frame, task, operands):
             whole_rows = self.layouts[2].strides[-1] == 0
             if whole_rows:
@@ -125,10 +142,14 @@ class Gather(StridedKernel):
                     result.store(table.pointer.gather(offsets + iota(lanes, INT64) * table.stride, count), count)
 
     def _checked(self, frame: Frame, indices: Value, count: Index | None) -> Value:
-        """Records the model's first index outside its table, and abandons the task before it is used."""
+        """Returns the indices with negative ones wrapped, if `wraps`.
+
+        If one is outside the table, the task returns without using it, and records it in `Frame.fault` unless an
+        earlier fault is there.
+        """
         rows = frame.size(self.table_rows)
-        places = select(indices < 0, indices + rows, indices) if self.wraps else indices
-        outside = (places < 0) | (places >= rows)
+        wrapped = select(indices < 0, indices + rows, indices) if self.wraps else indices
+        outside = (wrapped < 0) | (wrapped >= rows)
         if count is not None:
             outside &= iota(indices.lanes, INT64) < count
         with when(reduce_lanes(ON_ANY_TYPE[ops.bit_or], outside)):
@@ -136,12 +157,12 @@ class Gather(StridedKernel):
                 largest = reduce_lanes(ON_ANY_TYPE[ops.maximum], select(outside, indices, -(2**63)))
                 frame.fault[1], frame.fault[2] = largest, rows
             return_()
-        return places
+        return wrapped
 
 
 @dataclass(frozen=True)
 class WholeRowKernel(StridedKernel):
-    """No row is split between tasks."""
+    """A strided kernel that never splits a row between tasks."""
 
     @property
     def columns_per_task(self) -> Dim:
@@ -150,7 +171,9 @@ class WholeRowKernel(StridedKernel):
 
 @dataclass(frozen=True)
 class CumSum(WholeRowKernel):
-    """Along the last axis: within a vector by doubling shifts, and between vectors by a carry."""
+    """A cumulative sum along the last axis: a prefix scan by doubling shifts within a vector, and a carry between
+    vectors.
+    """
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         lanes = frame.isa.lanes
@@ -168,7 +191,7 @@ class CumSum(WholeRowKernel):
 
 @dataclass(frozen=True)
 class Arange(Kernel):
-    """start, start + 1, ... in int64."""
+    """Writes `length` consecutive int64 values, beginning with `start`."""
 
     start: Dim
     length: Dim

@@ -1,4 +1,6 @@
-"""A copy that swaps which axis is dense, in squares that are turned in registers."""
+"""A copy that changes which axis is dense, as from NCHW to NHWC. It transposes squares of `lanes` x `lanes` in
+registers.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,13 +12,13 @@ from palmtop.backends.lowering.layout import Layout
 from palmtop.graph import Shape
 from palmtop.graph.dims import ceil_div
 
-STRETCH = 256
-"""The most columns in a task, so that the source rows which it returns to stay in L1."""
+MAX_TASK_COLUMNS = 256
+"""A task reads a little of each source column at a time, and the lines of so many stay in L1 until it comes back."""
 
 
 @dataclass(frozen=True)
 class Transpose(Kernel):
-    """The result is dense along the last axis, and the source along the one before."""
+    """Operands: the result, which is dense along the last axis, and the source, which is dense along the one before."""
 
     result: Layout
     source: Layout
@@ -24,38 +26,46 @@ class Transpose(Kernel):
     @property
     def rows_per_task(self) -> int:
         columns = self.result.shape[-1]
-        return max(GRAIN_SIZE // (min(max(columns, 1), STRETCH) if isinstance(columns, int) else STRETCH) // 16, 1) * 16
+        task_columns = min(max(columns, 1), MAX_TASK_COLUMNS) if isinstance(columns, int) else MAX_TASK_COLUMNS
+        return max(GRAIN_SIZE // task_columns // 16, 1) * 16
 
     @property
     def grid(self) -> Shape:
         *batch, rows, columns = self.result.shape
-        return *batch, ceil_div(rows, self.rows_per_task), ceil_div(columns, STRETCH)
+        return *batch, ceil_div(rows, self.rows_per_task), ceil_div(columns, MAX_TASK_COLUMNS)
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
-        lanes, (rows, columns) = frame.isa.lanes, map(frame.size, self.result.shape[-2:])
-        *batch, down, across = frame.unravel(task, self.grid)
-        top, left = down * self.rows_per_task, across * STRETCH
-        narrow = isinstance(columns, int) and columns < lanes and self.result.strides[-2] == columns
+        result, source = operands
+        lanes = frame.isa.lanes
+        rows, columns = map(frame.size, self.result.shape[-2:])
+        *batch, row_block, column_block = frame.unravel(task, self.grid)
+        top, left = row_block * self.rows_per_task, column_block * MAX_TASK_COLUMNS
 
-        def at(operand: int, row: Index, column: Index) -> Pointer:
-            return frame.at(operands[operand], (self.result, self.source)[operand], [*batch, top + row, left + column])
+        def result_at(row: Index, column: Index) -> Pointer:
+            return frame.at(result, self.result, [*batch, top + row, left + column])
 
-        for row, height in vector_loop(smaller(rows - top, self.rows_per_task), lanes):
-            if narrow:  # such as an image's three colours: whole rows of the result follow each other
-                planes = concat(
-                    [
-                        at(1, row, min(j, columns - 1)).load(lanes, height)
-                        for j in range(1 << (columns - 1).bit_length())
-                    ]
-                )
-                for start in range(0, columns * lanes, lanes):
-                    order = [place % columns * lanes + place // columns for place in range(start, start + lanes)]
-                    (at(0, row, 0) + start).store(
-                        planes.shuffle(order), None if height is None else height * columns - start
-                    )
-                continue
-            for column, width in vector_loop(smaller(columns - left, STRETCH), lanes):
-                square = [at(1, row, column + (j if width is None else smaller(j, width - 1))) for j in range(lanes)]
-                for i, vector in enumerate(transpose([start.load(lanes, height) for start in square])):
+        def source_at(row: Index, column: Index) -> Pointer:
+            return frame.at(source, self.source, [*batch, top + row, left + column])
+
+        def interleave_columns(row: Index, height: Index | None) -> None:
+            """For a result with few columns and no gaps between its rows, such as an RGB image."""
+            padded_columns = 1 << (columns - 1).bit_length()
+            planes = concat([source_at(row, min(j, columns - 1)).load(lanes, height) for j in range(padded_columns)])
+            for start in range(0, columns * lanes, lanes):
+                order = [i % columns * lanes + i // columns for i in range(start, start + lanes)]
+                address = result_at(row, 0) + start
+                address.store(planes.shuffle(order), None if height is None else height * columns - start)
+
+        def transpose_squares(row: Index, height: Index | None) -> None:
+            for column, width in vector_loop(smaller(columns - left, MAX_TASK_COLUMNS), lanes):
+                starts = [
+                    source_at(row, column + (j if width is None else smaller(j, width - 1))) for j in range(lanes)
+                ]
+                for i, vector in enumerate(transpose([start.load(lanes, height) for start in starts])):
                     with when(height is None or i < height):
-                        at(0, row + i, column).store(vector, width)
+                        result_at(row + i, column).store(vector, width)
+
+        is_narrow = isinstance(columns, int) and columns < lanes and self.result.strides[-2] == columns
+        copy_rows = interleave_columns if is_narrow else transpose_squares
+        for row, height in vector_loop(smaller(rows - top, self.rows_per_task), lanes):
+            copy_rows(row, height)

@@ -1,4 +1,4 @@
-"""Where instructions are being written, and the LLVM type of each NumPy type."""
+"""The current LLVM builder and dialect, and the LLVM type of each NumPy type."""
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ T = TypeVar("T")
 class _Builder(ir.IRBuilder):  # type: ignore[misc]
     def __init__(self, block: ir.Block) -> None:
         super().__init__(block)
-        self.computed: dict[Hashable, Any] = {}  # on every path to here, oldest first
+        self.computed: dict[Hashable, Any] = {}  # results that dominate the current position, oldest first
 
 
 _current: ContextVar[_Builder] = ContextVar("builder")  # per thread, so two models can compile at once
@@ -37,6 +37,7 @@ builder = _current.get
 
 @contextmanager
 def writing(block: ir.Block) -> Iterator[None]:
+    """Makes `builder()` append instructions to this block."""
     token = _current.set(_Builder(block))
     try:
         yield
@@ -45,7 +46,10 @@ def writing(block: ir.Block) -> Iterator[None]:
 
 
 def emit_once(key: Hashable, compute: Callable[[], T]) -> T:
-    """Writes a pure computation unless it is at hand. LLVM would find the repeats too, but slowly."""
+    """Emits a pure computation, or reuses the result of an earlier one with the same key.
+
+    This is common subexpression elimination. LLVM would find the repeats too, but compiling them takes it longer.
+    """
     computed = builder().computed
     if key not in computed:
         computed[key] = compute()
@@ -54,7 +58,7 @@ def emit_once(key: Hashable, compute: Callable[[], T]) -> T:
 
 @contextmanager
 def conditional_scope() -> Iterator[None]:
-    """For code that may not run, whose results are therefore not at hand after it."""
+    """Wraps code that may not run, so that `emit_once` does not reuse its results afterwards."""
     computed = builder().computed
     count = len(computed)
     yield
@@ -63,18 +67,20 @@ def conditional_scope() -> Iterator[None]:
 
 
 class Dialect(NamedTuple):
-    """Where the best IR for the same thing differs between architectures."""
+    """The choices for which the best LLVM IR differs between architectures."""
 
     has_maximum: bool = False  # one instruction gives the larger of two floats, or NaN if either is
-    defers_stores: bool = False  # some cores run in order: see `deferred_stores`
-    tune_cpu: str = ""  # the core whose timings LLVM orders instructions by. It adds no instructions
-    vector_register: str = "v"  # its constraint in inline assembly
-    jit_compiled: bool = False  # a browser's compiler follows, which builds constants in loops and folds no offsets
-    min_max_intrinsic: str = ""  # the intrinsic for "min" or "max" of four floats that keeps its first operand's NaN
-    convert_half: Callable[[Any], Any] | None = None  # a value from float16 to float32 or back, if no instruction does
+    defers_stores: bool = False  # some cores execute in order: see `deferred_stores`
+    tune_cpu: str = ""  # the core whose latencies LLVM schedules for. It enables no further instructions
+    vector_register: str = "v"  # the constraint that means a vector register in inline assembly
+    # A browser compiles the code again. Its compiler rebuilds constants inside loops and folds no address offsets.
+    jit_compiled: bool = False
+    # An intrinsic on four floats that keeps a NaN in its first operand, with {} in place of "min" or "max".
+    min_max_intrinsic: str = ""
+    convert_half: Callable[[Any], Any] | None = None  # converts float16 to float32 and back, where no instruction does
 
 
-_dialect = ContextVar("dialect", default=Dialect())  # noqa: B039  # a tuple
+_dialect = ContextVar("dialect", default=Dialect())  # noqa: B039  # safe to share, since it is immutable
 dialect = _dialect.get
 
 
@@ -106,13 +112,13 @@ _FLOATS = {
 
 @cache
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
-    """One lane is a scalar. Booleans are bits in registers and bytes in memory."""
+    """The type of a scalar (one lane) or a vector. Booleans are bits in registers and bytes in memory."""
     element = _FLOATS.get(dtype) or ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
     return element if lanes == 1 else ir.VectorType(element, lanes)
 
 
 def type_suffix(dtype: DType, lanes: int) -> str:
-    """How the name of an overloaded intrinsic spells a type."""
+    """The suffix that names a type in an overloaded intrinsic, such as `v4f32`."""
     return (f"v{lanes}" if lanes > 1 else "") + str(llvm_type(dtype).intrinsic_name)
 
 

@@ -49,18 +49,22 @@ def function(
     exported: bool = False,
     ordered: bool = False,
 ) -> Function:
-    """The function called `name`. The first time it is asked for, `body` writes it, given pointers to int64.
+    """Returns the function called `name`, and writes it if the module does not have it yet.
 
-    One that is already `ordered`, instruction by instruction, would only lose by `Dialect.tune_cpu`.
+    `body` is called with the function's arguments: so many `pointers` to int64, and then so many `integers`. A function
+    is `ordered` if its body has scheduled its instructions itself, so that `Dialect.tune_cpu` could only make it
+    slower.
     """
     if name not in module.globals:
         raw = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER] * pointers + [_WORD] * integers), name)
         raw.linkage = "" if exported else "internal"
-        # llvmlite refuses attributes that it has no name for. This one keeps loops from becoming calls to memset.
+        # "no-builtins" keeps loops from becoming calls to memset. It is added through `set`, because llvmlite's own
+        # method refuses the attributes that it does not know.
         set.update(raw.attributes, ("noinline", "nounwind", '"no-builtins"'))
         if dialect().tune_cpu and not ordered:
             set.add(raw.attributes, f'"tune-cpu"="{dialect().tune_cpu}"')
-        variables, start = raw.append_basic_block(), raw.append_basic_block()
+        variables = raw.append_basic_block()  # the entry block, which holds only the allocas
+        start = raw.append_basic_block()
         ir.IRBuilder(variables).branch(start)
         with writing(start):
             body(*(Pointer(x, INT64) for x in raw.args[:pointers]), *(Value(x, INT64) for x in raw.args[pointers:]))
@@ -69,13 +73,14 @@ def function(
 
 
 def call_indirect(address: Value, *arguments: Pointer | Index) -> None:
+    """Calls the function at an address that is known only at run time."""
     raws = [_raw(argument) for argument in arguments]
     signature = ir.FunctionType(ir.VoidType(), [raw.type for raw in raws])
     builder().call(builder().inttoptr(address.raw, signature.as_pointer()), raws)
 
 
 def return_() -> None:
-    """Return from the function. Only the last statement of a `when` may do so."""
+    """Returns from the function. It must be the last statement inside a `when`."""
     builder().ret_void()
 
 
@@ -84,7 +89,8 @@ class Var:
 
     def __init__(self, initial: Index) -> None:
         initial = index(initial)
-        self._slot, self._dtype = _allocate(initial.raw.type), initial.dtype
+        self._slot = _allocate(initial.raw.type)
+        self._dtype = initial.dtype
         self.value = initial
 
     @property
@@ -97,6 +103,7 @@ class Var:
 
 
 def local_array(dtype: DType, length: int) -> Pointer:
+    """An uninitialised array on the stack."""
     slot = _allocate(ir.ArrayType(llvm_type(dtype), length))
     slot.type = POINTER
     return Pointer(slot, dtype)
@@ -104,6 +111,7 @@ def local_array(dtype: DType, length: int) -> Pointer:
 
 @contextmanager
 def when(condition: Value | bool) -> Iterator[None]:
+    """An `if` in the generated code."""
     with (
         builder().if_then(condition.raw if isinstance(condition, Value) else ir.IntType(1)(condition)),
         conditional_scope(),
@@ -113,6 +121,7 @@ def when(condition: Value | bool) -> Iterator[None]:
 
 @contextmanager
 def while_(condition: Callable[[], Value]) -> Iterator[None]:
+    """A `while` in the generated code. `condition` writes the test."""
     test, body, done = (builder().append_basic_block() for _ in range(3))
     builder().branch(test)
     builder().position_at_end(test)
@@ -134,40 +143,52 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
 
 
 def table_loop(rows: Sequence[Sequence[int]]) -> Iterator[tuple[Value, list[Value]]]:
-    """Like `enumerate`, in a loop over constant data. It is named by its content, so modules can share it."""
+    """Like `enumerate(rows)`, as a generated loop that reads the rows from a constant array.
+
+    The array is named after a hash of its content, so that linked modules can share it.
+    """
     if not rows:
         return
     numbers = np.array(rows, INT64)
     stored = numbers.astype(INT32) if np.abs(numbers).max() < 2**31 else numbers
-    module, name = builder().module, f"table_{xxhash.xxh3_128_hexdigest(stored.tobytes())}"
+    module = builder().module
+    name = f"table_{xxhash.xxh3_128_hexdigest(stored.tobytes())}"
     if name not in module.globals:
         data = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), stored.nbytes), name)
-        data.initializer, data.align = data.value_type(bytearray(stored.tobytes())), stored.itemsize
-        data.linkage, data.global_constant, data.type = "internal", True, POINTER
+        data.initializer = data.value_type(bytearray(stored.tobytes()))
+        data.align = stored.itemsize
+        data.linkage = "internal"
+        data.global_constant = True
+        data.type = POINTER
     for number in loop(0, len(rows)):
         row = Pointer(module.globals[name], stored.dtype) + number * len(rows[0])
         yield number, [row[column].to(INT64) for column in range(len(rows[0]))]
 
 
 def vector_loop(length: Index, lanes: int) -> Iterator[tuple[Index, Index | None]]:
-    """Covers `length` elements with (position, count): a loop over whole vectors, then the part of one left over."""
-    whole = length // lanes * lanes
-    if isinstance(whole, Value) or whole:
-        for position in loop(0, whole, lanes):
+    """Covers `length` elements with vectors, and yields each one's position and its count of valid lanes.
+
+    The body is written up to twice: in a loop over whole vectors, where the count is None, and for the partial vector
+    that remains.
+    """
+    whole_length = length // lanes * lanes
+    if isinstance(whole_length, Value) or whole_length:
+        for position in loop(0, whole_length, lanes):
             yield position, None
     if isinstance(length, Value) or length % lanes:
-        with when(whole < length):
-            yield whole, length - whole
+        with when(whole_length < length):
+            yield whole_length, length - whole_length
 
 
 @contextmanager
 def deferred_stores() -> Iterator[None]:
-    """Lets the work on a few vectors overlap, for a core that cannot start one while another waits.
+    """Moves the stores that are written inside it to its end, so that independent work can overlap on an in-order core.
 
-    LLVM keeps each load behind every earlier store, so the stores written inside are put off until the end. The code
+    LLVM never moves a load above an earlier store that may alias it, which would serialise the work. The code inside
     must not branch, nor load what it has stored, except through a `Var`.
     """
-    block, start = builder().block, len(builder().block.instructions)
+    block = builder().block
+    start = len(block.instructions)
     yield
     if dialect().defers_stores:
         assert builder().block is block
@@ -180,7 +201,7 @@ def _writes_memory(instruction: ir.Instruction) -> bool:
 
 
 def switch(selector: Value, cases: Iterable[int]) -> Iterator[int]:
-    """Writes the body once for each case, as a number. The selector picks which one runs."""
+    """A `switch` in the generated code. The body is written once for each case, which it sees as a Python int."""
     done = builder().append_basic_block()
     table = builder().switch(selector.raw, done)
     for case in cases:

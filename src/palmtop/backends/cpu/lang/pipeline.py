@@ -1,7 +1,8 @@
-"""Loops whose instructions keep the order in which they are given, with each load well ahead of its first use.
+"""Software-pipelined loops: instructions keep the order in which they are given, and each load is issued well ahead of
+its first use.
 
-A core that runs in order waits for every operand that was loaded too late. LLVM never moves a load into the round
-before, and when it gathers a long round's loads at the top, it spills the sums to make room.
+An in-order core stalls on every operand that was loaded too late. LLVM never moves a load into the previous iteration,
+and when it gathers a long iteration's loads at the top, it spills the accumulators to make room for them.
 """
 
 from collections import defaultdict
@@ -12,60 +13,68 @@ from typing import NamedTuple
 from palmtop.backends.cpu.lang.control import Var, loop, when
 from palmtop.backends.cpu.lang.values import Index, Value, index, pinned, smaller
 
-LEAD = 6
-"""Works between a load and its first use, which cover a little core's three or four cycles."""
+LOAD_DISTANCE = 6
+"""Instructions between a load and its first use: enough to cover a little core's three or four cycles of latency."""
 
 
 @dataclass(frozen=True, eq=False)
 class Load:
-    """A vector that each round loads once, given the round's position. Reads that name one `register` take turns."""
+    """A vector that each iteration loads once. `emit` is given the loop's position.
 
-    load: Callable[[Value], Value]
+    Loads that name the same `register` are never live together: each waits for the last use of the one before.
+    """
+
+    emit: Callable[[Value], Value]
     register: Hashable = None
 
 
 class Instruction(NamedTuple):
-    """One instruction. It is given the vectors of its `reads`, the first through a pin, and pins its own result.
+    """One arithmetic instruction. `emit` is given the vectors of its `loads`, and must pin its own result.
 
-    The pin also hides what LLVM knew of that vector, which would keep it from choosing smull2.
+    The first of the vectors arrives through `pinned`, which holds the instruction in its place. The pin also hides what
+    LLVM knew of that vector, which would keep it from choosing Arm's smull2.
     """
 
-    reads: Sequence[Load]
-    do: Callable[..., None]
+    loads: Sequence[Load]
+    emit: Callable[..., None]
 
 
-def pipelined(start: Index, stop: Index, step: int, works: Sequence[Instruction]) -> Iterator[Value]:
-    """Like `loop`, and each round starts with the works. No load is for a position from `stop` on."""
-    slots = _load_slots(works)
+def pipelined(start: Index, stop: Index, step: int, instructions: Sequence[Instruction]) -> Iterator[Value]:
+    """Like `loop`, except that each iteration starts with the instructions. Nothing is loaded for a position from
+    `stop` on.
+    """
+    slots = _load_slots(instructions)
     with when(start < stop):
         last = start + (stop - start - 1) // step * step
-        carried = {read: Var(read.load(index(start))) for read, slot in slots.items() if slot < 0}
+        carried = {load: Var(load.emit(index(start))) for load, slot in slots.items() if slot < 0}
         for position in loop(start, stop, step):
-            following = smaller(position + step, last)
-            vectors = {read: variable.value for read, variable in carried.items()}
-            for number, (reads, do) in enumerate(works):
-                for read, slot in slots.items():
+            next_position = smaller(position + step, last)
+            vectors = {load: variable.value for load, variable in carried.items()}
+            for number, (loads, emit) in enumerate(instructions):
+                for load, slot in slots.items():
                     if slot == number:
-                        vectors[read] = read.load(position)
-                    elif slot == number - len(works):
-                        carried[read].value = read.load(following)
-                if reads:  # without a pin, the work could move up
-                    vectors[reads[0]] = pinned(vectors[reads[0]])
-                do(*(vectors[read] for read in reads))
+                        vectors[load] = load.emit(position)
+                    elif slot == number - len(instructions):
+                        carried[load].value = load.emit(next_position)
+                if loads:  # without a pin, LLVM could move the instruction up
+                    vectors[loads[0]] = pinned(vectors[loads[0]])
+                emit(*(vectors[load] for load in loads))
             yield position
 
 
-def _load_slots(works: Sequence[Instruction]) -> dict[Load, int]:
-    """The work before which each read is loaded. One below zero is in the round before."""
-    uses, turns = defaultdict[Load, list[int]](list), defaultdict[Hashable, list[Load]](list)
-    for number, work in enumerate(works):
-        for read in work.reads:
-            uses[read].append(number)
-    for read in uses:
-        turns[read if read.register is None else read.register].append(read)
+def _load_slots(instructions: Sequence[Instruction]) -> dict[Load, int]:
+    """For each load, the number of the instruction that it goes before. A negative one is in the previous iteration."""
+    uses = defaultdict[Load, list[int]](list)
+    by_register = defaultdict[Hashable, list[Load]](list)
+    for number, instruction in enumerate(instructions):
+        for load in instruction.loads:
+            uses[load].append(number)
+    for load in uses:
+        by_register[load if load.register is None else load.register].append(load)
     slots = {}
-    for reads in turns.values():
-        free = uses[reads[-1]][-1] + 1 - len(works)
-        for read in reads:
-            slots[read], free = max(uses[read][0] - LEAD, free), uses[read][-1] + 1
+    for loads in by_register.values():
+        free_from = uses[loads[-1]][-1] + 1 - len(instructions)  # after its last use in the previous iteration
+        for load in loads:
+            slots[load] = max(uses[load][0] - LOAD_DISTANCE, free_from)
+            free_from = uses[load][-1] + 1
     return slots

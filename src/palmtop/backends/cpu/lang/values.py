@@ -1,4 +1,6 @@
-"""Scalars and vectors with Python's operators. A number or a scalar beside a vector is repeated across its lanes."""
+"""Scalars and vectors with Python's operators. A Python number or a scalar beside a vector is broadcast to
+its lanes.
+"""
 
 from __future__ import annotations
 
@@ -31,10 +33,15 @@ _INDEX = llvm_type(INT64)
 
 
 def _once_for_indices(write: Callable[[Value, Operand], Value]) -> Callable[[Value, Operand], Value]:
+    """Makes an operator reuse its earlier results on int64 scalars, since address arithmetic repeats itself a great
+    deal.
+    """
+
     def apply(self: Value, other: Operand) -> Value:
         if self.raw.type is not _INDEX:
             return write(self, other)
-        key = write, self.raw, self.dtype, *((other.raw, other.dtype) if isinstance(other, Value) else (other,))
+        other_key = (other.raw, other.dtype) if isinstance(other, Value) else other
+        key = write, self.raw, self.dtype, other_key
         return emit_once(key, lambda: write(self, other))
 
     return apply
@@ -43,6 +50,10 @@ def _once_for_indices(write: Callable[[Value, Operand], Value]) -> Callable[[Val
 def _arithmetic(
     signed: str, unsigned: str, floating: str = "", *, flip: bool = False, neutral: int | None = None
 ) -> Callable[[Value, Operand], Value]:
+    """An operator, from LLVM's instruction for each kind of type. `flip` swaps the operands, and `neutral` is its
+    identity.
+    """
+
     @_once_for_indices
     def apply(self: Value, other: Operand) -> Value:
         if isinstance(other, int) and other == neutral and self.dtype.kind == "i":
@@ -104,18 +115,20 @@ class Value:
         raise TypeError("a generated value is not known while generating: use `when` or `select`")
 
     def to(self, dtype: DType) -> Value:
-        """The same number in another type."""
+        """Converts the number to another type. A float that is too large for an integer type saturates."""
         if dtype == self.dtype:
             return self
         if {FLOAT16, BFLOAT16} & {dtype, self.dtype} and FLOAT32 not in (dtype, self.dtype):
-            return self.to(FLOAT32).to(dtype)  # the only conversions that processors have for them
+            return self.to(FLOAT32).to(dtype)  # processors convert 16-bit floats only to and from float32
         if dtype == BOOL:
             return ~self.equals(0)
-        if FLOAT16 in (dtype, self.dtype) and (convert := dialect().convert_half):
+        convert = dialect().convert_half
+        if convert and FLOAT16 in (dtype, self.dtype):
             return cast(Value, convert(self))
         if self.dtype == BFLOAT16:
             return (self.bits(INT16).to(INT32) << 16).bits(FLOAT32)
-        target, grows = llvm_type(dtype, self.lanes), self.dtype == BOOL or dtype.itemsize > self.dtype.itemsize
+        target = llvm_type(dtype, self.lanes)
+        grows = self.dtype == BOOL or dtype.itemsize > self.dtype.itemsize
         signed = self.dtype.kind == "i"
         if self.dtype.kind == "f" and dtype.kind in "iu":
             name = "llvm.fptosi.sat" if dtype.kind == "i" else "llvm.fptoui.sat"  # a plain cast may give poison
@@ -130,11 +143,12 @@ class Value:
         return Value(getattr(builder(), instruction)(self.raw, target), dtype)
 
     def bits(self, dtype: DType) -> Value:
-        """The same bits read as another type, in as many lanes as they fill."""
+        """A bitcast: the same bits read as another type, in as many lanes as they fill."""
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
         return Value(builder().bitcast(self.raw, llvm_type(dtype, lanes)), dtype)
 
     def splat(self, lanes: int) -> Value:
+        """Broadcasts a scalar to so many lanes."""
         if self.lanes == lanes:
             return self
         assert self.lanes == 1, f"cannot spread {self.lanes} lanes over {lanes}"
@@ -142,7 +156,7 @@ class Value:
         return Value(one, self.dtype).shuffle([0] * lanes)
 
     def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
-        """The lanes that `order` numbers, where `other`'s follow this vector's."""
+        """A vector of the lanes that `order` lists. The lanes of `other` are numbered after this vector's."""
         second = self if other is None else other
         return Value(builder().shuffle_vector(self.raw, second.raw, const(order, INT32).raw), self.dtype)
 
@@ -157,7 +171,7 @@ Index: TypeAlias = Value | int
 
 def const(number: Any, dtype: DType, lanes: int = 1) -> Value:
     """A number, repeated over `lanes`, or a sequence with one number for each lane."""
-    if type(number) is int and lanes == 1 and dtype == INT64:  # nearly all are, and NumPy is slow for one number
+    if type(number) is int and lanes == 1 and dtype == INT64:  # the usual case, for which NumPy is slow
         return Value(ir.Constant(_INDEX, number), dtype)
     array = np.asarray(number).astype(dtype)
     numbers = array.astype(np.uint8 if dtype == BOOL else dtype).ravel().tolist() * lanes
@@ -167,7 +181,10 @@ def const(number: Any, dtype: DType, lanes: int = 1) -> Value:
 
 
 def _from_memory(constant: ir.Constant, name: str) -> ir.Value:
-    """One load, where a browser would build the vector with four instructions. LLVM is not told that it is constant."""
+    """Loads a constant vector from a global, since a browser would build it with four instructions.
+
+    The global is not marked as constant, or LLVM would fold the load away.
+    """
     module = builder().module
     if name not in module.globals:
         ir.GlobalVariable(module, constant.type, name).initializer = constant
@@ -179,20 +196,22 @@ def index(position: Index) -> Value:
 
 
 def iota(lanes: int, dtype: DType = INT32) -> Value:
+    """The vector 0, 1, 2, ..."""
     return const(range(lanes), dtype)
 
 
 def unify(*operands: Operand) -> list[Value]:
-    """The operands in one type and width. With only numbers, the type is int64 or float32."""
+    """Brings the operands to one type and width. If all are Python numbers, the type is int64 or float32."""
     values = [operand for operand in operands if isinstance(operand, Value)]
-    dtype = values[0].dtype if values else INT64 if isinstance(operands[0], int) else FLOAT32
+    default = INT64 if isinstance(operands[0], int) else FLOAT32
+    dtype = values[0].dtype if values else default
     assert all(value.dtype == dtype for value in values), f"mixed types: {[value.dtype for value in values]}"
     lanes = max((value.lanes for value in values), default=1)
     return [x.splat(lanes) if isinstance(x, Value) else const(x, dtype, lanes) for x in operands]
 
 
-def select(condition: Value, chosen: Operand, other: Operand) -> Value:
-    left, right = unify(chosen, other)
+def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    left, right = unify(if_true, if_false)
     lanes = max(condition.lanes, left.lanes)
     if dialect().jit_compiled and left.dtype.kind == "f" and left.dtype != FLOAT16 and condition.lanes > 1:
         left = _disguised(left.splat(lanes))  # or LLVM may make it a relaxed minimum, which loses track of NaN
@@ -203,12 +222,12 @@ def select(condition: Value, chosen: Operand, other: Operand) -> Value:
 
 
 def larger(x: Operand, limit: Operand) -> Value:
-    """One instruction. A NaN in `x` is kept; one in `limit` may not be."""
+    """The maximum, in one instruction. A NaN in `x` is kept, but one in `limit` may not be."""
     return _extreme("maximum", operator.gt, *unify(x, limit))
 
 
 def smaller(x: Operand, limit: Operand) -> Value:
-    """One instruction. A NaN in `x` is kept; one in `limit` may not be."""
+    """The minimum, in one instruction. A NaN in `x` is kept, but one in `limit` may not be."""
     return _extreme("minimum", operator.lt, *unify(x, limit))
 
 
@@ -221,15 +240,19 @@ def _extreme(name: str, beyond: Callable[[Value, Value], Value], x: Value, limit
 
 
 def _disguised(vector: Value) -> Value:
-    """The same lanes, which LLVM cannot recognise."""
-    whole = 16 // vector.dtype.itemsize
-    if vector.lanes > whole:
+    """The same vector, passed through pins so that LLVM cannot see where it came from."""
+    register_lanes = 16 // vector.dtype.itemsize
+    if vector.lanes > register_lanes:
         return concat([_disguised(half) for half in halves(vector)])
-    return pinned(vector.shuffle([lane % vector.lanes for lane in range(whole)])).shuffle(range(vector.lanes))
+    return pinned(vector.shuffle([lane % vector.lanes for lane in range(register_lanes)])).shuffle(range(vector.lanes))
 
 
 def pinned(vector: Value) -> Value:
-    """The same register, at no cost. LLVM keeps pins, loads and stores in the order in which they were written."""
+    """The same vector, passed through an empty piece of inline assembly, which costs nothing at run time.
+
+    LLVM keeps pins, loads and stores in the order in which they were written, so pins let a kernel schedule its own
+    instructions.
+    """
     signature = ir.FunctionType(vector.raw.type, [vector.raw.type])
     raw = builder().asm(signature, "", f"={dialect().vector_register},0", [vector.raw], side_effect=True)
     return Value(raw, vector.dtype)
@@ -240,7 +263,7 @@ def intrinsic(name: str, dtype: DType, lanes: int, *arguments: Value) -> Value:
 
 
 def unary(name: str, x: Value) -> Value:
-    """One of LLVM's functions that every target does in line, such as `sqrt` or `floor`."""
+    """Applies one of LLVM's functions that every target computes in line, such as `sqrt` or `floor`."""
     return intrinsic(f"llvm.{name}.{type_suffix(x.dtype, x.lanes)}", x.dtype, x.lanes, x)
 
 
@@ -251,7 +274,7 @@ def fma(x: Operand, y: Operand, addend: Operand) -> Value:
 
 
 def tree_reduce(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
-    """Combine in pairs, so that no result waits on a long chain."""
+    """Combines the items in a balanced tree, which has a shorter chain of dependencies than a left fold."""
     half = len(items) // 2
     return combine(tree_reduce(combine, items[:half]), tree_reduce(combine, items[half:])) if half else items[0]
 
@@ -271,26 +294,27 @@ def interleave(vectors: Sequence[Value]) -> Value:
 
 
 def reduce_lanes(combine: Callable[[Value, Value], Value], vector: Value) -> Value:
-    """Combine a vector's lanes into a scalar."""
+    """A horizontal reduction: combines the lanes of a vector into a scalar."""
     while vector.lanes > 2:
         vector = combine(*halves(vector))
     return combine(vector.lane(0), vector.lane(1)) if vector.lanes == 2 else vector
 
 
 def reduce_each(combine: Callable[[Value, Value], Value], vectors: Sequence[Value]) -> Value:
-    """`reduce_lanes` for as many vectors as there are lanes, with a result in each lane."""
-    sides = [range(first, 2 * len(vectors), 2) for first in (0, 1)]
-    return tree_reduce(lambda left, right: combine(*(left.shuffle(side, right) for side in sides)), vectors)
+    """Reduces as many vectors as there are lanes. Lane i of the result is the horizontal reduction of vector i."""
+    evens_and_odds = [range(first, 2 * len(vectors), 2) for first in (0, 1)]
+    return tree_reduce(lambda left, right: combine(*(left.shuffle(order, right) for order in evens_and_odds)), vectors)
 
 
 def concat(parts: Sequence[Value]) -> Value:
-    """One long vector from a power of two of equal ones."""
+    """Concatenates vectors of equal length. Their number must be a power of two."""
     return tree_reduce(lambda left, right: left.shuffle(range(2 * left.lanes), right), parts)
 
 
 def transpose(rows: Sequence[Value]) -> list[Value]:
-    """A square of vectors, transposed by swapping ever larger blocks across its diagonal."""
-    rows, lanes = list(rows), len(rows)
+    """Transposes a square matrix, given as one vector a row, by swapping ever larger blocks across its diagonal."""
+    rows = list(rows)
+    lanes = len(rows)
     for step in (1 << bit for bit in range(lanes.bit_length() - 1)):
         upper = [lanes + lane - step if lane & step else lane for lane in range(lanes)]
         lower = [lane + step for lane in upper]
