@@ -74,11 +74,11 @@ def in_runs(dot, values, width):
     return panels.pack([np.zeros(len(values), np.int32)], values.astype(dot.right))[:, 4 * width :].tobytes()
 
 
-def run(host, folder, isa, names, cpu, row_by_row=False):
+def run(host, folder, isa, names, cpu, plain_operands=False):
     """Each product, and NumPy's."""
     memory, calls = bytearray(), []
     for name in names:
-        tiling = Tiling(tile := RegisterTile(isa, Format(name), ROWS, COLUMNS // 4, row_by_row), ROWS, STEPS, False)
+        tiling = Tiling(tile := RegisterTile(isa, Format(name), ROWS, COLUMNS // 4, plain_operands), ROWS, STEPS, False)
         for left, right in operands(name, tile.dot):
             places = []
             for part in in_runs(tile.dot, left, tile.dot.rows), in_runs(tile.dot, right, COLUMNS), bytes(256):
@@ -103,7 +103,7 @@ def run(host, folder, isa, names, cpu, row_by_row=False):
 
 
 @pytest.mark.parametrize(
-    ("name", "cpu", "dots", "row_by_row"),
+    ("name", "cpu", "dots", "plain_operands"),
     [
         ("neon", "cortex-a53", ["fp32", "int8", "quantised"], False),
         ("neon-dotprod", "cortex-a76", ["int8", "quantised", "fp16"], False),
@@ -111,8 +111,8 @@ def run(host, folder, isa, names, cpu, row_by_row=False):
         ("neon-i8mm", "max", ["bf16"], True),
     ],
 )
-def test_sums_are_exact(host, tmp_path, name, cpu, dots, row_by_row):
-    for output, expected in run(host, tmp_path, ISAS[name], dots, cpu, row_by_row):
+def test_sums_are_exact(host, tmp_path, name, cpu, dots, plain_operands):
+    for output, expected in run(host, tmp_path, ISAS[name], dots, cpu, plain_operands):
         np.testing.assert_array_equal(output, expected)
 
 
