@@ -340,9 +340,10 @@ class _Head:
                             self.result, kernel.result, [*self.batch_and_head, first + query + i, column]
                         )
                         for j, total in enumerate(row):
-                            output = total * inverse
                             if kernel.op.zero_nan:
-                                output = select(inverse.equals(inverse), output, 0)
+                                output = select(inverse.equals(inverse), total * inverse, 0)
+                            else:
+                                output = total * inverse
                             (result + j * lanes).store(output, width - j * lanes)
 
     def _prefetch_next_head(self, block: Value, key: Value) -> None:

@@ -140,7 +140,7 @@ class Probe(Kernel):
             end = smaller(first.value + remaining.value, length)
             for position in loop(first.value, end, stride):
                 for i, accumulator in enumerate(checksums):
-                    if work.bypass_caches and not work.writes and i * lanes % LINE_WORDS == 0:  # it only hinders stores
+                    if prefetches and i * lanes % LINE_WORDS == 0:
                         for start in starts:
                             (start + position + (2 * PAGE_WORDS + i * lanes)).prefetch(level=2)
                     visit(position + i * lanes, accumulator)
