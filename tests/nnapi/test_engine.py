@@ -11,9 +11,10 @@ from op_cases import BATCH, LENGTH, Case
 
 import palmtop
 from palmtop.backends.accelerators import Accelerator
+from palmtop.backends.backend import find_backend
 from palmtop.backends.native.platforms import PLATFORMS
-from palmtop.backends.nnapi import check, survey
 from palmtop.backends.nnapi import native as engine
+from palmtop.backends.nnapi import survey
 from palmtop.backends.nnapi.plan import OPERATIONS
 from palmtop.backends.settings import Settings
 from palmtop.errors import InputError, SettingsError, UnsupportedError
@@ -137,7 +138,7 @@ def test_little_free_memory_means_low_power(nnapi, tmp_path, monkeypatch, thresh
 )
 def test_impossible_options_are_refused_before_any_work_and_again_in_an_app(nnapi, library, name, value):
     with pytest.raises(SettingsError, match=f"{name} must be"):
-        check(Settings("nnapi", options=((name, str(value)),)))
+        find_backend("nnapi").check_options(Settings("nnapi", options=((name, str(value)),)))
     with pytest.raises(SettingsError, match=name):
         nnapi.run(library, rows(), **{name: value})
 

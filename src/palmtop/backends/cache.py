@@ -1,6 +1,6 @@
-"""Compiled models on disk. The cache is disposable: whatever is wrong with it, the model is compiled again.
+"""The cache of compiled models on disk. It is disposable: if anything is wrong with an entry, it is compiled again.
 
-An entry is one file, written under another name and then renamed:
+An entry is one file. It is written under a temporary name and then renamed, so no reader sees half of one:
 
     length of the header (8 bytes) | header (JSON) | each section, page-aligned | hash of all that (16 bytes)
 """
@@ -23,20 +23,25 @@ from palmtop.importers.stamps import Stamps, stamp_of
 
 MAX_BYTES = 8 << 30
 SUFFIX = ".palmtop"
-_PAGE = 16 << 10  # the largest in use
+_PAGE = 16 << 10  # the largest page size of any supported system
 _PIECE = 64 << 10
-"""Linux caches a file in pieces as large as those it was written or read ahead in, up to 2 MB, and one touch makes a
-whole piece resident. Small pieces keep the unused rows of an embedding table out of a process's memory."""
+"""Entries are read and written this many bytes at a time.
+
+Linux keeps a file in its page cache in pieces as large as those that it was written or read ahead in, up to 2 MB, and
+touching one byte of a mapping makes its whole piece resident. Small pieces keep the unused rows of an embedding table
+out of a process's memory.
+"""
+_LENGTH_BYTES = 8
 _HASH_BYTES = 16
 
 Write: TypeAlias = Callable[[memoryview], object]
 
 
 class Section(NamedTuple):
-    """Bytes that are produced piece by piece, so that they are never all in memory."""
+    """A named part of a build, such as its weights. It is produced piece by piece, so it is never all in memory."""
 
     size: int
-    produce: Callable[[Write], object]
+    produce: Callable[[Write], object]  # calls the function that it is given with each piece, in order
 
     @staticmethod
     def of(data: bytes | mmap.mmap) -> "Section":
@@ -48,7 +53,7 @@ class Section(NamedTuple):
 
     @staticmethod
     def of_file(path: Path) -> "Section":
-        """The file may be deleted before the section is written."""
+        """The file is mapped at once, so it may be deleted before the section is written."""
         with path.open("rb") as file:
             return Section.of(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if path.stat().st_size else b"")
 
@@ -59,28 +64,33 @@ class Section(NamedTuple):
 
 
 class Build(NamedTuple):
-    manifest: dict[str, Any]
+    """What a backend compiles a model to."""
+
+    manifest: dict[str, Any]  # anything that JSON can hold
     sections: Mapping[str, Section]
 
 
 class Artifact(NamedTuple):
-    """A build with its sections mapped into memory."""
+    """A stored `Build`, with its sections mapped into memory."""
 
     manifest: dict[str, Any]
     sections: Mapping[str, memoryview]
 
 
 def entry_path(*key: object) -> Path:
+    """Where the entry for this key belongs. Any change to palmtop's own source gives another path."""
     folder = expand_home(os.environ.get("PALMTOP_CACHE_DIR") or platformdirs.user_cache_dir("palmtop"))
-    return folder / f"{xxhash.xxh3_128_hexdigest(ascii((key, _compiler_stamps())).encode())}{SUFFIX}"
+    digest = xxhash.xxh3_128_hexdigest(ascii((key, _compiler_stamps())).encode())
+    return folder / f"{digest}{SUFFIX}"
 
 
 def stamp(files: Iterable[str | Path]) -> Stamps:
+    """The stamp of each file, which changes when the file does."""
     return {path: stamp_of(path) for path in map(str, files)}
 
 
 def fetch(path: Path) -> Artifact | None:
-    """The entry, if it is whole and every file that was looked for to build it is as it was."""
+    """Map an entry. Returns None if it is missing or damaged, or if any file that it was built from has changed."""
     try:
         with path.open("rb") as file:
             memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
@@ -97,12 +107,12 @@ def fetch(path: Path) -> Artifact | None:
 
 
 def store(path: Path | None, build: Build, sources: Stamps) -> Artifact:
-    """Map the build from a new entry, or hold it in memory if there is no path or it cannot be written."""
+    """Write the build as a new entry and map it. With no path, or one that cannot be written, it is kept in memory."""
     sizes = {name: section.size for name, section in build.sections.items()}
     header = json.dumps({"manifest": build.manifest, "sources": sources, "sections": sizes}).encode()
-    header = len(header).to_bytes(8, "little") + header
+    header = len(header).to_bytes(_LENGTH_BYTES, "little") + header
     parts = [Section.of(header), *build.sections.values()]
-    size = sum(_paged(part.size) for part in parts) + _HASH_BYTES
+    size = sum(_page_aligned(part.size) for part in parts) + _HASH_BYTES
     if path is not None:
         with suppress(OSError):
             return _artifact(_write_entry(path, parts, size))
@@ -115,7 +125,7 @@ def _write_entry(path: Path, parts: list[Section], size: int) -> mmap.mmap:
     from palmtop.machines.drafts import draft_folder
 
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _make_room(path.parent, size)
+    _evict(path.parent, size)
     with draft_folder(path.parent) as folder:
         draft = folder / path.name
         with open(draft, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -129,7 +139,7 @@ def _write_entry(path: Path, parts: list[Section], size: int) -> mmap.mmap:
 
 
 def in_pieces(write: Write) -> Write:
-    """For a file that will be mapped: see `_PIECE`."""
+    """Wrap `write` so that it writes small pieces, as it should for a file that will be mapped: see `_PIECE`."""
 
     def write_in_pieces(data: memoryview) -> None:
         for start in range(0, len(data), _PIECE):
@@ -145,20 +155,20 @@ def _write_parts(parts: list[Section], write: Write) -> None:
 
 
 def _hash(file: BinaryIO, size: int) -> bytes:
-    """Of each half of the first `size` bytes, taken at once because a start waits for it.
+    """Hash the first `size` bytes of the file. Every cached start waits for this, so two threads hash a half each.
 
-    It reads the file rather than its mapping, so that rows of a table that no run touches never count as memory.
+    It reads the file rather than its mapping, so that the rows of a table that no run touches never count as memory.
     """
     halves = [(xxhash.xxh3_64(), start, end) for start, end in ((0, size // 2), (size // 2, size))]
 
     def read(digest: xxhash.xxh3_64, start: int, end: int) -> None:
         piece = memoryview(bytearray(_PIECE))
-        with suppress(OSError):  # what cannot be read will not match
+        with suppress(OSError):  # If a piece cannot be read, the hash will not match.
             for offset in range(start, end, _PIECE):
                 digest.update(piece[: os.preadv(file.fileno(), [piece[: end - offset]], offset)])
 
-    with suppress(AttributeError):  # not on macOS
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # no reading ahead: see `_PIECE`
+    with suppress(AttributeError):  # macOS has no posix_fadvise.
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # turns off read-ahead: see `_PIECE`
     helper = threading.Thread(target=read, args=halves[1])
     helper.start()
     read(*halves[0])
@@ -167,38 +177,42 @@ def _hash(file: BinaryIO, size: int) -> bytes:
 
 
 def _header(memory: mmap.mmap) -> Any:
-    return json.loads(memory[8 : 8 + _header_bytes(memory)])
+    return json.loads(memory[_LENGTH_BYTES : _header_end(memory)])
 
 
-def _header_bytes(memory: mmap.mmap) -> int:
-    return int.from_bytes(memory[:8], "little")
+def _header_end(memory: mmap.mmap) -> int:
+    return _LENGTH_BYTES + int.from_bytes(memory[:_LENGTH_BYTES], "little")
 
 
 def _artifact(memory: mmap.mmap) -> Artifact:
-    header, start, sections = _header(memory), _paged(8 + _header_bytes(memory)), {}
+    header = _header(memory)
+    start = _page_aligned(_header_end(memory))
+    sections = {}
     for name, size in header["sections"].items():
         sections[name] = memoryview(memory)[start : start + size]
-        start += _paged(size)
+        start += _page_aligned(size)
     return Artifact(header["manifest"], sections)
 
 
-def _paged(size: int) -> int:
+def _page_aligned(size: int) -> int:
     return size + -size % _PAGE
 
 
-def _make_room(folder: Path, size: int) -> None:
-    """Remove the least recently used entries. Nothing else is touched."""
+def _evict(folder: Path, new_bytes: int) -> None:
+    """Delete the least recently used entries until a new one fits in `MAX_BYTES`. No other file is touched."""
     entries = []
     for path in folder.glob("[0-9a-f]" * 32 + SUFFIX):
         with suppress(FileNotFoundError):  # another process may be doing the same
             entries.append((path.stat().st_mtime, path.stat().st_size, path))
-    for _, entry_size, path in sorted(entries, reverse=True):
-        size += entry_size
-        if size > MAX_BYTES:
+    total = new_bytes
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > MAX_BYTES:
             path.unlink(missing_ok=True)
 
 
 @cache
 def _compiler_stamps() -> Stamps:
+    """The stamps of all palmtop's Python files."""
     folders = os.walk(Path(__file__).parent.parent)
     return stamp(sorted(f"{folder}/{name}" for folder, _, names in folders for name in names if name.endswith(".py")))

@@ -5,18 +5,20 @@ from typing import NamedTuple
 from palmtop import hardware
 from palmtop.hardware import CACHE_PROFILES, Caches
 
-_GLIBC = ("libc.so.6", "libpthread.so.0", "libdl.so.2")  # one library since glibc 2.34; musl answers to all three
+_GLIBC = ("libc.so.6", "libpthread.so.0", "libdl.so.2")  # one library since glibc 2.34, and in musl
 _BIONIC = ("libc.so", "libdl.so")
 
 
 class Platform(NamedTuple):
+    """An operating system on one architecture, with what the compiler and the linker must know of it."""
+
     system: str  # linux, android or ios
     architecture: str
-    triple: str
-    caches: Caches  # to plan for
-    loader: str = ""  # of executables
-    libraries: tuple[str, ...] = ()  # that hold the C library
-    prefix: str = "palmtop"  # of private symbols; libraries that are linked statically each need their own
+    triple: str  # LLVM's name for the target
+    caches: Caches  # the cache sizes that kernels are tiled for
+    loader: str = ""  # the dynamic loader that an executable names
+    libraries: tuple[str, ...] = ()  # the shared libraries that make up the C library
+    prefix: str = "palmtop"  # starts each private symbol; static libraries in one app need different prefixes
 
 
 PLATFORMS = {
@@ -31,7 +33,7 @@ PLATFORMS = {
     "linux-arm64": Platform(
         "linux", "aarch64", "aarch64-unknown-linux-gnu", CACHE_PROFILES["generic"], "/lib/ld-linux-aarch64.so.1", _GLIBC
     ),
-    # With a triple in three parts, LLVM would use x18, which Android reserves.
+    # The triple must have all four parts. With three, LLVM would use the register x18, which Android reserves.
     "android": Platform(
         "android",
         "aarch64",

@@ -1,4 +1,4 @@
-"""A build that is loaded in a page, as Python runs it."""
+"""Loads a build in a browser page, and runs it from Python through `driver.js`."""
 
 from __future__ import annotations
 
@@ -23,20 +23,23 @@ RuntimeInfo: TypeAlias = dict[str, Any]
 """What the `capabilities()` of a backend's browser runtime reported in one browser. Each backend has its own keys."""
 
 DRIVER = "driver.js"
-_numbers = count()
+_model_numbers = count()
 
 
 class PageExecutable(Executable):
+    """A model in a page. It enters `tab`, and leaves it when it is closed or collected."""
+
     def __init__(
         self, tab: AbstractContextManager[Page], artifact: Artifact, backend: str, options: Mapping[str, Any]
     ) -> None:
-        self._artifact, self._folder = artifact, f"models/{next(_numbers)}"
+        self._artifact = artifact
+        self._folder = f"models/{next(_model_numbers)}"  # where its files are served, and its name in the driver
         with ExitStack() as cleanup:
             self._page = page = cleanup.enter_context(tab)
             cleanup.callback(page.withdraw, self._folder)
             cleanup.callback(page.tell, DRIVER, "dispose", self._folder)
             page.call(DRIVER, "load", self._folder, *serve_build(page, self._folder, artifact, backend, options))
-            # At exit the browser is about to go anyway.
+            # Nothing needs releasing at exit, when the browser is about to close anyway.
             self._release = Finalizer(self, cleanup.pop_all().close, at_exit=False)
 
     def run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
@@ -44,7 +47,7 @@ class PageExecutable(Executable):
         return outputs
 
     def fastest(self, inputs: Sequence[Array], tries: int) -> tuple[list[Array], float]:
-        """The outputs, and the seconds of the fastest of so many runs by the page's clock."""
+        """Run the model `tries` times. Returns the outputs, and the seconds of the fastest run by the page's clock."""
         outputs, seconds = self._page.call(DRIVER, "fastest", self._folder, inputs, tries)
         return outputs, seconds
 
@@ -67,6 +70,7 @@ class PageExecutable(Executable):
 
 
 def serve_scripts(page: Page, backends: Sequence[str]) -> None:
+    """Let the page fetch the driver, the shared JavaScript, and the browser runtimes of these backends."""
     for name, path in (scripts(backends) | {DRIVER: Path(__file__).with_name(DRIVER)}).items():
         page.serve(name, path)
 
@@ -74,7 +78,7 @@ def serve_scripts(page: Page, backends: Sequence[str]) -> None:
 def serve_build(
     page: Page, folder: str, artifact: Artifact, backend: str, options: Mapping[str, Any]
 ) -> tuple[object, object]:
-    """Gives the signature and the build, as `runtime/model.js` takes them."""
+    """Let the page fetch a build's files. Returns the signature and the build, as `runtime/model.js` takes them."""
     serve_scripts(page, [backend])
     files = {}
     for name, content in data_files(artifact).items():
@@ -85,13 +89,17 @@ def serve_build(
 
 
 def query_runtime(page: Page, backend: str) -> RuntimeInfo:
-    """Raises `UnsupportedError` if that page's browser cannot run it."""
+    """Ask a backend's browser runtime what it can do in this page. Raises `UnsupportedError` if it cannot run."""
     serve_scripts(page, [backend])
     info: RuntimeInfo = page.call(f"{backend}/runtime.js", "capabilities")
     return info
 
 
 def name_steps(times: Sequence[Sequence[float] | None], layer_table: LayerTable) -> list[Span]:
-    """A step that had nothing to do has no time."""
-    steps = zip(layer_table.steps, times, strict=True)
-    return [Span(*layer_table.layers[layer][:2], time[0], time[1]) for layer, time in steps if time]
+    """Give each step's start and seconds its layer's name and kind. A step that did nothing has no time to name."""
+    spans = []
+    for index, time in zip(layer_table.steps, times, strict=True):
+        if time:
+            layer = layer_table.layers[index]
+            spans.append(Span(layer.name, layer.kind, start=time[0], seconds=time[1]))
+    return spans

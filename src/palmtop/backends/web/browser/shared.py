@@ -1,4 +1,4 @@
-"""The one tab that all of a process's compiled models run in."""
+"""The one browser tab that all the models compiled in a process share."""
 
 import atexit
 import os
@@ -10,20 +10,23 @@ from palmtop.machines.browser import find_browser, launch
 from palmtop.machines.page import Page
 
 LINGER_SECONDS = 5.0
-"""The browser outlasts its last model by this long, since models are often compiled one after another."""
+"""The browser stays open this long after its last model closes, since models are often compiled one after another."""
 
 
-class _Kept:
+class _SharedBrowser:
+    """A browser with one page, which closes itself once it has had no users for `LINGER_SECONDS`."""
+
     def __init__(self, executable: str) -> None:
         with ExitStack() as cleanup:
-            self.page = cleanup.enter_context(cleanup.enter_context(launch(executable)).open())
+            browser = cleanup.enter_context(launch(executable))
+            self.page = cleanup.enter_context(browser.open())
             self._cleanup = cleanup.pop_all()
         self.users: set[object] = set()
         self.timer: threading.Timer | None = None
         atexit.register(self.close)
 
     def release(self, user: object) -> None:
-        """It takes no lock, since a finaliser may call it at any moment."""
+        """This must not take the lock, since a finaliser may call it at any moment, even while the lock is held."""
         self.users.discard(user)
         if self.timer:
             self.timer.cancel()
@@ -42,19 +45,24 @@ class _Kept:
                 self.close()
 
 
-_kept: dict[tuple[int, str], _Kept] = {}
+_browsers: dict[tuple[int, str], _SharedBrowser] = {}  # by process id, as a fork needs its own, and by executable
 _lock = threading.Lock()
 
 
 @contextmanager
 def shared_page() -> Iterator[Page]:
-    key, user = (os.getpid(), find_browser()), object()
+    """Use this process's page, starting the browser if it is not running."""
+    executable = find_browser()
+    key = os.getpid(), executable
+    user = object()
     with _lock:
-        if key in _kept and _kept[key].page.lost:
-            _kept.pop(key).close()
-        kept = _kept[key] = _kept.get(key) or _Kept(key[1])
-        kept.users.add(user)
+        if key in _browsers and _browsers[key].page.lost:
+            _browsers.pop(key).close()
+        if key not in _browsers:
+            _browsers[key] = _SharedBrowser(executable)
+        browser = _browsers[key]
+        browser.users.add(user)
     try:
-        yield kept.page
+        yield browser.page
     finally:
-        kept.release(user)
+        browser.release(user)

@@ -25,7 +25,8 @@ from palmtop.backends.lowering.panels import Panels
 from palmtop.backends.lowering.weights import WeightStore
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
-from palmtop.backends.web.wasm import binary, sharing
+from palmtop.backends.web.wasm import binary
+from palmtop.backends.web.wasm.deduplication import deduplicate
 from palmtop.errors import UnsupportedError
 from palmtop.graph import FLOAT32, Array, Constant, Graph, Node, ops
 from palmtop.graph.garbage import gc_paused
@@ -70,7 +71,7 @@ def compile_graph(graph: Graph, settings: Settings) -> Compiled:
         facts = binary.link(machine.emit_object(_with_host(program.module), isa.llvm_features, TRIPLE))._asdict()
         codes.append(facts.pop("code"))
         modules.append({"name": isa.name, **facts, "context": program.words._asdict()})
-    files, stretches = sharing.share(codes)
+    files, stretches = deduplicate(codes)
     sections |= {name: Section.of(content) for name, content in files.items()}
     details = details_of(graph, wasm.SIMD128)
     del details["instruction_set"]  # which the page chooses

@@ -9,7 +9,7 @@ from palmtop.backends.backend import Capabilities
 from palmtop.backends.shaders.backend import GeneratedShaders
 from palmtop.backends.shaders.target import PRECISIONS, Target
 from palmtop.backends.web.browser.backend import BrowserBackend, browser_build
-from palmtop.backends.web.webgpu.shortening import shortened
+from palmtop.backends.web.webgpu.minify import minify
 from palmtop.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class WebGpuBackend(BrowserBackend, GeneratedShaders):
         manifest, sections = compile_graph(graph, settings, TARGET)
         files = {"weights.bin" if name == "weights" else name: section for name, section in sections.items()}
         for shader in manifest["plan"]["shaders"]:
-            shader["source"] = shortened(shader["source"])
+            shader["source"] = minify(shader["source"])
         return browser_build(manifest["plan"], manifest["details"], files)
 
     def check_options(self, settings: Settings) -> None:
