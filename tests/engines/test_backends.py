@@ -16,7 +16,7 @@ import palmtop
 from palmtop import PalmtopError
 from palmtop.backends.backend import find_backend
 from palmtop.backends.compilation import compile_graph
-from palmtop.backends.external import common as engines
+from palmtop.backends.external.common import engine
 from palmtop.backends.settings import Settings
 from palmtop.graph import interpret
 
@@ -144,7 +144,7 @@ def test_the_engines_profile_has_the_models_layer_names(backend):
 
 
 def test_a_missing_engine_names_its_extra(backend, monkeypatch):
-    monkeypatch.setattr(engines, "find_spec", lambda module: None)
+    monkeypatch.setattr(engine, "find_spec", lambda module: None)
     with pytest.raises(PalmtopError, match=rf"pip install 'palmtop\[{backend}\]'"):
         palmtop.compile(embedding(), backend=backend)
 

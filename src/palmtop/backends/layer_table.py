@@ -1,13 +1,14 @@
-"""What a compiled model is made of: its layers with their costs, and the memory that they need.
+"""The layer table of a compiled model: its layers with their costs, and the memory that they need.
 
-A backend describes it once, in symbolic sizes, as the section `SECTION` of its build. No run reads it.
+A backend writes the table once, in symbolic sizes, as the section `SECTION` of its build. Only the profiler and
+`inspect` read it, so it costs a run nothing.
 """
 
 from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from palmtop.backends.cache import Section
@@ -16,17 +17,19 @@ from palmtop.graph import Dim, Node, Shape, dims, ops
 
 SECTION = "layer_table"
 THREADS = dims.symbol("<threads>")
-"""Known at run time like any other size, so one compilation serves every thread count."""
+"""The thread count is a symbol like any other size, so that one compilation serves every count."""
 
 
 class LayerCost(NamedTuple):
-    name: str  # the model's own, made unique
+    """One row of the table: a layer, with the arithmetic that it does and the bytes that it moves."""
+
+    name: str  # the model's own name for it, made unique
     kind: str
     precision: str
-    arithmetic: str  # the precision whose limit bounds it: fp16 weights may be multiplied in fp32
-    operations: Dim  # that are really done, with a multiply-add as two
-    bytes: Dim  # of its operands and its result, each counted once
-    weight_bytes: int = 0  # the part of them that is constant
+    arithmetic: str  # the precision that it computes in, whose peak bounds it: fp16 weights may be multiplied in fp32
+    operations: Dim  # those that the kernel really does, with a multiply-add counted as two
+    bytes: Dim  # the size of its operands and its result, each counted once
+    weight_bytes: int = 0  # the part of `bytes` that is constant
 
 
 class LiveTensor(NamedTuple):
@@ -41,13 +44,13 @@ class LiveTensor(NamedTuple):
 
 class LayerTable(NamedTuple):
     layers: Sequence[LayerCost]
-    steps: Sequence[int]  # the layer that each timed step belongs to
+    steps: Sequence[int]  # for each timed step, the index of the layer that it belongs to
     tensors: Sequence[LiveTensor]
-    slots: Sequence[Sequence[Dim]]  # the arena is these side by side, each as large as the largest of its sizes
+    slots: Sequence[Sequence[Dim]]  # the arena's slots, each as large as the largest of the sizes that it lists
     weight_bytes: int
 
     def at(self, sizes: Mapping[str, int], threads: int) -> LayerTable:
-        """The same with a number in place of every size."""
+        """This table with a number in place of every symbolic size."""
         values = {**sizes, str(THREADS): threads}
         return self._with_dims(lambda dim: int(dims.evaluate(dim, values)))
 
@@ -56,17 +59,19 @@ class LayerTable(NamedTuple):
         return sum(max(map(dims.fixed, sizes), default=0) for sizes in self.slots)
 
     @property
-    def fullest_moment(self) -> list[LiveTensor]:
-        """The tensors that are alive when the most bytes are, largest first."""
+    def tensors_at_peak(self) -> list[LiveTensor]:
+        """The tensors that are alive at the first step where their total size is greatest, largest first."""
         changes: Counter[int] = Counter()
         for tensor in self.tensors:
             changes[tensor.first] += dims.fixed(tensor.bytes)
             changes[tensor.last + 1] -= dims.fixed(tensor.bytes)
-        alive = most = fullest = 0
+        live_bytes = peak_bytes = peak_step = 0
         for step in sorted(changes):
-            alive += changes[step]
-            most, fullest = max((most, fullest), (alive, step), key=lambda moment: moment[0])
-        live = (tensor for tensor in self.tensors if tensor.first <= fullest <= tensor.last)
+            live_bytes += changes[step]
+            if live_bytes > peak_bytes:
+                peak_bytes = live_bytes
+                peak_step = step
+        live = (tensor for tensor in self.tensors if tensor.first <= peak_step <= tensor.last)
         return sorted(live, key=lambda tensor: -dims.fixed(tensor.bytes))
 
     def to_section(self) -> Section:
@@ -77,12 +82,13 @@ class LayerTable(NamedTuple):
     @staticmethod
     def from_section(stored: bytes | memoryview) -> LayerTable:
         size_steps, symbols, layers, steps, tensors, slots, weight_bytes = json.loads(bytes(stored))
-        layer_table = LayerTable(
-            [LayerCost(*x) for x in layers], steps, [LiveTensor(*x) for x in tensors], slots, weight_bytes
-        )
+        layers = [LayerCost(*row) for row in layers]
+        tensors = [LiveTensor(*row) for row in tensors]
+        layer_table = LayerTable(layers, steps, tensors, slots, weight_bytes)
         return layer_table._with_dims(restore_dims(size_steps, symbols).__getitem__)
 
-    def _with_dims(self, convert: Any) -> LayerTable:
+    def _with_dims(self, convert: Callable[[Any], Any]) -> LayerTable:
+        """This table with `convert` applied to every size in it."""
         return self._replace(
             layers=[x._replace(operations=convert(x.operations), bytes=convert(x.bytes)) for x in self.layers],
             tensors=[x._replace(shape=tuple(map(convert, x.shape)), bytes=convert(x.bytes)) for x in self.tensors],
@@ -102,9 +108,9 @@ def unique_names(nodes: Iterable[Node]) -> dict[Node, str]:
 
 
 def bytes_read(node: Node) -> Dim:
-    """Of the operands that are not a layer's weights, whose size depends on how the backend packs them."""
+    """The bytes that a node reads. A layer's weights are left out, as their size depends on how they are packed."""
     if isinstance(node.op, ops.Gather):
-        return _bytes(node) + _bytes(node.inputs[1])
+        return _bytes(node) + _bytes(node.inputs[1])  # the rows that it picks, and the indices
     operands = node.inputs[:1] + node.inputs[3:] if isinstance(node.op, ops.WeightedLayer) else node.inputs
     return sum(_bytes(x.inputs[0] if isinstance(x.op, ops.Broadcast) else x) for x in dict.fromkeys(operands))
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from palmtop.backends.external.common import Engine, quiet_logging
+from palmtop.backends.external.common.engine import Engine, quiet_logging
 
 ENGINE = Engine("coreml", "Core ML", "coremltools")
 PRECISIONS = ("fp32", "fp16", "int8", "int4")

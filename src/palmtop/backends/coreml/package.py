@@ -11,7 +11,7 @@ from palmtop.backends.backend import refuse_unsupported, require_precision
 from palmtop.backends.coreml import support
 from palmtop.backends.coreml.library import ENGINE, PRECISIONS, import_coremltools, outer_type
 from palmtop.backends.coreml.ranges import Range, choose_ranges
-from palmtop.backends.external.common import quiet_logging
+from palmtop.backends.external.common.engine import quiet_logging
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from palmtop.backends.coreml.library import ENGINE, import_coremltools, outer_type
-from palmtop.backends.external.common import EngineExecutable
+from palmtop.backends.external.common.executable import EngineExecutable
 from palmtop.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:

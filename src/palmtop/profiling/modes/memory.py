@@ -75,5 +75,5 @@ def _growth(resident: list[float]) -> float | None:
 def largest_tensors(layer_table: LayerTable) -> list[LiveTensor]:
     return [
         LiveTensor(name=tensor.name, shape=tuple(map(fixed, tensor.shape)), mb=fixed(tensor.bytes) / MB)
-        for tensor in layer_table.fullest_moment[:MAX_TENSORS]
+        for tensor in layer_table.tensors_at_peak[:MAX_TENSORS]
     ]

@@ -10,7 +10,7 @@ from palmtop.backends import cache
 from palmtop.backends.backend import Backend, Capabilities
 
 if TYPE_CHECKING:
-    from palmtop.backends.external.common import Engine
+    from palmtop.backends.external.common.engine import Engine
     from palmtop.backends.roofline import ProbePlan
     from palmtop.backends.settings import Settings
 

@@ -33,7 +33,7 @@ class LiteRtBackend(CpuEngineBackend):
         raise UnsupportedError(_ONLY_FILES)
 
     def build_from_file(self, model: ModelSource, settings: Settings) -> Build:
-        from palmtop.backends.external.litert.reading import describe
+        from palmtop.backends.external.litert.reading import read_manifest
 
         path = _litert_file(model)
         if settings.precision != "fp32":
@@ -41,9 +41,9 @@ class LiteRtBackend(CpuEngineBackend):
                 "LiteRT runs a file in the precision that it was converted to, and the report says which. "
                 "Leave out --precision."
             )
-        ENGINE.refuse_switches(settings)
+        ENGINE.require_optimisations_on(settings)
         try:
-            return Build(describe(path), {})
+            return Build(read_manifest(path), {})
         except (UnsupportedError, ModelError):
             raise
         except Exception:  # A FlatBuffers reader follows whatever offsets it finds, so damage can raise anything.

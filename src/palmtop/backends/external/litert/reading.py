@@ -1,4 +1,7 @@
-"""Reads from a .tflite file what it takes and gives, and what it multiplies in."""
+"""Reads a .tflite file's signature, and the precision of its matrix products.
+
+The file is a FlatBuffer, in which ops refer to tensors by their index in the subgraph.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -14,31 +17,41 @@ from palmtop.errors import UnsupportedError
 from palmtop.importers.onnx.symbols import INPUT_DEFAULTS
 from palmtop.importers.stored import StoredFile
 
-_OPS, _TYPES = (
-    {code: name for name, code in vars(names).items() if name.isupper()}
-    for names in (schema.BuiltinOperator, schema.TensorType)
-)
-_KEEPS_VALUES = ("CAST", "EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE")
+_OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_TYPE_NAMES = {code: name for name, code in vars(schema.TensorType).items() if name.isupper()}
+_VALUE_PRESERVING_OPS = ("CAST", "EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE")
 _PRODUCTS = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "BATCH_MATMUL")
-_LOOKUPS = {"GATHER": (0, 1), "GATHER_ND": (0, 1), "EMBEDDING_LOOKUP": (1, 0)}  # the places of table and indices
+_LOOKUPS = {"GATHER": (0, 1), "GATHER_ND": (0, 1), "EMBEDDING_LOOKUP": (1, 0)}
+"""For each op that looks rows up, the positions of the table and of the indices among its operands."""
 
 
-def describe(path: Path) -> dict[str, Any]:
-    """A manifest for the file's main subgraph, which is the one that the interpreter runs."""
+def read_manifest(path: Path) -> dict[str, Any]:
+    """The manifest of a build for the file's first subgraph, which is the one that the interpreter runs."""
     with StoredFile(path).open() as file:
         main = _Subgraph(schema.Model.GetRootAs(file.read()))
-    inputs, outputs = main.named("Inputs"), main.named("Outputs")
-    specs = tuple(main.spec(name, slot, inputs) for name, slot in inputs.items())
+    inputs = main.named_tensors("Inputs")
+    outputs = main.named_tensors("Outputs")
+    specs = tuple(main.input_spec(name, index, inputs) for name, index in inputs.items())
     limits = {dim: (1, None) for spec in specs for dim in spec.shape if isinstance(dim, str)}
-    slots = list(inputs.values()), list(outputs.values())
-    details = {"model": "as given", **main.products()}
     declared = Signature(specs, limits, tuple(map(OutputSpec, outputs)))
-    signature = with_lookups(declared, slots[0], main.lookups(), main.step_back)
-    return {"signature": signature.to_json(), "path": str(path), "slots": slots, "details": details}
+    signature = with_lookups(declared, list(inputs.values()), main.lookups(), main.step_back)
+    return {
+        "signature": signature.to_json(),
+        "path": str(path),
+        "input_tensors": list(inputs.values()),
+        "output_tensors": list(outputs.values()),
+        "details": {"model": "as given", **main.product_details()},
+    }
 
 
 def _items(table: Any, field: str) -> list[Any]:
+    """A vector field of a FlatBuffers table, as a list."""
     return [getattr(table, field)(index) for index in range(getattr(table, f"{field}Length")())]
+
+
+def _declared_shape(tensor: Any) -> list[int]:
+    """A tensor's shape, with -1 for each axis whose size is free."""
+    return _items(tensor, "ShapeSignature") or _items(tensor, "Shape")
 
 
 def _name(table: Any) -> str:
@@ -48,32 +61,37 @@ def _name(table: Any) -> str:
 
 class _Subgraph:
     def __init__(self, model: Any) -> None:
-        self._model, self._graph = model, model.Subgraphs(0)
+        self._model = model
+        self._graph = model.Subgraphs(0)
         self._tensors = _items(self._graph, "Tensors")
         codes = [max(code.BuiltinCode(), code.DeprecatedBuiltinCode()) for code in _items(model, "OperatorCodes")]
-        self._ops = [(_OPS.get(codes[op.OpcodeIndex()]), op) for op in _items(self._graph, "Operators")]
-        self._producers = {slot: (kind, op) for kind, op in self._ops for slot in _items(op, "Outputs")}
+        self._ops = [(_OP_NAMES.get(codes[op.OpcodeIndex()]), op) for op in _items(self._graph, "Operators")]
+        self._producers = {index: (kind, op) for kind, op in self._ops for index in _items(op, "Outputs")}
 
-    def named(self, side: str) -> dict[str, int]:
-        """The inputs or outputs in order, under the names of the file's signature if it has one."""
-        signatures = [x for x in _items(self._model, "SignatureDefs") if x.SubgraphIndex() == 0]
-        names = {x.TensorIndex(): _name(x) for signature in signatures[:1] for x in _items(signature, side)}
+    def named_tensors(self, side: str) -> dict[str, int]:
+        """The "Inputs" or the "Outputs" in order, named as in the file's SignatureDef if it has one."""
+        definitions = [each for each in _items(self._model, "SignatureDefs") if each.SubgraphIndex() == 0]
+        entries = _items(definitions[0], side) if definitions else []
+        names = {entry.TensorIndex(): _name(entry) for entry in entries}
         named: dict[str, int] = {}
-        for slot in _items(self._graph, side):
-            name = names.get(slot) or _name(self._tensors[slot])
-            named[name if name and name not in named else f"{name}_{len(named)}"] = slot
+        for index in _items(self._graph, side):
+            name = names.get(index) or _name(self._tensors[index])
+            if not name or name in named:
+                name = f"{name}_{len(named)}"
+            named[name] = index
         return named
 
-    def spec(self, name: str, slot: int, inputs: Mapping[str, int]) -> InputSpec:
-        tensor, kind = self._tensors[slot], self._type(slot)
-        if kind not in np.sctypeDict:
-            raise UnsupportedError(f"The input {name!r} holds {kind}, and palmtop takes only arrays of numbers.")
-        sizes = _items(tensor, "ShapeSignature") or _items(tensor, "Shape")
-        # The file does not say which free axes go together. Those of ids and their masks always do.
-        is_text = len(sizes) == 2 and "int" in kind
+    def input_spec(self, name: str, index: int, inputs: Mapping[str, int]) -> InputSpec:
+        dtype = self._type(index)
+        if dtype not in np.sctypeDict:
+            raise UnsupportedError(f"The input {name!r} holds {dtype}, and palmtop takes only arrays of numbers.")
+        sizes = _declared_shape(self._tensors[index])
+        # The file does not say which free axes must be equal. Those of token ids and of their masks always are.
+        is_text = len(sizes) == 2 and "int" in dtype
         symbols = ["batch", "sequence"] if is_text else ["batch", *(f"{name}_{axis}" for axis in range(1, len(sizes)))]
         shape = tuple(size if size >= 0 else symbols[axis] for axis, size in enumerate(sizes))
-        return InputSpec(name, np.dtype(kind), shape, INPUT_DEFAULTS.get(name) if "input_ids" in inputs else None, None)
+        default = INPUT_DEFAULTS.get(name) if "input_ids" in inputs else None
+        return InputSpec(name, np.dtype(dtype), shape, default, None)
 
     def lookups(self) -> Iterator[tuple[int, Table]]:
         """The indices and the table of each lookup whose table has a known number of rows."""
@@ -81,40 +99,48 @@ class _Subgraph:
             if kind in _LOOKUPS:
                 table, indices = map(op.Inputs, _LOOKUPS[kind])
                 axis = _gather_axis(op) if kind == "GATHER" else 0
-                tensor = self._tensors[table]
-                rows = (_items(tensor, "ShapeSignature") or _items(tensor, "Shape") or [-1])[axis]
-                if rows > 0 and (kind != "GATHER_ND" or _items(self._tensors[indices], "Shape")[-1:] == [1]):
-                    yield indices, Table("", 0, rows)  # A converter's names for tensors run to hundreds of characters.
+                rows = (_declared_shape(self._tensors[table]) or [-1])[axis]
+                indexes_one_axis = kind != "GATHER_ND" or _items(self._tensors[indices], "Shape")[-1:] == [1]
+                if rows > 0 and indexes_one_axis:
+                    # The table goes unnamed, as a converter's names for tensors run to hundreds of characters.
+                    yield indices, Table("", 0, rows)
 
-    def step_back(self, slot: int) -> tuple[int, Preserves] | None:
-        if slot not in self._producers:
+    def step_back(self, index: int) -> tuple[int, Preserves] | None:
+        """The operand that a tensor was made from, if its op only moves the values about."""
+        if index not in self._producers:
             return None
-        kind, op = self._producers[slot]
-        if kind in _KEEPS_VALUES and self._type(slot) in ("int32", "int64"):
+        kind, op = self._producers[index]
+        if kind in _VALUE_PRESERVING_OPS and self._type(index) in ("int32", "int64"):
             return op.Inputs(0), Preserves.ALL_VALUES
         return None
 
-    def products(self) -> dict[str, str]:
-        """How many layers have each type of weights and of activations."""
-        stored = {op.Outputs(0): op.Inputs(0) for kind, op in self._ops if kind == "DEQUANTIZE"}
-        computed = {slot for _, op in self._ops for slot in _items(op, "Outputs")} | {*_items(self._graph, "Inputs")}
+    def product_details(self) -> dict[str, str]:
+        """The detail that tells a report the precisions of the layers that have weights, and how many have each."""
+        stored_as = {op.Outputs(0): op.Inputs(0) for kind, op in self._ops if kind == "DEQUANTIZE"}
+        computed = {*self._producers, *_items(self._graph, "Inputs")}
         counts: Counter[str] = Counter()
-        for op in (op for kind, op in self._ops if kind in _PRODUCTS):
-            if (weight := stored.get(op.Inputs(1), op.Inputs(1))) not in computed:
-                activations, weights = (self._type(slot).replace("float", "fp") for slot in (op.Inputs(0), weight))
-                if weights == activations:
-                    counts[weights] += 1
-                else:
-                    is_dynamic = weight == op.Inputs(1) and activations == "fp32" and "int" in weights
-                    counts[
-                        f"{weights}, dynamic" if is_dynamic else f"{weights} weights, {activations} activations"
-                    ] += 1
+        for kind, op in self._ops:
+            if kind in _PRODUCTS:
+                weight = stored_as.get(op.Inputs(1), op.Inputs(1))
+                if weight not in computed:
+                    counts[self._precision(op, weight)] += 1
         if len(counts) > 1:
             return {"products": " and ".join(f"{kind} ({count})" for kind, count in counts.most_common())}
         return {"products": next(iter(counts))} if counts else {}
 
-    def _type(self, slot: int) -> str:
-        return str(_TYPES.get(self._tensors[slot].Type(), "an unknown type")).lower()
+    def _precision(self, op: Any, weight: int) -> str:
+        """Describe one layer. `weight` is the tensor that is stored in the file, before any DEQUANTIZE."""
+        activations = self._type(op.Inputs(0)).replace("float", "fp")
+        weights = self._type(weight).replace("float", "fp")
+        if weights == activations:
+            return weights
+        # Given integer weights directly, LiteRT quantises the activations as it runs.
+        if weight == op.Inputs(1) and activations == "fp32" and "int" in weights:
+            return f"{weights}, dynamic"
+        return f"{weights} weights, {activations} activations"
+
+    def _type(self, index: int) -> str:
+        return str(_TYPE_NAMES.get(self._tensors[index].Type(), "an unknown type")).lower()
 
 
 def _gather_axis(op: Any) -> int:

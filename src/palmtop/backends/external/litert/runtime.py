@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from palmtop.backends.external.common import Engine, EngineExecutable
+from palmtop.backends.external.common.engine import Engine
+from palmtop.backends.external.common.executable import EngineExecutable
 from palmtop.errors import UnsupportedError
 
 if TYPE_CHECKING:
@@ -17,40 +18,33 @@ if TYPE_CHECKING:
 ENGINE = Engine("litert", "LiteRT", "ai_edge_litert")
 
 
-def open_interpreter(path: str, threads: int) -> Any:
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreter = Interpreter(path, num_threads=threads)
-    interpreter.allocate_tensors()
-    return interpreter
-
-
-def invoke(interpreter: Any, slots: Sequence[int], inputs: Sequence[Array], results: Sequence[int]) -> list[Array]:
-    for slot, array in zip(slots, inputs, strict=True):
-        interpreter.set_tensor(slot, array)
-    interpreter.invoke()
-    return [interpreter.get_tensor(slot) for slot in results]
-
-
 class LiteRtExecutable(EngineExecutable):
     def __init__(self, artifact: Artifact, settings: Settings) -> None:
         from ai_edge_litert import __version__
+        from ai_edge_litert.interpreter import Interpreter
 
         super().__init__(ENGINE, artifact)
-        self._slots, self._results = artifact.manifest["slots"]
-        self._sizes: Sequence[int] | None = []  # what a model of fixed shapes is always given
+        self._input_tensors: list[int] = artifact.manifest["input_tensors"]
+        self._output_tensors: list[int] = artifact.manifest["output_tensors"]
+        # The sizes that the tensors are allocated for. A model with fixed shapes has none, so it is never resized.
+        self._sizes: Sequence[int] | None = []
         self._details = {"engine": f"{ENGINE.title} {__version__}"}
         with ENGINE.loading():
-            self._interpreter = open_interpreter(artifact.manifest["path"], settings.threads)
+            self._interpreter: Any = Interpreter(artifact.manifest["path"], num_threads=settings.threads)
+            self._interpreter.allocate_tensors()
 
     def _run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
+        interpreter = self._interpreter
         if sizes != self._sizes:
-            self._sizes = None
-            for slot, array in zip(self._slots, inputs, strict=True):
-                self._interpreter.resize_tensor_input(slot, array.shape, strict=True)
-            self._interpreter.allocate_tensors()
+            self._sizes = None  # If resizing fails, the next run must resize again, whatever its sizes.
+            for index, array in zip(self._input_tensors, inputs, strict=True):
+                interpreter.resize_tensor_input(index, array.shape, strict=True)
+            interpreter.allocate_tensors()
             self._sizes = sizes
-        return invoke(self._interpreter, self._slots, inputs, self._results)
+        for index, array in zip(self._input_tensors, inputs, strict=True):
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in self._output_tensors]
 
     def _release(self) -> None:
         self._interpreter = None

@@ -36,27 +36,33 @@ class OnnxRuntimeBackend(CpuEngineBackend):
         from palmtop.backends.external.common import onnx_models
 
         require_precision(settings, PRECISIONS)
-        return onnx_models.build(graph, partial(_stage, settings, _SLOW_FUSIONS))
+        return onnx_models.build_from_graph(graph, partial(_convert, settings, _SLOW_FUSIONS))
 
     def build_from_file(self, model: ModelSource, settings: Settings) -> Build | None:
         from palmtop.backends.external.common import onnx_models
 
         require_precision(settings, PRECISIONS)
-        return onnx_models.adopt(model, partial(_stage, settings, ()))
+        return onnx_models.build_from_file(model, partial(_convert, settings, ()))
 
     def load(self, artifact: Artifact, settings: Settings) -> OnnxRuntimeExecutable:
         return OnnxRuntimeExecutable(artifact, settings)
 
 
-def _stage(settings: Settings, without: tuple[str, ...], file: OnnxFile, folder: Path) -> Build:
-    path, details = file.path, {}
+def _convert(settings: Settings, disabled_optimizers: tuple[str, ...], file: OnnxFile, folder: Path) -> Build:
+    """The build refers to the user's own file if it can. Otherwise it holds the model and its external weights."""
+    path = file.path
+    details = {}
     if settings.precision == "int8":
         from palmtop.backends.external.onnxruntime.quantise import quantise
 
+        path = folder / "int8.onnx"
         with ENGINE.loading():
-            details = quantise(file.path, path := folder / "int8.onnx", external=True)
-    elif file.lasts:
+            details = quantise(file.path, path, external=True)
+    elif file.is_permanent:
         return Build({"path": str(path)}, {})
     weights = path.with_name(f"{path.name}.data")
-    sections = {MODEL: Section.of_file(path)} | ({WEIGHTS: Section.of_file(weights)} if weights.exists() else {})
-    return Build({"details": details, "weights_name": weights.name, "without": without}, sections)
+    sections = {MODEL: Section.of_file(path)}
+    if weights.exists():
+        sections[WEIGHTS] = Section.of_file(weights)
+    manifest = {"details": details, "weights_name": weights.name, "disabled_optimizers": disabled_optimizers}
+    return Build(manifest, sections)

@@ -4,19 +4,22 @@ from pathlib import Path
 
 import onnx
 
-from palmtop.backends.external.common import quiet_logging
+from palmtop.backends.external.common.engine import quiet_logging
 from palmtop.backends.external.onnxruntime.library import import_onnxruntime
 from palmtop.errors import UnsupportedError
 
-_PRODUCTS = ("MatMul", "Attention")  # Its dynamic convolutions are slower than its float ones.
+_PRODUCTS = ("MatMul", "Attention")  # Conv is left out, as its dynamic int8 kernels are slower than its float ones.
 
 
 def quantise(source: Path, target: Path, *, external: bool = False) -> dict[str, str]:
-    """Returns details for a report. With `external`, the weights go beside the target, with `.data` added."""
+    """Write an int8 copy of a model, and return details for a report.
+
+    With `external`, the weights go in a file beside `target`, whose name is the target's with `.data` added.
+    """
     import_onnxruntime()
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    model = onnx.load(source)  # given a path, it writes beside that file
+    model = onnx.load(source)  # Given a path instead, `quantize_dynamic` would write beside the user's file.
     before = _count_quantised(model)
     with quiet_logging():
         quantize_dynamic(
@@ -34,8 +37,10 @@ def quantise(source: Path, target: Path, *, external: bool = False) -> dict[str,
             "ONNX Runtime's int8 applies to linear layers with float32 weights, and none was found in this model. "
             "Use fp32."
         )
-    has_convolutions = any(node.op_type == "Conv" for node in result.graph.node)
-    return {"products": "int8, dynamic"} | ({"convolutions": "fp32"} if has_convolutions else {})
+    details = {"products": "int8, dynamic"}
+    if any(node.op_type == "Conv" for node in result.graph.node):
+        details["convolutions"] = "fp32"
+    return details
 
 
 def _count_quantised(model: onnx.ModelProto) -> int:

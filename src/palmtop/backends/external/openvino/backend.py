@@ -32,13 +32,13 @@ class OpenVinoBackend(CpuEngineBackend):
         from palmtop.backends.external.common import onnx_models
 
         _check_settings(settings)
-        return onnx_models.build(graph, _stage)
+        return onnx_models.build_from_graph(graph, _convert)
 
     def build_from_file(self, model: ModelSource, settings: Settings) -> Build | None:
         from palmtop.backends.external.common import onnx_models
 
         _check_settings(settings)
-        return onnx_models.adopt(model, _stage)
+        return onnx_models.build_from_file(model, _convert)
 
     def load(self, artifact: Artifact, settings: Settings) -> OpenVinoExecutable:
         return OpenVinoExecutable(artifact, settings)
@@ -46,12 +46,12 @@ class OpenVinoBackend(CpuEngineBackend):
 
 def _check_settings(settings: Settings) -> None:
     require_precision(settings, precisions())
-    ENGINE.refuse_switches(settings)
+    ENGINE.require_optimisations_on(settings)
 
 
-def _stage(file: OnnxFile, folder: Path) -> Build:
-    """A model that palmtop wrote is kept in OpenVINO's own format, whose weights it maps."""
-    if file.lasts:
+def _convert(file: OnnxFile, folder: Path) -> Build:
+    """The build refers to the user's own file if it can. Any other is stored in OpenVINO's format, which it can map."""
+    if file.is_permanent:
         return Build({"path": str(file.path)}, {})
     openvino = import_openvino()
     with ENGINE.loading():

@@ -1,4 +1,4 @@
-"""What a page is given, by Python's server and by an export alike: the scripts, and a build's data files."""
+"""The files that a page needs, whether Python serves them or an export holds them: scripts, and a build's data."""
 
 from __future__ import annotations
 
@@ -14,12 +14,13 @@ _HERE = Path(__file__).parent
 
 
 def scripts(backends: Iterable[str]) -> dict[str, Path]:
-    """The shell and these engines, by the paths that they import each other under."""
+    """The shared JavaScript and these backends' browser runtimes, keyed by the paths that they import each other by."""
     folders = {"runtime": _HERE / "runtime"} | {name: _HERE.parent / name / "js" for name in backends}
     return {f"{name}/{file.name}": file for name, folder in folders.items() for file in sorted(folder.glob("*.js"))}
 
 
 def data_files(artifact: Artifact) -> dict[str, memoryview]:
+    """The sections of a build that a browser runtime may fetch, by file name."""
     from palmtop.backends.layer_table import SECTION
 
     return {name: section for name, section in artifact.sections.items() if name != SECTION}
