@@ -26,7 +26,7 @@ from palmtop import importers
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.settings import Settings
 from palmtop.exporting import toolchain
-from palmtop.exporting.targets import Request, android
+from palmtop.exporting.targets import ExportRequest, android
 from palmtop.machines.browser import launch
 from palmtop.passes import optimize
 
@@ -60,7 +60,7 @@ def from_java(bench: Bench) -> Iterator[Row]:
     def build(subject: Subject, folder: Path) -> list[str | Path]:
         graph = optimize(importers.load(subject.path).graph)
         android.export(
-            Request(graph, Settings(threads=0), "timed", "android-x64", "", bench.cache.progress, subject.inputs),
+            ExportRequest(graph, Settings(threads=0), "timed", "android-x64", "", bench.cache.progress, subject.inputs),
             folder,
         )
         (library,) = folder.rglob("libtimed.so")

@@ -86,7 +86,7 @@ def test_it_says_when_it_cannot_run_the_export(monkeypatch):
 def test_an_export_that_gives_wrong_answers_is_not_written(tmp_path, monkeypatch):
     def run_wrongly(library, feeds):
         outputs, details = local.run_here(library, feeds)
-        return local.Ran([{name: array[..., ::-1] for name, array in x.items()} for x in outputs], details)
+        return local.RunResult([{name: array[..., ::-1] for name, array in x.items()} for x in outputs], details)
 
     monkeypatch.setattr(native, "run_here", run_wrongly)
     result = run("--target", "linux-x64")

@@ -21,7 +21,7 @@ from palmtop.errors import InputError, SettingsError, UnsupportedError
 from palmtop.events import Batch, Schedule
 from palmtop.exporting import toolchain
 from palmtop.exporting.local import run_here, stream_here
-from palmtop.exporting.targets import Request, android
+from palmtop.exporting.targets import ExportRequest, android
 from palmtop.graph import Graph, interpret, ops
 
 pytestmark = pytest.mark.slow
@@ -187,7 +187,7 @@ def test_the_runner_times_a_batch_apart_from_the_single_runs(nnapi, library):
 def test_java_runs_a_batch_and_reads_the_statistics(nnapi, stand_in, tmp_path):
     nnapi.pose(device("dsp", NPU, 4), device("mali", GPU, 4, "slow=200"))
     graph, folder = layer(), tmp_path / "export"
-    android.export(Request(graph, Settings("nnapi"), "layer", "android-x64", "layer", print, rows()), folder)
+    android.export(ExportRequest(graph, Settings("nnapi"), "layer", "android-x64", "layer", print, rows()), folder)
     assert "Android 15 deprecates" in (folder / "README.md").read_text()
     libraries = folder / "src/main/jniLibs/x86_64"
     for soname in PLATFORMS["android-x64"].libraries:

@@ -90,7 +90,7 @@ def test_whatever_is_proved_of_the_op_cases_is_true():
 def test_a_batch_larger_than_a_buffer_runs_in_slices(backend):
     model = compiled(Case().graph(wide_rows), backend, largest_buffer=SMALL_BUFFER)
     assert_runs_in_slices(model)
-    assert max(model._executable._room.values()) <= SMALL_BUFFER
+    assert max(model._executable._capacity.values()) <= SMALL_BUFFER
 
 
 @pytest.mark.slow

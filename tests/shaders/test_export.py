@@ -55,7 +55,7 @@ def test_it_times_its_layers_and_names_what_is_wrong(opencl, tmp_path):
 
 
 def test_a_batch_larger_than_a_buffer_runs_in_slices(opencl, tmp_path, monkeypatch):
-    monkeypatch.setattr(engine, "LARGEST_SIZE", SMALL_BUFFER)
+    monkeypatch.setattr(engine, "MAX_SIZE", SMALL_BUFFER)
     case = Case()
     graph = case.graph(wide_rows)
     library, feeds = library_of(graph, tmp_path), [case.inputs((rows, 9, 1)) for rows in (2, 37, 10, 0, 37)]

@@ -9,7 +9,7 @@ import ziglang
 
 from palmtop.backends.settings import Settings
 from palmtop.exporting.description import TYPES
-from palmtop.exporting.targets import Request
+from palmtop.exporting.targets import ExportRequest
 from palmtop.graph import FLOAT32, INT64, Graph, Input, constant, ops, symbol
 
 ROWS, WIDTH, LONGEST = 50, 64, 40
@@ -39,7 +39,9 @@ def request(graph, name, target, **settings):
     ids, mask = (node.op.name for node in graph.inputs)
     example = {ids: np.arange(7)[None], mask: np.ones((1, 7), np.float32)}
     about = {"inputs": "generated", "batch_size": 1, "sequence_length": 7}
-    return Request(graph, Settings(**{"threads": 0} | settings), name, target, AWKWARD, print, example, about, 1024)
+    return ExportRequest(
+        graph, Settings(**{"threads": 0} | settings), name, target, AWKWARD, print, example, about, 1024
+    )
 
 
 def output_of(*command, **options):

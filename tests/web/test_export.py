@@ -19,7 +19,7 @@ from palmtop.backends.cache import Section
 from palmtop.backends.settings import Settings
 from palmtop.backends.web.browser.executable import serve_scripts
 from palmtop.compiler import Compilation, Job
-from palmtop.exporting.targets import Request, web
+from palmtop.exporting.targets import ExportRequest, web
 from palmtop.exporting.targets.web import builds, example
 from palmtop.graph import interpret
 from palmtop.machines.server import ISOLATION
@@ -40,7 +40,9 @@ def folder(tmp_path_factory, browser):
     folder = tmp_path_factory.mktemp("web")
     about = {"inputs": "generated", "batch_size": 1, "sequence_length": 5}
     settings = Settings("auto", threads=0)
-    web.export(Request(optimize(tiny_encoder()), settings, "tiny_model", "web", TITLE, print, FEED, about, 512), folder)
+    web.export(
+        ExportRequest(optimize(tiny_encoder()), settings, "tiny_model", "web", TITLE, print, FEED, about, 512), folder
+    )
     return folder
 
 
@@ -88,7 +90,7 @@ def test_bert_in_int8_on_every_backend_is_under_300_kb_without_its_weights(tmp_p
     settings, ids = Settings("auto", "int8", threads=0), rng.integers(30000, size=(1, 128))
     graph, feed = Compilation(Job("bert-base", settings)).graph, {"input_ids": ids}
     feed |= {"attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-    web.export(Request(graph, settings, "bert_base", "web", "bert-base", print, feed, {}, 512), tmp_path)
+    web.export(ExportRequest(graph, settings, "bert_base", "web", "bert-base", print, feed, {}, 512), tmp_path)
     assert {"webgpu", "webnn", "wasm"} <= {path.name for path in tmp_path.iterdir()}
     assert sum(path.stat().st_size for path in tmp_path.rglob("*.*")) < 300 << 10
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from palmtop.backends.native.text import camel_case
 from palmtop.backends.signature import Signature
-from palmtop.exporting.targets import Request
+from palmtop.exporting.targets import ExportRequest
 
 _TEMPLATES = Path(__file__).parent / "templates"
 
@@ -15,7 +15,7 @@ _TEMPLATES = Path(__file__).parent / "templates"
 class Bundle:
     """A folder being filled. In templates and paths, `@WORD@` stands for one of `words`."""
 
-    def __init__(self, request: Request, folder: Path) -> None:
+    def __init__(self, request: ExportRequest, folder: Path) -> None:
         self._folder = folder
         self.words = {"NAME": request.name, "CLASS": camel_case(request.name), "PRECISION": request.settings.precision}
 
@@ -36,7 +36,7 @@ class Bundle:
         return re.sub("@([A-Z_]+)@", lambda word: self.words[word[1]], text)
 
 
-def spell_interface(request: Request, signature: Signature, options: Mapping[str, str]) -> str:
+def format_interface(request: ExportRequest, signature: Signature, options: Mapping[str, str]) -> str:
     """For a README. Names are quoted inside a block of code, where no text is markup."""
 
     def line(role: str, name: str, dtype: object, shape: Sequence[object], note: str = "") -> str:

@@ -31,7 +31,7 @@ def check_interface(signature: Signature) -> None:
             )
 
 
-def describe(signature: Signature, engine: NativeBuild, identity: bytes, checksum: int, threads: int) -> str:
+def describe(signature: Signature, native: NativeBuild, identity: bytes, checksum: int, threads: int) -> str:
     """The text of `description.c`, which defines `palmtop_description()`."""
     symbols = list(signature.limits)
     tables = {
@@ -48,9 +48,9 @@ def describe(signature: Signature, engine: NativeBuild, identity: bytes, checksu
             c_list([symbols.index(symbol), size, c_string(rule), int(is_formula)])
             for symbol, size, rule, is_formula in signature.requirements
         ),
-        "char *const options": c_list([*(c_string(f"{name}={x}") for name, x in engine.options.items()), "NULL"]),
+        "char *const options": c_list([*(c_string(f"{name}={x}") for name, x in native.options.items()), "NULL"]),
     }
-    details = "".join(f"{name}={' '.join(value.splitlines())}\n" for name, value in engine.details.items())
+    details = "".join(f"{name}={' '.join(value.splitlines())}\n" for name, value in native.details.items())
     arrays = "".join(f"static const {name}[] = {rows};\n" for name, rows in tables.items())
     return f"""#include "api.h"
 
@@ -62,7 +62,7 @@ const description *palmtop_description(void) {{
         .symbols = symbols, .symbol_count = {len(symbols)},
         .sizes = sizes, .size_count = {len(signature.sizes)},
         .requirements = requirements, .requirement_count = {len(signature.requirements)},
-        .weights_bytes = {engine.weights.size}, .identity = {c_list(identity)}, .checksum = {checksum}u,
+        .weights_bytes = {native.weights.size}, .identity = {c_list(identity)}, .checksum = {checksum}u,
         .threads = {threads}, .options = options, .details = {c_string(details)},
     }};
     return &model;

@@ -46,7 +46,7 @@ class Library(NamedTuple):
 class Parts(NamedTuple):
     """All that a library is compiled from, once its weights are written."""
 
-    engine: NativeBuild
+    native: NativeBuild
     description: str
     signature: Signature
     weights: Path
@@ -60,24 +60,24 @@ def build_library(graph: Graph, settings: Settings, platform: Platform, folder: 
 def build_parts(graph: Graph, settings: Settings, platform: Platform, weights: Path) -> Parts:
     signature = Signature.of(graph)
     check_interface(signature)
-    engine = find_backend(settings.backend).build_native(graph, settings, platform)
-    engine = engine._replace(options={**engine.options, **_API_OPTIONS})
-    identity, checksum = _write_weights(engine.weights, weights)
-    return Parts(engine, describe(signature, engine, identity, checksum, settings.threads), signature, weights)
+    native = find_backend(settings.backend).build_native(graph, settings, platform)
+    native = native._replace(options={**native.options, **_API_OPTIONS})
+    identity, checksum = _write_weights(native.weights, weights)
+    return Parts(native, describe(signature, native, identity, checksum, settings.threads), signature, weights)
 
 
 def compile_parts(parts: Parts, platform: Platform, name: str) -> list[bytes]:
-    engine, names = parts.engine, function_names(name)
-    folders = dict.fromkeys(source.parent for source in engine.sources)
+    native, names = parts.native, function_names(name)
+    folders = dict.fromkeys(source.parent for source in native.sources)
     if platform.prefix != Platform._field_defaults["prefix"]:
         headers = (header for folder in (C_SOURCES, *folders) for header in folder.glob("*.h"))
         names = {symbol: new for header in headers for symbol, new in _renamed(header, platform.prefix).items()} | names
-    defines = {**names, **engine.defines}
+    defines = {**names, **native.defines}
     return [
         *(toolchain.compile_source(source, platform, names | api_defines()) for source in _API_SOURCES),
-        *(toolchain.compile_source(source, platform, defines) for source in engine.sources),
-        *toolchain.compile_texts({**engine.generated, "description.c": parts.description}, platform, defines, folders),
-        *engine.objects,
+        *(toolchain.compile_source(source, platform, defines) for source in native.sources),
+        *toolchain.compile_texts({**native.generated, "description.c": parts.description}, platform, defines, folders),
+        *native.objects,
     ]
 
 
@@ -86,7 +86,7 @@ def link(parts: Parts, platform: Platform, folder: Path, name: str, bindings: Se
     path.write_bytes(toolchain.link_library(objects, platform, path.name, [*function_names(name).values(), "Java_*"]))
     path.chmod(0o755)
     return Library(
-        path, parts.weights, name, platform, parts.signature, parts.engine.options, parts.engine.layer_tables
+        path, parts.weights, name, platform, parts.signature, parts.native.options, parts.native.layer_tables
     )
 
 

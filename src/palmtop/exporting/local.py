@@ -30,7 +30,7 @@ class Launcher(NamedTuple):
         return bool(self.command)
 
 
-class Ran(NamedTuple):
+class RunResult(NamedTuple):
     outputs: list[dict[str, Array]]
     details: Mapping[str, str]
 
@@ -97,7 +97,7 @@ def run_here(
     cpu: str | None = None,
     threads: int = 0,
     options: Mapping[str, str] | None = None,
-) -> Ran:
+) -> RunResult:
     *results, last = stream_here(library, feeds, None, cpu=cpu, threads=threads, options=options)
     assert isinstance(last, Finished)
-    return Ran([result.arrays for result in results if isinstance(result, runner.Outputs)], last.details)
+    return RunResult([result.arrays for result in results if isinstance(result, runner.Outputs)], last.details)

@@ -33,7 +33,7 @@ LANGUAGES = {language.name: language for language in (WGSL, OPENCL)}
 
 
 def compile_graph(graph: Graph, settings: Settings, target: Target) -> Build:
-    """The manifest's `plan` is a `plan.Plan`."""
+    """The manifest's `plan` is a `plan.ShaderPlan`."""
     shaders = _Shaders(target)
     lowered = _with_loop_check(lower(prepare(graph, settings, target), target), shaders)
     sections = {
@@ -100,7 +100,7 @@ class _Shaders:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._written: dict[object, _Written] = {}
-        self.listed: list[plan.Shader] = []
+        self.listed: list[plan.ShaderSource] = []
         self.uniform: dict[Dim, int] = {}
 
     def of(self, step: ShaderStep) -> _Written:
@@ -117,7 +117,7 @@ class _Shaders:
             step.kernel.emit(*(Tensor.of(view, binding) for binding, view in enumerate(step.operands)))
         name = f"{type(step.kernel).__name__}_{number}"
         source = language.assemble(name, shader)
-        self.listed.append(plan.Shader(name=name, source=source, threads=shader.threads, writes=writes))
+        self.listed.append(plan.ShaderSource(name=name, source=source, threads=shader.threads, writes=writes))
         return _Written(number, shader.groups, shader.iterations)
 
 
@@ -130,16 +130,16 @@ def _with_loop_check(lowered: Plan[ShaderStep], shaders: _Shaders) -> Plan[Shade
     return replace(lowered, steps=[*lowered.steps, check])
 
 
-def _written_out(lowered: Plan[ShaderStep], shaders: _Shaders, target: Target) -> plan.Plan:
+def _written_out(lowered: Plan[ShaderStep], shaders: _Shaders, target: Target) -> plan.ShaderPlan:
     sizes, arena, batch = _Sizes(lowered.graph), plan_arena(lowered.steps), batches.independent_batch(lowered.graph)
-    buffers = [plan.Buffer(bytes=sizes.room_for(list(slot)), weights=None) for slot in arena.slots]
+    buffers = [plan.BufferSpec(bytes=sizes.room_for(list(slot)), weights=None) for slot in arena.slots]
     places = dict(arena.slot_of)
 
     def place(buffer: Buffer) -> int:
         if buffer not in places:
             places[buffer] = len(buffers)
             contents = (buffer.position, dims.fixed(buffer.size)) if buffer.storage is Storage.WEIGHTS else None
-            buffers.append(plan.Buffer(bytes=sizes.room_for([buffer.size]), weights=contents))
+            buffers.append(plan.BufferSpec(bytes=sizes.room_for([buffer.size]), weights=contents))
         return places[buffer]
 
     def port(node: Node, buffer: Buffer) -> plan.Port:
@@ -155,7 +155,7 @@ def _written_out(lowered: Plan[ShaderStep], shaders: _Shaders, target: Target) -
         plan.Output(**port(node, view.buffer), dtype=node.dtype.name, shape=list(map(sizes.size, node.shape)))
         for node, view in zip(lowered.graph.outputs.values(), lowered.outputs, strict=True)
     ]
-    return plan.Plan(
+    return plan.ShaderPlan(
         language=target.language,
         uniform=list(map(sizes.size, shaders.uniform)),
         uniform_bytes=16 * (len(shaders.uniform) // 4 + 1),

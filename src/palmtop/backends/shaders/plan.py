@@ -22,18 +22,18 @@ FAULT_WORDS = 5
 INDEX_FAULT = 1
 LOOP_FAULT = 2
 """The driver ends long loops early, and these sizes need one."""
-LARGEST_SIZE = 2**31 - 1
+MAX_SIZE = 2**31 - 1
 """Shaders count in int32. No uniform size and no buffer may be larger."""
 
 
-class Shader(TypedDict):
+class ShaderSource(TypedDict):
     name: str  # of its entry point
     source: str
     threads: int  # of a workgroup, all along its first axis
     writes: list[bool]  # for each of its buffers
 
 
-class Buffer(TypedDict):
+class BufferSpec(TypedDict):
     bytes: int  # a size: a multiple of 16, and never zero
     weights: tuple[int, int] | None  # the offset and the length of its contents
 
@@ -57,13 +57,13 @@ class Output(Port):
     shape: list[int]  # sizes
 
 
-class Plan(TypedDict):
+class ShaderPlan(TypedDict):
     language: str
     sizes: list[SizeStep]
     uniform: list[int]
     uniform_bytes: int
-    shaders: list[Shader]
-    buffers: list[Buffer]
+    shaders: list[ShaderSource]
+    buffers: list[BufferSpec]
     dispatches: list[Dispatch]
     batch: int | None  # the symbol whose rows never meet
     inputs: list[Port]

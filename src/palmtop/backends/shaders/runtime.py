@@ -15,7 +15,7 @@ import numpy as np
 from palmtop.backends.backend import Executable, Span
 from palmtop.backends.cache import Artifact
 from palmtop.backends.shaders.hosts import Adapter, Launch, refuse_fork
-from palmtop.backends.shaders.plan import FAULT_WORDS, LARGEST_SIZE, LOOP_FAULT, Plan, Port
+from palmtop.backends.shaders.plan import FAULT_WORDS, LOOP_FAULT, MAX_SIZE, Port, ShaderPlan
 from palmtop.backends.signature import index_error
 from palmtop.errors import InputError, PalmtopError
 from palmtop.size_steps import evaluate_sizes
@@ -30,7 +30,7 @@ _UPLOAD_BYTES = 16 << 20
 
 class ShaderExecutable(Executable):
     def __init__(self, artifact: Artifact, adapter: Adapter) -> None:
-        self._plan: Plan = artifact.manifest["plan"]
+        self._plan: ShaderPlan = artifact.manifest["plan"]
         self._adapter, self._layer_table = adapter, artifact.sections["layer_table"]
         self._lock = threading.Lock()
         self._device = device = adapter.open()
@@ -38,7 +38,7 @@ class ShaderExecutable(Executable):
         self._ended_well = False  # if the last run did, the fault is still zero
         self._calls: list[Any] | None = None
         self._buffers: dict[int, Any] = {}
-        self._room: dict[int, int] = {}
+        self._capacity: dict[int, int] = {}
         with device.errors():
             self._shaders = device.compile(self._plan["shaders"])
             self._uniform = device.allocate(self._plan["uniform_bytes"], uniform=True)
@@ -105,8 +105,8 @@ class ShaderExecutable(Executable):
         for number, buffer in enumerate(self._plan["buffers"]):
             if buffer["weights"]:
                 offset, length = buffer["weights"]
-                self._room[number] = self._plan["sizes"][buffer["bytes"]][1]
-                self._buffers[number] = self._device.allocate(self._room[number])
+                self._capacity[number] = self._plan["sizes"][buffer["bytes"]][1]
+                self._buffers[number] = self._device.allocate(self._capacity[number])
                 self._device.write(self._buffers[number], weights[offset : offset + length])
                 if (pending := pending + length) > _UPLOAD_BYTES:
                     settle()
@@ -120,9 +120,9 @@ class ShaderExecutable(Executable):
         sizes, self._first_rows = self._sliced(symbols, whole)
         self._sizes = sizes
         for number, size in enumerate(sizes[buffer["bytes"]] for buffer in plan["buffers"]):
-            if size > self._room.get(number, 0):
+            if size > self._capacity.get(number, 0):
                 self._calls = None
-                self._buffers[number], self._room[number] = device.allocate(size), size
+                self._buffers[number], self._capacity[number] = device.allocate(size), size
         if self._calls is None:
             self._calls = [
                 device.bind(self._shaders[x["shader"]], [self._uniform, *(self._buffers[i] for i in x["buffers"])])
@@ -138,17 +138,17 @@ class ShaderExecutable(Executable):
 
     def _sliced(self, symbols: Sequence[int], sizes: list[int]) -> tuple[list[int], list[int]]:
         """The sizes of a slice that fits the adapter, and the row at which each slice starts."""
-        plan, batch, most = self._plan, self._plan["batch"], min(self._adapter.largest_buffer, LARGEST_SIZE)
+        plan, batch, most = self._plan, self._plan["batch"], min(self._adapter.largest_buffer, MAX_SIZE)
         rows = whole = 1 if batch is None else max(symbols[batch], 1)
         while True:
             needed = max(sizes[buffer["bytes"]] for buffer in plan["buffers"])
-            if needed <= most and all(abs(sizes[i]) <= LARGEST_SIZE for i in plan["uniform"]):
+            if needed <= most and all(abs(sizes[i]) <= MAX_SIZE for i in plan["uniform"]):
                 return sizes, [min(row, whole - rows) for row in range(0, whole, rows)]
             if rows == 1:
                 raise InputError(
                     f"These inputs are too large for {self._adapter.name}: "
                     f"{'they need' if batch is None else 'one row of the batch needs'} a buffer of {needed >> 20} MiB, "
-                    f"and it allows {most >> 20} MiB and {LARGEST_SIZE} elements. Use smaller ones, or the cpu backend."
+                    f"and it allows {most >> 20} MiB and {MAX_SIZE} elements. Use smaller ones, or the cpu backend."
                 )
             rows = (rows + 1) // 2
             sizes = evaluate_sizes(plan["sizes"], [rows if i == batch else size for i, size in enumerate(symbols)])

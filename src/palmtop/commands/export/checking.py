@@ -14,7 +14,7 @@ from palmtop.backends.compilation import compile_graph
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import PalmtopError, UnsupportedError
-from palmtop.exporting.targets import Exported, Request
+from palmtop.exporting.targets import Exported, ExportRequest
 from palmtop.graph import Array, Graph, dims
 from palmtop.inputs import Feed
 from palmtop.inputs.sizes import sizes_of
@@ -36,7 +36,7 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    request: Request, exact: Graph, exported: Exported, workload: Workload, criteria: Criteria, is_lowered: bool
+    request: ExportRequest, exact: Graph, exported: Exported, workload: Workload, criteria: Criteria, is_lowered: bool
 ) -> Verdict:
     """`exact` is the graph before any precision was chosen."""
     if exported.run is None and not is_lowered:

@@ -54,7 +54,7 @@ def export_model(
         "sequence_length": interface.size_in([example], LENGTH),
     }
     budget = MEMORY_BUDGETS_MB[request.platform]
-    order = targets.Request(graph, settings, name, target, title, progress, example, about_example, budget)
+    order = targets.ExportRequest(graph, settings, name, target, title, progress, example, about_example, budget)
     is_lowered = settings.precision != "fp32" and not (choice and choice.reason)
     with folder.draft() as draft:
         progress(f"Compiling for {target}")

@@ -18,7 +18,7 @@ TARGETS = ("linux-x64", "linux-arm64", "android", "ios", "web", "coreml", "onnx"
 Run: TypeAlias = "Callable[[Sequence[Mapping[str, Array]]], list[dict[str, Array]]]"
 
 
-class Request(NamedTuple):
+class ExportRequest(NamedTuple):
     graph: Graph  # optimised; with `auto`, each product carries its precision
     settings: Settings  # `threads` is 0 where the device is to decide
     name: str  # an identifier that is safe in every language
@@ -40,7 +40,7 @@ class Exported(NamedTuple):
 class Target(Protocol):
     BACKENDS: tuple[str, ...]  # the first is the default
 
-    def export(self, request: Request, folder: Path) -> Exported:
+    def export(self, request: ExportRequest, folder: Path) -> Exported:
         """Write the files into an empty folder."""
 
 

@@ -7,7 +7,7 @@ from palmtop.backends.native.text import java_string
 from palmtop.backends.registry import NATIVE_BACKENDS
 from palmtop.exporting import library, toolchain
 from palmtop.exporting.bundle import Bundle
-from palmtop.exporting.targets import Exported, Request
+from palmtop.exporting.targets import Exported, ExportRequest
 from palmtop.exporting.targets.native import example_inputs, interface, runnable
 from palmtop.graph import Array
 
@@ -24,7 +24,7 @@ _FILES = {
 }
 
 
-def export(request: Request, folder: Path) -> Exported:
+def export(request: ExportRequest, folder: Path) -> Exported:
     bundle, platform = Bundle(request, folder), PLATFORMS[request.target]
     weights = bundle.path("src/main/assets/@NAME@.weights")
     parts = library.build_parts(request.graph, request.settings, platform, weights)
@@ -39,7 +39,7 @@ def export(request: Request, folder: Path) -> Exported:
         "INPUTS": "\n".join(_put(name, array) for name, array in example_inputs(request, parts).items()),
         "DRIVERS": "".join(
             f'\n        <uses-native-library android:name="{name}" android:required="false" />'
-            for name in parts.engine.drivers
+            for name in parts.native.drivers
         ),
         "API_LEVEL": platform.triple.rpartition("android")[2],
     }

@@ -13,7 +13,7 @@ from palmtop.backends.coreml.package import Package, write_package
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
 from palmtop.exporting.bundle import Bundle
-from palmtop.exporting.targets import Exported, Request
+from palmtop.exporting.targets import Exported, ExportRequest
 from palmtop.graph import Array, DType, Shape
 
 BACKENDS = ("coreml",)
@@ -21,7 +21,7 @@ BACKENDS = ("coreml",)
 _SWIFT_UNITS = {None: "all", "cpu": "cpuOnly", "gpu": "cpuAndGPU", "npu": "cpuAndNeuralEngine"}
 
 
-def export(request: Request, folder: Path) -> Exported:
+def export(request: ExportRequest, folder: Path) -> Exported:
     graph, settings, bundle = request.graph, request.settings, Bundle(request, folder)
     path, signature = bundle.path("@CLASS@.mlpackage"), Signature.of(graph)
     package = write_package(graph, settings, path, {name: array.shape for name, array in request.example.items()})
@@ -47,7 +47,7 @@ def export(request: Request, folder: Path) -> Exported:
     return Exported(run, "Core ML on this Mac", package.details)
 
 
-def _interface(request: Request, package: Package) -> Iterator[str]:
+def _interface(request: ExportRequest, package: Package) -> Iterator[str]:
     def tensor(name: str, own: str, dtype: DType, shape: Shape) -> str:
         sizes = json.dumps(", ".join(map(str, shape or (1,))))[1:-1]
         return f"{name}: {outer_type(dtype)} [{sizes}]" + f", the model's {json.dumps(own)}" * (own != name)

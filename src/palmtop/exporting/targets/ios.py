@@ -10,7 +10,7 @@ from palmtop.backends.native.platforms import PLATFORMS, Platform
 from palmtop.backends.native.text import c_string, plain, swift_string
 from palmtop.exporting import library, runner, toolchain
 from palmtop.exporting.bundle import Bundle
-from palmtop.exporting.targets import Exported, Request
+from palmtop.exporting.targets import Exported, ExportRequest
 from palmtop.exporting.targets.native import example_inputs, interface
 from palmtop.graph import Array
 
@@ -33,7 +33,7 @@ _FILES = {
 _HEADER_BYTES, _COMMAND_COUNT_AT, _LC_BUILD_VERSION, _PLATFORM_IOS_SIMULATOR = 32, 16, 0x32, 7
 
 
-def export(request: Request, folder: Path) -> Exported:
+def export(request: ExportRequest, folder: Path) -> Exported:
     bundle = Bundle(request, folder)
     parts, objects = write_package(request, bundle, PLATFORMS["ios"])
     slices = {"ios-arm64": objects, "ios-arm64-simulator": [_for_the_simulator(code) for code in objects]}
@@ -46,10 +46,10 @@ def export(request: Request, folder: Path) -> Exported:
         "XCFrameworkFormatVersion": "1.0",
     }
     bundle.path("@CLASS@Core.xcframework/Info.plist").write_bytes(plistlib.dumps(info))
-    return Exported(None, "only an iPhone or Xcode's simulator can run it: see its README.md", parts.engine.details)
+    return Exported(None, "only an iPhone or Xcode's simulator can run it: see its README.md", parts.native.details)
 
 
-def write_package(request: Request, bundle: Bundle, platform: Platform) -> tuple[library.Parts, list[bytes]]:
+def write_package(request: ExportRequest, bundle: Bundle, platform: Platform) -> tuple[library.Parts, list[bytes]]:
     """All but the binary target, whose objects it returns."""
     platform = platform._replace(prefix=f"{request.name}__")
     weights = bundle.path("Sources/@CLASS@/@NAME@.weights")
@@ -71,7 +71,7 @@ def write_package(request: Request, bundle: Bundle, platform: Platform) -> tuple
     return parts, library.compile_parts(parts, platform, request.name)
 
 
-def _config(request: Request) -> dict[str, object]:
+def _config(request: ExportRequest) -> dict[str, object]:
     """The part of a report's `config` that is known before the device runs anything."""
     settings = request.settings
     return {

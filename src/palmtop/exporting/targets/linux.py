@@ -8,14 +8,14 @@ from palmtop.backends.registry import NATIVE_BACKENDS, exists_on
 from palmtop.exporting import library
 from palmtop.exporting.bundle import Bundle
 from palmtop.exporting.description import c_type
-from palmtop.exporting.targets import Exported, Request
+from palmtop.exporting.targets import Exported, ExportRequest
 from palmtop.exporting.targets.native import example_inputs, interface, runnable
 from palmtop.graph import Array
 
 BACKENDS = tuple(name for name in NATIVE_BACKENDS if exists_on("linux", name))
 
 
-def export(request: Request, folder: Path) -> Exported:
+def export(request: ExportRequest, folder: Path) -> Exported:
     bundle, platform = Bundle(request, folder), PLATFORMS[request.target]
     parts = library.build_parts(request.graph, request.settings, platform, bundle.path("@NAME@.weights"))
     linked = library.link(parts, platform, folder, request.name)

@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 
 from palmtop.errors import UnsupportedError
-from palmtop.exporting.bundle import spell_interface
+from palmtop.exporting.bundle import format_interface
 from palmtop.exporting.library import Library, Parts
 from palmtop.exporting.local import find_launcher, run_here
-from palmtop.exporting.targets import Exported, Request
+from palmtop.exporting.targets import Exported, ExportRequest
 from palmtop.graph import Array
 
 
-def interface(request: Request, parts: Parts) -> str:
-    listing = spell_interface(request, parts.signature, parts.engine.options)
-    return f"{listing}\n\n{parts.engine.caveat}".rstrip()
+def interface(request: ExportRequest, parts: Parts) -> str:
+    listing = format_interface(request, parts.signature, parts.native.options)
+    return f"{listing}\n\n{parts.native.caveat}".rstrip()
 
 
-def example_inputs(request: Request, parts: Parts) -> dict[str, Array]:
+def example_inputs(request: ExportRequest, parts: Parts) -> dict[str, Array]:
     """Those that cannot be left out, or all if the others do not give every size."""
     needed = [spec for spec in parts.signature.inputs if spec.default is None]
     complete = set(parts.signature.limits) <= {dim for spec in needed for dim in spec.shape}
@@ -23,7 +23,7 @@ def example_inputs(request: Request, parts: Parts) -> dict[str, Array]:
 
 
 def runnable(library: Library, parts: Parts) -> Exported:
-    details = dict(parts.engine.details)
+    details = dict(parts.native.details)
     try:
         launcher = find_launcher(library.platform)
     except UnsupportedError as reason:

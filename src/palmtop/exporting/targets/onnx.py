@@ -9,22 +9,22 @@ from palmtop.backends.external.onnxruntime.backend import PRECISIONS
 from palmtop.backends.external.onnxruntime.library import ENGINE, open_session, session_options
 from palmtop.backends.signature import InputSpec, Signature
 from palmtop.errors import UnsupportedError
-from palmtop.exporting.bundle import Bundle, spell_interface
-from palmtop.exporting.targets import Exported, Request
+from palmtop.exporting.bundle import Bundle, format_interface
+from palmtop.exporting.targets import Exported, ExportRequest
 from palmtop.graph import Array
 from palmtop.machines.drafts import draft_folder
 
 BACKENDS = ("onnxruntime",)
 
 
-def export(request: Request, folder: Path) -> Exported:
+def export(request: ExportRequest, folder: Path) -> Exported:
     require_precision(request.settings, PRECISIONS)
     bundle, signature = Bundle(request, folder), Signature.of(request.graph)
     path = bundle.path("@NAME@.onnx")
     details = {"opset": str(onnx_writer.OPSET)} | _write(request, path)
     required = signature._replace(inputs=tuple(spec._replace(default=None) for spec in signature.inputs))
     entries = (_entry(spec, request.example[spec.name]) for spec in signature.inputs)
-    bundle.words |= {"INTERFACE": spell_interface(request, required, {}), "INPUTS": "\n".join(entries)}
+    bundle.words |= {"INTERFACE": format_interface(request, required, {}), "INPUTS": "\n".join(entries)}
     bundle.fill({"onnx/README.md": "README.md", "onnx/example.py.in": "example.py"})
 
     def run(feeds: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
@@ -44,7 +44,7 @@ def _entry(spec: InputSpec, example: Array) -> str:
     return f'    {spec.name!a}: np.full({list(example.shape)}, {spec.default or 0}, "{spec.dtype}"),'
 
 
-def _write(request: Request, path: Path) -> dict[str, str]:
+def _write(request: ExportRequest, path: Path) -> dict[str, str]:
     model = onnx_writer.to_onnx(request.graph)
     if request.settings.precision == "fp32":
         onnx_writer.save(model, path)

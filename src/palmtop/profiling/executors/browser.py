@@ -143,7 +143,7 @@ class BrowserExecutor(Executor):
     ) -> Generator[Event, None, None]:
         settings, arrays = compiled.job.settings, [compiled.signature.bind(feed)[0] for feed in feeds]
         options = find_browser_backend(settings.backend).runtime_options(settings)
-        asked = {"leastSeconds": schedule.min_seconds, "batchSeconds": schedule.batch_seconds, **schedule._asdict()}
+        asked = {"minSeconds": schedule.min_seconds, "batchSeconds": schedule.batch_seconds, **schedule._asdict()}
         opening = time.perf_counter()
         with self._tab() as page:
             opened, usage = time.perf_counter() - opening, Usage(self._browser)

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from palmtop.backends.shaders.plan import Shader
+from palmtop.backends.shaders.plan import ShaderSource
 from palmtop.backends.shaders.target import Target
 from palmtop.errors import DeviceError, UnsupportedError
 
@@ -28,7 +28,7 @@ class Device(Protocol):
     def errors(self) -> AbstractContextManager[None]:
         """Turns the library's errors into palmtop's."""
 
-    def compile(self, shaders: Sequence[Shader]) -> Sequence[Any]: ...
+    def compile(self, shaders: Sequence[ShaderSource]) -> Sequence[Any]: ...
 
     def allocate(self, size: int, *, uniform: bool = False) -> Any: ...
 

@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from palmtop.backends.shaders.hosts import Adapter, Launch, failure, needing_extra
-from palmtop.backends.shaders.plan import Shader
+from palmtop.backends.shaders.plan import ShaderSource
 from palmtop.backends.shaders.target import Target
 
 with needing_extra():
@@ -67,7 +67,7 @@ class OpenClDevice:
         except cl.Error as error:
             raise failure(error, out_of_memory=error.code in _OUT_OF_MEMORY) from None
 
-    def compile(self, shaders: Sequence[Shader]) -> list[Any]:
+    def compile(self, shaders: Sequence[ShaderSource]) -> list[Any]:
         if not shaders:
             return []
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):

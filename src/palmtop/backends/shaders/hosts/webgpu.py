@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from palmtop.backends.shaders.hosts import Adapter, Launch, failure, needing_extra
-from palmtop.backends.shaders.plan import Shader
+from palmtop.backends.shaders.plan import ShaderSource
 from palmtop.backends.shaders.target import Target
 from palmtop.errors import UnsupportedError
 
@@ -93,7 +93,7 @@ class WebGpuDevice:
             exhausted = isinstance(error, wgpu.GPUOutOfMemoryError) or "memory" in str(error).lower()
             raise failure(error, out_of_memory=exhausted) from None
 
-    def compile(self, shaders: Sequence[Shader]) -> list[Any]:
+    def compile(self, shaders: Sequence[ShaderSource]) -> list[Any]:
         return [self._pipeline(shader) for shader in shaders]
 
     def allocate(self, size: int, *, uniform: bool = False) -> Any:
@@ -181,7 +181,7 @@ class WebGpuDevice:
         self._queue.submit([])  # writes wait for a submission
         checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
 
-    def _pipeline(self, shader: Shader) -> Any:
+    def _pipeline(self, shader: ShaderSource) -> Any:
         kinds = ["uniform", *("storage" if writes else "read-only-storage" for writes in shader["writes"])]
         entries = [{"binding": i, "visibility": "COMPUTE", "buffer": {"type": kind}} for i, kind in enumerate(kinds)]
         layout = self._device.create_bind_group_layout(entries=entries)

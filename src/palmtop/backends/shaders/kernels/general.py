@@ -34,7 +34,7 @@ from palmtop.backends.shaders.lang import (  # fmt: skip
     when,
     workgroup,
 )
-from palmtop.backends.shaders.plan import INDEX_FAULT, LARGEST_SIZE, LOOP_FAULT
+from palmtop.backends.shaders.plan import INDEX_FAULT, LOOP_FAULT, MAX_SIZE
 from palmtop.backends.shaders.target import MAX_SAFE_TURNS
 from palmtop.graph import Dim, DType, dims, ops
 
@@ -164,7 +164,7 @@ class Reduce(Kernel):
         if self.in_chunks:
             first = const(leading[0], I32) * CHUNK
             start, stop = first + part, first + smaller(stop - first, CHUNK)
-        longest = min(dims.bounds(count)[1], LARGEST_SIZE // CHUNK + 1)  # a second stage may have that many chunks
+        longest = min(dims.bounds(count)[1], MAX_SIZE // CHUNK + 1)  # a second stage may have that many chunks
         for position in loop(start, stop, parts, longest=int(longest)):
             coordinates, inputs = unravel(position, self.folded[0].shape), []
             for line, layout in zip(lines, self.folded, strict=True):

@@ -7,7 +7,7 @@ from palmtop.backends.native.build import NativeBuild
 from palmtop.backends.native.text import c_list, c_size_step, c_string
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.compiler import compile_graph
-from palmtop.backends.shaders.plan import LARGEST_SIZE, LOOP_FAULT, Plan, Port
+from palmtop.backends.shaders.plan import LOOP_FAULT, MAX_SIZE, Port, ShaderPlan
 from palmtop.backends.shaders.target import MAX_BINDINGS, Target
 from palmtop.graph import Graph
 
@@ -29,7 +29,7 @@ def build(graph: Graph, settings: Settings) -> NativeBuild:
         details=manifest["details"],
         defines={
             "MAX_BINDINGS": MAX_BINDINGS,
-            "LARGEST_SIZE": LARGEST_SIZE,
+            "MAX_SIZE": MAX_SIZE,
             "LOOP_FAULT": LOOP_FAULT,
             "LIBRARIES": ",".join(map(c_string, _LIBRARIES)),
         },
@@ -42,7 +42,7 @@ def _port(port: Port) -> str:
     return c_list([port["buffer"], port["bytes"], port["row_bytes"]])
 
 
-def _tables(plan: Plan) -> str:
+def _tables(plan: ShaderPlan) -> str:
     tables: dict[str, tuple[str, list[object]]] = {
         "size": ("size_step", [*map(c_size_step, plan["sizes"])]),
         "uniform": ("int", [*plan["uniform"]]),

@@ -112,7 +112,7 @@ static bool slice_fits(engine *e, const palmtop_call *call) {
         if ((e->uniform_sizes[i] = e->sizes[p->uniform.at[i]]) != e->sizes[p->uniform.at[i]]) return false;
     for (int i = 0; i < p->buffers.count; i++) {
         uint64_t bytes = e->sizes[p->buffers.at[i].bytes];
-        if (bytes > e->cl.largest_buffer || bytes > LARGEST_SIZE) return false;
+        if (bytes > e->cl.largest_buffer || bytes > MAX_SIZE) return false;
     }
     return true;
 }

@@ -15,8 +15,8 @@ from palmtop.backends.native.text import plain
 from palmtop.backends.registry import BROWSER_BACKENDS
 from palmtop.backends.signature import Signature
 from palmtop.backends.web.browser.files import scripts
-from palmtop.exporting.bundle import Bundle, spell_interface
-from palmtop.exporting.targets import Exported, Request
+from palmtop.exporting.bundle import Bundle, format_interface
+from palmtop.exporting.targets import Exported, ExportRequest
 from palmtop.exporting.targets.web import example
 from palmtop.exporting.targets.web.builds import write_builds, write_data
 from palmtop.exporting.targets.web.trial import runnable
@@ -29,7 +29,7 @@ _TEMPLATES = ("index.js", "index.d.ts", "package.json", "README.md", "service-wo
 _UNSEEN = "a page cannot see it. `palmtop profile -p web` can, for a browser on Linux"
 
 
-def export(request: Request, folder: Path) -> Exported:
+def export(request: ExportRequest, folder: Path) -> Exported:
     bundle, signature = Bundle(request, folder), Signature.of(request.graph)
     builds, left_out = write_builds(request, folder)
     names = [build["backend"] for build in builds]
@@ -51,7 +51,7 @@ def export(request: Request, folder: Path) -> Exported:
         "INPUTS": "\n".join(inputs),
         "OUTPUTS": "\n".join(outputs),
         "EXAMPLE": _example_inputs(request, signature),
-        "INTERFACE": spell_interface(request, signature, {}),
+        "INTERFACE": format_interface(request, signature, {}),
         "PACKAGE": request.name.replace("_", "-"),
         "TITLE": html.escape(plain(request.title or request.name)),
     }
@@ -66,7 +66,7 @@ def _array(dtype: DType) -> str:
     return f"{'Big' * name.endswith('int64')}{name.capitalize()}Array"
 
 
-def _example_inputs(request: Request, signature: Signature) -> str:
+def _example_inputs(request: ExportRequest, signature: Signature) -> str:
     return "\n".join(
         f"  {json.dumps(spec.name)}: {{ data: new {_array(spec.dtype)}({array.size})"
         + (f".fill({spec.default}{'n' * spec.dtype.name.endswith('int64')})" if spec.default else "")
@@ -75,7 +75,7 @@ def _example_inputs(request: Request, signature: Signature) -> str:
     )
 
 
-def _known_of_report(request: Request, builds: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _known_of_report(request: ExportRequest, builds: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """The fields of a report that do not depend on the device. `profile.js` measures the others."""
     settings, peaks = request.settings, ("compiling_peak_mb", "loading_peak_mb", "running_peak_mb", "within_budget")
     return {

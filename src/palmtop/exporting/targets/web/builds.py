@@ -10,7 +10,7 @@ from palmtop.backends.layer_table import SECTION
 from palmtop.backends.settings import Settings
 from palmtop.backends.web.browser.backend import find_browser_backend
 from palmtop.errors import UnsupportedError
-from palmtop.exporting.targets import Request
+from palmtop.exporting.targets import ExportRequest
 from palmtop.exporting.targets.web.example import in_fp32
 
 ORDER = ("webgpu", "webnn", "wasm")
@@ -21,7 +21,7 @@ WHEN_CHOSEN = {"webgpu": {"accelerator": "gpu"}}
 """Options for a backend that nobody named: a software adapter is far slower than wasm."""
 
 
-def write_builds(request: Request, folder: Path) -> tuple[list[dict[str, Any]], dict[str, str]]:
+def write_builds(request: ExportRequest, folder: Path) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """Each as `runtime/choice.js` takes it, and the reason for each backend that `auto` had to leave out."""
     if (asked := request.settings).backend != "auto":
         return [_write_build(request, asked, folder)], {}
@@ -57,7 +57,7 @@ def write_data(folder: Path, name: str, section: Section) -> dict[str, Any]:
     return {"path": path.relative_to(folder).as_posix(), "bytes": section.size, "checksum": checksum.intdigest()}
 
 
-def _write_build(request: Request, settings: Settings, folder: Path) -> dict[str, Any]:
+def _write_build(request: ExportRequest, settings: Settings, folder: Path) -> dict[str, Any]:
     name, backend = settings.backend, find_browser_backend(settings.backend)
     manifest, sections = backend.build(request.graph, settings)
     return {

@@ -9,7 +9,7 @@ from palmtop import hardware
 from palmtop.backends.compilation import compile_graph
 from palmtop.backends.settings import Settings
 from palmtop.errors import UnsupportedError
-from palmtop.exporting.targets import Request
+from palmtop.exporting.targets import ExportRequest
 from palmtop.graph import Array, Graph
 from palmtop.passes.precision import set_precisions
 
@@ -28,12 +28,12 @@ def in_fp32(graph: Graph) -> Graph:
     return set_precisions(graph, lambda product: "fp32")
 
 
-def is_whole(request: Request) -> bool:
+def is_whole(request: ExportRequest) -> bool:
     """Whether the inputs are the request's own."""
     return all(array.size <= PERIOD for array in request.example.values())
 
 
-def make_example(request: Request) -> dict[str, Any]:
+def make_example(request: ExportRequest) -> dict[str, Any]:
     """For `runtime/choice.js`."""
     patterns = {name: np.nan_to_num(array.reshape(-1)[:PERIOD]) for name, array in request.example.items()}
     feed = {name: np.resize(patterns[name], array.shape) for name, array in request.example.items()}

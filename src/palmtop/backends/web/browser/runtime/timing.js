@@ -29,7 +29,7 @@ export function clockTick() {
 export async function* timeRuns(
   model,
   feeds,
-  { warmup, iterations, leastSeconds = 0, period = 0, batchSeconds = 0.25 },
+  { warmup, iterations, minSeconds = 0, period = 0, batchSeconds = 0.25 },
 ) {
   const shortest = period ? 0 : MIN_TICKS * clockTick();
   let origin = now();
@@ -56,7 +56,7 @@ export async function* timeRuns(
         batch.starts.push(start - origin + i * each);
         batch.seconds.push(each);
         shared += together > 1;
-        done = ++runs >= iterations && batch.starts.at(-1) + each >= leastSeconds;
+        done = ++runs >= iterations && batch.starts.at(-1) + each >= minSeconds;
       }
     } while (!done && now() - begun < batchSeconds && batch.seconds.length < MAX_IN_A_BATCH);
     if (shared) batch.notes.clock = `${shared} runs were too short for the page's clock, and have their group's mean`;
