@@ -13,14 +13,15 @@ _TEMPLATES = Path(__file__).parent / "templates"
 
 
 class Bundle:
-    """A folder being filled. In templates and paths, `@WORD@` stands for one of `words`."""
+    """An export's folder while it is filled. In templates and paths, `@WORD@` is replaced by `words["WORD"]`."""
 
     def __init__(self, request: ExportRequest, folder: Path) -> None:
         self._folder = folder
         self.words = {"NAME": request.name, "CLASS": camel_case(request.name), "PRECISION": request.settings.precision}
 
     def path(self, name: str) -> Path:
-        path = self._folder / self._filled(name)
+        """The path for a file of the export. Its folder is created."""
+        path = self._folder / self._substitute(name)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
@@ -28,16 +29,19 @@ class Bundle:
         self.path(name).write_text(text, encoding="utf-8")
 
     def fill(self, templates: Mapping[str, str]) -> None:
-        """From each template's name to the file's."""
+        """Write a file from each template. `templates` maps the template's name to the file's."""
         for template, name in templates.items():
-            self.write(name, self._filled((_TEMPLATES / template).read_text(encoding="utf-8")))
+            self.write(name, self._substitute((_TEMPLATES / template).read_text(encoding="utf-8")))
 
-    def _filled(self, text: str) -> str:
+    def _substitute(self, text: str) -> str:
         return re.sub("@([A-Z_]+)@", lambda word: self.words[word[1]], text)
 
 
 def format_interface(request: ExportRequest, signature: Signature, options: Mapping[str, str]) -> str:
-    """For a README. Names are quoted inside a block of code, where no text is markup."""
+    """List the model's inputs, outputs, limits and options for a README.
+
+    The lines are indented as a block of code, so that no name is read as Markdown.
+    """
 
     def line(role: str, name: str, dtype: object, shape: Sequence[object], note: str = "") -> str:
         sizes = json.dumps(", ".join(map(str, shape)))[1:-1]

@@ -1,4 +1,4 @@
-"""A model as a C library and a file of weights."""
+"""Builds a model into a C library and a file of weights."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -32,22 +32,22 @@ _API_OPTIONS = {"verify_weights": "true"}
 class Library(NamedTuple):
     path: Path
     weights: Path
-    name: str  # that starts each of its functions
+    name: str  # the prefix of its function names
     platform: Platform
     signature: Signature
     options: Mapping[str, str]
     layer_tables: Mapping[str, LayerTable]
 
     def layer_table(self, details: Mapping[str, str]) -> LayerTable | None:
-        """Of the code that reported these details."""
+        """The layer table of the instruction set that a run reported in these details."""
         return self.layer_tables.get(details.get("instruction_set", "")) or self.layer_tables.get("")
 
 
 class Parts(NamedTuple):
-    """All that a library is compiled from, once its weights are written."""
+    """Everything that a library is compiled from. Its weights are already written."""
 
     native: NativeBuild
-    description: str
+    description: str  # the text of description.c
     signature: Signature
     weights: Path
 
@@ -67,9 +67,12 @@ def build_parts(graph: Graph, settings: Settings, platform: Platform, weights: P
 
 
 def compile_parts(parts: Parts, platform: Platform, name: str) -> list[bytes]:
-    native, names = parts.native, function_names(name)
+    """Compile the C API, the backend's native runtime and the model's generated code to objects."""
+    native = parts.native
+    names = function_names(name)
     folders = dict.fromkeys(source.parent for source in native.sources)
     if platform.prefix != Platform._field_defaults["prefix"]:
+        # A static library cannot hide symbols, so inner names get a prefix too, and two models fit in one app.
         headers = (header for folder in (C_SOURCES, *folders) for header in folder.glob("*.h"))
         names = {symbol: new for header in headers for symbol, new in _renamed(header, platform.prefix).items()} | names
     defines = {**names, **native.defines}
@@ -82,7 +85,8 @@ def compile_parts(parts: Parts, platform: Platform, name: str) -> list[bytes]:
 
 
 def link(parts: Parts, platform: Platform, folder: Path, name: str, bindings: Sequence[bytes] = ()) -> Library:
-    path, objects = folder / f"lib{name}.so", [*compile_parts(parts, platform, name), *bindings]
+    path = folder / f"lib{name}.so"
+    objects = [*compile_parts(parts, platform, name), *bindings]
     path.write_bytes(toolchain.link_library(objects, platform, path.name, [*function_names(name).values(), "Java_*"]))
     path.chmod(0o755)
     return Library(
@@ -96,11 +100,14 @@ def function_names(name: str) -> dict[str, str]:
 
 
 def public_header(name: str) -> str:
+    """palmtop.h, with this model's function names."""
     names = function_names(name) | {"PALMTOP_H": f"{name.upper()}_H"}
     return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), HEADER.read_text())
 
 
 def api_defines() -> dict[str, object]:
+    """The macros through which the C API gets palmtop's limits and its table of core designs."""
+
     def designs(slow: bool) -> str:
         chosen = (design for design, core in CORES.items() if (core.tier == Tier.EFFICIENCY) == slow)
         return ",".join(hex(implementer << 12 | part) for implementer, part in chosen)
@@ -114,12 +121,17 @@ def api_defines() -> dict[str, object]:
 
 
 def _renamed(header: Path, prefix: str) -> dict[str, str]:
+    """Map each `palmtop_` function that the header declares to the same name with another prefix."""
     return {f"palmtop_{rest}": f"{prefix}_{rest}" for rest in re.findall(r"\bpalmtop_(\w+)\(", header.read_text())}
 
 
 def _write_weights(weights: Section, path: Path) -> tuple[bytes, int]:
-    """Gives the hash that follows them in the file and names them, and a simpler one that the library recomputes."""
-    digest, checksum = xxhash.xxh3_128(), xxhash.xxh64()
+    """Write the weights, followed by a hash that identifies them.
+
+    Returns that hash, and a checksum that the library recomputes to detect a damaged file.
+    """
+    digest = xxhash.xxh3_128()
+    checksum = xxhash.xxh64()
     with path.open("wb") as file:
 
         def write(piece: memoryview) -> None:

@@ -22,7 +22,7 @@ _DEBIAN_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 class Launcher(NamedTuple):
-    command: tuple[str, ...]  # that goes before the program
+    command: tuple[str, ...]  # goes before the program on the command line; empty to run it natively
     description: str
 
     @property
@@ -36,13 +36,18 @@ class RunResult(NamedTuple):
 
 
 def find_launcher(platform: Platform, cpu: str | None = None) -> Launcher:
-    """`cpu` is a model of qemu's. Raises `UnsupportedError` with what is missing."""
+    """How to run a program for the platform here. `cpu` names one of qemu's processor models.
+
+    Raises `UnsupportedError` with what is missing.
+    """
     if sys.platform != "linux":
         raise UnsupportedError("only a Linux machine can run it")
-    architecture, loader = platform.architecture, PLATFORMS[_LINUX[platform.architecture]].loader
+    architecture = platform.architecture
+    loader = PLATFORMS[_LINUX[architecture]].loader
     is_native = architecture == hardware.host().architecture
-    root, qemu = "" if is_native else f"/usr/{architecture}-linux-gnu", shutil.which(f"qemu-{architecture}")
-    library = ", with glibc in place of Android's C library" * (platform.system == "android")
+    root = "" if is_native else f"/usr/{architecture}-linux-gnu"
+    qemu = shutil.which(f"qemu-{architecture}")
+    library = ", with glibc in place of Android's C library" if platform.system == "android" else ""
     if is_native and cpu is None:
         if not Path(loader).exists():
             raise UnsupportedError(f"this machine has no {loader}")
@@ -62,9 +67,12 @@ def stream_here(
     threads: int = 0,
     options: Mapping[str, str] | None = None,
 ) -> Generator[Event | runner.Outputs, None, None]:
-    launcher, linux = find_launcher(library.platform, cpu), PLATFORMS[_LINUX[library.platform.architecture]]
+    """Start the runner on this machine, and yield its events as they come."""
+    launcher = find_launcher(library.platform, cpu)
+    linux = PLATFORMS[_LINUX[library.platform.architecture]]
     with draft_folder() as folder:
-        program, inputs = folder / "runner", folder / "feeds"
+        program = folder / "runner"
+        inputs = folder / "feeds"
         program.write_bytes(runner.build_runner(linux))
         program.chmod(0o700)
         runner.write_feeds(inputs, library.signature, feeds)
@@ -98,6 +106,7 @@ def run_here(
     threads: int = 0,
     options: Mapping[str, str] | None = None,
 ) -> RunResult:
+    """Run each feed once on this machine."""
     *results, last = stream_here(library, feeds, None, cpu=cpu, threads=threads, options=options)
     assert isinstance(last, Finished)
     return RunResult([result.arrays for result in results if isinstance(result, runner.Outputs)], last.details)

@@ -1,6 +1,6 @@
-"""The program that runs an exported library on a device: how it is built, what it is told, and what it says.
+"""Builds the program that runs an exported library on a device, writes its inputs, and parses its output.
 
-It is the same for every model, and loads the very library that an app would. Its C half is c/runner.c.
+The runner, c/runner.c, is the same for every model, and loads the same library that an app would.
 """
 
 from base64 import b64decode
@@ -22,19 +22,19 @@ from palmtop.exporting.description import TYPES
 from palmtop.exporting.library import Library
 from palmtop.graph import Array
 
-_MARK = "palmtop "  # A shell or a driver may print lines of its own.
+_MARK = "palmtop "  # starts each of the runner's lines, since a shell or a driver may print lines of its own
 _FEED_ALIGNMENT = 128
 _ERRORS = (None, SettingsError, ModelError, InputError, InputError, UnsupportedError)  # by `palmtop_status`
 
 
 class Outputs(NamedTuple):
-    """Of one feed."""
+    """The model's outputs for one feed."""
 
     arrays: dict[str, Array]
 
 
 class Files(NamedTuple):
-    """Paths on the device. The library's needs a slash, or the system's folders are searched for it."""
+    """Paths on the device. The library's path needs a slash, or `dlopen` searches the system's folders for it."""
 
     runner: str
     library: str
@@ -43,7 +43,7 @@ class Files(NamedTuple):
 
 
 class StreamCutError(DeviceError):
-    """The runner's lines stopped before its last: it died, or the connection did."""
+    """The runner's output stopped before its final line, because the process or the connection died."""
 
 
 def build_runner(platform: Platform) -> bytes:
@@ -53,6 +53,7 @@ def build_runner(platform: Platform) -> bytes:
 
 
 def write_feeds(path: Path, signature: Signature, feeds: Sequence[Mapping[str, Array]]) -> None:
+    """Write the inputs in the format that c/feeds.h reads."""
     assert feeds
 
     def block(data: bytes) -> bytes:
@@ -79,7 +80,10 @@ def arguments(
     cpus: Iterable[int] = (),
     options: Mapping[str, str] | None = None,
 ) -> list[str]:
-    """With no job, it runs each feed once and sends the outputs. Keep its standard input open: it ends with it."""
+    """The runner's command line. With no schedule, it runs each feed once and prints the outputs.
+
+    Keep its standard input open: the runner exits when that closes.
+    """
     times = schedule or Schedule()
     numbers = times.warmup, times.iterations, times.min_seconds, times.period, times.traced, times.batch_seconds
     return [
@@ -90,7 +94,10 @@ def arguments(
 
 
 def read_stream(lines: Iterable[str], library: Library) -> Iterator[Event | Outputs]:
-    """Each as its line arrives, and `Finished` last. A line comes with its newline, which shows that it is whole."""
+    """Yield an event as each of the runner's lines arrives, and `Finished` last.
+
+    Each line must keep its newline, which shows that it was not cut short.
+    """
     details: dict[str, str] = {}
     other_text = ""
     for line in lines:
@@ -105,7 +112,8 @@ def read_stream(lines: Iterable[str], library: Library) -> Iterator[Event | Outp
                 status, _, message = rest.partition(" ")
                 raise (_ERRORS[int(status)] or DeviceError)(message)
             case "detail":
-                name, _, details[name] = rest.partition("=")
+                name, _, value = rest.partition("=")
+                details[name] = value
             case "loaded":
                 load, first_run, since_start, peak, was_reset = map(float, rest.split())
                 yield Loaded(load, first_run, since_start, _megabytes(peak), bool(was_reset))
@@ -135,6 +143,7 @@ def _traced(seconds: Sequence[float], layer_table: LayerTable | None) -> Traced:
 
 
 def _array(text: str) -> Array:
+    """Parse an output that the runner printed as its type, its dimensions and its data in base64."""
     kind, *shape, data = text.split(",")
     return np.frombuffer(bytearray(b64decode(data)), TYPES[int(kind)]).reshape([int(size) for size in shape])
 

@@ -23,7 +23,7 @@ Defines = Mapping[str, object]
 
 
 def compile_source(source: Path, platform: Platform, defines: Defines) -> bytes:
-    """One of palmtop's own C files. Its object is cached."""
+    """Compile one of palmtop's own C files. The object is cached."""
     headers = (header for folder in (C_SOURCES, source.parent) for header in sorted(folder.glob("*.h")))
     key = cache.stamp([source, *headers]), platform.triple, sorted(defines.items())
     return _cached(key, lambda: _clang(source, platform, defines, [source.parent]))
@@ -32,7 +32,7 @@ def compile_source(source: Path, platform: Platform, defines: Defines) -> bytes:
 def compile_texts(
     files: Mapping[str, str], platform: Platform, defines: Defines, includes: Iterable[Path]
 ) -> list[bytes]:
-    """Generated files, by name. Those that are not `.c` are there to be included."""
+    """Compile generated C, given by file name. Files whose names do not end in `.c` can only be included."""
     with draft_folder() as folder:
         for name, text in files.items():
             (folder / name).write_text(text, encoding="utf-8")
@@ -58,7 +58,7 @@ def archive(objects: Sequence[bytes], platform: Platform) -> bytes:
 
 
 def stub(platform: Platform, soname: str, functions: Sequence[str]) -> bytes:
-    """A library whose functions do nothing."""
+    """A shared library whose functions do nothing."""
 
     def build() -> bytes:
         text = "".join(f'__attribute__((visibility("default"))) void {name}(void) {{}}\n' for name in functions)
@@ -70,15 +70,19 @@ def stub(platform: Platform, soname: str, functions: Sequence[str]) -> bytes:
 
 def _link(objects: Sequence[bytes], platform: Platform, flags: Sequence[str], files: Mapping[str, bytes]) -> bytes:
     inputs = _numbered(objects) | {name: _system_stub(platform, name) for name in platform.libraries}
-    page = (64 if (platform.system, platform.architecture) == ("linux", "aarch64") else 16) << 10  # the largest in use
+    # Segments are aligned to the largest page size that the platform's devices use.
+    page = (64 if (platform.system, platform.architecture) == ("linux", "aarch64") else 16) << 10
     layout = f"-zmax-page-size={page}", f"-zcommon-page-size={page}", "-znow", "-znoexecstack"
-    # Crash reports need the build id, and the frame table to get through this library.
+    # Crash reports need the build id, and the frame table to unwind through this library.
     tidy = "--gc-sections", "--strip-all", "--build-id=sha1", "--eh-frame-hdr"
     return _zig(["ld.lld", *flags, *layout, *tidy, *inputs, "-o", "out"], inputs | dict(files))
 
 
 def _system_stub(platform: Platform, soname: str) -> bytes:
-    """Stands for a system library while linking, so that it is asked for and no other function slips in."""
+    """A stand-in for a system library at link time.
+
+    It makes the output depend on that library, and makes a call to any function outside system.h a link error.
+    """
     declared = re.findall(r"^(?!static|typedef)\w[\w *]*?(\w+)\(", (C_SOURCES / "system.h").read_text(), re.MULTILINE)
     return stub(platform, soname, declared if soname == platform.libraries[0] else [])
 
@@ -96,7 +100,7 @@ def _clang(source: Path, platform: Platform, defines: Defines, includes: Iterabl
 
 
 def _zig(arguments: Sequence[str], files: Mapping[str, bytes]) -> bytes:
-    """Run one of zig's tools among these files, and return the file `out`."""
+    """Run one of zig's tools in a temporary folder that holds these files, and return the contents of `out`."""
     with draft_folder() as folder:
         for name, content in files.items():
             (folder / name).write_bytes(content)
@@ -110,7 +114,8 @@ def _zig(arguments: Sequence[str], files: Mapping[str, bytes]) -> bytes:
 
 @once
 def _zig_folder() -> Path:
-    if not (spec := find_spec("ziglang")) or not spec.origin:
+    spec = find_spec("ziglang")
+    if not spec or not spec.origin:
         raise UnsupportedError("Linking for a device needs zig. Install it with: pip install 'palmtop[export]'")
     return Path(spec.origin).parent
 

@@ -1,41 +1,45 @@
-"""What generated code and its host agree on. Every block is an array of 64-bit words.
+"""The interface between generated code and the runtime that calls it, whether in Python, C or JavaScript.
 
-    void palmtop_measure(context, dims)   from the sizes, writes each output's dimensions and then the arena's bytes,
-                                          which are -1 if a tensor would be absurdly large
-    void palmtop_prepare(context)         after the sizes or the arena have changed
-    void palmtop_run(context, pool)       runs the model, as thread 0
-    void palmtop_work(pool, thread)       helps with runs, and returns once none has come for a while
-    void palmtop_repack(context)          only where instruction sets share weights: see `variants`
+Generated code holds no address and calls no library. It gets everything through two arrays of 64-bit words: the
+context, which describes a call, and the pool, through which threads share the work. It exports these functions:
 
-The code holds no address and calls no library: all it needs comes through these blocks.
+    void palmtop_measure(context, dims)   From the symbols' values, writes each output's dimensions and then the arena's
+                                          size in bytes, which is -1 if a tensor would be absurdly large.
+    void palmtop_prepare(context)         Must be called after the symbols' values or the arena have changed.
+    void palmtop_run(context, pool)       Runs the model, as thread 0.
+    void palmtop_work(pool, thread)       Helps with runs, and returns once no run has come for a while.
+    void palmtop_repack(context)          Rearranges weights that several instruction sets share: see `variants`.
 """
 
 from typing import NamedTuple
 
-MEASURE, PREPARE, RUN, WORK = "palmtop_measure", "palmtop_prepare", "palmtop_run", "palmtop_work"
+MEASURE = "palmtop_measure"
+PREPARE = "palmtop_prepare"
+RUN = "palmtop_run"
+WORK = "palmtop_work"
 REPACK = "palmtop_repack"
 
 # The context starts with these words.
-FAULT = 0  # 0, or the number of the lookup that failed; then its index, and the rows of its table
+FAULT = 0  # three words: the number of the lookup that failed (0 if none), the bad index, and the table's rows
 THREADS = 3
 WEIGHTS = 4
 ARENA = 5
-SCRATCH = 6  # where thread 0's starts; set by `palmtop_prepare`, like the next
+SCRATCH = 6  # the address of thread 0's scratch memory; `palmtop_prepare` sets this word and the next
 SCRATCH_BYTES = 7
-REPACKED = 8
-SIZES = 9
+REPACKED = 8  # the address of the memory that `palmtop_repack` fills
+SIZES = 9  # the symbols' values start here
 
 
 class Context(NamedTuple):
-    """Where the words that follow the sizes start."""
+    """The offsets of the context's remaining sections, which depend on the model, and its total length in words."""
 
-    inputs: int
-    outputs: int
-    private: int  # the generated code's own
+    inputs: int  # one address for each input
+    outputs: int  # one address for each output
+    private: int  # words that only the generated code uses
     length: int
 
 
-# The pool starts zeroed. Words that different threads write are a `LINE` apart.
+# The pool starts zeroed. Words that different threads write are a `LINE` apart, to avoid false sharing.
 LINE = 16
 POOL_THREADS = 0
 POOL_YIELD = 1  # the address of a function that gives the core to another thread
@@ -48,5 +52,5 @@ POOL_STAMPS = 7  # 0, or where a run writes a `timespec` as it starts and after 
 POOL_CLOCK = 8  # the address of `clock_gettime`, and then its first argument; needed only with stamps
 POOL_CLOCK_ID = 9
 POOL_CLOSING = 10  # 1 makes `palmtop_work` return now: on a busy machine, its last polls can take a second
-POOL_FINISHED = LINE  # tasks, over all runs
-POOL_QUEUES = 2 * LINE  # for each thread, the number after that of the last of its tasks to be claimed
+POOL_FINISHED = LINE  # the number of finished tasks, counted over all runs
+POOL_QUEUES = 2 * LINE  # a line for each thread: one more than the number of the last task claimed from its queue

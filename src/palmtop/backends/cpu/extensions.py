@@ -1,4 +1,4 @@
-"""How to find out whether a processor has each extension that an `Isa` names. An export's C gets the same tables."""
+"""How to detect each processor extension that an `Isa` names. An export's C code is given the same tables."""
 
 import ctypes
 import sys
@@ -8,7 +8,8 @@ _EAX, _EBX, _ECX = range(3)
 _YMM, _ZMM = 0x6, 0xE6
 _HWCAP, _HWCAP2 = 16, 26
 
-X86 = {  # CPUID's leaf, subleaf, register and bit, and the bits of XCR0 for the registers that the system must save
+# The leaf, subleaf, register and bit of CPUID, and the bits of XCR0 which say that the system saves the registers.
+X86 = {
     "sse4.2": (1, 0, _ECX, 20, 0),
     "fma": (1, 0, _ECX, 12, _YMM),
     "f16c": (1, 0, _ECX, 29, _YMM),
@@ -21,7 +22,8 @@ X86 = {  # CPUID's leaf, subleaf, register and bit, and the bits of XCR0 for the
     "avx512vnni": (7, 0, _ECX, 11, _ZMM),
     "avx512bf16": (7, 1, _EAX, 5, _ZMM),
 }
-ARM = {  # the entry and bits of Linux's asm/hwcap.h, and Apple's name. With no bits, every core has it
+# The entry and bits in Linux's asm/hwcap.h, and Apple's sysctl name. An extension with no bits is on every core.
+ARM = {
     "neon": (_HWCAP, 0, ""),
     "fullfp16": (_HWCAP, 1 << 9 | 1 << 10, "hw.optional.arm.FEAT_FP16"),
     "dotprod": (_HWCAP, 1 << 20, "hw.optional.arm.FEAT_DotProd"),
@@ -32,7 +34,10 @@ BY_ARCHITECTURE: dict[str, Mapping[str, tuple[int | str, ...]]] = {"x86_64": X86
 
 
 def on_arm(libc: ctypes.CDLL) -> frozenset[str]:
-    """The kernel is asked: LLVM knows none on a Mac, and /proc/cpuinfo can be hidden, or be an emulator's host's."""
+    """The extensions of this Arm processor, as the operating system reports them.
+
+    LLVM detects none on a Mac, and /proc/cpuinfo may be hidden, or may describe an emulator's host.
+    """
 
     def has(entry: int, bits: int, on_apple: str) -> bool:
         if bits and sys.platform == "darwin":
@@ -41,4 +46,4 @@ def on_arm(libc: ctypes.CDLL) -> frozenset[str]:
             return bool(value.value)
         return not bits or libc.getauxval(ctypes.c_ulong(entry)) & bits == bits
 
-    return frozenset(name for name, asked in ARM.items() if has(*asked))
+    return frozenset(name for name, probe in ARM.items() if has(*probe))

@@ -25,27 +25,28 @@ if TYPE_CHECKING:
 
 _NO_FAULT = np.zeros(4 * FAULT_WORDS, np.uint8)
 _UPLOAD_BYTES = 16 << 20
-"""A driver copies what it is given before it uploads it. Waiting this often keeps those copies few."""
+"""A driver copies data before it uploads it. Waiting after this many bytes bounds the memory of those copies."""
 
 
 class ShaderExecutable(Executable):
     def __init__(self, artifact: Artifact, adapter: Adapter) -> None:
         self._plan: ShaderPlan = artifact.manifest["plan"]
-        self._adapter, self._layer_table = adapter, artifact.sections["layer_table"]
+        self._adapter = adapter
+        self._layer_table = artifact.sections["layer_table"]
         self._lock = threading.Lock()
         self._device = device = adapter.open()
         self._symbols: Sequence[int] | None = None
-        self._ended_well = False  # if the last run did, the fault is still zero
-        self._calls: list[Any] | None = None
+        self._fault_is_zero = False  # true after a run that succeeded, so the next need not clear it
+        self._bindings: list[Any] | None = None
         self._buffers: dict[int, Any] = {}
-        self._capacity: dict[int, int] = {}
+        self._capacity: dict[int, int] = {}  # the allocated bytes of each buffer
         with device.errors():
             self._shaders = device.compile(self._plan["shaders"])
             self._uniform = device.allocate(self._plan["uniform_bytes"], uniform=True)
             self._upload(artifact.sections["weights"])
 
     def run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
-        with self._turn(sizes) as outputs:
+        with self._exclusive_run(sizes) as outputs:
             for row in self._first_rows:
                 self._write(inputs, row)
                 self._device.submit()
@@ -53,9 +54,9 @@ class ShaderExecutable(Executable):
         return outputs
 
     def trace(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Span]:
-        """A step's start and its time are each summed over the slices."""
-        with self._turn(sizes) as outputs:
-            times = np.sum([self._timed(inputs, outputs, row) for row in self._first_rows], axis=0).tolist()
+        """Time each step. If the batch runs in slices, a step's start and duration are summed over them."""
+        with self._exclusive_run(sizes) as outputs:
+            times = np.sum([self._time_slice(inputs, outputs, row) for row in self._first_rows], axis=0).tolist()
             steps = [0, *(number + 1 for number in self._launched), -1]
         return [Span(*self._layer_of_each_step[step], *time) for step, time in zip(steps, times, strict=True)]
 
@@ -65,12 +66,14 @@ class ShaderExecutable(Executable):
 
     def close(self) -> None:
         with self._lock:
-            self._buffers, self._shaders, self._calls = {}, [], None
+            self._buffers = {}
+            self._shaders = []
+            self._bindings = None
             self.__dict__.pop("_device", None)
 
     @contextmanager
-    def _turn(self, symbols: Sequence[int]) -> Iterator[list[Array]]:
-        """Gives the outputs, to be filled."""
+    def _exclusive_run(self, symbols: Sequence[int]) -> Iterator[list[Array]]:
+        """Take the lock, prepare the buffers for these symbols, and yield empty arrays for the outputs."""
         refuse_fork()
         with self._lock:
             if not hasattr(self, "_device"):
@@ -79,13 +82,16 @@ class ShaderExecutable(Executable):
                 if symbols != self._symbols:
                     self._resize(symbols)
                 try:
-                    outputs = [np.empty(shape, dtype) for shape, dtype in self._results]
+                    outputs = [np.empty(shape, dtype) for shape, dtype in self._output_types]
                 except MemoryError as error:
                     raise InputError(f"The outputs do not fit in memory ({error}). Use a smaller batch.") from None
                 yield outputs
 
-    def _timed(self, inputs: Sequence[Array], outputs: Sequence[Array], row: int) -> list[tuple[float, float]]:
-        """Dispatches are timed by the GPU. The upload and the read-back, which a plain run overlaps, are waited for."""
+    def _time_slice(self, inputs: Sequence[Array], outputs: Sequence[Array], row: int) -> list[tuple[float, float]]:
+        """The start and duration of the upload, of each dispatch, and of the read-back.
+
+        The GPU times the dispatches. A plain run overlaps the two transfers with them, but this waits for each.
+        """
         start = perf_counter()
         self._write(inputs, row)
         self._device.wait()
@@ -96,35 +102,40 @@ class ShaderExecutable(Executable):
         return [*times, (sum(times[-1]), perf_counter() - start)]
 
     def _upload(self, section: memoryview) -> None:
-        def settle() -> None:
+        def flush() -> None:
             self._device.wait()
             if section.readonly and isinstance(section.obj, mmap.mmap):  # a file, whose pages need not stay in memory
                 section.obj.madvise(mmap.MADV_DONTNEED)
 
-        weights, pending = np.frombuffer(section, np.uint8), 0
+        weights = np.frombuffer(section, np.uint8)
+        pending = 0
         for number, buffer in enumerate(self._plan["buffers"]):
             if buffer["weights"]:
                 offset, length = buffer["weights"]
                 self._capacity[number] = self._plan["sizes"][buffer["bytes"]][1]
                 self._buffers[number] = self._device.allocate(self._capacity[number])
                 self._device.write(self._buffers[number], weights[offset : offset + length])
-                if (pending := pending + length) > _UPLOAD_BYTES:
-                    settle()
+                pending += length
+                if pending > _UPLOAD_BYTES:
+                    flush()
                     pending = 0
-        settle()
+        flush()
 
     def _resize(self, symbols: Sequence[int]) -> None:
-        plan, device, self._symbols = self._plan, self._device, None
+        plan = self._plan
+        device = self._device
+        self._symbols = None  # until every step below has succeeded
         whole = evaluate_sizes(plan["sizes"], symbols)
-        self._results = [([whole[i] for i in x["shape"]], np.dtype(x["dtype"])) for x in plan["outputs"]]
-        sizes, self._first_rows = self._sliced(symbols, whole)
+        self._output_types = [([whole[i] for i in x["shape"]], np.dtype(x["dtype"])) for x in plan["outputs"]]
+        sizes, self._first_rows = self._slice_batch(symbols, whole)
         self._sizes = sizes
         for number, size in enumerate(sizes[buffer["bytes"]] for buffer in plan["buffers"]):
             if size > self._capacity.get(number, 0):
-                self._calls = None
-                self._buffers[number], self._capacity[number] = device.allocate(size), size
-        if self._calls is None:
-            self._calls = [
+                self._bindings = None
+                self._buffers[number] = device.allocate(size)
+                self._capacity[number] = size
+        if self._bindings is None:
+            self._bindings = [
                 device.bind(self._shaders[x["shader"]], [self._uniform, *(self._buffers[i] for i in x["buffers"])])
                 for x in plan["dispatches"]
             ]
@@ -132,37 +143,41 @@ class ShaderExecutable(Executable):
         grids = [(sizes[x["groups"][0]], sizes[x["groups"][1]]) for x in plan["dispatches"]]
         self._launched = [number for number, grid in enumerate(grids) if min(grid) > 0]
         reads = [(plan["fault"], 4 * FAULT_WORDS), *((x["buffer"], sizes[x["bytes"]]) for x in plan["outputs"])]
-        launches = [Launch(self._calls[number], grids[number]) for number in self._launched]
+        launches = [Launch(self._bindings[number], grids[number]) for number in self._launched]
         device.schedule(launches, [(self._buffers[number], length) for number, length in reads])
         self._symbols = symbols
 
-    def _sliced(self, symbols: Sequence[int], sizes: list[int]) -> tuple[list[int], list[int]]:
-        """The sizes of a slice that fits the adapter, and the row at which each slice starts."""
-        plan, batch, most = self._plan, self._plan["batch"], min(self._adapter.largest_buffer, MAX_SIZE)
+    def _slice_batch(self, symbols: Sequence[int], sizes: list[int]) -> tuple[list[int], list[int]]:
+        """Halve the batch until it fits the adapter. Returns the sizes of a slice, and the first row of each slice."""
+        plan = self._plan
+        batch = plan["batch"]
+        max_bytes = min(self._adapter.largest_buffer, MAX_SIZE)
         rows = whole = 1 if batch is None else max(symbols[batch], 1)
         while True:
             needed = max(sizes[buffer["bytes"]] for buffer in plan["buffers"])
-            if needed <= most and all(abs(sizes[i]) <= MAX_SIZE for i in plan["uniform"]):
+            if needed <= max_bytes and all(abs(sizes[i]) <= MAX_SIZE for i in plan["uniform"]):
                 return sizes, [min(row, whole - rows) for row in range(0, whole, rows)]
             if rows == 1:
                 raise InputError(
                     f"These inputs are too large for {self._adapter.name}: "
                     f"{'they need' if batch is None else 'one row of the batch needs'} a buffer of {needed >> 20} MiB, "
-                    f"and it allows {most >> 20} MiB and {MAX_SIZE} elements. Use smaller ones, or the cpu backend."
+                    f"and it allows {max_bytes >> 20} MiB and {MAX_SIZE} elements. "
+                    "Use smaller ones, or the cpu backend."
                 )
             rows = (rows + 1) // 2
             sizes = evaluate_sizes(plan["sizes"], [rows if i == batch else size for i, size in enumerate(symbols)])
 
     def _write(self, inputs: Sequence[Array], row: int) -> None:
-        if not self._ended_well:
+        if not self._fault_is_zero:
             self._device.write(self._buffers[self._plan["fault"]], _NO_FAULT)
-        self._ended_well = False
+        self._fault_is_zero = False
         for port, array in zip(self._plan["inputs"], inputs, strict=True):
-            self._device.write(self._buffers[port["buffer"]], self._stretch(port, array, row))
+            self._device.write(self._buffers[port["buffer"]], self._slice_bytes(port, array, row))
 
     def _read(self, outputs: Sequence[Array], row: int) -> None:
-        fault, pairs = np.empty(FAULT_WORDS, np.uint32), zip(self._plan["outputs"], outputs, strict=True)
-        self._device.read([fault.view(np.uint8), *(self._stretch(port, array, row) for port, array in pairs)])
+        fault = np.empty(FAULT_WORDS, np.uint32)
+        pairs = zip(self._plan["outputs"], outputs, strict=True)
+        self._device.read([fault.view(np.uint8), *(self._slice_bytes(port, array, row) for port, array in pairs)])
         if fault[0] == LOOP_FAULT:
             raise InputError(
                 f"These inputs are too large for {self._adapter.name}: a layer needs a long loop, which its driver "
@@ -171,9 +186,10 @@ class ShaderExecutable(Executable):
         if fault[0]:
             index = int(fault[2:4].view(np.int64)[0])
             raise index_error(*self._plan["lookups"][fault[1]], value=index, rows=int(fault[4]))
-        self._ended_well = True
+        self._fault_is_zero = True
 
-    def _stretch(self, port: Port, array: Array, row: int) -> Array:
+    def _slice_bytes(self, port: Port, array: Array, row: int) -> Array:
+        """The bytes of an input or output that belong to the slice which starts at `row`."""
         start = row * self._sizes[port["row_bytes"]]
         return array.reshape(-1).view(np.uint8)[start : start + self._sizes[port["bytes"]]]
 

@@ -1,4 +1,4 @@
-"""What a target of `palmtop export` is: a module with the names of `Target`, imported when it is asked for."""
+"""The targets of `palmtop export`. Each is a module that follows the protocol `Target`, imported on demand."""
 
 from __future__ import annotations
 
@@ -25,14 +25,16 @@ class ExportRequest(NamedTuple):
     target: str
     title: str  # what the user called the model: any text
     progress: Callable[[str], None]
-    example: Mapping[str, Array] = {}  # typical inputs, every one of them
+    example: Mapping[str, Array] = {}  # a typical value for every input
     about_example: Mapping[str, object] = {}  # `inputs`, `batch_size` and `sequence_length`, as in a report
-    budget_mb: int = 0  # the platform's
+    budget_mb: int = 0  # the platform's memory budget
 
 
 class Exported(NamedTuple):
-    run: Run | None  # runs what was written, on each feed
-    ran_on: str  # what `run` uses or, if there is none, why
+    """What a target returns: how to run the files that it wrote, so that they can be checked against the model."""
+
+    run: Run | None  # runs the exported files on each feed; None if this machine cannot
+    ran_on: str  # what `run` runs on or, if it is None, the reason
     details: Mapping[str, str] = {}
     emulated: bool = False  # `run` is hundreds of times slower than the device, so it gets few feeds
 

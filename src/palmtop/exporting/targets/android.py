@@ -25,18 +25,19 @@ _FILES = {
 
 
 def export(request: ExportRequest, folder: Path) -> Exported:
-    bundle, platform = Bundle(request, folder), PLATFORMS[request.target]
+    bundle = Bundle(request, folder)
+    platform = PLATFORMS[request.target]
     weights = bundle.path("src/main/assets/@NAME@.weights")
     parts = library.build_parts(request.graph, request.settings, platform, weights)
     defines = library.function_names(request.name) | {"JAVA_CLASS": f"palmtop_{bundle.words['CLASS']}"}
     binding = toolchain.compile_source(toolchain.C_SOURCES / "jni.c", platform, defines)
-    place = bundle.path(f"src/main/jniLibs/{_ABIS[platform.architecture]}/lib@NAME@.so").parent
-    linked = library.link(parts, platform, place, request.name, [binding])
+    jni_folder = bundle.path(f"src/main/jniLibs/{_ABIS[platform.architecture]}/lib@NAME@.so").parent
+    linked = library.link(parts, platform, jni_folder, request.name, [binding])
     bundle.words |= {
         "INTERFACE": interface(request, parts),
         "INPUT_NAMES": ", ".join(java_string(spec.name) for spec in parts.signature.inputs),
         "OUTPUT_NAMES": ", ".join(map(java_string, parts.signature.output_names)),
-        "INPUTS": "\n".join(_put(name, array) for name, array in example_inputs(request, parts).items()),
+        "INPUTS": "\n".join(_java_input(name, array) for name, array in example_inputs(request, parts).items()),
         "DRIVERS": "".join(
             f'\n        <uses-native-library android:name="{name}" android:required="false" />'
             for name in parts.native.drivers
@@ -48,6 +49,6 @@ def export(request: ExportRequest, folder: Path) -> Exported:
     return runnable(linked, parts)
 
 
-def _put(name: str, array: Array) -> str:
+def _java_input(name: str, array: Array) -> str:
     arguments = ", ".join([f"Type.{array.dtype.name.upper()}", *map(str, array.shape)])
     return f"        inputs.put({java_string(name)}, Tensor.zeros({arguments}));"

@@ -22,12 +22,15 @@ _SWIFT_UNITS = {None: "all", "cpu": "cpuOnly", "gpu": "cpuAndGPU", "npu": "cpuAn
 
 
 def export(request: ExportRequest, folder: Path) -> Exported:
-    graph, settings, bundle = request.graph, request.settings, Bundle(request, folder)
-    path, signature = bundle.path("@CLASS@.mlpackage"), Signature.of(graph)
+    graph = request.graph
+    settings = request.settings
+    bundle = Bundle(request, folder)
+    path = bundle.path("@CLASS@.mlpackage")
+    signature = Signature.of(graph)
     package = write_package(graph, settings, path, {name: array.shape for name, array in request.example.items()})
     bundle.words |= {
         "INTERFACE": "\n".join(f"    {line}" for line in _interface(request, package)),
-        "INPUTS": "\n".join(_entries(signature, package)) or "        :",
+        "INPUTS": "\n".join(_swift_inputs(signature, package)) or "        :",
         "NEEDS": package.details["needs"],
         "UNITS": _SWIFT_UNITS[settings.accelerator],
     }
@@ -48,22 +51,25 @@ def export(request: ExportRequest, folder: Path) -> Exported:
 
 
 def _interface(request: ExportRequest, package: Package) -> Iterator[str]:
-    def tensor(name: str, own: str, dtype: DType, shape: Shape) -> str:
+    """The lines of the README that list the package's inputs, outputs and sizes, under Core ML's names for them."""
+
+    def tensor(name: str, original: str, dtype: DType, shape: Shape) -> str:
         sizes = json.dumps(", ".join(map(str, shape or (1,))))[1:-1]
-        return f"{name}: {outer_type(dtype)} [{sizes}]" + f", the model's {json.dumps(own)}" * (own != name)
+        renamed = f", the model's {json.dumps(original)}" if original != name else ""
+        return f"{name}: {outer_type(dtype)} [{sizes}]{renamed}"
 
     yield f"model  {json.dumps(request.title)}, {request.settings.precision}"
-    for (own, name), node in zip(package.inputs.items(), request.graph.inputs, strict=True):
-        yield f"input  {tensor(name, own, node.dtype, node.shape)}"
-    for own, node in request.graph.outputs.items():
-        yield f"output {tensor(package.outputs[own], own, node.dtype, node.shape)}"
-    for name, (least, most, usual) in package.ranges.items():
-        yield f"size   {json.dumps(name)}: {least} to {most}, prepared for {usual}"
+    for (original, name), node in zip(package.inputs.items(), request.graph.inputs, strict=True):
+        yield f"input  {tensor(name, original, node.dtype, node.shape)}"
+    for original, node in request.graph.outputs.items():
+        yield f"output {tensor(package.outputs[original], original, node.dtype, node.shape)}"
+    for name, (low, high, usual) in package.ranges.items():
+        yield f"size   {json.dumps(name)}: {low} to {high}, prepared for {usual}"
     for name, dim in request.graph.requirements.items():
         yield f"size   {json.dumps(name)} must equal {json.dumps(str(dim))}"
 
 
-def _entries(signature: Signature, package: Package) -> Iterator[str]:
+def _swift_inputs(signature: Signature, package: Package) -> Iterator[str]:
     for spec in signature.inputs:
         shape = [dim if isinstance(dim, int) else package.ranges[dim].usual for dim in spec.shape] or [1]
         scalar = "Float" if spec.dtype.kind == "f" else "Int32"

@@ -16,7 +16,8 @@ from palmtop.graph import Array
 
 BACKENDS = ("cpu",)
 
-_WARMUP, _ITERATIONS = 10, 100
+_WARMUP = 10
+_ITERATIONS = 100
 _FILES = {
     "ios/Package.swift": "Package.swift",
     "ios/Model.swift": "Sources/@CLASS@/@CLASS@.swift",
@@ -30,18 +31,21 @@ _FILES = {
 }
 
 # From <mach-o/loader.h>.
-_HEADER_BYTES, _COMMAND_COUNT_AT, _LC_BUILD_VERSION, _PLATFORM_IOS_SIMULATOR = 32, 16, 0x32, 7
+_HEADER_BYTES = 32
+_COMMAND_COUNT_AT = 16
+_LC_BUILD_VERSION = 0x32
+_PLATFORM_IOS_SIMULATOR = 7
 
 
 def export(request: ExportRequest, folder: Path) -> Exported:
     bundle = Bundle(request, folder)
     parts, objects = write_package(request, bundle, PLATFORMS["ios"])
-    slices = {"ios-arm64": objects, "ios-arm64-simulator": [_for_the_simulator(code) for code in objects]}
+    slices = {"ios-arm64": objects, "ios-arm64-simulator": [_retarget_to_simulator(code) for code in objects]}
     for identifier, members in slices.items():
         path = bundle.path(f"@CLASS@Core.xcframework/{identifier}/lib@NAME@.a")
         path.write_bytes(toolchain.archive(members, PLATFORMS["ios"]))
     info = {
-        "AvailableLibraries": [_slice(identifier, f"lib{request.name}.a") for identifier in slices],
+        "AvailableLibraries": [_xcframework_entry(identifier, f"lib{request.name}.a") for identifier in slices],
         "CFBundlePackageType": "XFWK",
         "XCFrameworkFormatVersion": "1.0",
     }
@@ -50,14 +54,14 @@ def export(request: ExportRequest, folder: Path) -> Exported:
 
 
 def write_package(request: ExportRequest, bundle: Bundle, platform: Platform) -> tuple[library.Parts, list[bytes]]:
-    """All but the binary target, whose objects it returns."""
+    """Write all of the Swift package but its binary target. Returns the parts, and the objects for that target."""
     platform = platform._replace(prefix=f"{request.name}__")
     weights = bundle.path("Sources/@CLASS@/@NAME@.weights")
     parts = library.build_parts(request.graph, request.settings, platform, weights)
     inputs = example_inputs(request, parts)
     bundle.words |= {
         "INTERFACE": interface(request, parts),
-        "INPUTS": "\n".join(_entry(name, array) for name, array in inputs.items()) or "        :",
+        "INPUTS": "\n".join(_swift_input(name, array) for name, array in inputs.items()) or "        :",
         "CONFIG": c_string(json.dumps(_config(request))[1:-1]),
         "VERSION": version("palmtop"),
         "BUDGET": str(request.budget_mb),
@@ -86,11 +90,11 @@ def _config(request: ExportRequest) -> dict[str, object]:
     }
 
 
-def _entry(name: str, array: Array) -> str:
+def _swift_input(name: str, array: Array) -> str:
     return f"        {swift_string(name)}: .init(zeros: .{array.dtype.name}, shape: {list(array.shape)}),"
 
 
-def _slice(identifier: str, file: str) -> dict[str, object]:
+def _xcframework_entry(identifier: str, file: str) -> dict[str, object]:
     return {
         "LibraryIdentifier": identifier,
         "LibraryPath": file,
@@ -101,12 +105,13 @@ def _slice(identifier: str, file: str) -> dict[str, object]:
     }
 
 
-def _for_the_simulator(code: bytes) -> bytes:
-    """On Apple silicon it runs the same instructions, and the linker only checks what an object says it is for."""
-    changed, place = bytearray(code), _HEADER_BYTES
+def _retarget_to_simulator(code: bytes) -> bytes:
+    """Mark a Mach-O object as built for the simulator, which on Apple silicon runs the same instructions."""
+    changed = bytearray(code)
+    offset = _HEADER_BYTES
     for _ in range(struct.unpack_from("<I", code, _COMMAND_COUNT_AT)[0]):
-        command, size = struct.unpack_from("<II", code, place)
+        command, size = struct.unpack_from("<II", code, offset)
         if command == _LC_BUILD_VERSION:
-            struct.pack_into("<I", changed, place + 8, _PLATFORM_IOS_SIMULATOR)
-        place += size
+            struct.pack_into("<I", changed, offset + 8, _PLATFORM_IOS_SIMULATOR)
+        offset += size
     return bytes(changed)

@@ -16,7 +16,8 @@ BACKENDS = tuple(name for name in NATIVE_BACKENDS if exists_on("linux", name))
 
 
 def export(request: ExportRequest, folder: Path) -> Exported:
-    bundle, platform = Bundle(request, folder), PLATFORMS[request.target]
+    bundle = Bundle(request, folder)
+    platform = PLATFORMS[request.target]
     parts = library.build_parts(request.graph, request.settings, platform, bundle.path("@NAME@.weights"))
     linked = library.link(parts, platform, folder, request.name)
     inputs = example_inputs(request, parts)

@@ -1,4 +1,4 @@
-"""What the targets that ship the C library share."""
+"""Helpers for the targets that ship the C library: Linux, Android and iOS."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,18 +11,20 @@ from palmtop.graph import Array
 
 
 def interface(request: ExportRequest, parts: Parts) -> str:
+    """The README's listing of the model, followed by any caveat of its backend."""
     listing = format_interface(request, parts.signature, parts.native.options)
     return f"{listing}\n\n{parts.native.caveat}".rstrip()
 
 
 def example_inputs(request: ExportRequest, parts: Parts) -> dict[str, Array]:
-    """Those that cannot be left out, or all if the others do not give every size."""
+    """The inputs that the example program passes: the required ones, or all if those do not set every symbol."""
     needed = [spec for spec in parts.signature.inputs if spec.default is None]
     complete = set(parts.signature.limits) <= {dim for spec in needed for dim in spec.shape}
     return {spec.name: request.example[spec.name] for spec in (needed if complete else parts.signature.inputs)}
 
 
 def runnable(library: Library, parts: Parts) -> Exported:
+    """The export's result, with a way to run the library if this machine can, natively or under qemu."""
     details = dict(parts.native.details)
     try:
         launcher = find_launcher(library.platform)

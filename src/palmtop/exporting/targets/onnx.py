@@ -19,11 +19,12 @@ BACKENDS = ("onnxruntime",)
 
 def export(request: ExportRequest, folder: Path) -> Exported:
     require_precision(request.settings, PRECISIONS)
-    bundle, signature = Bundle(request, folder), Signature.of(request.graph)
+    bundle = Bundle(request, folder)
+    signature = Signature.of(request.graph)
     path = bundle.path("@NAME@.onnx")
     details = {"opset": str(onnx_writer.OPSET)} | _write(request, path)
     required = signature._replace(inputs=tuple(spec._replace(default=None) for spec in signature.inputs))
-    entries = (_entry(spec, request.example[spec.name]) for spec in signature.inputs)
+    entries = (_python_input(spec, request.example[spec.name]) for spec in signature.inputs)
     bundle.words |= {"INTERFACE": format_interface(request, required, {}), "INPUTS": "\n".join(entries)}
     bundle.fill({"onnx/README.md": "README.md", "onnx/example.py.in": "example.py"})
 
@@ -40,7 +41,7 @@ def export(request: ExportRequest, folder: Path) -> Exported:
     return Exported(run, f"{ENGINE.title} on this machine", details)
 
 
-def _entry(spec: InputSpec, example: Array) -> str:
+def _python_input(spec: InputSpec, example: Array) -> str:
     return f'    {spec.name!a}: np.full({list(example.shape)}, {spec.default or 0}, "{spec.dtype}"),'
 
 

@@ -1,4 +1,4 @@
-"""The cpu backend's generated code, with the table from which its C half picks an instruction set."""
+"""The cpu backend for a device: generated code, and the table from which cpu.c picks an instruction set."""
 
 import json
 from pathlib import Path
@@ -22,7 +22,7 @@ def build(graph: Graph, settings: Settings, platform: Platform) -> NativeBuild:
     lookups = c_list(c_list(map(c_string, names)) for names in built.manifest["lookups"])
     text = f"""#include "cpu.h"
 {declarations}
-static const variant variants[] = {c_list(map(_row, built.variants))};
+static const variant variants[] = {c_list(map(_variant_row, built.variants))};
 static const lookup lookups[] = {lookups};
 const program *palmtop_program(void) {{
     static const program model = {{variants, {len(built.variants)}, lookups}};
@@ -42,9 +42,11 @@ const program *palmtop_program(void) {{
     )
 
 
-def _row(variant: Variant) -> str:
+def _variant_row(variant: Variant) -> str:
+    """An initialiser for the `variant` of cpu.h."""
     details = "".join(f"{key}={value}\n" for key, value in variant.details.items())
     features = f"(const char *const[]){c_list([*map(c_string, variant.features), 'NULL'])}"
-    functions, words = (variant.symbols[entry] for entry in _ENTRIES), variant.context
+    functions = (variant.symbols[entry] for entry in _ENTRIES)
+    words = variant.context
     sizes = variant.repacked_bytes, words.inputs, words.outputs, words.length, len(variant.layer_table.steps)
     return c_list([c_string(variant.name), features, c_string(details), *functions, *sizes])

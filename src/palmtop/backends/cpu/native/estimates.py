@@ -1,4 +1,4 @@
-"""How long each product would take on a processor that is not at hand, to rank its precisions for `auto`."""
+"""Estimates each layer's time on a device that is not at hand, so that `auto` can rank its precisions."""
 
 from collections.abc import Sequence
 
@@ -13,8 +13,10 @@ _TYPICAL = {
     "aarch64": ("neon-dotprod", {"fp32": 16, "int8": 64}),
     "x86_64": ("avx2", {"fp32": 32, "int8": 64}),
 }
-"""A common instruction set, and its operations a cycle on two vector units. Arm's fp16 is left out: it sums in half
-precision, so a trial on another processor would not show its error."""
+"""For each architecture, a common instruction set and its operations per cycle on two vector units.
+
+Arm's fp16 is left out: it accumulates in half precision, so a trial on another processor would not show its error.
+"""
 
 
 def estimate(platform: Platform, graph: Graph, runs: Sequence[Sizes]) -> dict[Node, dict[str, float]]:

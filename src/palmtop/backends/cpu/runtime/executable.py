@@ -33,20 +33,19 @@ class CpuExecutable(Executable):
         code = LoadedCode(bytes(artifact.sections["code"]))
         self._measure, self._run, self._work = (code.function(name, 2) for name in (abi.MEASURE, abi.RUN, abi.WORK))
         self._prepare = code.function(abi.PREPARE, 1)
-        self._sections, self._threads = artifact.sections, threads
+        self._sections = artifact.sections
+        self._threads = threads
         self._outputs = [(np.dtype(dtype), rank) for dtype, rank in artifact.manifest["outputs"]]
         self._lookups = artifact.manifest["lookups"]
-        self._words = abi.Context(*artifact.manifest["context"])
-        self._context = (ctypes.c_int64 * self._words.length)()
-        self._context[abi.THREADS], self._context[abi.WEIGHTS] = (
-            threads,
-            _address(np.frombuffer(self._sections["weights"], np.uint8)),
-        )
+        self._offsets = abi.Context(*artifact.manifest["context"])
+        self._context = (ctypes.c_int64 * self._offsets.length)()
+        self._context[abi.THREADS] = threads
+        self._context[abi.WEIGHTS] = _address(np.frombuffer(self._sections["weights"], np.uint8))
         self._arena = np.empty(0, np.uint8)
         self._start_threads()
 
     def run(self, inputs: Sequence[npt.NDArray[Any]], sizes: Sequence[int]) -> list[npt.NDArray[Any]]:
-        if self._pool.process != os.getpid():  # a fork keeps no threads, and may keep a lock that one held
+        if self._pool.process != os.getpid():  # a forked child has no workers, and its lock may be held
             self._start_threads()
         with self._lock:
             self._pool.wake()
@@ -54,10 +53,10 @@ class CpuExecutable(Executable):
             try:
                 if sizes != self._sizes:
                     self._resize(sizes)
-                outputs = [make() for make in self._results]
+                outputs = [allocate() for allocate in self._output_allocators]
             except (MemoryError, OSError, OverflowError, ValueError):
                 raise InputError("There is not enough memory for inputs this large. Use a smaller batch.") from None
-            for word, array in enumerate((*inputs, *outputs), self._words.inputs):
+            for word, array in enumerate((*inputs, *outputs), self._offsets.inputs):
                 context[word] = _address(array)
             self._run(*self._arguments)
             if context[abi.FAULT]:
@@ -74,7 +73,7 @@ class CpuExecutable(Executable):
                 self.run(inputs, sizes)
             finally:
                 self._pool.stamp_into(0)
-        ends = ((stamps - stamps[0]) @ [1, 1e-9]).tolist()
+        ends = ((stamps - stamps[0]) @ [1, 1e-9]).tolist()  # each stamp is seconds and nanoseconds
         return [Span(*layer, start, end - start) for layer, start, end in zip(layers, ends, ends[1:], strict=False)]
 
     @cached_property
@@ -90,32 +89,37 @@ class CpuExecutable(Executable):
 
     def _start_threads(self) -> None:
         self._sizes: Sequence[int] | None = None
-        self._lock, self._pool = threading.RLock(), Pool(self._work, self._threads, self._context)
+        self._lock = threading.RLock()
+        self._pool = Pool(self._work, self._threads, self._context)
         self._arguments = ctypes.c_int64(ctypes.addressof(self._context)), ctypes.c_int64(self._pool.address)
 
     def _resize(self, sizes: Sequence[int]) -> None:
+        """Prepare the generated code, the arena and the outputs' allocators for new values of the symbols."""
         self._sizes = None
-        self._context[abi.SIZES : self._words.inputs] = list(sizes)
+        self._context[abi.SIZES : self._offsets.inputs] = list(sizes)
         measured = (ctypes.c_int64 * (sum(rank for _, rank in self._outputs) + 1))()
         self._measure(ctypes.addressof(self._context), ctypes.addressof(measured))
         dims = iter(measured)
-        self._results = [_maker(tuple(next(dims) for _ in range(rank)), dtype) for dtype, rank in self._outputs]
-        if (arena_bytes := next(dims)) < 0:
+        self._output_allocators = [
+            _output_allocator(tuple(next(dims) for _ in range(rank)), dtype) for dtype, rank in self._outputs
+        ]
+        arena_bytes = next(dims)
+        if arena_bytes < 0:
             raise MemoryError
         if arena_bytes > len(self._arena):
-            self._arena = _allocate(arena_bytes)
+            self._arena = _allocate_arena(arena_bytes)
             self._context[abi.ARENA] = _address(self._arena)
         self._prepare(ctypes.addressof(self._context))
         self._sizes = sizes
 
 
-def _maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], npt.NDArray[Any]]:
+def _output_allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], npt.NDArray[Any]]:
     is_large = math.prod(shape) * dtype.itemsize >= MIN_RECYCLED
     return Recycler(shape, dtype) if is_large else partial(empty, shape, dtype)
 
 
-def _allocate(size: int) -> npt.NDArray[np.uint8]:
-    """Whole huge pages, which also keep a large buffer spread evenly over the cache's sets."""
+def _allocate_arena(size: int) -> npt.NDArray[np.uint8]:
+    """Allocate whole huge pages, which also spread a large buffer evenly over the cache's sets."""
     memory = mmap.mmap(-1, size + -size % HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     with suppress(AttributeError, OSError):  # only Linux has them, and not every kernel
         memory.madvise(mmap.MADV_HUGEPAGE)
@@ -123,5 +127,5 @@ def _allocate(size: int) -> npt.NDArray[np.uint8]:
 
 
 def _address(array: npt.NDArray[Any]) -> int:
-    """As `PyArray_DATA` finds it. `array.ctypes` takes a microsecond, which a small model would feel."""
+    """The address of an array's data, read as `PyArray_DATA` does. `array.ctypes` would cost a microsecond."""
     return _word_at(id(array) + _DATA_FIELD).value

@@ -1,4 +1,4 @@
-"""What the runtime needs of a GPU's programming interface. Each host is a thin layer over one library."""
+"""What the shader runtime needs from a GPU API. Each module here implements it over one library."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 
 class Launch(NamedTuple):
-    call: Any  # from `Device.bind`
+    binding: Any  # a shader with its buffers, from `Device.bind`
     groups: tuple[int, int]
 
 
 class Device(Protocol):
-    """One model's use of an adapter. Buffers and the like are the library's own objects, and go when dropped."""
+    """One model's use of an adapter. Buffers and shaders are the library's own objects, freed when dropped."""
 
     def errors(self) -> AbstractContextManager[None]:
         """Turns the library's errors into palmtop's."""
@@ -33,21 +33,21 @@ class Device(Protocol):
     def allocate(self, size: int, *, uniform: bool = False) -> Any: ...
 
     def write(self, buffer: Any, data: Array) -> None:
-        """Bytes, which must stay as they are until the next `wait` or `read`."""
+        """Queue a copy of these bytes into the buffer. They must not change until the next `wait` or `read`."""
 
     def bind(self, shader: Any, buffers: Sequence[Any]) -> Any: ...
 
     def schedule(self, launches: Sequence[Launch], reads: Sequence[tuple[Any, int]]) -> None:
-        """What each run does from now on: these launches, then so many bytes of each of these buffers to the host."""
+        """Set what each run does from now on: make these launches, then read back each (buffer, byte count)."""
 
     def submit(self) -> None:
         """Start a run."""
 
     def time(self) -> list[tuple[float, float]]:
-        """Make a run and wait for it. Gives when each launch began and ended, in seconds on the GPU's clock."""
+        """Make a run and wait for it. Returns the start and end of each launch, in seconds on the GPU's clock."""
 
     def read(self, arrays: Sequence[Array]) -> None:
-        """Wait for the run, and fill these bytes with what it reads."""
+        """Wait for the run, and fill these byte arrays from the buffers that `schedule` listed."""
 
     def wait(self) -> None: ...
 
@@ -57,17 +57,19 @@ class Adapter(NamedTuple):
     interface: str  # Vulkan, Metal, D3D12 or OpenCL
     driver: str
     software: bool
-    largest_buffer: int
+    largest_buffer: int  # in bytes
     target: Target
     open: Callable[[], Device]
 
     @property
     def title(self) -> str:
-        return f"{self.name}, {self.interface}" + ", a software adapter that runs on the CPU" * self.software
+        note = ", a software adapter that runs on the CPU" if self.software else ""
+        return f"{self.name}, {self.interface}{note}"
 
 
 @contextmanager
 def needing_extra() -> Iterator[None]:
+    """Turn a failed import into advice to install palmtop's gpu extra."""
     try:
         yield
     except ImportError as error:
@@ -80,7 +82,7 @@ _first_process = cache(os.getpid)
 
 
 def refuse_fork() -> None:
-    """A driver's threads do not survive a fork, so a child that used it would wait for ever."""
+    """Raise in a forked child. A driver's threads do not survive a fork, so the child would wait for ever."""
     if os.getpid() != _first_process():
         raise DeviceError("A GPU cannot be used after a fork. Start the process with multiprocessing's 'spawn'.")
 

@@ -25,15 +25,15 @@ _DOT_EXTENSIONS = {_STANDARD_DOTS, "cl_arm_integer_dot_product_int8"}
 
 @cache
 def adapters() -> list[Adapter]:
-    """GPUs first."""
+    """This machine's OpenCL devices, with GPUs before software devices."""
     devices = []
     with suppress(cl.Error):  # that is how OpenCL says that there is no driver
         for platform in cl.get_platforms():
             devices += platform.get_devices()
-    return sorted(map(_described, devices), key=lambda adapter: adapter.software)
+    return sorted(map(_adapter_for, devices), key=lambda adapter: adapter.software)
 
 
-def _described(device: Any) -> Adapter:
+def _adapter_for(device: Any) -> Adapter:
     return Adapter(
         device.name.strip(),
         "OpenCL",
@@ -55,10 +55,12 @@ class OpenClDevice:
         with self.errors():
             self._context = _shared_context(device)
             self._queue = cl.CommandQueue(self._context)
-        self._options = ["-w", *["-cl-std=CL3.0"] * (_STANDARD_DOTS in device.extensions.split())]
+        self._options = ["-w"]
+        if _STANDARD_DOTS in device.extensions.split():
+            self._options.append("-cl-std=CL3.0")
         # PoCL would otherwise allocate at first use, and end the process if it could not.
         self._placement = cl.mem_flags.ALLOC_HOST_PTR if device.type & cl.device_type.CPU else 0
-        self._writing: list[Any] = []  # dropping one of these events would wait for it
+        self._pending_writes: list[Any] = []  # kept because pyopencl waits for an event when it is dropped
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -80,10 +82,10 @@ class OpenClDevice:
 
     def write(self, buffer: Any, data: Array) -> None:
         if data.size:
-            self._writing.append(cl.enqueue_copy(self._queue, buffer, data, is_blocking=False))
+            self._pending_writes.append(cl.enqueue_copy(self._queue, buffer, data, is_blocking=False))
 
     def bind(self, shader: Any, buffers: Sequence[Any]) -> Any:
-        """A kernel of its own, so that a run sets no arguments."""
+        """Each dispatch gets its own kernel object, so that a run sets no arguments."""
         program, description = shader
         kernel = cl.Kernel(program, description["name"])
         for number, buffer in enumerate(buffers):
@@ -111,8 +113,8 @@ class OpenClDevice:
     def read(self, arrays: Sequence[Array]) -> None:
         pairs = [(array, buffer) for array, buffer in zip(arrays, self._reads, strict=True) if array.size]
         cl.wait_for_events([cl.enqueue_copy(self._queue, *pair, is_blocking=False) for pair in pairs])
-        self._writing.clear()
+        self._pending_writes.clear()
 
     def wait(self) -> None:
         self._queue.finish()
-        self._writing.clear()
+        self._pending_writes.clear()

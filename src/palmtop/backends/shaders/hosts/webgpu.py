@@ -1,7 +1,7 @@
 """Vulkan, Metal and Direct3D, through wgpu.
 
-Whatever a run does calls wgpu's C library itself, since the Python wrappers would take as long again. A mistake in
-commands is reported when their encoder finishes, so only the calls that can fail are `checked`.
+During a run, wgpu's C library is called directly, because its Python wrappers would double the time. An error in a
+command is reported only when its encoder finishes, so only the calls that can fail go through `checked`.
 """
 
 from __future__ import annotations
@@ -32,26 +32,29 @@ if TYPE_CHECKING:
 
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 _FEATURES = {"timestamp-query", "subgroup"}
-_MAX_TIMED = 2048  # launches: a set holds 4096 queries
+_MAX_TIMED = 2048  # launches per query set, which holds 4096 timestamps
 _Usage = wgpu.BufferUsage
 
 
 @cache
 def adapters() -> list[Adapter]:
-    """The most powerful first."""
+    """This machine's Vulkan, Metal and Direct3D adapters, the most powerful kind first."""
     if sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ:
         os.environ.setdefault("NODEVICE_SELECT", "1")  # or Mesa looks for a desktop, and prints that there is none
     with suppress(RuntimeError):  # the application has started wgpu already
         set_instance_extras(backends=["Primary"])  # not OpenGL, whose probing prints errors where there is no display
     found = [x for x in wgpu.gpu.enumerate_adapters_sync() if x.info["backend_type"] in ("Vulkan", "Metal", "D3D12")]
-    return [
-        _described(x)
-        for x in sorted(found, key=lambda x: (*_KINDS, x.info["adapter_type"]).index(x.info["adapter_type"]))
-    ]
+
+    def rank(adapter: Any) -> int:
+        kind = adapter.info["adapter_type"]
+        return _KINDS.index(kind) if kind in _KINDS else len(_KINDS)
+
+    return [_adapter_for(adapter) for adapter in sorted(found, key=rank)]
 
 
-def _described(adapter: Any) -> Adapter:
-    info, software = adapter.info, adapter.info["adapter_type"] == "CPU"
+def _adapter_for(adapter: Any) -> Adapter:
+    info = adapter.info
+    software = info["adapter_type"] == "CPU"
     packed_dots = info["backend_type"] != "Metal"  # Apple's GPUs have no such instruction
     return Adapter(
         info["device"],
@@ -76,8 +79,8 @@ class WebGpuDevice:
         self._queue = self._device.queue
         self._staging: Any = None
         self._may_be_mapped = False
-        self._mapping: list[int | BaseException] = []  # its status, once it has ended
-        record = self._mapping.append
+        self._map_results: list[int | BaseException] = []  # the status of mapping `_staging`, once that has ended
+        record = self._map_results.append
         # A Ctrl-C during the wait for the GPU is raised in this callback, where cffi would print it and carry on.
         self._callback = ffi.callback(
             "WGPUBufferMapCallback", lambda status, *_: record(status), onerror=lambda _, error, __: record(error)
@@ -111,33 +114,36 @@ class WebGpuDevice:
         return pipeline, self._device.create_bind_group(layout=layout, entries=entries)
 
     def schedule(self, launches: Sequence[Launch], reads: Sequence[tuple[Any, int]]) -> None:
-        self._alive = launches  # which own the handles
+        self._alive = launches  # these own the raw handles below
         self._launches = [(pipeline._internal, group._internal, *grid) for (pipeline, group), grid in launches]
         self._reads = [(buffer, size + -size % 8) for buffer, size in reads]
         *self._offsets, self._read_bytes = accumulate((size for _, size in self._reads), initial=0)
         if self._staging is None or self._staging.size < self._read_bytes:
             self._staging = self._device.create_buffer(size=self._read_bytes, usage=_Usage.MAP_READ | _Usage.COPY_DST)
-        self._ready = None
+        self._next_encoder = None
 
     def submit(self) -> None:
         """WebGPU cannot replay commands, so those of the next run are encoded while the GPU is busy with this one.
 
         They are not finished until they are needed: wgpu leaks finished commands that new sizes make useless.
         """
-        encoder, self._ready = self._ready or self._encoded(), None
-        commands = self._finished(encoder)
+        encoder = self._next_encoder or self._encode_launches()
+        self._next_encoder = None
+        commands = self._finish_with_reads(encoder)
         checked.wgpuQueueSubmit(self._queue._internal, 1, [commands])
-        self._ready = self._encoded()
+        self._next_encoder = self._encode_launches()
 
     def time(self) -> list[tuple[float, float]]:
         if "timestamp-query" not in self._device.features:
             raise UnsupportedError("This GPU has no timestamp queries, so its layers cannot be timed.")
-        encoder, launches, sets = self._encoder(), self._launches, []
+        encoder = self._new_encoder()
+        launches = self._launches
+        sets = []
         stamps = self._device.create_buffer(size=16 * len(launches) + 16, usage=_Usage.QUERY_RESOLVE | _Usage.COPY_SRC)
         for first in range(0, len(launches), _MAX_TIMED):
-            some = launches[first : first + _MAX_TIMED]
-            sets.append(self._device.create_query_set(type="timestamp", count=2 * len(some)))
-            for i, launch in enumerate(some):
+            group = launches[first : first + _MAX_TIMED]
+            sets.append(self._device.create_query_set(type="timestamp", count=2 * len(group)))
+            for i, launch in enumerate(group):
                 ends = {
                     "querySet": sets[-1]._internal,
                     "beginningOfPassWriteIndex": 2 * i,
@@ -146,9 +152,9 @@ class WebGpuDevice:
                 writes = ffi.new("WGPUPassTimestampWrites *", ends)
                 _encode_pass(encoder, [launch], ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
             lib.wgpuCommandEncoderResolveQuerySet(
-                encoder, sets[-1]._internal, 0, 2 * len(some), stamps._internal, 16 * first
+                encoder, sets[-1]._internal, 0, 2 * len(group), stamps._internal, 16 * first
             )
-        commands = self._finished(encoder)
+        commands = self._finish_with_reads(encoder)
         checked.wgpuQueueSubmit(self._queue._internal, 1, [commands])
         ticks = np.frombuffer(self._queue.read_buffer(stamps), np.int64)[:-2].reshape(-1, 2)
         tick = lib.wgpuQueueGetTimestampPeriod(self._queue._internal) * 1e-9
@@ -156,15 +162,15 @@ class WebGpuDevice:
 
     def read(self, arrays: Sequence[Array]) -> None:
         staging = self._staging._internal
-        self._mapping.clear()
+        self._map_results.clear()
         self._may_be_mapped = True
         try:
             checked.wgpuBufferMapAsync(staging, lib.WGPUMapMode_Read, 0, self._read_bytes, self._when_mapped[0])
-            while not self._mapping:
+            while not self._map_results:
                 checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
-            if isinstance(interrupt := self._mapping[-1], BaseException):
-                raise interrupt
-            if self._mapping[0] != lib.WGPUMapAsyncStatus_Success:
+            if isinstance(self._map_results[-1], BaseException):
+                raise self._map_results[-1]
+            if self._map_results[0] != lib.WGPUMapAsyncStatus_Success:
                 raise RuntimeError("its results could not be read")
             mapped = ffi.buffer(checked.wgpuBufferGetConstMappedRange(staging, 0, self._read_bytes), self._read_bytes)
             for array, offset in zip(arrays, self._offsets, strict=True):
@@ -189,16 +195,16 @@ class WebGpuDevice:
         whole = self._device.create_pipeline_layout(bind_group_layouts=[layout])
         return self._device.create_compute_pipeline(layout=whole, compute=stage), layout
 
-    def _encoder(self) -> Any:
+    def _new_encoder(self) -> Any:
         encoder = checked.wgpuDeviceCreateCommandEncoder(self._device._internal, ffi.NULL)
         return ffi.gc(encoder, lib.wgpuCommandEncoderRelease)
 
-    def _encoded(self) -> Any:
-        encoder = self._encoder()
+    def _encode_launches(self) -> Any:
+        encoder = self._new_encoder()
         _encode_pass(encoder, self._launches, ffi.NULL)
         return encoder
 
-    def _finished(self, encoder: Any) -> Any:
+    def _finish_with_reads(self, encoder: Any) -> Any:
         if self._may_be_mapped:  # A read was interrupted, and wgpu aborts if commands use a mapped buffer.
             self._unmap()
         for (buffer, size), offset in zip(self._reads, self._offsets, strict=True):
@@ -210,12 +216,14 @@ class WebGpuDevice:
 
 
 def _encode_pass(encoder: Any, launches: Sequence[Any], descriptor: Any) -> None:
-    commands, no_offsets = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor), ffi.NULL
-    use, bind = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
+    commands = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
+    no_offsets = ffi.NULL
+    set_pipeline = lib.wgpuComputePassEncoderSetPipeline
+    bind = lib.wgpuComputePassEncoderSetBindGroup
     dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
-    for pipeline, group, across, down in launches:
-        use(commands, pipeline)
+    for pipeline, group, groups_x, groups_y in launches:
+        set_pipeline(commands, pipeline)
         bind(commands, 0, group, 0, no_offsets)
-        dispatch(commands, across, down, 1)
+        dispatch(commands, groups_x, groups_y, 1)
     lib.wgpuComputePassEncoderEnd(commands)
     lib.wgpuComputePassEncoderRelease(commands)

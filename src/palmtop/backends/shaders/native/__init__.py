@@ -1,4 +1,4 @@
-"""The opencl backend's plan, as the tables that its C half replays. Their types are in opencl.h."""
+"""The opencl backend for a device: its plan, as the C tables that runtime.c replays. Their types are in opencl.h."""
 
 from pathlib import Path
 
@@ -43,6 +43,7 @@ def _port(port: Port) -> str:
 
 
 def _tables(plan: ShaderPlan) -> str:
+    """The text of `plan.c`. The fields are in the order of the struct `plan`."""
     tables: dict[str, tuple[str, list[object]]] = {
         "size": ("size_step", [*map(c_size_step, plan["sizes"])]),
         "uniform": ("int", [*plan["uniform"]]),

@@ -26,23 +26,26 @@ BACKENDS = (*BROWSER_BACKENDS, "auto")
 
 _PAGE = ("index.html", "page.js", "profile.js")
 _TEMPLATES = ("index.js", "index.d.ts", "package.json", "README.md", "service-worker.js", *_PAGE)
-_UNSEEN = "a page cannot see it. `palmtop profile -p web` can, for a browser on Linux"
+_NOT_VISIBLE = "a page cannot see it. `palmtop profile -p web` can, for a browser on Linux"
 
 
 def export(request: ExportRequest, folder: Path) -> Exported:
-    bundle, signature = Bundle(request, folder), Signature.of(request.graph)
+    bundle = Bundle(request, folder)
+    signature = Signature.of(request.graph)
     builds, left_out = write_builds(request, folder)
     names = [build["backend"] for build in builds]
-    for name, source in (copied := scripts(names)).items():
+    copied = scripts(names)
+    for name, source in copied.items():
         shutil.copyfile(source, bundle.path(name))
     files = {"example.json": write_data(folder, "example.json", Section.of_json(example.make_example(request)))}
     exported = {"signature": signature.to_json(), "builds": builds, "files": files}
     inputs = (f"  {json.dumps(x.name)}{'' if x.default is None else '?'}: Input;" for x in signature.inputs)
-    outputs = (f"  {json.dumps(name)}: Tensor<{_array(x.dtype)}>;" for name, x in request.graph.outputs.items())
+    outputs = (f"  {json.dumps(name)}: Tensor<{_typed_array(x.dtype)}>;" for name, x in request.graph.outputs.items())
     data = [file for listing in (files, *(build["files"] for build in builds)) for file in listing.values()]
+    text = json.dumps(exported | {"scripts": ["index.js", *copied]})
     bundle.words |= {
-        "EXPORTED": (text := json.dumps(exported | {"scripts": ["index.js", *copied]})),
-        "REPORT": json.dumps(_known_of_report(request, builds), indent=2),
+        "EXPORTED": text,
+        "REPORT": json.dumps(_static_report_fields(request, builds), indent=2),
         "VERSION": xxhash.xxh3_64_hexdigest(text.encode()),
         "CACHED": json.dumps(["./", *_PAGE, "index.js", *copied, files["example.json"]["path"]]),
         "DATA": json.dumps([file["path"] for file in data]),
@@ -60,24 +63,28 @@ def export(request: ExportRequest, folder: Path) -> Exported:
     return runnable(folder, signature, names, details | {x: f"left out: {why}" for x, why in left_out.items()})
 
 
-def _array(dtype: DType) -> str:
-    """As in `runtime/tensors.js`."""
+def _typed_array(dtype: DType) -> str:
+    """The JavaScript array class for a type, as `ARRAYS` in `runtime/tensors.js` has it."""
     name = {"bool": "uint8", "float16": "uint16"}.get(dtype.name, dtype.name)
-    return f"{'Big' * name.endswith('int64')}{name.capitalize()}Array"
+    prefix = "Big" if name.endswith("int64") else ""
+    return f"{prefix}{name.capitalize()}Array"
 
 
 def _example_inputs(request: ExportRequest, signature: Signature) -> str:
-    return "\n".join(
-        f"  {json.dumps(spec.name)}: {{ data: new {_array(spec.dtype)}({array.size})"
-        + (f".fill({spec.default}{'n' * spec.dtype.name.endswith('int64')})" if spec.default else "")
-        + f", shape: {list(array.shape)} }},"
-        for spec, array in zip(signature.inputs, request.example.values(), strict=True)
-    )
+    lines = []
+    for spec, array in zip(signature.inputs, request.example.values(), strict=True):
+        data = f"new {_typed_array(spec.dtype)}({array.size})"
+        if spec.default:
+            bigint_suffix = "n" if spec.dtype.name.endswith("int64") else ""
+            data += f".fill({spec.default}{bigint_suffix})"
+        lines.append(f"  {json.dumps(spec.name)}: {{ data: {data}, shape: {list(array.shape)} }},")
+    return "\n".join(lines)
 
 
-def _known_of_report(request: ExportRequest, builds: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _static_report_fields(request: ExportRequest, builds: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """The fields of a report that do not depend on the device. `profile.js` measures the others."""
-    settings, peaks = request.settings, ("compiling_peak_mb", "loading_peak_mb", "running_peak_mb", "within_budget")
+    settings = request.settings
+    peaks = ("compiling_peak_mb", "loading_peak_mb", "running_peak_mb", "within_budget")
     return {
         "schema_version": 1,
         "precisions": {build["backend"]: build["precision"] for build in builds},
@@ -102,7 +109,7 @@ def _known_of_report(request: ExportRequest, builds: Sequence[dict[str, Any]]) -
         "memory": {**dict.fromkeys(peaks), "budget_mb": request.budget_mb},
         **dict.fromkeys(("peak_memory_mb", "cpu_usage_percent", "agreement")),
         "not_measured": {
-            **dict.fromkeys(("peak_memory_mb", "cpu_usage_percent", *(f"memory.{x}" for x in peaks[1:])), _UNSEEN),
+            **dict.fromkeys(("peak_memory_mb", "cpu_usage_percent", *(f"memory.{x}" for x in peaks[1:])), _NOT_VISIBLE),
             **dict.fromkeys(("startup.compile_ms", "memory.compiling_peak_mb"), "the model was already compiled"),
             **dict.fromkeys(("layers", "drift", "realtime", "energy"), "`palmtop profile -p web` measures it"),
             **dict.fromkeys(("agreement", "choice"), "it is in the export's manifest"),

@@ -1,4 +1,4 @@
-"""Compiles a model for each of an export's backends, and writes the data that their engines fetch."""
+"""Compiles a model for each of a web export's backends, and writes the data that their browser runtimes fetch."""
 
 from pathlib import Path
 from typing import Any
@@ -14,25 +14,28 @@ from palmtop.exporting.targets import ExportRequest
 from palmtop.exporting.targets.web.example import in_fp32
 
 ORDER = ("webgpu", "webnn", "wasm")
-"""For `auto`. WebNN comes after WebGPU since it builds a graph for each new shape, and wasm works everywhere."""
+"""The order in which `auto` tries them. WebNN builds a graph for each new shape, and wasm works everywhere."""
 CHOOSER = "wasm"
-"""With `-b auto`, the backend that `--precision auto` chooses for. No gate has seen that mix on the others."""
+"""With `-b auto`, the backend that `--precision auto` chooses for. The others stay in fp32, since no gate checked
+that mix of precisions on them."""
 WHEN_CHOSEN = {"webgpu": {"accelerator": "gpu"}}
-"""Options for a backend that nobody named: a software adapter is far slower than wasm."""
+"""Options for a backend that `auto` picks. It asks for a real GPU: a software adapter is far slower than wasm."""
 
 
 def write_builds(request: ExportRequest, folder: Path) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    """Each as `runtime/choice.js` takes it, and the reason for each backend that `auto` had to leave out."""
-    if (asked := request.settings).backend != "auto":
+    """Returns the builds as `runtime/choice.js` takes them, and the reason why `auto` left out each other backend."""
+    asked = request.settings
+    if asked.backend != "auto":
         return [_write_build(request, asked, folder)], {}
-    builds, left_out = [], {}
+    builds = []
+    left_out = {}
     for name in ORDER:
         request.progress(f"Compiling for {name}")
-        is_exact = asked.precision == "auto" and name != CHOOSER
-        own = request._replace(graph=in_fp32(request.graph)) if is_exact else request
+        stays_in_fp32 = asked.precision == "auto" and name != CHOOSER
+        for_backend = request._replace(graph=in_fp32(request.graph)) if stays_in_fp32 else request
         try:
-            settings = asked._replace(backend=name, precision="fp32" if is_exact else asked.precision)
-            builds.append(_write_build(own, settings, folder))
+            settings = asked._replace(backend=name, precision="fp32" if stays_in_fp32 else asked.precision)
+            builds.append(_write_build(for_backend, settings, folder))
         except UnsupportedError as error:
             left_out[name] = str(error)
     if not builds:
@@ -41,8 +44,13 @@ def write_builds(request: ExportRequest, folder: Path) -> tuple[list[dict[str, A
 
 
 def write_data(folder: Path, name: str, section: Section) -> dict[str, Any]:
-    """Its hash goes in its name, so that no cache can mix two exports. Servers and many CDNs ignore a query."""
-    path, digest = folder / name, xxhash.xxh3_64()
+    """Write a data file, and return its entry for `runtime/files.js`.
+
+    The file's name includes its hash, so that no cache can mix two exports. A query string would not do, because many
+    servers and CDNs ignore it.
+    """
+    path = folder / name
+    digest = xxhash.xxh3_64()
     checksum = xxhash.xxh32()  # which JavaScript computes quickly
     path.parent.mkdir(exist_ok=True)
     with path.open("wb") as file:
@@ -58,7 +66,8 @@ def write_data(folder: Path, name: str, section: Section) -> dict[str, Any]:
 
 
 def _write_build(request: ExportRequest, settings: Settings, folder: Path) -> dict[str, Any]:
-    name, backend = settings.backend, find_browser_backend(settings.backend)
+    name = settings.backend
+    backend = find_browser_backend(name)
     manifest, sections = backend.build(request.graph, settings)
     return {
         "backend": name,

@@ -21,11 +21,13 @@ def runnable(folder: Path, signature: Signature, backends: Sequence[str], detail
             browser = page.call("runtime/browser.js", "identify")["browser"]
             emulated = backends == ["webgpu"] and page.call("webgpu/runtime.js", "capabilities")["software"]
     except UnsupportedError as reason:
+        # The first sentence becomes a clause, so it starts in lower case unless its first word is an acronym.
         cause = str(reason).partition(". ")[0].rstrip(".")
         return Exported(None, cause[:1].lower() + cause[1:] if cause[1:2].islower() else cause, details)
 
     def run(feeds: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
-        root, names = f"exports/{secrets.token_hex(8)}", [spec.name for spec in signature.inputs]
+        root = f"exports/{secrets.token_hex(8)}"
+        names = [spec.name for spec in signature.inputs]
         with shared_page() as page:
             page.serve(_TRIAL, Path(__file__).with_name(_TRIAL))
             page.serve(root, folder)
@@ -37,4 +39,5 @@ def runnable(folder: Path, signature: Signature, backends: Sequence[str], detail
                 page.tell(_TRIAL, "close", root)
                 page.withdraw(root)
 
-    return Exported(run, f"{browser}{', with a software adapter' * emulated}", details, emulated)
+    ran_on = f"{browser}, with a software adapter" if emulated else browser
+    return Exported(run, ran_on, details, emulated)

@@ -50,8 +50,8 @@ async function checkAnswers(model, exported, isExact, signal) {
   try {
     const example = await readExample(exported, signal);
     const outputs = await model.run(example.inputs);
-    for (const { name, places, values, tolerance } of example.outputs) {
-      const errors = places.map((place, i) => Number(outputs[name].data[place]) - values[i]);
+    for (const { name, positions, values, tolerance } of example.outputs) {
+      const errors = positions.map((position, i) => Number(outputs[name].data[position]) - values[i]);
       const error = Math.hypot(...errors) / (Math.hypot(...values) + 1e-4);
       if (error <= (isExact ? FP32_TOLERANCE : tolerance)) continue;
       const off = Number.isFinite(error) ? `off by ${Math.round(100 * error)}%` : "not finite";
