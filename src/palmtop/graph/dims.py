@@ -1,5 +1,8 @@
 """Symbolic dimensions: integer polynomials over named sizes.
 
+An `Expr` is a sum of terms, and each term is an integer coefficient times a product of atoms. An atom is a `Symbol`,
+such as `batch`, or a `Call` of a function that a polynomial cannot express, such as `floordiv(height, 2)`.
+
 Expressions are kept in one canonical form, so `==` tells whether two are known to be equal.
 An expression that simplifies to a number is a plain `int`.
 """
@@ -18,17 +21,19 @@ from palmtop.errors import UnsupportedError
 from palmtop.size_steps import FUNCTIONS, SCALE_UNIT, to_float32
 
 MAX_DEPTH = 64
+"""How deeply calls may be nested in one expression."""
 _MAX_ATOMS = 4096
-"""In a size that is written out in full. Real models need a few dozen, and each further step can double them."""
-_MAX_CASES = 64  # that a proof may try
+"""The limit on the atoms in one expression. Real models need a few dozen, but each operation can double them."""
+_MAX_PROOF_CASES = 64
+"""How many cases `at_most` may examine before it gives up."""
 
-_remembered = lru_cache(maxsize=4096)
+_memoised = lru_cache(maxsize=4096)
 """A model asks the same few questions about its sizes in every layer."""
 
 
 @dataclass(frozen=True)
 class Symbol:
-    """A size given at run time. A model refuses values outside `min..max`."""
+    """A size that is known only at run time. A model refuses inputs that put it outside `min..max`."""
 
     name: str
     min: int = 1
@@ -42,6 +47,7 @@ class Symbol:
         return self.min, math.inf if self.max is None else self.max
 
     def bounds_up_to(self, largest: float) -> tuple[float, float]:
+        """The symbol's range, with its upper end lowered to `largest` as far as `min` allows."""
         return self.min, max(min(self.bounds[1], largest), self.min)
 
 
@@ -54,7 +60,7 @@ class Call:
     right: Dim
 
     def __post_init__(self) -> None:
-        _require_simple(self.depth <= MAX_DEPTH)
+        _require_not_too_complex(self.depth <= MAX_DEPTH)
 
     def __str__(self) -> str:
         return self._text
@@ -68,10 +74,11 @@ class Call:
         return 1 + max((atom.depth for atom in inner if isinstance(atom, Call)), default=0)
 
     @cached_property
-    def length(self) -> int:
-        return 1 + _length((*_terms(self.left), *_terms(self.right)))
+    def atom_count(self) -> int:
+        return 1 + _atom_count((*_terms(self.left), *_terms(self.right)))
 
     def bounds_up_to(self, largest: float) -> tuple[float, float]:
+        """An interval that holds every value of the call while no symbol is above `largest`."""
         if largest not in self._known_bounds:
             self._known_bounds[largest] = self._find_bounds(largest)
         return self._known_bounds[largest]
@@ -82,10 +89,11 @@ class Call:
 
     def _find_bounds(self, largest: float) -> tuple[float, float]:
         left, right = bounds(self.left, largest), bounds(self.right, largest)
-        if self.function == "max" and self.left == -self.right:
+        if self.function == "max" and self.left == -self.right:  # an absolute value
             return max(left[0], right[0], 0), max(left[1], right[1])
         if self.function == "mod":
             low, high = min(right[0] + 1, 0), max(right[1] - 1, 0)
+            # A divisor of zero leaves the dividend as it is.
             return (min(low, left[0]), max(high, left[1])) if right[0] <= 0 <= right[1] else (low, high)
         if self.function in ("min", "max"):
             choose = FUNCTIONS[self.function]
@@ -95,6 +103,7 @@ class Call:
             factor = fixed(self.right)
             low, high = sorted(scale(int(end), factor) if abs(end) < 2**64 else end * factor for end in left)
             return low, high
+        # The function is `floordiv`.
         if isinstance(self.right, int) and self.right > 0:
             low, high = (end if math.isinf(end) else end // self.right for end in left)
             return low, high
@@ -122,7 +131,9 @@ class Expr:
         if isinstance(other, Expr):
             return _product(self, other)
         factor = operator.index(other)
-        return self if factor == 1 else factor and Expr(tuple((atoms, n * factor) for atoms, n in self.terms))
+        if factor == 0:
+            return 0
+        return self if factor == 1 else Expr(tuple((atoms, n * factor) for atoms, n in self.terms))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -163,7 +174,7 @@ def symbol(name: str, min: int = 1, max: int | None = None) -> Expr:
 
 
 def as_symbol(dim: Dim) -> Symbol | None:
-    """The symbol that `dim` is, if it is nothing more."""
+    """The `Symbol`, if `dim` is one symbol and nothing else."""
     match _terms(dim):
         case (((Symbol() as alone,), 1),):
             return alone
@@ -171,7 +182,7 @@ def as_symbol(dim: Dim) -> Symbol | None:
 
 
 def fixed(dim: Dim) -> int:
-    """A dimension that is known to be a number."""
+    """Return `dim` as an int. The caller must know that it is not symbolic."""
     assert isinstance(dim, int), f"{dim} is not fixed"
     return dim
 
@@ -201,27 +212,31 @@ def maximum(left: Dim, right: Dim) -> Dim:
 
 
 def remainder(dividend: Dim, divisor: Dim) -> Dim:
-    """Equal to `dividend % divisor`. It is shorter and has tighter bounds, but does not cancel against a quotient."""
+    """The same value as `dividend % divisor`, as one call of `mod`.
+
+    The operator `%` expands to `dividend - dividend // divisor * divisor`, which can cancel against a quotient
+    elsewhere. This form cannot, but it is shorter and has tighter bounds.
+    """
     if at_most(0, dividend) and at_most(dividend + 1, divisor):
         return dividend
-    spelled_out = dividend % divisor if divisor else dividend
-    return spelled_out if isinstance(spelled_out, int) else _atom(Call("mod", dividend, divisor))
+    as_polynomial = dividend % divisor if divisor else dividend
+    return as_polynomial if isinstance(as_polynomial, int) else _atom(Call("mod", dividend, divisor))
 
 
 def scaled(dim: Dim, factor: float) -> Dim:
     """`floor(dim * factor)`, where `dim` and the product are rounded to float32. `factor` is a float32."""
     if isinstance(dim, int):
         return math.floor(to_float32(to_float32(dim) * factor))
-    _require_simple(abs(factor) < 2**31)
-    if factor * SCALE_UNIT % 1:  # a power of two changes no rounding
+    _require_not_too_complex(abs(factor) < 2**31)
+    if factor * SCALE_UNIT % 1:  # Too fine for the fixed point. Scaling by a power of two changes no rounding.
         return scaled(dim, factor * 256) // 256
     return _atom(Call("scale", dim, int(factor * SCALE_UNIT)))
 
 
-@_remembered
+@_memoised
 def at_most(left: Dim, right: Dim) -> bool:
     """Whether `left <= right` is certain for every allowed size."""
-    return _is_never_negative(right - left, iter(range(_MAX_CASES, 0, -1)))
+    return _is_never_negative(right - left, iter(range(_MAX_PROOF_CASES, 0, -1)))
 
 
 def bounds(dim: Dim, largest: float = math.inf) -> tuple[float, float]:
@@ -251,7 +266,7 @@ def evaluate(dim: Dim, sizes: Mapping[str, Any], functions: Mapping[str, Callabl
 
 
 def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
-    """`dim` with some of its symbols replaced."""
+    """Replace the symbols that `sizes` names by their expressions, and simplify the result."""
     functions: dict[str, Callable[[Dim, Dim], Dim]] = {
         "floordiv": _floordiv,
         "mod": remainder,
@@ -261,19 +276,19 @@ def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     }
 
     @cache
-    def replaced(atom: Symbol | Call) -> Dim:
+    def substitute_atom(atom: Symbol | Call) -> Dim:
         if isinstance(atom, Symbol):
             return sizes.get(atom.name, _atom(atom))
-        return functions[atom.function](restated(atom.left), restated(atom.right))
+        return functions[atom.function](substitute_in(atom.left), substitute_in(atom.right))
 
-    def restated(part: Dim) -> Dim:
-        return sum(coefficient * product(map(replaced, atoms)) for atoms, coefficient in _terms(part))
+    def substitute_in(part: Dim) -> Dim:
+        return sum(coefficient * product(map(substitute_atom, atoms)) for atoms, coefficient in _terms(part))
 
-    return restated(dim)
+    return substitute_in(dim)
 
 
 def atoms_in(dim: Dim) -> Iterator[Symbol | Call]:
-    """Every symbol and call, however deep."""
+    """Every symbol and call in `dim`, including those in the arguments of calls."""
     for atoms, _ in _terms(dim):
         for atom in atoms:
             yield atom
@@ -287,6 +302,7 @@ def symbols_in(dim: Dim) -> list[Symbol]:
 
 
 def concrete(shape: Shape, sizes: Sizes) -> tuple[int, ...]:
+    """The shape in numbers, once `sizes` gives the value of each symbol."""
     return tuple(evaluate(dim, sizes) for dim in shape)
 
 
@@ -300,38 +316,39 @@ def _atom(atom: Symbol | Call) -> Expr:
     return Expr((((atom,), 1),))
 
 
-@_remembered
+@_memoised
 def _sum(left: Expr, right: Dim) -> Dim:
     return _polynomial([*left.terms, *_terms(right)])
 
 
-@_remembered
+@_memoised
 def _product(left: Expr, right: Expr) -> Dim:
-    _require_simple(len(left.terms) * len(right.terms) <= _MAX_ATOMS)
+    _require_not_too_complex(len(left.terms) * len(right.terms) <= _MAX_ATOMS)
     return _polynomial((a + b, m * n) for a, m in left.terms for b, n in right.terms)
 
 
 def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    """Bring terms into the canonical form: like terms added up, zeros dropped, and the rest in a fixed order."""
     total: Counter[Monomial] = Counter()
     for atoms, coefficient in terms:
         total[tuple(sorted(atoms, key=str))] += coefficient
     kept = sorted(((atoms, n) for atoms, n in total.items() if n), key=lambda term: (-len(term[0]), str(term[0])))
-    _require_simple(_length(kept) <= _MAX_ATOMS)
+    _require_not_too_complex(_atom_count(kept) <= _MAX_ATOMS)
     return Expr(tuple(kept)) if any(atoms for atoms, _ in kept) else total[()]
 
 
-def _length(terms: Iterable[tuple[Monomial, int]]) -> int:
-    return sum(atom.length if isinstance(atom, Call) else 1 for atoms, _ in terms for atom in atoms)
+def _atom_count(terms: Iterable[tuple[Monomial, int]]) -> int:
+    return sum(atom.atom_count if isinstance(atom, Call) else 1 for atoms, _ in terms for atom in atoms)
 
 
-def _require_simple(is_simple: bool) -> None:
-    if not is_simple:
+def _require_not_too_complex(is_within_limit: bool) -> None:
+    if not is_within_limit:
         raise UnsupportedError("a size follows from the inputs' in too many steps; export the model with fixed sizes")
 
 
-@_remembered
+@_memoised
 def _floordiv(dividend: Dim, divisor: Dim) -> Dim:
-    """Terms that the divisor divides exactly come out of the division, which is what a reshape's -1 needs."""
+    """Floor division. Terms that the divisor divides exactly are taken out of the call, as a reshape's -1 needs."""
     if divisor == 0:
         return 0
     if dividend == divisor:
@@ -352,16 +369,20 @@ def _floordiv(dividend: Dim, divisor: Dim) -> Dim:
     if isinstance(rest, int) and isinstance(divisor, int):
         return _polynomial(whole) + rest // divisor
     if isinstance(rest, Expr) and isinstance(divisor, int) and divisor > 0:
-        return _polynomial(whole) + _divided_by_number(rest, divisor)
+        return _polynomial(whole) + _floordiv_by_number(rest, divisor)
     return _polynomial(whole) + (_atom(Call("floordiv", rest, divisor)) if rest else 0)
 
 
-def _divided_by_number(dividend: Expr, divisor: int) -> Dim:
-    """One spelling for each quotient, so that two paths through strided layers arrive at the same size."""
+def _floordiv_by_number(dividend: Expr, divisor: int) -> Dim:
+    """Divide by a positive number, and bring the quotient into a canonical form.
+
+    Two paths through strided layers then arrive at the same expression for the same size.
+    """
     if dividend.terms[0][1] < 0:
         return -ceil_div(-dividend, divisor)
     if (common := math.gcd(divisor, *(n for atoms, n in dividend.terms if atoms))) > 1:
         return _polynomial((atoms, n // common) for atoms, n in dividend.terms) // (divisor // common)
+    # Nested divisions become one: (a // m + b) // n is (a + b * m) // (m * n).
     for quotient, inner, inner_divisor, coefficient in _quotients(dividend):
         if coefficient == 1 and inner_divisor * divisor < 2**31:  # far from overflowing in generated code
             return (inner + (dividend - quotient) * inner_divisor) // (inner_divisor * divisor)
@@ -373,7 +394,7 @@ def _divided_by_number(dividend: Expr, divisor: int) -> Dim:
 
 
 def _exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
-    """Long division. None if it leaves a remainder."""
+    """Divide one polynomial by another, by long division. Returns None if that leaves a remainder."""
 
     def leading(dim: Dim) -> tuple[Counter[Symbol | Call], int]:
         atoms, coefficient = max(_terms(dim), key=lambda term: (len(term[0]), list(map(str, term[0]))))
@@ -391,7 +412,10 @@ def _exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
 
 
 def _quotients(dim: Dim) -> Iterator[tuple[Expr, Dim, int, int]]:
-    """Each term that is a multiple of `dividend // number`: that quotient, its two sides, and the multiple."""
+    """For each term `coefficient * (dividend // divisor)` with a positive number as its divisor, yield its parts.
+
+    They are the quotient, the dividend, the divisor and the coefficient.
+    """
     for atoms, coefficient in _terms(dim):
         match atoms:
             case (Call("floordiv", dividend, int(divisor)) as call,) if divisor > 0:
@@ -399,9 +423,11 @@ def _quotients(dim: Dim) -> Iterator[tuple[Expr, Dim, int, int]]:
 
 
 def _is_never_negative(dim: Dim, cases_left: Iterator[int]) -> bool:
-    """Intervals alone cannot show `n - 2 * (n // 2) >= 0`, so a quotient is also tried with its worst remainder.
+    """Try to prove that `dim >= 0` at every allowed size. False means only that no proof was found.
 
-    A `min` or `max` is tried with each of its sides.
+    Intervals alone cannot show that `n - 2 * (n // 2) >= 0`, so a quotient is replaced by its value at the least
+    favourable remainder. A `min` or `max` is replaced by each of its arguments in turn.
+    `cases_left` counts down a budget that all branches of the proof share.
     """
     if bounds(dim)[0] >= 0:
         return True
@@ -409,8 +435,8 @@ def _is_never_negative(dim: Dim, cases_left: Iterator[int]) -> bool:
         return False
     for quotient, dividend, divisor, coefficient in _quotients(dim):
         worst = dividend - (divisor - 1 if coefficient > 0 else 0)
-        scaled = (dim - quotient * coefficient) * divisor + worst * coefficient + divisor - 1
-        return _is_never_negative(scaled, cases_left)
+        times_divisor = (dim - quotient * coefficient) * divisor + worst * coefficient + divisor - 1
+        return _is_never_negative(times_divisor, cases_left)
     for atoms, coefficient in _terms(dim):
         match atoms:
             case (Call("min" | "max" as function, left, right) as call,):

@@ -1,4 +1,7 @@
-"""Python's cycle collector, kept from walking a growing graph again and again: that took a third of a compilation."""
+"""Pauses Python's cycle collector while a graph is being built.
+
+The collector would walk the growing graph again and again, which took a third of the time of a compilation.
+"""
 
 import gc
 from collections.abc import Iterator

@@ -16,10 +16,12 @@ Rule: TypeAlias = Callable[[Node], Node | None]
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`inputs` are `Input` nodes whose dimensions are numbers or plain symbols. Outputs keep the model's order.
+    """A model's inputs and outputs. Its other nodes are found by following the operands of the outputs.
 
-    `requirements` give, for some symbols, a size that each must equal: `32 * (height // 32)`, or `past + length`.
-    Inputs that break one are refused before a run.
+    `inputs` are `Input` nodes whose dimensions are numbers or plain symbols. `outputs` keep the model's order.
+
+    `requirements` give, for some symbols, an expression that the symbol must equal. For example, `height` may have to
+    be `32 * (height // 32)`, or `total` to be `past + length`. Inputs that break one are refused before a run.
     """
 
     inputs: tuple[Node, ...]
@@ -45,7 +47,7 @@ class Graph:
         return frozenset(self.outputs.values())
 
     def only_user(self, node: Node) -> Node | None:
-        """The one node that reads `node`, unless others do too or it is an output."""
+        """The node that reads `node`. Returns None if there are several, or if `node` is also an output."""
         users = self.users[node]
         return users[0] if len(users) == 1 and node not in self.output_nodes else None
 
@@ -58,7 +60,10 @@ class Graph:
 
 
 def ancestors(roots: Iterable[Node]) -> tuple[Node, ...]:
-    """The roots and all they depend on, in an order that can be run. Iterative: models outgrow Python's stack."""
+    """The roots and every node that they depend on, in topological order.
+
+    This is a loop because a deep model would overflow Python's stack.
+    """
     done: dict[Node, None] = {}
     pending = list(roots)[::-1]
     while pending:
@@ -89,12 +94,16 @@ def substitute(graph: Graph, build: Callable[[Node, Mapping[Node, Node]], Node |
 
 
 def with_operands(node: Node, new: Mapping[Node, Node]) -> Node:
+    """A copy of `node` on the replacements of its operands, or `node` itself if none of them has changed."""
     operands = tuple(map(new.__getitem__, node.inputs))
     return node if operands == node.inputs else Node(node.op, operands, node.dtype, node.shape, node.name)
 
 
 def first_of(*rules: Rule) -> Rule:
-    """One rule that tries each in turn. It remembers the nodes that all declined, so make one for each graph."""
+    """Combine rules into one that tries each in turn.
+
+    It remembers the nodes that every rule declined, so make a new one for each graph.
+    """
     declined: set[Node] = set()
 
     def apply(node: Node) -> Node | None:

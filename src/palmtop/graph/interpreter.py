@@ -1,4 +1,4 @@
-"""Runs a graph in NumPy. Slow, and the definition of what every backend must compute."""
+"""Runs a graph in NumPy. This is slow, and it defines what every backend must compute."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from palmtop.graph.node import Array, Input, Node
 
 
 def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """`inputs` must hold every input, in its declared type."""
+    """Compute the graph's outputs. `inputs` must hold every input, in its declared type."""
     given = {node: inputs[node.op.name] for node in graph.inputs if isinstance(node.op, Input)}
     sizes = {
         symbol.name: size
@@ -29,6 +29,7 @@ def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def evaluate_node(node: Node, sizes: Sizes, *operands: Array) -> Array:
+    """Compute one node from the values of its operands, in the node's declared type."""
     with np.errstate(all="ignore"):  # NaN and infinity are results, as they are in a kernel
         value = np.asarray(node.op.evaluate(sizes, *operands)).astype(node.dtype, copy=False)
     assert value.shape == concrete(node.shape, sizes), f"{node} evaluated to shape {value.shape}"

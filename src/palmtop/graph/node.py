@@ -35,7 +35,8 @@ class DimMismatchError(GraphError):
 class Op:
     """An operation and its attributes. Calling it on nodes makes a node.
 
-    Each op declares its shape rule, its meaning in NumPy, its cost and, if it is fused, its decomposition.
+    Each op declares its shape rule (`infer`), its reference implementation in NumPy (`evaluate`), its `cost` and, if it
+    can be built from simpler ops, its decomposition (`decompose`).
     Ops are frozen dataclasses, so equal ops on the same operands compute the same value.
     """
 
@@ -49,7 +50,7 @@ class Op:
 
     @property
     def attribute_dims(self) -> Shape:
-        """Any sizes that its meaning depends on, other than the shapes of its operands and result."""
+        """The dimensions among the op's attributes that do not show in its shapes, such as the start of a slice."""
         return ()
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
@@ -57,15 +58,15 @@ class Op:
         raise NotImplementedError
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> npt.ArrayLike:
-        """The op's meaning, which every backend is tested against."""
+        """Compute the result in NumPy, with `sizes` giving each symbol's value. Backends are tested against this."""
         raise NotImplementedError
 
     def cost(self, node: Node) -> Dim:
-        """Arithmetic operations, with a multiply-add as two. Moving data counts nothing."""
+        """The number of arithmetic operations in `node`. A multiply-add counts as two, and moving data as none."""
         return 0
 
     def decompose(self, *inputs: Node) -> Node | None:
-        """The same result from simpler ops, or None if this op is a primitive."""
+        """Build the same result from simpler ops, or return None if this op is a primitive."""
         return None
 
 
@@ -93,12 +94,12 @@ class Node:
 
     @property
     def is_foldable(self) -> bool:
-        """Whether its value could be worked out from theirs, knowing neither the inputs nor their sizes."""
+        """Whether the node's value can be computed from its operands' values, with no input and no symbolic size."""
         sizes = (*self.shape, *self.op.attribute_dims)
         return not isinstance(self.op, Input) and all(isinstance(dim, int) for dim in sizes)
 
     def load(self) -> Array:
-        """A constant's value. Weights are read on each call, so hold one at a time."""
+        """Return the value of a constant. Weights are read from disk on each call, so hold only one at a time."""
         assert isinstance(self.op, Constant), f"{self} is not a constant"
         return self.op.read()
 
@@ -108,7 +109,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Input(Op):
-    """A tensor that the caller gives. Left out, it is filled with `default`, if there is one."""
+    """A tensor that the caller gives. One that has a `default` may be left out, and is then filled with that value."""
 
     name: str
     dtype: DType
@@ -135,12 +136,17 @@ class Constant(Op):
 
 
 def constant(value: npt.ArrayLike, dtype: npt.DTypeLike | None = None, name: str = "") -> Node:
+    """Make a constant node from an array or a number that is already in memory."""
     array = np.asarray(value, dtype)
     return Constant(lambda: array, array.dtype, array.shape)(name=name)
 
 
 def require(condition: object, problem: str, *types: DType) -> None:
-    """`types` fill each `{}` of the problem, and only if there is one: NumPy is slow to spell them."""
+    """Raise `GraphError` with the message `problem` unless `condition` holds.
+
+    `types` fill the `{}` in the message. They are passed apart so that they are formatted only on failure, because
+    NumPy is slow to print a dtype.
+    """
     if not condition:
         raise GraphError(problem.format(*types) if types else problem)
 
@@ -151,7 +157,7 @@ def require_equal(left: Dim, right: Dim) -> None:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """NumPy's rule. A symbolic dimension never counts as 1."""
+    """Broadcast by NumPy's rule. A symbolic dimension never counts as 1, even if it may be 1 at run time."""
     result: list[Dim] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, dim in enumerate(shape, len(result) - len(shape)):

@@ -1,4 +1,4 @@
-"""Finds attention where a model spells it out, and moves its scales and broadcasts into the op."""
+"""Finds attention where a model builds it from primitive ops, and moves its scales and broadcasts into the op."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,13 +9,16 @@ import numpy as np
 from palmtop.graph import DType, Node, Shape, ops
 from palmtop.passes.matching import as_scaled, either_order, reshaped, unbroadcast, uniform, with_rank
 
-MAX_STEPS = 6  # masks and scales looked through between the product and the softmax
-MAX_MASKS = 3  # each is one more buffer for a shader to bind
-LARGEST_FACTOR = 1e4  # that changes places with the product, either way: a wilder one may be what keeps it in range
+MAX_STEPS = 6
+"""How many masks and scales a rule looks through between the product and the softmax."""
+MAX_MASKS = 3
+"""Each mask is one more buffer for a shader to bind, and GPUs allow only a few."""
+MAX_FACTOR = 1e4
+"""A factor above this, or below its inverse, is not moved across the product: it may be what prevents an overflow."""
 
 
 class _Mask(NamedTuple):
-    """It is added to the scores or, with a `fill`, says which of them to keep."""
+    """A mask that is added to the scores or, if it has a `fill`, that says which scores to keep."""
 
     values: Node
     fill: float | None = None
@@ -27,15 +30,18 @@ def recognise_attention(node: Node) -> Node | None:
         return None
     guarded, value = node.inputs
     weights = _without_nan_guard(guarded)
-    if weights.op != ops.Softmax(weights.rank - 1) or not (found := _as_scores(weights.inputs[0], MAX_STEPS)):
+    if weights.op != ops.Softmax(weights.rank - 1):
+        return None
+    found = _as_scores(weights.inputs[0], MAX_STEPS)
+    if not found:
         return None
     product, scale, masks = found
     if len(masks) > MAX_MASKS:
         return None
     if product.shape != guarded.shape or any(x.shape[:-2] != node.shape[:-2] for x in (*product.inputs, value)):
         return None
-    query, turned_key, value = (with_rank(x, 4) for x in (*product.inputs, value))
-    operands = query, ops.Transpose((0, 1, 3, 2))(turned_key), value
+    query, transposed_key, value = (with_rank(x, 4) for x in (*product.inputs, value))
+    operands = query, ops.Transpose((0, 1, 3, 2))(transposed_key), value
     attention = ops.Attention(scale, zero_nan=weights is not guarded)
     return reshaped(_with_masks(attention, operands, masks, node.name), node.shape)
 
@@ -62,13 +68,17 @@ def _as_scores(node: Node, steps: int) -> tuple[Node, float, list[_Mask]] | None
         return node, 1.0, []
     if not steps:
         return None
-    if (scaled := _as_positively_scaled(node)) and (found := _as_scores(scaled[0], steps - 1)):
-        product, scale, masks = found
-        return product, scale * scaled[1], [_scaled(mask, scaled[1], node.dtype) for mask in masks]
-    for scores, mask in _as_masked(node):
-        if scores.shape == node.shape and (found := _as_scores(scores, steps - 1)):
+    if scaled := _as_safely_scaled(node):
+        scores, factor = scaled
+        if found := _as_scores(scores, steps - 1):
             product, scale, masks = found
-            return product, scale, _followed_by(masks, mask)
+            return product, scale * factor, [_scaled_mask(mask, factor, node.dtype) for mask in masks]
+    for scores, mask in _as_masked(node):
+        if scores.shape != node.shape:
+            continue
+        if found := _as_scores(scores, steps - 1):
+            product, scale, masks = found
+            return product, scale, _append_mask(masks, mask)
     return None
 
 
@@ -84,28 +94,29 @@ def _as_masked(node: Node) -> Iterator[tuple[Node, _Mask]]:
             yield other, _Mask(ops.bit_not(condition), fill)
 
 
-def _scaled(mask: _Mask, factor: float, dtype: DType) -> _Mask:
+def _scaled_mask(mask: _Mask, factor: float, dtype: DType) -> _Mask:
     if mask.fill is None:
         return _Mask(ops.mul(mask.values, factor))
     with np.errstate(over="ignore"):  # twice the lowest float is -inf in the model too
         return _Mask(mask.values, float(dtype.type(mask.fill * factor)))
 
 
-def _followed_by(masks: list[_Mask], last: _Mask) -> list[_Mask]:
-    """Neighbours that do the same thing become one mask."""
+def _append_mask(masks: list[_Mask], last: _Mask) -> list[_Mask]:
+    """Add `last` to the list. It is merged with the mask before it if both are added, or both have the same fill."""
     if not masks or masks[-1].fill != last.fill:
         return [*masks, last]
     join = ops.add if last.fill is None else ops.bit_and
     return [*masks[:-1], _Mask(join(masks[-1].values, last.values), last.fill)]
 
 
-def _as_positively_scaled(node: Node) -> tuple[Node, float] | None:
+def _as_safely_scaled(node: Node) -> tuple[Node, float] | None:
+    """`(x, factor)` if `node` is `x` times a positive factor that is safe to move across the product."""
     scaled = as_scaled(node)
-    return scaled if scaled and 1 / LARGEST_FACTOR <= scaled[1] <= LARGEST_FACTOR else None
+    return scaled if scaled and 1 / MAX_FACTOR <= scaled[1] <= MAX_FACTOR else None
 
 
 def absorb_scale(node: Node) -> Node | None:
-    """A factor on the queries or the keys is a factor on the scores."""
+    """Move a constant factor on the queries or the keys into the attention op's scale."""
     if not isinstance(node.op, ops.Attention):
         return None
     (query, query_factor), (key, key_factor) = (_unscaled(x, MAX_STEPS) for x in node.inputs[:2])
@@ -116,14 +127,15 @@ def absorb_scale(node: Node) -> Node | None:
 
 
 def _unscaled(node: Node, steps: int) -> tuple[Node, float]:
+    """Split `node` into a tensor and a constant factor, which may be 1. It looks through reshapes and transposes."""
     if steps and isinstance(node.op, ops.Reshape | ops.Transpose):
         x, factor = _unscaled(node.inputs[0], steps - 1)
         return node if x is node.inputs[0] else node.op(x), factor
-    return _as_positively_scaled(node) or (node, 1.0)
+    return _as_safely_scaled(node) or (node, 1.0)
 
 
 def shrink_masks(node: Node) -> Node | None:
-    """Attention broadcasts its masks by itself, and needs none that adds zeros or keeps every score."""
+    """Remove the Broadcast from each mask, and drop the masks that add zeros or keep every score."""
     if not isinstance(node.op, ops.Attention):
         return None
     masks = [_Mask(*pair) for pair in node.op.with_fills(node.inputs[3:])]
@@ -132,7 +144,10 @@ def shrink_masks(node: Node) -> Node | None:
 
 
 def keep_heads_apart(node: Node) -> Node | None:
-    """Some models merge batch and heads for each product and split them again for the mask. This keeps them split."""
+    """Keep batch and heads as separate axes, so that `recognise_attention` finds its pattern.
+
+    Some models merge the two axes for each product, and split them again to apply the mask.
+    """
     if node.rank == 4 and isinstance(node.op, ops.Reshape) and _merges_heads(node.inputs[0], node):
         return _split_scores(node.inputs[0], node.shape[:2], MAX_STEPS)
     if node.op not in (ops.Softmax(2), ops.matmul) or not isinstance(node.inputs[0].op, ops.Reshape):
@@ -149,6 +164,7 @@ def keep_heads_apart(node: Node) -> Node | None:
 
 
 def _merges_heads(merged: Node, split: Node) -> bool:
+    """Whether `merged` has the shape of `split` with its batch and head axes merged into one."""
     return (merged.rank, split.rank) == (3, 4) and merged.shape[1:] == split.shape[2:]
 
 
@@ -157,7 +173,7 @@ def _split(x: Node, leading: Shape) -> Node:
 
 
 def _split_scores(node: Node, leading: Shape, steps: int) -> Node | None:
-    """A product, perhaps with terms added, computed on split operands."""
+    """Rebuild a product, and any terms added to it, on operands whose first axis is split into `leading`."""
     if not steps or any(x.shape[:-2] != node.shape[:1] for x in node.inputs):
         return None
     if node.op == ops.matmul:
@@ -169,20 +185,29 @@ def _split_scores(node: Node, leading: Shape, steps: int) -> Node | None:
 
 
 def share_heads(node: Node) -> Node | None:
-    """Keys and values that are repeated for a group of heads are read once. For a backend whose kernels can do that."""
+    """Recognise grouped-query attention: replace repeated heads of keys and values by the op's `gqa_group_size`.
+
+    This is not among `RULES`. A backend applies it if its kernels support grouped heads.
+    """
     if not isinstance(node.op, ops.Attention):
         return None
     query, key, value, *masks = node.inputs
-    (key, sharing), (value, value_sharing) = _unrepeated(key), _unrepeated(value)
-    if sharing == 1 or sharing != value_sharing:
+    key, key_repeats = _distinct_heads(key)
+    value, value_repeats = _distinct_heads(value)
+    if key_repeats == 1 or key_repeats != value_repeats:
         return None
-    return replace(node.op, gqa_group_size=node.op.gqa_group_size * sharing)(query, key, value, *masks, name=node.name)
+    grouped = replace(node.op, gqa_group_size=node.op.gqa_group_size * key_repeats)
+    return grouped(query, key, value, *masks, name=node.name)
 
 
-def _unrepeated(x: Node) -> tuple[Node, int]:
-    """The distinct heads, and how many times `x` repeats each."""
-    if isinstance(x.op, ops.Reshape) and isinstance((spread := x.inputs[0]).op, ops.Broadcast) and spread.rank == 5:
-        (batch, heads, times, *rest), (source,) = spread.shape, spread.inputs
+def _distinct_heads(x: Node) -> tuple[Node, int]:
+    """Undo `repeat_each` on the head axis. Returns the distinct heads, and how many times `x` repeats each."""
+    if not isinstance(x.op, ops.Reshape):
+        return x, 1
+    (repeated,) = x.inputs
+    if isinstance(repeated.op, ops.Broadcast) and repeated.rank == 5:
+        (source,) = repeated.inputs
+        batch, heads, times, *rest = repeated.shape
         is_repeated = source.shape == (batch, heads, 1, *rest) and x.shape == (batch, heads * times, *rest)
         if is_repeated and isinstance(times, int) and times:
             return ops.Reshape((batch, heads, *rest))(source), times

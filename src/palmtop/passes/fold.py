@@ -1,7 +1,8 @@
-"""Computes at compile time whatever depends only on constants.
+"""Constant folding: computes at compile time whatever depends only on constants.
 
-A small result is computed at once. A large one, such as a transposed weight, is computed each time it is read, so
-that the graph never holds its weights. Nothing is folded into a constant larger than its operands, unless it is small.
+A small result is computed at once. A large one, such as a transposed weight, is computed each time it is read, so that
+the graph never holds its weights in memory. A large result is not folded if it would be larger than its operands
+together.
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from palmtop.passes.matching import is_small
 
 
 def folding_rules() -> tuple[Rule, ...]:
-    """The rules remember the constants they have seen, so make a new set for each graph."""
+    """Make the constant-folding rules. They remember the constants they have seen, so each graph needs new ones."""
     seen: dict[object, Node] = {}
 
     def merge_equal_constants(node: Node) -> Node | None:
@@ -39,7 +40,7 @@ def folding_rules() -> tuple[Rule, ...]:
 
 
 def folded(node: Node) -> Node:
-    """The constant that `node` computes. It must depend only on constants."""
+    """The constant that `node` computes. Its operands must all be constants."""
     recipe = _Recipe(replace(node, inputs=tuple(map(_unfolded, node.inputs))))
     name = next((operand.name for operand in node.inputs if operand.name), node.name)
     if is_small(node):
@@ -49,7 +50,7 @@ def folded(node: Node) -> Node:
 
 @dataclass(frozen=True)
 class _Recipe:
-    """Reads a constant by running the nodes that it came from."""
+    """The `read` function of a folded constant. It interprets the nodes that the constant came from."""
 
     source: Node
 
@@ -58,7 +59,10 @@ class _Recipe:
 
 
 def _unfolded(node: Node) -> Node:
-    """Recipes join into one graph rather than call each other, so a long chain of them needs no deep stack."""
+    """The node that a lazily folded constant came from, and any other node as it is.
+
+    Recipes thus join into one graph rather than call each other, so a long chain of them needs no deep stack.
+    """
     return node.op.read.source if isinstance(node.op, Constant) and isinstance(node.op.read, _Recipe) else node
 
 

@@ -1,7 +1,8 @@
-"""Sees through integer tensors that only count positions.
+"""Simplifies comparisons and gathers whose integer operands are affine functions of the position.
 
-Exporters build masks and position embeddings by comparing and gathering with ranges. Knowing such a tensor as an
-offset plus a stride for each axis settles many comparisons, and shows many a gather to be a slice.
+Exporters build masks and position embeddings by comparing ranges and gathering with them. A `Ramp` describes such a
+tensor by an offset and a stride for each axis. That decides many comparisons at compile time, and shows many gathers to
+be slices.
 """
 
 from __future__ import annotations
@@ -15,8 +16,10 @@ from palmtop.graph.node import broadcast_shapes
 from palmtop.graph.ops.movement import with_axis
 from palmtop.passes.matching import broadcast_to, matching_axes, reshaped
 
-DEPTH = 10  # of the expressions looked into, which keeps each question's cost fixed
-LARGEST_NUMBER = 2**31  # larger constants are sentinels, whose arithmetic may wrap around
+MAX_DEPTH = 10
+"""How deep an expression is analysed. The limit bounds the cost for each node."""
+MAX_MAGNITUDE = 2**31
+"""Larger constants are not analysed. They are sentinels such as INT64_MAX, and arithmetic on them may wrap around."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,13 @@ class Ramp:
         return [axis for axis, stride in enumerate(self.strides) if stride != 0 and self.shape[axis] != 1]
 
     def is_at_least(self, lowest: int) -> bool:
-        falls = (dims.minimum(self.strides[axis], 0) * (self.shape[axis] - 1) for axis in self.varying_axes)
-        return dims.at_most(lowest, self.offset + sum(falls))
+        """Whether every element is certain to be at least `lowest`, at every size."""
+        decreases = (dims.minimum(self.strides[axis], 0) * (self.shape[axis] - 1) for axis in self.varying_axes)
+        return dims.at_most(lowest, self.offset + sum(decreases))
 
 
-def as_ramp(node: Node, depth: int = DEPTH) -> Ramp | None:
+def as_ramp(node: Node, depth: int = MAX_DEPTH) -> Ramp | None:
+    """Describe an int64 node as a `Ramp`, or return None if it is not known to be one."""
     if node.dtype != INT64 or not depth:
         return None
     match node.op:
@@ -58,15 +63,15 @@ def as_ramp(node: Node, depth: int = DEPTH) -> Ramp | None:
             return Ramp((), dim, ())
         case ops.Reshape() | ops.Broadcast() | ops.Slice():
             inner = as_ramp(node.inputs[0], depth - 1)
-            return inner and _moved(inner, node)
+            return inner and _ramp_of_view(inner, node)
         case ops.add | ops.sub | ops.mul:
             left = as_ramp(node.inputs[0], depth - 1)
             right = left and as_ramp(node.inputs[1], depth - 1)
-            return _combined(left, right, node) if left and right else None
+            return _ramp_of_arithmetic(left, right, node) if left and right else None
     return _constant_ramp(node) if node.is_constant else None
 
 
-def _moved(ramp: Ramp, node: Node) -> Ramp | None:
+def _ramp_of_view(ramp: Ramp, node: Node) -> Ramp | None:
     match node.op:
         case ops.Broadcast(shape):
             return ramp.broadcast(shape)
@@ -79,7 +84,7 @@ def _moved(ramp: Ramp, node: Node) -> Ramp | None:
     return Ramp(node.shape, ramp.offset, strides)
 
 
-def _combined(left: Ramp, right: Ramp, node: Node) -> Ramp | None:
+def _ramp_of_arithmetic(left: Ramp, right: Ramp, node: Node) -> Ramp | None:
     if node.op != ops.mul:
         return left + right * (1 if node.op == ops.add else -1)
     for ramp, factor in ((left, right), (right, left)):
@@ -90,33 +95,39 @@ def _combined(left: Ramp, right: Ramp, node: Node) -> Ramp | None:
 
 def _constant_ramp(node: Node) -> Ramp | None:
     values = node.load()
-    if not values.size or values.min() < -LARGEST_NUMBER or values.max() > LARGEST_NUMBER:
+    if not values.size or values.min() < -MAX_MAGNITUDE or values.max() > MAX_MAGNITUDE:
         return None
     steps = [np.diff(values, axis=axis) for axis in range(node.rank)]
     strides = tuple(int(step.flat[0]) if step.size else 0 for step in steps)
-    is_even = all((step == stride).all() for step, stride in zip(steps, strides, strict=True))
-    return Ramp(node.shape, int(values.flat[0]), strides) if is_even else None
+    is_evenly_spaced = all((step == stride).all() for step, stride in zip(steps, strides, strict=True))
+    return Ramp(node.shape, int(values.flat[0]), strides) if is_evenly_spaced else None
 
 
-def settle_comparison(node: Node) -> Node | None:
-    """A comparison with one result for every element at every size, such as `iota >= 0`."""
+def fold_comparison(node: Node) -> Node | None:
+    """Replace by a constant a comparison that has one result for every element at every size, such as `iota >= 0`."""
     if node.op not in (ops.less, ops.less_equal):
         return None
     left, right = map(as_ramp, node.inputs)
     if not left or not right:
         return None
-    margin, least = right + left * -1, int(node.op == ops.less)
-    holds = margin.is_at_least(least)
-    if holds or (margin * -1).is_at_least(1 - least):
+    margin = right + left * -1
+    min_margin = 1 if node.op == ops.less else 0
+    holds = margin.is_at_least(min_margin)
+    if holds or (margin * -1).is_at_least(1 - min_margin):
         return broadcast_to(constant(holds, BOOL), node.shape)
     return None
 
 
 def gather_as_slice(node: Node) -> Node | None:
-    """A gather of consecutive rows that are certain to be inside the table."""
-    if not isinstance(node.op, ops.Gather) or not (ramp := as_ramp(node.inputs[1])):
+    """Replace a gather by a slice, if it reads consecutive rows that are certain to be inside the table."""
+    if not isinstance(node.op, ops.Gather):
         return None
-    table, axis, varying = node.inputs[0], node.op.axis, ramp.varying_axes
+    table, indices = node.inputs
+    ramp = as_ramp(indices)
+    if not ramp:
+        return None
+    axis = node.op.axis
+    varying = ramp.varying_axes
     count: Dim = 1
     for index_axis in reversed(varying):
         if ramp.strides[index_axis] != count:
@@ -131,4 +142,4 @@ def gather_as_slice(node: Node) -> Node | None:
     return broadcast_to(reshaped(taken, with_axis(table.shape, axis, *distinct)), node.shape)
 
 
-RULES = (settle_comparison, gather_as_slice)
+RULES = (fold_comparison, gather_as_slice)

@@ -5,9 +5,9 @@ does not care about the order of its axes is moved inside, so a network converts
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from palmtop.graph import Node, Shape, dims, ops
 from palmtop.passes.fold import folded
@@ -17,7 +17,7 @@ Order: TypeAlias = tuple[int, ...]
 
 
 def sink_through_axis_op(node: Node) -> Node | None:
-    """An op that works along named axes does the same along the axes that they came from."""
+    """Move a Transpose past an op that works along given axes. The op then uses the axes that those came from."""
     if not node.inputs or not isinstance(node.inputs[0].op, ops.Transpose):
         return None
     order, (x,) = node.inputs[0].op.order, node.inputs[0].inputs
@@ -36,29 +36,37 @@ def sink_through_axis_op(node: Node) -> Node | None:
 
 
 def sink_through_pointwise(node: Node) -> Node | None:
-    """Operands that broadcast, such as a scale for each channel, follow the order of those that do not."""
+    """Move a Transpose past a pointwise op, if all its full-size operands have the same one.
+
+    Operands that broadcast, such as a scale for each channel, are transposed to match.
+    """
     if not isinstance(node.op, ops.Pointwise):
         return None
     if not (order := _shared_order([x for x in node.inputs if x.shape == node.shape])):
         return None
-    operands = (_turned_back(x, order) if x.rank else x for x in node.inputs)
+    operands = (_untransposed(x, order) if x.rank else x for x in node.inputs)
     return ops.Transpose(order)(node.op(*operands, name=node.name))
 
 
 def sink_through_concat(node: Node) -> Node | None:
+    """Move a Transpose past a Concat, if all its operands have the same one."""
     if not isinstance(node.op, ops.Concat) or not (order := _shared_order(node.inputs)):
         return None
-    joined = ops.Concat(order[node.op.axis])(*(_turned_back(x, order) for x in node.inputs), name=node.name)
+    joined = ops.Concat(order[node.op.axis])(*(_untransposed(x, order) for x in node.inputs), name=node.name)
     return ops.Transpose(order)(joined)
 
 
 def _shared_order(operands: Sequence[Node]) -> Order | None:
-    """The one Transpose behind all of these, apart from constants, which can be stored in any order."""
+    """The order of the Transpose that produces all these operands, if they share one.
+
+    Constants are left out, since they can be stored in any order.
+    """
     found = [x.op for x in operands if not unbroadcast(x).is_constant]
     return found[0].order if len(set(found)) == 1 and isinstance(found[0], ops.Transpose) else None
 
 
-def _turned_back(x: Node, order: Order) -> Node:
+def _untransposed(x: Node, order: Order) -> Node:
+    """The node that gives `x` when it is transposed by `order`."""
     return x.inputs[0] if x.op == ops.Transpose(order) else ops.Transpose(_inverse(order))(with_rank(x, len(order)))
 
 
@@ -67,74 +75,102 @@ def _inverse(order: Sequence[int]) -> Order:
 
 
 def sink_through_reshape(node: Node) -> Node | None:
-    """A reshape that splits axes, or merges ones that were neighbours before the Transpose too.
+    """Move a Transpose past a reshape that splits axes, or merges axes that were neighbours before the Transpose too.
 
-    A Broadcast between the two, as in upsampling, goes along. On its own it would sink back past the Transpose.
+    A Broadcast between the two, as in upsampling, is moved in front of the Transpose in the same step. As a step of
+    its own, `broadcast_after_movement` would undo that.
     """
     if not isinstance(node.op, ops.Reshape):
         return None
     (operand,) = node.inputs
-    turned = unbroadcast(operand)
-    if not isinstance(transpose := turned.op, ops.Transpose) or turned.rank != operand.rank:
+    transposed = unbroadcast(operand)
+    if not isinstance(transposed.op, ops.Transpose) or transposed.rank != operand.rank:
         return None
-    x = broadcast_to(turned.inputs[0], tuple(operand.shape[axis] for axis in _inverse(transpose.order)))
-    wide = [axis for axis in range(x.rank) if x.shape[axis] != 1]
-    if [axis for axis in transpose.order if axis in wide] == wide:
+    order = transposed.op.order
+    x = broadcast_to(transposed.inputs[0], tuple(operand.shape[axis] for axis in _inverse(order)))
+
+    def moves_no_data(axes: Iterable[int]) -> bool:
+        """Whether this order of the axes of `x` moves only those of size 1."""
+        return [axis for axis in axes if x.shape[axis] != 1] == [axis for axis in range(x.rank) if x.shape[axis] != 1]
+
+    if moves_no_data(order):
         return reshaped(x, node.shape)
-    if not (blocks := _blocks(x.shape, transpose.order, node.shape)):
+    runs = _matching_runs(x.shape, order, node.shape)
+    if not runs:
         return None
-    stored = sorted(blocks, key=lambda block: min(block[0]))
-    if stored == blocks or [axis for old, _ in stored for axis in sorted(old) if axis in wide] != wide:
+    in_memory_order = sorted(runs, key=lambda run: min(run.old_axes))
+    if in_memory_order == runs or not moves_no_data(axis for run in in_memory_order for axis in sorted(run.old_axes)):
         return None
-    # A block may be shuffled within itself, as the channels of a ShuffleNet are.
-    within = tuple(axis for old, _ in stored for axis in old)
-    x = x if [axis for axis in within if axis in wide] == wide else ops.Transpose(within)(x)
-    places = [axis for _, new in stored for axis in new]
-    return ops.Transpose(_inverse(places))(reshaped(x, tuple(node.shape[axis] for axis in places)))
+    # The axes of one run may be permuted among themselves, as in ShuffleNet's channel shuffle. That stays in front.
+    order_within_runs = tuple(axis for run in in_memory_order for axis in run.old_axes)
+    if not moves_no_data(order_within_runs):
+        x = ops.Transpose(order_within_runs)(x)
+    new_axes = [axis for run in in_memory_order for axis in run.new_axes]
+    return ops.Transpose(_inverse(new_axes))(reshaped(x, tuple(node.shape[axis] for axis in new_axes)))
 
 
-def _blocks(shape: Shape, order: Order, new: Shape) -> list[tuple[Order, range]] | None:
-    """The shortest runs of transposed axes and of new axes that hold the same elements.
+class _Run(NamedTuple):
+    """Axes of a Transpose's operand, and the axes of the reshape after it that hold the same elements."""
 
-    A new axis of 1 goes with the run before it, where a Broadcast that repeats each element wants it.
+    old_axes: Order
+    new_axes: range
+
+
+def _matching_runs(shape: Shape, order: Order, new: Shape) -> list[_Run] | None:
+    """Split the reshape to `new`, of a tensor of `shape` transposed by `order`, into the shortest independent runs.
+
+    A new axis of size 1 joins the run before it, which is where a Broadcast that repeats each element needs it.
+    Returns None for an empty tensor.
     """
     old = [shape[axis] for axis in order]
+    # A run can end wherever the leading axes of both shapes have the same number of elements.
     new_ends = {dims.product(new[:end]): end for end in range(len(new) + 1)}
     old_ends = {dims.product(old[:end]): end for end in range(len(old) + 1)}
     if 0 in old_ends:
         return None
     cuts = [(0, 0), *((end, new_ends[size]) for size, end in old_ends.items() if size in new_ends)]
-    if cuts[1][0] == 0:  # leading axes of 1 that are new join the first run
+    if cuts[1][0] == 0:  # New leading axes of size 1 have no run before them, so they join the first.
         del cuts[1]
-    return [(order[a:b], range(c, d)) for (a, c), (b, d) in itertools.pairwise(cuts)]
+    return [
+        _Run(order[old_start:old_end], range(new_start, new_end))
+        for (old_start, new_start), (old_end, new_end) in itertools.pairwise(cuts)
+    ]
 
 
 def keep_signal_as_image(node: Node) -> Node | None:
-    """A 1-D convolution gives an image one row high. Pointwise ops that stay on that image can fuse with it."""
+    """Move a pointwise op in front of the reshape that turns an image one row high back into a 1-D signal.
+
+    A 1-D convolution produces such an image, and the op can then fuse with the convolution.
+    """
     if not isinstance(node.op, ops.Pointwise) or node.rank != 3:
         return None
     image = (node.shape[0], 1, *node.shape[1:])
-    whole = [x for x in node.inputs if x.shape == node.shape and not x.is_constant]
-    if not whole or not all(isinstance(x.op, ops.Reshape) and x.inputs[0].shape == image for x in whole):
+    full_size = [x for x in node.inputs if x.shape == node.shape and not x.is_constant]
+    if not full_size or not all(isinstance(x.op, ops.Reshape) and x.inputs[0].shape == image for x in full_size):
         return None
-    shapes = [with_rank(x, 3).shape for x in node.inputs]
-    operands = (ops.Reshape((s[0], 1, *s[1:]))(x) if x.rank else x for x, s in zip(node.inputs, shapes, strict=True))
+
+    def as_image(x: Node) -> Node:
+        batch, length, channels = with_rank(x, 3).shape
+        return ops.Reshape((batch, 1, length, channels))(x)
+
+    operands = (as_image(x) if x.rank else x for x in node.inputs)
     return ops.Reshape(node.shape)(node.op(*operands, name=node.name))
 
 
 def flatten_into_linear(node: Node) -> Node | None:
-    """A Linear on a transposed and flattened image reads the image as it lies, with its weight reordered to match."""
+    """Remove the Transpose from "transpose, flatten, Linear", by reordering the Linear's weight instead."""
     if not isinstance(node.op, ops.Linear) or not isinstance(node.inputs[0].op, ops.Reshape):
         return None
     rows, weight, *others = node.inputs
-    (turned,), kept = rows.inputs, rows.rank - 1
-    if not isinstance(turned.op, ops.Transpose) or turned.op.order[:kept] != tuple(range(kept)):
+    (transposed,) = rows.inputs
+    kept = rows.rank - 1  # the number of leading axes that are not flattened
+    if not isinstance(transposed.op, ops.Transpose) or transposed.op.order[:kept] != tuple(range(kept)):
         return None
-    if turned.shape[:kept] != rows.shape[:kept] or not all(isinstance(dim, int) for dim in turned.shape[kept:]):
+    if transposed.shape[:kept] != rows.shape[:kept] or not all(isinstance(dim, int) for dim in transposed.shape[kept:]):
         return None
-    split = ops.Reshape((weight.shape[0], *turned.shape[kept:]))(weight)
-    reordered = ops.Transpose((0, *(1 + axis for axis in _inverse(turned.op.order[kept:]))))(split)
-    return node.op(rows.op(*turned.inputs), folded(ops.Reshape(weight.shape)(reordered)), *others, name=node.name)
+    split = ops.Reshape((weight.shape[0], *transposed.shape[kept:]))(weight)
+    reordered = ops.Transpose((0, *(1 + axis for axis in _inverse(transposed.op.order[kept:]))))(split)
+    return node.op(rows.op(*transposed.inputs), folded(ops.Reshape(weight.shape)(reordered)), *others, name=node.name)
 
 
 RULES = (sink_through_axis_op, sink_through_pointwise, sink_through_concat, sink_through_reshape, keep_signal_as_image)

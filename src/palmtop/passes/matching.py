@@ -1,19 +1,23 @@
-"""Questions that rules ask about nodes."""
+"""Helpers that rules use to match patterns and to build their replacements."""
 
 from collections.abc import Iterator
 
 from palmtop.graph import BOOL, Node, Op, Shape, ops
 
-SMALL = 4096  # elements of a constant that is cheap to read and to keep: a bias, but not a weight matrix
+MAX_SMALL_ELEMENTS = 4096
+"""A constant of up to this size is cheap to read and to keep. That includes a bias, but not a weight matrix."""
 
 
 def is_small(node: Node) -> bool:
     size = node.size
-    return isinstance(size, int) and size <= SMALL
+    return isinstance(size, int) and size <= MAX_SMALL_ELEMENTS
 
 
 def uniform(node: Node) -> float | None:
-    """The value of every element, if `node` is a constant that holds only one."""
+    """The value of a constant whose elements are all equal, or None for any other node.
+
+    A large constant is not read, and so gives None, unless it is a boolean mask.
+    """
     node = unbroadcast(node)
     if not node.is_constant or node.size == 0 or not (is_small(node) or node.dtype == BOOL):
         return None
@@ -23,6 +27,7 @@ def uniform(node: Node) -> float | None:
 
 
 def unbroadcast(node: Node) -> Node:
+    """The operand of a `Broadcast`, and any other node as it is."""
     return node.inputs[0] if isinstance(node.op, ops.Broadcast) else node
 
 
@@ -60,17 +65,23 @@ def broadcast_to(node: Node, shape: Shape) -> Node:
 
 
 def with_rank(node: Node, rank: int) -> Node:
-    """`node` with leading axes of 1."""
+    """Add leading axes of size 1 to `node` until it has this rank."""
     return reshaped(node, (*[1] * (rank - node.rank), *node.shape))
 
 
 def keeps_rows(node: Node) -> bool:
-    """Whether `node` reshapes only the axes before the last. Empty rows would not show how many they are."""
+    """Whether `node` is a reshape that leaves the last axis as it is.
+
+    An empty last axis does not count, because the number of rows on the two sides could then differ.
+    """
     return isinstance(node.op, ops.Reshape) and node.shape[-1:] == node.inputs[0].shape[-1:] != (0,)
 
 
 def matching_axes(old: Shape, new: Shape) -> dict[int, int] | None:
-    """For a reshape that only adds or drops axes of 1: the old axis behind each new one that is not 1."""
+    """Map each axis of `new` to the axis of `old` that it came from, leaving out the axes of size 1.
+
+    Returns None if the reshape from `old` to `new` does more than add or drop axes of size 1.
+    """
     old_axes, new_axes = ([axis for axis, dim in enumerate(shape) if dim != 1] for shape in (old, new))
     if [old[axis] for axis in old_axes] != [new[axis] for axis in new_axes]:
         return None

@@ -21,7 +21,8 @@ def optimize(graph: Graph) -> Graph:
     tidy = first_of(tidy_exactly, simplify.drop_added_zero)
     graph = rewrite(graph, tidy)  # On its own first, so that the patterns meet each expression in one form.
     graph = rewrite(graph, tidy, *recognise.RULES, *attention.RULES)
-    # Sinking a Transpose could split a pattern, so it comes second. It also reveals some: a norm over channels.
+    # Moving a Transpose could break up a pattern, so the layout rules come after the first round of recognition.
+    # They also reveal new patterns, such as a norm over channels, which a second round finds.
     graph = rewrite(graph, tidy, *layout.RULES, *windows.RULES)
     graph = rewrite(graph, tidy, *recognise.RULES, layout.flatten_into_linear)
     graph = rewrite(absorb_into_layers(graph), tidy)

@@ -1,4 +1,4 @@
-"""Says which type each product is multiplied in."""
+"""Sets the precision in which each layer and attention op multiplies."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

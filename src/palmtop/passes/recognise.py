@@ -1,7 +1,7 @@
-"""Finds softmax, LayerNorm, GELU and linear layers where a model spells them out.
+"""Finds softmax, LayerNorm, GELU and linear layers where a model builds them from primitive ops.
 
 Each rule checks every axis and constant of its pattern, and leaves alone whatever only looks alike.
-A LayerNorm or Linear starts out plain; `absorb` then gives it the gain, shift or bias that follows.
+A LayerNorm or Linear starts with neutral parameters. `absorb` then folds in the gamma, beta or bias that follows it.
 """
 
 import math
@@ -23,6 +23,7 @@ GELU_ARGUMENTS: Mapping[object, Polynomial] = {
     ops.erf: {(0,): math.sqrt(0.5)},
     ops.tanh: {(0,): math.sqrt(2 / math.pi), (0, 0, 0): math.sqrt(2 / math.pi) * 0.044715},
 }
+"""For each form of GELU, the argument of its erf or tanh, as a polynomial in x."""
 
 
 def recognise_softmax(node: Node) -> Node | None:
@@ -47,23 +48,24 @@ def recognise_layer_norm(node: Node) -> Node | None:
     if centred.op != ops.sub or deviation.op != ops.sqrt:
         return None
     x, centre = centred.inputs
-    if _averaged(centre) is not x or x.shape != node.shape:
+    if _operand_of_mean(centre) is not x or x.shape != node.shape:
         return None
     for variance, addend in either_order(deviation.inputs[0], ops.add):
-        square, epsilon = _averaged(variance), uniform(addend)
+        square, epsilon = _operand_of_mean(variance), uniform(addend)
         if square and (square.op, square.inputs) == (ops.mul, (centred, centred)) and epsilon is not None:
-            return ops.LayerNorm(epsilon)(x, _filled(1, x), _filled(0, x))
+            return ops.LayerNorm(epsilon)(x, _filled_vector(1, x), _filled_vector(0, x))
     return None
 
 
 def _as_quotient(node: Node) -> tuple[Node, ...] | None:
+    """`(a, b)` if `node` is `a / b` or `a * (1 / b)`."""
     for x, other in either_order(node, ops.mul):
         if other.op == ops.div and uniform(other.inputs[0]) == 1:
             return x, other.inputs[1]
     return node.inputs if node.op == ops.div else None
 
 
-def _averaged(node: Node) -> Node | None:
+def _operand_of_mean(node: Node) -> Node | None:
     """`x`, if `node` is its mean over the last axis."""
     if node.op != ops.div:
         return None
@@ -72,7 +74,7 @@ def _averaged(node: Node) -> Node | None:
     return total.inputs[0] if is_mean else None
 
 
-def _filled(value: float, like: Node) -> Node:
+def _filled_vector(value: float, like: Node) -> Node:
     """A constant vector as long as the last axis of `like`."""
     length = like.shape[-1]
     assert isinstance(length, int)
@@ -90,28 +92,30 @@ def recognise_gelu(node: Node) -> Node | None:
         for x in nearby:
             if (
                 x.shape == node.shape
-                and _is_close(_expanded(gate.inputs[0], [x]), GELU_ARGUMENTS[gate.op])
-                and _is_close(_expanded(node, [x, gate]), {(0,): 0.5, (0, 1): 0.5})
+                and _is_close(_as_polynomial(gate.inputs[0], [x]), GELU_ARGUMENTS[gate.op])
+                and _is_close(_as_polynomial(node, [x, gate]), {(0,): 0.5, (0, 1): 0.5})
             ):
                 return ops.Gelu(approximate=gate.op == ops.tanh)(x)
     return None
 
 
 def _arithmetic_operands(node: Node, depth: int) -> list[Node]:
+    """The nodes that `node` is computed from by at most `depth` levels of multiplication, division and addition."""
     if not depth or node.op not in (ops.mul, ops.div, ops.add):
         return []
     return list(dict.fromkeys(found for x in node.inputs for found in (x, *_arithmetic_operands(x, depth - 1))))
 
 
-def _expanded(node: Node, variables: Sequence[Node], depth: int = 6) -> Polynomial | None:
+def _as_polynomial(node: Node, variables: Sequence[Node], depth: int = 6) -> Polynomial | None:
+    """Expand `node` into a polynomial in `variables`, or return None if it is not one."""
     if node in variables:
         return {(variables.index(node),): 1}
     if (number := uniform(node)) is not None:
         return {(): number}
     if not depth or node.op not in (ops.mul, ops.div, ops.add):
         return None
-    left = _expanded(node.inputs[0], variables, depth - 1)
-    right = left and _expanded(node.inputs[1], variables, depth - 1)
+    left = _as_polynomial(node.inputs[0], variables, depth - 1)
+    right = left and _as_polynomial(node.inputs[1], variables, depth - 1)
     if not left or not right:
         return None
     if node.op == ops.add:
@@ -135,17 +139,17 @@ def _is_close(found: Polynomial | None, wanted: Polynomial) -> bool:
 
 
 def recognise_linear(node: Node) -> Node | None:
-    """A product of floats with a constant matrix on the right."""
+    """Replace a float matrix product with a constant on the right by a Linear."""
     if node.op != ops.matmul or node.dtype.kind != "f":
         return None
     x, matrix = node.inputs
     if not matrix.is_constant or matrix.rank != 2 or matrix.size == 0:
         return None
-    return ops.Linear()(x, folded(ops.Transpose((1, 0))(matrix)), _filled(0, node))
+    return ops.Linear()(x, folded(ops.Transpose((1, 0))(matrix)), _filled_vector(0, node))
 
 
 def linear_before_reshape(node: Node) -> Node | None:
-    """A Linear takes any leading axes, so it can read past a reshape that keeps the last one."""
+    """Move a Linear in front of a reshape that keeps the last axis. A Linear accepts any leading axes."""
     if not isinstance(node.op, ops.Linear) or node.op.epilogue.terms:
         return None
     rows, *parameters = node.inputs

@@ -1,4 +1,4 @@
-"""Removes ops that do nothing, shortens chains of movement, and keeps broadcast values small for as long as it can."""
+"""Local simplifications: removes ops that do nothing, shortens chains of views, and moves broadcasts later."""
 
 import numpy as np
 
@@ -14,11 +14,14 @@ from palmtop.passes.matching import (
     with_rank,
 )
 
-MAX_PARTS = 64  # of a Concat that is searched, which keeps each slice's cost fixed
-LARGEST_EXPONENT = 6  # that is multiplied out, which rounds once more for each factor
+MAX_CONCAT_PARTS = 64
+"""`slice_from_concat` does not search a Concat with more operands, which bounds its cost for each slice."""
+MAX_EXPONENT = 6
+"""A higher power is not expanded into products, because each multiplication adds a rounding error."""
 
 
 def drop_identity(node: Node) -> Node | None:
+    """Remove a reshape, broadcast, slice, reduction, transpose, concatenation or cast that changes nothing."""
     match node.op:
         case ops.Reshape() | ops.Broadcast() | ops.Slice(start=0, step=1):
             does_nothing = node.inputs[0].shape == node.shape
@@ -54,8 +57,8 @@ def drop_added_zero(node: Node) -> Node | None:
     return broadcast_to(operands[0], node.shape) if operands else None
 
 
-def simplify_choice(node: Node) -> Node | None:
-    """A `where` whose condition is fixed or negated."""
+def simplify_where(node: Node) -> Node | None:
+    """Remove a `where` whose condition is constant, and swap the branches of one whose condition is negated."""
     if node.op != ops.where:
         return None
     condition, chosen, other = node.inputs
@@ -65,40 +68,48 @@ def simplify_choice(node: Node) -> Node | None:
 
 
 def drop_widening_cast(node: Node) -> Node | None:
-    """A cast to a type that holds every value makes no difference to the next cast."""
+    """Of two casts in a row, remove the first if its type holds every value of its operand."""
     if not isinstance(node.op, ops.Cast) or not isinstance(node.inputs[0].op, ops.Cast):
         return None
     (wide,), (x,) = node.inputs, node.inputs[0].inputs
     return node.op(x) if x.dtype.kind in ("b", wide.dtype.kind) and np.can_cast(x.dtype, wide.dtype) else None
 
 
-def multiply_out_power(node: Node) -> Node | None:
-    """Products and square roots are quicker than a general power, and as exact where the result is a whole number."""
-    if node.op != ops.power or not (exponent := uniform(node.inputs[1])) or exponent * 4 % 1:
+def expand_power(node: Node) -> Node | None:
+    """Replace a power with a small constant exponent, in steps of 1/4, by products and square roots.
+
+    They are faster than a general power, and are exact where the result is a whole number.
+    """
+    if node.op != ops.power:
         return None
-    x = node.inputs[0]
-    if 0 < exponent <= LARGEST_EXPONENT:
-        return broadcast_to(_raised(x, exponent), node.shape)
+    x, exponent = node.inputs[0], uniform(node.inputs[1])
+    if not exponent or exponent * 4 % 1 != 0:
+        return None
+    if 0 < exponent <= MAX_EXPONENT:
+        return broadcast_to(_power_by_products(x, exponent), node.shape)
     if -1 < exponent < 0:
-        return broadcast_to(ops.div(1, _raised(x, -exponent)), node.shape)
-    return broadcast_to(_raised(ops.div(1, x), -exponent), node.shape) if exponent in (-1, -2) else None
+        return broadcast_to(ops.div(1, _power_by_products(x, -exponent)), node.shape)
+    if exponent in (-1, -2):
+        return broadcast_to(_power_by_products(ops.div(1, x), -exponent), node.shape)
+    return None
 
 
-def _raised(x: Node, exponent: float) -> Node:
-    """`exponent` is a positive multiple of 1/4."""
+def _power_by_products(x: Node, exponent: float) -> Node:
+    """Build `x ** exponent`, for an exponent that is a positive multiple of 1/4."""
     whole, fraction = divmod(exponent, 1)
     if fraction:
-        root = ops.where(ops.equal(x, -np.inf), ops.neg(x), ops.absolute(ops.sqrt(x)))  # as `pow` at -0 and -inf
+        # `pow` gives +0 at -0 and +inf at -inf, where a plain square root gives -0 and NaN.
+        root = ops.where(ops.equal(x, -np.inf), ops.neg(x), ops.absolute(ops.sqrt(x)))
         part = {0.25: ops.sqrt(root), 0.5: root, 0.75: ops.mul(root, ops.sqrt(root))}[fraction]
-        return ops.mul(_raised(ops.absolute(x), whole), part) if whole else part
+        return ops.mul(_power_by_products(ops.absolute(x), whole), part) if whole else part
     if whole % 2:
-        return x if whole == 1 else ops.mul(_raised(x, whole - 1), x)
-    half = _raised(x, whole / 2)
+        return x if whole == 1 else ops.mul(_power_by_products(x, whole - 1), x)
+    half = _power_by_products(x, whole / 2)
     return ops.mul(half, half)
 
 
 def join_repeated_movement(node: Node) -> Node | None:
-    """Two reshapes, broadcasts, transposes or slices of one axis in a row are one."""
+    """Merge two reshapes, two broadcasts, two transposes, or two slices of the same axis, into one."""
     if len(node.inputs) != 1:
         return None
     (inner,) = node.inputs
@@ -116,21 +127,25 @@ def join_repeated_movement(node: Node) -> Node | None:
 
 
 def transpose_without_merging(node: Node) -> Node | None:
-    """Merging axes, transposing and splitting them again, as exporters do to attention's keys, is one transpose."""
-    if not isinstance(node.op, ops.Reshape) or not isinstance(transpose := node.inputs[0].op, ops.Transpose):
+    """Replace "merge axes, transpose, split them again" by one transpose. Exporters write attention's keys that way."""
+    if not isinstance(node.op, ops.Reshape):
         return None
-    (merged,) = node.inputs[0].inputs
-    if not isinstance(merged.op, ops.Reshape):
+    (transposed,) = node.inputs
+    if not isinstance(transposed.op, ops.Transpose) or not isinstance(transposed.inputs[0].op, ops.Reshape):
         return None
+    (merged,) = transposed.inputs
     (x,) = merged.inputs
-    if (groups := _merged_axes(x.shape, merged.shape)) is None:
+    groups = _merged_axes(x.shape, merged.shape)
+    if groups is None:
         return None
-    return reshaped(ops.Transpose(tuple(axis for place in transpose.order for axis in groups[place]))(x), node.shape)
+    order = tuple(axis for merged_axis in transposed.op.order for axis in groups[merged_axis])
+    return reshaped(ops.Transpose(order)(x), node.shape)
 
 
 def _merged_axes(old: Shape, new: Shape) -> list[range] | None:
     """The old axes that make up each new one, if the reshape does nothing but merge neighbours."""
-    groups, start = [], 0
+    groups = []
+    start = 0
     for dim in new:
         ends = [end for end in range(start, len(old) + 1) if dims.product(old[start:end]) == dim]
         if not ends:
@@ -141,10 +156,10 @@ def _merged_axes(old: Shape, new: Shape) -> list[range] | None:
 
 
 def slice_from_concat(node: Node) -> Node | None:
-    """A slice that lies within one of the joined tensors is a slice of that one."""
+    """Replace a slice that lies within one operand of a Concat by a slice of that operand."""
     if not isinstance(node.op, ops.Slice) or node.op.step != 1 or node.inputs[0].op != ops.Concat(node.op.axis):
         return None
-    if len(node.inputs[0].inputs) > MAX_PARTS:
+    if len(node.inputs[0].inputs) > MAX_CONCAT_PARTS:
         return None
     axis, length = node.op.axis, node.op.length
     start: Dim = node.op.start
@@ -156,14 +171,17 @@ def slice_from_concat(node: Node) -> Node | None:
 
 
 def broadcast_after_pointwise(node: Node) -> Node | None:
-    """Pointwise ops broadcast by themselves, so a mask need not be expanded to be inverted, cast or added."""
+    """Move a Broadcast from the operands of a pointwise op to its result.
+
+    Pointwise ops broadcast by themselves, so a mask need not be expanded before it is inverted, cast or added.
+    """
     if not isinstance(node.op, ops.Pointwise) or not any(isinstance(x.op, ops.Broadcast) for x in node.inputs):
         return None
     return broadcast_to(node.op(*map(unbroadcast, node.inputs), name=node.name), node.shape)
 
 
 def broadcast_after_movement(node: Node) -> Node | None:
-    """The same for a transpose, a slice along a repeated axis, and a reshape that only adds or drops axes of 1."""
+    """Move a Broadcast past a transpose, a slice of a repeated axis, or a reshape that only adds or drops axes of 1."""
     if len(node.inputs) != 1 or not isinstance(node.inputs[0].op, ops.Broadcast):
         return None
     (wide,) = node.inputs
@@ -183,9 +201,9 @@ RULES = (
     drop_identity,
     drop_neutral_operand,
     drop_added_zero,
-    simplify_choice,
+    simplify_where,
     drop_widening_cast,
-    multiply_out_power,
+    expand_power,
     join_repeated_movement,
     transpose_without_merging,
     slice_from_concat,

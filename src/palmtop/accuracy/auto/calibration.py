@@ -39,7 +39,7 @@ def calibrate(
 
 def _moments(layer: Node, x: Array, sizes: Sizes) -> Array:
     """The mean and variance of what each place in a row of weights is multiplied by. Padding counts."""
-    taps = layer.op.window.arrays(x, sizes, layer.op.padding) if isinstance(layer.op, ops.Conv) else [x]
+    taps = layer.op.window.tap_arrays(x, sizes, layer.op.padding) if isinstance(layer.op, ops.Conv) else [x]
     parts = []
     with np.errstate(all="ignore"):
         for tap in taps:

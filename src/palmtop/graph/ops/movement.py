@@ -17,6 +17,7 @@ def require_axis(axis: int, x: Node) -> None:
 
 
 def with_axis(shape: Shape, axis: int, *replacement: Dim) -> Shape:
+    """`shape` with one axis replaced by the given dimensions, which may be several or none."""
     return (*shape[:axis], *replacement, *shape[axis + 1 :])
 
 
@@ -93,7 +94,7 @@ class Broadcast(Op):
 
 @dataclass(frozen=True)
 class Slice(Op):
-    """`length` elements along one axis, from `start`, `step` apart. Whoever builds it keeps them inside the axis."""
+    """`length` elements along one axis, from `start`, `step` apart. The caller must keep them inside the axis."""
 
     axis: int
     start: Dim
@@ -115,7 +116,7 @@ class Slice(Op):
 
 
 VIEWS = (Reshape, Transpose, Broadcast, Slice)
-"""The ops that only look at their operand's elements in another way."""
+"""The ops that compute nothing, and that a backend can often express as an offset and strides into the operand."""
 
 
 @dataclass(frozen=True)
@@ -137,9 +138,9 @@ class Concat(Op):
 
 @dataclass(frozen=True)
 class Gather(Op):
-    """Operands: a table and int64 indices into one of its axes. An index outside the table is an error.
+    """Looks up int64 indices in one axis of a table. The operands are the table and the indices.
 
-    With `wraps`, a negative index counts from the end.
+    An index outside the table is an error. With `wraps`, a negative index counts from the end.
     """
 
     axis: int = 0
@@ -173,7 +174,7 @@ def positions(shape: Sequence[Dim], axis: int) -> Node:
 
 
 def repeat_each(x: Node, axis: int, times: Dim) -> Node:
-    """Each element `times` times in a row along `axis`."""
+    """Repeat each element `times` times along `axis`, as `np.repeat` does."""
     if times == 1:
         return x
     spaced = Reshape(with_axis(x.shape, axis, x.shape[axis], 1))(x)

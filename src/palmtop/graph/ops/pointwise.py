@@ -35,7 +35,7 @@ class Elementwise(Pointwise):
     returns_bool: bool = False
 
     def __call__(self, *inputs: Node | float, name: str = "") -> Node:
-        """A Python number takes the type of the other operands."""
+        """Make a node. An operand that is a Python number becomes a constant of the other operands' type."""
         dtype = next(operand.dtype for operand in inputs if isinstance(operand, Node))
         return super().__call__(*(x if isinstance(x, Node) else constant(x, dtype) for x in inputs), name=name)
 
@@ -55,7 +55,7 @@ class Elementwise(Pointwise):
 
 
 def _divide(x: Array, y: Array) -> Any:
-    """Integers round toward zero, and give zero when divided by zero."""
+    """Divide. An integer quotient is rounded toward zero, and is zero if the divisor is."""
     return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
 
 
@@ -90,7 +90,7 @@ bit_not = Elementwise("bit_not", 1, "biu", np.invert)
 
 @dataclass(frozen=True)
 class Where(Pointwise):
-    """Operands: a condition, the value where it holds, the value where it does not."""
+    """Selects elementwise. The operands are a condition, the value where it is true, and the value elsewhere."""
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         condition, chosen, other = inputs
@@ -107,7 +107,7 @@ where = Where()
 
 @dataclass(frozen=True)
 class Cast(Pointwise):
-    """Floats round toward zero on the way to integers. One that does not fit gives an unspecified integer."""
+    """Converts to `dtype`. A float is truncated toward zero, and one that does not fit gives an unspecified integer."""
 
     dtype: DType
 
@@ -165,7 +165,7 @@ class Literal(Pointwise):
 
 @dataclass(frozen=True)
 class Term:
-    """One line of a `Formula`. `operands` number the formula's inputs first and its earlier terms after them."""
+    """One step of a `Formula`. `operands` are indices into the formula's inputs followed by its earlier terms."""
 
     op: Pointwise
     operands: tuple[int, ...]
@@ -174,12 +174,12 @@ class Term:
 
 @dataclass(frozen=True)
 class Formula(Pointwise):
-    """Pointwise ops fused into one pass over memory. Its value is its last term's, or its first input's."""
+    """Pointwise ops fused into one pass over memory. The result is the last term, or the first input if it has none."""
 
     terms: tuple[Term, ...] = ()
 
     def apply(self, inputs: Sequence[T], compute: Callable[[Term, list[T]], T]) -> T:
-        """Work through the terms in any domain: arrays, nodes or generated code."""
+        """Compute the terms in order with `compute`. The values may be arrays, nodes or a code generator's values."""
         values = list(inputs)
         for term in self.terms:
             values.append(compute(term, [values[number] for number in term.operands]))

@@ -1,4 +1,4 @@
-"""Work that computes nothing, and is done as fast as the hardware can: timing it gives the hardware's limits."""
+"""Microbenchmarks as an op. Timing a `Probe` measures the hardware's peak arithmetic rate and memory bandwidth."""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -9,9 +9,9 @@ from palmtop.graph.node import FLOAT32, Array, DType, Node, Op, require
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """Independent multiply-adds in registers, by the instruction that products use in this precision.
+    """Independent multiply-adds in registers, using the instruction that matrix products use in this precision.
 
-    Its amount is in operations, with a multiply-add as two.
+    Its amount is counted in operations, with a multiply-add as two.
     """
 
     precision: str
@@ -19,15 +19,16 @@ class Arithmetic:
 
 @dataclass(frozen=True)
 class Traffic:
-    """Sweeps round and round `reads` arrays, and writes `writes` others, which together fill `working_set` bytes.
+    """Repeated sweeps that read `reads` arrays and write `writes` others, which together fill `working_set` bytes.
 
-    Its amount is the bytes read plus the bytes written. Lines that a cache fetches only to overwrite do not count.
+    Its amount is the bytes read plus the bytes written. Cache lines that are fetched only to be overwritten do not
+    count.
     """
 
     reads: int
     writes: int
-    working_set: int  # over all threads
-    bypass_caches: bool = False  # reads are asked for early and writes go straight to memory, if there is a way
+    working_set: int  # the total for all threads
+    bypass_caches: bool = False  # prefetch the reads and use non-temporal stores, where the hardware has them
 
 
 Work: TypeAlias = Arithmetic | Traffic
@@ -35,10 +36,10 @@ Work: TypeAlias = Arithmetic | Traffic
 
 @dataclass(frozen=True)
 class Probe(Op):
-    """Its operand holds an amount of each work, and its result how much of each was done.
+    """Runs microbenchmarks. The operand says how much of each of `works` to do, and the result how much was done.
 
-    A backend rounds amounts up to whole loops, and does none of a work that it has no instruction for. Since amounts
-    arrive at run time, one compiled graph serves every work and any device, however fast.
+    A backend rounds each amount up to whole loop iterations, and skips a work that it has no instruction for. The
+    amounts arrive at run time, so one compiled graph serves every work on any device, however fast.
     """
 
     works: tuple[Work, ...]

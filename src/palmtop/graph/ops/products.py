@@ -1,6 +1,7 @@
 """Matrix products, where nearly all the time goes.
 
-A `precision` says which type a backend multiplies in. The meaning stays the exact one that it approximates.
+An op's `precision` says which type a backend multiplies in. `evaluate` ignores it and gives the exact result, which the
+backend approximates.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,8 @@ from palmtop.graph.ops.movement import Reshape, Transpose, repeat_each
 from palmtop.graph.ops.pointwise import Cast, Formula, add, equal, maximum, mul, where
 from palmtop.graph.ops.reduction import Reduce, Softmax
 
-QUANTISED = (np.dtype(np.uint8), np.dtype(np.int8), np.dtype(np.int32))
+QUANTISED_TYPES = (np.dtype(np.uint8), np.dtype(np.int8), np.dtype(np.int32))
+"""The types of a quantised layer's input, weight and bias."""
 
 Mask = TypeVar("Mask")
 
@@ -45,9 +47,9 @@ matmul = MatMul()
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """What each place in a row of a layer's weights was multiplied by on real inputs: its mean and standard deviation.
+    """The mean and standard deviation of a layer's input on real data, for each element of a row of its weight.
 
-    A backend may use it to round with less error. It never changes the layer's meaning.
+    A backend may use them to quantise with less error. They never change what the layer computes.
     """
 
     mean: Array
@@ -56,10 +58,11 @@ class Calibration:
 
 @dataclass(frozen=True)
 class WeightedLayer(Op):
-    """`epilogue(x times weight + bias, *extras)`: what linear and convolution layers share.
+    """The base of `Linear` and `Conv`, which compute `epilogue(x times weight + bias, *extras)`.
 
-    Operands: x, weight, bias, then the epilogue's other inputs, which broadcast to the result. The first three are
-    floats of one type or, for a quantised layer, uint8, int8 and int32, and then the product is exact in int32.
+    The operands are x, weight and bias, and then the epilogue's other inputs, which broadcast to the result. The first
+    three are floats of one type. In a quantised layer they are uint8, int8 and int32, and the product is exact in
+    int32.
     """
 
     epilogue: Formula = Formula()
@@ -67,23 +70,25 @@ class WeightedLayer(Op):
     calibration: Calibration | None = None
 
     def product_shape(self, x: Node, weight: Node) -> Shape:
+        """Check that the input and the weight fit, and return the shape of their product."""
         raise NotImplementedError
 
     def multiply(self, sizes: Sizes, x: Array, weight: Array) -> Any:
+        """Compute the product in NumPy, without the bias or the epilogue."""
         raise NotImplementedError
 
     def decompose_product(self, x: Node, weight: Node) -> Node:
-        """`multiply`, from simpler ops."""
+        """Build the product that `multiply` computes from simpler ops."""
         raise NotImplementedError
 
     def split_epilogue(self, node: Node) -> Node:
-        """`node`, which applies this op, as a bare layer and then a `Formula`."""
+        """Rebuild `node`, which applies this op, as a layer with no epilogue followed by a `Formula`."""
         return self.epilogue(replace(self, epilogue=Formula())(*node.inputs[:3], name=node.name), *node.inputs[3:])
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         x, weight, bias, *extras = inputs
         types = (x.dtype, weight.dtype, bias.dtype)
-        fits = types == QUANTISED or (x.dtype.kind == "f" and len(set(types)) == 1)
+        fits = types == QUANTISED_TYPES or (x.dtype.kind == "f" and len(set(types)) == 1)
         require(fits, "cannot multiply {} by {} and add {}", *types)
         require(weight.rank and bias.shape == weight.shape[:1], "a layer needs one bias for each channel of its result")
         shape = self.product_shape(x, weight)
@@ -106,7 +111,7 @@ class WeightedLayer(Op):
 
 @dataclass(frozen=True)
 class Linear(WeightedLayer):
-    """A layer with a constant weight of shape [columns, depth] and a constant bias."""
+    """A fully connected layer, with a constant weight of shape [outputs, inputs] and a constant bias."""
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         require(all(x.is_constant for x in inputs[1:3]), "a linear layer's weight and bias must be constants")
@@ -129,13 +134,15 @@ class Linear(WeightedLayer):
 class Attention(Op):
     """`softmax(masked(query @ key.T * scale)) @ value`, on operands of shape [batch, heads, tokens, width].
 
-    Any further operands are masks of rank 4 that broadcast to [batch, heads, queries, keys], and apply in turn.
-    One of floats is added. One of booleans keeps a score where it holds, and elsewhere replaces it by a fill, so
-    that nothing in the hidden key reaches the result. `fills` has each mask's fill, or None for one that is added,
-    and may be empty if all are.
-    With `zero_nan`, weights that are NaN, as those of a row masked wholly by -inf are, count as zero.
-    With `zero_masked_rows`, a query whose masks give every key -inf has zeros for its result, and any other NaN stays.
-    Each head of keys and values serves `gqa_group_size` neighbouring heads of queries. Only a backend sets that.
+    Any further operands are masks of rank 4 that broadcast to [batch, heads, queries, keys], and apply in turn. A float
+    mask is added to the scores. A boolean mask keeps a score where it is true, and elsewhere replaces it by a fill
+    value, so that nothing in the hidden key reaches the result.
+
+    - `fills` has each mask's fill value, or None for a mask that is added. It may be empty if all are added.
+    - With `zero_nan`, attention weights that are NaN count as zero. A row that is wholly -inf gives such weights.
+    - With `zero_masked_rows`, a query whose masks give every key -inf has zeros as its result. Any other NaN stays.
+    - `gqa_group_size` is the number of neighbouring query heads that share one head of keys and values, as in
+      grouped-query attention. Importers leave it at 1, and a backend sets it with the rule `share_heads`.
     """
 
     scale: float
@@ -146,29 +153,34 @@ class Attention(Op):
     zero_masked_rows: bool = False
 
     def with_fills(self, masks: Sequence[Mask]) -> list[tuple[Mask, float | None]]:
+        """Pair each mask with its fill value, which is None for a mask that is added."""
         return list(zip(masks, self.fills or [None] * len(masks), strict=True))
 
     def masked(self, scores: Node, masks: Sequence[Node]) -> Node:
+        """Apply the masks to `scores`, using simpler ops."""
         for mask, fill in self.with_fills(masks):
             scores = add(scores, mask) if fill is None else where(mask, scores, constant(fill, scores.dtype))
         return scores
 
     def zero_where_fully_masked(self, rows: Node, masks: Sequence[Node]) -> Node:
-        """`rows` has one for each query."""
+        """Set to zero the row of each query whose masks hide every key. `rows` has one row for each query."""
         zero = constant(0, rows.dtype)
         return where(equal(Reduce(maximum, (3,))(self.masked(zero, masks)), -np.inf), zero, rows)
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
         query, key, value, *masks = inputs
-        types = [key.dtype, value.dtype, *(mask.dtype for mask, fill in self.with_fills(masks) if fill is None)]
-        require(all(x.rank == 4 for x in inputs) and {*types} == {query.dtype}, "attention takes four axes of one type")
-        choices = [mask for mask, fill in self.with_fills(masks) if fill is not None]
-        require(all(mask.dtype == BOOL for mask in choices), "a mask with a fill must be bool")
+        added_masks = [mask for mask, fill in self.with_fills(masks) if fill is None]
+        boolean_masks = [mask for mask, fill in self.with_fills(masks) if fill is not None]
+        has_one_type = all(x.dtype == query.dtype for x in (key, value, *added_masks))
+        require(all(x.rank == 4 for x in inputs) and has_one_type, "attention takes four axes of one type")
+        require(all(mask.dtype == BOOL for mask in boolean_masks), "a mask with a fill must be bool")
         batch, heads, queries, width = query.shape
-        _, key_heads, keys, _ = key.shape
-        found = (key.shape[0], key_heads * self.gqa_group_size, key.shape[3], *value.shape[:3])
-        for ours, theirs in zip((batch, heads, width, batch, key_heads, keys), found, strict=True):
-            require_equal(ours, theirs)
+        key_batch, key_heads, keys, key_width = key.shape
+        require_equal(batch, key_batch)
+        require_equal(heads, key_heads * self.gqa_group_size)
+        require_equal(width, key_width)
+        for expected, found in zip((batch, key_heads, keys), value.shape[:3], strict=True):
+            require_equal(expected, found)
         scores = (batch, heads, queries, keys)
         require(broadcast_shapes(scores, *(x.shape for x in masks)) == scores, "the mask is larger than the scores")
         return query.dtype, (batch, heads, queries, value.shape[3])

@@ -14,13 +14,13 @@ from palmtop.graph.ops.pointwise import Cast, Elementwise, Formula, add, div, ex
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """Folds `axes` with `add`, `mul`, `maximum` or `minimum`, in any order. They stay in the shape, as 1."""
+    """Reduces `axes` with `add`, `mul`, `maximum` or `minimum`, in any order. They stay in the shape, with size 1."""
 
     combine: Elementwise
     axes: tuple[int, ...]
 
     def identity(self, dtype: DType) -> float:
-        """The result over no elements."""
+        """The result of reducing no elements."""
         lowest, highest = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         return {add: 0, mul: 1, maximum: lowest, minimum: highest}[self.combine]
 
@@ -58,7 +58,7 @@ class ReduceFormula(Op):
 
     @staticmethod
     def unreduced_shape(operands: Sequence[Node]) -> Shape:
-        """Of the formula."""
+        """The shape of the formula's values, before they are reduced."""
         return broadcast_shapes(*(x.shape for x in operands))
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
@@ -88,7 +88,7 @@ def mean(x: Node, axes: tuple[int, ...]) -> Node:
 
 @dataclass(frozen=True)
 class CumSum(Op):
-    """The running total along an axis, each element included in its own."""
+    """The inclusive cumulative sum along an axis."""
 
     axis: int
 
@@ -106,7 +106,7 @@ class CumSum(Op):
 
 
 @dataclass(frozen=True)
-class _Normaliser(Op):
+class _SoftmaxBase(Op):
     axis: int
 
     def infer(self, *inputs: Node) -> tuple[DType, Shape]:
@@ -120,7 +120,7 @@ class _Normaliser(Op):
 
 
 @dataclass(frozen=True)
-class Softmax(_Normaliser):
+class Softmax(_SoftmaxBase):
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
         weights = np.exp(inputs[0] - inputs[0].max(self.axis, keepdims=True, initial=-np.inf))
         return weights / weights.sum(self.axis, keepdims=True)
@@ -132,7 +132,7 @@ class Softmax(_Normaliser):
 
 
 @dataclass(frozen=True)
-class LogSoftmax(_Normaliser):
+class LogSoftmax(_SoftmaxBase):
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
         shifted = inputs[0] - inputs[0].max(self.axis, keepdims=True, initial=-np.inf)
         return shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))
@@ -145,7 +145,7 @@ class LogSoftmax(_Normaliser):
 
 @dataclass(frozen=True)
 class LayerNorm(Op):
-    """Normalises the last axis. Operands: x, then a gain and a shift as long as that axis."""
+    """Normalises the last axis. The operands are x, then gamma and beta, which are vectors as long as that axis."""
 
     epsilon: float
 
@@ -153,21 +153,21 @@ class LayerNorm(Op):
         x, *vectors = inputs
         require(x.dtype.kind == "f" and x.rank, f"cannot normalise {x.dtype}{list(x.shape)}")
         for vector in vectors:
-            require((vector.dtype, vector.rank) == (x.dtype, 1), f"gain and shift must be vectors of {x.dtype}")
+            require((vector.dtype, vector.rank) == (x.dtype, 1), f"gamma and beta must be vectors of {x.dtype}")
             require_equal(vector.shape[0], x.shape[-1])
         return x.dtype, x.shape
 
     def evaluate(self, sizes: Sizes, *inputs: Array) -> Any:
-        x, gain, shift = (array.astype(np.float64) for array in inputs)
+        x, gamma, beta = (array.astype(np.float64) for array in inputs)
         centred = x - x.mean(-1, keepdims=True)
-        return centred / np.sqrt(np.square(centred).mean(-1, keepdims=True) + self.epsilon) * gain + shift
+        return centred / np.sqrt(np.square(centred).mean(-1, keepdims=True) + self.epsilon) * gamma + beta
 
     def cost(self, node: Node) -> Dim:
         return 7 * node.size
 
     def decompose(self, *inputs: Node) -> Node:
-        x, gain, shift = inputs
+        x, gamma, beta = inputs
         last = (x.rank - 1,)
         centred = sub(x, mean(x, last))
         deviation = sqrt(add(mean(mul(centred, centred), last), self.epsilon))
-        return add(mul(div(centred, deviation), gain), shift)
+        return add(mul(div(centred, deviation), gamma), beta)
