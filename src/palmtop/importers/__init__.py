@@ -1,6 +1,6 @@
 """Turns what a user names into a graph: a hub name or alias, a folder, an `.onnx` file or an `onnx.ModelProto`.
 
-A cached model starts with `identity` alone, so everything heavy is imported where it is used.
+Starting a model from the compile cache needs only `identity`, so everything heavy is imported where it is used.
 """
 
 from __future__ import annotations
@@ -47,13 +47,16 @@ class Imported(NamedTuple):
 
 
 def identity(model: ModelSource) -> str | None:
-    """Which model this is, without reading it or using the network. None for one that is only in memory."""
+    """A string that identifies the model, found without reading it or using the network.
+
+    Returns None for a model that exists only in memory.
+    """
     if not isinstance(model, str | os.PathLike):
         return None
-    place = locate(model)
-    if isinstance(place, Path):
-        return str(place)
-    return " ".join([place, *(f"{name}={os.environ[name]}" for name in _HUB_VARIABLES if name in os.environ)])
+    location = locate(model)
+    if isinstance(location, Path):
+        return str(location)
+    return " ".join([location, *(f"{name}={os.environ[name]}" for name in _HUB_VARIABLES if name in os.environ)])
 
 
 def load(model: ModelSource) -> Imported:
@@ -65,20 +68,21 @@ def load(model: ModelSource) -> Imported:
     return Imported(graph, files_in(record))
 
 
-def files_of(model: ModelSource, matters: Callable[[Path], bool]) -> list[Path]:
-    """Of the files that the model, its tokenizer and its preprocessing are read from, those that matter."""
+def files_of(model: ModelSource, is_wanted: Callable[[Path], bool]) -> list[Path]:
+    """The files that the model, its tokenizer and its preprocessing are read from, filtered by `is_wanted`."""
     if not isinstance(model, str | os.PathLike):
         return []
-    if isinstance(place := locate(model), str):
+    if isinstance(location := locate(model), str):
         from palmtop.importers.hub import HubRepository
 
-        if not any(map(matters, HubRepository(place).cached_files())):  # Then nothing need be downloaded to tell.
+        # If no file in the hub's cache is wanted, the answer is known without downloading the model.
+        if not any(map(is_wanted, HubRepository(location).cached_files())):
             return []
     with recording() as record:
         for read in (load, load_tokenizer, load_preprocessing, load_labels):
             with suppress(PalmtopError):  # Another engine may run a model that palmtop refuses.
                 read(model)
-    return list(filter(matters, files_in(record)))
+    return list(filter(is_wanted, files_in(record)))
 
 
 def load_labels(model: ModelSource) -> list[str]:

@@ -13,7 +13,10 @@ from palmtop.importers.files import read_json
 
 
 class Config:
-    """A key that is missing or null has its default, which callers take from transformers or timm."""
+    """A JSON object of settings, with a typed getter for each kind of value.
+
+    A key that is missing or null gives the default, which callers take from transformers or timm.
+    """
 
     def __init__(self, path: Path, values: Mapping[str, Any] | None = None, prefix: str = "") -> None:
         self.path = path
@@ -31,15 +34,16 @@ class Config:
         return isinstance(self._values.get(key), list)
 
     def section(self, key: str) -> Config:
+        """The nested object under `key`, which is empty if the key is missing."""
         if key in self and not self.has_section(key):
             raise self.invalid(key, "an object")
         return Config(self.path, self._values.get(key, {}), f"{self._prefix}{key}.")
 
     def entries(self, key: str) -> Config:
-        """`section`, for a value that may also be a list, whose entries are then named by their places."""
+        """Like `section`, but the value may also be a list. Its entries then have the keys "0", "1" and so on."""
         if not self.has_list(key):
             return self.section(key)
-        entries = {str(place): entry for place, entry in enumerate(self._values[key])}
+        entries = {str(index): entry for index, entry in enumerate(self._values[key])}
         return Config(self.path, entries, f"{self._prefix}{key}.")
 
     def flag(self, key: str, default: bool) -> bool:
@@ -55,8 +59,8 @@ class Config:
         return value
 
     def integers(self, key: str, default: int | Sequence[int], count: int | None = None) -> tuple[int, ...]:
-        """One number stands for `count` equal ones."""
-        values = self._listed(key, default, count)
+        """A list of positive integers. A single number in the file stands for `count` equal ones."""
+        values = self._as_tuple(key, default, count)
         if not values or not all(type(value) is int and value > 0 for value in values):
             raise self.invalid(key, f"{count or 'a list of'} whole numbers of at least 1")
         return values
@@ -68,8 +72,8 @@ class Config:
         return float(value)
 
     def numbers(self, key: str, default: float | Sequence[float], count: int) -> tuple[float, ...]:
-        """One number stands for `count` equal ones."""
-        values = self._listed(key, default, count)
+        """A list of `count` numbers, none negative. A single number in the file stands for `count` equal ones."""
+        values = self._as_tuple(key, default, count)
         if not values or not all(map(_is_number, values)):
             raise self.invalid(key, f"{count} numbers of at least 0")
         return values
@@ -95,7 +99,7 @@ class Config:
         return value
 
     def refuse(self, *keys: str) -> None:
-        """For options that would change the result if they were on."""
+        """Raise if any of these options is on. Use it for options that change the result and are not implemented."""
         for key in keys:
             if self._values.get(key):
                 raise self.unsupported(key)
@@ -109,8 +113,8 @@ class Config:
         problem = f"{self.path} sets {self._prefix}{key} to {value}, which palmtop does not implement."
         return UnsupportedError(" ".join(filter(None, (problem, supported, "An ONNX export of the model may work."))))
 
-    def _listed(self, key: str, default: object, count: int | None) -> tuple[Any, ...]:
-        """Empty if there are not `count` values."""
+    def _as_tuple(self, key: str, default: object, count: int | None) -> tuple[Any, ...]:
+        """The key's value as a tuple. It is empty if `count` is given and the value has another length."""
         value = self._values.get(key, default)
         values = tuple(value) if isinstance(value, list | tuple) else (value,) * (count or 0)
         return values if count in (None, len(values)) else ()

@@ -1,4 +1,4 @@
-"""Opening a model's files, with errors that say what a wrong file really is."""
+"""Opens a model's files, with errors that say what a file of the wrong kind really is."""
 
 import json
 from contextlib import suppress
@@ -21,16 +21,17 @@ OTHER_FORMATS = {
         "times it. For anything else, use the safetensors or ONNX model that it was made from."
     ),
 }
+"""For each suffix that palmtop cannot import, the rest of a message that starts with "FILE is"."""
 
 
 def check_file(path: Path) -> None:
-    """Refuses a file that cannot be read, or that is not the content its name promises."""
+    """Raise if the file is unreadable or empty, or is really a Git LFS pointer, a GGUF file or a LiteRT file."""
     if is_litert(path):
         raise ModelError(f"{path} is {OTHER_FORMATS['.tflite']}")
 
 
 def is_litert(path: Path) -> bool:
-    """Raises for a file that is no model of any backend's."""
+    """Whether the file is a LiteRT model. Raises if it is unreadable or empty, a Git LFS pointer or a GGUF file."""
     try:
         with watch(path).open("rb") as file:
             start = file.read(64)
@@ -45,7 +46,10 @@ def is_litert(path: Path) -> bool:
 
 
 def refuse_lfs_pointer(path: Path, error: type[PalmtopError] = ModelError) -> None:
-    """A pipe is left unread, and a file that cannot be read is left for its reader to explain."""
+    """Raise `error` if the file is a Git LFS pointer.
+
+    A pipe is not checked, since that would consume it. An unreadable file is left for the caller to report.
+    """
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:

@@ -16,8 +16,8 @@ from palmtop.importers.weights import ModuleWeights
 _WHAT_WORKS = "Give a Hugging Face name, a model folder or an .onnx file."
 
 
-def read_model(place: Path | str) -> Graph:
-    found = find_model(place)
+def read_model(location: Path | str) -> Graph:
+    found = find_model(location)
     if isinstance(found, Path):
         from palmtop.importers import onnx
 
@@ -25,19 +25,19 @@ def read_model(place: Path | str) -> Graph:
     try:
         return _read_checkpoint(found)
     except RepositoryMovedError:
-        return read_model(place)
+        return read_model(location)
 
 
-def find_model(place: Path | str) -> Path | Repository:
-    """An ONNX file or the repository of a checkpoint."""
-    if isinstance(place, Path) and not os.path.isdir(place):  # noqa: PTH112 (Path's raises without permission)
-        return _checked_onnx(place)
-    repository = _open_repository(place)
+def find_model(location: Path | str) -> Path | Repository:
+    """Return the path of the ONNX file at this location, or the repository if it holds a safetensors checkpoint."""
+    if isinstance(location, Path) and not os.path.isdir(location):  # noqa: PTH112 (Path's raises without permission)
+        return _checked_onnx(location)
+    repository = _open_repository(location)
     is_checkpoint = WEIGHTS in repository.names or WEIGHTS_INDEX in repository.names
     try:
-        return repository if is_checkpoint else _only_onnx(repository)
+        return repository if is_checkpoint else _fetch_only_onnx(repository)
     except RepositoryMovedError:
-        return find_model(place)
+        return find_model(location)
 
 
 def read_proto(model: object) -> Graph:
@@ -50,15 +50,16 @@ def read_proto(model: object) -> Graph:
     return onnx.load(model)[0]
 
 
-def _open_repository(place: Path | str) -> Repository:
-    if isinstance(place, Path):
-        return Folder(place)
+def _open_repository(location: Path | str) -> Repository:
+    if isinstance(location, Path):
+        return Folder(location)
     from palmtop.importers.hub import HubRepository  # huggingface_hub is slow to import
 
-    return HubRepository(place)
+    return HubRepository(location)
 
 
 def _checked_onnx(path: Path) -> Path:
+    """Return `path` if it may be an ONNX file. Otherwise raise an error that says what it is instead."""
     if not os.path.lexists(path):
         raise ModelError(f"There is no file or folder {path}. {_WHAT_WORKS}")
     check_file(path)
@@ -81,18 +82,19 @@ def _read_checkpoint(repository: Repository) -> Graph:
     return with_sentence_embedding(model.build(ModuleWeights.open(repository)), repository)
 
 
-def _only_onnx(repository: Repository) -> Path:
+def _fetch_only_onnx(repository: Repository) -> Path:
+    """Fetch the repository's ONNX model: the one with a usual name, or else the only one that it has."""
     usual = next((name for name in USUAL_ONNX if name in repository.names), None)
     models = [usual] if usual else repository.names_ending_in(".onnx")
     if not models:
-        raise _no_model(repository)
+        raise _no_model_error(repository)
     if len(models) > 1:
         raise ModelError(f"{repository} holds several ONNX models: {', '.join(models)}. Give the local path of one.")
     repository.download(prefix=models[0])  # external weights too: model.onnx_data, model.onnx.data
     return _checked_onnx(repository.fetch(models[0]))
 
 
-def _no_model(repository: Repository) -> ModelError:
+def _no_model_error(repository: Repository) -> ModelError:
     # A Trainer leaves training_args.bin beside weights of any format.
     names = sorted(set(repository.names) - {"training_args.bin"})
     if strays := [name for name in names if name.endswith(".safetensors")]:

@@ -41,13 +41,13 @@ _SMALL_FILES = [
 
 
 class HubRepository:
-    """The commit that the cache has for the main branch or, the first time, the newest."""
+    """A `Repository` on the hub, at the commit that the cache has for the main branch, or else at the newest."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         with self._explaining_failure():
             self._cache = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=name, repo_type="model")).absolute()
-        self._main = self._cache / "refs" / "main"
+        self._main_ref = self._cache / "refs" / "main"
         self._connected = False
 
     def __str__(self) -> str:
@@ -55,9 +55,9 @@ class HubRepository:
 
     @cached_property
     def names(self) -> Collection[str]:
-        if listed := self._listing():
+        if listed := self._cached_listing():
             return listed
-        # Other programs fill the cache without keeping a list, and what they left may be enough.
+        # Other programs fill the cache without saving the list of files, and what they downloaded may be enough.
         snapshot = self._snapshot()
         if snapshot and any(name in Folder(snapshot) for name in (WEIGHTS, WEIGHTS_INDEX, *USUAL_ONNX)):
             if WEIGHTS not in Folder(snapshot):  # The hub's list, once it is cached, may name a preferred file.
@@ -65,7 +65,7 @@ class HubRepository:
             cached = {path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")}
             return cached | (set() if self._known_missing(CONFIG) else {CONFIG})
         self._connect()
-        return self._listing()
+        return self._cached_listing()
 
     def cached_files(self) -> Iterator[Path]:
         return self._cache.rglob("*")
@@ -84,21 +84,20 @@ class HubRepository:
         raise ModelError(f"{self.name} has no {name}.")
 
     def find(self, name: str) -> Path | None:
-        """`fetch`, for a file that the repository need not have."""
         try:
             return self._find(name)
-        finally:  # Afterwards, since a download changes what is there.
+        finally:  # The file is recorded last, since downloading it changes its stamp.
             if snapshot := self._snapshot():
                 watch(snapshot / name)
 
     def _find(self, name: str) -> Path | None:
         if (snapshot := self._snapshot()) and (snapshot / name).is_file():
             return snapshot / name
-        if not self._listing() and not self._known_missing(name):
+        if not self._cached_listing() and not self._known_missing(name):
             self._connect()
-        if name in self._listing():
+        if name in self._cached_listing():
             self._connect()  # This may lead to another commit, with another list.
-        if name not in self._listing():
+        if name not in self._cached_listing():
             return None
         with self._explaining_failure():
             path = Path(huggingface_hub.hf_hub_download(self.name, name, revision=self._commit()))
@@ -106,40 +105,45 @@ class HubRepository:
         return path
 
     def _commit(self) -> str | None:
-        return watch(self._main).read_text().strip() if self._main.is_file() else None
+        return watch(self._main_ref).read_text().strip() if self._main_ref.is_file() else None
 
     def _snapshot(self) -> Path | None:
         return self._cache / "snapshots" / commit if (commit := self._commit()) else None
 
-    def _listing(self) -> set[str]:
+    def _cached_listing(self) -> set[str]:
         try:
             return {file.path for file in huggingface_hub.get_cached_repo_tree(self.name)}
         except errors.CachedRepoTreeNotFoundError:
             return set()
 
     def _known_missing(self, name: str) -> bool:
-        """The cache answers with a path, with None if it does not know, or with a marker for a missing file."""
+        """Whether the cache has recorded that the repository lacks this file."""
+        # The cache answers with a path, with None if it does not know, or with a marker for a missing file.
         return not isinstance(huggingface_hub.try_to_load_from_cache(self.name, name), str | None)
 
     def _connect(self) -> None:
-        """Caches the list of files and the small ones, so that later starts need no network."""
+        """Download the list of files and the small files, once, so that later starts need no network."""
         if self._connected:
             return
         with self._explaining_failure():
             cached = self._commit()
-            commit = self._ask()
-            if cached and cached != commit and self._still_has(cached):
+            commit = self._request_commit()
+            if cached and cached != commit and self._hub_has_commit(cached):
                 commit = cached
             huggingface_hub.snapshot_download(self.name, revision=commit, allow_patterns=_SMALL_FILES)
             if commit != cached:
                 self._point_main_at(commit)
         self._connected = True
-        if cached and commit != cached and "names" in vars(self):  # Old files must not be mixed with new ones.
-            forget(self._main)
+        # If `names` has been read, the caller may hold files of the old commit, which must not be mixed with new ones.
+        if cached and commit != cached and "names" in vars(self):
+            forget(self._main_ref)
             raise RepositoryMovedError(f"{self.name} changed on the hub while it was being read. Try again.")
 
-    def _ask(self, route: str = "") -> str:
-        """A commit's hash. Unlike a download, this waits only for a rate limit, and not for a hub that is down."""
+    def _request_commit(self, route: str = "") -> str:
+        """Ask the hub for the hash of the newest commit, or of the one that `route` names.
+
+        This retries after a rate limit. Unlike a download, it fails at once if the hub is down.
+        """
         response = utils.http_backoff(
             "GET",
             f"{constants.ENDPOINT}/api/models/{self.name}{route}",
@@ -151,10 +155,10 @@ class HubRepository:
         utils.hf_raise_for_status(response)
         return str(response.json()["sha"])
 
-    def _still_has(self, commit: str) -> bool:
-        """The hub drops commits when a repository's history is squashed."""
+    def _hub_has_commit(self, commit: str) -> bool:
+        """Whether the commit still exists. The hub drops commits when a repository's history is squashed."""
         try:
-            self._ask(f"/revision/{commit}")
+            self._request_commit(f"/revision/{commit}")
         except errors.HfHubHTTPError as error:
             if error.response.status_code != HTTPStatus.NOT_FOUND:
                 raise
@@ -162,14 +166,19 @@ class HubRepository:
         return True
 
     def _point_main_at(self, commit: str) -> None:
-        """The hub's client does this only when it looks `main` up itself, and then it does not wait for a limit."""
-        self._main.parent.mkdir(parents=True, exist_ok=True)
+        """Record in the cache that the main branch is at `commit`.
+
+        The hub's client does this only when it resolves `main` itself, and that request does not retry after a rate
+        limit.
+        """
+        self._main_ref.parent.mkdir(parents=True, exist_ok=True)
         draft = self._cache / f"main.{uuid4().hex}"
         draft.write_text(commit)
-        draft.replace(self._main)
+        draft.replace(self._main_ref)
 
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:
+        """Turn any failure of the hub's client into a `ModelError` that says what to do."""
         try:
             yield
         except errors.OfflineModeIsEnabled:

@@ -8,10 +8,14 @@ from palmtop.importers.config import Config
 from palmtop.importers.file_names import CONFIG
 
 
-def read_labels(place: Path | str) -> list[str]:
-    """From transformers' `id2label`. The `config.json` beside an ONNX file may be anyone's, and then gives none."""
+def read_labels(location: Path | str) -> list[str]:
+    """Read the class names from transformers' `id2label` in `config.json`.
+
+    An invalid file gives no names rather than an error, because a `config.json` beside an ONNX file may be unrelated.
+    """
     try:
-        if not (path := find_companion(place, CONFIG)):
+        path = find_companion(location, CONFIG)
+        if not path:
             return []
         labels = Config(path).section("id2label")
         return [labels.string(str(index), str(index)) for index, _ in enumerate(labels)]

@@ -14,7 +14,10 @@ _FILE_SUFFIXES = (".onnx", ".safetensors", ".json", ".bin", ".pt", ".pth", ".ggu
 
 
 def locate(model: str | os.PathLike[str]) -> Path | str:
-    """An absolute path, which may not exist, or a hub name. What exists on disk wins."""
+    """Resolve what the user typed to an absolute path, which may not exist, or to a hub name.
+
+    A text that could be either is a path if it exists on disk. Other modules call the result the model's "location".
+    """
     text = os.fspath(model)
     if not text.strip():
         raise ModelError("The model's name is empty. Give a Hugging Face name, a model folder or an .onnx file.")
@@ -25,5 +28,6 @@ def locate(model: str | os.PathLike[str]) -> Path | str:
     could_be_name = isinstance(model, str) and re.fullmatch(_HUB_NAME, text, re.ASCII)
     if could_be_name and not text.lower().endswith(_FILE_SUFFIXES) and not os.path.lexists(text):
         return ALIASES.get(text, text)
-    # Links are kept: a file in the hub's cache links to a blob that has neither its name nor its neighbours.
+    # Links are not resolved. A file in the hub's cache links to a blob, which has another name and lies apart from
+    # the model's other files.
     return expand_home(text).absolute()

@@ -27,14 +27,16 @@ def is_photograph(path: Path) -> bool:
 
 
 def find_photographs(folder: Path) -> list[Path]:
-    """In the folder and those inside it, in order. Hidden files and folders are left out."""
+    """The sorted paths of the photographs in a folder and its subfolders. Hidden files and folders are left out."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
 
-    found, visited = [], set()
+    found = []
+    visited = set()
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:  # a link back to a folder that was already read
+        real = os.path.realpath(parent)
+        if real in visited:  # a link back to a folder that was already read
             folders.clear()
             continue
         visited.add(real)
@@ -46,7 +48,7 @@ def find_photographs(folder: Path) -> list[Path]:
 
 
 def open_photograph(path: Path) -> Image.Image:
-    """Upright, in 8-bit RGB, and on white where it is transparent."""
+    """Open a photograph as 8-bit RGB, rotated as its EXIF data says, and with white behind any transparency."""
     refuse_lfs_pointer(path, InputError)
     try:
         with Image.open(path, formats=_FORMATS) as stored:
@@ -64,14 +66,17 @@ def open_photograph(path: Path) -> Image.Image:
 
 
 def _eight_bit_grey(path: Path, image: Image.Image, stored: Image.Image) -> Image.Image:
-    """Pillow would clip deeper values to 255, not scale them. `stored` is the file that `image` came from."""
+    """Scale a grey image of more than 8 bits down to 8. Pillow's own conversion would clip the values at 255.
+
+    `stored` is the open file that `image` came from, which has the TIFF tags.
+    """
     values = np.asarray(image)
     tags: Mapping[int, Any] = getattr(stored, "tag_v2", {})
     if image.mode == "F":
         white = 1
-    elif image.mode == "I" and stored.format == "TIFF":  # Signed or of 32 bits: measurements, with no agreed white.
+    elif image.mode == "I" and stored.format == "TIFF":  # Signed or 32-bit measurements have no agreed white.
         white = 0
-    else:  # Pillow stretches a PGM to 16 bits, but leaves a TIFF of 12 as it is.
+    else:  # Pillow stretches a PGM to 16 bits, but leaves a 12-bit TIFF as it is.
         white = 2 ** tags.get(BITSPERSAMPLE, (16,))[0] - 1
     if not white or not -_OVERSHOOT * white <= values.min() <= values.max() <= (1 + _OVERSHOOT) * white:
         raise InputError(
@@ -79,7 +84,7 @@ def _eight_bit_grey(path: Path, image: Image.Image, stored: Image.Image) -> Imag
             "white. Save it with 8 or 16 unsigned bits, or as floats from 0 to 1."
         )
     grey = np.rint(np.clip(values.astype(np.float32) / white, 0, 1) * 255).astype(np.uint8)
-    if tags.get(PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO:  # Pillow inverts only those of up to 8 bits.
+    if tags.get(PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO:  # Pillow inverts such TIFFs only up to 8 bits.
         grey = 255 - grey
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255

@@ -7,11 +7,14 @@ import numpy as np
 from palmtop.graph import FLOAT32, Node, constant, ops
 
 _TOKEN_AXIS = 1
-_LARGEST = float(np.finfo(FLOAT32).max)
+_FLOAT_MAX = float(np.finfo(FLOAT32).max)
 
 
 class Tokens:
-    """Each pooling gives [batch, 1, width]. Padding may be on either side, and a row of only padding gives zeros."""
+    """The hidden states of a batch of texts, with a method for each way to pool them.
+
+    Each method returns [batch, 1, width]. Padding may be on either side, and a row of only padding gives zeros.
+    """
 
     def __init__(self, states: Node, attention_mask: Node) -> None:
         batch, length, _ = states.shape
@@ -24,26 +27,26 @@ class Tokens:
         return self._at(self._first_position())
 
     def last(self) -> Node:
-        return self._at(_over_tokens(ops.maximum, self._masked(self._positions, -1)))
+        return self._at(_reduce_tokens(ops.maximum, self._masked(self._positions, -1)))
 
-    def largest(self) -> Node:
-        largest = _over_tokens(ops.maximum, self._masked(self._states, -_LARGEST))
-        is_empty = ops.equal(_over_tokens(ops.add, self._is_real), 0)
-        return ops.where(is_empty, constant(0, FLOAT32), largest)
+    def maximum(self) -> Node:
+        maximum = _reduce_tokens(ops.maximum, self._masked(self._states, -_FLOAT_MAX))
+        is_empty = ops.equal(_reduce_tokens(ops.add, self._is_real), 0)
+        return ops.where(is_empty, constant(0, FLOAT32), maximum)
 
     def mean(self) -> Node:
-        return self._weighted_sum(ops.div(self._is_real, _total(self._is_real)))
+        return self._weighted_sum(ops.div(self._is_real, _total_weight(self._is_real)))
 
     def sum_over_root_of_length(self) -> Node:
-        return self._weighted_sum(ops.div(self._is_real, ops.sqrt(_total(self._is_real))))
+        return self._weighted_sum(ops.div(self._is_real, ops.sqrt(_total_weight(self._is_real))))
 
     def mean_weighted_by_position(self) -> Node:
         """The first real token has the weight 1, the next has 2, and so on."""
         weights = self._masked(ops.add(ops.sub(self._positions, self._first_position()), 1), 0)
-        return self._weighted_sum(ops.div(weights, _total(weights)))
+        return self._weighted_sum(ops.div(weights, _total_weight(weights)))
 
     def _first_position(self) -> Node:
-        return _over_tokens(ops.minimum, self._masked(self._positions, _LARGEST))
+        return _reduce_tokens(ops.minimum, self._masked(self._positions, _FLOAT_MAX))
 
     def _at(self, position: Node) -> Node:
         return self._weighted_sum(ops.Cast(FLOAT32)(ops.equal(self._positions, position)))
@@ -58,7 +61,7 @@ class Tokens:
 
 POOLINGS: Mapping[str, Callable[[Tokens], Node]] = {
     "cls": Tokens.first,
-    "max": Tokens.largest,
+    "max": Tokens.maximum,
     "mean": Tokens.mean,
     "mean_sqrt_len_tokens": Tokens.sum_over_root_of_length,
     "weightedmean": Tokens.mean_weighted_by_position,
@@ -66,10 +69,10 @@ POOLINGS: Mapping[str, Callable[[Tokens], Node]] = {
 }
 
 
-def _over_tokens(combine: ops.Elementwise, values: Node) -> Node:
+def _reduce_tokens(combine: ops.Elementwise, values: Node) -> Node:
     return ops.Reduce(combine, (_TOKEN_AXIS,))(values)
 
 
-def _total(weights: Node) -> Node:
-    """The weights are whole numbers, so the floor of 1 changes only a row of padding."""
-    return ops.maximum(_over_tokens(ops.add, weights), 1)
+def _total_weight(weights: Node) -> Node:
+    """The sum of the weights, and at least 1. They are whole numbers, so that changes only a row of padding."""
+    return ops.maximum(_reduce_tokens(ops.add, weights), 1)

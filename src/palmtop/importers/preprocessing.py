@@ -23,7 +23,11 @@ Size = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resize, crop the middle, scale and normalise. A `resize` of one number is the length of the shorter side."""
+    """The steps from a photograph to a model's input: resize, centre crop, scale and normalise.
+
+    If `resize` is one number, it is the length of the shorter side. `round_margin` rounds the offset of the crop, which
+    timm and transformers do differently.
+    """
 
     resize: Size | int | None
     resample: Resampling
@@ -35,11 +39,11 @@ class Preprocessing:
 
     @property
     def size(self) -> Size | None:
-        """That of every result, or None if it depends on the photograph."""
+        """The height and width of every result, or None if they depend on the photograph."""
         return self.crop or (None if isinstance(self.resize, int) else self.resize)
 
     def read(self, photograph: Path) -> Array:
-        """Float32 values of shape [3, height, width]."""
+        """Open and preprocess a photograph, giving float32 values of shape [3, height, width]."""
         image = open_photograph(photograph)
         if isinstance(self.resize, int):
             width, height = (self.resize * side // min(image.size) for side in image.size)
@@ -54,45 +58,48 @@ class Preprocessing:
         return np.ascontiguousarray(values.transpose(2, 0, 1), FLOAT32)
 
 
-class _Processor(NamedTuple):
+class _ProcessorDefaults(NamedTuple):
     """The defaults of one of transformers' image processors."""
 
     size: Size | int
-    squares_one_number: bool
+    one_number_is_square: bool
     resample: Resampling
     crops: bool = False
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)
     std: tuple[float, ...] = (0.5, 0.5, 0.5)
 
 
-_CLIP_COLOURS = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
+_CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
+_CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
 _PROCESSORS = {
-    "beit": _Processor(224, True, Resampling.BICUBIC),
-    "bit": _Processor(224, False, Resampling.BICUBIC, True, *_CLIP_COLOURS),
-    "clip": _Processor(224, False, Resampling.BICUBIC, True, *_CLIP_COLOURS),
-    "convnext": _Processor(384, False, Resampling.BICUBIC),
-    "deit": _Processor(256, True, Resampling.BICUBIC, crops=True),
-    "mobilenetv1": _Processor(256, False, Resampling.BILINEAR, crops=True),
-    "mobilenetv2": _Processor(256, False, Resampling.BILINEAR, crops=True),
-    "siglip": _Processor((224, 224), False, Resampling.BICUBIC),
-    "vit": _Processor(224, True, Resampling.BILINEAR),
+    "beit": _ProcessorDefaults(224, True, Resampling.BICUBIC),
+    "bit": _ProcessorDefaults(224, False, Resampling.BICUBIC, crops=True, mean=_CLIP_MEAN, std=_CLIP_STD),
+    "clip": _ProcessorDefaults(224, False, Resampling.BICUBIC, crops=True, mean=_CLIP_MEAN, std=_CLIP_STD),
+    "convnext": _ProcessorDefaults(384, False, Resampling.BICUBIC),
+    "deit": _ProcessorDefaults(256, True, Resampling.BICUBIC, crops=True),
+    "mobilenetv1": _ProcessorDefaults(256, False, Resampling.BILINEAR, crops=True),
+    "mobilenetv2": _ProcessorDefaults(256, False, Resampling.BILINEAR, crops=True),
+    "siglip": _ProcessorDefaults((224, 224), False, Resampling.BICUBIC),
+    "vit": _ProcessorDefaults(224, True, Resampling.BILINEAR),
 }
 _CONVNEXT_SQUASHES_FROM = 384
+"""At this size and above, ConvNeXt's processor resizes straight to a square. Below it, it resizes and then crops."""
 _RESAMPLINGS = {resampling.name.lower(): resampling for resampling in Resampling}
 
 
-def read_preprocessing(place: Path | str) -> Preprocessing | None:
-    model = Config(path) if (path := find_companion(place, CONFIG)) else None
+def read_preprocessing(location: Path | str) -> Preprocessing | None:
+    model_path = find_companion(location, CONFIG)
+    model = Config(model_path) if model_path else None
     if model and "pretrained_cfg" in model:
         return _from_timm(model.section("pretrained_cfg"))
-    if path := find_companion(place, PREPROCESSOR):
+    if path := find_companion(location, PREPROCESSOR):
         return _from_transformers(Config(path), model)
     return None
 
 
 def _from_timm(config: Config) -> Preprocessing:
     _, *size = config.integers("input_size", (3, 224, 224), count=3)
-    height, width = (int(side / _crop_share(config)) for side in size)
+    height, width = (int(side / _crop_fraction(config)) for side in size)
     squashes = config.choice("crop_mode", ["center", "squash"], "center") == "squash"
     if height != width and not squashes:
         raise config.unsupported("input_size", "It supports square sizes.")
@@ -103,24 +110,30 @@ def _from_timm(config: Config) -> Preprocessing:
         crop=tuple(size),
         scale=1 / 255,
         mean=config.numbers("mean", (0.485, 0.456, 0.406), count=3),
-        std=_deviations(config, "std", (0.229, 0.224, 0.225)),
+        std=_read_std(config, "std", (0.229, 0.224, 0.225)),
         round_margin=round,
     )
 
 
 def _from_transformers(config: Config, model: Config | None) -> Preprocessing:
     kind = _processor_kind(config, model)
-    usual = _PROCESSORS[kind]
+    defaults = _PROCESSORS[kind]
     config.refuse("do_pad")
-    resize = _size(config, "size", usual.size, usual.squares_one_number) if config.flag("do_resize", True) else None
-    crop = _size(config, "crop_size", 224, is_square=True) if config.flag("do_center_crop", usual.crops) else None
+    resize = (
+        _read_size(config, "size", defaults.size, defaults.one_number_is_square)
+        if config.flag("do_resize", True)
+        else None
+    )
+    crop = (
+        _read_size(config, "crop_size", 224, is_square=True) if config.flag("do_center_crop", defaults.crops) else None
+    )
     if isinstance(crop, int):
         raise config.invalid("crop_size", "a height and a width")
     if kind == "convnext" and isinstance(resize, int):
         config.refuse("do_center_crop")
         crop = (resize, resize)
-        resize = crop if resize >= _CONVNEXT_SQUASHES_FROM else int(resize / _crop_share(config))
-    resample = config.integer("resample", int(usual.resample), minimum=0)
+        resize = crop if resize >= _CONVNEXT_SQUASHES_FROM else int(resize / _crop_fraction(config))
+    resample = config.integer("resample", int(defaults.resample), minimum=0)
     if resample > max(Resampling):
         raise config.invalid("resample", "the number of one of Pillow's filters")
     normalises = config.flag("do_normalize", True)
@@ -129,14 +142,14 @@ def _from_transformers(config: Config, model: Config | None) -> Preprocessing:
         resample=Resampling(resample),
         crop=crop,
         scale=config.number("rescale_factor", 1 / 255) if config.flag("do_rescale", True) else 1,
-        mean=config.numbers("image_mean", usual.mean, count=3) if normalises else (0,),
-        std=_deviations(config, "image_std", usual.std) if normalises else (1,),
+        mean=config.numbers("image_mean", defaults.mean, count=3) if normalises else (0,),
+        std=_read_std(config, "image_std", defaults.std) if normalises else (1,),
         round_margin=math.floor,
     )
 
 
 def _processor_kind(config: Config, model: Config | None) -> str:
-    """The oldest files do not name their class, which then follows from the model's type."""
+    """The key into `_PROCESSORS`. The oldest files do not name their class, so it follows from the model's type."""
     name = config.string("image_processor_type", config.string("feature_extractor_type", ""))
     name = name or (model.string("model_type", "") if model else "")
     kind = "convnext" if name == "resnet" else re.sub("(ImageProcessor|FeatureExtractor).*|_", "", name).lower()
@@ -148,7 +161,8 @@ def _processor_kind(config: Config, model: Config | None) -> str:
     return kind
 
 
-def _size(config: Config, key: str, default: Size | int, is_square: bool) -> Size | int:
+def _read_size(config: Config, key: str, default: Size | int, is_square: bool) -> Size | int:
+    """Read a height and a width, or the length of the shorter side. With `is_square`, one number gives both sides."""
     if not config.has_section(key):
         height, width = config.integers(key, default, count=2)
         is_pair = config.has_list(key) if key in config else isinstance(default, tuple)
@@ -161,13 +175,15 @@ def _size(config: Config, key: str, default: Size | int, is_square: bool) -> Siz
     return section.integer("height"), section.integer("width")
 
 
-def _crop_share(config: Config) -> float:
-    if not 0 < (share := config.number("crop_pct", 0.875)) <= 1:
+def _crop_fraction(config: Config) -> float:
+    fraction = config.number("crop_pct", 0.875)
+    if not 0 < fraction <= 1:
         raise config.invalid("crop_pct", "above 0 and at most 1")
-    return share
+    return fraction
 
 
-def _deviations(config: Config, key: str, default: tuple[float, ...]) -> tuple[float, ...]:
-    if not all(deviations := config.numbers(key, default, count=3)):
+def _read_std(config: Config, key: str, default: tuple[float, ...]) -> tuple[float, ...]:
+    deviations = config.numbers(key, default, count=3)
+    if not all(deviations):
         raise config.invalid(key, "3 numbers above 0")
     return deviations

@@ -10,31 +10,31 @@ from palmtop.importers.stamps import watch
 
 
 class RepositoryMovedError(ModelError):
-    """Its name has come to mean other content while it was being read, so the reading must start again."""
+    """The hub name came to mean another commit while the model was being read, so reading must start again."""
 
 
 class Repository(Protocol):
-    """Its `str` is what messages call it."""
+    """The files of one model, in a `Folder` or a `HubRepository`. Its `str` is the name that messages use."""
 
     @property
     def names(self) -> Collection[str]:
-        """Its files, as relative paths with forward slashes."""
+        """The names of its files, as relative paths with forward slashes."""
 
     def names_ending_in(self, suffix: str) -> list[str]:
-        """In order. The suffix is in lower case, and a name may be in any."""
+        """The sorted names that end in `suffix`, in any case. `suffix` must be in lower case."""
 
     def download(self, prefix: str) -> None:
-        """Put on disk every file whose name starts so."""
+        """Make sure that every file whose name starts with `prefix` is on disk."""
 
     def fetch(self, name: str) -> Path:
-        """Where one of its files is on disk, once it has been downloaded if need be."""
+        """Return the local path of a file, and download it first if necessary."""
 
     def find(self, name: str) -> Path | None:
-        """`fetch`, for a file that the repository need not have."""
+        """Like `fetch`, but return None if the repository has no such file."""
 
 
 class Folder(Collection[str]):
-    """A repository on disk. It is its own collection of names, so that each question about them is recorded."""
+    """A repository on disk. It serves as its own `names`, so that every look-up is recorded with `watch`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -56,7 +56,7 @@ class Folder(Collection[str]):
         return self
 
     def names_ending_in(self, suffix: str) -> list[str]:
-        """Only where models are kept: the folder may be a large one that was named by mistake."""
+        """Search only the folder and its `onnx` subfolder, in case the user named a huge folder by mistake."""
         for folder in (self.path, self.path / "onnx"):
             watch(folder / f"*{suffix}")
         try:
@@ -66,7 +66,7 @@ class Folder(Collection[str]):
         return sorted(path.relative_to(self.path).as_posix() for path in paths if path.name.lower().endswith(suffix))
 
     def download(self, prefix: str) -> None:
-        """They are there already."""
+        """Do nothing: the files are already on disk."""
 
     def fetch(self, name: str) -> Path:
         return watch(self.path / name)

@@ -28,7 +28,7 @@ _POOLING_FLAGS = {
     "pooling_mode_lasttoken": "lasttoken",
 }
 
-# Only the class is saved, so each has torch's default arguments.
+# Only an activation's class name is saved, so each has torch's default arguments.
 _ACTIVATIONS: Mapping[str, Callable[[Node], Node]] = {
     "Identity": lambda x: x,
     "Tanh": ops.tanh,
@@ -43,7 +43,10 @@ _MIN_NORM = 1e-12
 
 
 def with_sentence_embedding(graph: Graph, repository: Repository) -> Graph:
-    """Modules that cannot be reproduced leave the graph as it is."""
+    """Add the output `sentence_embedding`, if the repository describes one.
+
+    If palmtop cannot reproduce the modules, it logs a warning and returns the graph as it is.
+    """
     masks = [node for node in graph.inputs if node.name == "attention_mask"]
     if not masks or _STATES not in graph.outputs:
         return graph
@@ -53,34 +56,35 @@ def with_sentence_embedding(graph: Graph, repository: Repository) -> Graph:
     except RepositoryMovedError:
         raise
     except PalmtopError as error:
-        if MODULES in repository.names:  # Otherwise the hub is out of reach, and nothing says that there are modules.
+        # If the file is not listed, the error only means that the hub is out of reach. There may be no modules at all.
+        if MODULES in repository.names:
             logging.getLogger(__name__).warning("%s has no output %s. %s", repository, EMBEDDING, error)
     return graph
 
 
 def _embed(repository: Repository, states: Node, attention_mask: Node) -> Node | None:
-    """None for a model that is not meant to give one vector for a text."""
-    listing = repository.find(MODULES)
-    if not listing:
+    """Build the embedding from the tokens' states. Returns None if the model does not define one vector for a text."""
+    modules_file = repository.find(MODULES)
+    if not modules_file:
         return None
-    modules = [_kind_and_folder(Config(listing, entry)) for entry in read_json_list(listing)]
+    modules = [_kind_and_folder(Config(modules_file, entry)) for entry in read_json_list(modules_file)]
     model = _optional_config(repository, SENTENCE_MODEL_CONFIG)
     if len(modules) < 2 or model.string("model_type", "SentenceTransformer") != "SentenceTransformer":
         return None
     encoder, (second_kind, pooling_folder), *later = modules
     if encoder != ("Transformer", PurePosixPath()) or second_kind != "Pooling":
-        raise UnsupportedError(f"{listing} does not start with the folder's own Transformer and then Pooling.")
+        raise UnsupportedError(f"{modules_file} does not start with the folder's own Transformer and then Pooling.")
     _check_gives_token_states(_optional_config(repository, SENTENCE_ENCODER_CONFIG))
 
     x = _pool(Config(repository.fetch(str(pooling_folder / CONFIG))), model, Tokens(states, attention_mask))
     for kind, folder in later:
-        x = _apply(repository, kind, folder, x)
+        x = _apply_module(repository, kind, folder, x)
     width = dims.fixed(x.shape[1])
     kept = model.integer("truncate_dim", width)
     return ops.Slice(1, 0, kept)(x) if kept < width else x
 
 
-def _apply(repository: Repository, kind: str, folder: PurePosixPath, x: Node) -> Node:
+def _apply_module(repository: Repository, kind: str, folder: PurePosixPath, x: Node) -> Node:
     def weights() -> ModuleWeights:
         return ModuleWeights.of_module(repository.fetch(str(folder / WEIGHTS)), str(folder))
 
@@ -102,7 +106,11 @@ def _optional_config(repository: Repository, name: str) -> Config:
 
 
 def _kind_and_folder(entry: Config) -> tuple[str, PurePosixPath]:
-    """The library's classes have moved between its releases. One from elsewhere keeps its full name."""
+    """The class name and the folder of one entry in `modules.json`.
+
+    sentence-transformers has moved its classes between packages, so only the last part of their names counts. A class
+    from another library keeps its full name.
+    """
     kind, folder = entry.string("type", ""), PurePosixPath(entry.string("path", ""))
     if folder.is_absolute() or ".." in folder.parts:
         raise entry.invalid("path", "a folder inside the model's own")
@@ -159,6 +167,6 @@ def _dense(config: Config, weights: ModuleWeights, x: Node) -> Node:
 
 def _normalise(x: Node) -> Node:
     norm = ops.sqrt(ops.Reduce(ops.add, (1,))(ops.mul(x, x)))
-    # The least norm is zero in fp16, which some devices compute in, and zeros must stay zeros there too.
+    # `_MIN_NORM` rounds to zero in fp16, which some devices compute in. The `where` avoids 0 / 0 there.
     divisor = ops.where(ops.equal(norm, 0), constant(1, FLOAT32), ops.maximum(norm, _MIN_NORM))
     return ops.div(x, divisor, name="normalize")

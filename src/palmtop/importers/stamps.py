@@ -1,6 +1,7 @@
 """Records every file that is looked for while a model is read, whether or not it is there.
 
-The cache keeps the record to tell when an entry is out of date, and commands use it to keep outputs off those files.
+Each path is recorded with a "stamp", a fingerprint that changes when the file does. The compile cache keeps the record
+to tell when an entry is out of date, and commands use it to avoid overwriting those files.
 """
 
 import os
@@ -14,7 +15,10 @@ from typing import TypeAlias
 from palmtop.errors import ModelError
 
 Stamp: TypeAlias = list[int] | list[str] | str
-"""A file's size, inode and change time; the names that match a pattern; or a word for what is there instead."""
+"""A file's stamp is its size, inode and change time. A pattern's stamp is the list of names that match it.
+
+Any other path has one of the words below.
+"""
 Stamps: TypeAlias = dict[str, Stamp]
 
 _ABSENT, _FOLDER, _BROKEN_LINK = "absent", "folder", "broken link"
@@ -23,7 +27,7 @@ _records: ContextVar[tuple[Stamps, ...]] = ContextVar("records", default=())
 
 @contextmanager
 def recording() -> Iterator[Stamps]:
-    """Gives the stamp that each path had when the block first looked at it. Blocks can be nested."""
+    """Yield a record of the stamp that each path had when the block first looked at it. Blocks can be nested."""
     record: Stamps = {}
     token = _records.set((*_records.get(), record))
     try:
@@ -35,14 +39,14 @@ def recording() -> Iterator[Stamps]:
 def watch(path: Path) -> Path:
     """Record the path, and return it. Call this before reading a file or asking whether it exists.
 
-    `folder / "*.onnx"` stands for the names in that folder that end so.
+    A pattern such as `folder / "*.onnx"` records the names in that folder that have the suffix.
     """
     first_stamp(path)
     return path
 
 
 def forget(path: Path) -> None:
-    """For a reader that has just changed the file itself."""
+    """Remove a path from the records. Call this after changing the file on purpose, such as by downloading it."""
     for record in _records.get():
         record.pop(str(path), None)
 
@@ -55,7 +59,7 @@ def first_stamp(path: Path) -> Stamp:
 
 
 def stamp_of(path: str) -> Stamp:
-    """A folder's times are left out, since they change with every unrelated file in it."""
+    """The path's current stamp. A folder's times are left out, since they change with every unrelated file in it."""
     # This runs for each of palmtop's own files on every start, where pathlib would add 3 ms.
     try:
         status = os.stat(path)  # noqa: PTH116
@@ -68,21 +72,25 @@ def stamp_of(path: str) -> Stamp:
 
 
 def file_stamp(status: os.stat_result) -> list[int]:
-    """Unlike the modification time, the change time cannot be set back."""
+    """A file's stamp. It uses the change time because, unlike the modification time, that cannot be set back."""
     return [status.st_size, status.st_ino, status.st_ctime_ns]
 
 
 def files_in(record: Stamps) -> tuple[Path, ...]:
-    """The files that were found."""
+    """The recorded paths that were files, leaving out folders, patterns and missing files."""
     return tuple(Path(path) for path, stamp in record.items() if stamp and isinstance(stamp[0], int))
 
 
 def is_same_version(now: Stamp, then: Stamp) -> bool:
-    """The inodes are left out, since some network file systems give a file a new one at any time."""
+    """Whether two stamps show the same version of a file.
+
+    The inodes are not compared, since some network file systems give a file a new one at any time.
+    """
     return isinstance(now, list) and (now[0], now[2]) == (then[0], then[2])
 
 
 def refuse_changed(record: Stamps) -> None:
+    """Raise if any recorded file has changed since it was first looked at."""
     for path in files_in(record):
         if not is_same_version(stamp_of(str(path)), record[str(path)]):
             raise changed_error(path)

@@ -1,6 +1,6 @@
-"""Reads parts of a model's file, long after it was first looked at.
+"""Reads parts of a model's file on demand, and checks that the file has not changed since it was first looked at.
 
-Nothing here maps the file: touching a mapped page after another program has cut the file short kills the process.
+Nothing here uses mmap: touching a mapped page after another program has truncated the file kills the process.
 """
 
 import math
@@ -21,7 +21,8 @@ class StoredFile:
     """A file as it was when it was first looked at. Reading it after a change is an error, never a mix of versions."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._stamp = path, first_stamp(path)
+        self.path = path
+        self._stamp = first_stamp(path)
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -29,7 +30,7 @@ class StoredFile:
             with self.path.open("rb") as file:
                 try:
                     yield file
-                finally:  # A change also explains whatever error the block met.
+                finally:  # If the block raised, a change to the file is the likely cause, so it is reported instead.
                     if not is_same_version(file_stamp(os.fstat(file.fileno())), self._stamp):
                         raise changed_error(self.path) from None
         except FileNotFoundError:
@@ -43,10 +44,11 @@ class StoredFile:
 
 
 class FileBytes:
-    """An open file that is sliced like `bytes`, and read only there."""
+    """An open file that can be sliced like `bytes`. Only the slices that are asked for are read."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._size = file, file.seek(0, os.SEEK_END)
+        self._file = file
+        self._size = file.seek(0, os.SEEK_END)
 
     def __len__(self) -> int:
         return self._size

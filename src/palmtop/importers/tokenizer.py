@@ -1,4 +1,4 @@
-"""Finds and reads the tokenizer that came with a model. Its settings count as they do in transformers."""
+"""Finds and reads the tokenizer that came with a model, and applies its settings as transformers does."""
 
 from pathlib import Path
 
@@ -11,17 +11,17 @@ from palmtop.importers.files import check_file
 from palmtop.importers.tokenizer_settings import TokenizerSettings
 
 
-def read_tokenizer(place: Path | str) -> Tokenizer | None:
+def read_tokenizer(location: Path | str) -> Tokenizer | None:
     try:
-        whole = find_companion(place, TOKENIZER)
-        vocabulary = None if whole else find_companion(place, VOCABULARY)
+        tokenizer_file = find_companion(location, TOKENIZER)
+        vocabulary = None if tokenizer_file else find_companion(location, VOCABULARY)
     except ModelError:  # a model that was cached without its tokenizer must still run offline
         return None
-    if whole:
-        settings = TokenizerSettings(place)
-        stored = _read_whole(whole)
+    if tokenizer_file:
+        settings = TokenizerSettings(location)
+        stored = _read_tokenizer_file(tokenizer_file)
     elif vocabulary:
-        settings = TokenizerSettings(place, usual_kind="Bert")
+        settings = TokenizerSettings(location, default_kind="Bert")
         # Other tokenizers keep a vocab.txt too, but split text in other ways.
         if not settings.is_wordpiece or not settings.is_known:
             return None
@@ -37,7 +37,7 @@ def read_tokenizer(place: Path | str) -> Tokenizer | None:
     return tokenizer
 
 
-def _read_whole(path: Path) -> Tokenizer:
+def _read_tokenizer_file(path: Path) -> Tokenizer:
     check_file(path)
     try:
         tokenizer: Tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
@@ -56,13 +56,16 @@ def _read_vocabulary(path: Path) -> dict[str, int]:
 
 
 def _with_settings(stored: Tokenizer, settings: TokenizerSettings) -> Tokenizer:
-    """A new tokenizer, since added tokens cannot be taken out of one. It neither pads nor truncates."""
+    """Copy `stored` and apply the settings to the copy, which neither pads nor truncates.
+
+    A copy is needed because added tokens cannot be removed from a tokenizer.
+    """
     tokenizer = Tokenizer(stored.model)
     for part in "normalizer", "pre_tokenizer", "post_processor", "decoder":
         setattr(tokenizer, part, getattr(stored, part))
     is_wordpiece = settings.is_wordpiece and isinstance(tokenizer.model, models.WordPiece)
     if is_wordpiece:
-        _split_as_bert(tokenizer, settings)
+        _set_bert_pre_tokenizer(tokenizer, settings)
     elif settings.kind:
         _set_prefix_space(tokenizer, settings)
         _set_case(tokenizer, settings)
@@ -72,11 +75,11 @@ def _with_settings(stored: Tokenizer, settings: TokenizerSettings) -> Tokenizer:
     tokenizer.add_tokens(settings.added_tokens(stored.get_added_tokens_decoder()))
     tokenizer.encode_special_tokens = settings.config.flag("split_special_tokens", False)
     if is_wordpiece:
-        _frame_as_bert(tokenizer, settings)
+        _add_bert_post_processor(tokenizer, settings)
     return tokenizer
 
 
-def _split_as_bert(tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
+def _set_bert_pre_tokenizer(tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
     lowercase = settings.config.flag("do_lower_case", True)
     tokenizer.normalizer = normalizers.BertNormalizer(
         handle_chinese_chars=settings.config.flag("tokenize_chinese_chars", True),
@@ -88,12 +91,12 @@ def _split_as_bert(tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
         tokenizer.model.unk_token = unknown
 
 
-def _frame_as_bert(tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
+def _add_bert_post_processor(tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
     first, last = settings.token("cls"), settings.token("sep")
     first_id, last_id = tokenizer.token_to_id(first), tokenizer.token_to_id(last)
     if first_id is not None and last_id is not None:
-        frame = processors.RobertaProcessing if settings.kind == "MPNet" else processors.BertProcessing
-        tokenizer.post_processor = frame((last, last_id), (first, first_id))
+        processor = processors.RobertaProcessing if settings.kind == "MPNet" else processors.BertProcessing
+        tokenizer.post_processor = processor((last, last_id), (first, first_id))
 
 
 def _set_prefix_space(tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
@@ -106,7 +109,7 @@ def _set_prefix_space(tokenizer: Tokenizer, settings: TokenizerSettings) -> None
 
 
 def _set_case(tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
-    """The other classes that are not WordPiece ignore `do_lower_case`."""
+    """Apply `do_lower_case` for ALBERT and DeBERTa-v2. The other classes that are not WordPiece ignore it."""
     if settings.kind in ("Albert", "DebertaV2") and "do_lower_case" in settings.config:
         steps = [step for step in _normalising_steps(tokenizer) if not isinstance(step, normalizers.Lowercase)]
         if settings.config.flag("do_lower_case", False):
@@ -116,5 +119,5 @@ def _set_case(tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
 
 def _normalising_steps(tokenizer: Tokenizer) -> list[normalizers.Normalizer]:
     if isinstance(tokenizer.normalizer, normalizers.Sequence):
-        return [tokenizer.normalizer[place] for place in range(len(tokenizer.normalizer))]
+        return [tokenizer.normalizer[index] for index in range(len(tokenizer.normalizer))]
     return [] if tokenizer.normalizer is None else [tokenizer.normalizer]

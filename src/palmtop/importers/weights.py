@@ -29,13 +29,13 @@ class StoredTensor:
     shape: tuple[int, ...]
 
     def read(self) -> Array:
-        """In float32."""
+        """Read the tensor from disk, converted to float32."""
         return self.file.read_array(self.offset, np.dtype(_FLOATS[self.dtype]), self.shape).astype(FLOAT32, copy=False)
 
 
 @dataclass(frozen=True)
 class ModuleWeights:
-    """The tensors under one module of a checkpoint. `weights / "encoder"` is those of a module inside it."""
+    """The tensors under one module of a checkpoint. `weights / "encoder"` gives those of the submodule `encoder`."""
 
     source: str
     tensors: Mapping[str, StoredTensor]
@@ -43,14 +43,15 @@ class ModuleWeights:
 
     @classmethod
     def open(cls, repository: Repository) -> ModuleWeights:
-        indexes = () if WEIGHTS in repository.names else (repository.fetch(WEIGHTS_INDEX),)
-        shards = [repository.fetch(name) for name in (_shard_names(indexes[0]) if indexes else [WEIGHTS])]
+        """Open a whole checkpoint, which may be split into shards."""
+        shard_names = [WEIGHTS] if WEIGHTS in repository.names else _shard_names(repository.fetch(WEIGHTS_INDEX))
+        shards = [repository.fetch(name) for name in shard_names]
         tensors = {_modern_name(name): tensor for shard in shards for name, tensor in _read_header(shard).items()}
         return cls(str(repository), tensors)
 
     @classmethod
     def of_module(cls, path: Path, module: str) -> ModuleWeights:
-        """A module that has a file to itself."""
+        """Open a module that is saved in a file of its own, as sentence-transformers' Dense is."""
         return cls(str(path), {f"{module}.{name}": tensor for name, tensor in _read_header(path).items()}, module)
 
     def __truediv__(self, module: str) -> ModuleWeights:
@@ -60,7 +61,7 @@ class ModuleWeights:
         return any(name.startswith(f"{self._full_name(module)}.") for name in self.tensors)
 
     def tensor(self, name: str, *shape: Dim | None) -> Node:
-        """A constant that must have this shape, in which None stands for any size."""
+        """A constant node for the tensor `name`. It must have the given shape, in which None stands for any size."""
         name = self._full_name(name)
         stored = self.tensors.get(name)
         if stored is None:
@@ -93,9 +94,13 @@ def _shard_names(index: Path) -> list[str]:
 
 
 def _read_header(path: Path) -> dict[str, StoredTensor]:
-    """safetensors checks the header against the file. It does not tell offsets, so they are then read here."""
+    """List the tensors of a safetensors file.
+
+    The safetensors package checks the header against the file. It does not give the offsets, so they are parsed here.
+    """
     check_file(path)
-    with (stored := StoredFile(path)).open() as file:
+    stored = StoredFile(path)
+    with stored.open() as file:
         try:
             with safe_open(path, "numpy") as checked:
                 names = checked.keys()
@@ -111,5 +116,5 @@ def _read_header(path: Path) -> dict[str, StoredTensor]:
 
 
 def _modern_name(name: str) -> str:
-    """Checkpoints converted from TensorFlow keep its names for LayerNorm's parameters."""
+    """Rename LayerNorm's parameters in checkpoints that were converted from TensorFlow and kept its names."""
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")

@@ -29,7 +29,7 @@ class Bert(TextEncoder, LayerSizes):
         config.choice("position_embedding_type", ["absolute"], "absolute")
         self.vocab_size = config.integer("vocab_size", 30522)
         self.type_vocab_size = config.integer("type_vocab_size", 2)
-        self.max_position_embeddings = self.longest = config.integer("max_position_embeddings", 512)
+        self.max_position_embeddings = self.max_tokens = config.integer("max_position_embeddings", 512)
         LayerSizes.__init__(self, config)
 
     def position_ids(self, input_ids: Node) -> Node:

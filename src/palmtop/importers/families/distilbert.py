@@ -29,7 +29,7 @@ class DistilBert(TextEncoder):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.vocab_size = config.integer("vocab_size", 30522)
-        self.longest = config.integer("max_position_embeddings", 512)
+        self.max_tokens = config.integer("max_position_embeddings", 512)
         self.dim = config.integer("dim", 768)
         self.hidden_dim = config.integer("hidden_dim", 3072)
         self.n_layers = config.integer("n_layers", 6, minimum=0)
@@ -41,7 +41,7 @@ class DistilBert(TextEncoder):
     def embeddings(self, module: ModuleWeights, input_ids: Node) -> Node:
         """`sinusoidal_pos_embds` only says how the position table was filled; the checkpoint holds it either way."""
         words = embedding(module / "word_embeddings", input_ids, self.vocab_size, self.dim)
-        positions = embedding(module / "position_embeddings", ops.Iota(input_ids.shape[1])(), self.longest, self.dim)
+        positions = embedding(module / "position_embeddings", ops.Iota(input_ids.shape[1])(), self.max_tokens, self.dim)
         return layer_norm(module / "LayerNorm", ops.add(words, positions, name=module.name), EPSILON)
 
     def attention(self, module: ModuleWeights, x: Node, mask: Node) -> Node:

@@ -10,7 +10,7 @@ from palmtop.importers.families.heads import read_architecture
 from palmtop.importers.families.layers import linear, take
 from palmtop.importers.weights import ModuleWeights
 
-# How the class names in `architectures` end. A language-model head is left off, which leaves the bare encoder.
+# The endings of the class names in `architectures`. A language-model head is dropped, which leaves the bare encoder.
 _HEADS = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering")
 _BARE = ("Model", "ForMaskedLM", "ForPreTraining")
 
@@ -19,8 +19,8 @@ class TextEncoder(ABC):
     prefix: ClassVar[str]
     """The module that holds the encoder in a checkpoint with a head."""
     inputs: ClassVar[Mapping[str, int | None]]
-    """Names in transformers' order, each with the value that fills it when it is left out."""
-    longest: int
+    """The inputs' names, in transformers' order. Each maps to its default value, or to None if it is required."""
+    max_tokens: int
     """The most tokens that the position table has room for."""
 
     def __init__(self, config: Config) -> None:
@@ -33,13 +33,13 @@ class TextEncoder(ABC):
 
     @abstractmethod
     def classify(self, checkpoint: ModuleWeights, encoder: ModuleWeights, hidden: Node) -> Node:
-        """The logits of each whole sequence."""
+        """The logits of the sequence classification head, of shape [batch, classes]."""
 
     def bare_outputs(self, encoder: ModuleWeights, hidden: Node) -> dict[str, Node]:
         return {"last_hidden_state": hidden}
 
     def build(self, checkpoint: ModuleWeights) -> Graph:
-        shape = (symbol("batch", min=0), symbol("sequence", max=self.longest))
+        shape = (symbol("batch", min=0), symbol("sequence", max=self.max_tokens))
         inputs = {name: Input(name, INT64, shape, default)(name=name) for name, default in self.inputs.items()}
         encoder = checkpoint / self.prefix if self.prefix in checkpoint else checkpoint
         return Graph(tuple(inputs.values()), self._outputs(checkpoint, encoder, self.encode(encoder, inputs)))

@@ -1,4 +1,4 @@
-"""The layers that families share. Each takes the checkpoint's module of the same kind, and is named after it."""
+"""The layers that families share. Each takes the weights of one module, and names its node after that module."""
 
 from collections.abc import Callable, Mapping
 
@@ -37,21 +37,21 @@ def embedding(module: ModuleWeights, ids: Node, rows: int, width: int) -> Node:
     return ops.Gather()(module.tensor("weight", rows, width), ids, name=module.name)
 
 
-def linear(module: ModuleWeights, x: Node, columns: int | None = None, *, has_bias: bool = True) -> Node:
-    """Without `columns`, the checkpoint decides how many there are."""
-    weight = module.tensor("weight", columns, x.shape[-1])
+def linear(module: ModuleWeights, x: Node, out_features: int | None = None, *, has_bias: bool = True) -> Node:
+    """A fully connected layer. If `out_features` is not given, the shape of the stored weight decides it."""
+    weight = module.tensor("weight", out_features, x.shape[-1])
     rows = dims.fixed(weight.shape[0])
     bias = module.tensor("bias", rows) if has_bias else constant(np.zeros(rows, FLOAT32))
     return ops.Linear()(x, weight, bias, name=module.name)
 
 
 def layer_norm(module: ModuleWeights, x: Node, epsilon: float) -> Node:
-    gain, shift = (module.tensor(name, x.shape[-1]) for name in ("weight", "bias"))
-    return ops.LayerNorm(epsilon)(x, gain, shift, name=module.name)
+    gamma, beta = (module.tensor(name, x.shape[-1]) for name in ("weight", "bias"))
+    return ops.LayerNorm(epsilon)(x, gamma, beta, name=module.name)
 
 
 def padding_mask(attention_mask: Node) -> Node:
-    """What attention adds to its scores: 0 for a real token and the lowest float for padding."""
+    """The mask that attention adds to its scores: 0 for a real token, and the lowest float for padding."""
     batch, tokens = attention_mask.shape
     lowest, zero = constant(np.finfo(FLOAT32).min), constant(0, FLOAT32)
     mask = ops.where(ops.equal(attention_mask, 0), lowest, zero, name="attention_mask")
@@ -61,10 +61,11 @@ def padding_mask(attention_mask: Node) -> Node:
 def self_attention(
     module: ModuleWeights, projections: tuple[str, str, str], x: Node, mask: Node | None, heads: int
 ) -> Node:
-    """`projections` names the module's query, key and value layers."""
+    """Multi-head attention, without the output projection. `projections` names the query, key and value layers."""
     batch, tokens, width = x.shape
     assert isinstance(width, int)
-    split, swap = ops.Reshape((batch, tokens, heads, width // heads)), ops.Transpose((0, 2, 1, 3))
+    split = ops.Reshape((batch, tokens, heads, width // heads))
+    swap = ops.Transpose((0, 2, 1, 3))
     query, key, value = (swap(split(linear(module / name, x, width))) for name in projections)
     masks = () if mask is None else (mask,)
     attended = ops.Attention(scale=(width // heads) ** -0.5)(query, key, value, *masks, name=module.name)
@@ -72,5 +73,5 @@ def self_attention(
 
 
 def take(x: Node, axis: int, index: int) -> Node:
-    """One position along an axis, without that axis."""
+    """Select one index along an axis, and drop that axis."""
     return ops.Reshape((*x.shape[:axis], *x.shape[axis + 1 :]))(ops.Slice(axis, index, 1)(x))

@@ -4,36 +4,36 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from palmtop.graph import Node, ops
-from palmtop.importers.families.image_layers import average, batch_norm, conv
+from palmtop.importers.families.image_layers import batch_norm, conv, global_average_pool
 from palmtop.importers.families.registry import reads
 from palmtop.importers.families.timm import TimmClassifier
 from palmtop.importers.weights import ModuleWeights
 
 
 class Stage(NamedTuple):
-    """`stride` is that of the first block."""
+    """A run of similar blocks. Only the first has the `stride`, and the others have a stride of 1."""
 
     blocks: int
     kernel_size: int
     stride: int
     activation: Callable[[Node], Node]
-    excites: bool = False
+    has_squeeze_excite: bool = False
 
 
 SMALL = (
-    Stage(1, 3, 2, ops.relu, excites=True),
+    Stage(1, 3, 2, ops.relu, has_squeeze_excite=True),
     Stage(2, 3, 2, ops.relu),
-    Stage(3, 5, 2, ops.hard_swish, excites=True),
-    Stage(2, 5, 1, ops.hard_swish, excites=True),
-    Stage(3, 5, 2, ops.hard_swish, excites=True),
+    Stage(3, 5, 2, ops.hard_swish, has_squeeze_excite=True),
+    Stage(2, 5, 1, ops.hard_swish, has_squeeze_excite=True),
+    Stage(3, 5, 2, ops.hard_swish, has_squeeze_excite=True),
 )
 LARGE = (
     Stage(1, 3, 1, ops.relu),
     Stage(2, 3, 2, ops.relu),
-    Stage(3, 5, 2, ops.relu, excites=True),
+    Stage(3, 5, 2, ops.relu, has_squeeze_excite=True),
     Stage(4, 3, 2, ops.hard_swish),
-    Stage(2, 3, 1, ops.hard_swish, excites=True),
-    Stage(3, 5, 2, ops.hard_swish, excites=True),
+    Stage(2, 3, 1, ops.hard_swish, has_squeeze_excite=True),
+    Stage(3, 5, 2, ops.hard_swish, has_squeeze_excite=True),
 )
 STAGES = {
     **{f"mobilenetv3_small_{width}": SMALL for width in ("050", "075", "100")},
@@ -42,7 +42,7 @@ STAGES = {
 
 
 def squeeze_excite(module: ModuleWeights, x: Node) -> Node:
-    narrow = ops.relu(conv(module / "conv_reduce", average(x), bias=True))
+    narrow = ops.relu(conv(module / "conv_reduce", global_average_pool(x), bias=True))
     return ops.mul(x, ops.hard_sigmoid(conv(module / "conv_expand", narrow, x.shape[3], bias=True)), name=module.name)
 
 
@@ -51,7 +51,7 @@ def depthwise(module: ModuleWeights, norm: str, x: Node, stage: Stage, stride: i
     assert isinstance(channels, int)
     x = conv(module / "conv_dw", x, channels, kernel_size=stage.kernel_size, stride=stride, groups=channels)
     x = stage.activation(batch_norm(module / norm, x))
-    return squeeze_excite(module / "se", x) if stage.excites else x
+    return squeeze_excite(module / "se", x) if stage.has_squeeze_excite else x
 
 
 def separable(module: ModuleWeights, x: Node, stage: Stage, stride: int) -> Node:
@@ -80,4 +80,4 @@ class MobileNetV3(TimmClassifier):
                 x = ops.add(branch, x, name=module.name) if branch.shape == x.shape else branch
         last = checkpoint / f"blocks.{len(stages)}.0"
         x = ops.hard_swish(batch_norm(last / "bn1", conv(last / "conv", x)))
-        return ops.hard_swish(conv(checkpoint / "conv_head", average(x), bias=True))
+        return ops.hard_swish(conv(checkpoint / "conv_head", global_average_pool(x), bias=True))

@@ -9,27 +9,29 @@ from palmtop.importers.weights import ModuleWeights
 
 
 class Family(Protocol):
-    """A family reads its configuration when it is made, and its weights in `build`."""
+    """A kind of model. Its constructor checks the configuration, and `build` makes the graph from the weights."""
 
     def build(self, checkpoint: ModuleWeights) -> Graph: ...
 
 
-Maker: TypeAlias = Callable[[Config], Family]
-AnyMaker = TypeVar("AnyMaker", bound=Maker)
+FamilyClass: TypeAlias = Callable[[Config], Family]
+AnyFamilyClass = TypeVar("AnyFamilyClass", bound=FamilyClass)
 
-FAMILIES: dict[str, Maker] = {}
-TIMM_FAMILIES: dict[str, Maker] = {}
+FAMILIES: dict[str, FamilyClass] = {}
+TIMM_FAMILIES: dict[str, FamilyClass] = {}
 
 
-def reads(*names: str, timm: bool = False) -> Callable[[AnyMaker], AnyMaker]:
-    def register(family: AnyMaker) -> AnyMaker:
+def reads(*names: str, timm: bool = False) -> Callable[[AnyFamilyClass], AnyFamilyClass]:
+    """A class decorator that registers a family for these values of `model_type` or, with `timm`, of `architecture`."""
+
+    def register(family: AnyFamilyClass) -> AnyFamilyClass:
         (TIMM_FAMILIES if timm else FAMILIES).update(dict.fromkeys(names, family))
         return family
 
     return register
 
 
-def find_family(config: Config) -> Maker:
+def find_family(config: Config) -> FamilyClass:
     key, families = ("architecture", TIMM_FAMILIES) if "pretrained_cfg" in config else ("model_type", FAMILIES)
     family = families[config.choice(key, sorted(families))]
     config.refuse("quantization_config")

@@ -4,12 +4,12 @@ from palmtop.graph import Graph, Node, ops
 from palmtop.importers.config import Config
 from palmtop.importers.families.heads import classifies_images
 from palmtop.importers.families.image_layers import (
-    average,
     batch_norm,
     channels_first,
     channels_last,
     conv,
     flatten,
+    global_average_pool,
     max_pool,
     pixel_values,
 )
@@ -63,5 +63,7 @@ class ResNet:
                 stride = 2 if number == 0 and (stage > 0 or self.downsample_in_first_stage) else 1
                 x = self.layer(body / f"encoder.stages.{stage}.layers.{number}", x, channels, stride)
         if self.classifies:
-            return Graph((pixels,), {"logits": linear(checkpoint / "classifier.1", flatten(average(x)))})
-        return Graph((pixels,), {"last_hidden_state": channels_first(x), "pooler_output": channels_first(average(x))})
+            return Graph((pixels,), {"logits": linear(checkpoint / "classifier.1", flatten(global_average_pool(x)))})
+        return Graph(
+            (pixels,), {"last_hidden_state": channels_first(x), "pooler_output": channels_first(global_average_pool(x))}
+        )

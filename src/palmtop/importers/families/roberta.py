@@ -16,8 +16,8 @@ class Roberta(Bert):
         super().__init__(config)
         self.vocab_size = config.integer("vocab_size", 50265)
         self.pad_token_id = config.integer("pad_token_id", 1, minimum=0)
-        self.longest = self.max_position_embeddings - self.pad_token_id - 1
-        if self.longest < 1:
+        self.max_tokens = self.max_position_embeddings - self.pad_token_id - 1
+        if self.max_tokens < 1:
             raise config.invalid("max_position_embeddings", f"more than pad_token_id + 1 ({self.pad_token_id + 1})")
 
     def position_ids(self, input_ids: Node) -> Node:

@@ -15,7 +15,7 @@ _UNDERSTOOD_ARGUMENTS = ("in_chans", "num_classes", "global_pool", "drop_rate", 
 
 class TimmClassifier(ABC):
     classifier: ClassVar[str]
-    """The name of the last layer. A checkpoint without it gives the features that it would have read."""
+    """The name of the last layer. If the checkpoint lacks that layer, the model's output is the pooled features."""
 
     def __init__(self, config: Config) -> None:
         arguments = config.section("model_args")
@@ -30,7 +30,7 @@ class TimmClassifier(ABC):
 
     @abstractmethod
     def features(self, checkpoint: ModuleWeights, image: Node) -> Node:
-        """What the classifier reads, as an image of one pixel."""
+        """The pooled features that the classifier reads, of shape [batch, 1, 1, channels]."""
 
     def build(self, checkpoint: ModuleWeights) -> Graph:
         pixels = pixel_values(self.in_chans)

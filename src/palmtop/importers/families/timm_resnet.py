@@ -1,7 +1,7 @@
 """ResNet, as timm saves it."""
 
 from palmtop.graph import Node, ops
-from palmtop.importers.families.image_layers import average, batch_norm, conv, max_pool
+from palmtop.importers.families.image_layers import batch_norm, conv, global_average_pool, max_pool
 from palmtop.importers.families.registry import reads
 from palmtop.importers.families.timm import TimmClassifier
 from palmtop.importers.weights import ModuleWeights
@@ -34,7 +34,8 @@ class TimmResNet(TimmClassifier):
     classifier = "fc"
 
     def block(self, module: ModuleWeights, x: Node, stride: int) -> Node:
-        branch = LAYOUTS[self.architecture][0](module, x, stride)
+        build_branch, _ = LAYOUTS[self.architecture]
+        branch = build_branch(module, x, stride)
         if branch.shape != x.shape:
             x = batch_norm(module / "downsample.1", conv(module / "downsample.0", x, branch.shape[3], stride=stride))
         return ops.relu(ops.add(branch, x), name=module.name)
@@ -42,7 +43,8 @@ class TimmResNet(TimmClassifier):
     def features(self, checkpoint: ModuleWeights, image: Node) -> Node:
         x = ops.relu(batch_norm(checkpoint / "bn1", conv(checkpoint / "conv1", image, kernel_size=7, stride=2)))
         x = max_pool(checkpoint / "maxpool", x, kernel_size=3, stride=2)
-        for stage, depth in enumerate(LAYOUTS[self.architecture][1], 1):
+        _, depths = LAYOUTS[self.architecture]
+        for stage, depth in enumerate(depths, 1):
             for number in range(depth):
                 x = self.block(checkpoint / f"layer{stage}.{number}", x, 2 if number == 0 and stage > 1 else 1)
-        return average(x)
+        return global_average_pool(x)
