@@ -29,7 +29,7 @@ class Reads:
             if (identity := _identity(path)) in at_risk:
                 return at_risk[identity], role
         for request in self._requests if with_models else ():
-            for path in importers.files_of(request.model, matters=lambda file: _identity(file) in at_risk):
+            for path in importers.files_of(request.model, is_wanted=lambda file: _identity(file) in at_risk):
                 return at_risk[_identity(path)], "part of the model"
         return None
 

@@ -1,4 +1,7 @@
-"""ONNX models as graphs.
+"""Imports ONNX models.
+
+`reading` parses the file. `translation` then walks its nodes and calls a converter for each. Meanwhile `shape_values`
+evaluates the small tensors that decide shapes, and `symbols` learns what the ops require of the inputs' sizes.
 
 To support another op, write a converter in the file of its family under `converters`; `registry` says how.
 """
@@ -17,6 +20,6 @@ from palmtop.importers.onnx.translation import translate
 @gc_paused()
 def load(model: Path | onnx.ModelProto) -> tuple[Graph, tuple[Path, ...]]:
     """The graph, and every file that it was read from or will read weights from."""
-    weights = TensorLoader(model.absolute() if isinstance(model, Path) else None)
-    graph = translate(read_model(model), weights)
-    return graph, tuple(weights.files)
+    tensors = TensorLoader(model.absolute() if isinstance(model, Path) else None)
+    graph = translate(read_model(model), tensors)
+    return graph, tuple(tensors.files)

@@ -1,4 +1,4 @@
-"""From a file or a proto to a model that is ready to translate: flat, sorted and without dead nodes."""
+"""Reads a file or a proto into a model that is ready to translate: functions inlined, nodes sorted, none dead."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,8 @@ from palmtop.importers.stamps import watch
 from palmtop.importers.stored import FileBytes, StoredFile
 
 OLDEST_OPSET = 11
-LARGEST_PARSED_TENSOR = 1024  # bytes
+MAX_INLINE_TENSOR_BYTES = 1024
+"""The data of a larger initializer stays in the file until it is needed."""
 
 # Protobuf's wire types
 VARINT, DELIMITED = 0, 2
@@ -24,23 +25,27 @@ FIXED_BYTES = {1: 8, 5: 4}
 
 
 def read_model(source: Path | onnx.ModelProto) -> ir.Model:
-    model, newest = read_any_opset(source), onnx.defs.onnx_opset_version()
+    """Read a model, and check that palmtop can translate its opset."""
+    model = read_any_opset(source)
+    newest = onnx.defs.onnx_opset_version()
     if not OLDEST_OPSET <= opset_of(model) <= newest:
         raise UnsupportedError(
-            f"{_title(source)} uses ONNX opset {opset_of(model)}, and palmtop reads {OLDEST_OPSET} to {newest}. "
+            f"{_display_name(source)} uses ONNX opset {opset_of(model)}, and palmtop reads {OLDEST_OPSET} to {newest}. "
             "Export it with one of those, or convert it with onnx.version_converter."
         )
     return model
 
 
 def read_any_opset(source: Path | onnx.ModelProto) -> ir.Model:
-    title = _title(source)
+    """Read a model of any opset, which another engine may be able to run even if palmtop cannot."""
+    name = _display_name(source)
     proto = _read_file(source) if isinstance(source, Path) else source
     if not proto.graph.output or not proto.opset_import:
-        raise ModelError(f"{title} lacks outputs or an opset, so it is cut short or not a model. Export it again.")
+        raise ModelError(f"{name} lacks outputs or an opset, so it is cut short or not a model. Export it again.")
     try:
-        if (count := _count_nodes(proto)) > MAX_NODES:
-            raise UnsupportedError(f"{title} has {count:,} nodes, and the limit is {MAX_NODES:,}. Export it in parts.")
+        count = _count_nodes(proto)
+        if count > MAX_NODES:
+            raise UnsupportedError(f"{name} has {count:,} nodes, and the limit is {MAX_NODES:,}. Export it in parts.")
         model = ir.from_proto(proto)
         if isinstance(source, Path):
             _watch_external_data(model, source.parent)
@@ -48,12 +53,12 @@ def read_any_opset(source: Path | onnx.ModelProto) -> ir.Model:
         model.graph.sort()
         RemoveUnusedNodesPass()(model)
     except (ValueError, RuntimeError) as error:
-        raise ModelError(f"{title} is not a valid model: {_first_cause(error)}") from error
+        raise ModelError(f"{name} is not a valid model: {_first_cause(error)}") from error
     return model
 
 
 def _watch_external_data(model: ir.Model, folder: Path) -> None:
-    """All of it, since another engine also reads tensors that palmtop drops or refuses."""
+    """Record every external data file, since another engine also reads tensors that palmtop drops or cannot import."""
     tensors = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
     attributes = (attribute for node in model.graph.all_nodes() for attribute in node.attributes.values())
     tensors += [attribute.value for attribute in attributes if attribute.type == ir.AttributeType.TENSOR]
@@ -62,7 +67,7 @@ def _watch_external_data(model: ir.Model, folder: Path) -> None:
 
 
 def _count_nodes(model: onnx.ModelProto) -> int:
-    """As it will be once functions are inlined, which a small file can make any size."""
+    """Count the nodes that the model will have once its functions are inlined. A small file can expand enormously."""
     bodies = {(function.domain, function.name, function.overload): function.node for function in model.functions}
     calling: set[object] = set()
 
@@ -84,7 +89,7 @@ def _count_nodes(model: onnx.ModelProto) -> int:
     return count(model.graph.node)
 
 
-def _title(source: Path | onnx.ModelProto) -> str:
+def _display_name(source: Path | onnx.ModelProto) -> str:
     return str(source) if isinstance(source, Path) else "the ONNX model"
 
 
@@ -137,17 +142,19 @@ def _parse_without_weights(data: FileBytes, file_name: str) -> onnx.ModelProto:
 
 
 def _parse_tensor(tensor: onnx.TensorProto, data: FileBytes, message: slice, file_name: str) -> None:
-    kept, place = [], {}
+    """Parse one initializer into `tensor`. Large raw data is replaced by a reference to its place in the file."""
+    kept = []
+    external = {}
     for field in _fields(data, message):
         length = field.body.stop - field.body.start
-        if field.number == tensor.RAW_DATA_FIELD_NUMBER and length > LARGEST_PARSED_TENSOR:
-            place = {"location": file_name, "offset": field.body.start, "length": length}
+        if field.number == tensor.RAW_DATA_FIELD_NUMBER and length > MAX_INLINE_TENSOR_BYTES:
+            external = {"location": file_name, "offset": field.body.start, "length": length}
         else:
             kept.append(data[field.whole])
     tensor.MergeFromString(b"".join(kept))
-    if place:
+    if external:
         tensor.data_location = tensor.EXTERNAL
-        for key, value in place.items():
+        for key, value in external.items():
             tensor.external_data.add(key=key, value=str(value))
 
 
@@ -172,7 +179,7 @@ def _fields(data: FileBytes, message: slice) -> Iterator[_Field]:
 
 
 def _varint(data: FileBytes, start: int) -> tuple[int, int]:
-    """The number at `start`, and the offset after it."""
+    """Decode the variable-length integer at `start`. Returns its value and the offset after it."""
     value = 0
     for count, byte in enumerate(data[start : start + 10]):
         value |= (byte & 0x7F) << 7 * count

@@ -1,8 +1,9 @@
-"""The table of converters, and what a converter may ask about the node at hand.
+"""The table of converters, and the `Context` through which a converter asks about the node that it converts.
 
 A converter takes a `Context`, then the op's inputs by position (None for one left out), then its attributes by their
-ONNX names, and returns a node or one for each output. Its signature is the check: a node with an input or attribute
-that it does not take is refused by name; the convolutions pass theirs on as `**window`.
+ONNX names. It returns a node, or one node for each output. Its signature says what it supports: a node with an
+attribute that the converter does not take is reported as unsupported. A converter that takes `**window`, as the
+convolutions do, is given every attribute.
 
 It raises `UnsupportedError` for a valid case that it cannot express, and `GraphError` (through `require`) for an
 invalid one. It need not avoid needless ops: the passes remove them.
@@ -32,6 +33,8 @@ DATA_DEPENDENT = "the shape of its result depends on values computed at run time
 
 
 def converts(*op_types: str) -> Callable[[AnyConverter], AnyConverter]:
+    """A decorator that registers a converter for these ONNX ops. An op of another domain is named `domain.Op`."""
+
     def register(converter: AnyConverter) -> AnyConverter:
         CONVERTERS.update(dict.fromkeys(op_types, converter))
         return converter
@@ -41,42 +44,55 @@ def converts(*op_types: str) -> Callable[[AnyConverter], AnyConverter]:
 
 @dataclass(frozen=True)
 class Context:
-    """`subgraph` translates a graph attribute that has no inputs, and returns its outputs."""
+    """What a converter knows about its node, and its access to the values of operands that decide a shape."""
 
     op_type: str
-    name: str  # for the node that does the work, where that is not the one returned
+    name: str
+    """The layer's name. The returned node gets it anyway, so pass it only to an earlier node that does the work."""
     opset: int
     output_count: int
     subgraph: Callable[[ir.Graph], Sequence[Node]]
+    """Translates a graph attribute that has no inputs, such as a branch of an If, and returns its outputs."""
     _values: ShapeValues
 
-    def known(self, operand: Node) -> Array | None:
-        """The value, if it follows from constants or, for a small tensor, from the sizes of the inputs too."""
-        value = self._values.of(operand)
-        return stored.load() if value is None and (stored := self.as_constant(operand)) else value
+    def try_value(self, operand: Node) -> Array | None:
+        """The operand's value if it is known at import, and None otherwise.
 
-    def meaning(self, node: Node, simpler: Node) -> Node:
-        """`node`, as a converter's result. Wherever it decides a shape, `simpler` is reasoned about in its place."""
+        It is known if it depends only on constants. A small tensor may also depend on the sizes of the inputs, and its
+        elements are then symbolic.
+        """
+        value = self._values.value_of(operand)
+        if value is not None:
+            return value
+        stored = self.as_constant(operand)
+        return stored.load() if stored else None
+
+    def with_shape_equivalent(self, node: Node, simpler: Node) -> Node:
+        """Return `node` as a converter's result, and declare that `simpler` has the same value.
+
+        `node` is what runs. If the result goes on to decide a shape, the importer evaluates `simpler` instead.
+        """
         named = replace(node, name=self.name)
         self._values.equate(named, simpler)
         return named
 
     def as_constant(self, node: Node) -> Node | None:
-        """A constant that computes `node` when it is read, if that depends on constants alone."""
+        """A lazy constant with the value of `node`, or None if `node` depends on more than constants."""
         if node.is_constant:
             return node
-        if not self._values.is_fixed(node):
+        if not self._values.depends_only_on_constants(node):
             return None
         return Constant(lambda: interpret(Graph((), {"": node}), {})[""], node.dtype, concrete(node.shape, {}))()
 
     def value(self, operand: Node) -> Array:
-        """An operand that decides a shape, and so has to follow from constants and the sizes of the inputs."""
-        value = self.known(operand)
+        """Like `try_value`, for an operand that decides a shape. If its value is not known, the node is unsupported."""
+        value = self.try_value(operand)
         if value is None:
             raise UnsupportedError(DATA_DEPENDENT)
         return value
 
     def dims(self, operand: Integers) -> list[Dim]:
+        """The elements of an integer operand, as dimensions that may be symbolic or negative."""
         if not isinstance(operand, Node):
             return list(operand)
         require(operand.dtype.kind in "iu", f"expected integers, not {operand.dtype}")
@@ -90,9 +106,11 @@ class Context:
         return list(values)
 
     def shape(self, operand: Integers) -> Shape:
+        """The elements of an integer operand, as sizes that must not be negative."""
         return tuple(map(as_size, self.dims(operand)))
 
     def axes(self, operand: Integers, rank: int) -> list[int]:
+        """The elements of an operand, as distinct axes of a tensor of this rank. Negative ones count from the end."""
         axes = [as_axis(axis, rank) for axis in self.numbers(operand)]
         require(len(set(axes)) == len(axes), f"axes {axes} repeat")
         return axes
@@ -104,7 +122,7 @@ def as_axis(axis: int, rank: int) -> int:
 
 
 def as_size(dim: Dim) -> Dim:
-    """`dim`, which must not be negative. For `length - 2`, the importer learns from this that `length >= 2`."""
+    """Require that `dim` is not negative, and return it. Given `length - 2`, the importer learns that `length >= 2`."""
     require(not dims.at_most(dim, -1), f"{dim} is not a possible size")
     require_equal(dims.maximum(dim, 0), dim)
     return dim

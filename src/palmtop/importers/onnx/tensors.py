@@ -28,7 +28,10 @@ def element_type(code: int) -> DType:
 
 
 class TensorLoader:
-    """Makes constants of the tensors of the model at `model_path`, once it has seen that their data is all there."""
+    """Turns the stored tensors of the model at `model_path` into lazy constants, and checks that their data is there.
+
+    `files` collects every file that the constants will read. `model_path` is None for a model in memory.
+    """
 
     def __init__(self, model_path: Path | None) -> None:
         self._model_path = model_path
@@ -42,7 +45,10 @@ class TensorLoader:
         return Constant(read, dtype, shape)(name=tensor.name or "")
 
     def _external(self, tensor: ir.ExternalTensor, dtype: DType, shape: tuple[int, ...]) -> Callable[[], Array]:
-        path, offset, length = self._locate(tensor), tensor.offset or 0, math.prod(shape) * dtype.itemsize
+        """Check a tensor that is stored as external data, and return a function that reads it."""
+        path = self._locate(tensor)
+        offset = tensor.offset or 0
+        length = math.prod(shape) * dtype.itemsize
         if offset < 0 or tensor.length not in (None, length):
             raise ModelError(
                 f"tensor {tensor.name!r} needs {length:,} bytes, but the model gives it {tensor.length or 0:,} "
@@ -54,7 +60,8 @@ class TensorLoader:
         if path not in self.files:
             refuse_lfs_pointer(path)
             self.files[path] = StoredFile(path)
-        if (present := path.stat().st_size) < offset + length:
+        present = path.stat().st_size
+        if present < offset + length:
             raise ModelError(f"{needs}, which has only {present:,}. Download or export it again.")
         return partial(self.files[path].read_array, offset, dtype, shape)
 
@@ -79,13 +86,15 @@ def _belongs_to(path: Path, model_path: Path) -> bool:
     if not Path(os.path.normpath(path)).is_relative_to(os.path.normpath(model_path.parent)):
         return False
     folders = [model_path.parent.resolve(), model_path.resolve().parent]
-    # The hub's cache links REPOSITORY/snapshots/COMMIT/... into REPOSITORY/blobs, and on into a store that all share.
+    # In the hub's cache, REPOSITORY/snapshots/COMMIT/FILE links into REPOSITORY/blobs, which may link on into a
+    # folder of blobs that all repositories share.
     for repository in (folder.parent for folder in folders[0].parents if folder.name == "snapshots"):
         folders += [repository / "blobs", repository.parent / "blobs"]
     return any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders)
 
 
 def _inline(tensor: ir.TensorProtocol, shape: tuple[int, ...]) -> Callable[[], Array]:
+    """Check a tensor that is stored in the proto itself, and return a function that reads it."""
     try:
         tensor.numpy()
     except (ValueError, AssertionError) as error:

@@ -9,13 +9,22 @@ from palmtop.graph import INT64, Dim, Node, constant, dims, ops
 from palmtop.graph.node import require, require_equal
 from palmtop.importers.onnx.converters import integers
 from palmtop.importers.onnx.registry import Context, as_size, converts
-from palmtop.importers.onnx.windows import Axis, as_image, fixed, from_image, window_axes, window_over, zeros
+from palmtop.importers.onnx.windows import (
+    AxisAttributes,
+    as_image,
+    from_image,
+    require_fixed,
+    window_axes,
+    window_over,
+    zeros,
+)
 
 
 @converts("Conv")
 def conv(context: Context, x: Node, weight: Node, bias: Node | None = None, **window: Any) -> Node:
     layer = conv_layer(x, weight, **window)
-    if (result := integers.dequantised_conv(context, layer, x, weight)) is not None:
+    result = integers.dequantised_conv(context, layer, x, weight)
+    if result is not None:
         return from_image(ops.add(result, bias) if bias else result, x.rank)
     bias = bias or zeros(weight.shape[:1], x.dtype)
     return from_image(layer(as_image(x), as_image(weight), bias, name=context.name), x.rank)
@@ -55,50 +64,63 @@ def conv_transpose(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Node:
-    """Each place gives a block of stride x stride results, from ordinary convolutions, and blocks are then interleaved.
+    """Build a transposed convolution from ordinary ones.
 
-    The phases of a block can have different numbers of taps. Filling the shorter with zero weights would let a NaN
-    reach results that do not read it, so only phases that read the same pixels share a convolution.
+    Each input pixel corresponds to a block of stride x stride output pixels. A position within the block is a "phase".
+    Each phase is an ordinary convolution of the input with some of the weight's taps, and the results are interleaved.
+
+    Phases can have different numbers of taps. Filling the shorter with zero weights would let a NaN reach results that
+    do not read it, so only phases that read the same pixels share a convolution.
     """
     require(x.rank == weight.rank and group > 0, "the weight does not fit the image")
     require_equal(x.shape[1], weight.shape[0])
-    image, axes = as_image(x), window_axes(weight.shape[2:], strides, dilations, pads, auto_pad)
-    extras, wanted = (0, 0, *output_padding)[-2:], (None, None, *output_shape[2 - x.rank :])[-2:]
-    (downs, acrosses), crops = zip(*map(_phases_and_crop, axes, image.shape[1:3], extras, wanted), strict=True)
-    if len(acrosses) > 1:  # the parts of a block are joined row by row
-        downs = [Phases(down.slide, [taps]) for down in downs for taps in down.taps]
+    image = as_image(x)
+    axes = window_axes(weight.shape[2:], strides, dilations, pads, auto_pad)
+    # These attributes may be absent, or have only the horizontal axis.
+    output_paddings = (0, 0, *output_padding)[-2:]
+    output_sizes = (None, None, *output_shape[2 - x.rank :])[-2:]
+    vertical_phases, vertical_crop = _phases_and_crop(axes[0], image.shape[1], output_paddings[0], output_sizes[0])
+    horizontal_phases, horizontal_crop = _phases_and_crop(axes[1], image.shape[2], output_paddings[1], output_sizes[1])
+    # The parts of a block are joined in row-major order. If a row has several parts, no part may span two rows.
+    if len(horizontal_phases) > 1:
+        vertical_phases = [
+            Phases(vertical.window_axis, [taps]) for vertical in vertical_phases for taps in vertical.taps
+        ]
 
     channels = group * weight.shape[1]
     bias = bias or zeros([channels], x.dtype)
     parts = [
-        _part_of_blocks(image, as_image(weight), bias, group, down, across, context.name)
-        for down, across in itertools.product(downs, acrosses)
+        _part_of_blocks(image, as_image(weight), bias, group, vertical, horizontal, context.name)
+        for vertical, horizontal in itertools.product(vertical_phases, horizontal_phases)
     ]
     batch, height, width, _ = parts[0].shape
     blocks = ops.Reshape((batch, height, width, axes[0].stride, axes[1].stride, channels))(ops.Concat(3)(*parts))
     interleaved = ops.Transpose((0, 1, 3, 2, 4, 5))(blocks)
     result = ops.Reshape((batch, height * axes[0].stride, width * axes[1].stride, channels))(interleaved)
-    for axis, crop in enumerate(crops, 1):
+    for axis, crop in enumerate((vertical_crop, horizontal_crop), 1):
         result = ops.Slice(axis, *crop)(result)
     return from_image(result, x.rank)
 
 
 class Phases(NamedTuple):
-    """Neighbouring results of a block, along one axis, that read the same pixels."""
+    """Neighbouring phases along one axis that read the same input pixels, and so can share a convolution."""
 
-    slide: ops.WindowAxis  # over those pixels, of which there may be none
-    taps: Sequence[Sequence[int]]  # for each phase, the tap of the weight that meets each pixel
+    window_axis: ops.WindowAxis  # The window over those pixels. Its kernel size may be 0.
+    taps: Sequence[Sequence[int]]  # For each phase, the tap of the weight that multiplies each pixel.
 
 
-def _phases_and_crop(axis: Axis, length: Dim, extra: int, wanted: Dim | None) -> tuple[list[Phases], tuple[int, Dim]]:
-    """The phases of the blocks along one axis, and the start and length of the result within the blocks."""
-    whole = (length - 1) * axis.stride + axis.span + extra
-    if wanted is None and axis.auto_pad.startswith("SAME"):
-        wanted = dims.minimum(length * axis.stride, whole)
-    if wanted is None:
-        before, wanted = axis.before, whole - axis.before - axis.after
+def _phases_and_crop(
+    axis: AxisAttributes, length: Dim, output_padding: int, output_size: Dim | None
+) -> tuple[list[Phases], tuple[int, Dim]]:
+    """Group the phases of one axis. Also returns the start and length of the output within the interleaved blocks."""
+    full_size = (length - 1) * axis.stride + axis.span + output_padding
+    if output_size is None and axis.auto_pad.startswith("SAME"):
+        output_size = dims.minimum(length * axis.stride, full_size)
+    if output_size is None:
+        before = axis.pad_before
+        output_size = full_size - axis.pad_before - axis.pad_after
     else:
-        (before,) = fixed(axis.split(dims.maximum(whole - wanted, 0))[:1])
+        (before,) = require_fixed(axis.split_padding(dims.maximum(full_size - output_size, 0))[:1])
 
     # Tap `t` carries pixel `p` to position `p * stride + t * dilation`. The last tap reads the earliest pixel.
     taps_of_phase: list[list[int]] = [[] for _ in range(axis.stride)]
@@ -106,41 +128,51 @@ def _phases_and_crop(axis: Axis, length: Dim, extra: int, wanted: Dim | None) ->
         taps_of_phase[tap * axis.dilation % axis.stride].append(tap)
 
     def pixels_back(taps: Sequence[int]) -> list[int]:
+        """For each tap, how many pixels before the block's own it reads."""
         return [tap * axis.dilation // axis.stride for tap in taps]
 
+    # Leading blocks that would be cropped away whole are not computed.
     skipped = min(before // axis.stride, *(pixels_back(taps)[0] for taps in taps_of_phase if taps))
     start = before - skipped * axis.stride
-    places = dims.ceil_div(start + as_size(wanted - 1) + 1, axis.stride)
+    block_count = dims.ceil_div(start + as_size(output_size - 1) + 1, axis.stride)
     dilation = axis.dilation // math.gcd(axis.dilation, axis.stride)
     phases = []
     for back, alike in itertools.groupby(taps_of_phase, pixels_back):
-        slide = ops.WindowAxis(places, len(back), 1, dilation if len(back) > 1 else 1, back[0] - skipped if back else 0)
-        phases.append(Phases(slide, list(alike)))
-    return phases, (start, wanted)
+        window_axis = ops.WindowAxis(
+            block_count,
+            kernel_size=len(back),
+            dilation=dilation if len(back) > 1 else 1,
+            pad_before=back[0] - skipped if back else 0,
+        )
+        phases.append(Phases(window_axis, list(alike)))
+    return phases, (start, output_size)
 
 
 def _part_of_blocks(
-    image: Node, weight: Node, bias: Node, groups: int, down: Phases, across: Phases, name: str
+    image: Node, weight: Node, bias: Node, groups: int, vertical: Phases, horizontal: Phases, name: str
 ) -> Node:
-    """An image with all the result's channels for each of these phases.
+    """One convolution that computes these phases. Its channels are all the output channels of each phase in turn.
 
-    The weight is [channels in, taps down, taps across, channels out / groups].
+    The weight's shape is [input channels, kernel height, kernel width, output channels / groups].
     """
-    window, count = ops.Window(down.slide, across.slide), len(down.taps) * len(across.taps)
-    pixels, columns = (image.shape[0], down.slide.output_size, across.slide.output_size), weight.shape[3]
-    shape = (*pixels, count * groups * columns)
-    if not window.kernel_size:
-        return ops.Broadcast(shape)(ops.Concat(0)(*[bias] * count))
+    window = ops.Window(vertical.window_axis, horizontal.window_axis)
+    phase_count = len(vertical.taps) * len(horizontal.taps)
+    pixels = (image.shape[0], window.vertical.output_size, window.horizontal.output_size)
+    group_channels = weight.shape[3]
+    shape = (*pixels, phase_count * groups * group_channels)
+    if not window.kernel_size:  # No tap reaches these phases, so they hold only the bias.
+        return ops.Broadcast(shape)(ops.Concat(0)(*[bias] * phase_count))
 
-    for axis, phases in ((2, across), (1, down)):
+    for axis, phases in ((2, horizontal), (1, vertical)):
         weight = ops.Gather(axis)(weight, constant(phases.taps, INT64))
     grouped = ops.Reshape((groups, weight.shape[0] // groups, *weight.shape[1:]))(weight)
-    turned = ops.Transpose((0, 2, 4, 6, 3, 5, 1))(grouped)
-    filters = ops.Reshape((shape[3], *turned.shape[4:]))(turned)
-    biases = ops.Reshape(shape[3:])(ops.Concat(1)(*[ops.Reshape((groups, 1, columns))(bias)] * count))
+    # To [group, vertical phase, horizontal phase, output channel, kernel row, kernel column, input channel].
+    transposed = ops.Transpose((0, 2, 4, 6, 3, 5, 1))(grouped)
+    filters = ops.Reshape((shape[3], *transposed.shape[4:]))(transposed)
+    biases = ops.Reshape(shape[3:])(ops.Concat(1)(*[ops.Reshape((groups, 1, group_channels))(bias)] * phase_count))
     by_group = ops.Conv(window=window, groups=groups)(image, filters, biases, name=name)
-    if groups == 1 or count == 1:
+    if groups == 1 or phase_count == 1:
         return by_group
     return ops.Reshape(shape)(
-        ops.Transpose((0, 1, 2, 4, 3, 5))(ops.Reshape((*pixels, groups, count, columns))(by_group))
+        ops.Transpose((0, 1, 2, 4, 3, 5))(ops.Reshape((*pixels, groups, phase_count, group_channels))(by_group))
     )

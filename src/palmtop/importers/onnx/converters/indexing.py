@@ -10,7 +10,7 @@ from palmtop.graph.ops.movement import positions, with_axis
 from palmtop.importers.onnx.converters.pointwise import modulo
 from palmtop.importers.onnx.registry import Context, Integers, as_axis, as_size, converts
 
-ENDLESS = 2**31 - 1  # exporters write the largest int32 or int64 for "to the end"
+OPEN_END = 2**31 - 1  # exporters write the largest int32 or int64 for "to the end"
 
 
 @converts("Slice")
@@ -29,19 +29,20 @@ def _clamped_slice(x: Node, axis: int, start: Dim, end: Dim, step: int) -> Node:
     require(step, "a step is zero")
     size = x.shape[axis]
     if step > 0:
-        start, end = _position(start, size, 0, size), _position(end, size, 0, size)
+        start, end = _clamped_index(start, size, 0, size), _clamped_index(end, size, 0, size)
     else:
-        start, end = _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
-    reach = end - start if step > 0 else start - end
-    if abs(step) >= ENDLESS or (abs(step) > 1 and dims.at_most(size, abs(step))):  # As a stride, it could overflow.
-        return ops.Slice(axis, start, dims.minimum(dims.maximum(reach, 0), 1))(x)
-    length = dims.ceil_div(reach, abs(step))
+        start, end = _clamped_index(start, size, 0, size - 1), _clamped_index(end, size, -1, size - 1)
+    extent = end - start if step > 0 else start - end
+    # A step as long as the axis takes at most one element. It is dropped, since it could overflow a stride.
+    if abs(step) >= OPEN_END or (abs(step) > 1 and dims.at_most(size, abs(step))):
+        return ops.Slice(axis, start, dims.minimum(dims.maximum(extent, 0), 1))(x)
+    length = dims.ceil_div(extent, abs(step))
     return ops.Slice(axis, start, dims.maximum(length, 0), step)(x)
 
 
-def _position(index: Dim, size: Dim, lowest: int, highest: Dim) -> Dim:
+def _clamped_index(index: Dim, size: Dim, lowest: int, highest: Dim) -> Dim:
     """`index`, counted from the end if it is negative, and clamped. For an empty axis `highest` wins."""
-    if not isinstance(size, int) and isinstance(index, int) and abs(index) >= ENDLESS:
+    if not isinstance(size, int) and isinstance(index, int) and abs(index) >= OPEN_END:
         index = size if index > 0 else -size - 1
     if dims.at_most(0, index):
         return dims.minimum(index, highest)
@@ -55,7 +56,8 @@ def _position(index: Dim, size: Dim, lowest: int, highest: Dim) -> Dim:
 def split(
     context: Context, x: Node, split: Integers | None = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> Sequence[Node]:
-    axis, count = as_axis(axis, x.rank), context.output_count
+    axis = as_axis(axis, x.rank)
+    count = context.output_count
     if num_outputs is not None:
         length = dims.ceil_div(x.shape[axis], count)
         return [_clamped_slice(x, axis, part * length, (part + 1) * length, 1) for part in range(count)]
@@ -119,7 +121,7 @@ def one_hot(context: Context, indices: Node, depth: Node, values: Node, *, axis:
     (count,) = context.shape(ops.Cast(INT64)(depth))
     spaced = ops.Reshape((*indices.shape[:axis], 1, *indices.shape[axis:]))(ops.Cast(INT64)(indices))
     wrapped = ops.where(ops.less(spaced, 0), ops.add(spaced, ops.Size(count)()), spaced)
-    off, on = (ops.Gather()(values, constant(place, INT64)) for place in (0, 1))
+    off, on = (ops.Gather()(values, constant(index, INT64)) for index in (0, 1))
     return ops.where(ops.equal(wrapped, positions(with_axis(spaced.shape, axis, count), axis)), on, off)
 
 
@@ -133,10 +135,11 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Node:
-    """Negative pads crop first."""
-    chosen, widths = context.axes(axes or range(x.rank), x.rank), context.dims(pads)
+    """A negative pad crops, and cropping is done before padding."""
+    chosen = context.axes(axes or range(x.rank), x.rank)
+    widths = context.dims(pads)
     for axis, *ends in zip(chosen, widths[: len(chosen)], widths[len(chosen) :], strict=True):
-        front, back = (dims.maximum(-end, 0) for end in ends)
+        front, back = (dims.maximum(-end, 0) for end in ends)  # how much is cropped
         before, after = (dims.maximum(end, 0) for end in ends)
         if dims.at_most(x.shape[axis] + 1, front + back):
             raise UnsupportedError("it crops more than the tensor holds")
@@ -144,17 +147,18 @@ def pad(
         if mode == "constant":
             x = ops.pad(x, axis, before, after, ops.Reshape(())(value or constant(0, x.dtype)))
         elif (before, after) != (0, 0):
-            places = ops.sub(ops.Iota(before + x.shape[axis] + after)(), ops.Size(before)())
-            x = ops.Gather(axis)(x, _brought_inside(places, as_size(x.shape[axis] - 1), mode))
+            padded_positions = ops.sub(ops.Iota(before + x.shape[axis] + after)(), ops.Size(before)())
+            x = ops.Gather(axis)(x, _source_positions(padded_positions, as_size(x.shape[axis] - 1), mode))
     return x
 
 
-def _brought_inside(places: Node, last: Dim, mode: str) -> Node:
+def _source_positions(padded_positions: Node, last: Dim, mode: str) -> Node:
+    """Map positions outside `0..last` to the positions inside it that they copy, in one of Pad's modes."""
     if mode == "edge":
-        return ops.clamp(places, 0, ops.Size(last)())
+        return ops.clamp(padded_positions, 0, ops.Size(last)())
     if mode == "wrap":
-        return modulo(places, ops.Size(last + 1)())
+        return modulo(padded_positions, ops.Size(last + 1)())
     require(mode == "reflect", f"there is no mode {mode!r}")
     period = ops.Size(dims.maximum(2 * last, 1))()
-    phase = modulo(places, period)
+    phase = modulo(padded_positions, period)
     return ops.minimum(phase, ops.sub(period, phase))

@@ -1,7 +1,8 @@
-"""Products of 8-bit tensors with zero points, on layers that multiply uint8 by int8.
+"""Products of 8-bit tensors that have zero points, built from layers that multiply uint8 by int8.
 
-`(x - a) @ (w - b)` is `x @ w - a * sum(w - b) - b * sum(x)`. The last two terms are pointwise ops after the layer: for
-constant zero points the first joins its bias, and for symmetric weights the second vanishes.
+With zero points `a` and `b`, `(x - a) @ (w - b)` is `x @ w - a * sum(w - b) - b * sum(x)`. The last two terms are
+pointwise ops after the layer. For constant zero points the first is folded into the bias, and for symmetric weights the
+second is zero.
 """
 
 from collections.abc import Callable
@@ -15,23 +16,26 @@ from palmtop.importers.onnx.registry import Context
 from palmtop.importers.onnx.tensors import INT8, INT32, UINT8
 from palmtop.importers.onnx.windows import as_image, zeros
 
-DEEPEST = 2**31 // 255**2
-"""A longer sum of products could overflow 32 bits. The integer ops allow that, and products of floats do not."""
+MAX_DEPTH = 2**31 // 255**2
+"""A longer sum of 8-bit products could overflow 32 bits.
 
-widened = ops.Cast(INT32)
+ONNX's integer ops are allowed to overflow. A product of dequantised floats is not, so a deeper one stays in floats.
+"""
+
+as_int32 = ops.Cast(INT32)
 
 
 class Quantised(NamedTuple):
-    """`values - zero`. The zero point is int32 and broadcasts to the values."""
+    """Quantised values and their zero point, standing for `values - zero`. `zero` is int32, and broadcasts."""
 
     values: Node
     zero: Node
 
     def centred(self) -> Node:
-        return ops.sub(widened(self.values), self.zero)
+        return ops.sub(as_int32(self.values), self.zero)
 
     def in_type(self, dtype: DType) -> "Quantised":
-        """The same numbers in the other signedness: flipping the top bit shifts by 128."""
+        """The same numbers as int8 or uint8. Flipping the top bit shifts the values and the zero point by 128."""
         require(self.values.dtype in (INT8, UINT8), f"an integer product does not take {self.values.dtype}")
         if self.values.dtype == dtype:
             return self
@@ -44,41 +48,51 @@ def dequantise(x: Quantised, scale: Node) -> Node:
 
 
 def as_dequantised(node: Node) -> tuple[Quantised, Node] | None:
-    """What `dequantise` made `node` from, if that was 8-bit. It may have been transposed since."""
-    if node.op == ops.Transpose((1, 0)) and (found := as_dequantised(node.inputs[0])):
-        values, zero, scale = (node.op(x) if x.rank else x for x in (*found[0], found[1]))
+    """If `dequantise` made `node` from 8-bit values, return them and their scale. It may have been transposed since."""
+    if node.op == ops.Transpose((1, 0)):
+        found = as_dequantised(node.inputs[0])
+        if not found:
+            return None
+        quantised, scale = found
+        values, zero, scale = (node.op(x) if x.rank else x for x in (quantised.values, quantised.zero, scale))
         return Quantised(values, zero), scale
     if node.op != ops.mul or node.inputs[0].op != ops.Cast(FLOAT32):
         return None
-    (centred,), scale = node.inputs[0].inputs, node.inputs[1]
-    if centred.op != ops.sub or centred.inputs[0].op != widened:
+    as_float, scale = node.inputs
+    (centred,) = as_float.inputs
+    if centred.op != ops.sub or centred.inputs[0].op != as_int32:
         return None
-    (values,), zero = centred.inputs[0].inputs, centred.inputs[1]
+    widened, zero = centred.inputs
+    (values,) = widened.inputs
     fits = values.shape == node.shape and all(x.rank in (0, node.rank) for x in (zero, scale))
     return (Quantised(values, zero), scale) if fits and values.dtype in (INT8, UINT8) else None
 
 
 def matmul(context: Context, left: Quantised, right: Quantised) -> Node:
-    """In int32. Zero points may vary by row on the left and by column on the right."""
+    """The matrix product, in int32. Zero points may vary by row on the left and by column on the right."""
     x, matrix = left.in_type(UINT8), right.in_type(INT8)
     weight = context.as_constant(ops.Transpose((1, 0))(matrix.values)) if matrix.values.rank == 2 else None
     if weight is None:
         return ops.matmul(left.centred(), right.centred())
     product = ops.Linear()(x.values, weight, zeros(weight.shape[:1], INT32), name=context.name)
-    row_sums = ops.Reduce(ops.add, (product.rank - 1,))(widened(x.values))
-    return _corrected(context, product, x.zero, Quantised(weight, matrix.zero), lambda: row_sums)
+    row_sums = ops.Reduce(ops.add, (product.rank - 1,))(as_int32(x.values))
+    return _apply_zero_points(context, product, x.zero, Quantised(weight, matrix.zero), lambda: row_sums)
 
 
 def conv(context: Context, layer: ops.Conv, x: Quantised, weight: Quantised) -> Node:
-    """In int32, from channels-first operands to a channels-last result. `x` has one zero point."""
+    """The convolution, in int32, of channels-first operands. The result is channels-last. `x` has one zero point."""
     x, weight = x.in_type(UINT8), weight.in_type(INT8)
-    image, filters, zero = as_image(x.values), as_image(weight.values), ops.Reshape(())(x.zero)
-    if (padding := context.known(zero)) is not None:
+    image, filters = as_image(x.values), as_image(weight.values)
+    zero = ops.Reshape(())(x.zero)
+    padding = context.try_value(zero)
+    if padding is not None:
         layer = replace(layer, padding=int(padding))
-    else:
-        for axis, slide in enumerate(layer.window, 1):
-            image = ops.pad(image, axis, slide.pad_before, slide.pad_after(image.shape[axis]), ops.Cast(UINT8)(zero))
-        layer = replace(layer, window=ops.Window(*(slide._replace(pad_before=0) for slide in layer.window)))
+    else:  # The zero point is known only at run time, so the image is padded explicitly.
+        for axis, window_axis in enumerate(layer.window, 1):
+            image = ops.pad(
+                image, axis, window_axis.pad_before, window_axis.pad_after(image.shape[axis]), ops.Cast(UINT8)(zero)
+            )
+        layer = replace(layer, window=ops.Window(*(window_axis._replace(pad_before=0) for window_axis in layer.window)))
     product = layer(image, filters, zeros(filters.shape[:1], INT32), name=context.name)
 
     def window_sums() -> Node:
@@ -86,41 +100,60 @@ def conv(context: Context, layer: ops.Conv, x: Quantised, weight: Quantised) -> 
         sums = layer(image, ones, zeros([layer.groups], INT32), name=context.name)
         return sums if layer.groups == 1 else repeat_each(sums, 3, filters.shape[0] // layer.groups)
 
-    return _corrected(context, product, zero, Quantised(filters, weight.zero), window_sums)
+    return _apply_zero_points(context, product, zero, Quantised(filters, weight.zero), window_sums)
 
 
-def _corrected(context: Context, product: Node, x_zero: Node, weight: Quantised, sums: Callable[[], Node]) -> Node:
-    """`weight` has a row for each channel of the product. `sums` adds up the elements of x that each one read."""
+def _apply_zero_points(
+    context: Context, product: Node, x_zero_point: Node, weight: Quantised, sums: Callable[[], Node]
+) -> Node:
+    """Subtract the two terms of the zero points from the raw product `x @ w`.
+
+    `weight` has a row for each channel of the product. `sums` builds `sum(x)`, over the elements that each result read,
+    and is called only if that term is needed.
+    """
     columns, depth = weight.values.shape[0], dims.product(weight.values.shape[1:])
     zero = ops.Reshape((weight.zero.size,))(weight.zero)
-    totals = ops.Reduce(ops.add, (1,))(widened(ops.Reshape((columns, depth))(weight.values)))
-    centred_totals = ops.sub(ops.Reshape((columns,))(totals), ops.mul(zero, widened(ops.Size(depth)())))
-    result = ops.sub(product, ops.mul(x_zero, centred_totals))
-    known = context.known(zero)
+    totals = ops.Reduce(ops.add, (1,))(as_int32(ops.Reshape((columns, depth))(weight.values)))
+    centred_totals = ops.sub(ops.Reshape((columns,))(totals), ops.mul(zero, as_int32(ops.Size(depth)())))
+    result = ops.sub(product, ops.mul(x_zero_point, centred_totals))
+    known = context.try_value(zero)
     return result if known is not None and not known.any() else ops.sub(result, ops.mul(sums(), zero))
 
 
 def dequantised_matmul(context: Context, left: Node, right: Node) -> Node | None:
-    """The product of two dequantised operands, if it can be done in integers and scaled afterwards."""
-    if right.rank != 2 or not (found := _both(left, right, channel_axis=1, depth=right.shape[0])):
+    """The product of two dequantised operands, done in integers and scaled afterwards. None if that is not possible."""
+    if right.rank != 2:
+        return None
+    found = _integer_operands(left, right, channel_axis=1, depth=right.shape[0])
+    if not found:
         return None
     x, weight, scale = found
     return ops.mul(ops.Cast(FLOAT32)(matmul(context, x, weight)), scale) if context.as_constant(weight.values) else None
 
 
 def dequantised_conv(context: Context, layer: ops.Conv, image: Node, filters: Node) -> Node | None:
-    if not (found := _both(image, filters, channel_axis=0, depth=dims.product(filters.shape[1:]))):
+    """The same as `dequantised_matmul`, for a convolution."""
+    found = _integer_operands(image, filters, channel_axis=0, depth=dims.product(filters.shape[1:]))
+    if not found:
         return None
     x, weight, scale = found
     return ops.mul(ops.Cast(FLOAT32)(conv(context, layer, x, weight)), scale)
 
 
-def _both(x: Node, weight: Node, channel_axis: int, depth: Dim) -> tuple[Quantised, Quantised, Node] | None:
-    """The integer operands and the product's scale, unless a scale or zero point varies along what is summed."""
+def _integer_operands(x: Node, weight: Node, channel_axis: int, depth: Dim) -> tuple[Quantised, Quantised, Node] | None:
+    """The quantised values behind `x` and `weight`, and the scale of their product.
+
+    Returns None unless `x` is quantised per tensor, and `weight` per tensor or per output channel.
+    """
     left, right = as_dequantised(x), as_dequantised(weight)
-    if not left or not right or not dims.at_most(depth, DEEPEST) or any(v.size != 1 for v in (left[0].zero, left[1])):
+    if not left or not right or not dims.at_most(depth, MAX_DEPTH):
         return None
-    if any(v.rank and v.size != v.shape[channel_axis] for v in (right[0].zero, right[1])):
+    quantised_x, x_scale = left
+    quantised_weight, weight_scale = right
+    if quantised_x.zero.size != 1 or x_scale.size != 1:
         return None
-    scale = ops.mul(ops.Reshape(())(left[1]), ops.Reshape((right[1].size,))(right[1]))
-    return left[0], right[0], scale
+    for parameter in quantised_weight.zero, weight_scale:
+        if parameter.rank and parameter.size != parameter.shape[channel_axis]:
+            return None
+    scale = ops.mul(ops.Reshape(())(x_scale), ops.Reshape((weight_scale.size,))(weight_scale))
+    return quantised_x, quantised_weight, scale

@@ -29,8 +29,8 @@ def _inverse_root_mean_square(x: Node, axes: tuple[int, ...], epsilon: float) ->
 def layer_normalization(
     context: Context,
     x: Node,
-    gain: Node,
-    shift: Node | None = None,
+    gamma: Node,
+    beta: Node | None = None,
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
@@ -38,35 +38,36 @@ def layer_normalization(
 ) -> Sequence[Node]:
     """The mean and the inverse deviation are further outputs, which cost nothing unless they are read."""
     axis = as_axis(axis, x.rank)
-    axes, precise = tuple(range(axis, x.rank)), ops.Cast(FLOAT32)(x)
+    axes = tuple(range(axis, x.rank))
+    precise = ops.Cast(FLOAT32)(x)
     mean = ops.mean(precise, axes)
     inverse_deviation = _inverse_root_mean_square(ops.sub(precise, mean), axes, epsilon)
-    return _normalised(x, gain, shift, axis, epsilon), mean, inverse_deviation
+    return _layer_norm(x, gamma, beta, axis, epsilon), mean, inverse_deviation
 
 
-def _normalised(x: Node, gain: Node, shift: Node | None, axis: int, epsilon: float) -> Node:
+def _layer_norm(x: Node, gamma: Node, beta: Node | None, axis: int, epsilon: float) -> Node:
     rows = merge_axes_from(x, axis)
     ones, zeros = (ops.Broadcast(rows.shape[-1:])(constant(value, x.dtype)) for value in (1, 0))
-    if axis == x.rank - 1 and all(vector.shape == ones.shape for vector in (gain, shift or zeros)):
-        return ops.LayerNorm(epsilon)(x, gain, shift or zeros)
-    scaled = ops.mul(ops.Reshape(x.shape)(ops.LayerNorm(epsilon)(rows, ones, zeros)), gain)
-    return ops.add(scaled, shift) if shift else scaled
+    if axis == x.rank - 1 and all(vector.shape == ones.shape for vector in (gamma, beta or zeros)):
+        return ops.LayerNorm(epsilon)(x, gamma, beta or zeros)
+    scaled = ops.mul(ops.Reshape(x.shape)(ops.LayerNorm(epsilon)(rows, ones, zeros)), gamma)
+    return ops.add(scaled, beta) if beta else scaled
 
 
 @converts("RMSNormalization")
 def rms_normalization(
-    context: Context, x: Node, gain: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    context: Context, x: Node, gamma: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Node:
     axes = tuple(range(as_axis(axis, x.rank), x.rank))
-    return ops.mul(ops.Cast(gain.dtype)(ops.mul(x, _inverse_root_mean_square(x, axes, epsilon))), gain)
+    return ops.mul(ops.Cast(gamma.dtype)(ops.mul(x, _inverse_root_mean_square(x, axes, epsilon))), gamma)
 
 
 @converts("BatchNormalization")
 def batch_normalization(
     context: Context,
     x: Node,
-    gain: Node,
-    shift: Node,
+    gamma: Node,
+    beta: Node,
     mean: Node,
     variance: Node,
     *,
@@ -76,27 +77,29 @@ def batch_normalization(
 ) -> Node:
     if training_mode:
         raise UnsupportedError("it is in training mode; export the model after calling eval()")
-    gain, shift, mean, variance = (per_channel(vector, x) for vector in (gain, shift, mean, variance))
-    scale = ops.div(gain, ops.sqrt(ops.add(variance, epsilon)))
-    return ops.add(ops.mul(x, scale), ops.sub(shift, ops.mul(mean, scale)))
+    gamma, beta, mean, variance = (per_channel(vector, x) for vector in (gamma, beta, mean, variance))
+    scale = ops.div(gamma, ops.sqrt(ops.add(variance, epsilon)))
+    return ops.add(ops.mul(x, scale), ops.sub(beta, ops.mul(mean, scale)))
 
 
 @converts("InstanceNormalization")
-def instance_normalization(context: Context, x: Node, gain: Node, shift: Node, *, epsilon: float = 1e-5) -> Node:
+def instance_normalization(context: Context, x: Node, gamma: Node, beta: Node, *, epsilon: float = 1e-5) -> Node:
     standardised = _standardised(x, tuple(range(2, x.rank)), epsilon)
-    return ops.add(ops.mul(standardised, per_channel(gain, x)), per_channel(shift, x))
+    return ops.add(ops.mul(standardised, per_channel(gamma, x)), per_channel(beta, x))
 
 
 @converts("GroupNormalization")
 def group_normalization(
-    context: Context, x: Node, gain: Node, shift: Node, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+    context: Context, x: Node, gamma: Node, beta: Node, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Node:
-    """Gain and shift have an element for each channel or, before opset 21, for each group."""
+    """Gamma and beta have an element for each channel or, before opset 21, for each group."""
     require(num_groups > 0, "it has no groups")
     groups = ops.Reshape(with_axis(x.shape, 1, num_groups, x.shape[1] // num_groups))(x)
-    gain, shift = (ops.Reshape((num_groups, v.size // num_groups, *[1] * (x.rank - 2)))(v) for v in (gain, shift))
+    gamma, beta = (
+        ops.Reshape((num_groups, vector.size // num_groups, *[1] * (x.rank - 2)))(vector) for vector in (gamma, beta)
+    )
     standardised = _standardised(groups, tuple(range(2, groups.rank)), epsilon)
-    return ops.Reshape(x.shape)(ops.add(ops.mul(standardised, gain), shift))
+    return ops.Reshape(x.shape)(ops.add(ops.mul(standardised, gamma), beta))
 
 
 @converts("MeanVarianceNormalization")

@@ -15,19 +15,19 @@ from palmtop.importers.onnx.tensors import FLOAT64, element_type
 
 
 def softplus(x: Node) -> Node:
-    """Written so that the exponential cannot overflow."""
+    """`log(1 + exp(x))`, written so that the exponential cannot overflow."""
     return ops.add(ops.relu(x), _log1p(ops.exp(ops.neg(ops.absolute(x)))))
 
 
 def _log1p(x: Node) -> Node:
-    """Scaling by `x / (sum - 1)` makes up for the rounding of the sum."""
+    """`log(1 + x)`. Scaling by `x / ((1 + x) - 1)` makes up for the rounding of `1 + x`."""
     total = ops.add(x, 1)
     corrected = ops.mul(ops.log(total), ops.div(x, ops.sub(total, 1)))
     return ops.where(ops.bit_or(ops.equal(total, 1), ops.equal(x, math.inf)), x, corrected)
 
 
 def _expm1(x: Node) -> Node:
-    """Near zero, where `exp(x) - 1` would cancel, it comes from tanh."""
+    """`exp(x) - 1`. Near zero, where the subtraction would lose precision, it is computed from tanh."""
     half = ops.tanh(ops.mul(x, 0.5))
     return ops.where(
         ops.less(ops.absolute(x), 1), ops.div(ops.add(half, half), ops.sub(1, half)), ops.sub(ops.exp(x), 1)
@@ -43,7 +43,10 @@ def _sinh(x: Node) -> Node:
 
 
 def _unless_near_overflow(x: Node, usual: Node, sign: Node) -> Node:
-    """Far from zero, cosh and sinh are half of `exp(|x|)`, and so stay finite a little longer than it does."""
+    """Return `usual` for small `|x|`, and `sign * exp(|x|) / 2` for large, computed without overflowing early.
+
+    Far from zero, cosh and sinh are half of `exp(|x|)`, so they stay finite a little longer than it does.
+    """
     size = ops.absolute(x)
     half = ops.mul(ops.exp(ops.sub(size, 1)), math.e / 2)
     far = 5 * x.dtype.itemsize  # in each float type, exp(-far) is negligible and exp(far) is finite
@@ -133,7 +136,8 @@ def power(context: Context, base: Node, exponent: Node) -> Node:
     """The exponent may be of any type. The result is of the base's."""
     if base.dtype.kind == "f":
         return ops.power(base, ops.Cast(base.dtype)(exponent))
-    if (known := context.known(exponent)) is not None and known.size == 1 and known.item() in range(1, 64):
+    known = context.try_value(exponent)
+    if known is not None and known.size == 1 and known.item() in range(1, 64):
         power = functools.reduce(ops.mul, [base] * int(known.item()))
         return ops.Broadcast(broadcast_shapes(base.shape, exponent.shape))(power)
     return ops.Cast(base.dtype)(ops.power(ops.Cast(FLOAT64)(base), ops.Cast(FLOAT64)(exponent)))
@@ -141,25 +145,27 @@ def power(context: Context, base: Node, exponent: Node) -> Node:
 
 @converts("Mod")
 def mod(context: Context, x: Node, y: Node, *, fmod: int = 0) -> Node:
-    spelling, meaning = (_remainder, truncated_mod) if fmod else (modulo, floored_mod)
-    return context.meaning(spelling(x, y), meaning(x, y))
+    if fmod:
+        return context.with_shape_equivalent(_remainder(x, y), truncated_mod(x, y))
+    return context.with_shape_equivalent(modulo(x, y), floored_mod(x, y))
 
 
 def modulo(x: Node, y: Node) -> Node:
-    """With the sign of `y`."""
+    """The remainder of `x / y` with the sign of `y`, as Python's `%` gives."""
     rest = _remainder(x, y)
-    is_zero, signs_differ = ops.equal(rest, 0), ops.bit_xor(ops.less(rest, 0), ops.less(y, 0))
+    is_zero = ops.equal(rest, 0)
+    signs_differ = ops.bit_xor(ops.less(rest, 0), ops.less(y, 0))
     return ops.where(is_zero, ops.mul(_sign(y), 0), ops.where(signs_differ, ops.add(rest, y), rest))
 
 
 def _remainder(x: Node, y: Node) -> Node:
-    """With the sign of `x`."""
+    """The remainder of `x / y` with the sign of `x`, as C's `fmod` gives. For floats it is exact."""
     if x.dtype.kind != "f":
         return ops.sub(x, ops.mul(ops.div(x, y), y))
     dividend, divisor = (ops.absolute(ops.Cast(FLOAT64)(side)) for side in (x, y))
     if x.dtype == FLOAT64:  # The largest numbers are scaled down, to leave room for products.
         scale = ops.where(ops.less(2.0**990, dividend), constant(2.0**-30, FLOAT64), constant(1, FLOAT64))
-        halves = _halves(ops.mul(divisor, scale))
+        halves = _split_in_halves(ops.mul(divisor, scale))
         rest = ops.div(_long_division(ops.mul(dividend, scale), halves, 25, _quotient_bits(y)), scale)
     else:
         rest = ops.Cast(x.dtype)(_long_division(dividend, [divisor], 28, _quotient_bits(y)))
@@ -167,17 +173,25 @@ def _remainder(x: Node, y: Node) -> Node:
 
 
 def _long_division(rest: Node, divisor_parts: Sequence[Node], digit_bits: int, quotient_bits: int) -> Node:
-    """The remainder of positive float64s. Digits are so short that their products with each part are exact."""
+    """The remainder of positive float64s, by long division in digits of `digit_bits` bits.
+
+    The divisor is given as a sum of parts. The digits are so short that their products with each part are exact.
+    """
     divisor = functools.reduce(ops.add, divisor_parts)
     for shift in reversed(range(0, quotient_bits, digit_bits)):
-        digit = ops.rint(ops.div(rest, _shifted(divisor, shift)))
-        reduced = functools.reduce(ops.sub, (ops.mul(digit, _shifted(part, shift)) for part in divisor_parts), rest)
+        digit = ops.rint(ops.div(rest, _times_power_of_two(divisor, shift)))
+        reduced = functools.reduce(
+            ops.sub, (ops.mul(digit, _times_power_of_two(part, shift)) for part in divisor_parts), rest
+        )
         rest = ops.where(ops.equal(digit, 0), rest, reduced)  # The shifted divisor may have overflowed.
     return ops.where(ops.less(rest, 0), ops.add(rest, divisor), rest)
 
 
 def _quotient_bits(divisor: Node) -> int:
-    """The most that a quotient can have. Dividing by a power of two of at least 1 is exact, and needs no digits."""
+    """The most bits that the whole part of a quotient by `divisor` can have.
+
+    Dividing by a power of two of at least 1 is exact, so one step of long division is then enough.
+    """
     limits = np.finfo(divisor.dtype)
     values = np.abs(divisor.load()) if divisor.is_constant else np.array(limits.smallest_subnormal)
     mantissas, exponents = np.frexp(values)
@@ -186,12 +200,12 @@ def _quotient_bits(divisor: Node) -> int:
     return int(limits.maxexp + 1 - exponents.min(initial=1))
 
 
-def _shifted(x: Node, bits: int) -> Node:
-    """In several factors, if one could not hold the power."""
-    return ops.mul(x, 2.0**bits) if bits < 1000 else _shifted(ops.mul(x, 2.0**1000), bits - 1000)
+def _times_power_of_two(x: Node, bits: int) -> Node:
+    """`x * 2**bits`, in several factors if the power is too large for one float64."""
+    return ops.mul(x, 2.0**bits) if bits < 1000 else _times_power_of_two(ops.mul(x, 2.0**1000), bits - 1000)
 
 
-def _halves(x: Node) -> list[Node]:
+def _split_in_halves(x: Node) -> list[Node]:
     """A positive float64 as the sum of two with 26 bits each, by Veltkamp's splitting."""
     spread = ops.mul(x, 2**27 + 1)
     high = ops.sub(spread, ops.sub(spread, x))

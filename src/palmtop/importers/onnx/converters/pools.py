@@ -25,7 +25,8 @@ def pool(
 ) -> Node:
     """`storage_order` concerns only MaxPool's indices, which are refused."""
     require(len(kernel_shape) == x.rank - 2, "the window and the image differ in rank")
-    image, axes = as_image(x), window_axes(kernel_shape, strides, dilations, pads, auto_pad)
+    image = as_image(x)
+    axes = window_axes(kernel_shape, strides, dilations, pads, auto_pad)
     window = window_over(image, axes, ceil_mode)
     if context.op_type == "MaxPool":
         return from_image(ops.Pool(ops.maximum, window)(image, name=context.name), x.rank)
@@ -33,23 +34,25 @@ def pool(
     if context.op_type == "LpPool":
         return from_image(ops.power(total(ops.power(ops.absolute(image), p), name=context.name), 1 / p), x.rank)
 
+    # An average divides by the number of taps inside the image, to which `count_include_pad` adds the padding.
     counts = []
-    for axis, slide, length in zip(axes, window, image.shape[1:3], strict=True):
+    for axis, window_axis, length in zip(axes, window, image.shape[1:3], strict=True):
         before, after = axis.pads(length) if count_include_pad else (0, 0)
-        counts.append(
-            _taps_within(slide._replace(pad_before=slide.pad_before - before), before + length + after, x.dtype)
-        )
-    down, across = (ops.Reshape((count.size, *ones))(count) for count, ones in zip(counts, ((1, 1), (1,)), strict=True))
-    return from_image(ops.div(total(image, name=context.name), ops.mul(down, across)), x.rank)
+        over_padded = window_axis._replace(pad_before=window_axis.pad_before - before)
+        counts.append(_count_taps_inside(over_padded, before + length + after, x.dtype))
+    vertical, horizontal = counts
+    divisor = ops.mul(ops.Reshape((vertical.size, 1, 1))(vertical), ops.Reshape((horizontal.size, 1))(horizontal))
+    return from_image(ops.div(total(image, name=context.name), divisor), x.rank)
 
 
-def _taps_within(slide: ops.WindowAxis, length: Dim, dtype: DType) -> Node:
-    """For each place, or once for all, how many taps fall inside the axis."""
-    if dims.at_most(slide.pad_before, 0) and slide.pad_after(length) == 0:
-        return constant(slide.kernel_size, dtype)
-    starts = ops.Reshape((slide.output_size, 1))(ops.mul(ops.Iota(slide.output_size)(), slide.stride))
+def _count_taps_inside(window_axis: ops.WindowAxis, length: Dim, dtype: DType) -> Node:
+    """For each output position, the number of taps that fall inside the axis. It is a scalar if there is no padding."""
+    if dims.at_most(window_axis.pad_before, 0) and window_axis.pad_after(length) == 0:
+        return constant(window_axis.kernel_size, dtype)
+    starts = ops.Reshape((window_axis.output_size, 1))(ops.mul(ops.Iota(window_axis.output_size)(), window_axis.stride))
     positions = ops.sub(
-        ops.add(starts, ops.mul(ops.Iota(slide.kernel_size)(), slide.dilation)), ops.Size(slide.pad_before)()
+        ops.add(starts, ops.mul(ops.Iota(window_axis.kernel_size)(), window_axis.dilation)),
+        ops.Size(window_axis.pad_before)(),
     )
     inside = ops.bit_and(ops.less_equal(0, positions), ops.less(positions, ops.Size(length)()))
     return ops.Reduce(ops.add, (1,))(ops.Cast(dtype)(inside))

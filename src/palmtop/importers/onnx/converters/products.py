@@ -13,7 +13,7 @@ from palmtop.importers.onnx.registry import Context, converts
 
 @converts("MatMul")
 def matmul(context: Context, left: Node, right: Node) -> Node:
-    """A vector counts as a row on the left and as a column on the right."""
+    """As in NumPy, a vector counts as a row on the left and as a column on the right."""
     if right.rank == 1:
         result = matmul(context, left, ops.Reshape((*right.shape, 1))(right))
         return without_axes(result, [result.rank - 1])
@@ -49,19 +49,22 @@ def gemm(
 @converts("Einsum")
 def einsum(context: Context, *operands: Node, equation: str) -> Node:
     """Operands are multiplied from left to right, and an axis is summed as soon as nothing later names it."""
-    inputs, wanted = _parse(equation.replace(" ", ""), operands)
-    terms = [_without_repeats(x, labels) for x, labels in zip(operands, inputs, strict=True)]
+    inputs, wanted = _parse_equation(equation.replace(" ", ""), operands)
+    terms = [_take_diagonals(x, labels) for x, labels in zip(operands, inputs, strict=True)]
     x, labels = terms[0]
     for number, (other, other_labels) in enumerate(terms[1:], 2):
         needed = wanted + "".join(inputs[number:])
-        x, labels = _contracted(
-            *_summed(x, labels, needed + other_labels), *_summed(other, other_labels, needed + labels), needed
-        )
-    return _ordered(*_summed(x, labels, wanted), wanted)
+        left, left_labels = _sum_unneeded_axes(x, labels, needed + other_labels)
+        right, right_labels = _sum_unneeded_axes(other, other_labels, needed + labels)
+        x, labels = _contract(left, left_labels, right, right_labels, needed)
+    return _transpose_to(*_sum_unneeded_axes(x, labels, wanted), wanted)
 
 
-def _parse(equation: str, operands: Sequence[Node]) -> tuple[list[str], str]:
-    """A label for each axis of each operand and of the result. Those under an ellipsis get digits, from the right."""
+def _parse_equation(equation: str, operands: Sequence[Node]) -> tuple[list[str], str]:
+    """Return a string for each operand and one for the result, with one label for each axis.
+
+    The axes that an ellipsis stands for are labelled with digits, counted from the right.
+    """
     given, arrow, result = equation.partition("->")
     pairs = list(zip(given.split(","), operands, strict=True))
     inputs = [term.replace("...", string.digits[: x.rank - len(term) + 3][::-1]) for term, x in pairs]
@@ -72,12 +75,13 @@ def _parse(equation: str, operands: Sequence[Node]) -> tuple[list[str], str]:
     return inputs, result.replace("...", ellipsis) if arrow else ellipsis + once
 
 
-def _without_repeats(x: Node, labels: str) -> tuple[Node, str]:
-    """A label that an operand repeats takes its diagonal."""
+def _take_diagonals(x: Node, labels: str) -> tuple[Node, str]:
+    """Take the diagonal over each label that one operand repeats, as in `ii->i`."""
     for label in labels:
         while labels.count(label) > 1:
             first, second = labels.index(label), labels.rindex(label)
-            length, rest = x.shape[first], [axis for axis in range(x.rank) if axis not in (first, second)]
+            length = x.shape[first]
+            rest = [axis for axis in range(x.rank) if axis not in (first, second)]
             require_equal(length, x.shape[second])
             flat = merge_axes_from(ops.Transpose((*rest, first, second))(x), len(rest))
             x = ops.Gather(len(rest))(flat, ops.mul(ops.Iota(length)(), ops.Size(length + 1)()))
@@ -85,28 +89,34 @@ def _without_repeats(x: Node, labels: str) -> tuple[Node, str]:
     return x, labels
 
 
-def _summed(x: Node, labels: str, needed: str) -> tuple[Node, str]:
+def _sum_unneeded_axes(x: Node, labels: str, needed: str) -> tuple[Node, str]:
     axes = tuple(axis for axis, label in enumerate(labels) if label not in needed)
     return without_axes(ops.Reduce(ops.add, axes)(x), axes), "".join(label for label in labels if label in needed)
 
 
-def _ordered(x: Node, labels: str, wanted: str) -> Node:
+def _transpose_to(x: Node, labels: str, wanted: str) -> Node:
     return ops.Transpose(tuple(map(labels.index, wanted)))(x)
 
 
-def _contracted(left: Node, ours: str, right: Node, theirs: str, needed: str) -> tuple[Node, str]:
-    batch = "".join(label for label in ours if label in theirs and label in needed)
-    depth = "".join(label for label in ours if label in theirs and label not in needed)
-    rows, columns = ("".join(label for label in side if label not in batch + depth) for side in (ours, theirs))
-    left, right = _ordered(left, ours, batch + rows + depth), _ordered(right, theirs, batch + depth + columns)
+def _contract(left: Node, left_labels: str, right: Node, right_labels: str, needed: str) -> tuple[Node, str]:
+    """Multiply two operands as batches of matrices, summing over the shared labels that are not `needed` later."""
+    batch = "".join(label for label in left_labels if label in right_labels and label in needed)
+    depth = "".join(label for label in left_labels if label in right_labels and label not in needed)
+    rows, columns = (
+        "".join(label for label in side if label not in batch + depth) for side in (left_labels, right_labels)
+    )
+    left, right = (
+        _transpose_to(left, left_labels, batch + rows + depth),
+        _transpose_to(right, right_labels, batch + depth + columns),
+    )
     row_shape = left.shape[len(batch) : len(batch + rows)]
     column_shape = right.shape[len(batch + depth) :]
     depth_shape = broadcast_shapes(left.shape[len(batch + rows) :], right.shape[len(batch) : len(batch + depth)])
 
-    def as_matrices(x: Node, down: Shape, across: Shape) -> Node:
+    def as_matrices(x: Node, rows_shape: Shape, columns_shape: Shape) -> Node:
         leading = x.shape[: len(batch)]
-        whole = ops.Broadcast((*leading, *down, *across))(x)
-        return ops.Reshape((*leading, dims.product(down), dims.product(across)))(whole)
+        whole = ops.Broadcast((*leading, *rows_shape, *columns_shape))(x)
+        return ops.Reshape((*leading, dims.product(rows_shape), dims.product(columns_shape)))(whole)
 
     result = ops.matmul(as_matrices(left, row_shape, depth_shape), as_matrices(right, depth_shape, column_shape))
     return ops.Reshape((*result.shape[:-2], *row_shape, *column_shape))(result), batch + rows + columns

@@ -60,8 +60,8 @@ def arg_extreme(context: Context, x: Node, *, axis: int = 0, keepdims: int = 1, 
 
 
 def _position_of(combine: ops.Elementwise, x: Node, axis: int, *, last: bool = False) -> Node:
-    """Where the extreme is. A NaN counts as the extreme, so the result is always a position on the axis."""
-    as_size(x.shape[axis] - 1)
+    """The position of the maximum or minimum along an axis. A NaN counts as the extreme, so there always is one."""
+    as_size(x.shape[axis] - 1)  # The axis must not be empty.
     is_extreme = ops.bit_or(ops.equal(x, ops.Reduce(combine, (axis,))(x)), ops.bit_not(ops.equal(x, x)))
     candidates = ops.where(is_extreme, positions(x.shape, axis), ops.Size(-1 if last else x.shape[axis])())
     return ops.Reduce(ops.maximum if last else ops.minimum, (axis,))(candidates)
@@ -93,7 +93,7 @@ SOFTMAXES: Mapping[str, Callable[[Node, int], Node]] = {
 
 @converts(*SOFTMAXES)
 def softmax(context: Context, x: Node, *, axis: int | None = None) -> Node:
-    """Before opset 13, `axis` and all that follow it count as one."""
+    """Before opset 13, `axis` and all the axes after it are treated as one."""
     merges_axes = context.opset < 13
     axis = as_axis((1 if merges_axes else -1) if axis is None else axis, x.rank)
     rows = merge_axes_from(x, axis) if merges_axes else x

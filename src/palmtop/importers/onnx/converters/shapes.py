@@ -22,7 +22,8 @@ def merge_axes_from(x: Node, axis: int) -> Node:
 def reshape(context: Context, x: Node, shape: Node, *, allowzero: int = 0) -> Node:
     wanted = [x.shape[axis] if dim == 0 and not allowzero else dim for axis, dim in enumerate(context.dims(shape))]
     given = dims.product(as_size(dim) for dim in wanted if dim != -1)
-    require(wanted.count(-1) <= (given != 0), f"shape {wanted} is ambiguous")
+    max_inferred = 0 if given == 0 else 1  # If the other sizes multiply to zero, -1 could be anything.
+    require(wanted.count(-1) <= max_inferred, f"shape {wanted} is ambiguous")
     return ops.Reshape(tuple(x.size // given if dim == -1 else dim for dim in wanted))(x)
 
 
@@ -76,10 +77,9 @@ def tile(context: Context, x: Node, repeats: Node) -> Node:
 def depth_to_space(context: Context, x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
     require(blocksize > 0 and mode in ("DCR", "CRD"), "its block size or mode is impossible")
     batch, depth, height, width = x.shape
-    channels, block = depth // blocksize**2, (blocksize, blocksize)
-    split, order = (
-        ((*block, channels), (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ((channels, *block), (0, 1, 4, 2, 5, 3))
-    )
+    channels = depth // blocksize**2
+    split = (blocksize, blocksize, channels) if mode == "DCR" else (channels, blocksize, blocksize)
+    order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
     mixed = ops.Transpose(order)(ops.Reshape((batch, *split, height, width))(x))
     return ops.Reshape((batch, channels, height * blocksize, width * blocksize))(mixed)
 
@@ -88,7 +88,7 @@ def depth_to_space(context: Context, x: Node, *, blocksize: int, mode: str = "DC
 def space_to_depth(context: Context, x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
     require(blocksize > 0 and mode in ("DCR", "CRD"), "its block size or mode is impossible")
     batch, channels, height, width = x.shape
-    down, across = height // blocksize, width // blocksize
-    split = ops.Reshape((batch, channels, down, blocksize, across, blocksize))(x)
+    rows, columns = height // blocksize, width // blocksize
+    split = ops.Reshape((batch, channels, rows, blocksize, columns, blocksize))(x)
     mixed = ops.Transpose((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))(split)
-    return ops.Reshape((batch, channels * blocksize**2, down, across))(mixed)
+    return ops.Reshape((batch, channels * blocksize**2, rows, columns))(mixed)

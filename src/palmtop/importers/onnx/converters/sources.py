@@ -84,12 +84,12 @@ def identity(context: Context, x: Node) -> Node:
 def dropout(
     context: Context, x: Node, ratio: Node | float | None = None, training_mode: Node | None = None, *, seed: int = 0
 ) -> Sequence[Node]:
-    if training_mode and not (training_mode.is_constant and not training_mode.load()):
+    if training_mode and (not training_mode.is_constant or training_mode.load()):
         raise UnsupportedError("it may be in training mode; export the model after calling eval()")
     return x, ops.Broadcast(x.shape)(constant(True, BOOL))
 
 
 @converts("If")
 def if_(context: Context, condition: Node, *, then_branch: ir.Graph, else_branch: ir.Graph) -> Sequence[Node]:
-    """Exporters use it to choose by shape, so the branch is known at import."""
+    """Only an If whose condition is known at import is supported. Exporters use those to choose by shape."""
     return context.subgraph(then_branch if context.numbers(condition)[0] else else_branch)
