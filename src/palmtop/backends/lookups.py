@@ -4,13 +4,12 @@
 a way to step back over one op, on a file in another format that a third-party engine runs as it is.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from palmtop.backends.signature import IndexCheck, Signature
 from palmtop.graph import INT64, Graph, Input, Node, ops
 
 Tensor = TypeVar("Tensor")
@@ -46,47 +45,19 @@ def trace_indices(indices: Tensor, needed: Preserves, step_back: StepBack[Tensor
     return indices
 
 
-def with_lookups(
-    signature: Signature,
-    inputs: Sequence[Tensor],
-    lookups: Iterable[tuple[Tensor, Table]],
-    step_back: StepBack[Tensor],
-) -> Signature:
-    """The signature with the index checks and `table_rows` that follow from `lookups`, pairs of indices and a table.
-
-    An input gets a check only if all its values reach the table, since a model may slice invalid ones away.
-    `table_rows` serves to generate valid inputs, so it also counts a table that only some of the values reach.
-    """
-    specs = list(signature.inputs)
-    checks: list[IndexCheck] = []
-    for indices, table in lookups:
-        source = trace_indices(indices, Preserves.SOME_VALUES, step_back)
-        if source not in inputs:
-            continue
-        position = inputs.index(source)
-        spec = specs[position]
-        if spec.table_rows is None or table.rows < spec.table_rows:
-            specs[position] = spec._replace(table_rows=table.rows)
-        if spec.dtype.kind in "iu" and trace_indices(indices, Preserves.ALL_VALUES, step_back) == source:
-            checks.append(IndexCheck(position, table.name, table.min_index, table.rows))
-    return signature._replace(inputs=tuple(specs), index_checks=tuple(dict.fromkeys(checks)))
-
-
-def with_graph_lookups(signature: Signature, graph: Graph) -> Signature:
-    """`with_lookups` for each Gather of the graph whose table has a fixed number of rows."""
-    lookups = []
+def graph_lookups(graph: Graph) -> Iterator[tuple[Node, Table]]:
+    """The indices and the table of each Gather whose table has a fixed number of rows."""
     for node in graph.nodes:
         if isinstance(node.op, ops.Gather):
             table, indices = node.inputs
             rows = table.shape[node.op.axis]
             if isinstance(rows, int):
-                lookups.append((indices, Table(_table_name(node), node.op.min_index(rows), rows)))
-    return with_lookups(signature, graph.inputs, lookups, _step_back)
+                yield indices, Table(_table_name(node), node.op.min_index(rows), rows)
 
 
 def index_source(gather: Node, needed: Preserves) -> Node:
     """`trace_indices` for the indices of a Gather."""
-    return trace_indices(gather.inputs[1], needed, _step_back)
+    return trace_indices(gather.inputs[1], needed, step_back_in_graph)
 
 
 def lookup_names(gather: Node) -> tuple[str, str]:
@@ -99,7 +70,7 @@ def _table_name(gather: Node) -> str:
     return gather.inputs[0].name or gather.name
 
 
-def _step_back(node: Node) -> tuple[Node, Preserves] | None:
+def step_back_in_graph(node: Node) -> tuple[Node, Preserves] | None:
     match node.op:
         case ops.Reshape():
             preserved = Preserves.ORDER

@@ -9,7 +9,7 @@ A cached model starts without `palmtop.graph`, so only the functions that need a
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +20,7 @@ from palmtop.size_steps import SizeStep, evaluate_sizes
 if TYPE_CHECKING:
     import numpy.typing as npt
 
+    from palmtop.backends.lookups import StepBack, Table, Tensor
     from palmtop.graph import Array, Dim, DType, Graph
 
 
@@ -70,7 +71,7 @@ class Signature(NamedTuple):
 
     @staticmethod
     def of(graph: Graph) -> Signature:
-        from palmtop.backends.lookups import with_graph_lookups
+        from palmtop.backends.lookups import graph_lookups, step_back_in_graph
         from palmtop.backends.size_table import SizeTable
         from palmtop.graph import Input, dims
 
@@ -93,7 +94,31 @@ class Signature(NamedTuple):
             rule = f"a multiple of {multiple}" if multiple else str(dim)
             requirements.append(Requirement(name, sizes.size(dim), rule, is_formula=not multiple))
         signature = Signature(tuple(inputs), limits, outputs, tuple(sizes.steps), tuple(requirements))
-        return with_graph_lookups(signature, graph)
+        return signature.with_lookups(graph.inputs, graph_lookups(graph), step_back_in_graph)
+
+    def with_lookups(
+        self, inputs: Sequence[Tensor], lookups: Iterable[tuple[Tensor, Table]], step_back: StepBack[Tensor]
+    ) -> Signature:
+        """This signature with the index checks and `table_rows` that follow from `lookups`: indices and their tables.
+
+        An input gets a check only if all its values reach the table, since a model may slice invalid ones away.
+        `table_rows` serves to generate valid inputs, so it also counts a table that only some of the values reach.
+        """
+        from palmtop.backends.lookups import Preserves, trace_indices
+
+        specs = list(self.inputs)
+        checks: list[IndexCheck] = []
+        for indices, table in lookups:
+            source = trace_indices(indices, Preserves.SOME_VALUES, step_back)
+            if source not in inputs:
+                continue
+            position = inputs.index(source)
+            spec = specs[position]
+            if spec.table_rows is None or table.rows < spec.table_rows:
+                specs[position] = spec._replace(table_rows=table.rows)
+            if spec.dtype.kind in "iu" and trace_indices(indices, Preserves.ALL_VALUES, step_back) == source:
+                checks.append(IndexCheck(position, table.name, table.min_index, table.rows))
+        return self._replace(inputs=tuple(specs), index_checks=tuple(dict.fromkeys(checks)))
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -31,10 +31,10 @@ def inspect(
     progress: Progress | None = None,
     **flags: Unpack[Flags],
 ) -> Inspection:
-    """A model's inputs, ops and costs, its memory and cache plan, and which backends take it. Nothing is timed.
+    """Describe a model's inputs, ops and costs, its memory plan, and which backends can run it. Nothing is timed.
 
-    The arguments are those of `palmtop.profile`. The plan is for the caches of the device, or with none for those
-    usual on the platform.
+    The arguments are those of `palmtop.profile`. The plan is made for the caches of `device`, or with no device for
+    those that are typical of the platform.
     """
     if flags.get("inputs") is not None:
         raise SettingsError("inspect times nothing, so it takes no inputs. Give batch_size, seq_length or shape.")
@@ -56,4 +56,7 @@ def inspect(
 
 
 def _is_litert_file(model: ModelSource) -> bool:
-    return isinstance(model, str | os.PathLike) and os.path.isfile(path := expand_home(model)) and is_litert(path)  # noqa: PTH113
+    if not isinstance(model, str | os.PathLike):
+        return False
+    path = expand_home(model)
+    return os.path.isfile(path) and is_litert(path)  # noqa: PTH113 (`Path.is_file` raises without permission)

@@ -1,4 +1,4 @@
-"""What a model is made of, what it would need, and which backends can take it. Nothing is timed."""
+"""The work of `palmtop inspect`: a model's ops and costs, its memory plan, and which backends can run it."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,14 +7,13 @@ import numpy as np
 
 from palmtop import hardware, importers
 from palmtop.backends.backend import find_backend
-from palmtop.backends.explanation import OpPlan
 from palmtop.backends.layer_table import bytes_read, unique_names
 from palmtop.backends.registry import BROWSER_BACKENDS, backend_names, exists_on
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.backends.web.browser.backend import find_browser_backend
-from palmtop.commands.browser_support import browser_availability, browser_facts, planned_in_browser
-from palmtop.commands.survey import availability, with_accelerators
+from palmtop.commands.availability import availability, browser_availability, with_accelerators
+from palmtop.commands.browser_support import browser_facts
 from palmtop.errors import PalmtopError, UnsupportedError
 from palmtop.graph import Graph, Node, Sizes, dims, ops
 from palmtop.inputs import Feed
@@ -34,45 +33,44 @@ from palmtop.records.inspection import BackendSupport, InspectedOp, InspectedPla
 
 
 def inspect_model(request: UserRequest, executor: Executor, progress: Progress) -> Inspection:
-    name, settings = model_name(request.model), request.settings_for(executor.default_threads)
+    settings = request.settings_for(executor.default_threads)
     progress("Reading the model")
     imported = importers.load(request.model).graph
     graph = imported if settings.no_optimize else optimize(imported)
     signature = Signature.of(graph)
-    feed = _zeros(request, signature)
+    feed = _zero_inputs(request, signature)
     sizes = sizes_of(signature, feed)
     names = unique_names(node for node in graph.nodes if node.inputs)
-    operations = [_operation(layer, node, sizes) for node, layer in names.items()]
-    device, plan, why_no_plan = executor.description, None, None
+    inspected_ops = [_op(name, node, sizes) for node, name in names.items()]
+
+    plan = why_no_plan = None
     try:
-        plan = _plan(graph, settings, sizes, _caches(request.platform, device))
+        plan = _plan(graph, settings, sizes, _caches(request.platform, executor.description))
     except UnsupportedError as error:
         why_no_plan = str(error)
+
     progress("Asking each backend")
     if isinstance(executor, BrowserExecutor):
-        browser, support = (
-            browser_facts(executor),
-            [_in_browser(executor, x, graph, settings) for x in executor.backends],
-        )
+        browser = browser_facts(executor)
+        support = [_browser_support(executor, name, graph, settings) for name in executor.backends]
     else:
-        others = [x for x in backend_names() if exists_on(request.platform, x) and x not in BROWSER_BACKENDS]
-        offers = {other: availability(other, device) for other in others}
-        if device:
-            with outside_this_process(request.model) as (_, source):
-                offers[settings.backend] = with_accelerators(offers[settings.backend], executor, progress, source, feed)
-        browser, support = {}, [_support(offer, graph, settings) for offer in offers.values()]
+        browser = {}
+        availabilities = _availabilities(request, executor, feed, progress)
+        support = [_support(available, graph, settings) for available in availabilities]
+
+    inputs = zip(signature.inputs, graph.inputs, strict=True)
     return Inspection(
-        model_name=name,
+        model_name=model_name(request.model),
         machine=executor.machine,
         backend=settings.backend,
         precision=settings.precision,
         threads=settings.threads,
-        inputs=[_port(x.name, node, sizes, x.default) for x, node in zip(signature.inputs, graph.inputs, strict=True)],
-        outputs=[_port(name, node, sizes) for name, node in graph.outputs.items()],
-        parameters=_parameters(imported.nodes),
-        operations=sum(operation.operations for operation in operations),
-        bytes=sum(operation.bytes for operation in operations),
-        ops=operations,
+        inputs=[_tensor(spec.name, node, sizes, spec.default) for spec, node in inputs],
+        outputs=[_tensor(name, node, sizes) for name, node in graph.outputs.items()],
+        parameters=_count_parameters(imported.nodes),
+        operations=sum(op.operations for op in inspected_ops),
+        bytes=sum(op.bytes for op in inspected_ops),
+        ops=inspected_ops,
         plan=plan,
         why_no_plan=why_no_plan,
         support=support,
@@ -80,7 +78,8 @@ def inspect_model(request: UserRequest, executor: Executor, progress: Progress) 
     )
 
 
-def _zeros(request: UserRequest, signature: Signature) -> Feed:
+def _zero_inputs(request: UserRequest, signature: Signature) -> Feed:
+    """Inputs of the sizes that the user asked for, or else of the model's usual sizes."""
     interface = Interface.of(signature)
     usual = usual_image_sizes(interface, request.sizes, partial(importers.load_preprocessing, request.model))
     shapes = interface.shapes(request.sizes, usual)
@@ -90,18 +89,19 @@ def _zeros(request: UserRequest, signature: Signature) -> Feed:
 
 
 def _caches(platform: str, device: Description | None) -> hardware.Caches:
+    """The caches to plan for: the device's, or those typical of a phone platform, or this machine's."""
     if device:
         return device.processor.caches
     return hardware.CACHE_PROFILES[platform] if platform in ("android", "ios") else hardware.host().caches
 
 
-def _port(name: str, node: Node, sizes: Sizes, default: int | None = None) -> InspectedTensor:
+def _tensor(name: str, node: Node, sizes: Sizes, default: int | None = None) -> InspectedTensor:
     declared = tuple(dim if isinstance(dim, int) else str(dim) for dim in node.shape)
     shape = dims.concrete(node.shape, sizes)
     return InspectedTensor(name=name, dtype=node.dtype.name, declared_shape=declared, shape=shape, default=default)
 
 
-def _operation(name: str, node: Node, sizes: Sizes) -> InspectedOp:
+def _op(name: str, node: Node, sizes: Sizes) -> InspectedOp:
     weights = node.inputs[1:3] if isinstance(node.op, ops.WeightedLayer) else ()
     moved = bytes_read(node) + sum(x.size * x.dtype.itemsize for x in (node, *weights))
     return InspectedOp(
@@ -113,17 +113,18 @@ def _operation(name: str, node: Node, sizes: Sizes) -> InspectedOp:
     )
 
 
-def _parameters(nodes: Sequence[Node]) -> int:
-    """Scalars belong to formulas, and wide integers and booleans are indices and masks."""
+def _count_parameters(nodes: Sequence[Node]) -> int:
+    """Count the model's weights.
+
+    Three kinds of constant are left out: scalars belong to formulas, booleans are masks, and integers of 32 bits or
+    more are indices.
+    """
     constants = (node for node in nodes if node.is_constant and node.rank and node.dtype.kind != "b")
     return sum(dims.fixed(x.size) for x in constants if x.dtype.kind not in "iu" or x.dtype.itemsize < 4)
 
 
 def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Caches) -> InspectedPlan:
-    if settings.backend in BROWSER_BACKENDS:
-        layer_table, steps = planned_in_browser(graph, settings).at(sizes, settings.threads), list[OpPlan]()
-    else:
-        layer_table, steps = find_backend(settings.backend).explain(graph, settings, sizes, caches)
+    layer_table, steps = find_backend(settings.backend).explain(graph, settings, sizes, caches)
     return InspectedPlan(
         weight_bytes=layer_table.weight_bytes,
         arena_bytes=layer_table.arena_bytes,
@@ -133,26 +134,50 @@ def _plan(graph: Graph, settings: Settings, sizes: Sizes, caches: hardware.Cache
     )
 
 
-def _in_browser(executor: BrowserExecutor, name: str, graph: Graph, settings: Settings) -> BackendSupport:
-    offer = browser_availability(executor, name)
-    own = None if offer.obstacle else find_browser_backend(name).unsupported_ops_in
-    support = _support(offer, graph, settings, partial(own, info=executor.backend_features(name)) if own else None)
-    supported = "not" if support.obstacle else "partly" if support.refusals else "fully"
-    return support.model_copy(update={"supported": supported, "facts": offer.facts})
+def _availabilities(request: UserRequest, executor: Executor, feed: Feed, progress: Progress) -> list[Availability]:
+    """The availability of each of the platform's backends that needs no browser.
+
+    On a device, the backend that the user chose also lists its accelerators, with the model's ops that each takes.
+    """
+    names = [name for name in backend_names() if exists_on(request.platform, name) and name not in BROWSER_BACKENDS]
+    found = {name: availability(name, executor.description) for name in names}
+    if executor.description:
+        chosen = request.settings.backend
+        with outside_this_process(request.model) as (_, source):
+            found[chosen] = with_accelerators(found[chosen], executor, progress, source, feed)
+    return list(found.values())
+
+
+def _browser_support(executor: BrowserExecutor, name: str, graph: Graph, settings: Settings) -> BackendSupport:
+    available = browser_availability(executor, name)
+    if available.obstacle:
+        support = _support(available, graph, settings)
+    else:
+        in_this_browser = partial(find_browser_backend(name).unsupported_ops_in, info=executor.backend_features(name))
+        support = _support(available, graph, settings, in_this_browser)
+    if support.obstacle:
+        supported = "not"
+    elif support.refusals:
+        supported = "partly"
+    else:
+        supported = "fully"
+    return support.model_copy(update={"supported": supported, "facts": available.facts})
 
 
 def _support(
-    offer: Availability,
+    available: Availability,
     graph: Graph,
-    asked: Settings,
-    refuse: Callable[[Graph, Settings], dict[Node, str]] | None = None,
+    settings: Settings,
+    find_unsupported: Callable[[Graph, Settings], dict[Node, str]] | None = None,
 ) -> BackendSupport:
-    name, obstacle = offer.backend, offer.obstacle
-    if not obstacle and asked.precision not in offer.precisions:
-        obstacle = f"It has no {asked.precision}. Use one of: {', '.join(offer.precisions)}."
-    settings = asked.with_backend(name)
+    """Whether one backend can run the model. Its unsupported ops are listed even if it cannot run on this device."""
+    name = available.backend
+    obstacle = available.obstacle
+    if not obstacle and settings.precision not in available.precisions:
+        obstacle = f"It has no {settings.precision}. Use one of: {', '.join(available.precisions)}."
     try:
-        refusals = describe_unsupported((refuse or find_backend(name).unsupported_ops)(graph, settings))
+        find_unsupported = find_unsupported or find_backend(name).unsupported_ops
+        unsupported = describe_unsupported(find_unsupported(graph, settings.with_backend(name)))
     except PalmtopError as error:
         return BackendSupport(backend=name, refusals=None, obstacle=obstacle or str(error))
-    return BackendSupport(backend=name, refusals=refusals, obstacle=obstacle, accelerators=offer.accelerators)
+    return BackendSupport(backend=name, refusals=unsupported, obstacle=obstacle, accelerators=available.accelerators)

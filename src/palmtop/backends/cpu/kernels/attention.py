@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palmtop.backends.cpu.codegen import vector_math
+from palmtop.backends.cpu.kernels import vector_math
 from palmtop.backends.cpu.kernels.base import THREADS, Frame, Kernel, Scratch, split_range
 from palmtop.backends.cpu.kernels.k_loop import LeftOperand, Matrix, k_loop
 from palmtop.backends.cpu.kernels.microkernel import RegisterTile

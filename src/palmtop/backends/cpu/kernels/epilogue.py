@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from palmtop.backends.cpu.codegen import vector_math
+from palmtop.backends.cpu.kernels import vector_math
 from palmtop.backends.cpu.kernels.base import Cursor, Frame
 from palmtop.backends.cpu.kernels.pointwise import compute
 from palmtop.backends.cpu.lang import Index, Pointer, Value

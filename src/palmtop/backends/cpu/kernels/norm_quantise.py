@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 
-from palmtop.backends.cpu.codegen.vector_math import ROUNDER
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch
+from palmtop.backends.cpu.kernels.vector_math import ROUNDER
 from palmtop.backends.cpu.lang import (
     FLOAT32,
     INT32,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palmtop.backends.cpu.codegen.vector_math import ROUNDER
+from palmtop.backends.cpu.kernels.vector_math import ROUNDER
 from palmtop.backends.cpu.lang import FLOAT32, INT32, Index, Value, Var, const, fma, larger, loop, pinned, tree_reduce
 from palmtop.graph import Array
 

@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from palmtop.backends.cpu.codegen import vector_math
 from palmtop.backends.cpu.isa import Isa
+from palmtop.backends.cpu.kernels import vector_math
 from palmtop.backends.cpu.lang import FLOAT32, Value, const, dialect, larger, select, smaller, unary
 from palmtop.graph import Op, ops
 

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from palmtop.backends.cpu.codegen import vector_math
+from palmtop.backends.cpu.kernels import vector_math
 from palmtop.backends.cpu.kernels.base import Frame
 from palmtop.backends.cpu.kernels.strided import WholeRowKernel
 from palmtop.backends.cpu.lang import (

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from palmtop.backends import onnx_writer
 from palmtop.backends.cache import Build, Section
 from palmtop.backends.external.common import layer_names
-from palmtop.backends.lookups import Preserves, Table, with_lookups
+from palmtop.backends.lookups import Preserves, Table
 from palmtop.backends.signature import OutputSpec, Signature
 from palmtop.errors import ModelError, UnsupportedError
 from palmtop.graph import Graph
@@ -45,7 +45,7 @@ def build_from_file(model: ModelSource, convert: Convert) -> Build | None:
         return None
     parsed = read_any_opset(source)
     _check_external_data(parsed, source)
-    signature = with_lookups(_signature(parsed, source), _inputs(parsed), _lookups(parsed), _step_back)
+    signature = _signature(parsed, source).with_lookups(_inputs(parsed), _lookups(parsed), _step_back)
     with draft_folder() as folder:
         if isinstance(source, Path):
             file = OnnxFile(source, is_permanent=True)

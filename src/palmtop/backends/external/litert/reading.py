@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from palmtop.backends.lookups import Preserves, Table, with_lookups
+from palmtop.backends.lookups import Preserves, Table
 from palmtop.backends.signature import InputSpec, OutputSpec, Signature
 from palmtop.errors import UnsupportedError
 from palmtop.importers.onnx.symbols import INPUT_DEFAULTS
@@ -34,7 +34,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
     specs = tuple(main.input_spec(name, index, inputs) for name, index in inputs.items())
     limits = {dim: (1, None) for spec in specs for dim in spec.shape if isinstance(dim, str)}
     declared = Signature(specs, limits, tuple(map(OutputSpec, outputs)))
-    signature = with_lookups(declared, list(inputs.values()), main.lookups(), main.step_back)
+    signature = declared.with_lookups(list(inputs.values()), main.lookups(), main.step_back)
     return {
         "signature": signature.to_json(),
         "path": str(path),

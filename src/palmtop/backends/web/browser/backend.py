@@ -11,10 +11,13 @@ from palmtop.backends.cache import Artifact, Build, Section
 from palmtop.backends.web.browser.executable import PageExecutable, RuntimeInfo, query_runtime
 from palmtop.backends.web.browser.files import PLAN
 from palmtop.backends.web.browser.shared import shared_page
+from palmtop.errors import UnsupportedError
 
 if TYPE_CHECKING:
+    from palmtop.backends.explanation import Explanation
     from palmtop.backends.settings import Settings
-    from palmtop.graph import Graph, Node
+    from palmtop.graph import Graph, Node, Sizes
+    from palmtop.hardware import Caches
 
 
 class BrowserBackend(Backend):
@@ -26,6 +29,21 @@ class BrowserBackend(Backend):
 
     def load(self, artifact: Artifact, settings: Settings) -> PageExecutable:
         return PageExecutable(shared_page(), artifact, self.name, self.runtime_options(settings))
+
+    def explain(self, graph: Graph, settings: Settings, sizes: Sizes, caches: Caches) -> Explanation:
+        """The layer table of a real build, which generates the kernels but packs no weights. It has no `OpPlan`s."""
+        from palmtop.backends.explanation import Explanation
+        from palmtop.backends.layer_table import SECTION, LayerTable
+        from palmtop.machines.memory import MB
+
+        sections = self.build(graph, settings).sections
+        if SECTION not in sections:
+            size_mb = sum(section.size for section in sections.values()) / MB
+            raise UnsupportedError(
+                f"The {self.name} backend's weights take {size_mb:.1f} MB, and the browser lays out the rest itself. "
+                "Use profile --mode memory."
+            )
+        return Explanation(LayerTable.from_section(sections[SECTION].read()).at(sizes, settings.threads), steps=[])
 
     @abstractmethod
     def runtime_options(self, settings: Settings) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from palmtop.backends.backend import Capabilities
 from palmtop.backends.settings import Settings
-from palmtop.backends.web.browser.backend import BrowserBackend, browser_build
+from palmtop.backends.web.browser.backend import BrowserBackend
 from palmtop.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class WasmBackend(BrowserBackend):
     def build(self, graph: Graph, settings: Settings) -> Build:
         from palmtop.backends.web.wasm.compiler import compile_graph
 
-        return browser_build(**compile_graph(graph, settings)._asdict())
+        return compile_graph(graph, settings)
 
     def fingerprint(self) -> object:
         import llvmlite
