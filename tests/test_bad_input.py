@@ -17,7 +17,7 @@ import palmtop
 from palmtop import SettingsError, UnsupportedError
 from palmtop.backends.cpu import machine
 from palmtop.graph import dims
-from palmtop.options import Options
+from palmtop.options import ProfileOptions
 
 _COMPILE_AND_RUN_EACH = """
 import sys
@@ -163,4 +163,4 @@ def test_ten_times_the_nodes_take_ten_times_the_work(make, monkeypatch):
 )
 def test_an_absurd_option_is_refused_with_the_limit(options):
     with pytest.raises(SettingsError, match=f"--{list(options)[-1]} must be (at most|at least|a number above) "):
-        Options(**options).checked()
+        ProfileOptions(**options).checked()

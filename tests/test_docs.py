@@ -23,7 +23,7 @@ from palmtop.backends import roofline
 from palmtop.cli import main
 from palmtop.importers.onnx.registry import CONVERTERS
 from palmtop.inputs.samples import sample_texts
-from palmtop.options import Options
+from palmtop.options import ProfileOptions
 from palmtop.profiling.bench.cases import select_cases
 from palmtop.profiling.tuning.search import Search
 
@@ -240,11 +240,11 @@ def _briefly(monkeypatch):
         yield from ()
         return function(lambda message: None)
 
-    checked, search = Options.checked, Search.run
+    checked, search = ProfileOptions.checked, Search.run
     brief = {"iterations": 2, "warmup": 0, "advice_seconds": 0, "duration": None}
     for name, value in {
         "machines.process.stream_from_fresh_process": in_this_process,  # Timed runs still get their own.
-        "options.Options.checked": lambda options: checked(options)._replace(**brief),
+        "options.ProfileOptions.checked": lambda options: checked(options)._replace(**brief),
         "profiling.tuning.search.Search.run": lambda self, names, given, **_: search(
             self, names, given or ["fp32"], False
         ),

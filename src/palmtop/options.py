@@ -23,7 +23,7 @@ FPS_RANGE = 0.001, 1_000_000
 _LARGEST = 10**12
 
 
-class Options(NamedTuple):
+class ProfileOptions(NamedTuple):
     """The conditions of a profile."""
 
     mode: str = "performance"
@@ -42,16 +42,16 @@ class Options(NamedTuple):
     def budget_mb(self, platform: str) -> int:
         return self.max_memory or MEMORY_BUDGETS_MB[platform]
 
-    def checked(self) -> "Options":
+    def checked(self) -> "ProfileOptions":
         check_choice("--mode", self.mode, MODES)
-        check_count("--iterations", self.iterations, least=1, most=MAX_RUNS)
-        check_count("--warmup", self.warmup, least=0, most=MAX_RUNS)
+        check_count("--iterations", self.iterations, minimum=1, maximum=MAX_RUNS)
+        check_count("--warmup", self.warmup, minimum=0, maximum=MAX_RUNS)
         if self.max_memory is not None:
-            check_count("--max-memory", self.max_memory, least=1)
+            check_count("--max-memory", self.max_memory, minimum=1)
         if self.fps is not None:
             check_amount("--fps", self.fps, *FPS_RANGE)
         if self.duration is not None:
-            check_amount("--duration", self.duration, most=MAX_SECONDS)
+            check_amount("--duration", self.duration, maximum=MAX_SECONDS)
         if self.advice_seconds != 0:
             check_amount("--advice-seconds", self.advice_seconds)
         if self.fps is not None and self.mode not in ("realtime", "energy"):
@@ -69,10 +69,10 @@ class AskedSizes(NamedTuple):
     def checked(self) -> "AskedSizes":
         for flag, size in (("--batch-size", self.batch_size), ("--seq-length", self.seq_length)):
             if size is not None:
-                check_count(flag, size, least=1)
+                check_count(flag, size, minimum=1)
         for name, shape in self.shapes.items():
             for size in shape:
-                check_count(f"Each size in --shape {name}", size, least=1)
+                check_count(f"Each size in --shape {name}", size, minimum=1)
         return self
 
 
@@ -111,10 +111,10 @@ def parse_options(option: str | Sequence[str] | Mapping[str, object] | None) -> 
     return tuple(sorted(options.items()))
 
 
-def check_amount(flag: str, value: object, least: float = 0, most: float = _LARGEST) -> None:
+def check_amount(flag: str, value: object, minimum: float = 0, maximum: float = _LARGEST) -> None:
     if not isinstance(value, Real) or isinstance(value, bool) or value <= 0 or value != value:  # NaN
         raise SettingsError(f"{flag} must be a number above 0, not {value!r}.")
-    _check_range(flag, value, least, most)
+    _check_range(flag, value, minimum, maximum)
 
 
 def check_choice(flag: str, value: object, known: Collection[str]) -> None:
@@ -122,13 +122,13 @@ def check_choice(flag: str, value: object, known: Collection[str]) -> None:
         raise SettingsError(f"{flag} cannot be {value!r}. Use {' or '.join(known)}.")
 
 
-def check_count(flag: str, value: object, least: int, most: int = _LARGEST) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise SettingsError(f"{flag} must be a whole number, {least} or more, not {value!r}.")
-    _check_range(flag, value, least, most)
+def check_count(flag: str, value: object, minimum: int, maximum: int = _LARGEST) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
+        raise SettingsError(f"{flag} must be a whole number, {minimum} or more, not {value!r}.")
+    _check_range(flag, value, minimum, maximum)
 
 
-def _check_range(flag: str, value: Real, least: float, most: float) -> None:
-    if value < least or not value <= most:
-        limit = f"at least {least:,}" if value < least else f"at most {most:,}"
+def _check_range(flag: str, value: Real, minimum: float, maximum: float) -> None:
+    if value < minimum or not value <= maximum:
+        limit = f"at least {minimum:,}" if value < minimum else f"at most {maximum:,}"
         raise SettingsError(f"{flag} must be {limit}, not {value!r}.")

@@ -17,7 +17,7 @@ from tiny_files import LFS_POINTER, WIDTH, save_encoder, save_scaling, save_toke
 import palmtop
 from palmtop import importers
 from palmtop.cli import main
-from palmtop.commands.reading import Reads
+from palmtop.commands.protected_files import ProtectedFiles
 from palmtop.commands.saving import run_and_save
 from palmtop.importers.photographs import open_photograph
 from palmtop.profiling.executors.local import LocalExecutor
@@ -28,7 +28,7 @@ from palmtop.profiling.request import make_request
 def _among_models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(LocalExecutor, "prepare", lambda *arguments: pytest.fail("It began to compile."))
+    monkeypatch.setattr(LocalExecutor, "compile", lambda *arguments: pytest.fail("It began to compile."))
     save_tokenizer(save_encoder("text", sharded=True))
     save_scaling("net/model.onnx", external=True)
     Path("net/preprocessor_config.json").write_text("{}")
@@ -111,7 +111,7 @@ def test_the_files_of_a_model_that_only_another_engine_runs_are_kept_too():
 @pytest.mark.parametrize("name", ["run.json", "run.html"])
 def test_reports_may_be_kept_in_the_models_folder(name):
     for _ in range(2):
-        run_and_save(lambda: plain_report([1]), "profile", f"text/{name}", None, Reads(make_request("text")))
+        run_and_save(lambda: plain_report([1]), "profile", f"text/{name}", None, ProtectedFiles(make_request("text")))
     assert Path("text", name).exists()
 
 

@@ -44,7 +44,7 @@ class Phone:
         memory = MemoryLevel("memory", None, 1 << 20)
         return HardwareLimits({"fp32": 10 * GIGA}, (Bandwidth(*memory, GIGA, GIGA),), ProbePlan(Settings(), (memory,)))
 
-    def prepare(self, job, progress):
+    def compile(self, job, progress):
         graph = job.model()
         kind = graph.nodes[-1].op.kind
         if kind == self.interrupt_at:

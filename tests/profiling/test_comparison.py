@@ -20,7 +20,7 @@ def noisy_executor(seed, slowdown=1.0, heating_seconds=np.inf):
 
 def interleaved(executor, fail_if_slower=None):
     sessions = [executor.session(threads=threads) for threads in (2, 1)]
-    candidates = [Candidate(session, session.prepare(session.settings)) for session in sessions]
+    candidates = [Candidate(session, session.compile(session.settings)) for session in sessions]
     return compare_interleaved(candidates, ["a", "b"], 600, fail_if_slower)
 
 

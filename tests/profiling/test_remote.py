@@ -105,11 +105,11 @@ def test_a_second_run_compiles_and_copies_nothing(phone, model, monkeypatch):
             (8, 4, 5, 6, 7),
             (*range(9),),
         ]
-        executor.prepare(Job(model, Settings()), print)
+        executor.compile(Job(model, Settings()), print)
     before = stored()
     monkeypatch.setenv("PALMTOP_ISA", "neon")
     with open_executor(phone.device) as executor:
-        prepared = executor.prepare(Job(model, Settings(threads=2)), print)
+        prepared = executor.compile(Job(model, Settings(threads=2)), print)
         np.testing.assert_allclose(executor.outputs(prepared, [FEED])[0]["y"], expected, atol=1e-4)
     assert (prepared.compile_seconds, prepared.details["instruction_set"], stored()) == (None, "neon", before)
 
@@ -139,7 +139,7 @@ def test_a_drop_in_the_middle_of_a_run_keeps_the_other_devices(plug_in, phone, b
 def test_runs_that_are_cut_short_leave_no_process(device, model):
     endless = Schedule(min_seconds=1000, period=0.05, batch_seconds=0)
     with open_executor(device.device) as executor:
-        prepared = executor.prepare(Job(model, Settings()), print)
+        prepared = executor.compile(Job(model, Settings()), print)
         with closing(executor.measure(prepared, [FEED], endless)) as events:
             next(events)
             assert runners(device)
@@ -156,7 +156,7 @@ def test_runs_that_are_cut_short_leave_no_process(device, model):
 
 def test_a_dropped_ssh_connection(board, model):
     with open_executor(board.device) as executor:
-        prepared = executor.prepare(Job(model, Settings()), print)
+        prepared = executor.compile(Job(model, Settings()), print)
         events = executor.measure(prepared, [FEED], Schedule(min_seconds=1000, period=0.05))
         next(events)
         sessions = {process for process in runners(board)[0].parents() if process.name().startswith("sshd")}

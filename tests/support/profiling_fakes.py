@@ -13,7 +13,7 @@ from palmtop.backends.signature import InputSpec, OutputSpec, Signature
 from palmtop.errors import UnsupportedError
 from palmtop.events import Batch, Loaded
 from palmtop.machines.sensors import Reading
-from palmtop.options import Options
+from palmtop.options import ProfileOptions
 from palmtop.profiling.executors import measure
 from palmtop.profiling.executors.executor import CompiledModel, Executor
 from palmtop.profiling.executors.local import LocalExecutor
@@ -71,7 +71,7 @@ class ScriptedExecutor(Executor):
             raise UnsupportedError("this device has no probe")
         return self.facts["limits"]
 
-    def prepare(self, job, progress):
+    def compile(self, job, progress):
         if isinstance(error := self.errors.get(job.settings.precision), Exception):
             raise error
         details = {"instruction_set": "none"}
@@ -99,13 +99,13 @@ class ScriptedExecutor(Executor):
     def session(self, model="model", progress=lambda message: None, **flags):
         request = make_request(model, **flags)
         session = ProfilingSession(request, self, progress, ExitStack())
-        session.prepare(session.settings)
+        session.compile(session.settings)
         session._references = exact_outputs(session.workload.checked)
         return session
 
     def profile(self, model="model", on_frame=None, progress=lambda message: None, **flags):
-        options = Options(
-            **{"advice_seconds": 0} | {name: flags.pop(name) for name in Options._fields if name in flags}
+        options = ProfileOptions(
+            **{"advice_seconds": 0} | {name: flags.pop(name) for name in ProfileOptions._fields if name in flags}
         )
         return profile_model(self.session(model, progress, **flags), options.checked(), on_frame)
 

@@ -67,7 +67,7 @@ def test_a_profile_is_timed_in_the_page_and_says_so(here, model, monkeypatch):
 
 
 def test_paced_runs_wait_for_their_frames_and_memory_is_sampled(here, executor, model):
-    prepared = executor.prepare(Job(model, Settings("wasm")), print)
+    prepared = executor.compile(Job(model, Settings("wasm")), print)
     schedule = Schedule(iterations=4, period=0.02, batch_seconds=0.0)
     timings = Timings(1).gather(executor.measure(prepared, [{"x": np.ones((1, 128), np.float32)}], schedule))
     frames, _ = frames_and_delays(timings.starts, timings.seconds, 1 / schedule.period)
@@ -161,7 +161,7 @@ def test_a_phones_browser_is_reached_through_adb(phone, model, monkeypatch):
 def test_a_phone_that_is_unplugged_or_has_no_browser_is_an_error(phone):
     feed = {"ids": np.array([[3, 1, 4]]), "mask": np.ones((1, 3), np.int64)}
     with open_executor(phone.device, "web", "webgpu") as executor:
-        prepared = executor.prepare(Job(tiny_encoder, Settings("webgpu")), print)
+        prepared = executor.compile(Job(tiny_encoder, Settings("webgpu")), print)
         (outputs,) = executor.outputs(prepared, [feed])
         np.testing.assert_allclose(outputs["hidden"], interpret(tiny_encoder(), feed)["hidden"], atol=1e-4)
         phone.answer("pm list packages -e", "package:com.android.settings\n")

@@ -7,10 +7,10 @@ import click
 from palmtop.cli import options
 from palmtop.cli.running import run_and_present
 from palmtop.errors import PalmtopError
-from palmtop.options import DEFAULT_FPS, MODES, Options
+from palmtop.options import DEFAULT_FPS, MODES, ProfileOptions
 from palmtop.reports.kinds import FORMATS
 
-_USUAL = Options()
+_USUAL = ProfileOptions()
 _STEM = "profiling_report"
 
 
@@ -42,7 +42,7 @@ def profile(device: tuple[str, ...], no_advice: bool, **flags: Any) -> None:
 
     flags |= {"advice_seconds": 0} if no_advice else {}
     flags["device"] = device if len(device) > 1 else next(iter(device), None)
-    pace = Options(mode=flags["mode"], fps=flags["fps"]).pace
+    pace = ProfileOptions(mode=flags["mode"], fps=flags["fps"]).pace
     record = run_and_present(profile, stem=_STEM, pace=pace, **flags)
     if failures := getattr(record, "failures", None):
         raise PalmtopError(f"There is no result from {', '.join(failures)}.")

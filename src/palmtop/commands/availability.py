@@ -47,7 +47,7 @@ def with_accelerators(
 
     def run(source: str | Callable[[], Graph], settings: Settings) -> Mapping[str, str]:
         progress(f"Asking {available.backend} for its devices")
-        compiled = executor.prepare(Job(source, settings), progress)
+        compiled = executor.compile(Job(source, settings), progress)
         specs = compiled.signature.inputs
         inputs = feed or {spec.name: np.zeros(tuple(map(int, spec.shape)), spec.dtype) for spec in specs}
         *_, finished = executor.measure(compiled, [inputs], Schedule())

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 
-from palmtop.commands.reading import Reads
+from palmtop.commands.protected_files import ProtectedFiles
 from palmtop.commands.saving import run_and_save
 from palmtop.options import MAX_RUNS, check_count, silent
 from palmtop.profiling.bench.cases import select_cases
@@ -35,7 +35,7 @@ def bench(
     """
     chosen = select_cases([cases] if isinstance(cases, str) else cases)
     if iterations is not None:
-        check_count("--iterations", iterations, least=1, most=MAX_RUNS)
+        check_count("--iterations", iterations, minimum=1, maximum=MAX_RUNS)
     request = make_request(
         platform=platform, backend=backend, accelerator=accelerator, option=option, precision=precision, threads=threads
     )
@@ -45,4 +45,4 @@ def bench(
             settings = request.settings_for(executor.default_threads)
             return run_bench(executor, settings, chosen, iterations, progress or silent)
 
-    return run_and_save(work, "bench", output, format, Reads())
+    return run_and_save(work, "bench", output, format, ProtectedFiles())

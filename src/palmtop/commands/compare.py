@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
-from palmtop.commands.reading import Reads
+from palmtop.commands.protected_files import ProtectedFiles
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import InputError, SettingsError
 from palmtop.flags import FLAGS, Flags, Kind, long_form
@@ -56,7 +56,7 @@ def compare(
     other arguments apply to both. The result is `failed` if it is slower by more than `fail_if_slower` percent,
     or with `fail_if_different` if its outputs fail the accuracy gate against those of `first`.
     """
-    check_amount("--duration", duration, most=MAX_SECONDS)
+    check_amount("--duration", duration, maximum=MAX_SECONDS)
     if fail_if_slower not in (None, 0):
         check_amount("--fail-if-slower", fail_if_slower)
     shared = {name: value for name, value in {"model": model, "device": device, **flags}.items() if value is not None}
@@ -69,7 +69,7 @@ def compare(
     if reports and fail_if_different:
         raise SettingsError("Saved reports hold no outputs, so --fail-if-different needs two settings or two models.")
     if reports:
-        reads = Reads(reports={"the first report": first, "the second report": second})
+        reads = ProtectedFiles(reports={"the first report": first, "the second report": second})
         return run_and_save(lambda: compare_reports(reports, labels, fail_if_slower), "compare", output, format, reads)
 
     settings = [shared | side for side in sides]
@@ -88,7 +88,7 @@ def compare(
             candidates = [Candidate(session, settle_choices(session)) for session in sessions]
             return compare_interleaved(candidates, labels, duration, fail_if_slower, fail_if_different)
 
-    return run_and_save(work, "compare", output, format, Reads(*requests))
+    return run_and_save(work, "compare", output, format, ProtectedFiles(*requests))
 
 
 def _read(side: SideSource, place: str) -> tuple[Any, str]:

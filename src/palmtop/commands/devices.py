@@ -2,7 +2,7 @@
 
 import os
 
-from palmtop.commands.reading import Reads
+from palmtop.commands.protected_files import ProtectedFiles
 from palmtop.commands.saving import run_and_save
 from palmtop.commands.survey import survey
 from palmtop.machines.process import Progress
@@ -22,4 +22,6 @@ def devices(
 
     This machine's browser is always asked what it has, and a phone's only with `browser`.
     """
-    return run_and_save(lambda: survey(device, progress or silent, browser), "devices", output, format, Reads())
+    return run_and_save(
+        lambda: survey(device, progress or silent, browser), "devices", output, format, ProtectedFiles()
+    )

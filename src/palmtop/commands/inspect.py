@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, Unpack
 
 from palmtop.commands.inspection import inspect_model
-from palmtop.commands.reading import Reads
+from palmtop.commands.protected_files import ProtectedFiles
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import ModelError, SettingsError
 from palmtop.flags import Flags
@@ -52,7 +52,7 @@ def inspect(
         with open_executor(device, request.platform, request.settings.backend) as executor:
             return inspect_model(request, executor, progress or silent)
 
-    return run_and_save(work, "inspect", output, format, Reads(request))
+    return run_and_save(work, "inspect", output, format, ProtectedFiles(request))
 
 
 def _is_litert_file(model: ModelSource) -> bool:

@@ -25,7 +25,7 @@ from palmtop.passes import optimize
 from palmtop.passes.legalize import describe_unsupported
 from palmtop.profiling.executors.browser import BrowserExecutor
 from palmtop.profiling.executors.executor import Executor
-from palmtop.profiling.executors.session import model_name, outside_this_process
+from palmtop.profiling.model_source import model_name, outside_this_process
 from palmtop.profiling.modes.memory import largest_tensors
 from palmtop.profiling.request import UserRequest
 from palmtop.records.devices import Availability, CacheSizes

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
-from palmtop.commands.reading import Reads
+from palmtop.commands.protected_files import ProtectedFiles
 from palmtop.commands.saving import run_and_save
 from palmtop.flags import Flags
 from palmtop.machines.process import Progress
-from palmtop.options import Options, silent
+from palmtop.options import ProfileOptions, silent
 from palmtop.profiling.executors.session import open_session
 from palmtop.profiling.fleet import profile_fleet
 from palmtop.profiling.profile import OnFrame, profile_model
@@ -21,7 +21,7 @@ from palmtop.records.profile import Fleet, Report
 if TYPE_CHECKING:
     from palmtop.importers import ModelSource
 
-_USUAL = Options()
+_USUAL = ProfileOptions()
 
 
 def profile(
@@ -50,7 +50,7 @@ def profile(
 
     Returns a `Report`, or for a list of devices a `Fleet` that holds one for each.
     """
-    options = Options(mode, iterations, warmup, fps, duration, max_memory, advice_seconds).checked()
+    options = ProfileOptions(mode, iterations, warmup, fps, duration, max_memory, advice_seconds).checked()
     request, tell = make_request(model, **flags), progress or silent
 
     def work() -> Report | Fleet:
@@ -62,4 +62,4 @@ def profile(
             return profile_model(session, options, on_frame)
 
     kind = "profile" if isinstance(device, str | None) else "fleet"
-    return run_and_save(work, kind, output, format, Reads(request))
+    return run_and_save(work, kind, output, format, ProtectedFiles(request))

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from palmtop.commands.reading import Reads
+from palmtop.commands.protected_files import ProtectedFiles
 from palmtop.commands.saving import run_and_save
 from palmtop.reports.kinds import kind_of
 from palmtop.reports.reading import read_report
@@ -22,4 +22,6 @@ def report(
     Returns the record: a `Report` for a profile.
     """
     record = saved if isinstance(saved, BaseModel) else read_report(saved)
-    return run_and_save(lambda: record, kind_of(record), output, format, Reads(reports={"the saved report": saved}))
+    return run_and_save(
+        lambda: record, kind_of(record), output, format, ProtectedFiles(reports={"the saved report": saved})
+    )

@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from palmtop.commands.guarding import guarded
-from palmtop.commands.reading import Reads
+from palmtop.commands.protected_files import ProtectedFiles
 from palmtop.errors import Interrupted, NotSavedError, PalmtopError, cut_short
 from palmtop.reports.files import ReportFile
 from palmtop.reports.kinds import check_format
@@ -21,7 +21,7 @@ def run_and_save(
     kind: str,
     output: str | os.PathLike[str] | None,
     format: str | None,
-    reads: Reads,
+    reads: ProtectedFiles,
     is_worth_saving: Callable[[Record], bool] = lambda record: True,
 ) -> Record:
     """None of the files in `reads` is ever replaced."""

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Unpack
 
 from palmtop.accuracy.agreement import GATE_INPUTS
 from palmtop.backends.settings import Settings
-from palmtop.commands.reading import Reads
+from palmtop.commands.protected_files import ProtectedFiles
 from palmtop.commands.saving import run_and_save
 from palmtop.errors import DeviceError, SettingsError, cut_short
 from palmtop.flags import Flags
 from palmtop.importers.names import locate
 from palmtop.importers.paths import split_column
 from palmtop.machines.process import Progress
-from palmtop.options import Options, check_amount, silent
+from palmtop.options import ProfileOptions, check_amount, silent
 from palmtop.profiling.executors.session import ProfilingSession, open_session
 from palmtop.profiling.request import UserRequest, make_request
 from palmtop.profiling.tuning.search import Search, backends_to_try
@@ -45,7 +45,7 @@ def tune(
     request = make_request(model, **flags)
     if not isinstance(device, str | None):
         raise SettingsError("The best setting differs between devices, so tune takes one. Call it once for each.")
-    budget_mb = Options(max_memory=max_memory).checked().budget_mb(request.platform)
+    budget_mb = ProfileOptions(max_memory=max_memory).checked().budget_mb(request.platform)
     if deadline is not None:
         check_amount("--deadline", deadline)
 
@@ -60,7 +60,9 @@ def tune(
                 raise cut_short(stop, _record(request, session, search, interrupted=True)) from None
             return _record(request, session, search, interrupted=False)
 
-    return run_and_save(work, "tune", output, format, Reads(request), lambda tuning: tuning.settings is not None)
+    return run_and_save(
+        work, "tune", output, format, ProtectedFiles(request), lambda tuning: tuning.settings is not None
+    )
 
 
 def _search(search: Search, session: ProfilingSession) -> None:

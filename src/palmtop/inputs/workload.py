@@ -67,7 +67,7 @@ def make_workload(
     return workload
 
 
-def spread(items: Sequence[Item], count: int) -> list[Item]:
+def evenly_spaced(items: Sequence[Item], count: int) -> list[Item]:
     """At most `count` items, evenly spaced."""
     count = min(count, len(items))
     return [items[index * len(items) // count] for index in range(count)]
@@ -76,7 +76,9 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
 def _from_texts(interface: Interface, asked: AskedSizes, dataset: Dataset | None, tokenizer: Tokenizer) -> Workload:
     shapes = interface.shapes(asked)
     # The built-in texts start with the longest, so that a filled row is prose.
-    feeds = TextFeeds(interface, tokenizer, spread(dataset.texts, MAX_INPUTS) if dataset else sample_texts()[::-1])
+    feeds = TextFeeds(
+        interface, tokenizer, evenly_spaced(dataset.texts, MAX_INPUTS) if dataset else sample_texts()[::-1]
+    )
     rows, length = shapes[IDS]
     if asked.seq_length is not None or asked.shapes:
         timed = [feeds.filled(rows, length)]
@@ -95,7 +97,7 @@ def _from_photographs(
         if spec:
             cause = "has no preprocessor_config.json beside it. Write one, as docs/inputs.md shows, or give"
         raise InputError(f"{dataset.origin} holds photographs, but the model {cause} an .npz with {interface}.")
-    feeds = ImageFeeds(spec, preprocessing, spread(dataset.photographs, MAX_INPUTS))
+    feeds = ImageFeeds(spec, preprocessing, evenly_spaced(dataset.photographs, MAX_INPUTS))
     fewest_rows = max(1, interface.bounds(spec.shape[0])[0])
     rows = asked.shapes[spec.name][0] if asked.shapes.get(spec.name) else asked.batch_size
     is_free = isinstance(spec.shape[0], str)
@@ -116,7 +118,7 @@ def usual_image_sizes(
 
 def _few_enough_to_time(feeds: Sequence[Feed]) -> list[Feed]:
     largest = max(sum(array.nbytes for array in feed.values()) for feed in feeds)
-    return spread(feeds, max(1, _MAX_TIMED_BYTES // max(1, largest)))
+    return evenly_spaced(feeds, max(1, _MAX_TIMED_BYTES // max(1, largest)))
 
 
 def _from_arrays(interface: Interface, dataset: Dataset) -> Workload:
@@ -128,7 +130,7 @@ def _from_arrays(interface: Interface, dataset: Dataset) -> Workload:
     if not any(array.size for feed in feeds for array in feed.values()):
         raise InputError(f"{dataset.origin} holds no inputs. The model takes {interface}.")
     checked = [row for feed in feeds for row in _rows(feed) or [feed]] if _takes_single_rows(interface) else feeds
-    return Workload(dataset.origin, True, _few_enough_to_time(feeds), spread(_distinct(checked), MAX_INPUTS))
+    return Workload(dataset.origin, True, _few_enough_to_time(feeds), evenly_spaced(_distinct(checked), MAX_INPUTS))
 
 
 def _distinct(feeds: Sequence[Feed]) -> list[Feed]:

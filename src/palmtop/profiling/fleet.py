@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 
 from palmtop.errors import Interrupted, PalmtopError, SettingsError
 from palmtop.machines.process import Progress
-from palmtop.options import Options
+from palmtop.options import ProfileOptions
 from palmtop.profiling.executors.executor import LOCAL
 from palmtop.profiling.executors.session import ProfilingSession
 from palmtop.profiling.profile import profile_model
@@ -17,7 +17,7 @@ from palmtop.records.profile import Fleet, Report
 def profile_fleet(
     session_on: Callable[[str, Progress], AbstractContextManager[ProfilingSession]],
     devices: Sequence[str],
-    options: Options,
+    options: ProfileOptions,
     progress: Progress,
 ) -> Fleet:
     """Profile the other devices in parallel threads, then this machine. Raise only if no device gave a report."""

@@ -10,8 +10,8 @@ from palmtop.backends.settings import Settings
 from palmtop.errors import DeviceError, InputError, PalmtopError, cut_short
 from palmtop.events import Batch, Schedule
 from palmtop.inputs import Feed
-from palmtop.inputs.workload import spread
-from palmtop.options import Options
+from palmtop.inputs.workload import evenly_spaced
+from palmtop.options import ProfileOptions
 from palmtop.profiling.executors.session import ProfilingSession, trades_accuracy
 from palmtop.profiling.modes import energy
 from palmtop.profiling.modes.realtime import frames_and_delays
@@ -28,10 +28,10 @@ OnFrame = Callable[[float, bool], None]
 """A callback for the realtime mode. It gets each run's milliseconds, and whether the run missed its deadline."""
 
 
-def profile_model(session: ProfilingSession, options: Options, on_frame: OnFrame | None = None) -> Report:
+def profile_model(session: ProfilingSession, options: ProfileOptions, on_frame: OnFrame | None = None) -> Report:
     session.progress(f"Loading {session.name}")
     compiled = settle_choices(session)
-    feeds = _largest_first(spread(session.workload.timed, options.iterations))
+    feeds = _largest_first(evenly_spaced(session.workload.timed, options.iterations))
     backend = compiled.job.settings.backend
     # The default backend is known to use threads, which saves the second that it takes to ask for capabilities.
     uses_threads = backend == Settings().backend or session.executor.capabilities(backend).uses_threads
@@ -54,7 +54,7 @@ def profile_model(session: ProfilingSession, options: Options, on_frame: OnFrame
     return summarize(session, options, found)
 
 
-def _time_runs(session: ProfilingSession, options: Options, found: Findings, on_frame: OnFrame | None) -> None:
+def _time_runs(session: ProfilingSession, options: ProfileOptions, found: Findings, on_frame: OnFrame | None) -> None:
     """Do the timed runs that the mode calls for, and record them in `found`."""
     measures_energy = options.mode == "energy"
     schedule = Schedule(

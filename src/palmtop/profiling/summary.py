@@ -11,7 +11,7 @@ from palmtop.backends.roofline import HardwareLimits
 from palmtop.inputs import Feed
 from palmtop.inputs.sizes import BATCH, LENGTH, sizes_of
 from palmtop.machines.sensors import Reading
-from palmtop.options import Options
+from palmtop.options import ProfileOptions
 from palmtop.profiling.executors.executor import CompiledModel
 from palmtop.profiling.executors.session import ProfilingSession
 from palmtop.profiling.modes.energy import SensorLog, account_for_energy
@@ -40,7 +40,7 @@ class Findings:
     interrupted: bool = False
 
 
-def summarize(session: ProfilingSession, options: Options, found: Findings) -> Report:
+def summarize(session: ProfilingSession, options: ProfileOptions, found: Findings) -> Report:
     compiled = found.compiled
     timings = found.timings
     gaps = dict(found.gaps)
@@ -127,7 +127,7 @@ def _is_null(report: BaseModel, path: str) -> bool:
     return value is not None and _is_null(value, rest)
 
 
-def _config(session: ProfilingSession, options: Options, found: Findings) -> ProfileConfig:
+def _config(session: ProfilingSession, options: ProfileOptions, found: Findings) -> ProfileConfig:
     settings = found.compiled.job.settings
     shapes = [{name: array.shape for name, array in feed.items()} for feed in found.feeds]
     return ProfileConfig(

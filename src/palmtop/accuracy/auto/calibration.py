@@ -11,7 +11,7 @@ from palmtop.backends.settings import Settings
 from palmtop.graph import Array, Graph, Node, Sizes, dims, ops
 from palmtop.inputs import Feed
 from palmtop.inputs.sizes import sizes_of
-from palmtop.inputs.workload import spread
+from palmtop.inputs.workload import evenly_spaced
 
 MAX_INPUTS = 64
 
@@ -28,7 +28,7 @@ def calibrate(
         return {}
     names = {x: str(number) for number, x in enumerate(dict.fromkeys(layer.inputs[0] for layer in moments))}
     with compile_graph(replace(graph, outputs={name: x for x, name in names.items()}), settings) as model:
-        for feed in [*spread(feeds, MAX_INPUTS), *vary_photographs(feeds)]:
+        for feed in [*evenly_spaced(feeds, MAX_INPUTS), *vary_photographs(feeds)]:
             values, sizes = model.run(feed), sizes_of(model.signature, feed)
             for layer, found in moments.items():
                 x = values[names[layer.inputs[0]]]

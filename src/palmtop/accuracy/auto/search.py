@@ -27,7 +27,7 @@ from palmtop.backends.signature import Signature
 from palmtop.graph import Graph, Node, dims, ops
 from palmtop.inputs import Feed
 from palmtop.inputs.sizes import sizes_of
-from palmtop.inputs.workload import spread
+from palmtop.inputs.workload import evenly_spaced
 from palmtop.machines.process import Progress
 from palmtop.options import EXACT
 
@@ -96,7 +96,10 @@ def search(
                 if verdict.failures:
                     continue
                 is_timed = not smallest and not is_aimed
-                if is_timed and (gain := speedup(trial.model, exact, spread(searched, TIMED_INPUTS))) < MIN_SPEEDUP:
+                if (
+                    is_timed
+                    and (gain := speedup(trial.model, exact, evenly_spaced(searched, TIMED_INPUTS))) < MIN_SPEEDUP
+                ):
                     raise NoMixError(f"the best mix that passes the gate is no faster ({gain:.2f} times the speed)")
             return SearchResult(trial.mix, trials.calibrations_for(trial.mix), verdict.agreement)
     raise NoMixError(f"no faster mix passes the gate on the held-out inputs ({'; '.join(verdict.failures)})")
@@ -170,7 +173,7 @@ class _Search:
         """A few inputs, evenly spaced from the one that agreed least to those that agreed well."""
         feeds, scores = self._trials.checks.all_feeds, self._fastest.result.scores
         order = np.argsort(scores).tolist() if scores else range(len(feeds))
-        return [feeds[number] for number in spread(order, PROBED_INPUTS)]
+        return [feeds[number] for number in evenly_spaced(order, PROBED_INPUTS)]
 
 
 def rank_mixes(seconds: Seconds, errors: Mapping[Option, float]) -> list[tuple[Mix, float]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from palmtop.graph import Array
 from palmtop.inputs import Feed
-from palmtop.inputs.workload import spread
+from palmtop.inputs.workload import evenly_spaced
 
 MAX_PHOTOGRAPHS = 16
 MIN_SIDE = 16
@@ -28,7 +28,7 @@ def vary_photographs(feeds: Sequence[Feed]) -> list[Feed]:
         if (axis := _colour_axis(array)) and all(name in feed and _colour_axis(feed[name]) == axis for feed in feeds)
     }
     varied = []
-    for number, feed in enumerate(spread(feeds, MAX_PHOTOGRAPHS) if lighting else ()):
+    for number, feed in enumerate(evenly_spaced(feeds, MAX_PHOTOGRAPHS) if lighting else ()):
         strength = number % len(BLUR)
         for factor in (DARKER[strength], BRIGHTER[strength]):
             varied.append(feed | {name: light.exposed(feed[name], factor) for name, light in lighting.items()})

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from palmtop.commands.export.making import export_model
 from palmtop.commands.guarding import guarded
-from palmtop.commands.reading import Reads
+from palmtop.commands.protected_files import ProtectedFiles
 from palmtop.errors import SettingsError
 from palmtop.exporting.folder import ExportFolder
 from palmtop.exporting.targets import find_target
@@ -51,7 +51,7 @@ def export(
     if request.settings.backend not in backends:
         raise SettingsError(f"--target {target} cannot use -b {request.settings.backend}. Use: {', '.join(backends)}.")
     folder = ExportFolder(output)
-    folder.check_apart_from(Reads(request).first_among)
+    folder.check_apart_from(ProtectedFiles(request).first_among)
     with guarded(), explaining_own_inputs(request.inputs):
         return export_model(request, target, folder, name, not no_check, tell)
 

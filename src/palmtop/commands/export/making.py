@@ -21,7 +21,8 @@ from palmtop.importers.paths import expand_home
 from palmtop.inputs.sizes import BATCH, LENGTH, Interface
 from palmtop.machines.process import Progress
 from palmtop.options import MEMORY_BUDGETS_MB
-from palmtop.profiling.executors.session import criteria_of, model_name, workload_of
+from palmtop.profiling.executors.session import criteria_of, workload_of
+from palmtop.profiling.model_source import model_name
 from palmtop.profiling.request import UserRequest
 from palmtop.records.export import Export
 from palmtop.records.profile import PrecisionChoice

@@ -51,7 +51,7 @@ def open_runner(executor: Executor, job: Job) -> Iterator[GraphRunner]:
 
 
 def _remote_runner(executor: Executor, job: Job) -> GraphRunner:
-    compiled = executor.prepare(job, silent)
+    compiled = executor.compile(job, silent)
 
     def time_runs(feed: Feed, runs: int) -> list[float]:
         events = executor.measure(compiled, [feed], Schedule(iterations=runs, min_seconds=RAMP_SECONDS))

@@ -127,7 +127,7 @@ class BrowserExecutor(Executor):
             self._limits[probing] = measure_limits_in(self._tab(), probing)
         return self._limits[probing]
 
-    def prepare(self, job: Job, progress: Progress) -> CompiledModel:
+    def compile(self, job: Job, progress: Progress) -> CompiledModel:
         self.backend_features(job.settings.backend)  # It raises the reason if the browser cannot run the backend.
         # A model is compiled in a fresh process, to measure what that costs, and is then found here in the cache.
         cost = (None, None) if callable(job.model) else call_in_fresh_process(partial(_compile, job), progress)

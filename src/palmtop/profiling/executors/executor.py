@@ -84,7 +84,7 @@ class Executor(ABC):
         """Measure the device's peak arithmetic and memory bandwidth, for the settings' backend and threads."""
 
     @abstractmethod
-    def prepare(self, job: Job, progress: Progress) -> CompiledModel:
+    def compile(self, job: Job, progress: Progress) -> CompiledModel:
         """Compile the job, and install it on the device."""
 
     @abstractmethod

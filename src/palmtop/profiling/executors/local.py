@@ -53,8 +53,8 @@ class LocalExecutor(Executor):
     def limits(self, settings: Settings) -> HardwareLimits:
         return call_in_fresh_process(partial(_limits, settings))
 
-    def prepare(self, job: Job, progress: Progress) -> CompiledModel:
-        return call_in_fresh_process(partial(measure.prepare, job), progress)
+    def compile(self, job: Job, progress: Progress) -> CompiledModel:
+        return call_in_fresh_process(partial(measure.compile, job), progress)
 
     def measure(
         self, compiled: CompiledModel, feeds: Sequence[Feed], schedule: Schedule

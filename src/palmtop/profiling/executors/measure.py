@@ -34,7 +34,7 @@ def load(job: Job, progress: Progress = silent) -> Model:
     return Compilation(job, progress).load()
 
 
-def prepare(job: Job, progress: Progress) -> CompiledModel:
+def compile(job: Job, progress: Progress) -> CompiledModel:
     """Download and compile, so that the timed process starts as a user's second start does."""
     start = time.perf_counter()
     with load(job, progress) as model:

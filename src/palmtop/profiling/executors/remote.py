@@ -94,11 +94,11 @@ class RemoteExecutor(Executor):
         if probing not in self._limits:
             works = probes.works_for(probing)
             job = Job(partial(probes.probe_graph, works), probing.settings, graph_key=works)
-            probe = self.prepare(job, silent)
+            probe = self.compile(job, silent)
             self._limits[probing] = probes.measure_limits(probing, partial(self._time_probe, probe))
         return self._limits[probing]
 
-    def prepare(self, job: Job, progress: Progress) -> CompiledModel:
+    def compile(self, job: Job, progress: Progress) -> CompiledModel:
         find_backend(job.settings.backend).native_capabilities(self.description)  # It says why, if it cannot run there.
         with draft_folder() as folder:
             linked = call_in_fresh_process(partial(link_job, job, self._platform, folder), progress)

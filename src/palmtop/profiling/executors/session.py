@@ -19,22 +19,21 @@ from palmtop.backends.settings import Settings
 from palmtop.compiler import Job
 from palmtop.errors import ModelError, SettingsError, UnsupportedError
 from palmtop.importers.names import locate
-from palmtop.importers.paths import printable
 from palmtop.inputs import Feed
 from palmtop.inputs.dataset import Dataset
 from palmtop.inputs.own_inputs import explaining_own_inputs
 from palmtop.inputs.sizes import TOO_LARGE, Interface
 from palmtop.inputs.workload import Workload, make_workload
-from palmtop.machines.drafts import draft_folder
 from palmtop.machines.process import Progress
 from palmtop.options import EXACT, silent
 from palmtop.profiling.executors.executor import CompiledModel, Executor
 from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.profiling.executors.selection import open_executor
+from palmtop.profiling.model_source import outside_this_process
 from palmtop.profiling.request import UserRequest
 
 if TYPE_CHECKING:
-    from palmtop.importers import ModelSource
+    pass
 
 
 class ProfilingSession:
@@ -44,7 +43,7 @@ class ProfilingSession:
         self.settings = request.settings_for(executor.default_threads)
         self._cleanup = cleanup
         self._interface: Interface | None = None
-        self._is_prepared = False
+        self._has_compiled = False
 
     def check_inputs(self) -> None:
         """Refuse a missing model, and inputs or sizes that do not fit. That takes reading it but not compiling it."""
@@ -62,20 +61,20 @@ class ProfilingSession:
         for feed in self.workload.timed:
             signature.bind(feed)
 
-    def prepare(self, settings: Settings) -> CompiledModel:
+    def compile(self, settings: Settings) -> CompiledModel:
         job = Job(self._source, settings)
         if settings.precision == "auto":  # No other precision needs the inputs in the process that compiles.
             job = job._replace(dataset=self._dataset_on_disk, metrics=self.request.metrics)
-        compiled = self.executor.prepare(job, self.progress)
+        compiled = self.executor.compile(job, self.progress)
         interface = Interface.of(compiled.signature)
-        if not self._is_prepared and interface != self._interface:  # The passes can find tighter limits.
+        if not self._has_compiled and interface != self._interface:  # The passes can find tighter limits.
             vars(self).pop("workload", None)
-        self._interface, self._is_prepared = interface, True
+        self._interface, self._has_compiled = interface, True
         return compiled
 
     @property
     def interface(self) -> Interface:
-        assert self._interface, "known once a setting has been prepared"
+        assert self._interface, "known once a setting has been compiled"
         return self._interface
 
     @cached_property
@@ -120,7 +119,7 @@ class ProfilingSession:
             options=(),
         )
         here = LocalExecutor()
-        return here.outputs(here.prepare(Job(self._source, settings), silent), self.workload.checked)
+        return here.outputs(here.compile(Job(self._source, settings), silent), self.workload.checked)
 
     @cached_property
     def _dataset_on_disk(self) -> Dataset | None:
@@ -159,28 +158,3 @@ def open_session(request: UserRequest, device: str | None, progress: Progress) -
         session = ProfilingSession(request, executor, progress, cleanup)
         session.check_inputs()
         yield session
-
-
-def model_name(model: ModelSource) -> str:
-    if isinstance(model, str | os.PathLike):
-        return printable(model)
-    import onnx
-
-    if not isinstance(model, onnx.ModelProto):
-        raise ModelError(f"A model is a name, a path or an onnx.ModelProto, not a {type(model).__name__}.")
-    return model.graph.name or "ONNX model"
-
-
-@contextmanager
-def outside_this_process(model: ModelSource) -> Iterator[tuple[str, str]]:
-    """The model's name, and where another process finds it. A proto is saved, and so measured as its file would be."""
-    name = model_name(model)
-    if isinstance(model, str | os.PathLike):
-        yield name, os.fspath(model)
-        return
-    import onnx
-
-    with draft_folder() as folder:
-        path = Path(folder, "model.onnx")
-        onnx.save(model, path)
-        yield name, str(path)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import NamedTuple
 
-from palmtop.inputs.workload import spread
+from palmtop.inputs.workload import evenly_spaced
 from palmtop.machines.sensors import Reading, Sensors
 from palmtop.profiling.timings import Timings
 from palmtop.records.profile import Energy, SensorSample
@@ -101,7 +101,7 @@ def account_for_energy(timings: Timings, log: SensorLog, gaps: dict[str, str]) -
                 clock_mhz=now.reading.clock_mhz,
             )
             for entries in (log.idle, busy)
-            for before, now in pairwise(spread(entries, MAX_SAMPLES))
+            for before, now in pairwise(evenly_spaced(entries, MAX_SAMPLES))
             if now.reading != Reading()
         ],
     )

@@ -4,7 +4,7 @@ from statistics import median
 
 from palmtop.backends.layer_table import LayerTable
 from palmtop.graph.dims import fixed
-from palmtop.inputs.workload import spread
+from palmtop.inputs.workload import evenly_spaced
 from palmtop.machines.memory import MB
 from palmtop.profiling.executors.executor import CompiledModel
 from palmtop.profiling.timings import Timings
@@ -41,7 +41,7 @@ def account_for_memory(
         arena_mb=arena,
         runtime_mb=runtime if runtime and runtime > 0 else None,
         largest_tensors=largest_tensors(layer_table) if layer_table else [],
-        resident_mb=spread(timings.resident_mb[::-1], MAX_POINTS)[::-1],
+        resident_mb=evenly_spaced(timings.resident_mb[::-1], MAX_POINTS)[::-1],
         growth_mb=_growth([mb for _, mb in timings.resident_mb]),
     )
     unknown = "the backend does not say how it lays out memory"

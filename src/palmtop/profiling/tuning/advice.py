@@ -7,7 +7,7 @@ from palmtop.backends.settings import Settings
 from palmtop.errors import PalmtopError
 from palmtop.flags import format_flags
 from palmtop.machines.process import OutOfTimeError, seconds_left, time_box
-from palmtop.options import EXACT, PLATFORM_ACCELERATORS, Options
+from palmtop.options import EXACT, PLATFORM_ACCELERATORS, ProfileOptions
 from palmtop.profiling.executors.executor import CompiledModel
 from palmtop.profiling.executors.session import ProfilingSession
 from palmtop.profiling.timings import Timings
@@ -29,7 +29,7 @@ class Adviser:
         compiled: CompiledModel,
         timings: Timings,
         agreement: Agreement | None,
-        options: Options,
+        options: ProfileOptions,
     ) -> None:
         self._session = session
         self._compiled = compiled
@@ -108,7 +108,7 @@ class Adviser:
             if seconds_left() <= 0:
                 raise OutOfTimeError
             self._session.progress(f"Trying {flags}")
-            return self._judge(flags, self._session.prepare(settings))
+            return self._judge(flags, self._session.compile(settings))
         except OutOfTimeError as error:
             return Advice(flags=flags, outcome="untried", reason=self._explain(error))
         except PalmtopError as error:

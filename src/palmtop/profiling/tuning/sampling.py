@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Sequence
 
 from palmtop.events import Batch, Schedule
-from palmtop.inputs.workload import spread
+from palmtop.inputs.workload import evenly_spaced
 from palmtop.machines.process import OutOfTimeError, seconds_left
 from palmtop.profiling.executors.executor import CompiledModel
 from palmtop.profiling.executors.session import ProfilingSession
@@ -27,7 +27,7 @@ class Candidate:
         self.session = session
         self.compiled = compiled
         self.settings = compiled.job.settings
-        self.feeds = spread(session.workload.timed, MAX_FEEDS)
+        self.feeds = evenly_spaced(session.workload.timed, MAX_FEEDS)
         runs = len(self.feeds) * max(2, math.ceil(MIN_RUNS / len(self.feeds)))
         self._schedule = Schedule(warmup=len(self.feeds), iterations=runs, min_seconds=SAMPLE_SECONDS, period=period)
         self.samples: list[Timings] = []

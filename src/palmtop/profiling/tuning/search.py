@@ -125,7 +125,7 @@ class Search:
         trial = Trial(settings)
         session.progress(f"Trying {format_flags(settings)}")
         try:
-            compiled = session.prepare(settings)
+            compiled = session.compile(settings)
             if compiled.choice and compiled.choice.reason and self._has_tried(settings._replace(precision=EXACT)):
                 raise UnsupportedError(f"it stays in {EXACT}, as {compiled.choice.reason}")
             candidate = Candidate(session, compiled)
@@ -203,7 +203,7 @@ def settle_choices(session: ProfilingSession) -> CompiledModel:
     backends = backends_to_try(session) if settings.backend == "auto" else [settings.backend]
     varies_threads = search.goal == "energy" and "threads" not in session.request.given
     if len(backends) == 1 and not varies_threads:
-        return session.prepare(settings._replace(backend=backends[0]))
+        return session.compile(settings._replace(backend=backends[0]))
     search.run(backends, [settings.precision], varies_threads)
     return next(trial.candidate.compiled for trial in search.ranked() if trial.candidate)
 

@@ -11,7 +11,7 @@ from palmtop.importers.paths import expand_home, split_column
 from palmtop.profiling.request import UserRequest
 
 
-class Reads:
+class ProtectedFiles:
     """`reports` are saved reports, by what a message calls each. One that is only in memory is passed over."""
 
     def __init__(self, *requests: UserRequest, reports: Mapping[str, object] | None = None) -> None:
