@@ -36,8 +36,9 @@ __all__ = [
     "bench", "compare", "compile", "devices", "export", "inspect", "plan", "profile", "report", "tune",
 ]  # fmt: skip
 
-# Imported on first use, so that `--help` and a cached model start quickly. A command is in the module of its name.
-_HOMES = {
+# Imported on first use, so that `--help` and a cached model start quickly. A name that is not listed here
+# is a command, and is in the module of the same name under `commands`.
+_MODULES = {
     "plan": "backends.cpu.explain",
     "Caches": "hardware",
     "Model": "backends.model",
@@ -55,4 +56,4 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'palmtop' has no attribute {name!r}")
-    return getattr(import_module(f"palmtop.{_HOMES.get(name, f'commands.{name}')}"), name)
+    return getattr(import_module(f"palmtop.{_MODULES.get(name, f'commands.{name}')}"), name)

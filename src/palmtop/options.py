@@ -1,4 +1,4 @@
-"""What to profile and how. Imports nothing heavy, so the command line can show these defaults."""
+"""The defaults and the checks of command options. It imports nothing heavy, so that `--help` can show them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral, Real
@@ -10,21 +10,22 @@ MEMORY_BUDGETS_MB = {"generic": 256, "android": 512, "ios": 1024, "web": 512}
 PLATFORMS = tuple(MEMORY_BUDGETS_MB)
 PLATFORM_ACCELERATORS = {"android": ("opencl", "nnapi"), "ios": ("coreml",), "web": ("webgpu", "webnn")}
 EXACT = "fp32"
+"""The precision that every other is judged against."""
 MODES = ("performance", "memory", "realtime", "energy")
 DEFAULT_MODEL = "bert-base"
 DEFAULT_BATCH_SIZE = 1
 DEFAULT_SEQ_LENGTH = 128
 DEFAULT_FPS = 30.0
 MAX_RUNS = 10_000_000
-"""Every run's time is kept, in memory and in the report."""
+"""There is a limit because every run's time is kept, in memory and in the report."""
 COMPARE_SECONDS = 60.0
 MAX_SECONDS = 7 * 24 * 3600
 FPS_RANGE = 0.001, 1_000_000
-_LARGEST = 10**12
+_MAX_NUMBER = 10**12
 
 
 class ProfileOptions(NamedTuple):
-    """The conditions of a profile."""
+    """What `profile` measures and for how long. These do not affect the compiled model, as `Settings` do."""
 
     mode: str = "performance"
     iterations: int = 100
@@ -36,13 +37,14 @@ class ProfileOptions(NamedTuple):
 
     @property
     def pace(self) -> float | None:
-        """Runs a second, or None if they go back to back."""
+        """The runs to start each second, or None if they run back to back."""
         return self.fps or (DEFAULT_FPS if self.mode == "realtime" else None)
 
     def budget_mb(self, platform: str) -> int:
         return self.max_memory or MEMORY_BUDGETS_MB[platform]
 
     def checked(self) -> "ProfileOptions":
+        """Return these options, or raise `SettingsError` for the first that is invalid."""
         check_choice("--mode", self.mode, MODES)
         check_count("--iterations", self.iterations, minimum=1, maximum=MAX_RUNS)
         check_count("--warmup", self.warmup, minimum=0, maximum=MAX_RUNS)
@@ -67,6 +69,7 @@ class AskedSizes(NamedTuple):
     shapes: Mapping[str, tuple[int, ...]]
 
     def checked(self) -> "AskedSizes":
+        """Return these sizes, or raise `SettingsError` for the first that is not a positive whole number."""
         for flag, size in (("--batch-size", self.batch_size), ("--seq-length", self.seq_length)):
             if size is not None:
                 check_count(flag, size, minimum=1)
@@ -77,7 +80,7 @@ class AskedSizes(NamedTuple):
 
 
 def silent(message: str) -> None:
-    """The default `progress`."""
+    """A `progress` callback that shows nothing, which is the default."""
 
 
 def parse_shapes(shape: str | Sequence[str] | Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]]:
@@ -97,7 +100,7 @@ def parse_shapes(shape: str | Sequence[str] | Mapping[str, Sequence[int]] | None
 
 
 def parse_options(option: str | Sequence[str] | Mapping[str, object] | None) -> tuple[tuple[str, str], ...]:
-    """Read `NAME=VALUE`, a list of those, or a mapping."""
+    """Read `NAME=VALUE`, a list of those, or a mapping, into sorted pairs of strings."""
     if isinstance(option, Mapping):
         option = [
             f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in option.items()
@@ -111,8 +114,9 @@ def parse_options(option: str | Sequence[str] | Mapping[str, object] | None) -> 
     return tuple(sorted(options.items()))
 
 
-def check_amount(flag: str, value: object, minimum: float = 0, maximum: float = _LARGEST) -> None:
-    if not isinstance(value, Real) or isinstance(value, bool) or value <= 0 or value != value:  # NaN
+def check_amount(flag: str, value: object, minimum: float = 0, maximum: float = _MAX_NUMBER) -> None:
+    """Raise `SettingsError` unless the value is a number above 0 and within the range."""
+    if not isinstance(value, Real) or isinstance(value, bool) or value <= 0 or value != value:  # The last is NaN.
         raise SettingsError(f"{flag} must be a number above 0, not {value!r}.")
     _check_range(flag, value, minimum, maximum)
 
@@ -122,7 +126,8 @@ def check_choice(flag: str, value: object, known: Collection[str]) -> None:
         raise SettingsError(f"{flag} cannot be {value!r}. Use {' or '.join(known)}.")
 
 
-def check_count(flag: str, value: object, minimum: int, maximum: int = _LARGEST) -> None:
+def check_count(flag: str, value: object, minimum: int, maximum: int = _MAX_NUMBER) -> None:
+    """Raise `SettingsError` unless the value is a whole number within the range."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
         raise SettingsError(f"{flag} must be a whole number, {minimum} or more, not {value!r}.")
     _check_range(flag, value, minimum, maximum)

@@ -22,7 +22,7 @@ _TOO_LARGE = "There is not enough memory for inputs this large. Use a smaller ba
 
 
 class Model:
-    """Made by `palmtop.compile`. Threads may share one: their calls take turns."""
+    """A model that is ready to run, made by `palmtop.compile`. Threads may share one: their calls run one at a time."""
 
     def __init__(
         self,
@@ -34,16 +34,19 @@ class Model:
         choice: Choice | None = None,
     ) -> None:
         self._executable: Executable | None = executable
-        self._details, self._layer_table = artifact.manifest["details"], artifact.sections.get("layer_table")
-        self.signature, self._bind = signature, Binder(signature).bind
+        self._details = artifact.manifest["details"]
+        self._layer_table = artifact.sections.get("layer_table")
+        self.signature = signature
+        self._bind = Binder(signature).bind
         self.inputs = signature.inputs
         self.limits = signature.limits
         self.output_names = signature.output_names
-        self.settings, self.from_cache = settings, from_cache
+        self.settings = settings
+        self.from_cache = from_cache
         self.choice = choice  # None unless the precision is `auto`
 
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
-        """The outputs by name, in the model's order. They are new arrays, which later calls leave alone."""
+        """Run the model, and return its outputs by name. They are new arrays, which later calls do not overwrite."""
         executable = self._executable or self._refuse_closed()
         try:  # zip's `strict` would cost 0.2 µs.
             return dict(zip(self.output_names, executable.run(*self._bind(inputs))))  # noqa: B905
@@ -60,19 +63,21 @@ class Model:
 
     @property
     def details(self) -> dict[str, str]:
-        """What really runs."""
+        """Facts about what really runs, such as the instruction set and the precisions in use."""
         return {**self._details, **(self._executable.details if self._executable else {})}
 
     @property
     def layer_table(self) -> LayerTable | None:
-        """None if the backend does not tell, as another engine cannot."""
+        """The cost of each compiled layer, or None if the backend gives none, as with a third-party engine."""
         from palmtop.backends.layer_table import LayerTable
 
         return None if self._layer_table is None else LayerTable.from_section(self._layer_table)
 
     def close(self) -> None:
         """Stop the model's threads and free its memory now, rather than when it is collected."""
-        executable, self._executable, self._layer_table = self._executable, None, None
+        executable = self._executable
+        self._executable = None
+        self._layer_table = None
         if executable is not None:
             executable.close()
 

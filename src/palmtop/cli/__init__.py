@@ -1,4 +1,4 @@
-"""The `palmtop` command: flags to calls, and errors to messages."""
+"""The `palmtop` command. It turns flags into calls of `palmtop.commands`, and errors into messages."""
 
 import io
 import sys
@@ -17,7 +17,7 @@ _NAMES = ("profile", "tune", "compare", "bench", "inspect", "export", "devices",
 
 
 class _Commands(click.Group):
-    """Each command is in the module of its name."""
+    """Imports a command only when it is needed, from the module that has its name."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_NAMES)
@@ -33,7 +33,7 @@ class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _errors_as_messages(ctx), writing_stdout():  # --help and --version are printed here.
             return super().parse_args(ctx, args)
-        raise click.exceptions.Exit  # Their reader has gone.
+        raise click.exceptions.Exit  # This is reached only if the reader of stdout closed the pipe.
 
     def invoke(self, ctx: click.Context) -> Any:
         with _errors_as_messages(ctx):
@@ -41,6 +41,7 @@ class _Commands(click.Group):
 
 
 def _print_help(ctx: click.Context, flag: click.Parameter, is_asked: bool) -> None:
+    """Replaces click's own callback for `--help`, so that a closed or full stdout is handled."""
     if is_asked and not ctx.resilient_parsing:
         with writing_stdout():
             click.echo(ctx.get_help())

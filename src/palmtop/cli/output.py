@@ -20,14 +20,14 @@ _STDOUT = ("-", "/dev/stdout")
 
 
 def note(message: str) -> None:
-    """Progress is not worth losing a measurement for, so a full or closed stderr is ignored."""
+    """Print a progress message. A full or closed stderr is ignored, since it is not worth losing a measurement for."""
     with suppress(OSError):
         click.secho(message, err=True, dim=True)
 
 
 @contextmanager
 def watching(fps: float | None) -> Iterator[dict[str, Callable[..., None]]]:
-    """A command's callbacks. The live view makes way for each message."""
+    """Yield a command's callbacks by keyword. With `fps`, they include a live view, which closes for each message."""
     if fps is None:
         yield {"progress": note}
         return
@@ -45,7 +45,10 @@ def watching(fps: float | None) -> Iterator[dict[str, Callable[..., None]]]:
 
 
 def destination(output: str | None, format: str | None, stem: str | None = None) -> str | None:
-    """Without `-o`, the command's own file in that format. If it has none, a format that was named goes to stdout."""
+    """Where the record goes: to `output` if that is given, and otherwise to the default file that `stem` names.
+
+    A command with no default file sends the record to stdout if a format was named, and otherwise saves nothing.
+    """
     if output is not None:
         return output
     if stem:
@@ -54,12 +57,12 @@ def destination(output: str | None, format: str | None, stem: str | None = None)
 
 
 def saved_to(output: str | None) -> str | None:
-    """The `output` for a command's function, which leaves stdout to `present`."""
+    """The path to pass to a command's function. It is None for stdout, which `present` writes."""
     return None if output in _STDOUT else output
 
 
 def present(record: BaseModel, output: str | None = None, format: str | None = None) -> None:
-    """Print the summary. If `output` is stdout, that takes the record itself and stderr takes the summary."""
+    """Print the record's summary. If `output` is stdout, the record goes there and the summary goes to stderr."""
     from rich.console import Console
 
     from palmtop.reports.files import format_of
@@ -89,7 +92,7 @@ def send(content: bytes) -> None:
 
 @contextmanager
 def writing_stdout() -> Iterator[None]:
-    """A reader that has seen enough, as `head` has, is no error. A full disk is."""
+    """Handle failures to write to stdout. A reader that closes the pipe early, as `head` does, is not an error."""
     try:
         yield
     except OSError as error:

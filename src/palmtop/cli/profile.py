@@ -10,7 +10,7 @@ from palmtop.errors import PalmtopError
 from palmtop.options import DEFAULT_FPS, MODES, ProfileOptions
 from palmtop.reports.kinds import FORMATS
 
-_USUAL = ProfileOptions()
+_DEFAULTS = ProfileOptions()
 _STEM = "profiling_report"
 
 
@@ -20,9 +20,13 @@ _STEM = "profiling_report"
 @options.option(
     "--device", multiple=True, metavar=options.DEVICES, help="Where it runs. Repeat it for a table of several."
 )
-@options.option("--mode", type=click.Choice(MODES), default=_USUAL.mode, help="What to measure.")
-@options.option("-i", "--iterations", type=options.POSITIVE, metavar="N", default=_USUAL.iterations, help="Timed runs.")
-@options.option("--warmup", type=click.IntRange(min=0), metavar="N", default=_USUAL.warmup, help="Untimed runs first.")
+@options.option("--mode", type=click.Choice(MODES), default=_DEFAULTS.mode, help="What to measure.")
+@options.option(
+    "-i", "--iterations", type=options.POSITIVE, metavar="N", default=_DEFAULTS.iterations, help="Timed runs."
+)
+@options.option(
+    "--warmup", type=click.IntRange(min=0), metavar="N", default=_DEFAULTS.warmup, help="Untimed runs first."
+)
 @options.option("--duration", type=options.ABOVE_ZERO, metavar="SECONDS", help="Keep timing for at least this long.")
 @options.option(
     "--fps", type=options.ABOVE_ZERO, metavar="N", show_default=f"{DEFAULT_FPS:g} in realtime", help="Pace the runs."
@@ -31,7 +35,7 @@ _STEM = "profiling_report"
     "--advice-seconds",
     type=click.FloatRange(min=0),
     metavar="SECONDS",
-    default=_USUAL.advice_seconds,
+    default=_DEFAULTS.advice_seconds,
     help="The most time to spend trying other settings.",
 )
 @options.option("--no-advice", is_flag=True, help="Try no other settings.")
@@ -40,7 +44,8 @@ def profile(device: tuple[str, ...], no_advice: bool, **flags: Any) -> None:
     """Measure a model's latency, memory, energy and accuracy."""
     from palmtop.commands.profile import profile
 
-    flags |= {"advice_seconds": 0} if no_advice else {}
+    if no_advice:
+        flags["advice_seconds"] = 0
     flags["device"] = device if len(device) > 1 else next(iter(device), None)
     pace = ProfileOptions(mode=flags["mode"], fps=flags["fps"]).pace
     record = run_and_present(profile, stem=_STEM, pace=pace, **flags)

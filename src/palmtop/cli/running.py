@@ -30,7 +30,11 @@ def run_and_present(
     pace: float | None = None,
     **options: Any,
 ) -> Record:
-    """`stem` names the default file. With a `pace` in frames a second, the command gets an `on_frame` to show them."""
+    """Call a command's function, and print its record, or the part of it that an interruption left.
+
+    `stem` names the default output file. `is_saved` says whether the command writes such a record to a file. With a
+    `pace` in frames a second, the command gets an `on_frame` callback that shows them live.
+    """
     output = destination(output, format, stem)
 
     def show(record: Record, was_written: bool = True) -> Record:
@@ -50,7 +54,7 @@ def run_and_present(
 
 @contextmanager
 def _one_interruption() -> Iterator[None]:
-    """An impatient second Ctrl-C would lose what the first is saving."""
+    """Ignore a second Ctrl-C that comes soon after the first, since it would lose the record that is being saved."""
     last = -math.inf
 
     def interrupt(*_: object) -> None:
@@ -59,7 +63,7 @@ def _one_interruption() -> Iterator[None]:
             last = time.monotonic()
             raise KeyboardInterrupt
 
-    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # as in a job that ignores it
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # A background job ignores SIGINT.
         yield
         return
     take_repeat()  # Any earlier one went to another handler.

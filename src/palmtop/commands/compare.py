@@ -69,8 +69,10 @@ def compare(
     if reports and fail_if_different:
         raise SettingsError("Saved reports hold no outputs, so --fail-if-different needs two settings or two models.")
     if reports:
-        reads = ProtectedFiles(reports={"the first report": first, "the second report": second})
-        return run_and_save(lambda: compare_reports(reports, labels, fail_if_slower), "compare", output, format, reads)
+        protected = ProtectedFiles(reports={"the first report": first, "the second report": second})
+        return run_and_save(
+            lambda: compare_reports(reports, labels, fail_if_slower), "compare", output, format, protected
+        )
 
     settings = [shared | side for side in sides]
     devices = [setting.pop("device", None) for setting in settings]
@@ -81,8 +83,8 @@ def compare(
     def work() -> Comparison:
         with ExitStack() as stack:
             sessions = [
-                stack.enter_context(open_session(request, place, progress or silent))
-                for request, place in zip(requests, devices, strict=True)
+                stack.enter_context(open_session(request, side_device, progress or silent))
+                for request, side_device in zip(requests, devices, strict=True)
             ]
             # Both sides have been checked before either is compiled.
             candidates = [Candidate(session, settle_choices(session)) for session in sessions]
@@ -91,15 +93,15 @@ def compare(
     return run_and_save(work, "compare", output, format, ProtectedFiles(*requests))
 
 
-def _read(side: SideSource, place: str) -> tuple[Any, str]:
-    """A report or a dict of settings, and what to call it."""
+def _read(side: SideSource, ordinal: str) -> tuple[Any, str]:
+    """Open one side of a comparison. Returns a report or a dict of flags, and the label to show for it."""
     if isinstance(side, Report):
-        return side, place
+        return side, ordinal
     if isinstance(side, Mapping):
         shown = (f"{name}={value}" for name, value in side.items() if isinstance(value, str | int | os.PathLike))
-        return dict(side), ",".join(shown) or place
+        return dict(side), ",".join(shown) or ordinal
     if not isinstance(side, str | os.PathLike):
-        raise SettingsError(f"The {place} side is a report, a path or a dict, not a {type(side).__name__}.")
+        raise SettingsError(f"The {ordinal} side is a report, a path or a dict, not a {type(side).__name__}.")
     label = printable(side)
     if isinstance(side, str) and not os.path.lexists(expand_home(side)) and ("=" in side or re.fullmatch(_NAMES, side)):
         return _parse(side), label
@@ -112,7 +114,7 @@ def _read(side: SideSource, place: str) -> tuple[Any, str]:
 
 
 def _likely_meant(word: str) -> str | None:
-    """The option whose value was typed alone."""
+    """If the user typed a flag's value without its name, return the name."""
     if word.endswith((".onnx", ".tflite")) or os.path.lexists(Path(word, "config.json")):
         return "model"
     if os.path.lexists(word):
@@ -121,7 +123,7 @@ def _likely_meant(word: str) -> str | None:
 
 
 def _parse(text: str) -> dict[str, Any]:
-    """A comma parts two settings only before an option's name, so that a path may hold one."""
+    """Read `name=value,name=value`. A comma separates only if a name follows it, so that a path may hold one."""
     settings: dict[str, Any] = {}
     for part in re.split(rf"\s*,\s*(?=[\w-]+=|(?:{_NAMES})\s*(?:,|$))", text.strip()):
         name, equals, value = part.partition("=")

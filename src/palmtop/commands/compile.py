@@ -1,4 +1,4 @@
-"""`palmtop.compile`. It lies above the backends because `auto` needs real inputs and the gate."""
+"""`palmtop.compile`."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ def compile(
 
 
 def _with_fastest_backend(request: UserRequest, progress: Callable[[str], None]) -> Settings:
+    """Resolve `-b auto` by timing each backend on this machine."""
     from palmtop.profiling.executors.executor import LOCAL
     from palmtop.profiling.executors.session import open_session
     from palmtop.profiling.tuning.search import settle_choices

@@ -1,4 +1,4 @@
-"""What surrounds the work of every command, and of `palmtop.compile`."""
+"""The handling of exhausted memory and of Ctrl-C, which surrounds the work of every command."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from palmtop.machines.interrupts import repeating_lost_interrupts
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    """Running out of memory is an error like any other, and Ctrl-C always stops the work."""
+    """Turn running out of memory into a `PalmtopError`, and make sure that Ctrl-C always stops the work."""
     try:
         with repeating_lost_interrupts():
             yield

@@ -21,20 +21,20 @@ from palmtop.records.profile import Fleet, Report
 if TYPE_CHECKING:
     from palmtop.importers import ModelSource
 
-_USUAL = ProfileOptions()
+_DEFAULTS = ProfileOptions()
 
 
 def profile(
     model: ModelSource | None = None,
     *,
     device: str | Sequence[str] | None = None,
-    mode: str = _USUAL.mode,
-    iterations: int = _USUAL.iterations,
-    warmup: int = _USUAL.warmup,
+    mode: str = _DEFAULTS.mode,
+    iterations: int = _DEFAULTS.iterations,
+    warmup: int = _DEFAULTS.warmup,
     fps: float | None = None,
     duration: float | None = None,
     max_memory: int | None = None,
-    advice_seconds: float = _USUAL.advice_seconds,
+    advice_seconds: float = _DEFAULTS.advice_seconds,
     output: str | os.PathLike[str] | None = None,
     format: str | None = None,
     progress: Progress | None = None,
@@ -50,15 +50,24 @@ def profile(
 
     Returns a `Report`, or for a list of devices a `Fleet` that holds one for each.
     """
-    options = ProfileOptions(mode, iterations, warmup, fps, duration, max_memory, advice_seconds).checked()
-    request, tell = make_request(model, **flags), progress or silent
+    options = ProfileOptions(
+        mode=mode,
+        iterations=iterations,
+        warmup=warmup,
+        fps=fps,
+        duration=duration,
+        max_memory=max_memory,
+        advice_seconds=advice_seconds,
+    ).checked()
+    request = make_request(model, **flags)
+    progress = progress or silent
 
     def work() -> Report | Fleet:
         request.load_inputs()  # once, rather than in each device's thread
         session_on = partial(open_session, request)
         if device is not None and not isinstance(device, str):
-            return profile_fleet(session_on, device, options, tell)
-        with session_on(device, tell) as session:
+            return profile_fleet(session_on, device, options, progress)
+        with session_on(device, progress) as session:
             return profile_model(session, options, on_frame)
 
     kind = "profile" if isinstance(device, str | None) else "fleet"

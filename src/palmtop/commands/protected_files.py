@@ -12,15 +12,19 @@ from palmtop.profiling.request import UserRequest
 
 
 class ProtectedFiles:
-    """`reports` are saved reports, by what a message calls each. One that is only in memory is passed over."""
+    """The files behind some requests, and any saved reports that a command opens.
+
+    `reports` maps what a message calls each report to its path. A report that is only in memory is ignored.
+    """
 
     def __init__(self, *requests: UserRequest, reports: Mapping[str, object] | None = None) -> None:
-        self._requests, self._reports = requests, reports or {}
+        self._requests = requests
+        self._reports = reports or {}
 
     def first_among(self, outputs: Collection[Path], *, with_models: bool = True) -> tuple[Path, str] | None:
-        """The first output that is read, under any of its names, and what it holds.
+        """The first of `outputs` that is a protected file under any of its names, with what that file is.
 
-        Finding a model's files takes reading its structure, which `with_models=False` saves.
+        Finding all of a model's files takes reading its structure, which `with_models=False` skips.
         """
         at_risk: dict[object, Path] = {identity: path for path in outputs if (identity := _identity(path))}
         if not at_risk:
@@ -34,6 +38,7 @@ class ProtectedFiles:
         return None
 
     def _named_files(self) -> Iterator[tuple[object, str]]:
+        """Yield whatever the user named that may be a file, with what a message calls it."""
         yield from ((path, role) for role, path in self._reports.items())
         for request in self._requests:
             yield request.model, "the model"
@@ -45,7 +50,7 @@ class ProtectedFiles:
 
 
 def _identity(path: object) -> tuple[int, int] | None:
-    """The same for every link to one file. None for anything else, such as a pipe, which is never replaced."""
+    """A value that all links to one regular file share. It is None for a pipe, which is never replaced."""
     with suppress(OSError, ValueError):
         if isinstance(path, str | os.PathLike) and (file := expand_home(path)).is_file():
             status = file.stat()

@@ -1,4 +1,4 @@
-"""What commands have in common: a file that is checked first, and written even after Ctrl-C or an error."""
+"""Saves a command's record. The path is checked before the work, and written even after Ctrl-C or an error."""
 
 import os
 from collections.abc import Callable
@@ -21,17 +21,20 @@ def run_and_save(
     kind: str,
     output: str | os.PathLike[str] | None,
     format: str | None,
-    reads: ProtectedFiles,
+    protected: ProtectedFiles,
     is_worth_saving: Callable[[Record], bool] = lambda record: True,
 ) -> Record:
-    """None of the files in `reads` is ever replaced."""
+    """Do the work, save its record to `output` if that is given, and return the record.
+
+    `kind` is the kind of record, which decides the formats allowed. No `protected` file is ever replaced.
+    """
     work = guarded()(work)
     if format is not None:
         check_format(format, kind)
     if output is None:
         return work()
     file = ReportFile(output, format, kind)
-    file.check_apart_from(partial(reads.first_among, with_models=not file.is_earlier_report()))
+    file.check_apart_from(partial(protected.first_among, with_models=not file.is_earlier_report()))
 
     def save(record: Record | None) -> None:
         try:

@@ -66,20 +66,23 @@ def tune(
 
 
 def _search(search: Search, session: ProfilingSession) -> None:
-    settings, given = session.settings, session.request.given
+    """Search over the backends, precisions and threads that the user did not fix."""
+    settings = session.settings
+    given = session.request.given
     is_named = settings.backend != "auto" and bool(given & {"backend", "accelerator", "option"})
-    is_frugal = settings.preset in ("low-power", "low-memory") and search.goal != "energy"
+    keeps_one_thread = settings.preset in ("low-power", "low-memory") and search.goal != "energy"
     search.run(
         [settings.backend] if is_named else backends_to_try(session),
         [settings.precision] if "precision" in given else None,
-        varies_threads="threads" not in given and not is_frugal,
+        varies_threads="threads" not in given and not keeps_one_thread,
     )
 
 
 def _record(request: UserRequest, session: ProfilingSession, search: Search, interrupted: bool) -> Tuning:
-    candidates, notes = search.candidates(), []
-    if crowd := search.contention_warning():
-        notes.append(f"{crowd} That favours fewer threads: tune again when they are idle.")
+    candidates = search.candidates()
+    notes = []
+    if contention := search.contention_warning():
+        notes.append(f"{contention} That favours fewer threads: tune again when they are idle.")
     if not session.can_pass_gate:
         notes.append(f"No precision below fp32 can pass the gate without {GATE_INPUTS} real --inputs.")
     if session.settings.preset == "low-power" and search.goal != "energy":
@@ -106,7 +109,10 @@ def _record(request: UserRequest, session: ProfilingSession, search: Search, int
 
 
 def _lasting_path(inputs: object) -> str | None:
-    """None for arrays or a pipe. A name such as /dev/stdin will mean something else next time."""
+    """An absolute path that will find the inputs again, or None for arrays or a pipe.
+
+    A name such as /dev/stdin will mean something else next time, so it is resolved.
+    """
     if not isinstance(inputs, str | os.PathLike):
         return None
     path, column = split_column(inputs)
@@ -118,10 +124,10 @@ def _lasting_path(inputs: object) -> str | None:
 
 
 def _saved(request: UserRequest, settings: Settings) -> TunedSettings:
-    """Paths are absolute, so that the file works from any folder."""
+    """The settings as `--config` will read them. Paths are absolute, so that the file works from any folder."""
     model = request.model
-    if isinstance(model, str | os.PathLike) and isinstance(place := locate(model), Path):
-        model = place
+    if isinstance(model, str | os.PathLike) and isinstance(location := locate(model), Path):
+        model = location
     return TunedSettings(
         **settings._asdict(),
         option=dict(settings.options),

@@ -1,4 +1,8 @@
-"""The texts, photographs and arrays that a model is timed and checked on."""
+"""The texts, photographs and arrays that a model is timed and checked on.
+
+A `dataset.Dataset` holds what the user gave. `workload.make_workload` turns that, or inputs of palmtop's own, into a
+`Workload`: the arrays that one model takes, at the sizes that `sizes` works out.
+"""
 
 from typing import Any, TypeAlias
 

@@ -36,7 +36,7 @@ def usual_sizes(spec: InputSpec, preprocessing: Preprocessing) -> dict[str, int]
 
 
 class ImageFeeds:
-    """Makes feeds from photographs, for an `image_input`."""
+    """Makes feeds from photographs, for a model that has an `image_input`."""
 
     def __init__(self, spec: InputSpec, preprocessing: Preprocessing, photographs: Sequence[Path]) -> None:
         self._name = spec.name
@@ -45,7 +45,7 @@ class ImageFeeds:
         self._images = list({xxh3_128_digest(image.tobytes()): image for image in images}.values())
 
     def batches(self, batch_size: int) -> list[Feed]:
-        """The last batch is completed with the first photographs."""
+        """The photographs in batches. The last batch is completed with the first photographs."""
         images = self._images
         if batch_size > 1 and len({image.shape for image in images}) > 1:
             raise InputError("The model's preprocessing leaves the photographs in different sizes. Use --batch-size 1.")

@@ -8,48 +8,48 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tokenizers import Encoding, Tokenizer
 
-_REACH = 8192
-"""A token is taken not to depend on what lies more than so many characters away from it."""
-_KEPT_OF_A_RUN = 256
-"""At each end of a run of characters in which no token starts or ends. WordPiece gives up on a word after 100."""
+_MAX_CONTEXT = 8192
+"""A token is assumed not to depend on characters that are further away than this."""
+_KEPT_AT_EACH_END = 256
+"""The characters to keep of a long run in which no token starts or ends. WordPiece gives up on a word after 100."""
 
 
 def shortened(tokenizer: Tokenizer, text: str, tokens: int) -> str:
-    """A text that starts with the same `tokens` tokens, and has no fewer unless the whole has."""
-    read = 2 * _REACH
+    """A shorter text whose first `tokens` tokens are those of the whole text."""
+    read = 2 * _MAX_CONTEXT
     start = text[:read]
     while read < len(text):
         encoding = tokenizer.encode(start, add_special_tokens=False)
-        if len(encoding) > tokens and encoding.offsets[tokens][1] + _REACH <= len(start):
+        if len(encoding) > tokens and encoding.offsets[tokens][1] + _MAX_CONTEXT <= len(start):
             break
         start = _without_long_runs(tokenizer, start, encoding)
-        step = max(2 * _REACH, len(start))
+        step = max(2 * _MAX_CONTEXT, len(start))
         start += text[read : read + step]
         read += step
     return start
 
 
 def shortened_on_the_left(tokenizer: Tokenizer, text: str, tokens: int) -> str:
-    """A text that ends with the same `tokens` tokens, and has no fewer unless the whole has."""
-    read = 2 * _REACH
+    """A shorter text whose last `tokens` tokens are those of the whole text."""
+    read = 2 * _MAX_CONTEXT
     end = text[-read:]
     while read < len(text):
         encoding = tokenizer.encode(end, add_special_tokens=False)
-        if len(encoding) > tokens and encoding.offsets[-tokens - 1][0] >= _REACH:
+        if len(encoding) > tokens and encoding.offsets[-tokens - 1][0] >= _MAX_CONTEXT:
             break
         end = _without_long_runs(tokenizer, end, encoding)
-        step = max(2 * _REACH, len(end))
+        step = max(2 * _MAX_CONTEXT, len(end))
         end = text[-read - step : -read] + end
         read += step
     return end
 
 
 def _without_long_runs(tokenizer: Tokenizer, text: str, encoding: Encoding) -> str:
-    """Takes the middle out of each stretch of spaces and each huge unknown word, if that changes no token."""
+    """Cut the middle out of each stretch of spaces and each huge unknown word, if that changes no token."""
     edges = sorted({0, len(text), *(edge for span in encoding.offsets for edge in span)})
     pieces = (text[start:end] for start, end in pairwise(edges))
     shorter = "".join(
-        piece[:_KEPT_OF_A_RUN] + piece[-_KEPT_OF_A_RUN:] if len(piece) > 2 * _KEPT_OF_A_RUN else piece
+        piece[:_KEPT_AT_EACH_END] + piece[-_KEPT_AT_EACH_END:] if len(piece) > 2 * _KEPT_AT_EACH_END else piece
         for piece in pieces
     )
     is_same = shorter == text or tokenizer.encode(shorter, add_special_tokens=False).ids == encoding.ids

@@ -1,4 +1,4 @@
-"""Keeps an error about the inputs that palmtop made from reading as if it were about the user's."""
+"""Rewords an error about inputs that palmtop made itself, so that it does not seem to blame the user's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ _REMEDY = (
 
 @contextmanager
 def explaining_own_inputs(given: object) -> Iterator[None]:
-    """`given` is None if the user gave no inputs. Blocks can be nested."""
+    """Reword any `InputError` in the block if `given`, the user's inputs, is None. Blocks can be nested."""
     try:
         yield
     except InputError as error:

@@ -24,15 +24,15 @@ _DEFAULTS = {BATCH: DEFAULT_BATCH_SIZE, LENGTH: DEFAULT_SEQ_LENGTH}
 _WORDS = {BATCH: ("batch",), LENGTH: ("seq", "len", "token")}
 
 TOO_LARGE = "Inputs of that size do not fit in memory. Ask for smaller ones."
-_COPIES = 4  # At least so many times the inputs' size is in memory at once, in this process and the timed one.
+_COPIES = 4  # At least this many times the inputs' size is in memory at once, in this process and the timed one.
 
 
 @dataclass(frozen=True)
 class Interface:
-    """A model's inputs, and the least and most that each of their symbols may be."""
+    """What a model takes: its inputs, and the constraints on the symbols in their shapes."""
 
     inputs: Sequence[InputSpec]
-    limits: Mapping[str, tuple[int, int | None]]
+    limits: Mapping[str, tuple[int, int | None]]  # the minimum and maximum of each symbol
     requirements: Mapping[str, Dim] = field(default_factory=dict)  # as in `Graph`
 
     @staticmethod
@@ -41,51 +41,58 @@ class Interface:
 
     @cached_property
     def flags(self) -> dict[str, str]:
-        """The flag that sets each symbol: by the symbol's name, or else by its place."""
+        """The flag that sets each symbol, judged by the symbol's name or else by the position of its axis."""
         flags: dict[str, str] = {}
         for spec in self.inputs:
             for axis, dim in enumerate(spec.shape):
                 if isinstance(dim, str):
                     hint = dim.removeprefix(f"{spec.name}_").lower()  # An unnamed axis is named after its input.
                     named = [flag for flag, words in _WORDS.items() if any(word in hint for word in words)]
-                    placed = [BATCH] if axis == 0 else [LENGTH] if axis == 1 and len(spec.shape) <= 3 else []
-                    if named or placed:
-                        flags.setdefault(dim, (named or placed)[0])
+                    if named:
+                        flags.setdefault(dim, named[0])
+                    elif axis == 0:
+                        flags.setdefault(dim, BATCH)
+                    elif axis == 1 and len(spec.shape) <= 3:
+                        flags.setdefault(dim, LENGTH)
         return flags
 
     def bounds(self, dim: int | str) -> tuple[int, int | None]:
+        """The smallest and the largest size that an axis may have. The largest is None if there is no limit."""
         if isinstance(dim, int):
             return dim, dim
-        (least, most), step = self.limits.get(dim, (0, None)), self._steps.get(dim, 1)
-        return least + -least % step, most and most - most % step
+        minimum, maximum = self.limits.get(dim, (0, None))
+        multiple = self._multiples.get(dim, 1)
+        return minimum + -minimum % multiple, maximum and maximum - maximum % multiple
 
     def fitting(self, dim: int | str, wanted: int) -> int:
-        """The next size that the model takes, or else its largest."""
-        (least, most), step = self.bounds(dim), self._steps.get(dim, 1)
-        size = max(least, wanted + -wanted % step)
-        return min(size, most or size)
+        """Round a size up to the next one that the model takes, or else give the largest that it takes."""
+        minimum, maximum = self.bounds(dim)
+        multiple = self._multiples.get(dim, 1)
+        size = max(minimum, wanted + -wanted % multiple)
+        return min(size, maximum or size)
 
     def shapes(self, asked: AskedSizes, usual: Mapping[str, int] | None = None) -> dict[str, tuple[int, ...]]:
-        """Every input's shape. A default gives way to the model's limits, and a size that was asked for does not.
+        """Work out every input's shape, or raise `SettingsError`.
 
-        `usual` gives values to symbols that no flag sets.
+        A default size is adjusted to the model's limits, while a size that the user asked for must already be within
+        them. `usual` gives values to the symbols that no flag sets.
         """
         sizes = {symbol: self.fitting(symbol, size) for symbol, size in (usual or {}).items()}
         sizes |= self._sizes_in(asked.shapes)
-        derived = {name: dim for name, dim in self.requirements.items() if name not in self._steps}
+        derived = {name: dim for name, dim in self.requirements.items() if name not in self._multiples}
         for symbol, flag in self.flags.items():
             if symbol not in derived:
-                size = _asked(asked)[flag] or self.fitting(symbol, _DEFAULTS[flag])
+                size = _by_flag(asked)[flag] or self.fitting(symbol, _DEFAULTS[flag])
                 self._check_size(flag, symbol, sizes.setdefault(symbol, size))
         for symbol, dim in derived.items():
             from palmtop.graph import dims
 
-            with suppress(KeyError):  # What it follows from is open too, and is asked for below.
+            with suppress(KeyError):  # It depends on a symbol with no value yet, which is reported below.
                 sizes.setdefault(symbol, dims.evaluate(dim, sizes))
-        # A size that follows from an open one is the wrong one to ask for.
+        # Inputs with derived sizes come last, so that the user is asked for the size that those depend on.
         for spec in sorted(self.inputs, key=lambda spec: any(dim in derived for dim in spec.shape)):
             if open_dims := [dim for dim in spec.shape if isinstance(dim, str) and dim not in sizes]:
-                pattern = _spell([sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in spec.shape])
+                pattern = _format_shape([sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in spec.shape])
                 raise SettingsError(
                     f"The model does not fix {' and '.join(open_dims)}. Give numbers in --shape {spec.name}={pattern}."
                 )
@@ -97,14 +104,17 @@ class Interface:
 
     def size_in(self, feeds: Sequence[Feed], flag: str) -> int | None:
         """The batch size or length that all the feeds have. None if they differ, or the model has no such axis."""
-        places = [(name, axis) for name, axis in self._axes(flag) if all(_rank(feed, name) > axis for feed in feeds)]
-        sizes = {feed[name].shape[axis] for feed in feeds for name, axis in places[:1]}
+        axes = [(name, axis) for name, axis in self._axes(flag) if all(_rank(feed, name) > axis for feed in feeds)]
+        sizes = {feed[name].shape[axis] for feed in feeds for name, axis in axes[:1]}
         return sizes.pop() if len(sizes) == 1 else None
 
     def check_obeyed(self, asked: AskedSizes, feeds: Sequence[Feed]) -> None:
-        """Refuse a flag that the model or the user's own inputs overrule."""
+        """Raise `SettingsError` if the feeds do not have a size that was asked for.
+
+        That happens when the model fixes the size, or when the user's own inputs have another.
+        """
         self._sizes_in(asked.shapes)
-        for flag, size in _asked(asked).items():
+        for flag, size in _by_flag(asked).items():
             if size is not None and size != self.size_in(feeds, flag):
                 if flag in self.flags.values():
                     cause = "--shape or --inputs gives another size"
@@ -113,18 +123,24 @@ class Interface:
                 raise SettingsError(f"{flag} {size} cannot apply, because {cause}. Leave it out.")
         for name, shape in asked.shapes.items():
             if any(name not in feed or feed[name].shape != shape for feed in feeds):
-                raise SettingsError(f"--shape {name}={_spell(shape)} is not the shape in --inputs. Leave it out.")
+                raise SettingsError(
+                    f"--shape {name}={_format_shape(shape)} is not the shape in --inputs. Leave it out."
+                )
 
     def __str__(self) -> str:
-        return ", ".join(f"{spec.name}={_spell(spec.shape)}" for spec in self.inputs) or "no inputs"
+        return ", ".join(f"{spec.name}={_format_shape(spec.shape)}" for spec in self.inputs) or "no inputs"
 
     @cached_property
-    def _steps(self) -> dict[int | str, int]:
-        """What some symbols must be a multiple of."""
-        return {name: step for name, dim in self.requirements.items() if (step := required_multiple(name, dim))}
+    def _multiples(self) -> dict[int | str, int]:
+        """For each symbol that must be a multiple of some number, that number."""
+        return {name: multiple for name, dim in self.requirements.items() if (multiple := required_multiple(name, dim))}
 
     def _axes(self, flag: str) -> list[tuple[str, int]]:
-        """Where the flag's size shows: at its symbols, or in a fixed shape at the first axis and an id's second."""
+        """The input axes that have the size which the flag sets.
+
+        They are those of its symbols. In a model with fixed shapes, the batch is the first axis and the length is the
+        second axis of a matrix of integers.
+        """
         symbols = [symbol for symbol in self.flags if self.flags[symbol] == flag]
         if symbols:
             return [(spec.name, axis) for spec in self.inputs for axis, dim in enumerate(spec.shape) if dim in symbols]
@@ -133,10 +149,11 @@ class Interface:
         return [(spec.name, 1) for spec in self.inputs if len(spec.shape) == 2 and spec.dtype.kind in "iu"]
 
     def _sizes_in(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+        """The value that `--shape` gives each symbol. Raises `SettingsError` for a shape that does not fit."""
         specs = {spec.name: spec for spec in self.inputs}
         sizes: dict[str, int] = {}
         for name, shape in shapes.items():
-            misfit = SettingsError(f"--shape {name}={_spell(shape)} does not fit the model, which takes {self}.")
+            misfit = SettingsError(f"--shape {name}={_format_shape(shape)} does not fit the model, which takes {self}.")
             if name not in specs or len(shape) != len(specs[name].shape):
                 raise misfit
             for dim, size in zip(specs[name].shape, shape, strict=True):
@@ -146,14 +163,16 @@ class Interface:
         return sizes
 
     def _check_size(self, flag: str, dim: int | str, size: int) -> None:
-        least, most = self.bounds(dim)
-        if size < least:
-            raise SettingsError(f"{flag} asks for {size}, but this model needs at least {least}.")
-        if most is not None and size > most:
-            raise SettingsError(f"{flag} asks for {size}, but this model takes at most {most}.")
-        if size % (step := self._steps.get(dim, 1)):
+        minimum, maximum = self.bounds(dim)
+        if size < minimum:
+            raise SettingsError(f"{flag} asks for {size}, but this model needs at least {minimum}.")
+        if maximum is not None and size > maximum:
+            raise SettingsError(f"{flag} asks for {size}, but this model takes at most {maximum}.")
+        multiple = self._multiples.get(dim, 1)
+        if size % multiple:
             raise SettingsError(
-                f"{flag} asks for {size}, but this model takes a multiple of {step}, such as {self.fitting(dim, size)}."
+                f"{flag} asks for {size}, but this model takes a multiple of {multiple}, "
+                f"such as {self.fitting(dim, size)}."
             )
 
 
@@ -172,7 +191,7 @@ def check_fits(input_bytes: int) -> None:
         raise SettingsError(TOO_LARGE)
 
 
-def _asked(asked: AskedSizes) -> dict[str, int | None]:
+def _by_flag(asked: AskedSizes) -> dict[str, int | None]:
     return {BATCH: asked.batch_size, LENGTH: asked.seq_length}
 
 
@@ -180,5 +199,5 @@ def _rank(feed: Feed, name: str) -> int:
     return feed[name].ndim if name in feed else 0
 
 
-def _spell(shape: Sequence[int | str]) -> str:
+def _format_shape(shape: Sequence[int | str]) -> str:
     return "x".join(str(dim) if isinstance(dim, int) else f"<{dim}>" for dim in shape)

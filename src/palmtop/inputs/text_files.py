@@ -1,4 +1,4 @@
-"""The texts in a file: its lines, a column of CSV or TSV, or a key of JSON or JSON Lines."""
+"""Reads the texts in a file: its lines, a column of CSV or TSV, or a key of JSON or JSON Lines."""
 
 import csv
 import io
@@ -17,12 +17,13 @@ _MAX_NAMES_SHOWN = 8
 _FIRST_ROWS = 5  # The header is among them.
 _SEPARATORS = {".csv": ",;\t|", ".tsv": "\t"}
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 
 
 def read_texts(path: Path, name: str | None) -> list[str]:
-    """`name` is that of a column or a key. Blank texts are left out."""
-    content, suffix = _read(path), path.suffix.lower()
+    """Return the file's texts, without the blank ones. `name` is the column or key that the user named, if any."""
+    content = _read(path)
+    suffix = path.suffix.lower()
     if not content.strip():
         found = []
     elif suffix in _SEPARATORS:
@@ -31,7 +32,8 @@ def read_texts(path: Path, name: str | None) -> list[str]:
         found = _key(path, content, name)
     else:
         found = content.split("\n")
-    if texts := [text for entry in found if (text := entry.strip())]:
+    texts = [text for text in map(str.strip, found) if text]
+    if texts:
         return texts
     raise InputError(f"{path} has only blank texts or is empty. Give one text a line.")
 
@@ -54,7 +56,7 @@ def _read(path: Path) -> str:
 
 
 def _matching(names: Collection[str], wanted: str | None) -> list[str]:
-    """Those that the user named or, if they named none, that usually hold texts."""
+    """The names that match the one the user asked for or, if they asked for none, that usually hold texts."""
     if wanted in names:
         return [name for name in names if name == wanted]
     accepted = _USUAL_NAMES if wanted is None else (wanted.strip().casefold(),)
@@ -69,17 +71,19 @@ def _ask_for_name(path: Path, noun: str, names: list[str], wanted: str | None) -
 
 
 def _column(path: Path, content: str, name: str | None) -> list[str]:
+    """The texts in one column of a CSV or TSV file."""
     # A spreadsheet may put a title above the header, so the separator is chosen on more than the first line.
     start = content.lstrip().split("\n", _FIRST_ROWS)[:_FIRST_ROWS]
     separator = max(_SEPARATORS[path.suffix.lower()], key=lambda mark: _lines_split_alike(start, mark))
     rows = _rows(path, content, separator)
     if not rows:
         return []
-    header_place = _header_place([cells for _, cells in rows[:_FIRST_ROWS]], name)
-    header = rows[header_place][1]
+    header_index = _header_index([cells for _, cells in rows[:_FIRST_ROWS]], name)
+    header = rows[header_index][1]
     matches = _matching(header, name)
     if len(matches) == 1:
-        column, rows = header.index(matches[0]), rows[header_place + 1 :]
+        column = header.index(matches[0])
+        rows = rows[header_index + 1 :]
     elif name and name.isdecimal() and 1 <= int(name) <= len(header):
         column = int(name) - 1
     else:
@@ -94,15 +98,19 @@ def _column(path: Path, content: str, name: str | None) -> list[str]:
     return [cells[column] for _, cells in rows if column < len(cells)]
 
 
-def _header_place(rows: list[list[str]], name: str | None) -> int:
-    """The first row with several cells, since a title has one. A name that the user gave is sought further down too."""
-    wide = [place for place, cells in enumerate(rows) if sum(map(bool, cells)) > 1]
+def _header_index(rows: list[list[str]], name: str | None) -> int:
+    """Find the header among the first rows.
+
+    It is usually the first row with several cells, since a title has only one. A column that the user named is looked
+    for in the later rows too.
+    """
+    wide = [index for index, cells in enumerate(rows) if sum(map(bool, cells)) > 1]
     candidates = [*wide[:1], 0, *wide[1:]] if name and not name.isdecimal() else [*wide[:1], 0]
-    return next((place for place in candidates if _matching(rows[place], name)), candidates[0])
+    return next((index for index in candidates if _matching(rows[index], name)), candidates[0])
 
 
 def _lines_split_alike(lines: list[str], separator: str) -> int:
-    """The most lines that the separator splits into the same number of cells."""
+    """The largest number of lines that the separator splits into the same number of cells."""
     counts = [re.sub(r'"[^"]*"', "", line).count(separator) for line in lines]
     return max((counts.count(count) for count in counts if count), default=0)
 
@@ -128,11 +136,12 @@ def _starts_as_json(content: str) -> bool:
 
 
 def _key(path: Path, content: str, name: str | None) -> list[str]:
+    """The texts under one key of a JSON or JSON Lines file."""
     texts: dict[str, list[str]] = defaultdict(list)
     try:
         for value in _json_values(content):
             for key, text in _strings(value, ()):
-                text.encode()  # JSON can spell half of a surrogate pair, which tokenizers refuse.
+                text.encode()  # JSON can hold half of a surrogate pair, which tokenizers refuse.
                 texts[key].append(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON or JSON Lines ({error}). Mend it, or give a .txt file.") from None
@@ -147,10 +156,11 @@ def _key(path: Path, content: str, name: str | None) -> list[str]:
 
 
 def _json_values(content: str) -> Iterator[object]:
-    """One for JSON, and many for JSON Lines, which is often saved as .json too."""
-    decoder, end = json.JSONDecoder(), 0
-    while (space := _SPACE.match(content, end)) and space.end() < len(content):
-        value, end = decoder.raw_decode(content, space.end())
+    """Yield each top-level value: one for JSON, and many for JSON Lines, which is often saved as .json too."""
+    decoder = json.JSONDecoder()
+    end = 0
+    while next_value := _NOT_SPACE.search(content, end):
+        value, end = decoder.raw_decode(content, next_value.start())
         yield value
 
 

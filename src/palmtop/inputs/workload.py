@@ -38,8 +38,10 @@ _GENERATED_CHECKS = 4  # Few, since they cannot pass the gate anyway.
 
 @dataclass(frozen=True)
 class Workload:
-    origin: str
-    real: bool
+    """The feeds on which one model is timed, and those on which its agreement with fp32 is checked."""
+
+    origin: str  # a path, "given arrays", "built-in texts" or "generated"
+    real: bool  # False for generated inputs, which cannot pass the gate
     timed: list[Feed]
     checked: list[Feed]
 
@@ -51,6 +53,11 @@ def make_workload(
     load_tokenizer: Callable[[], Tokenizer | None],
     load_preprocessing: Callable[[], Preprocessing | None],
 ) -> Workload:
+    """Turn the user's dataset into the model's feeds, at the sizes that were asked for.
+
+    With no dataset, a text model gets the built-in texts and any other gets generated arrays. The tokenizer and the
+    preprocessing are loaded only if they are needed.
+    """
     if dataset and dataset.feeds:
         workload = _from_arrays(interface, dataset)
     elif dataset and dataset.photographs:
@@ -98,16 +105,17 @@ def _from_photographs(
             cause = "has no preprocessor_config.json beside it. Write one, as docs/inputs.md shows, or give"
         raise InputError(f"{dataset.origin} holds photographs, but the model {cause} an .npz with {interface}.")
     feeds = ImageFeeds(spec, preprocessing, evenly_spaced(dataset.photographs, MAX_INPUTS))
-    fewest_rows = max(1, interface.bounds(spec.shape[0])[0])
+    min_rows = max(1, interface.bounds(spec.shape[0])[0])
     rows = asked.shapes[spec.name][0] if asked.shapes.get(spec.name) else asked.batch_size
     is_free = isinstance(spec.shape[0], str)
-    timed = feeds.batches(rows if rows and is_free else fewest_rows)
-    return Workload(dataset.origin, True, _few_enough_to_time(timed), feeds.batches(fewest_rows))
+    timed = feeds.batches(rows if rows and is_free else min_rows)
+    return Workload(dataset.origin, True, _few_enough_to_time(timed), feeds.batches(min_rows))
 
 
 def usual_image_sizes(
     interface: Interface, asked: AskedSizes, load_preprocessing: Callable[[], Preprocessing | None]
 ) -> dict[str, int]:
+    """The sizes that the model's preprocessing gives an image input's free axes, other than the batch."""
     spec = image_input(interface)
     if spec and spec.name not in asked.shapes and any(isinstance(dim, str) for dim in spec.shape[1:]):
         with suppress(UnsupportedError):  # The user is then asked for --shape, which is all that is missing.
@@ -117,16 +125,21 @@ def usual_image_sizes(
 
 
 def _few_enough_to_time(feeds: Sequence[Feed]) -> list[Feed]:
+    """Sample the feeds evenly, down to what the timed process may hold."""
     largest = max(sum(array.nbytes for array in feed.values()) for feed in feeds)
     return evenly_spaced(feeds, max(1, _MAX_TIMED_BYTES // max(1, largest)))
 
 
 def _from_arrays(interface: Interface, dataset: Dataset) -> Workload:
+    """Arrays with one axis more than the model takes are a stack of feeds. A batch is checked row by row."""
     ranks = {spec.name: len(spec.shape) for spec in interface.inputs}
     feeds: list[Feed] = []
     for feed in dataset.feeds:
         is_stack = all(array.ndim - 1 == ranks.get(name) for name, array in feed.items())
-        feeds += [{name: array[0] for name, array in row.items()} for row in _rows(feed)] if is_stack else [feed]
+        if is_stack:
+            feeds += [{name: array[0] for name, array in row.items()} for row in _rows(feed)]
+        else:
+            feeds.append(feed)
     if not any(array.size for feed in feeds for array in feed.values()):
         raise InputError(f"{dataset.origin} holds no inputs. The model takes {interface}.")
     checked = [row for feed in feeds for row in _rows(feed) or [feed]] if _takes_single_rows(interface) else feeds
@@ -134,7 +147,7 @@ def _from_arrays(interface: Interface, dataset: Dataset) -> Workload:
 
 
 def _distinct(feeds: Sequence[Feed]) -> list[Feed]:
-    """Copies of one input must not count as the many that the gate needs."""
+    """Drop repeated feeds, since copies of one input must not count as the many that the gate needs."""
 
     def content(feed: Feed) -> frozenset[object]:
         return frozenset((name, array.shape, xxh3_128_digest(array.tobytes())) for name, array in feed.items())
@@ -143,16 +156,17 @@ def _distinct(feeds: Sequence[Feed]) -> list[Feed]:
 
 
 def _takes_single_rows(interface: Interface) -> bool:
-    firsts = [spec.shape[0] if len(spec.shape) > 1 else 0 for spec in interface.inputs]
+    """Whether the first axis of every input is a batch axis that may have size 1."""
+    first_axes = [spec.shape[0] if len(spec.shape) > 1 else 0 for spec in interface.inputs]
     return all(
-        isinstance(dim, str) and interface.flags[dim] == BATCH and interface.bounds(dim)[0] <= 1 for dim in firsts
+        isinstance(dim, str) and interface.flags[dim] == BATCH and interface.bounds(dim)[0] <= 1 for dim in first_axes
     )
 
 
 def _rows(feed: Feed) -> list[Feed]:
-    """Split along the first axis, which stays, with size 1. Nothing unless all the arrays share that axis."""
-    firsts = {array.shape[:1] for array in feed.values()}
-    count = sum(firsts.pop()) if len(firsts) == 1 else 0
+    """Split a feed into batches of one row. The result is empty unless its arrays agree on the first axis."""
+    lengths = {len(array) if array.ndim else 0 for array in feed.values()}
+    count = lengths.pop() if len(lengths) == 1 else 0
     return [{name: array[row : row + 1] for name, array in feed.items()} for row in range(count)]
 
 
@@ -165,6 +179,7 @@ def _generated(inputs: Sequence[InputSpec], shapes: Mapping[str, tuple[int, ...]
 
 
 def _generate(spec: InputSpec, shape: tuple[int, ...], random: np.random.Generator) -> NDArray[Any]:
+    """Make an input that the model is sure to accept, with random values where any will do."""
     if spec.default is not None:
         return np.full(shape, spec.default, spec.dtype)
     if "mask" not in spec.name.lower():

@@ -1,4 +1,4 @@
-"""Checks a mix of precisions on a set of inputs, and says how much of the allowed error it uses."""
+"""Checks a mix of precisions on a set of inputs, and says how much of the error budget it uses."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,29 +11,35 @@ from palmtop.accuracy.gate import Condition, Criteria, Gate
 from palmtop.backends.model import Model
 from palmtop.inputs import Feed
 
-TYPICAL_SHARE, WORST_SHARE = 0.7, 0.5
-"""The search uses these shares of the error that the gate allows. The rest is left for inputs that it did not see."""
+TYPICAL_SHARE = 0.7
+WORST_SHARE = 0.5
+"""The search's error budget is these shares of what the gate allows, which leaves a margin for unseen inputs."""
 
-CHANGED_CLASS_LOAD = 1.5
-"""A changed top class does not say by how much it failed, so it asks for a fair step back."""
+MIN_BUDGET_OF_A_FAILURE = 1.5
+"""Some failures, such as a changed top class, have no size. They count as this, so that the search backs well off."""
 
 
-class Result(NamedTuple):
+class CheckResult(NamedTuple):
     agreement: Agreement  # on the real inputs
     failures: list[str]  # on those, and on their varied copies
-    load: float  # the error, as a multiple of what the search allows
-    scores: list[float]  # the lowest figure of each of `Checks.all_feeds`, or nothing if feeds have several rows
+    budget_used: float  # the error as a multiple of the search's budget: a mix is accepted up to 1
+    scores: list[float]  # the lowest agreement of each of `Checks.all_feeds`; empty if feeds have several rows
 
 
 class Checks:
-    """Real inputs must pass the whole gate. Their darker, brighter and blurred copies must reach its worst figure."""
+    """The conditions that a mix must meet on one set of inputs, against the fp32 model's outputs.
+
+    The real inputs must pass the whole gate. Darker, brighter and blurred copies of photographs need only reach the
+    gate's limit for the worst input.
+    """
 
     def __init__(self, exact: Model, feeds: Sequence[Feed], num_other_inputs: int, criteria: Criteria) -> None:
-        self._feeds, self._num_other_inputs = feeds, num_other_inputs
+        self._feeds = feeds
+        self._num_other_inputs = num_other_inputs  # those in the other half, which count towards the gate's minimum
         references = [exact.run(feed) for feed in feeds]
         self._gate = Gate(feeds, references, real=True, criteria=criteria)
         self.obstacles = self._gate.judge(references, num_other_inputs).failures
-        """Why even fp32 fails, if it does."""
+        """The reasons why even fp32 fails the gate on these inputs, such as there being too few."""
 
         varied = [(feed, exact.run(feed)) for feed in vary_photographs(feeds)]
         varied = [(feed, outputs) for feed, outputs in varied if not any(np.isnan(y).any() for y in outputs.values())]
@@ -42,33 +48,37 @@ class Checks:
 
     @property
     def all_feeds(self) -> list[Feed]:
+        """The real feeds, followed by their varied copies."""
         return [*self._feeds, *self._varied]
 
-    def check(self, model: Model) -> Result:
+    def check(self, model: Model) -> CheckResult:
         agreement = self._gate.judge([model.run(feed) for feed in self._feeds], self._num_other_inputs)
         conditions = list(self._gate.conditions(agreement.outputs, agreement.measures))
-        failures, scores = list(agreement.failures), _lowest_scores(agreement)
+        failures = list(agreement.failures)
+        scores = _lowest_scores(agreement)
         if self._varied_gate:
             varied = self._varied_gate.judge([model.run(feed) for feed in self._varied])
             conditions.append(Condition("a darker, brighter or blurred photograph", "worst", varied.worst, GATE_WORST))
             scores += _lowest_scores(varied)
             if not varied.worst >= GATE_WORST:
                 failures.append(str(conditions[-1]))
-        load = max(*map(_load, conditions), CHANGED_CLASS_LOAD if failures else 0)
-        return Result(agreement, failures, load, scores if len(scores) == len(self.all_feeds) else [])
+        budget_used = max(*map(_budget_used, conditions), MIN_BUDGET_OF_A_FAILURE if failures else 0)
+        return CheckResult(agreement, failures, budget_used, scores if len(scores) == len(self.all_feeds) else [])
 
 
-def error(agreement: float) -> float:
-    """At most 1, which is no likeness at all. A NaN counts as that."""
+def error_of(agreement: float) -> float:
+    """Turn an agreement into an error from 0 to 1, where 1 means no likeness at all. NaN gives 1."""
     return 1 - agreement if agreement > 0 else 1.0
 
 
-def _load(condition: Condition) -> float:
+def _budget_used(condition: Condition) -> float:
+    """The condition's error, as a multiple of what the search allows itself."""
     share = TYPICAL_SHARE if condition.statistic in ("mean", "median") else WORST_SHARE
-    return error(condition.figure) / (share * (1 - condition.limit))
+    return error_of(condition.figure) / (share * (1 - condition.limit))
 
 
 def _lowest_scores(agreement: Agreement) -> list[float]:
-    every = [scores.per_input for output in agreement.outputs.values() for scores in (output, *output.parts.values())]
-    complete = [scores for scores in every if len(scores) == agreement.num_inputs]
+    """For each input, its lowest agreement over all outputs and their parts."""
+    scored = [part for output in agreement.outputs.values() for part in (output, *output.parts.values())]
+    complete = [part.per_input for part in scored if len(part.per_input) == agreement.num_inputs]
     return list(np.nan_to_num(complete).min(axis=0)) if complete else []

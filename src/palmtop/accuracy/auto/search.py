@@ -1,9 +1,11 @@
-"""Finds the fastest mix that passes the gate, in a handful of compilations.
+"""Finds the fastest mix of precisions that passes the gate, in a handful of compilations.
 
-The errors of separate layers add up nearly linearly. So if the fastest mix fails, each layer's error is measured alone,
-the mixes are ranked from the fastest to the most exact, and those that the sums point to are compiled and checked.
+The errors of separate layers add up almost linearly. So if the fastest mix fails, each layer's error is measured alone,
+and the mixes are ranked from the fastest to the most exact by the sum of their errors. Only the few mixes that those
+sums predict will pass are compiled and checked.
 
-All of that sees half of the inputs. The other half can only accept or reject a mix, and gives its figures.
+The search sees half of the inputs. The other half is held out: it can only accept or reject a mix, and it gives the
+figures that are reported.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +17,7 @@ import numpy as np
 from palmtop.accuracy.agreement import Agreement
 from palmtop.accuracy.auto.calibration import calibrate
 from palmtop.accuracy.auto.checks import Checks
-from palmtop.accuracy.auto.trials import Mix, Option, Trial, Trials, speedup
+from palmtop.accuracy.auto.trials import LayerOption, Mix, Trial, Trials, speedup
 from palmtop.accuracy.gate import Criteria, count_inputs
 from palmtop.accuracy.held_out import HELD_OUT, SEARCHED
 from palmtop.backends.backend import find_backend
@@ -35,18 +37,25 @@ MIN_SPEEDUP = 1.03
 """A smaller gain, for a layer or for the model, is within the noise and not worth any accuracy."""
 
 RESERVE_ERRORS = (1 / 2, 1 / 5, 1 / 20)
-"""If the held-out inputs reject the mix, those with these shares of its error are offered in turn."""
+"""If the held-out inputs reject the mix, more exact ones are tried, with these shares of its error."""
 
 MAX_TRIALS = 4
-CLOSE_ENOUGH = 0.8  # of the error allowed: a mix that uses so much leaves little time to gain
-PROBED_INPUTS, TIMED_INPUTS = 4, 3
-BYTES_A_WEIGHT = {EXACT: 4, "fp16": 2, "int8": 1}
+CLOSE_ENOUGH = 0.8  # A mix that uses this share of the error budget leaves too little to gain by going on.
+PROBED_INPUTS = 4  # on which each layer's own error is measured
+TIMED_INPUTS = 3
+BYTES_PER_WEIGHT = {EXACT: 4, "fp16": 2, "int8": 1}
 
-Seconds: TypeAlias = Mapping[Node, Mapping[str, float]]
+Costs: TypeAlias = Mapping[Node, Mapping[str, float]]
+"""What each layer costs in each precision that it could run in: seconds, or bytes of weights."""
 
 
 class NoMixError(Exception):
-    """Says why the model stays in fp32."""
+    """No lower precision is both accurate enough and better. The message says why the model stays in fp32."""
+
+
+class RankedMix(NamedTuple):
+    mix: Mix
+    error: float  # the sum of the errors that its layers cause alone
 
 
 class SearchResult(NamedTuple):
@@ -63,19 +72,22 @@ def search(
     progress: Progress,
     target: Platform | None = None,
 ) -> SearchResult:
-    """`graph` is already optimised, and `feeds` are real inputs. For the smallest mix, bytes stand in for seconds.
+    """Search an optimised graph on real `feeds`, or raise `NoMixError`.
 
-    With a `target`, errors are still measured here, but speed is estimated for its processor and never timed.
+    If the settings prefer a small model, the cost of a layer is the bytes of its weights instead of its seconds. For
+    the CPU of a `target`, errors are still measured here, but speed is only estimated for that processor.
     """
-    settings, signature = settings._replace(no_optimize=True), Signature.of(graph)
+    settings = settings._replace(no_optimize=True)
+    signature = Signature.of(graph)
     smallest = settings.prefers_small
     searched, held_out = feeds[SEARCHED], feeds[HELD_OUT]
     sizes = [sizes_of(signature, feed) for feed in searched]
     backend = find_backend(settings.backend)
-    is_aimed = target is not None and settings.backend == Settings().backend
-    estimates = estimate_for(target, graph, sizes) if target and is_aimed else backend.estimate(graph, sizes)
+    is_estimated = target is not None and settings.backend == Settings().backend
+    estimates = estimate_for(target, graph, sizes) if target and is_estimated else backend.estimate(graph, sizes)
     offered = backend.capabilities().precisions
-    if not (seconds := _worthwhile(_weight_bytes(estimates, offered) if smallest else estimates)):
+    costs = _worthwhile(_weight_bytes(estimates, offered) if smallest else estimates)
+    if not costs:
         raise NoMixError(f"no layer would be {'smaller' if smallest else 'faster'} in a lower precision")
 
     progress(f"Choosing precisions: running the inputs in {EXACT}")
@@ -88,80 +100,89 @@ def search(
         _refuse_obstacles(final_checks)
 
         progress("Choosing precisions: calibrating")
-        trials = Trials(graph, settings, checks, calibrate(graph, settings, seconds, searched))
-        for trial in _Search(trials, seconds, progress).candidates(tries_int4=smallest and "int4" in offered):
+        trials = Trials(graph, settings, checks, calibrate(graph, settings, costs, searched))
+        for trial in _Search(trials, costs, progress).candidates(tries_int4=smallest and "int4" in offered):
             progress("Choosing precisions: checking the mix on the held-out inputs")
             with trial.model:
                 verdict = final_checks.check(trial.model)
                 if verdict.failures:
                     continue
-                is_timed = not smallest and not is_aimed
-                if (
-                    is_timed
-                    and (gain := speedup(trial.model, exact, evenly_spaced(searched, TIMED_INPUTS))) < MIN_SPEEDUP
-                ):
-                    raise NoMixError(f"the best mix that passes the gate is no faster ({gain:.2f} times the speed)")
+                if not smallest and not is_estimated:
+                    gain = speedup(trial.model, exact, evenly_spaced(searched, TIMED_INPUTS))
+                    if gain < MIN_SPEEDUP:
+                        raise NoMixError(f"the best mix that passes the gate is no faster ({gain:.2f} times the speed)")
             return SearchResult(trial.mix, trials.calibrations_for(trial.mix), verdict.agreement)
     raise NoMixError(f"no faster mix passes the gate on the held-out inputs ({'; '.join(verdict.failures)})")
 
 
 class _Search:
-    """Knows only the searched half of the inputs."""
+    """Proposes mixes. It sees only the searched half of the inputs."""
 
-    def __init__(self, trials: Trials, seconds: Seconds, progress: Progress) -> None:
-        self._trials, self._seconds, self._progress = trials, seconds, progress
+    def __init__(self, trials: Trials, costs: Costs, progress: Progress) -> None:
+        self._trials = trials
+        self._costs = costs
+        self._progress = progress
 
     def candidates(self, tries_int4: bool) -> Iterator[Trial]:
-        """Mixes that pass with a margin, each more exact than the last. There is at least one, or an error."""
+        """Yield mixes that stay within the error budget, each more exact than the last.
+
+        Raises `NoMixError` if there is none.
+        """
         if tries_int4:  # It seldom passes, and measuring it layer by layer would take minutes.
             self._progress("Choosing precisions: trying int4")
-            if (trial := self._trials.run(dict.fromkeys(self._seconds, "int4"))).result.load <= 1:
+            trial = self._trials.run(dict.fromkeys(self._costs, "int4"))
+            if trial.result.budget_used <= 1:
                 yield trial
-        place, best = (0, self._fastest) if self._fastest.result.load <= 1 else self._back_off()
+        rank, best = (0, self._fastest) if self._fastest.result.budget_used <= 1 else self._back_off()
         yield best
-        best_error = self._ranked[place][1]
+        best_error = self._ranked[rank].error
         for share in RESERVE_ERRORS:
-            later = range(place + 1, len(self._ranked))
-            place = next((place for place in later if self._ranked[place][1] <= share * best_error), len(self._ranked))
-            if place < len(self._ranked) and (trial := self._trials.run(self._ranked[place][0])).result.load <= 1:
-                yield trial
+            later = range(rank + 1, len(self._ranked))
+            rank = next((rank for rank in later if self._ranked[rank].error <= share * best_error), len(self._ranked))
+            if rank < len(self._ranked):
+                trial = self._trials.run(self._ranked[rank].mix)
+                if trial.result.budget_used <= 1:
+                    yield trial
 
     @cached_property
     def _fastest(self) -> Trial:
+        """The trial of the cheapest precision for every layer."""
         self._progress("Choosing precisions: trying the cheapest for each layer")
-        return self._trials.run(
-            {product: min(times, key=times.__getitem__) for product, times in self._seconds.items()}
-        )
+        return self._trials.run(_cheapest(self._costs))
 
     @cached_property
-    def _ranked(self) -> list[tuple[Mix, float]]:
-        """Without the mix that is all fp32."""
+    def _ranked(self) -> list[RankedMix]:
+        """Mixes from the fastest to the most exact, each with its predicted error. All fp32 is left out."""
         self._progress("Choosing precisions: measuring each layer's error")
-        options = [(product, name) for product, times in self._seconds.items() for name in times if name != EXACT]
-        errors = self._trials.errors_alone(options, self._telling_inputs())
-        return [(mix, error) for mix, error in rank_mixes(self._seconds, errors) if _count_lowered(mix)]
+        options = [(layer, name) for layer, times in self._costs.items() for name in times if name != EXACT]
+        errors = self._trials.errors_alone(options, self._representative_inputs())
+        return [ranked for ranked in rank_mixes(self._costs, errors) if _count_lowered(ranked.mix)]
 
     def _back_off(self) -> tuple[int, Trial]:
-        """The fastest of a few ranked mixes that passes with a margin, and its place."""
-        ranked, best, trial, place = self._ranked, None, self._fastest, 0
+        """Try a few of the ranked mixes, and return the rank and the trial of the fastest that is within the budget."""
+        ranked = self._ranked
+        best = None
+        rank, trial = 0, self._fastest
+        # The answer lies between the last rank that failed and the first that passed.
         failed, passed = 0, len(ranked)
         for attempt in range(MAX_TRIALS):
             if passed - failed <= 1:
                 break
-            # The last trial says what a sum of errors really comes to. Aim lower each time while nothing has passed.
-            aim = ranked[place][1] / max(trial.result.load, 1e-9) * (0.95 if best else 0.95 / 1.5**attempt)
-            place = next((place for place in range(failed + 1, passed) if ranked[place][1] <= aim), passed - 1)
-            mix = ranked[place][0]
+            # The last trial tells how much of the budget a predicted error really uses. Aim just inside the budget,
+            # and further inside at each attempt while no mix has passed.
+            aim = ranked[rank].error / max(trial.result.budget_used, 1e-9) * (0.95 if best else 0.95 / 1.5**attempt)
+            rank = next((rank for rank in range(failed + 1, passed) if ranked[rank].error <= aim), passed - 1)
+            mix = ranked[rank].mix
             self._progress(
                 f"Choosing precisions: mix {attempt + 1} of at most {MAX_TRIALS}, "
                 f"with {_count_lowered(mix)} layers below {EXACT}"
             )
             trial = self._trials.run(mix)
-            if trial.result.load > 1:
-                failed = place
+            if trial.result.budget_used > 1:
+                failed = rank
                 continue
-            best, passed = trial, place
-            if trial.result.load >= CLOSE_ENOUGH:
+            best, passed = trial, rank
+            if trial.result.budget_used >= CLOSE_ENOUGH:
                 break
         if best is None:
             agreement = trial.result.agreement
@@ -169,37 +190,43 @@ class _Search:
             raise NoMixError(f"no faster mix passes the gate with a margin (in the last one tried, {reached})")
         return passed, best
 
-    def _telling_inputs(self) -> list[Feed]:
+    def _representative_inputs(self) -> list[Feed]:
         """A few inputs, evenly spaced from the one that agreed least to those that agreed well."""
-        feeds, scores = self._trials.checks.all_feeds, self._fastest.result.scores
+        feeds = self._trials.checks.all_feeds
+        scores = self._fastest.result.scores
         order = np.argsort(scores).tolist() if scores else range(len(feeds))
         return [feeds[number] for number in evenly_spaced(order, PROBED_INPUTS)]
 
 
-def rank_mixes(seconds: Seconds, errors: Mapping[Option, float]) -> list[tuple[Mix, float]]:
-    """From the fastest mix until none has any error, each with the sum of its errors.
+def rank_mixes(costs: Costs, errors: Mapping[LayerOption, float]) -> list[RankedMix]:
+    """List mixes from the fastest to one with no error, each with the sum of its layers' errors.
 
-    Each step changes the one product that loses the least time for the error that it sheds.
+    Each mix differs from the last in one layer: the one that costs the least time for the error that it removes.
     """
-    errors = {**errors, **{(product, EXACT): 0.0 for product in seconds}}
-    mix = {product: min(times, key=times.__getitem__) for product, times in seconds.items()}
-    ranked: list[tuple[Mix, float]] = []
+    errors = {**errors, **{(layer, EXACT): 0.0 for layer in costs}}
+    mix = _cheapest(costs)
+    ranked: list[RankedMix] = []
     while True:
-        ranked.append((dict(mix), sum(errors[option] for option in mix.items())))
-        prices = {
-            (product, precision): (time - seconds[product][now]) / shed
-            for product, now in mix.items()
-            for precision, time in seconds[product].items()
-            if (shed := errors[product, now] - errors[product, precision]) > 0
-        }
+        ranked.append(RankedMix(dict(mix), sum(errors[option] for option in mix.items())))
+        prices = {}  # of each possible change: the cost that it adds for each unit of error that it removes
+        for layer, current in mix.items():
+            for precision, cost in costs[layer].items():
+                removed = errors[layer, current] - errors[layer, precision]
+                if removed > 0:
+                    prices[layer, precision] = (cost - costs[layer][current]) / removed
         if not prices:
             return ranked
-        mix.update([min(prices, key=prices.__getitem__)])
+        layer, precision = min(prices, key=prices.__getitem__)
+        mix[layer] = precision
 
 
-def _weight_bytes(estimates: Seconds, offered: Sequence[str]) -> Seconds:
-    """Of each layer that the backend can run in more than one precision."""
-    widths = {precision: width for precision, width in BYTES_A_WEIGHT.items() if precision in offered}
+def _cheapest(costs: Costs) -> dict[Node, str]:
+    return {layer: min(options, key=options.__getitem__) for layer, options in costs.items()}
+
+
+def _weight_bytes(estimates: Costs, offered: Sequence[str]) -> Costs:
+    """The size of each weighted layer in each weight format, for the layers that have a choice of precision."""
+    widths = {precision: width for precision, width in BYTES_PER_WEIGHT.items() if precision in offered}
     return {
         layer: {precision: width * dims.fixed(layer.inputs[1].size) for precision, width in widths.items()}
         for layer, times in estimates.items()
@@ -207,13 +234,13 @@ def _weight_bytes(estimates: Seconds, offered: Sequence[str]) -> Seconds:
     }
 
 
-def _worthwhile(estimates: Seconds) -> Seconds:
-    """The products that could be faster, with the precisions that make them so and the exact one."""
+def _worthwhile(estimates: Costs) -> Costs:
+    """Keep the layers that a lower precision makes cheaper, each with those precisions and fp32."""
     faster = {
-        product: {precision: time for precision, time in times.items() if time * MIN_SPEEDUP < times[EXACT]}
-        for product, times in estimates.items()
+        layer: {precision: time for precision, time in times.items() if time * MIN_SPEEDUP < times[EXACT]}
+        for layer, times in estimates.items()
     }
-    return {product: {EXACT: estimates[product][EXACT], **times} for product, times in faster.items() if times}
+    return {layer: {EXACT: estimates[layer][EXACT], **times} for layer, times in faster.items() if times}
 
 
 def _refuse_obstacles(checks: Checks) -> None:

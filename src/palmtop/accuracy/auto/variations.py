@@ -17,18 +17,20 @@ MIN_SIDE = 16
 DARKER = (0.5, 0.25, 0.1)
 BRIGHTER = (1.5, 2.0, 3.0)
 BLUR = (0.01, 0.02, 0.04)
-"""The Gaussian's standard deviation, as a share of the shorter side. The photographs take each strength in turn."""
+"""The Gaussian's standard deviation, as a share of the shorter side. Each photograph gets one of the strengths."""
 
 
 def vary_photographs(feeds: Sequence[Feed]) -> list[Feed]:
-    """Three copies of each of several feeds, or none if no input is a batch of pictures."""
-    lighting = {
-        name: _Lighting([feed[name] for feed in feeds], axis)
-        for name, array in feeds[0].items()
-        if (axis := _colour_axis(array)) and all(name in feed and _colour_axis(feed[name]) == axis for feed in feeds)
-    }
+    """A darker, a brighter and a blurred copy of each of several feeds, or nothing if no input holds pictures."""
+    lighting = {}
+    for name, array in feeds[0].items():
+        axis = _colour_axis(array)
+        if axis and all(name in feed and _colour_axis(feed[name]) == axis for feed in feeds):
+            lighting[name] = _Lighting([feed[name] for feed in feeds], axis)
+    if not lighting:
+        return []
     varied = []
-    for number, feed in enumerate(evenly_spaced(feeds, MAX_PHOTOGRAPHS) if lighting else ()):
+    for number, feed in enumerate(evenly_spaced(feeds, MAX_PHOTOGRAPHS)):
         strength = number % len(BLUR)
         for factor in (DARKER[strength], BRIGHTER[strength]):
             varied.append(feed | {name: light.exposed(feed[name], factor) for name, light in lighting.items()})
@@ -46,9 +48,11 @@ class _Lighting:
         self._white = np.max([batch.max(others, keepdims=True) for batch in batches], axis=0).astype(np.float32)
 
     def exposed(self, batch: Array, factor: float) -> Array:
+        """Scale each value's distance from black by `factor`, and clip it at white."""
         return np.asarray(np.minimum(self._black + (batch - self._black) * factor, self._white), batch.dtype)
 
     def blurred(self, batch: Array, share: float) -> Array:
+        """Apply a Gaussian blur whose standard deviation is this share of the shorter side."""
         deviation = share * min(batch.shape[axis] for axis in self._sides)
         values = batch.astype(np.float32)
         for axis in self._sides:
@@ -59,13 +63,9 @@ class _Lighting:
 
 
 def _colour_axis(array: Array) -> int | None:
-    """1 or 3, if the array can be a batch of grey or colour pictures with their channels first or last."""
-    if (
-        array.ndim == 4
-        and array.size
-        and (array.dtype.kind == "f" or array.dtype.itemsize == 1)
-        and array.dtype != bool
-    ):
+    """The axis of the channels, 1 or 3, if the array can be a batch of grey or colour pictures."""
+    can_hold_pixels = array.dtype.kind == "f" or (array.dtype.itemsize == 1 and array.dtype != bool)
+    if array.ndim == 4 and array.size and can_hold_pixels:
         for axis, sides in ((1, array.shape[2:]), (3, array.shape[1:3])):
             if array.shape[axis] in (1, 3) and min(sides) >= MIN_SIDE:
                 return axis

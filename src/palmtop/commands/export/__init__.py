@@ -39,7 +39,8 @@ def export(
     `inputs` shape the example and the check, and never limit what the export takes. The other arguments are those of
     `palmtop.compile`. Without `threads`, the export uses the fast cores of whichever device it runs on.
     """
-    backends, tell = find_target(target).BACKENDS, progress or silent
+    backends = find_target(target).BACKENDS
+    progress = progress or silent
     flags["platform"] = target if target in PLATFORMS else "generic"
     tuned = read_config(model, flags)
     is_tuned_for_another = flags.get("backend") is None and tuned.get("backend") not in (None, *backends)
@@ -47,19 +48,19 @@ def export(
         flags["backend"] = "cpu" if "cpu" in backends else backends[0]
     request = make_request(model, **flags)
     if is_tuned_for_another:
-        request = _without_tuned_backend(request, tuned, target, tell)
+        request = _without_tuned_backend(request, tuned, target, progress)
     if request.settings.backend not in backends:
         raise SettingsError(f"--target {target} cannot use -b {request.settings.backend}. Use: {', '.join(backends)}.")
     folder = ExportFolder(output)
     folder.check_apart_from(ProtectedFiles(request).first_among)
     with guarded(), explaining_own_inputs(request.inputs):
-        return export_model(request, target, folder, name, not no_check, tell)
+        return export_model(request, target, folder, name, not no_check, progress)
 
 
 def _without_tuned_backend(
     request: UserRequest, tuned: Mapping[str, Any], target: str, progress: Progress
 ) -> UserRequest:
-    """The accelerator, options and threads were that backend's too."""
+    """Tell the user which of the config's settings are dropped with its backend, and drop its threads too."""
     dropped = [f"-b {tuned['backend']}"]
     if "accelerator" in tuned:
         dropped.append(f"--accelerator {tuned['accelerator']}")

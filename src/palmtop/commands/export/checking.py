@@ -1,4 +1,4 @@
-"""Runs an export beside the model in fp32."""
+"""Checks an export by running it, and comparing its outputs with those of the model in fp32."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,13 +22,15 @@ from palmtop.inputs.workload import Workload
 from palmtop.records.export import ExportCheck
 
 EMULATED_OPERATIONS = 1e9
-"""qemu does some 0.2 billion a second. The smallest input is run whatever it takes."""
+"""The work to run under qemu, which does about 0.2 billion operations a second. At least one input is always run."""
 
 MAX_FP32_DIFFERENCE = 0.05
-"""Rounding alone gives a millionth, but can tip a quantised value or an argmax."""
+"""Rounding alone differs by about a millionth, but it can also flip a quantised value or an argmax."""
 
 
 class Verdict(NamedTuple):
+    """What the check found. The fields are those of the same names in the `Export` record."""
+
     check: ExportCheck | None = None
     why_unchecked: str | None = None
     agreement: Agreement | None = None
@@ -38,7 +40,11 @@ class Verdict(NamedTuple):
 def judge(
     request: ExportRequest, exact: Graph, exported: Exported, workload: Workload, criteria: Criteria, is_lowered: bool
 ) -> Verdict:
-    """`exact` is the graph before any precision was chosen."""
+    """Run the export if this machine can, and measure its agreement with `exact`, the graph in fp32.
+
+    An fp32 export that gives wrong answers raises `PalmtopError`. If the export `is_lowered` in precision and cannot
+    run every input here, the agreement is that of the same graph compiled for this machine.
+    """
     if exported.run is None and not is_lowered:
         return Verdict(why_unchecked=exported.ran_on)
     feeds = workload.checked
@@ -46,9 +52,11 @@ def judge(
     request.progress("Running the model in fp32, for reference")
     references = _outputs(exact, Settings(), feeds if is_lowered else [feeds[number] for number in chosen])
 
-    verdict, outputs = Verdict(why_unchecked=exported.ran_on), None
+    verdict = Verdict(why_unchecked=exported.ran_on)
+    outputs = None
     if exported.run:
-        request.progress(f"Running the export on {exported.ran_on}{', which can take minutes' * exported.emulated}")
+        warning = ", which can take minutes" if exported.emulated else ""
+        request.progress(f"Running the export on {exported.ran_on}{warning}")
         try:
             outputs = exported.run([feeds[number] for number in chosen])
         except UnsupportedError as reason:
@@ -86,8 +94,9 @@ def _outputs(graph: Graph, settings: Settings, feeds: Sequence[Feed]) -> list[Fe
 
 
 def _affordable(graph: Graph, feeds: Sequence[Feed]) -> list[int]:
-    """The numbers of the cheapest feeds, in order."""
-    signature, cost = Signature.of(graph), sum(node.op.cost(node) for node in graph.nodes)
+    """The indices of the cheapest feeds, as many as an emulator can run in reasonable time."""
+    signature = Signature.of(graph)
+    cost = sum(node.op.cost(node) for node in graph.nodes)
     costs = [dims.evaluate(cost, sizes_of(signature, feed)) for feed in feeds]
     order = np.argsort(costs, kind="stable")
     within = np.searchsorted(np.cumsum(np.take(costs, order), dtype=float), EMULATED_OPERATIONS, side="right")
@@ -95,7 +104,7 @@ def _affordable(graph: Graph, feeds: Sequence[Feed]) -> list[int]:
 
 
 def _difference(got: Array, expected: Array) -> float:
-    """At most 1, which is no likeness at all."""
+    """The norm of the error relative to that of the expected output, capped at 1, which means no likeness at all."""
     if got.shape != expected.shape:
         return 1.0
     got, expected = got.astype(np.float64), expected.astype(np.float64)

@@ -1,4 +1,4 @@
-"""From a request to a checked folder."""
+"""Compiles a model for a target, checks the result, and writes the export's folder with its manifest."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import PurePath
 from palmtop import importers
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.native.text import identifier
+from palmtop.backends.settings import SWITCHES
 from palmtop.backends.signature import Signature
 from palmtop.commands.export.checking import Verdict, judge
 from palmtop.compiler import Compilation, Job
@@ -20,7 +21,7 @@ from palmtop.exporting.targets.web.builds import CHOOSER
 from palmtop.importers.paths import expand_home
 from palmtop.inputs.sizes import BATCH, LENGTH, Interface
 from palmtop.machines.process import Progress
-from palmtop.options import MEMORY_BUDGETS_MB
+from palmtop.options import EXACT, MEMORY_BUDGETS_MB
 from palmtop.profiling.executors.session import criteria_of, workload_of
 from palmtop.profiling.model_source import model_name
 from palmtop.profiling.request import UserRequest
@@ -31,6 +32,7 @@ from palmtop.records.profile import PrecisionChoice
 def export_model(
     request: UserRequest, target: str, folder: ExportFolder, name: str | None, check: bool, progress: Progress
 ) -> Export:
+    """Export the model into `folder`, which appears only if every step succeeds."""
     if _has_foreign_threads(request, target):
         progress(
             "The config was tuned on another kind of device, so its threads are left out: the export takes the fast "
@@ -47,7 +49,8 @@ def export_model(
     interface = Interface.of(signature)
     workload = workload_of(request, interface)
     example = dict(zip((spec.name for spec in signature.inputs), signature.bind(workload.timed[0])[0], strict=True))
-    graph, choice = compilation.graph, compilation.choice
+    graph = compilation.graph
+    choice = compilation.choice
 
     about_example = {
         "inputs": workload.origin,
@@ -55,15 +58,17 @@ def export_model(
         "sequence_length": interface.size_in([example], LENGTH),
     }
     budget = MEMORY_BUDGETS_MB[request.platform]
-    order = targets.ExportRequest(graph, settings, name, target, title, progress, example, about_example, budget)
-    is_lowered = settings.precision != "fp32" and not (choice and choice.reason)
+    target_request = targets.ExportRequest(
+        graph, settings, name, target, title, progress, example, about_example, budget
+    )
+    is_lowered = settings.precision != EXACT and not (choice and choice.reason)
     with folder.draft() as draft:
         progress(f"Compiling for {target}")
-        exported = targets.find_target(target).export(order, draft)
+        exported = targets.find_target(target).export(target_request, draft)
         verdict = Verdict(why_unchecked="--no-check was given")
         if check:
             verdict = judge(
-                order, exact, exported, workload, criteria_of(request), is_lowered or bool(settings.options)
+                target_request, exact, exported, workload, criteria_of(request), is_lowered or bool(settings.options)
             )
         if choice and is_lowered and verdict.agreement and not verdict.agreement.passes_gate:
             raise PalmtopError(
@@ -73,15 +78,14 @@ def export_model(
         files = hashes(draft)
         record = Export(
             **verdict._asdict(),
-            **{field: getattr(settings, field) for field in ("backend", "precision", "accelerator", "preset")},
+            **settings.to_json(without=("threads", *SWITCHES)),
             created_at=datetime.now(UTC),
             palmtop_version=version("palmtop"),
             model_name=title,
-            name=order.name,
+            name=target_request.name,
             target=target,
             folder=folder.name,
             threads=settings.threads or None,
-            options=dict(settings.options),
             details=dict(exported.details),
             choice=PrecisionChoice(**choice._asdict()) if choice else None,
             files=files,
@@ -93,15 +97,16 @@ def export_model(
 
 
 def _public_name(model: importers.ModelSource) -> str:
-    """An export gets published, and the folders above a model name its owner and their projects."""
+    """The model's name without its folders, which would reveal their owner once the export is published."""
     name = model_name(model)
     is_local = isinstance(model, str | os.PathLike) and expand_home(model).exists()
     return (PurePath(name).name or "model") if is_local else name
 
 
 def _has_foreign_threads(request: UserRequest, target: str) -> bool:
-    """The best count on a desktop says nothing about a phone."""
-    machine, platform = request.tuned_on, PLATFORMS.get(target)
+    """Whether the threads come from a config tuned on another kind of device, and so say nothing of the target."""
+    machine = request.tuned_on
+    platform = PLATFORMS.get(target)
     if not (platform and isinstance(machine, dict) and request.has_threads) or "threads" in request.given:
         return False
     return (machine.get("platform") or "linux", machine.get("architecture")) != (platform.system, platform.architecture)

@@ -1,4 +1,4 @@
-"""A browser, on this machine or a phone. Models are compiled here and timed in the page, in a fresh tab each time."""
+"""The executor for a browser, on this machine or a phone. Models are compiled here, and timed in a fresh tab."""
 
 import time
 from collections.abc import Generator, Iterator, Sequence
@@ -37,7 +37,7 @@ from palmtop.machines.page import Page
 from palmtop.machines.phone_browser import PhoneBrowser
 from palmtop.machines.process import Progress, call_in_fresh_process
 from palmtop.machines.sensors import Sensors
-from palmtop.profiling.executors.browser_usage import MEMORY, MIN_CPU_SECONDS, Usage
+from palmtop.profiling.executors.browser_usage import MEMORY_METHOD, MIN_CPU_SECONDS, BrowserUsage
 from palmtop.profiling.executors.executor import LOCAL, CompiledModel, Executor, available_among
 from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.profiling.executors.remote import machine_of
@@ -51,15 +51,18 @@ _PEAKS = ("peak_memory_mb", "memory.loading_peak_mb", "memory.running_peak_mb", 
 
 @contextmanager
 def open_browser(device: str) -> Iterator["BrowserExecutor"]:
+    """Start the browser of this machine, or of a phone over adb, and close it afterwards."""
     kind, _, serial = device.partition(":")
     if device == LOCAL:
         here = LocalExecutor()
         with launch() as browser:
             yield BrowserExecutor(browser, here.machine, hardware.host(), here.default_threads, here.sensors)
     elif kind == "adb":
-        with Link(adb := Adb(serial)) as link:
+        adb = Adb(serial)
+        with Link(adb) as link:
             phone = describe(link)
-            machine, sensors = machine_of(phone, link.device), Sensors(link.probe, phone.system, phone.fast_cpus)
+            machine = machine_of(phone, link.device)
+            sensors = Sensors(link.probe, phone.system, phone.fast_cpus)
             yield BrowserExecutor(PhoneBrowser(adb, link), machine, phone.processor, len(phone.fast_cpus), sensors)
     else:
         raise SettingsError(f"palmtop cannot open a browser on {device!r}. Use local, adb or adb:SERIAL.")
@@ -74,11 +77,12 @@ class BrowserExecutor(Executor):
         self._threads = threads
         self._sensors = sensors
         self.backends = BROWSER_BACKENDS
-        self._backend_features: dict[str, Any] = {}  # or the error that says why there are none
+        self._backend_features: dict[str, Any] = {}  # For a backend that cannot run, this holds the error.
         self._limits: dict[roofline.ProbePlan, roofline.HardwareLimits] = {}
         with self._tab() as page:
             details = {"browser": page.call("runtime/browser.js", "identify")["browser"]}
-            details |= {"memory": MEMORY} if Usage(browser).peak_mb() is not None else {}
+            if BrowserUsage(browser).peak_mb() is not None:
+                details["memory"] = MEMORY_METHOD
             for name in self.backends:
                 try:
                     self._backend_features[name] = query_runtime(page, name)
@@ -106,11 +110,13 @@ class BrowserExecutor(Executor):
         return self._sensors
 
     def features(self) -> dict[str, Any]:
+        """Whether the browser has WebAssembly's SIMD and threads, and which WebGL renderer it uses."""
         with self._tab() as page:
             serve_scripts(page, ["wasm"])
             return dict(page.call(DRIVER, "features"))
 
     def backend_features(self, backend: str) -> Any:
+        """What a backend's browser runtime found out about this browser. Raises the reason if it cannot run here."""
         if isinstance(found := self._backend_features[backend], PalmtopError):
             raise UnsupportedError(f"{self.machine.details['browser']} cannot run the {backend} backend. {found}")
         return found
@@ -122,10 +128,10 @@ class BrowserExecutor(Executor):
         return available_among(self.backends, self.capabilities)
 
     def limits(self, settings: Settings) -> roofline.HardwareLimits:
-        probing = find_backend(settings.backend).probe_plan(settings, self._processor)
-        if probing not in self._limits:
-            self._limits[probing] = measure_limits_in(self._tab(), probing)
-        return self._limits[probing]
+        plan = find_backend(settings.backend).probe_plan(settings, self._processor)
+        if plan not in self._limits:
+            self._limits[plan] = measure_limits_in(self._tab(), plan)
+        return self._limits[plan]
 
     def compile(self, job: Job, progress: Progress) -> CompiledModel:
         self.backend_features(job.settings.backend)  # It raises the reason if the browser cannot run the backend.
@@ -133,7 +139,8 @@ class BrowserExecutor(Executor):
         cost = (None, None) if callable(job.model) else call_in_fresh_process(partial(_compile, job), progress)
         compilation = Compilation(job, progress)
         artifact = compilation.build()
-        manifest, stored = artifact.manifest, artifact.sections.get(SECTION)
+        manifest = artifact.manifest
+        stored = artifact.sections.get(SECTION)
         signature = Signature.from_json(manifest["signature"])
         layer_table = None if stored is None else LayerTable.from_section(stored)
         return CompiledModel(job, signature, manifest["details"], compilation.choice, layer_table, *cost, artifact)
@@ -141,20 +148,24 @@ class BrowserExecutor(Executor):
     def measure(
         self, compiled: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
     ) -> Generator[Event, None, None]:
-        settings, arrays = compiled.job.settings, [compiled.signature.bind(feed)[0] for feed in feeds]
+        settings = compiled.job.settings
+        arrays = [compiled.signature.bind(feed)[0] for feed in feeds]
         options = find_browser_backend(settings.backend).runtime_options(settings)
         asked = {"minSeconds": schedule.min_seconds, "batchSeconds": schedule.batch_seconds, **schedule._asdict()}
         opening = time.perf_counter()
         with self._tab() as page:
-            opened, usage = time.perf_counter() - opening, Usage(self._browser)
+            opened = time.perf_counter() - opening
+            usage = BrowserUsage(self._browser)
             page.call(DRIVER, "load", _MODEL, *serve_build(page, _MODEL, compiled.handle, settings.backend, options))
-            loading_peak, was_reset = usage.peak_mb(), usage.reset_peaks()
+            loading_peak = usage.peak_mb()
+            was_reset = usage.reset_peaks()
             load, first_run = page.call(DRIVER, "beginJob", _MODEL, arrays, asked)
             yield Loaded(load, first_run, opened + load + first_run, loading_peak, was_reset)
 
             page.call(DRIVER, "nextBatch", False)  # the warm-up
             usage.restart_cpu()
-            watches_memory = not schedule.batch_seconds  # Uncollected garbage would look like a leak.
+            # The page collects garbage before memory is read, or the garbage would look like a leak.
+            watches_memory = not schedule.batch_seconds
             while batch := page.call(DRIVER, "nextBatch", watches_memory):
                 starts, seconds = batch["starts"], batch["seconds"]
                 cpu, others = usage.cpu_seconds(starts[-1] + seconds[-1])
@@ -188,7 +199,7 @@ class BrowserExecutor(Executor):
 
 
 def _compile(job: Job, progress: Progress) -> tuple[float | None, float | None]:
-    """Its seconds and its peak memory, unless it was in the cache."""
+    """Compile into the cache, and return the seconds and the peak memory, or None for both if it was there already."""
     start = time.perf_counter()
     compilation = Compilation(job, progress)
     compilation.build()

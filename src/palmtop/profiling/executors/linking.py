@@ -1,4 +1,4 @@
-"""Compiles a subject into the files that a phone or board runs. It happens on this machine, in a fresh process."""
+"""Compiles a job into the files that a phone or board runs. This happens on this machine, in a fresh process."""
 
 import time
 from pathlib import Path
@@ -16,20 +16,21 @@ from palmtop.exporting.library import Library, build_library
 from palmtop.machines import memory
 from palmtop.machines.process import Progress
 
-_LAYER_TABLE = "layer_table "
+_LAYER_TABLE = "layer_table "  # the prefix of a section that holds one variant's layer table
 
 
-class Linked(NamedTuple):
+class LinkedFiles(NamedTuple):
     runner: Path
     library: Library
     choice: Choice | None
-    seconds: float | None  # None if it was in the cache, like the next
-    peak_mb: float | None
+    seconds: float | None  # None if the library was in the cache
+    peak_mb: float | None  # None if the library was in the cache
 
 
-def link_job(job: Job, platform: Platform, folder: Path, progress: Progress) -> Linked:
+def link_job(job: Job, platform: Platform, folder: Path, progress: Progress) -> LinkedFiles:
     """Write the runner, the library and its weights into `folder`."""
-    start, program = time.perf_counter(), folder / "runner"
+    start = time.perf_counter()
+    program = folder / "runner"
     program.write_bytes(runner.build_runner(platform))
     compilation = Compilation(job, progress, platform)
     c_sources = cache.stamp(sorted(Path(exporting.__file__).parents[1].rglob("*.[ch]")))
@@ -37,7 +38,7 @@ def link_job(job: Job, platform: Platform, folder: Path, progress: Progress) -> 
     if entry and (artifact := cache.fetch(entry)):
         library = _unpack(artifact, platform, folder)
         if compilation.from_cache:
-            return Linked(program, library, compilation.choice, None, None)
+            return LinkedFiles(program, library, compilation.choice, None, None)
     else:
         graph = compilation.graph
         progress("Generating kernels")
@@ -45,10 +46,12 @@ def link_job(job: Job, platform: Platform, folder: Path, progress: Progress) -> 
         library = build_library(graph, job.settings._replace(threads=0), platform, folder)
         if entry:
             cache.store(entry, _pack(library), compilation.sources)
-    return Linked(program, library, compilation.choice, time.perf_counter() - start, memory.peak_mb())
+    return LinkedFiles(program, library, compilation.choice, time.perf_counter() - start, memory.peak_mb())
 
 
 def _pack(library: Library) -> cache.Build:
+    """The library's files and facts as a cache entry. The files are copied in pieces, to keep them out of memory."""
+
     def section(path: Path) -> cache.Section:
         def produce(write: cache.Write) -> None:
             with path.open("rb") as file:
@@ -64,6 +67,7 @@ def _pack(library: Library) -> cache.Build:
 
 
 def _unpack(artifact: cache.Artifact, platform: Platform, folder: Path) -> Library:
+    """Write a cache entry's files into `folder`, and describe them as `build_library` would."""
     manifest, sections = artifact
     for name in ("library", "weights"):
         (folder / name).write_bytes(sections[name])

@@ -1,4 +1,7 @@
-"""This machine. Whatever touches a model runs in a fresh process, so the caller adds nothing to the figures."""
+"""The executor for this machine.
+
+Whatever touches a model runs in a fresh process, so that the caller's own memory and threads are not measured.
+"""
 
 import platform
 import time

@@ -21,10 +21,12 @@ if TYPE_CHECKING:
     from palmtop.backends.model import Model
     from palmtop.machines.process import Progress
 
-_MAX_IN_A_BATCH = 4096
+_MAX_RUNS_PER_BATCH = 4096
 
 
 class Clock(NamedTuple):
+    """The sources of time, which tests replace with scripted ones."""
+
     now: Callable[[], float] = time.perf_counter
     cpu: Callable[[], float] = time.process_time
     sleep: Callable[[float], None] = time.sleep
@@ -35,7 +37,7 @@ def load(job: Job, progress: Progress = silent) -> Model:
 
 
 def compile(job: Job, progress: Progress) -> CompiledModel:
-    """Download and compile, so that the timed process starts as a user's second start does."""
+    """Download and compile the model into the cache, so that the timed process makes a warm start."""
     start = time.perf_counter()
     with load(job, progress) as model:
         cost = (None, None) if model.from_cache else (time.perf_counter() - start, memory.peak_mb())
@@ -55,11 +57,15 @@ def time_runs(
     send: Callable[[Event], None],
     clock: Clock = Clock(),  # noqa: B008
 ) -> None:
-    """Carry out a job. `process_start` was read from the same clock by the parent."""
+    """Load a model, run the schedule, and `send` each event as it happens.
+
+    `process_start` is when the parent started this process, by the same clock.
+    """
     start = clock.now()
     with load() as model:
         load_time = clock.now() - start
-        loading_peak, was_reset = memory.peak_mb(), memory.reset_peak()
+        loading_peak = memory.peak_mb()
+        was_reset = memory.reset_peak()
         start = clock.now()
         model.run(feeds[0])
         end = clock.now()
@@ -79,9 +85,12 @@ def time_runs(
 
 
 def _timed_batches(model: Model, feeds: Sequence[Feed], schedule: Schedule, clock: Clock) -> Iterator[Batch]:
+    """Make the timed runs, and yield their times in batches, so that they do not add to this process's memory."""
     starts: list[float] = []
     seconds: list[float] = []
-    now, first_busy, first_cpu = clock.now, busy_seconds(), clock.cpu()
+    now = clock.now
+    first_busy = busy_seconds()
+    first_cpu = clock.cpu()
     origin = last_sent = now()
     for runs, feed in zip(count(1), _paced(feeds, schedule.period, origin, clock)):
         start = now()
@@ -90,17 +99,22 @@ def _timed_batches(model: Model, feeds: Sequence[Feed], schedule: Schedule, cloc
         starts.append(start - origin)
         seconds.append(end - start)
         done = runs >= schedule.iterations and (end - origin >= schedule.min_seconds or runs >= MAX_RUNS)
-        if done or end - last_sent >= schedule.batch_seconds or len(seconds) == _MAX_IN_A_BATCH:
-            cpu, busy = clock.cpu() - first_cpu, busy_seconds()
+        if done or end - last_sent >= schedule.batch_seconds or len(seconds) == _MAX_RUNS_PER_BATCH:
+            cpu = clock.cpu() - first_cpu
+            busy = busy_seconds()
             others = None if busy is None or first_busy is None else max(0.0, busy - first_busy - cpu)
             yield Batch(starts, seconds, cpu, memory.peak_mb(), memory.resident_mb(), others)
-            starts, seconds, last_sent = [], [], now()
+            starts, seconds = [], []
+            last_sent = now()
         if done:
             return
 
 
 def _paced(feeds: Sequence[Feed], period: float, origin: float, clock: Clock) -> Iterator[Feed]:
-    """The feeds in turn. With a period they come like a camera's frames, which are lost while the model is busy."""
+    """Yield the feeds over and over. With a period, wait for its next multiple before each one.
+
+    That is how a camera delivers frames: those that come while the model is busy are lost.
+    """
     for feed in cycle(feeds):
         if period:
             clock.sleep(period - (clock.now() - origin) % period)

@@ -1,4 +1,4 @@
-"""A phone or board. Models are compiled on this machine and timed on the device, which needs no Python."""
+"""The executor for a phone or board. Models are compiled here and timed on the device, which needs no Python."""
 
 import os
 import shlex
@@ -37,12 +37,12 @@ from palmtop.records.profile import Machine
 
 RAMP_SECONDS = 0.1
 """A phone raises its clocks only after some tens of milliseconds of work, which is longer than a probe takes."""
-_KILLED_BY = 128  # A shell adds this to a signal's number.
+_KILLED_BY = 128  # A shell gives this plus the signal's number as the exit status of a killed process.
 _CANNOT_EXECUTE = (126, 127)
 
 
 def find_executor(device: str | None) -> AbstractContextManager[Executor] | None:
-    """With no device named, it is the one attached phone, or None if there is none."""
+    """The named device's executor. With no name, it is that of the one attached phone, or None if there is none."""
     if device is None and not adb.attached():
         return None
     return _open("adb" if device is None else device)
@@ -54,8 +54,8 @@ def _open(device: str) -> Iterator[Executor]:
         yield RemoteExecutor(link)
 
 
-class Installed(NamedTuple):
-    """A library and the paths on the device of its files, which are gone from this machine."""
+class InstalledFiles(NamedTuple):
+    """A library, and the paths of its files on the device. Their copies on this machine have been deleted."""
 
     library: Library
     runner: str
@@ -64,12 +64,13 @@ class Installed(NamedTuple):
 
 
 class RemoteExecutor(Executor):
-    """Any thread may use it."""
+    """Runs models on a device through a `Link`. Any thread may use it."""
 
     description: Description
 
     def __init__(self, link: Link) -> None:
-        self._link, self.description = link, describe(link)
+        self._link = link
+        self.description = describe(link)
         self._platform = platform_of(self.description, link.device)
         self._store = Store(link)
         self._limits: dict[roofline.ProbePlan, roofline.HardwareLimits] = {}
@@ -90,25 +91,29 @@ class RemoteExecutor(Executor):
         return available_among(NATIVE_BACKENDS, lambda name: find_backend(name).native_capabilities(self.description))
 
     def limits(self, settings: Settings) -> roofline.HardwareLimits:
-        probing = find_backend(settings.backend).probe_plan(settings, self.description.processor)
-        if probing not in self._limits:
-            works = probes.works_for(probing)
-            job = Job(partial(probes.probe_graph, works), probing.settings, graph_key=works)
+        plan = find_backend(settings.backend).probe_plan(settings, self.description.processor)
+        if plan not in self._limits:
+            works = probes.works_for(plan)
+            job = Job(partial(probes.probe_graph, works), plan.settings, graph_key=works)
             probe = self.compile(job, silent)
-            self._limits[probing] = probes.measure_limits(probing, partial(self._time_probe, probe))
-        return self._limits[probing]
+            self._limits[plan] = probes.measure_limits(plan, partial(self._time_probe, probe))
+        return self._limits[plan]
 
     def compile(self, job: Job, progress: Progress) -> CompiledModel:
-        find_backend(job.settings.backend).native_capabilities(self.description)  # It says why, if it cannot run there.
+        # This raises the reason if the backend cannot run on the device.
+        find_backend(job.settings.backend).native_capabilities(self.description)
         with draft_folder() as folder:
             linked = call_in_fresh_process(partial(link_job, job, self._platform, folder), progress)
             library = linked.library
-            place = Installed(library, *self._store.provide([linked.runner, library.path, library.weights], progress))
+            installed = InstalledFiles(
+                library, *self._store.provide([linked.runner, library.path, library.weights], progress)
+            )
         # Only the device knows which of the library's variants it will take.
-        *_, loaded = self._run(place, job.settings, [], None)
+        *_, loaded = self._run(installed, job.settings, [], None)
         assert isinstance(loaded, Finished)
-        layer_table, cost = library.layer_table(loaded.details), (linked.seconds, linked.peak_mb)
-        return CompiledModel(job, library.signature, loaded.details, linked.choice, layer_table, *cost, place)
+        layer_table = library.layer_table(loaded.details)
+        cost = (linked.seconds, linked.peak_mb)
+        return CompiledModel(job, library.signature, loaded.details, linked.choice, layer_table, *cost, installed)
 
     def measure(
         self, compiled: CompiledModel, feeds: Sequence[Feed], schedule: Schedule
@@ -121,7 +126,10 @@ class RemoteExecutor(Executor):
         return [event.arrays for event in events if isinstance(event, runner.Outputs)]
 
     def _time_probe(self, probe: CompiledModel, asked: Sequence[Array], tries: int) -> list[tuple[Array, float]]:
-        """In one process, and twice over, since the first runs find the clocks low."""
+        """For each of the `asked` amounts of work, return the work that the probe did and its fastest time.
+
+        All are timed in one process, and twice over, because the first runs find the device's clocks low.
+        """
         feeds = [{probes.AMOUNTS: amounts} for amounts in asked for _ in range(tries)]
         events = self.measure(probe, feeds, Schedule(iterations=2 * len(feeds), min_seconds=RAMP_SECONDS))
         times = [seconds for event in events if isinstance(event, Batch) for seconds in event.seconds]
@@ -130,35 +138,39 @@ class RemoteExecutor(Executor):
         return [(amounts, min(fastest[i * tries : (i + 1) * tries])) for i, amounts in enumerate(done)]
 
     def _run(
-        self, place: Installed, settings: Settings, feeds: Sequence[Feed], schedule: Schedule | None
+        self, installed: InstalledFiles, settings: Settings, feeds: Sequence[Feed], schedule: Schedule | None
     ) -> Generator[Event | runner.Outputs, None, None]:
-        library = place.library
+        """Start the runner on the device, and yield what it reports. With no schedule, it reports the outputs."""
+        library = installed.library
         inputs = self._send(library, feeds) if feeds else ""
-        files = runner.Files(place.runner, place.code, place.weights, inputs)
-        cap = {"instruction_set": os.environ.get("PALMTOP_ISA", "").strip().lower()}
-        options = {name: value for name, value in cap.items() if value and name in library.options}
+        files = runner.Files(installed.runner, installed.code, installed.weights, inputs)
+        isa_cap = os.environ.get("PALMTOP_ISA", "").strip().lower()
+        options = {"instruction_set": isa_cap} if isa_cap and "instruction_set" in library.options else {}
         cpus = self.description.cpus_for(settings.threads)
         command = shlex.join(runner.arguments(files, library, schedule, settings.threads, cpus, options))
         with closing(self._lines(f"cd {shlex.quote(self._store.run_folder)} && exec {command}")) as lines:
             yield from runner.read_stream(lines, library)
-            list(lines)  # Its shell is then free for the next run.
+            list(lines)  # Reading to the end frees the device's shell for the next run.
 
     def _send(self, library: Library, feeds: Sequence[Feed]) -> str:
+        """Copy the feeds to the device, and return their path there."""
         with draft_folder() as folder:
             runner.write_feeds(Path(folder, "feeds"), library.signature, feeds)
             return self._store.provide_temporary(Path(folder, "feeds"))
 
     def _lines(self, script: str) -> Generator[str, None, None]:
+        """Yield the lines that a script prints on the device. If it fails, raise a `DeviceError` that says why."""
         last = ""
         try:
             with closing(self._link.stream(script)) as lines:
                 for last in lines:
                     yield f"{last}\n"
         except ScriptError as error:
-            raise DeviceError(_obituary(self._link.device, error.status, last)) from None
+            raise DeviceError(_explain_exit(self._link.device, error.status, last)) from None
 
 
 def machine_of(device: Description, name: str) -> Machine:
+    """Describe a device as a report does."""
     return Machine(
         device=name,
         processor=device.chip or device.processor.name,
@@ -174,6 +186,7 @@ def machine_of(device: Description, name: str) -> Machine:
 
 
 def platform_of(device: Description, name: str) -> Platform:
+    """The platform to link for, with the device's own cache sizes and C library."""
     architecture = device.processor.architecture
     for platform in PLATFORMS.values():
         if (platform.system, platform.architecture) == (device.system, architecture):
@@ -185,7 +198,7 @@ def platform_of(device: Description, name: str) -> Platform:
     raise UnsupportedError(f"palmtop has no kernels for {architecture}, which {name} has. It needs AArch64 or x86-64.")
 
 
-def _obituary(device: str, status: int, last_line: str) -> str:
+def _explain_exit(device: str, status: int, last_line: str) -> str:
     if status == _KILLED_BY + signal.SIGKILL:
         return f"{device} killed the process that ran the model, most likely for lack of memory. Try smaller inputs."
     if status in _CANNOT_EXECUTE:

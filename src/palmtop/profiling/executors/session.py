@@ -1,4 +1,4 @@
-"""One model on one executor, with the inputs and the fp32 answers that all its settings share."""
+"""One model on one executor, with the inputs and the fp32 outputs that all of its settings share."""
 
 from __future__ import annotations
 
@@ -37,9 +37,13 @@ if TYPE_CHECKING:
 
 
 class ProfilingSession:
+    """Compiles one model with different settings on one executor, and measures each one's agreement with fp32."""
+
     def __init__(self, request: UserRequest, executor: Executor, progress: Progress, cleanup: ExitStack) -> None:
         self.name, self._source = cleanup.enter_context(outside_this_process(request.model))
-        self.request, self.executor, self.progress = request._replace(model=self._source), executor, progress
+        self.request = request._replace(model=self._source)
+        self.executor = executor
+        self.progress = progress
         self.settings = request.settings_for(executor.default_threads)
         self._cleanup = cleanup
         self._interface: Interface | None = None
@@ -47,7 +51,8 @@ class ProfilingSession:
 
     def check_inputs(self) -> None:
         """Refuse a missing model, and inputs or sizes that do not fit. That takes reading it but not compiling it."""
-        is_missing = isinstance(place := locate(self._source), Path) and not os.path.lexists(place)
+        location = locate(self._source)
+        is_missing = isinstance(location, Path) and not os.path.lexists(location)
         can_be_wrong = is_missing or self.request.inputs is not None or any(self.request.sizes)
         if not can_be_wrong:
             return
@@ -62,14 +67,17 @@ class ProfilingSession:
             signature.bind(feed)
 
     def compile(self, settings: Settings) -> CompiledModel:
+        """Compile the model with these settings, and install it on the executor's device."""
         job = Job(self._source, settings)
         if settings.precision == "auto":  # No other precision needs the inputs in the process that compiles.
             job = job._replace(dataset=self._dataset_on_disk, metrics=self.request.metrics)
         compiled = self.executor.compile(job, self.progress)
         interface = Interface.of(compiled.signature)
-        if not self._has_compiled and interface != self._interface:  # The passes can find tighter limits.
+        if not self._has_compiled and interface != self._interface:
+            # The passes found tighter limits than `check_inputs` knew, so the cached workload must be made again.
             vars(self).pop("workload", None)
-        self._interface, self._has_compiled = interface, True
+        self._interface = interface
+        self._has_compiled = True
         return compiled
 
     @property
@@ -83,6 +91,7 @@ class ProfilingSession:
 
     @property
     def can_pass_gate(self) -> bool:
+        """Whether there are enough real inputs for any lower precision to pass the gate."""
         return self.workload.real and len(self.workload.checked) >= GATE_INPUTS
 
     @cached_property
@@ -95,10 +104,12 @@ class ProfilingSession:
         }
 
     def agreement(self, compiled: CompiledModel) -> Agreement | None:
+        """Measure how well the outputs agree with fp32. It is None for a model that runs in fp32 itself."""
         if not trades_accuracy(compiled):
             return None
         self.progress(f"Measuring agreement with {EXACT}")
-        feeds, real = self.workload.checked, self.workload.real
+        feeds = self.workload.checked
+        real = self.workload.real
         outputs = self.executor.outputs(compiled, feeds)
         return judge(feeds, outputs, self._references, real, self.criteria, chosen_by_auto=was_searched(compiled))
 
@@ -108,7 +119,10 @@ class ProfilingSession:
 
     @cached_property
     def _references(self) -> list[Feed]:
-        """From this machine's CPU, unless another engine runs the model, which may be one that palmtop cannot."""
+        """The fp32 outputs for the checked feeds, from this machine's CPU.
+
+        If a third-party engine runs the model, it gives the references too, since palmtop may be unable to run it.
+        """
         backend = self.settings.backend if is_external(self.settings.backend) else Settings().backend
         settings = self.settings._replace(
             backend=backend,
@@ -128,8 +142,9 @@ class ProfilingSession:
 
 
 def trades_accuracy(compiled: CompiledModel) -> bool:
-    """Whether it has an agreement to measure. A backend's option may lower the precision too."""
-    settings, stayed_exact = compiled.job.settings, compiled.choice and compiled.choice.reason
+    """Whether the model may be less exact than fp32. A backend's own option can lower the precision too."""
+    settings = compiled.job.settings
+    stayed_exact = compiled.choice and compiled.choice.reason
     return bool(settings.options) or not (settings.precision == EXACT or stayed_exact)
 
 
@@ -139,19 +154,23 @@ def was_searched(compiled: CompiledModel) -> bool:
 
 
 def criteria_of(request: UserRequest) -> Criteria:
+    """What the gate needs beyond its fixed limits: the user's metrics, and the model's class labels."""
     return Criteria(request.metrics, partial(importers.load_labels, request.model))
 
 
 def workload_of(request: UserRequest, interface: Interface) -> Workload:
-    loaders = partial(importers.load_tokenizer, request.model), partial(importers.load_preprocessing, request.model)
+    """The feeds for the request's inputs and sizes."""
+    load_tokenizer = partial(importers.load_tokenizer, request.model)
+    load_preprocessing = partial(importers.load_preprocessing, request.model)
     try:
-        return make_workload(interface, request.sizes, request.dataset, *loaders)
+        return make_workload(interface, request.sizes, request.dataset, load_tokenizer, load_preprocessing)
     except MemoryError:
         raise SettingsError(TOO_LARGE) from None
 
 
 @contextmanager
 def open_session(request: UserRequest, device: str | None, progress: Progress) -> Iterator[ProfilingSession]:
+    """Read the inputs, open the device's executor and check that the inputs fit the model, without compiling it."""
     request.load_inputs()
     with open_executor(device, request.platform, request.settings.backend) as executor, ExitStack() as cleanup:
         cleanup.enter_context(explaining_own_inputs(request.inputs))
