@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from palmtop.backends.native.text import identifier
 from palmtop.errors import SettingsError
 from palmtop.exporting.folder import MANIFEST, ExportFolder, hashes
+from palmtop.exporting.naming import identifier
 
 
 def write(folder, files):

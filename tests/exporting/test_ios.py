@@ -9,8 +9,8 @@ from exports import AWKWARD, LIBCS, check_with_headers, compile_c, output_of, re
 
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.exporting import toolchain
-from palmtop.exporting.bundle import Bundle
 from palmtop.exporting.targets import ios
+from palmtop.exporting.targets.bundle import Bundle
 from palmtop.reports.kinds import render
 from palmtop.reports.reading import read_report
 

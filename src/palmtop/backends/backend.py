@@ -180,10 +180,11 @@ def check_options(settings: Settings) -> None:
     find_backend(settings.backend).check_options(settings)
 
 
-def require_precision(settings: Settings, offered: Sequence[str]) -> None:
-    if settings.precision not in offered:
+def require_precision(settings: Settings, supported: Sequence[str]) -> None:
+    """Raise `UnsupportedError` unless the settings ask for one of these precisions."""
+    if settings.precision not in supported:
         raise UnsupportedError(
-            f"The {settings.backend} backend cannot run {settings.precision}. Use one of: {', '.join(offered)}."
+            f"The {settings.backend} backend cannot run {settings.precision}. Use one of: {', '.join(supported)}."
         )
 
 

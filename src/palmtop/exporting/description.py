@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from palmtop.backends.native.build import NativeBuild
-from palmtop.backends.native.text import c_list, c_size_step, c_string
+from palmtop.backends.native.c_literals import c_list, c_size_step, c_string
 from palmtop.backends.signature import InputSpec, OutputSpec, Signature
 from palmtop.errors import UnsupportedError
 

@@ -6,9 +6,10 @@ The constants are in cycles, and were taken on a Zen 5 core.
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from palmtop.backends.cpu import packing, support
+from palmtop.backends.cpu import support
 from palmtop.backends.cpu.compiler import recipe
 from palmtop.backends.cpu.formats import FORMATS, WINOGRAD
+from palmtop.backends.cpu.kernels import packing
 from palmtop.backends.cpu.kernels.winograd import WinogradTile
 from palmtop.backends.cpu.lowering.squares import worthwhile_square
 from palmtop.backends.cpu.planner import Planner

@@ -9,7 +9,6 @@ from pathlib import PurePath
 
 from palmtop import importers
 from palmtop.backends.native.platforms import PLATFORMS
-from palmtop.backends.native.text import identifier
 from palmtop.backends.settings import SWITCHES
 from palmtop.backends.signature import Signature
 from palmtop.commands.export.checking import Verdict, judge
@@ -17,6 +16,7 @@ from palmtop.compiler import Compilation, Job
 from palmtop.errors import PalmtopError
 from palmtop.exporting import targets
 from palmtop.exporting.folder import MANIFEST, ExportFolder, hashes
+from palmtop.exporting.naming import identifier
 from palmtop.exporting.targets.web.builds import CHOOSER
 from palmtop.importers.paths import expand_home
 from palmtop.inputs.sizes import BATCH, LENGTH, Interface

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from palmtop.backends.native.platforms import PLATFORMS
-from palmtop.backends.native.text import java_string
 from palmtop.backends.registry import NATIVE_BACKENDS
 from palmtop.exporting import library, toolchain
-from palmtop.exporting.bundle import Bundle
+from palmtop.exporting.literals import java_string
 from palmtop.exporting.targets import Exported, ExportRequest
+from palmtop.exporting.targets.bundle import Bundle
 from palmtop.exporting.targets.native import example_inputs, interface, runnable
 from palmtop.graph import Array
 

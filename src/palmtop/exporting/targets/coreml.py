@@ -12,8 +12,8 @@ from palmtop.backends.coreml.library import outer_type
 from palmtop.backends.coreml.package import Package, write_package
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
-from palmtop.exporting.bundle import Bundle
 from palmtop.exporting.targets import Exported, ExportRequest
+from palmtop.exporting.targets.bundle import Bundle
 from palmtop.graph import Array, DType, Shape
 
 BACKENDS = ("coreml",)

@@ -6,11 +6,12 @@ import struct
 from importlib.metadata import version
 from pathlib import Path
 
+from palmtop.backends.native.c_literals import c_string, encodable
 from palmtop.backends.native.platforms import PLATFORMS, Platform
-from palmtop.backends.native.text import c_string, plain, swift_string
 from palmtop.exporting import library, runner, toolchain
-from palmtop.exporting.bundle import Bundle
+from palmtop.exporting.literals import swift_string
 from palmtop.exporting.targets import Exported, ExportRequest
+from palmtop.exporting.targets.bundle import Bundle
 from palmtop.exporting.targets.native import example_inputs, interface
 from palmtop.graph import Array
 
@@ -79,12 +80,12 @@ def _config(request: ExportRequest) -> dict[str, object]:
     """The part of a report's `config` that is known before the device runs anything."""
     settings = request.settings
     return {
-        "model_name": plain(request.title),
+        "model_name": encodable(request.title),
         "platform": "ios",
         "device": "local",
         **settings.to_json(without=("threads", "accelerator", "options")),
         **request.about_example,
-        "input_shapes": [{plain(name): array.shape for name, array in request.example.items()}],
+        "input_shapes": [{encodable(name): array.shape for name, array in request.example.items()}],
         "num_timed_inputs": 1,
         "profiling_mode": "performance",
     }

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from palmtop.backends.native.c_literals import c_list, c_string
 from palmtop.backends.native.platforms import PLATFORMS
-from palmtop.backends.native.text import c_list, c_string
 from palmtop.backends.registry import NATIVE_BACKENDS, exists_on
 from palmtop.exporting import library
-from palmtop.exporting.bundle import Bundle
 from palmtop.exporting.description import c_type
 from palmtop.exporting.targets import Exported, ExportRequest
+from palmtop.exporting.targets.bundle import Bundle
 from palmtop.exporting.targets.native import example_inputs, interface, runnable
 from palmtop.graph import Array
 

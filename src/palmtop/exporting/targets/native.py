@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from palmtop.errors import UnsupportedError
-from palmtop.exporting.bundle import format_interface
 from palmtop.exporting.library import Library, Parts
 from palmtop.exporting.local import find_launcher, run_here
 from palmtop.exporting.targets import Exported, ExportRequest
+from palmtop.exporting.targets.bundle import format_interface
 from palmtop.graph import Array
 
 

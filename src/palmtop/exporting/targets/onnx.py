@@ -9,8 +9,8 @@ from palmtop.backends.external.onnxruntime.backend import PRECISIONS
 from palmtop.backends.external.onnxruntime.library import ENGINE, open_session, session_options
 from palmtop.backends.signature import InputSpec, Signature
 from palmtop.errors import UnsupportedError
-from palmtop.exporting.bundle import Bundle, format_interface
 from palmtop.exporting.targets import Exported, ExportRequest
+from palmtop.exporting.targets.bundle import Bundle, format_interface
 from palmtop.graph import Array
 from palmtop.machines.drafts import draft_folder
 

@@ -9,7 +9,7 @@ tile as soon as it is finished, while its sums are in L1.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from palmtop.backends.cpu import packing
+from palmtop.backends.cpu.kernels import packing
 from palmtop.backends.cpu.kernels.base import Frame, Kernel, Scratch, split_range
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.k_loop import Matrix

@@ -1,8 +1,7 @@
 """What the lowerings of linear and convolution layers share: their tiling, their packed weights and their result."""
 
-from palmtop.backends.cpu import packing
 from palmtop.backends.cpu.formats import QUANTISED, Format, format_named
-from palmtop.backends.cpu.kernels import vector_math
+from palmtop.backends.cpu.kernels import packing, vector_math
 from palmtop.backends.cpu.kernels.epilogue import Epilogue
 from palmtop.backends.cpu.kernels.im2col import Im2colConvolution
 from palmtop.backends.cpu.kernels.microkernel import RegisterTile, Tiling

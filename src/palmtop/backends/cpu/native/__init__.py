@@ -6,8 +6,8 @@ from pathlib import Path
 from palmtop.backends.cpu import abi, extensions
 from palmtop.backends.cpu.variants import Variant, compile_variants
 from palmtop.backends.native.build import NativeBuild
+from palmtop.backends.native.c_literals import c_list, c_string
 from palmtop.backends.native.platforms import Platform
-from palmtop.backends.native.text import c_list, c_string
 from palmtop.backends.settings import Settings
 from palmtop.graph import Graph
 

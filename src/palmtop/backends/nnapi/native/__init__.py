@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from palmtop.backends.native.build import NativeBuild
-from palmtop.backends.native.text import c_list, c_size_step, c_string
+from palmtop.backends.native.c_literals import c_list, c_size_step, c_string
 from palmtop.backends.nnapi.compiler import lower
 from palmtop.backends.nnapi.options import read_options
 from palmtop.backends.nnapi.plan import LEVELS, MAX_AXES, OPERATIONS, Operand, Plan, Port

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from palmtop.backends import layer_table
 from palmtop.backends.native.build import NativeBuild
-from palmtop.backends.native.text import c_list, c_size_step, c_string
+from palmtop.backends.native.c_literals import c_list, c_size_step, c_string
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.plan import LOOP_FAULT, MAX_SIZE, Port, ShaderPlan

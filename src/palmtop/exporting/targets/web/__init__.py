@@ -11,12 +11,12 @@ from typing import Any
 import xxhash
 
 from palmtop.backends.cache import Section
-from palmtop.backends.native.text import plain
+from palmtop.backends.native.c_literals import encodable
 from palmtop.backends.registry import BROWSER_BACKENDS
 from palmtop.backends.signature import Signature
 from palmtop.backends.web.browser.files import scripts
-from palmtop.exporting.bundle import Bundle, format_interface
 from palmtop.exporting.targets import Exported, ExportRequest
+from palmtop.exporting.targets.bundle import Bundle, format_interface
 from palmtop.exporting.targets.web import example
 from palmtop.exporting.targets.web.builds import write_builds, write_data
 from palmtop.exporting.targets.web.trial import runnable
@@ -56,7 +56,7 @@ def export(request: ExportRequest, folder: Path) -> Exported:
         "EXAMPLE": _example_inputs(request, signature),
         "INTERFACE": format_interface(request, signature, {}),
         "PACKAGE": request.name.replace("_", "-"),
-        "TITLE": html.escape(plain(request.title or request.name)),
+        "TITLE": html.escape(encodable(request.title or request.name)),
     }
     bundle.fill({f"web/{name}": name for name in _TEMPLATES})
     details = builds[0]["details"] if request.settings.backend != "auto" else dict.fromkeys(names, "included")
@@ -92,7 +92,7 @@ def _static_report_fields(request: ExportRequest, builds: Sequence[dict[str, Any
             **request.about_example,
             **({} if example.is_whole(request) else {"inputs": "generated"}),
             **settings.to_json(without=("backend", "precision", "threads", "options")),
-            "model_name": plain(request.title or request.name),
+            "model_name": encodable(request.title or request.name),
             "platform": "web",
             "device": "browser",
             "options": dict(settings.options),

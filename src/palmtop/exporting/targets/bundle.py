@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from palmtop.backends.native.text import camel_case
 from palmtop.backends.signature import Signature
+from palmtop.exporting.naming import camel_case
 from palmtop.exporting.targets import ExportRequest
 
-_TEMPLATES = Path(__file__).parent / "templates"
+_TEMPLATES = Path(__file__).parents[1] / "templates"
 
 
 class Bundle:
