@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 from zipfile import ZipFile
 
+import grimp
 import onnx
 import pytest
 from hatchling.builders.wheel import WheelBuilder
@@ -58,6 +60,13 @@ def test_every_import_is_declared():
         imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
         assert {name.partition(".")[0] for name in imported} <= known, path
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Lazy imports count. import-linter compares only siblings, so it misses a circle through a package's own file."""
+    graph = grimp.build_graph("palmtop", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert set(TopologicalSorter(imports).static_order()) == graph.modules  # A circle raises, naming its modules.
 
 
 @pytest.mark.slow
