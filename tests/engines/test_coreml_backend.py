@@ -18,29 +18,50 @@ from palmtop.backends.settings import Settings
 from palmtop.graph import interpret
 
 MODEL = parse_model("float[batch, 4] x", "y = MatMul(x, w)", w=np.eye(4, dtype=np.float32))
+PLANS = ct.models.compute_plan
+DEVICES = ct.models.compute_device
+BEST_DEVICE = {
+    ct.ComputeUnit.ALL: DEVICES.MLNeuralEngineComputeDevice,
+    ct.ComputeUnit.CPU_AND_NE: DEVICES.MLNeuralEngineComputeDevice,
+    ct.ComputeUnit.CPU_AND_GPU: DEVICES.MLGPUComputeDevice,
+    ct.ComputeUnit.CPU_ONLY: DEVICES.MLCPUComputeDevice,
+}
 
 
 @pytest.fixture
 def mac(monkeypatch):
-    """It plans every op for its `device`, and notes the compute units that it was loaded with."""
-    state = SimpleNamespace(device="MLCPUComputeDevice", units=None)
+    """Notes the compute units that a model is loaded with, and plans its ops with coremltools' own classes.
+
+    Like Core ML, it plans no constant, and falls back to the CPU. Only `linear` can run elsewhere: on the Neural Engine
+    if the compute units allow that, or else on the GPU if they allow that.
+    """
+    state = SimpleNamespace(units=None)
 
     def load(path, compute_units):
         state.units = compute_units
         return Reloaded(path)
 
     def plan(path, compute_units):
-        usage = SimpleNamespace(preferred_compute_device=type(state.device, (), {})())
-        main = SimpleNamespace(block=Reloaded(path).main)
-        return SimpleNamespace(
-            model_structure=SimpleNamespace(program=SimpleNamespace(functions={"main": main})),
-            get_compute_device_usage_for_mlprogram_operation=lambda op: None if op.op_type == "const" else usage,
+        def usage(op):
+            if op.op_type == "const":
+                return None
+            kind = BEST_DEVICE[compute_units] if op.op_type == "linear" else DEVICES.MLCPUComputeDevice
+            device = object.__new__(kind)  # Its constructor needs a Mac.
+            return PLANS.MLComputePlanDeviceUsage(device, [device])
+
+        block = PLANS.MLModelStructureProgramBlock([], list(Reloaded(path).main.operations), [])
+        program = PLANS.MLModelStructureProgram({"main": PLANS.MLModelStructureProgramFunction([], block)})
+        result = object.__new__(PLANS.MLComputePlan)
+        result.__proxy__ = SimpleNamespace(
+            model_structure=PLANS.MLModelStructure(neuralnetwork=None, program=program, pipeline=None),
+            get_compute_device_usage_for_mlprogram_operation=usage,
         )
+        return result
 
     monkeypatch.setattr(platform, "mac_ver", lambda: ("15.1", ("", "", ""), "arm64"))
     monkeypatch.setattr(ct.utils, "compile_model", shutil.copytree)
     monkeypatch.setattr(ct.models, "CompiledMLModel", load)
-    monkeypatch.setattr(ct.models.compute_plan.MLComputePlan, "load_from_path", plan)
+    monkeypatch.setattr(PLANS.MLComputePlan, "load_from_path", plan)
     return state
 
 
@@ -65,14 +86,30 @@ def test_a_model_runs_with_the_checks_of_any_backend(mac):
     assert mac.units == ct.ComputeUnit.ALL
 
 
-def test_an_accelerator_sets_the_compute_units_and_must_get_some_ops(mac):
-    with pytest.raises(PalmtopError, match="none of this model on the npu"):
-        palmtop.compile(MODEL, backend="coreml", accelerator="npu", precision="fp16")
-    mac.device = "MLNeuralEngineComputeDevice"
-    with palmtop.compile(MODEL, backend="coreml", accelerator="npu", precision="fp16") as model:
-        assert model.run({"x": [[1, 2, 3, 4]]})["y"].tolist() == [[1, 2, 3, 4]]
-        assert model.details["planned_ops"].endswith("on the npu")
-    assert mac.units == ct.ComputeUnit.CPU_AND_NE
+@pytest.mark.parametrize(
+    ("accelerator", "units", "planned"),
+    [
+        (None, "ALL", "4 on the cpu, 2 on the npu"),
+        ("npu", "CPU_AND_NE", "4 on the cpu, 2 on the npu"),
+        ("gpu", "CPU_AND_GPU", "4 on the cpu, 2 on the gpu"),
+        ("cpu", "CPU_ONLY", "6 on the cpu"),
+    ],
+)
+def test_an_accelerator_sets_the_compute_units_and_the_ops_are_counted_by_device(mac, accelerator, units, planned):
+    """The program has two `linear` ops, and four others: the tanh, two casts and an identity."""
+    w = np.eye(4, dtype=np.float32)
+    layers = parse_model("float[batch, 4] x", "a = MatMul(x, w) b = Tanh(a) y = MatMul(b, w)", w=w)
+    with palmtop.compile(layers, backend="coreml", accelerator=accelerator, precision="fp16") as model:
+        np.testing.assert_allclose(model.run({"x": [[1, 2, 3, 4]]})["y"], np.tanh([[1, 2, 3, 4]]), atol=1e-3)
+        assert model.details["planned_ops"] == planned
+    assert mac.units == ct.ComputeUnit[units]
+
+
+@pytest.mark.parametrize("accelerator", ["gpu", "npu"])
+def test_an_accelerator_that_would_get_no_op_is_refused(mac, accelerator):
+    only_for_the_cpu = parse_model("float[1, 4, 8, 8] x", "y = Conv(x, w)", w=np.ones((4, 4, 3, 3), np.float32))
+    with pytest.raises(PalmtopError, match=f"none of this model on the {accelerator}"):
+        palmtop.compile(only_for_the_cpu, backend="coreml", accelerator=accelerator, precision="fp16")
 
 
 @pytest.mark.parametrize(
