@@ -20,12 +20,17 @@ from markdown_it import MarkdownIt
 
 import palmtop
 from palmtop.backends import roofline
+from palmtop.backends.shaders import search as tile_search
 from palmtop.cli import main
+from palmtop.commands import bench
 from palmtop.importers.onnx.registry import CONVERTERS
+from palmtop.inputs import workload
 from palmtop.inputs.samples import sample_texts
+from palmtop.machines import process
 from palmtop.options import ProfileOptions
+from palmtop.profiling import profile
 from palmtop.profiling.bench.cases import select_cases
-from palmtop.profiling.tuning.search import Search
+from palmtop.profiling.tuning import comparison, sampling, search
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "benchmarks/README.md", ROOT / "CHANGELOG.md"]
@@ -234,32 +239,33 @@ def shell(example_files, request, tmp_path, monkeypatch):
 
 @pytest.fixture
 def _briefly(monkeypatch):
-    """Options are checked as they were typed. Then there are few runs, rounds, cases and processes."""
+    """Makes the examples quick. Their options are still checked as typed, but then most of the repetition is cut."""
+    check_options = ProfileOptions.checked
+    run_search = search.Search.run
 
-    def in_this_process(function):
+    def check_then_shorten(options):
+        return check_options(options)._replace(iterations=2, warmup=0, advice_seconds=0, duration=None)
+
+    def call_in_this_process(function):
         yield from ()
         return function(lambda message: None)
 
-    checked, search = ProfileOptions.checked, Search.run
-    brief = {"iterations": 2, "warmup": 0, "advice_seconds": 0, "duration": None}
-    for name, value in {
-        "machines.process.stream_from_fresh_process": in_this_process,  # Timed runs still get their own.
-        "options.ProfileOptions.checked": lambda options: checked(options)._replace(**brief),
-        "profiling.tuning.search.Search.run": lambda self, names, given, **_: search(
-            self, names, given or ["fp32"], False
-        ),
-        "profiling.profile._measure_limits": lambda session, found: None,
-        "inputs.workload.sample_texts": lambda: sample_texts()[:30],  # the shortest
-        "profiling.tuning.search.FINAL_ROUNDS": 1,
-        "profiling.tuning.sampling.SAMPLE_SECONDS": 0,
-        "profiling.tuning.comparison._is_settled": lambda candidate, other, out_of_time: len(candidate.samples) == 2,
-        "accuracy.auto.trials._TIMING_SECONDS": 0,
-        "profiling.bench.running.CASE_SECONDS": 0,
-        "profiling.executors.remote.RAMP_SECONDS": 0,
-        "commands.bench.select_cases": lambda names: select_cases(names)[:1],
-        "backends.roofline.cpu_levels": lambda caches, threads: (roofline.MemoryLevel("memory", None, 1 << 20),),
-        "backends.probes.PRECISIONS": ("fp32",),
-        "backends.probes.FIRST_AMOUNT": 1e5,
-        "backends.shaders.search.CANDIDATES": dict.fromkeys(("single", "short", "tall"), ()),
-    }.items():
-        monkeypatch.setattr(f"palmtop.{name}", value)
+    def search_one_precision(self, backends, precisions, varies_threads):
+        run_search(self, backends, precisions or ["fp32"], varies_threads=False)
+
+    # Every command: two timed runs on the 30 shortest texts. Only those runs get a fresh process.
+    monkeypatch.setattr(ProfileOptions, "checked", check_then_shorten)
+    monkeypatch.setattr(workload, "sample_texts", lambda: sample_texts()[:30])
+    monkeypatch.setattr(process, "stream_from_fresh_process", call_in_this_process)
+    # profile: no roofline.
+    monkeypatch.setattr(profile, "_measure_limits", lambda *_: None)
+    # tune and compare: few settings, and few, short samples of each.
+    monkeypatch.setattr(search.Search, "run", search_one_precision)
+    monkeypatch.setattr(search, "FINAL_ROUNDS", 1)
+    monkeypatch.setattr(sampling, "SAMPLE_SECONDS", 0)
+    monkeypatch.setattr(comparison, "_is_settled", lambda candidate, *_, **__: len(candidate.samples) == 2)
+    # bench: one case, and one small level of memory.
+    monkeypatch.setattr(bench, "select_cases", lambda names: select_cases(names)[:1])
+    monkeypatch.setattr(roofline, "cpu_levels", lambda *_: (roofline.MemoryLevel("memory", None, 1 << 20),))
+    # The GPU backends: no search for the best tile.
+    monkeypatch.setattr(tile_search, "CANDIDATES", dict.fromkeys(tile_search.CANDIDATES, ()))
