@@ -19,7 +19,10 @@ def _core(name: str, tier: Tier, l1_kib: int, l2_kib: int) -> Core:
     return Core(name, tier, Caches(l1_kib * KIB, l2_kib * KIB))
 
 
-ARM, HISILICON, QUALCOMM, SAMSUNG = 0x41, 0x48, 0x51, 0x53
+ARM = 0x41
+HISILICON = 0x48
+QUALCOMM = 0x51
+SAMSUNG = 0x53
 
 CORES = {
     (ARM, 0xD03): _core("Cortex-A53", Tier.EFFICIENCY, 32, 256),

@@ -146,7 +146,8 @@ class LocalBrowser:
 
     def _read(self) -> Any:
         while b"\0" not in self._unread:
-            if not (more := self._answers.read(1 << 16)):
+            more = self._answers.read(1 << 16)
+            if not more:
                 raise EOFError
             self._unread += more
         message, _, self._unread = self._unread.partition(b"\0")

@@ -46,7 +46,8 @@ class Shell:
             start_new_session=True,  # It has no terminal to prompt on, and Ctrl-C reaches only palmtop.
         )
         assert self._process.stdin and self._process.stdout
-        self._input, self._output = self._process.stdin, self._process.stdout
+        self._input = self._process.stdin
+        self._output = self._process.stdout
         self._poll = select.poll()
         self._poll.register(self._output, select.POLLIN)
 

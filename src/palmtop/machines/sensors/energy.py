@@ -136,7 +136,8 @@ class _Drain(_Integrator):
 
     def __init__(self, gauge: Gauge, system: str) -> None:
         super().__init__("battery drain")
-        self._gauge, self._system = gauge, system
+        self._gauge = gauge
+        self._system = system
         self.needs = gauge.needs
 
     def watts(self, facts: Facts) -> float | None:

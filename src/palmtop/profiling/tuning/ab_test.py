@@ -57,7 +57,8 @@ class ABTest:
 
     @property
     def saved_mb(self) -> float | None:
-        before, after = self.current.peak_mb, self.other.peak_mb
+        before = self.current.peak_mb
+        after = self.other.peak_mb
         return None if before is None or after is None else before - after
 
     @property

@@ -54,21 +54,22 @@ class Adviser:
 
     def _trials(self) -> Iterator[Advice]:
         """Try one setting after another. `auto` comes late, because its search may take all the remaining time."""
-        session, settings = self._session, self._settings
+        session = self._session
+        settings = self._settings
         supported = session.executor.capabilities(settings.backend).precisions if self._has_matmuls() else (EXACT,)
         precisions = self._precisions_to_try()
-        reached = None
+        better_precision = None
         for precision in (precision for precision in precisions if precision in supported):
             trial = self._try(settings._replace(precision=precision))
             yield trial
             if trial.outcome in ("recommended", "unchecked"):
-                reached = precision
+                better_precision = precision
                 break
         if not self._is_inaccurate:  # Otherwise these would fail the gate too.
             yield from map(self._try, self._in_the_same_precision())
         if session.can_pass_gate:
             # No mix of precisions is faster than int8 in every layer.
-            if "auto" in supported and settings.precision != "auto" and precisions and reached != "int8":
+            if "auto" in supported and settings.precision != "auto" and precisions and better_precision != "int8":
                 yield self._try(settings._replace(precision="auto"))
             if "int4" in supported and settings.precision != "int4" and self._seeks_memory and not self._is_inaccurate:
                 yield self._try(settings._replace(precision="int4"))
@@ -92,14 +93,15 @@ class Adviser:
 
     def _in_the_same_precision(self) -> Iterator[Settings]:
         """Yield the settings that differ from the current ones in their passes, their threads or their backend."""
-        session, settings = self._session, self._settings
+        session = self._session
+        settings = self._settings
         if settings.no_fuse or settings.no_optimize:
             yield settings._replace(no_fuse=False, no_optimize=False)
         if session.executor.capabilities(settings.backend).uses_threads:
             for threads in sorted({1, session.executor.default_threads} - {settings.threads}):
                 yield settings._replace(threads=threads)
-        for backend, offer in session.backends.items():
-            if backend != settings.backend and settings.precision in offer.precisions:
+        for backend, capabilities in session.backends.items():
+            if backend != settings.backend and settings.precision in capabilities.precisions:
                 yield settings.with_backend(backend)
 
     def _try(self, settings: Settings) -> Advice:
@@ -166,5 +168,6 @@ class Adviser:
         return "unchecked", f", but it takes {GATE_INPUTS} real --inputs to check its accuracy"
 
     def _rank(self, advice: Advice) -> tuple[int, float, float]:
+        """A sort key: the outcome, then the memory saved if that is sought, then the speed-up."""
         saved = round((advice.memory_saved_mb or 0) / 5) if self._seeks_memory else 0  # Peaks vary by a few MB.
         return _OUTCOMES.index(advice.outcome), -saved, -(advice.speedup or 0)

@@ -21,7 +21,8 @@ class Differences(NamedTuple):
 def find_differences(first: Candidate, second: Candidate) -> Differences:
     """Apply the gate to the second candidate's outputs, with the first's as the reference."""
     first.session.progress("Comparing the outputs")
-    workload, second_workload = first.session.workload, second.session.workload
+    workload = first.session.workload
+    second_workload = second.session.workload
     # If both read the same texts or photographs, each uses its own preprocessing, which is part of what is compared.
     is_same_source = workload.real and (second_workload.origin, len(second_workload.checked)) == (
         workload.origin,

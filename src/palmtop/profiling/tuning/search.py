@@ -33,7 +33,7 @@ ENERGY_SECONDS = 4.0
 
 
 @dataclass
-class Trial:
+class TriedSetting:
     """One setting that the search tried. `candidate` is None if it could not run."""
 
     settings: Settings
@@ -53,7 +53,7 @@ class Search:
         self._session = session
         self.budget_mb = budget_mb
         self.deadline_ms = deadline_ms
-        self._trials: list[Trial] = []
+        self._trials: list[TriedSetting] = []
         can_sense_energy = not session.executor.sensors.why_no_energy
         self.goal: Goal = "latency"
         if session.settings.preset == "low-memory":
@@ -82,7 +82,7 @@ class Search:
         if self.goal == "latency":
             self._sample_finalists()
 
-    def ranked(self) -> list[Trial]:
+    def ranked(self) -> list[TriedSetting]:
         """Return the trials, best first. Finalists lead, as the others' one sample may be from a cooler device."""
         trials = sorted(self._trials, key=lambda trial: (*self._tier(trial), self._cost(trial)))
         rivals = [trial for trial in trials if self._tier(trial) == self._tier(trials[0])]
@@ -119,10 +119,10 @@ class Search:
         others_cores = median(sample.others_cores for candidate in candidates for sample in candidate.samples)
         return contention_warning(others_cores, spare_cpus)
 
-    def _try(self, settings: Settings, like: Trial | None = None) -> None:
+    def _try(self, settings: Settings, like: TriedSetting | None = None) -> None:
         """Compile, sample and check one setting. `like` differs from it only in threads, so has the same agreement."""
         session = self._session
-        trial = Trial(settings)
+        trial = TriedSetting(settings)
         session.progress(f"Trying {format_flags(settings)}")
         try:
             compiled = session.compile(settings)
@@ -162,32 +162,32 @@ class Search:
             if not all(map(self._objections, finalists)):
                 return
 
-    def _next_finalists(self) -> list[Trial]:
+    def _next_finalists(self) -> list[TriedSetting]:
         contenders = sorted(filter(self._has_a_chance, self._trials), key=self._cost)
         return self._close_to_first(contenders, FINALIST_FACTOR)[:MAX_FINALISTS]
 
-    def _has_a_chance(self, trial: Trial) -> bool:
+    def _has_a_chance(self, trial: TriedSetting) -> bool:
         """Whether a trial may become a finalist. It goes by typical latency, as one sample's p95 is too noisy."""
         if trial.is_finalist or trial.faults or trial.candidate is None:
             return False
         fits = (trial.candidate.peak_mb or 0) <= self.budget_mb
         return fits and trial.candidate.latency_ms <= (self.deadline_ms or math.inf)
 
-    def _tier(self, trial: Trial) -> tuple[bool, bool]:
+    def _tier(self, trial: TriedSetting) -> tuple[bool, bool]:
         """A sort key that puts trials with no objection first, and finalists first among each kind."""
         return bool(self._objections(trial)), not trial.is_finalist
 
-    def _close_to_first(self, trials: list[Trial], factor: float) -> list[Trial]:
+    def _close_to_first(self, trials: list[TriedSetting], factor: float) -> list[TriedSetting]:
         return [trial for trial in trials if self._cost(trial)[0] <= factor * self._cost(trials[0])[0] < math.inf]
 
-    def _cost(self, trial: Trial) -> tuple[float, float]:
+    def _cost(self, trial: TriedSetting) -> tuple[float, float]:
         """A sort key: the goal's figure, then the latency, which decides if that figure could not be measured."""
         if trial.candidate is None:
             return math.inf, math.inf
         figures = {"latency": trial.candidate.latency_ms, "memory": trial.candidate.peak_mb, "energy": trial.joules}
         return figures[self.goal] or math.inf, trial.candidate.latency_ms
 
-    def _objections(self, trial: Trial) -> list[str]:
+    def _objections(self, trial: TriedSetting) -> list[str]:
         objections = list(trial.faults)
         if trial.candidate and (trial.candidate.peak_mb or 0) > self.budget_mb:
             objections.append(f"over the budget of {self.budget_mb} MB")
@@ -210,11 +210,11 @@ def settle_choices(session: ProfilingSession) -> CompiledModel:
 
 def backends_to_try(session: ProfilingSession) -> list[str]:
     """Return one backend for each device. Two can share a device, since `gpu` is another name for Vulkan or Metal."""
-    first_for = {offer.devices[:1]: name for name, offer in reversed(session.backends.items())}
+    first_for = {capabilities.devices[:1]: name for name, capabilities in reversed(session.backends.items())}
     return [name for name in session.backends if name in first_for.values()]
 
 
-def _simplicity(trial: Trial) -> tuple[bool, int, bool]:
+def _simplicity(trial: TriedSetting) -> tuple[bool, int, bool]:
     """A sort key for ties. A fixed precision beats `auto`, which chooses again wherever the tuned file is used."""
     return trial.agreement is not None, trial.settings.threads, trial.settings.precision == "auto"
 
