@@ -91,7 +91,8 @@ class HubRepository:
                 watch(snapshot / name)
 
     def _find(self, name: str) -> Path | None:
-        if (snapshot := self._snapshot()) and (snapshot / name).is_file():
+        snapshot = self._snapshot()
+        if snapshot and (snapshot / name).is_file():
             return snapshot / name
         if not self._cached_listing() and not self._known_missing(name):
             self._connect()

@@ -87,7 +87,8 @@ def _set_bert_pre_tokenizer(tokenizer: Tokenizer, settings: TokenizerSettings) -
         lowercase=lowercase,
     )
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    if tokenizer.model.token_to_id(unknown := settings.token("unk")) is not None:
+    unknown = settings.token("unk")
+    if tokenizer.model.token_to_id(unknown) is not None:
         tokenizer.model.unk_token = unknown
 
 

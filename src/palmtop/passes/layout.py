@@ -42,7 +42,8 @@ def sink_through_pointwise(node: Node) -> Node | None:
     """
     if not isinstance(node.op, ops.Pointwise):
         return None
-    if not (order := _shared_order([x for x in node.inputs if x.shape == node.shape])):
+    order = _shared_order([x for x in node.inputs if x.shape == node.shape])
+    if not order:
         return None
     operands = (_untransposed(x, order) if x.rank else x for x in node.inputs)
     return ops.Transpose(order)(node.op(*operands, name=node.name))
@@ -50,7 +51,10 @@ def sink_through_pointwise(node: Node) -> Node | None:
 
 def sink_through_concat(node: Node) -> Node | None:
     """Move a Transpose past a Concat, if all its operands have the same one."""
-    if not isinstance(node.op, ops.Concat) or not (order := _shared_order(node.inputs)):
+    if not isinstance(node.op, ops.Concat):
+        return None
+    order = _shared_order(node.inputs)
+    if not order:
         return None
     joined = ops.Concat(order[node.op.axis])(*(_untransposed(x, order) for x in node.inputs), name=node.name)
     return ops.Transpose(order)(joined)

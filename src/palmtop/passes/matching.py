@@ -41,10 +41,12 @@ def either_order(node: Node, op: Op) -> Iterator[tuple[Node, Node]]:
 
 def as_scaled(node: Node) -> tuple[Node, float] | None:
     """`(x, factor)` if `node` is `x` multiplied or divided by a number."""
-    if node.op == ops.div and node.inputs[0].shape == node.shape and (divisor := uniform(node.inputs[1])):
-        return node.inputs[0], 1 / divisor
+    if node.op == ops.div and node.inputs[0].shape == node.shape:
+        divisor = uniform(node.inputs[1])
+        return (node.inputs[0], 1 / divisor) if divisor else None
     for x, other in either_order(node, ops.mul):
-        if x.shape == node.shape and (factor := uniform(other)) is not None:
+        factor = uniform(other) if x.shape == node.shape else None
+        if factor is not None:
             return x, factor
     return None
 

@@ -42,7 +42,8 @@ def recognise_softmax(node: Node) -> Node | None:
 
 def recognise_layer_norm(node: Node) -> Node | None:
     """`(x - mean(x)) / sqrt(mean((x - mean(x))²) + epsilon)`, with both means over the last axis."""
-    if not (quotient := _as_quotient(node)):
+    quotient = _as_quotient(node)
+    if not quotient:
         return None
     centred, deviation = quotient
     if centred.op != ops.sub or deviation.op != ops.sqrt:

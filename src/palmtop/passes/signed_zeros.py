@@ -40,7 +40,7 @@ def protect_added_zeros(graph: Graph) -> Graph:
 
 
 def nodes_with_observed_zero_sign(graph: Graph) -> set[Node]:
-    """The nodes in which a -0 in place of a +0 could change more than the sign of a zero in the outputs."""
+    """The nodes whose zeros can reach a divisor or the base of a power with their sign intact."""
     observed: set[Node] = set()
     for node in reversed(graph.nodes):
         if node.dtype.kind != "f":

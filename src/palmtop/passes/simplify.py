@@ -191,7 +191,10 @@ def broadcast_after_movement(node: Node) -> Node | None:
             return broadcast_to(node.op(narrow), node.shape)
         case ops.Slice(axis) if narrow.shape[axis] == 1:
             return broadcast_to(narrow, node.shape)
-        case ops.Reshape(shape) if (sources := matching_axes(wide.shape, shape)) is not None:
+        case ops.Reshape(shape):
+            sources = matching_axes(wide.shape, shape)
+            if sources is None:
+                return None
             kept = tuple(narrow.shape[sources[axis]] if axis in sources else 1 for axis in range(node.rank))
             return broadcast_to(reshaped(narrow, kept), shape)
     return None

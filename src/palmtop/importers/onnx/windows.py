@@ -62,9 +62,8 @@ class AxisAttributes:
     def pads(self, length: Dim) -> tuple[Dim, Dim]:
         if not self.auto_pad.startswith("SAME"):
             return self.pad_before, self.pad_after
-        return self.split_padding(
-            dims.maximum((dims.ceil_div(length, self.stride) - 1) * self.stride + self.span - length, 0)
-        )
+        needed = (dims.ceil_div(length, self.stride) - 1) * self.stride + self.span
+        return self.split_padding(dims.maximum(needed - length, 0))
 
     def over(self, length: Dim, ceil_mode: int = 0) -> ops.WindowAxis:
         """The window that these attributes give on an axis of this length."""
@@ -93,10 +92,12 @@ def window_axes(
     """
     require(auto_pad in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"there is no auto_pad {auto_pad!r}")
     count = len(kernel_shape)
-    pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * count
+    if not pads or auto_pad != "NOTSET":
+        pads = [0] * (2 * count)
     steps = (require_fixed(kernel_shape), strides or [1] * count, dilations or [1] * count)
     require(min(map(min, steps)) > 0 and min(pads) >= 0, "a window's sizes must be positive")
-    if (largest := max(*pads, *map(max, steps))) > MAX_WINDOW:
+    largest = max(*pads, *map(max, steps))
+    if largest > MAX_WINDOW:
         raise UnsupportedError(f"its window has a size, step or padding of {largest}, and the limit is {MAX_WINDOW}")
     axes = [AxisAttributes(*values, auto_pad) for values in zip(*steps, pads[:count], pads[count:], strict=True)]
     return [AxisAttributes()] * (2 - count) + axes

@@ -225,7 +225,7 @@ def where(context: Context, condition: Node, chosen: Node, other: Node) -> Node:
 
 @converts("Cast")
 def cast(context: Context, x: Node, *, to: int, saturate: int = 1, round_mode: str = "up") -> Node:
-    """`saturate` and `round_mode` concern only 8-bit floats, which are refused."""
+    """`saturate` and `round_mode` concern only 8-bit floats, which are not supported."""
     return ops.Cast(element_type(to))(x)
 
 

@@ -23,7 +23,7 @@ def pool(
     storage_order: int = 0,
     strides: Sequence[int] | None = None,
 ) -> Node:
-    """`storage_order` concerns only MaxPool's indices, which are refused."""
+    """`storage_order` concerns only MaxPool's indices, which are not supported."""
     require(len(kernel_shape) == x.rank - 2, "the window and the image differ in rank")
     image = as_image(x)
     axes = window_axes(kernel_shape, strides, dilations, pads, auto_pad)

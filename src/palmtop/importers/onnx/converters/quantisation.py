@@ -37,9 +37,8 @@ def _quantised(x: Node, zero_point: Node | None, axis: int, block_size: int = 0)
 
 def _round_and_saturate(scaled: Node, zero_point: Node, dtype: DType) -> Node:
     require(dtype.kind in "iu" and dtype.itemsize <= 2, f"cannot quantise to {dtype}")
-    return ops.Cast(dtype)(
-        ops.clamp(ops.add(ops.rint(scaled), _as_float(zero_point)), np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
+    limits = np.iinfo(dtype)
+    return ops.Cast(dtype)(ops.clamp(ops.add(ops.rint(scaled), _as_float(zero_point)), limits.min, limits.max))
 
 
 @converts("QuantizeLinear")
@@ -55,7 +54,7 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Node:
-    """`saturate` concerns only 8-bit floats, which are refused."""
+    """`saturate` concerns only 8-bit floats, which are not supported."""
     if precision and element_type(precision) != FLOAT32:
         raise UnsupportedError("it divides in another type than float32")
     zero_point = zero_point or constant(0, element_type(output_dtype) if output_dtype else UINT8)
@@ -74,9 +73,8 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Node:
-    result = integers.dequantise(
-        _quantised(x, zero_point, axis, block_size), _broadcastable(_as_float(scale), x, axis, block_size)
-    )
+    quantised = _quantised(x, zero_point, axis, block_size)
+    result = integers.dequantise(quantised, _broadcastable(_as_float(scale), x, axis, block_size))
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
     return result if dtype == FLOAT32 else ops.Cast(dtype)(result)
 
@@ -114,12 +112,8 @@ def quantised_matmul(
     zero_point: Node,
 ) -> Node:
     product = matmul_integer(context, left, right, left_zero_point, right_zero_point)
-    return _requantised(
-        product,
-        ops.mul(_broadcastable(left_scale, left, -2), _broadcastable(right_scale, right, -1)),
-        scale,
-        zero_point,
-    )
+    product_scale = ops.mul(_broadcastable(left_scale, left, -2), _broadcastable(right_scale, right, -1))
+    return _requantised(product, product_scale, scale, zero_point)
 
 
 @converts("ConvInteger")
@@ -132,9 +126,8 @@ def conv_integer(
     **window: Any,
 ) -> Node:
     layer = conv_layer(x, weight, **window)
-    return from_image(
-        integers.conv(context, layer, _quantised(x, x_zero_point, 1), _quantised(weight, weight_zero_point, 0)), x.rank
-    )
+    result = integers.conv(context, layer, _quantised(x, x_zero_point, 1), _quantised(weight, weight_zero_point, 0))
+    return from_image(result, x.rank)
 
 
 @converts("QLinearConv")
@@ -153,9 +146,8 @@ def quantised_conv(
 ) -> Node:
     product = conv_integer(context, x, weight, x_zero_point, weight_zero_point, **window)
     product = ops.add(product, _broadcastable(bias, product, 1)) if bias else product
-    return _requantised(
-        product, ops.mul(_broadcastable(x_scale, x, 1), _broadcastable(weight_scale, product, 1)), scale, zero_point
-    )
+    product_scale = ops.mul(_broadcastable(x_scale, x, 1), _broadcastable(weight_scale, product, 1))
+    return _requantised(product, product_scale, scale, zero_point)
 
 
 def _requantised(product: Node, product_scale: Node, scale: Node, zero_point: Node) -> Node:

@@ -135,7 +135,7 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Node:
-    """`roi` and `extrapolation_value` concern only tf_crop_and_resize, which is refused."""
+    """`roi` and `extrapolation_value` concern only tf_crop_and_resize, which is not supported."""
     transformation = coordinate_transformation_mode
     chosen = context.axes(axes or range(x.rank), x.rank)
     require(mode in ("nearest", "linear", "cubic") and nearest_mode in ROUNDINGS, "it has no such mode")
@@ -153,9 +153,8 @@ def resize(
         if factor == 1 or (factor and mode == "nearest" and (transformation, nearest_mode) in REPEATING_MODES):
             x = repeat_each(x, axis_resize.axis, factor)
         elif mode == "nearest":
-            x = ops.Gather(axis_resize.axis)(
-                x, _precomputed(context, axis_resize.clamped(coordinates.rounded(nearest_mode)))
-            )
+            nearest = axis_resize.clamped(coordinates.rounded(nearest_mode))
+            x = ops.Gather(axis_resize.axis)(x, _precomputed(context, nearest))
         else:
             kernel_scale = min(float(_fixed_scale(axis_resize)), 1) if antialias else 1
             cubic = cubic_coeff_a if mode == "cubic" else None
@@ -173,9 +172,8 @@ def upsample(context: Context, x: Node, scales: Node, *, mode: str = "nearest") 
 def _resize_by_scale(axis: int, length: Dim, scale: float) -> AxisResize:
     require(0 < scale < math.inf, f"{scale} is not a possible scale")
     simple_scale, keeps_lengths = _as_fraction(scale)
-    new_length = (
-        length * simple_scale.numerator // simple_scale.denominator if keeps_lengths else dims.scaled(length, scale)
-    )
+    new, old = simple_scale.as_integer_ratio()
+    new_length = length * new // old if keeps_lengths else dims.scaled(length, scale)
     return AxisResize(axis, length, new_length, simple_scale)
 
 
@@ -192,9 +190,8 @@ def _as_fraction(scale: float) -> tuple[Fraction, bool]:
         return simple_scale, simple_scale.denominator == 1
     lengths = np.arange(CHECKED_LENGTHS)
     in_floats = np.floor(lengths.astype(np.float32) * np.float32(scale))
-    return simple_scale, simple_scale == scale or np.array_equal(
-        in_floats, lengths * simple_scale.numerator // simple_scale.denominator
-    )
+    in_integers = lengths * simple_scale.numerator // simple_scale.denominator
+    return simple_scale, simple_scale == scale or np.array_equal(in_floats, in_integers)
 
 
 def _precomputed(context: Context, node: Node) -> Node:
@@ -236,9 +233,8 @@ def _interpolate(
     `cubic` is the cubic kernel's coefficient, or None for linear. Antialiasing widens the kernel by `1 / kernel_scale`.
     """
     radius = math.ceil((1 if cubic is None else 2) / kernel_scale)
-    below, fraction = (
-        _precomputed(context, part) for part in (coordinates.rounded("floor"), coordinates.fractional_parts())
-    )
+    below = _precomputed(context, coordinates.rounded("floor"))
+    fraction = _precomputed(context, coordinates.fractional_parts())
     indices, weights = [], []
     for offset in range(1 - radius, 1 + radius):
         neighbours = ops.add(below, offset)
@@ -249,9 +245,8 @@ def _interpolate(
     total = functools.reduce(ops.add, weights)
     along_axis = ops.Reshape((axis_resize.new_length, *[1] * (x.rank - 1 - axis_resize.axis)))
     normalised = (along_axis(ops.Cast(x.dtype)(ops.div(weight, total))) for weight in weights)
-    return functools.reduce(
-        ops.add, map(_weighted, (ops.Gather(axis_resize.axis)(x, index) for index in indices), normalised)
-    )
+    values = (ops.Gather(axis_resize.axis)(x, index) for index in indices)
+    return functools.reduce(ops.add, map(_weighted, values, normalised))
 
 
 def _weighted(neighbour: Node, weight: Node) -> Node:
