@@ -67,7 +67,7 @@ def _seconds(
     weight_bytes = float(packing.layer_panels(tile, columns, width, groups).size)
     if square:
         arithmetic *= square.points / square.direct_multiplies + TRANSFORMS_SHARE
-        weight_bytes *= square.points / (square.down.window.kernel_size * square.across.window.kernel_size)
+        weight_bytes *= square.points / (square.vertical.window.kernel_size * square.horizontal.window.kernel_size)
     a_vector, a_row = ENCODING_CYCLES[precision]
     encoding = rows * groups * (a_vector * encoded / lanes + a_row)
     return float(max(arithmetic, weight_bytes / WEIGHT_BYTES_A_CYCLE * cycle) + encoding * cycle)

@@ -121,7 +121,7 @@ class Planner:
         for span, most_weights in MAX_EVALUATED_WEIGHTS.items():
             square = WinogradTile.of(usual, span)
             if all(axis.output_size > 0 and axis.window.stride == 1 for axis in square):
-                points = usual_size(square.down.tile_count * square.across.tile_count) * square.points
+                points = usual_size(square.vertical.tile_count * square.horizontal.tile_count) * square.points
                 cost = points * (channels * results + TRANSFORM_COST * (inputs + results))
                 fits = square.points * channels * columns <= most_weights * (4 if has_many else 1)
                 if fits and cost < pixels * window.kernel_size * channels * results:

@@ -23,7 +23,7 @@ from palmtop.backends.cpu.lang import (
 )
 from palmtop.backends.layer_table import THREADS
 from palmtop.backends.lowering.layout import ALIGNMENT, Layout, collapse
-from palmtop.graph import Dim, DType, Shape, dims
+from palmtop.graph import Dim, DType, Shape, dims, ops
 from palmtop.size_steps import SCALE_UNIT
 
 T = TypeVar("T")
@@ -97,6 +97,10 @@ class Frame:
         """A pointer to the start of a row, where rows are numbered through all axes but the last."""
         (leading,) = collapse([layout.select(range(len(layout.shape) - 1))])
         return self.at(pointer, leading, self.unravel(number, leading.shape))
+
+    def window_corner(self, window: ops.Window, pixel: Sequence[Index]) -> list[Value]:
+        """The image's row and column under the first tap for this pixel of the result. In the padding they are < 0."""
+        return [index(i) * axis.stride - self.size(axis.pad_before) for i, axis in zip(pixel, window, strict=True)]
 
     def loop_over(self, first: Value, end: Value, shape: Shape) -> Iterator[tuple[Value, list[Index]]]:
         """A loop over the elements of `shape` from `first` to `end`, which yields each one's flat index and

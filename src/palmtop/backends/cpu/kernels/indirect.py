@@ -1,7 +1,9 @@
-"""Convolution that reads the image where it lies: each row of a tile has the address of its own window.
+"""Indirect convolution: a GEMM that reads its rows straight from the image, with no im2col copy.
 
-The pixels of a block are sorted by which of their taps fall inside the image, and a tile takes pixels of one kind. So
-it skips the padding and its arithmetic, which is 18% of a 3x3 window's on a 7x7 image.
+As in XNNPACK's IGEMM, each row of a tile has the address of its own window, and the K loop runs once for each tap, over
+that tap's channels. Instead of pointing the padding at zeros, this kernel skips it. The pixels of a block are sorted by
+their *tap mask*, which says which taps fall inside the image, and a tile takes only pixels with the same mask. That
+saves 18% of the arithmetic for a 3x3 window on a 7x7 image.
 """
 
 from collections.abc import Iterator
@@ -37,16 +39,19 @@ from palmtop.graph import Dim, ops
 from palmtop.graph.dims import fixed
 
 MAX_TAPS = 7
-"""Along an axis. A longer window has so many kinds of pixel that its tiles would be short."""
+"""The largest kernel size along an axis. A larger window has so many distinct masks that its tiles would be short."""
 
-PIXEL_TABLES = ("kinds", "numbers", "corners")
-"""For each pixel of a block: a bit for each row and each column of its window that is inside the image, its number
-among the results, and how many words into the image its window starts."""
+PIXEL_TABLES = ("masks", "numbers", "corners")
+"""The scratch arrays with an entry for each pixel of a block: its tap mask, with a bit for each row and each column of
+the window; its flat index in the result; and the offset of its window's corner in the image, in words."""
 
 
 @dataclass(frozen=True)
 class IndirectConvolution(Linear):
-    """The source has dense channels, of the type that the tile multiplies. A block of steps is whole taps."""
+    """The source is an NHWC image with dense channels, already in the type that the tile multiplies.
+
+    The other operands are those of `Linear`. A block of K is a whole number of taps.
+    """
 
     op: ops.Conv
 
@@ -56,6 +61,7 @@ class IndirectConvolution(Linear):
 
     @property
     def tap_steps(self) -> int:
+        """The steps of the K loop for one tap's channels."""
         return fixed(self.steps) // self.op.window.kernel_size
 
     @property
@@ -76,23 +82,32 @@ class IndirectConvolution(Linear):
         return Matrix(source.cast(INT32) + group * self.tap_steps, 0)
 
     def multiply_panel(
-        self, frame: Frame, height: Value, left: Matrix, start: Pointer, panel: Pointer, later: Pointer | None = None
+        self,
+        frame: Frame,
+        height: Value,
+        left: Matrix,
+        initial_sums: Pointer,
+        panel: Pointer,
+        next_panel: Pointer | None = None,
     ) -> Iterator[tuple[Value, Value, Pointer]]:
-        tile, taps, block_taps = self.tiling.tile, self.op.window.kernel_size, self.tiling.block_steps // self.tap_steps
+        tile, taps = self.tiling.tile, self.op.window.kernel_size
+        block_taps = self.tiling.block_steps // self.tap_steps
         name = f"{self.tiling.name}_indirect"
-        routine = function(builder().module, name, partial(_write_routine, self.tiling), 7, integers=5, ordered=True)
+        microkernel = function(
+            builder().module, name, partial(_write_microkernel, self.tiling), pointers=7, integers=5, ordered=True
+        )
         sums = Matrix(self.scratch_array(frame, "sums"), tile.columns if block_taps < taps else 0)
-        # Tiles share out the prefetching of the next block. Those at the border take fewer steps, hence the margin.
+        # The tiles share the prefetching of the next block. Border tiles take fewer steps, so only 7/8 are counted on.
         ahead_bytes = (4 * tile.columns // PREFETCHES_PER_STEP - 1) // larger(height * 7 // 8 // tile.rows, 1) + 1
         for first_tap in loop(0, taps, block_taps):
             end_tap = smaller(first_tap + block_taps, taps)
             ahead = Var((panel.cast(INT32) + end_tap * self.tap_steps * tile.columns).address)
             initial = Matrix(
-                Pointer.at(select(first_tap > 0, sums.pointer.address, start.address)),
+                Pointer.at(select(first_tap > 0, sums.pointer.address, initial_sums.address)),
                 select(first_tap > 0, tile.columns, 0),
             )
-            for kind, first, end in self._kinds(frame, height):
-                inside = self._list_taps(frame, kind, first_tap, end_tap)
+            for mask, first, end in self._runs_of_equal_masks(frame, height):
+                tap_count = self._list_taps(frame, mask, first_tap, end_tap)
                 for _, offset, rows in balanced_tiles(end - first, (end - first + (tile.rows - 1)) // tile.rows):
                     top = first + offset
                     operands = (
@@ -102,112 +117,114 @@ class IndirectConvolution(Linear):
                         panel,
                     )
                     pointers = *operands, initial.row(top), sums.row(top), Pointer.at(ahead.value)
-                    routine(*pointers, rows, inside, self.tap_steps, initial.stride, ahead_bytes)
-                    ahead.value += select(rows > 1, inside * self.tap_steps * PREFETCHES_PER_STEP * ahead_bytes, 0)
+                    microkernel(*pointers, rows, tap_count, self.tap_steps, initial.stride, ahead_bytes)
+                    ahead.value += select(rows > 1, tap_count * self.tap_steps * PREFETCHES_PER_STEP * ahead_bytes, 0)
                     with when(end_tap.equals(taps)):
                         yield top, rows, sums.row(top).cast(tile.dot.accumulator)
 
     def _word_strides(self, frame: Frame) -> list[Index]:
-        """Between images, lines and pixels."""
+        """The strides between images, rows and pixels, in words."""
         return [frame.size(stride // self.tiling.tile.dot.values_per_word) for stride in self.source.strides[:3]]
 
     def _list_pixels(self, frame: Frame, first: Value, height: Value) -> Value:
-        """Fills the tables from the front with pixels that read no padding, and from the back with the border.
+        """Fills the pixel tables from the front with pixels that read no padding, and from the back with the border.
 
-        Returns where the two meet.
+        Returns the position at which the border starts.
         """
-        window, front, back = self.op.window, Var(0), Var(height)
-        for number, (batch, *place) in frame.loop_over(first, first + height, self.epilogue.result.shape[:3]):
-            corner = [index(i) * x.stride - frame.size(x.pad_before) for i, x in zip(place, window, strict=True)]
-            is_inside = [
-                (position >= 0) & (position < frame.size(length))
-                for start, slide, length in zip(corner, window, self.source.shape[1:3], strict=True)
-                for position in (start + tap * slide.dilation for tap in range(slide.kernel_size))
-            ]
-            kind = index(sum(inside.to(INT64) << bit for bit, inside in enumerate(is_inside)))
-            is_whole = kind.equals(2 ** len(is_inside) - 1)
-            row = select(is_whole, front.value, back.value - 1)
-            front.value += is_whole.to(INT64)
-            back.value -= (~is_whole).to(INT64)
+        window = self.op.window
+        front, back = Var(0), Var(height)
+        for number, (batch, *pixel) in frame.loop_over(first, first + height, self.epilogue.result.shape[:3]):
+            corner = frame.window_corner(window, pixel)
+            is_inside = []  # for each row of the window, and then for each column
+            for start, axis, length in zip(corner, window, self.source.shape[1:3], strict=True):
+                for tap in range(axis.kernel_size):
+                    position = start + tap * axis.dilation
+                    is_inside.append((position >= 0) & (position < frame.size(length)))
+            mask = index(sum(inside.to(INT64) << bit for bit, inside in enumerate(is_inside)))
+            is_interior = mask.equals(2 ** len(is_inside) - 1)
+            row = select(is_interior, front.value, back.value - 1)
+            front.value += is_interior.to(INT64)
+            back.value -= (~is_interior).to(INT64)
             words = sum(i * stride for i, stride in zip((batch, *corner), self._word_strides(frame), strict=True))
-            for name, value in zip(PIXEL_TABLES, (kind, number, words), strict=True):
+            for name, value in zip(PIXEL_TABLES, (mask, number, words), strict=True):
                 self.scratch_array(frame, name)[row] = value
         return front.value
 
     def _sort_border(self, frame: Frame, start: Value, stop: Value) -> None:
-        """Brings equal kinds together, with a pass for each of the few that there are."""
-        kinds, done = self.scratch_array(frame, "kinds"), Var(start)
+        """Brings pixels with equal masks together. It makes one pass for each distinct mask, of which there are few."""
+        masks = self.scratch_array(frame, "masks")
+        done = Var(start)
         with while_(lambda: done.value < stop):
-            kind = kinds[done.value]
+            mask = masks[done.value]
             for row in loop(done.value, stop):
-                with when(kinds[row].equals(kind)):
+                with when(masks[row].equals(mask)):
                     for table in (self.scratch_array(frame, name) for name in PIXEL_TABLES):
                         table[row], table[done.value] = table[done.value], table[row]
                     done.value += 1
 
-    def _kinds(self, frame: Frame, height: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """Each kind of pixel in the block, and the rows where it starts and stops."""
-        kinds, end = self.scratch_array(frame, "kinds"), Var(0)
+    def _runs_of_equal_masks(self, frame: Frame, height: Value) -> Iterator[tuple[Value, Value, Value]]:
+        """A loop that yields each mask in the block, and the rows at which its pixels start and stop."""
+        masks = self.scratch_array(frame, "masks")
+        end = Var(0)
         with while_(lambda: end.value < height):
             first = end.value
-            kind = kinds[first]
-            with while_(lambda: (end.value < height) & kinds[smaller(end.value, height - 1)].equals(kind)):
+            mask = masks[first]
+            with while_(lambda: (end.value < height) & masks[smaller(end.value, height - 1)].equals(mask)):
                 end.value += 1
-            yield kind, first, end.value
+            yield mask, first, end.value
 
-    def _list_taps(self, frame: Frame, kind: Value, first: Value, end: Value) -> Value:
-        """For each of these taps that is inside the image, how far into a window and into a panel its words are.
+    def _list_taps(self, frame: Frame, mask: Value, first: Value, end: Value) -> Value:
+        """Lists the taps from `first` to `end` that the mask has inside the image, and returns how many there are.
 
-        Returns how many there are.
+        Each gets two entries: its offset in words from the window's corner, and that of its weights in the panel.
         """
-        (down, across), (_, line, pixel) = self.op.window, self._word_strides(frame)
-        table, count = self.scratch_array(frame, "taps"), Var(0)
+        vertical, horizontal = self.op.window
+        _, row_stride, pixel_stride = self._word_strides(frame)
+        table = self.scratch_array(frame, "taps")
+        count = Var(0)
         for tap in loop(first, end):
-            i, j = tap // across.kernel_size, tap % across.kernel_size
-            table[2 * count.value] = i * down.dilation * line + j * across.dilation * pixel
+            i, j = tap // horizontal.kernel_size, tap % horizontal.kernel_size
+            table[2 * count.value] = i * vertical.dilation * row_stride + j * horizontal.dilation * pixel_stride
             table[2 * count.value + 1] = tap * self.tap_steps * self.tiling.tile.columns
-            count.value += (kind >> i) & (kind >> down.kernel_size + j) & 1
+            count.value += (mask >> i) & (mask >> (vertical.kernel_size + j)) & 1
         return count.value
 
 
-def _write_routine(
+def _write_microkernel(
     tiling: Tiling,
     image: Pointer,
     corners: Pointer,
     taps: Pointer,
     panel: Pointer,
-    start: Pointer,
+    initial: Pointer,
     sums: Pointer,
     ahead: Pointer,
     height: Value,
     tap_count: Value,
     steps: Value,
-    start_stride: Value,
+    initial_stride: Value,
     ahead_bytes: Value,
 ) -> None:
-    """One tile's sums over the listed taps, each of so many `steps`."""
+    """Writes `sums = initial + patches @ panel` for one tile, over the listed `taps`, each of so many `steps`."""
     tile, lanes = tiling.tile, tiling.tile.isa.lanes
-    start, sums, columns = (
-        start.cast(tile.dot.accumulator),
-        sums.cast(tile.dot.accumulator),
-        range(0, tile.columns, lanes),
-    )
+    initial, sums = initial.cast(tile.dot.accumulator), sums.cast(tile.dot.accumulator)
+    columns = range(0, tile.columns, lanes)
 
-    def add_tap(totals: list[list[Value]], windows: list[Pointer], tap: Value) -> list[list[Value]]:
+    def add_tap(accumulators: list[list[Value]], windows: list[Pointer], tap: Value) -> list[list[Value]]:
         pixels = [window + taps[2 * tap] for window in windows]
         left = LeftOperand(lambda row, step: pixels[row] + step)
         right = Matrix(panel.cast(INT32) + taps[2 * tap + 1], tile.columns)
         upcoming = ahead.cast(UINT8) + tap * steps * PREFETCHES_PER_STEP * ahead_bytes
-        each_round = partial(tiling.prefetch, upcoming, ahead_bytes) if len(windows) > 1 else None
-        return k_loop(tile.isa, tile.dot, totals, steps, left, right, each_round, tiling.step_multiple)
+        prefetch = partial(tiling.prefetch, upcoming, ahead_bytes) if len(windows) > 1 else None
+        return k_loop(tile.isa, tile.dot, accumulators, steps, left, right, prefetch, tiling.step_multiple)
 
     for count in switch(height, range(1, tile.rows + 1)):
         windows = [image.cast(INT32) + corners[i] for i in range(count)]
-        totals = [[Var((start + i * start_stride + j).load(lanes)) for j in columns] for i in range(count)]
+        accumulators = [[Var((initial + i * initial_stride + j).load(lanes)) for j in columns] for i in range(count)]
         for tap in loop(0, tap_count):
-            added = add_tap([[total.value for total in row] for row in totals], windows, tap)
-            for total, value in zip(chain(*totals), chain(*added), strict=True):
-                total.value = value
-        for i, row in enumerate(totals):
-            for j, total in zip(columns, row, strict=True):
-                (sums + i * tile.columns + j).store(total.value)
+            added = add_tap([[accumulator.value for accumulator in row] for row in accumulators], windows, tap)
+            for accumulator, value in zip(chain(*accumulators), chain(*added), strict=True):
+                accumulator.value = value
+        for i, row in enumerate(accumulators):
+            for j, accumulator in zip(columns, row, strict=True):
+                (sums + i * tile.columns + j).store(accumulator.value)

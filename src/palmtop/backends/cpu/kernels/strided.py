@@ -11,12 +11,12 @@ from palmtop.backends.cpu.kernels.base import Cursor, Frame, Kernel
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE, compute
 from palmtop.backends.cpu.lang import (
     FLOAT32,
-    INT32,
     INT64,
     Index,
     Pointer,
     Value,
     Var,
+    both_ways,
     const,
     index,
     iota,
@@ -24,7 +24,6 @@ from palmtop.backends.cpu.lang import (
     return_,
     select,
     smaller,
-    switch,
     vector_loop,
     when,
 )
@@ -97,7 +96,7 @@ class Map(StridedKernel):
                 if bypasses is None or count is not None:
                     result.store(value, count)
                     continue
-                for bypass_caches in switch(bypasses.to(INT32), (0, 1)):
+                for bypass_caches in both_ways(bypasses):
                     if bypass_caches:
                         result.pointer.store_nontemporal(value)
                     else:

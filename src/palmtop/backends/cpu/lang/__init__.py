@@ -10,7 +10,7 @@ from palmtop.backends.cpu.lang.builder import (
     using_dialect,
 )  # fmt: skip
 from palmtop.backends.cpu.lang.control import (
-    Function, Var, call_indirect, deferred_stores, function, local_array, loop, return_, switch, table_loop,
+    Function, Var, both_ways, call_indirect, deferred_stores, function, local_array, loop, return_, switch, table_loop,
     vector_loop, when, while_,
 )  # fmt: skip
 from palmtop.backends.cpu.lang.memory import Pointer, release_fence

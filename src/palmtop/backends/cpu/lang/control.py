@@ -213,6 +213,12 @@ def switch(selector: Value, cases: Iterable[int]) -> Iterator[int]:
     builder().position_at_end(done)
 
 
+def both_ways(condition: Value) -> Iterator[bool]:
+    """An `if` with an `else`. The body is written twice, and sees the condition's outcome as a Python bool."""
+    for case in switch(condition.to(INT32), (0, 1)):
+        yield bool(case)
+
+
 def _allocate(kind: ir.Type) -> ir.Value:
     with builder().goto_entry_block():
         return builder().alloca(kind)

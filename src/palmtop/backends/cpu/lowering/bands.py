@@ -42,7 +42,7 @@ def _can_run_in_bands(node: Node, planner: Planner) -> bool:
     if isinstance(node.inputs[0].op, ops.LayerNorm):  # it may write its result only as this layer's quantised rows
         return False
     square = winograd_square(node, planner)
-    return not square or ROW_MULTIPLE % (square.down.output_size * square.down.window.dilation) == 0
+    return not square or ROW_MULTIPLE % (square.vertical.output_size * square.vertical.window.dilation) == 0
 
 
 def _can_extend(chain: Sequence[Node], node: Node, graph: Graph, planner: Planner) -> bool:

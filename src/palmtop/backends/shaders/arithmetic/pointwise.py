@@ -15,7 +15,7 @@ from palmtop.backends.shaders.lang import F32, I32, U32, Value, call, select
 from palmtop.graph import DType, Op, ops
 
 sigmoid = ops.Elementwise("sigmoid", 1, "f", lambda x: 1 / (1 + np.exp(-x)))
-"""An op of its own here, since the usual expression overflows on its way to zero."""
+"""Shaders keep sigmoid as one op, because the exponential in its usual decomposition overflows for very negative x."""
 
 _COMPARISONS: Mapping[Op, Callable[[Any, Any], Value]] = {
     ops.equal: lambda x, y: x.equals(y),
@@ -61,11 +61,12 @@ POINTWISE_OPS: Sequence[Op | type[Op]] = (
 
 
 def compute(formula: ops.Formula, inputs: Sequence[Number]) -> Number:
+    """Evaluates a fused formula on one value of each input."""
     return formula.apply(inputs, lambda term, operands: apply(term.op, term.dtype, *operands))
 
 
 def apply(op: Op, dtype: DType, *operands: Any) -> Number:
-    """`dtype` is that of the result."""
+    """Applies one op to the operands. `dtype` is the type of the result."""
     match op:
         case ops.Literal():
             return literal(op.value, dtype)
@@ -81,16 +82,21 @@ def apply(op: Op, dtype: DType, *operands: Any) -> Number:
     if dtype == F32:
         return _ON_FLOATS[op](*operands)
     x, y = operands[0], operands[-1]
-    if op in (ops.maximum, ops.minimum):
-        return choose(x < y, *((y, x) if op == ops.maximum else (x, y)))
+    if op == ops.maximum:
+        return choose(x < y, y, x)
+    if op == ops.minimum:
+        return choose(x < y, x, y)
     if isinstance(x, WordPair):
-        return x.divided(y) if op == ops.div else abs(x) if op == ops.absolute else _WRAPPING[op](*operands)
+        if op == ops.div:
+            return x.divided(y)
+        return abs(x) if op == ops.absolute else _WRAPPING[op](*operands)
     if op == ops.absolute:
         return wrapped(_magnitude(x), dtype)
     if op == ops.div:
         quotient = select(y.equals(0), 0, _magnitude(x) // select(y.equals(0), 1, _magnitude(y)))
         return wrapped(select((x ^ y) < 0, -quotient, quotient) if x.dtype == I32 else quotient, dtype)
-    return wrapped(_WRAPPING[op](*(x.bits(U32) for x in operands)), dtype)  # in C a signed overflow is undefined
+    # The arithmetic is unsigned, because signed overflow is undefined in OpenCL C.
+    return wrapped(_WRAPPING[op](*(operand.bits(U32) for operand in operands)), dtype)
 
 
 def _magnitude(x: Value) -> Value:

@@ -16,16 +16,20 @@ from palmtop.graph import INT64, DType
 Number: TypeAlias = Value | WordPair
 FLOAT16, FLOAT64 = np.dtype(np.float16), np.dtype(np.float64)
 INFINITY, NAN = 0x7F800000, 0x7FC00000
-"""As bits. A shader compiler may assume that it never meets either as a float."""
+"""Their float32 bits. A shader compiler may assume that it never meets either as a float."""
 _REBIAS = 1023 - 127  # from the exponent of a float32 to that of a float64
 
 
 def widened(dtype: DType) -> DType:
-    """Also the type of a tensor between kernels, since two threads cannot write parts of one word."""
+    """The type in which a value of `dtype` is held in registers.
+
+    Tensors between kernels have this type too, since two threads cannot safely write different parts of one word.
+    """
     return dtype if dtype.itemsize == 8 else {"f": F32, "i": I32}.get(dtype.kind, U32)
 
 
 def words(x: Number) -> list[Value]:
+    """The one or two 32-bit words of a number."""
     return [x.low, x.high] if isinstance(x, WordPair) else [x]
 
 
@@ -33,23 +37,21 @@ def from_words(parts: Sequence[Value], dtype: DType) -> Number:
     return WordPair(parts[0], parts[1], dtype) if len(parts) == 2 else parts[0]
 
 
-def choose(condition: Value, chosen: Number, other: Number) -> Number:
-    """By bits, since either may be infinite."""
-    pairs = zip(words(chosen), words(other), strict=True)
-    return from_words([select(condition, x.bits(U32), y.bits(U32)).bits(x.dtype) for x, y in pairs], chosen.dtype)
+def choose(condition: Value, if_true: Number, if_false: Number) -> Number:
+    """A `select` for any type. It works on the bits, since either choice may be an infinite float."""
+    pairs = zip(words(if_true), words(if_false), strict=True)
+    return from_words([select(condition, x.bits(U32), y.bits(U32)).bits(x.dtype) for x, y in pairs], if_true.dtype)
 
 
 def literal(number: Any, dtype: DType) -> Number:
     array = np.asarray(number, dtype)
-    return (
-        WordPair.number(int(array.view(np.uint64)), dtype)
-        if dtype.itemsize == 8
-        else const(array.item(), widened(dtype))
-    )
+    if dtype.itemsize == 8:
+        return WordPair.number(int(array.view(np.uint64)), dtype)
+    return const(array.item(), widened(dtype))
 
 
 def wrapped(x: Value, dtype: DType) -> Value:
-    """The low bits of an integer, as many as `dtype` has."""
+    """Keeps as many low bits of an integer as `dtype` has, and extends them to a word with its sign or with zeros."""
     spare = 31 if dtype.kind == "b" else 32 - 8 * dtype.itemsize
     return (x.bits(U32) << spare).bits(widened(dtype)) >> spare
 
@@ -59,7 +61,7 @@ def magnitude_bits(x: Value) -> Value:
 
 
 def is_nan(x: Value) -> Value:
-    """By its bits: a shader compiler may take `x != x` to be false."""
+    """Tests the bits, since a shader compiler may assume that `x != x` is false."""
     return magnitude_bits(x) > INFINITY
 
 
@@ -68,20 +70,21 @@ def with_sign_of(x: Value, magnitude: Value) -> Value:
 
 
 def half_bits(x: Value) -> Value:
-    """The nearest float16, ties to even. WGSL's own conversion leaves rounding and overflow open."""
+    """The bits of the nearest float16, ties to even. WGSL's own conversion leaves rounding and overflow unspecified."""
     bits = magnitude_bits(x)
-    normal = bits - ((127 - 15) << 23) + 0xFFF + ((bits >> 13) & 1) >> 13
+    normal = (bits - ((127 - 15) << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13
     finite = select(abs(x) < 2.0**-14, call("rint", abs(x) * 2.0**24).to(U32), smaller(normal, 0x7C00))
     return select(is_nan(x), 0x7E00, finite) | ((x.bits(U32) >> 16) & 0x8000)
 
 
 def from_half_bits(bits: Value) -> Value:
-    size = bits & 0x7FFF
-    normal = (size << 13) + select(size < 0x7C00, (127 - 15) << 23, (255 - 31) << 23, U32)
-    return with_sign_of(bits << 16, select(size < 0x400, size.to(F32) * 2.0**-24, normal.bits(F32)))
+    magnitude = bits & 0x7FFF
+    normal = (magnitude << 13) + select(magnitude < 0x7C00, (127 - 15) << 23, (255 - 31) << 23, U32)
+    return with_sign_of(bits << 16, select(magnitude < 0x400, magnitude.to(F32) * 2.0**-24, normal.bits(F32)))
 
 
 def cast(x: Number, dtype: DType) -> Number:
+    """Converts a number to `dtype`. A float is rounded toward zero on its way to an integer."""
     if x.dtype == dtype:
         return x
     if dtype.kind == "b":
@@ -105,6 +108,7 @@ def _is_zero(x: Number) -> Value:
 
 
 def _integer(x: Number) -> WordPair:
+    """Converts any number to a 64-bit integer."""
     if isinstance(x, Value):
         if x.dtype != F32:
             return WordPair.extended(x)
@@ -112,32 +116,36 @@ def _integer(x: Number) -> WordPair:
     if x.dtype != FLOAT64:
         return x
     exponent = ((x.high >> 20) & 0x7FF).bits(I32) - 1023
-    digits = WordPair(x.low << 11, (x.high << 11) | (x.low >> 21) | 2**31)
-    whole: WordPair = digits >> smaller(larger(63 - exponent, 0), 63)
+    significand = WordPair(x.low << 11, (x.high << 11) | (x.low >> 21) | 2**31)
+    whole: WordPair = significand >> smaller(larger(63 - exponent, 0), 63)
     return whole.where(exponent >= 0, WordPair.number(0)).negated_if(x.is_negative)
 
 
 def _double_of_single(x: Value) -> WordPair:
     bits = magnitude_bits(x)
     high = (bits >> 3) + select(bits < INFINITY, _REBIAS << 20, (2047 - 255) << 20, U32)
-    tiny = bits < 0x800000  # a GPU takes these for zero
-    return WordPair(select(tiny, 0, bits << 29), select(tiny, 0, high) | (x.bits(U32) & 2**31), FLOAT64)
+    is_denormal = bits < 0x800000  # a GPU flushes these to zero
+    return WordPair(select(is_denormal, 0, bits << 29), select(is_denormal, 0, high) | (x.bits(U32) & 2**31), FLOAT64)
 
 
 def _double_of_integer(x: WordPair) -> WordPair:
     zeros = smaller(abs(x).leading_zeros(), 63)
-    digits = abs(x) << zeros
-    rounds_up = ((digits.low & 0x7FF) + ((digits.low >> 11) & 1)) > 0x400
+    significand = abs(x) << zeros
+    rounds_up = ((significand.low & 0x7FF) + ((significand.low >> 11) & 1)) > 0x400
     exponent = WordPair(select(rounds_up, 1, 0, U32), (1023 + 62 - zeros).bits(U32) << 20)  # the leading digit adds one
-    bits = ((digits >> const(11, I32)) + exponent).where(~_is_zero(x), WordPair.number(0))
+    bits = ((significand >> const(11, I32)) + exponent).where(~_is_zero(x), WordPair.number(0))
     return WordPair(bits.low, bits.high | (x.high & 2**31) if x.dtype == INT64 else bits.high, FLOAT64)
 
 
 def _single_of_wide(x: WordPair) -> Value:
     x = x if x.dtype == FLOAT64 else _double_of_integer(x)
-    top = x.high & 0x7FFFFFFF
-    cut = (top - (_REBIAS << 20) << 3) | (x.low >> 29)
-    rounded = cut + select((x.low & 0x1FFFFFFF) + (cut & 1) > 2**28, 1, 0, U32)
-    beyond = select((top | smaller(x.low, 1)) > 0x7FF00000, NAN, INFINITY, U32)
-    size = select(top < (_REBIAS + 1) << 20, 0, select(top < (_REBIAS + 255) << 20, rounded, beyond))
-    return with_sign_of(x.high, size)
+    high_magnitude = x.high & 0x7FFFFFFF
+    truncated = ((high_magnitude - (_REBIAS << 20)) << 3) | (x.low >> 29)
+    rounded = truncated + select((x.low & 0x1FFFFFFF) + (truncated & 1) > 2**28, 1, 0, U32)
+    infinity_or_nan = select((high_magnitude | smaller(x.low, 1)) > 0x7FF00000, NAN, INFINITY, U32)
+    magnitude = select(
+        high_magnitude < (_REBIAS + 1) << 20,
+        0,
+        select(high_magnitude < (_REBIAS + 255) << 20, rounded, infinity_or_nan),
+    )
+    return with_sign_of(x.high, magnitude)

@@ -1,4 +1,4 @@
-"""64-bit integers as pairs of words. WGSL has none, and OpenCL on a phone need not."""
+"""64-bit integers as pairs of 32-bit words. WGSL has no 64-bit type, and OpenCL on a phone need not have one."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ class WordPair:
 
     @staticmethod
     def extended(x: Value, dtype: DType = INT64) -> WordPair:
+        """Extends a word to 64 bits: with its sign if it is an int32, and otherwise with zeros."""
         return WordPair(x.bits(U32), (x >> 31).bits(U32) if x.dtype == I32 else const(0, U32, x.lanes), dtype)
 
     @property
@@ -60,19 +61,25 @@ class WordPair:
     def __invert__(self) -> WordPair:
         return WordPair(~self.low, ~self.high, self.dtype)
 
-    def __lshift__(self, places: Value) -> WordPair:
-        """By 0 to 63 places. A word's own shift counts them modulo 32."""
-        low, high = self.low << (places & 31), (self.high << (places & 31)) | (self.low >> 1 >> (~places & 31))
-        return WordPair(select(places < 32, low, 0), select(places < 32, high, low), self.dtype)
+    def __lshift__(self, amount: Value) -> WordPair:
+        """Shifts by 0 to 63 bits. The amounts are masked, since a shift of a word by 32 or more is not defined
+        everywhere.
+        """
+        low = self.low << (amount & 31)
+        high = (self.high << (amount & 31)) | (self.low >> 1 >> (~amount & 31))
+        return WordPair(select(amount < 32, low, 0), select(amount < 32, high, low), self.dtype)
 
-    def __rshift__(self, places: Value) -> WordPair:
-        """Zeros come in from the left."""
-        low, high = (self.low >> (places & 31)) | (self.high << 1 << (~places & 31)), self.high >> (places & 31)
-        return WordPair(select(places < 32, low, high), select(places < 32, high, 0), self.dtype)
+    def __rshift__(self, amount: Value) -> WordPair:
+        """A logical shift by 0 to 63 bits: zeros come in from the left."""
+        low = (self.low >> (amount & 31)) | (self.high << 1 << (~amount & 31))
+        high = self.high >> (amount & 31)
+        return WordPair(select(amount < 32, low, high), select(amount < 32, high, 0), self.dtype)
 
     def __lt__(self, other: WordPair) -> Value:
-        top = I32 if self.dtype.kind == "i" else U32
-        return (self.high.bits(top) < other.high.bits(top)) | (self.high.equals(other.high) & (self.low < other.low))
+        high_dtype = I32 if self.dtype.kind == "i" else U32
+        return (self.high.bits(high_dtype) < other.high.bits(high_dtype)) | (
+            self.high.equals(other.high) & (self.low < other.low)
+        )
 
     def __le__(self, other: WordPair) -> Value:
         return ~(other < self)
@@ -81,7 +88,7 @@ class WordPair:
         return ((self.low ^ other.low) | (self.high ^ other.high)).equals(0)
 
     def where(self, condition: Value, other: WordPair) -> WordPair:
-        """This where the condition holds, and the other where it does not."""
+        """Selects this number where the condition holds, and `other` where it does not."""
         return WordPair(select(condition, self.low, other.low), select(condition, self.high, other.high), self.dtype)
 
     def negated_if(self, condition: Value) -> WordPair:
@@ -92,21 +99,26 @@ class WordPair:
         return select(high < 32, high, low + 32)
 
     def divided(self, other: WordPair) -> WordPair:
-        """Rounded toward zero, and zero for a divisor of zero. Small numbers skip the long division."""
-        unsigned, lanes = np.dtype(np.uint64), max(self.low.lanes, other.low.lanes)
+        """The quotient rounded toward zero, or zero if the divisor is zero. Numbers that fit one word skip the long
+        division.
+        """
+        unsigned = np.dtype(np.uint64)
+        lanes = max(self.low.lanes, other.low.lanes)
         dividend, divisor = (WordPair(x.low, x.high, unsigned) for x in (abs(self), abs(other)))
         by_zero = (divisor.low | divisor.high).equals(0)
-        low, high = Var(dividend.low // select(divisor.low.equals(0), 1, divisor.low)), Var(const(0, U32, lanes))
-        tops = dividend.high | divisor.high
-        with when((tops[0] | tops[1] | tops[2] | tops[3]) > 0):
+        low = Var(dividend.low // select(divisor.low.equals(0), 1, divisor.low))
+        high = Var(const(0, U32, lanes))
+        high_words = dividend.high | divisor.high
+        with when((high_words[0] | high_words[1] | high_words[2] | high_words[3]) > 0):
             low.value = const(0, U32)
-            rest = [Var(word.splat(lanes)) for word in (dividend.low, dividend.high)]
+            remainder_words = [Var(word.splat(lanes)) for word in (dividend.low, dividend.high)]
             for step in loop(0, 64):
-                place, left = const(63 - step, I32), WordPair(rest[0].value, rest[1].value, unsigned)
-                fits = divisor <= left >> place
-                left = (left - (divisor << place)).where(fits, left)
-                bit = WordPair.extended(select(fits, 1, 0, U32)) << place
-                rest[0].value, rest[1].value = left.low, left.high
+                bit_number = const(63 - step, I32)
+                remainder = WordPair(remainder_words[0].value, remainder_words[1].value, unsigned)
+                fits = divisor <= remainder >> bit_number
+                remainder = (remainder - (divisor << bit_number)).where(fits, remainder)
+                bit = WordPair.extended(select(fits, 1, 0, U32)) << bit_number
+                remainder_words[0].value, remainder_words[1].value = remainder.low, remainder.high
                 low.value |= bit.low
                 high.value |= bit.high
         quotient = WordPair.number(0, self.dtype).where(by_zero, WordPair(low.value, high.value))
@@ -114,7 +126,8 @@ class WordPair:
 
 
 def multiply_high(left: Value, right: Value) -> Value:
-    """The upper word of the product of two unsigned words."""
-    (a, b), (c, d) = ((word >> 16, word & 0xFFFF) for word in (left, right))
-    middle = a * d + (b * d >> 16)
-    return a * c + (middle >> 16) + (b * c + (middle & 0xFFFF) >> 16)
+    """The upper word of the product of two unsigned words, from the four products of their 16-bit halves."""
+    left_high, left_low = left >> 16, left & 0xFFFF
+    right_high, right_low = right >> 16, right & 0xFFFF
+    middle = left_high * right_low + ((left_low * right_low) >> 16)
+    return left_high * right_high + (middle >> 16) + ((left_low * right_high + (middle & 0xFFFF)) >> 16)

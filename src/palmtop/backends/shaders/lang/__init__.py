@@ -1,4 +1,9 @@
-"""A small language for kernels. Running a kernel's Python writes its shader, in WGSL or OpenCL C."""
+"""A small embedded language for GPU kernels. Running a kernel's Python code writes its shader, in WGSL or OpenCL C.
+
+Ordinary Python runs while generating, so a `for` over a `range` is unrolled and an `if` chooses what to write. Their
+counterparts in the shader are `for i in loop(...)` and `with when(...)`. A `Value` is a scalar or a vector of four, a
+`Var` is a mutable local, and a `Memory` is an array. `cpu.lang` uses the same names for the CPU.
+"""
 
 from palmtop.backends.shaders.lang.control import (  # fmt: skip
     Memory,

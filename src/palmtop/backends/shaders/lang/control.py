@@ -1,4 +1,4 @@
-"""Variables, memory, control flow, and a thread's place in its dispatch."""
+"""Variables, memory, control flow, and a thread's position in its dispatch."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from palmtop.graph import Dim, DType, dims
 
 
 class Var:
+    """A mutable local."""
+
     def __init__(self, initial: Value) -> None:
-        shader, self.dtype, self.lanes = current(), initial.dtype, initial.lanes
+        self.dtype, self.lanes = initial.dtype, initial.lanes
+        shader = current()
         self._name = shader.define(
             initial.text, shader.language.type(self.dtype, self.lanes), template="var", pure=False
         )
@@ -29,7 +32,7 @@ class Var:
 
 @dataclass(frozen=True)
 class Memory:
-    """An array of scalars or of vectors."""
+    """An array of scalars or of vectors. Repeated reads of one that is not `mutable` are written only once."""
 
     name: str
     dtype: DType
@@ -38,7 +41,7 @@ class Memory:
 
     @staticmethod
     def bound(number: int, dtype: DType, lanes: int = 1, *, atomic: bool = False) -> Memory:
-        """The buffer in this place of the dispatch's list."""
+        """The dispatch's buffer with this `number`, declared as an array of this type."""
         shader = current()
         declared = shader.bindings[number]._replace(type=shader.language.type(dtype, lanes), atomic=atomic)
         shader.bindings[number] = declared
@@ -51,12 +54,12 @@ class Memory:
         current().write(f"{self.name}[{index}] = {value.splat(self.lanes)};")
 
     def exchange(self, index: int, value: Value) -> Value:
-        """Atomically, giving the word that was there."""
+        """Atomically stores `value`, and returns the word that was there."""
         return define(current().render("exchange", f"{self.name}[{index}]", value), U32, 1, pure=False)
 
 
 def shared(dtype: DType, lanes: int, length: int) -> Memory:
-    """Memory that a workgroup's threads have in common."""
+    """Declares an array in workgroup memory, which all the threads of a workgroup share."""
     shader = current()
     name = f"shared{len(shader.shared)}"
     shader.shared.append(ArrayDeclaration(name, shader.language.type(dtype, lanes), length=length))
@@ -64,21 +67,26 @@ def shared(dtype: DType, lanes: int, length: int) -> Memory:
 
 
 def barrier() -> None:
-    """Every thread of the workgroup must reach it."""
+    """A workgroup barrier. Every thread of the workgroup must reach it."""
     current().write(current().render("barrier"))
 
 
 def when(condition: Value) -> AbstractContextManager[None]:
+    """An `if` in the shader."""
     return current().block(f"if ({condition})")
 
 
 def return_if(condition: Value) -> None:
-    """Not for a kernel with a barrier."""
+    """Ends the thread if the condition holds. A kernel with a barrier must not use it."""
     current().write(f"if ({condition}) {{ return; }}")
 
 
 def loop(start: Index, stop: Index, step: int = 1, *, longest: Dim | None = None) -> Iterator[Index]:
-    """Use it in a `for`, whose body is written once. `longest` bounds `stop - start`, if `stop` has no known bound."""
+    """Like `range`, in the shader: the body of the Python `for` is written once.
+
+    The loop adds its worst case to `Shader.iterations`. So if `stop` has no known upper bound, `longest` must give one
+    for `stop - start`.
+    """
     if isinstance(start, int) and isinstance(stop, int) and stop <= start + step:
         yield from range(start, stop, step)
         return
@@ -87,20 +95,24 @@ def loop(start: Index, stop: Index, step: int = 1, *, longest: Dim | None = None
         longest = stop if isinstance(stop, int) else stop.upper_bound
     assert longest is not None
     counter = f"n{len(shader.lines)}"
-    earlier_iterations, shader.iterations = shader.iterations, 0
+    earlier_iterations = shader.iterations
+    shader.iterations = 0  # now counts those of the loops nested in this one
     with shader.block(shader.render("for", counter, start, stop, step)):
         yield Value(counter, I32)
-    passes = dims.ceil_div(longest, step) + 1  # lavapipe also counts the one that finds the loop finished
+    passes = dims.ceil_div(longest, step) + 1  # lavapipe also counts the test that ends the loop
     shader.iterations = earlier_iterations + passes * (1 + shader.iterations)
 
 
 def size(dim: Dim) -> Index:
-    """A number if it is known now. Otherwise the host works it out, so a new length compiles nothing."""
+    """The value of a dimension: an int if it is known while generating, and otherwise a read from the table of sizes.
+
+    The host fills in that table for each run, so a new input length compiles no new shader.
+    """
     if isinstance(dim, int):
         return dim
     shader = current()
-    place = shader.uniform.setdefault(dim, len(shader.uniform))
-    return replace(define(f"sizes[{place // 4}].{'xyzw'[place % 4]}", I32, 1), upper_bound=dim)
+    slot = shader.uniform.setdefault(dim, len(shader.uniform))
+    return replace(define(f"sizes[{slot // 4}].{'xyzw'[slot % 4]}", I32, 1), upper_bound=dim)
 
 
 def unravel(position: Index, shape: Sequence[Dim]) -> list[Index]:
@@ -119,17 +131,21 @@ def unravel(position: Index, shape: Sequence[Dim]) -> list[Index]:
 
 
 def workgroup(threads: int, groups: Dim) -> tuple[Value, Value]:
-    """Sets the size of the dispatch. Gives the number of this workgroup, and of this thread within it."""
+    """Sets the threads in a workgroup and the number of workgroups. Returns the indices of this workgroup and of this
+    thread in it.
+    """
     shader = current()
     shader.threads, shader.groups = threads, groups
     group, thread = (define(shader.render(template), I32, 1) for template in ("group", "thread"))
-    # A long dispatch is folded into rows, and the last may have workgroups to spare. They repeat another's work, as
-    # PoCL miscompiles a return before a barrier.
+    # A long dispatch is folded into rows, and the last row may have spare workgroups. They repeat the last one's work
+    # instead of returning, because PoCL miscompiles a return before a barrier.
     return smaller(group, size(groups - 1)), thread
 
 
 def subgroup() -> tuple[Value, Value] | None:
-    """The number of this thread's subgroup and how many the workgroup has, if the shader may use them."""
+    """The index of this thread's subgroup and the number in the workgroup, or None if the shader may not use
+    subgroups.
+    """
     shader = current()
     if not shader.subgroups:
         return None

@@ -1,8 +1,8 @@
 """OpenCL C 1.2, with no extension required.
 
-The first argument is the table of sizes and the dispatch's buffers follow it. A comparison gives an `int` in each lane,
-which is 1 in a scalar and -1 in a vector, so a truth is only ever combined or selected by. The sources of a plan are
-built as one program.
+The first argument is the table of sizes, and the dispatch's buffers follow it. A comparison gives an `int` in each
+lane, where true is 1 in a scalar but -1 in a vector. So a boolean is only ever combined with another or used in a
+`select`, and never used as a number. All the sources of a plan are built as one program.
 """
 
 from palmtop.backends.shaders.lang import wgsl
@@ -20,7 +20,7 @@ TEMPLATES = wgsl.TEMPLATES | {
     "convert": "convert_{type}({0})",
     "bitcast": "as_{type}({0})",
     "splat": "({type})({0})",
-    "splat_truth": "(-({type})({0}))",
+    "splat_bool": "(-({type})({0}))",
     "vector": "({type})({0}, {1}, {2}, {3})",
     "low_halves": "vload_half8(0, (__private const half *)&{0}).even",
     "high_halves": "vload_half8(0, (__private const half *)&{0}).odd",
@@ -50,8 +50,10 @@ DOT_BYTES = """\
 
 def assemble(name: str, shader: Shader) -> str:
     arguments = ["__constant int4 *sizes"]
-    arguments += [f"__global {'const ' * (not x.written)}{x.type} *restrict {x.name}" for x in shader.bindings]
-    lines = [DOT_BYTES] * ("dot_bytes" in shader.used)
+    for buffer in shader.bindings:
+        qualifier = "" if buffer.written else "const "
+        arguments.append(f"__global {qualifier}{buffer.type} *restrict {buffer.name}")
+    lines = [DOT_BYTES] if "dot_bytes" in shader.used else []
     lines.append(f"__kernel __attribute__((reqd_work_group_size({shader.threads}, 1, 1)))")
     lines.append(f"void {name}({', '.join(arguments)}) {{")
     lines += [f"  __local {array.type} {array.name}[{array.length}];" for array in shader.shared]
@@ -59,10 +61,10 @@ def assemble(name: str, shader: Shader) -> str:
 
 
 OPENCL = Language(
-    "opencl",
-    {F32: "float", I32: "int", U32: "uint", BOOL: "int"},
-    {F32: "{}f", I32: "{}", U32: "{}u"},
-    "{}4",
-    TEMPLATES,
-    assemble,
+    name="opencl",
+    scalars={F32: "float", I32: "int", U32: "uint", BOOL: "int"},
+    literals={F32: "{}f", I32: "{}", U32: "{}u"},
+    vector="{}4",
+    templates=TEMPLATES,
+    assemble=assemble,
 )

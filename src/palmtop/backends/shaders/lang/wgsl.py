@@ -1,10 +1,18 @@
 """WGSL, for wgpu and for browsers.
 
-Binding 0 is the table of sizes and the dispatch's buffers follow it. Every operation gets a line of its own, since WGSL
-refuses to rank some operators. A browser wants `enable subgroups;` before a shader that uses them, and wgpu refuses it.
+Binding 0 is the table of sizes, and the dispatch's buffers follow it. Every operation gets a line of its own, since
+WGSL defines no precedence between some operators. A browser requires `enable subgroups;` before a shader that uses
+them, and wgpu rejects that line, so it is not written here.
 """
 
 from palmtop.backends.shaders.lang.shader import BOOL, F32, I32, U32, Language, Shader
+
+
+def _unpack_halves(half: str) -> str:
+    """The template that takes one of the two float16 values from each word of a vector."""
+    lanes = ", ".join(f"unpack2x16float({{0}}.{lane}).{half}" for lane in "xyzw")
+    return f"{{type}}({lanes})"
+
 
 TEMPLATES = {
     **{sign: f"{{0}} {sign} {{1}}" for sign in ("+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>", "<", "<=", "==")},
@@ -25,12 +33,10 @@ TEMPLATES = {
     "convert": "{type}({0})",
     "bitcast": "bitcast<{type}>({0})",
     "splat": "{type}({0})",
-    "splat_truth": "{type}({0})",
+    "splat_bool": "{type}({0})",
     "vector": "{type}({0}, {1}, {2}, {3})",
-    **{
-        template: f"{{type}}({', '.join(f'unpack2x16float({{0}}.{lane}).{half}' for lane in 'xyzw')})"
-        for template, half in (("low_halves", "x"), ("high_halves", "y"))
-    },
+    "low_halves": _unpack_halves("x"),
+    "high_halves": _unpack_halves("y"),
     "let": "let {0} = {1};",
     "var": "var {0} = {1};",
     "for": "for (var {0} = {1}; {0} < {2}; {0} += {3})",
@@ -52,22 +58,22 @@ def assemble(name: str, shader: Shader) -> str:
         lines.append(f"@group(0) @binding({number}) var<storage, {access}> {buffer.name}: array<{element}>;")
     lines += [f"var<workgroup> {array.name}: array<{array.type}, {array.length}>;" for array in shader.shared]
     builtins = [
-        "workgroup_id) group: vec3<u32>",
-        "num_workgroups) groups: vec3<u32>",
-        "local_invocation_index) thread: u32",
+        "@builtin(workgroup_id) group: vec3<u32>",
+        "@builtin(num_workgroups) groups: vec3<u32>",
+        "@builtin(local_invocation_index) thread: u32",
     ]
     if "subgroup" in shader.used:
-        builtins += ["subgroup_id) subgroup: u32", "num_subgroups) subgroups: u32"]
+        builtins += ["@builtin(subgroup_id) subgroup: u32", "@builtin(num_subgroups) subgroups: u32"]
     lines.append(f"@compute @workgroup_size({shader.threads})")
-    lines.append(f"fn {name}({', '.join(f'@builtin({builtin}' for builtin in builtins)}) {{")
+    lines.append(f"fn {name}({', '.join(builtins)}) {{")
     return "\n".join([*lines, *shader.lines, "}\n"])
 
 
 WGSL = Language(
-    "wgsl",
-    {F32: "f32", I32: "i32", U32: "u32", BOOL: "bool"},
-    {F32: "{}f", I32: "{}i", U32: "{}u"},
-    "vec4<{}>",
-    TEMPLATES,
-    assemble,
+    name="wgsl",
+    scalars={F32: "f32", I32: "i32", U32: "u32", BOOL: "bool"},
+    literals={F32: "{}f", I32: "{}i", U32: "{}u"},
+    vector="vec4<{}>",
+    templates=TEMPLATES,
+    assemble=assemble,
 )
