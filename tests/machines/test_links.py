@@ -116,7 +116,7 @@ def test_inputs_are_sent_once_and_do_not_stay(phone, files, monkeypatch):
     first, second, third = files(1, 2, 3).values()
     (small,) = files(4, size=1000).values()
     with connect(phone.device) as link:
-        lent = [phone.path(path) for path in map(Store(link).lend, [first, second, first, third, small])]
+        lent = [phone.path(path) for path in map(Store(link).provide_temporary, [first, second, first, third, small])]
         assert (len(phone.pushed), [path.exists() for path in lent]) == (3, [True, False, True, True, True])
         assert lent[-1].read_bytes() == small.read_bytes()
     assert not list(phone.folder.glob("*/*"))
