@@ -1,13 +1,13 @@
-/* The C API, over whichever engine is linked with it. */
+/* The functions of palmtop.h, on top of whichever backend's native runtime is linked with them. */
 #include "api.h"
 
 struct palmtop_model {
-    void *engine;
+    void *runtime;
     weights weights;
-    int process;
-    pthread_mutex_t lock; /* of the fields below */
-    pthread_cond_t freed;
-    uint64_t busy_lanes;
+    int process; /* the id of the process that initialised the lock */
+    pthread_mutex_t lock; /* guards the fields below */
+    pthread_cond_t lane_freed;
+    uint64_t busy_lanes; /* a bit for each call that is running */
     palmtop_statistics statistics;
 };
 
@@ -15,17 +15,17 @@ const palmtop_signature *palmtop_describe(void) { return &palmtop_description()-
 
 static void reset_lock(palmtop_model *model) {
     pthread_mutex_init(&model->lock, NULL);
-    pthread_cond_init(&model->freed, NULL);
+    pthread_cond_init(&model->lane_freed, NULL);
     model->busy_lanes = 0;
     model->process = getpid();
 }
 
 static void lock(palmtop_model *model) {
-    if (model->process != getpid()) reset_lock(model); /* a fork keeps no threads, and may keep what one held */
+    if (model->process != getpid()) reset_lock(model); /* in a forked child, a lost thread may hold it */
     pthread_mutex_lock(&model->lock);
 }
 
-static palmtop_status start_engine(palmtop_model *model, const palmtop_settings *settings, palmtop_error *error) {
+static palmtop_status start_runtime(palmtop_model *model, const palmtop_settings *settings, palmtop_error *error) {
     const description *described = palmtop_description();
     core_counts cores = palmtop_count_cores();
     int threads = settings->threads ? settings->threads : described->threads;
@@ -39,14 +39,14 @@ static palmtop_status start_engine(palmtop_model *model, const palmtop_settings 
         .options = settings->options,
     };
     memcpy(setup.identity, described->identity, sizeof setup.identity);
-    if (!(model->engine = palmtop_runtime_create(&setup, error))) return error->status;
-    model->statistics = (palmtop_statistics){setup.threads, setup.at_once, palmtop_runtime_steps(model->engine)};
+    if (!(model->runtime = palmtop_runtime_create(&setup, error))) return error->status;
+    model->statistics = (palmtop_statistics){setup.threads, setup.at_once, palmtop_runtime_steps(model->runtime)};
     return PALMTOP_OK;
 }
 
 palmtop_model *palmtop_create(const palmtop_settings *settings, palmtop_error *error) {
-    palmtop_error unread;
-    error = error ? error : &unread;
+    palmtop_error ignored;
+    error = error ? error : &ignored;
     settings = settings ? settings : &(palmtop_settings){0};
     double start = seconds_on(CLOCK_MONOTONIC);
     palmtop_model *model = calloc(1, sizeof *model);
@@ -57,7 +57,7 @@ palmtop_model *palmtop_create(const palmtop_settings *settings, palmtop_error *e
     reset_lock(model);
     model->weights.file = -1;
     if (palmtop_check_settings(settings, error) || palmtop_open_weights(settings, &model->weights, error) ||
-        start_engine(model, settings, error)) {
+        start_runtime(model, settings, error)) {
         palmtop_destroy(model);
         return NULL;
     }
@@ -65,30 +65,33 @@ palmtop_model *palmtop_create(const palmtop_settings *settings, palmtop_error *e
     return model;
 }
 
+/* Waits until fewer than `at_once` calls are running, runs the call, and updates the statistics. */
 static palmtop_status run_on_a_lane(palmtop_model *model, palmtop_call *call, palmtop_error *error) {
     palmtop_statistics *statistics = &model->statistics;
     lock(model);
     while ((call->lane = __builtin_ctzll(~model->busy_lanes)) >= statistics->at_once)
-        pthread_cond_wait(&model->freed, &model->lock);
+        pthread_cond_wait(&model->lane_freed, &model->lock);
     model->busy_lanes |= 1ull << call->lane;
     pthread_mutex_unlock(&model->lock);
 
     double start = seconds_on(CLOCK_MONOTONIC);
-    palmtop_status status = palmtop_runtime_run(model->engine, call, error);
+    palmtop_status status = palmtop_runtime_run(model->runtime, call, error);
     double seconds = seconds_on(CLOCK_MONOTONIC) - start;
 
     pthread_mutex_lock(&model->lock);
     model->busy_lanes &= ~(1ull << call->lane);
     if (status == PALMTOP_OK) {
         statistics->runs++;
-        statistics->total_seconds += statistics->last_seconds = seconds;
+        statistics->last_seconds = seconds;
+        statistics->total_seconds += seconds;
     }
-    pthread_cond_signal(&model->freed);
+    pthread_cond_signal(&model->lane_freed);
     pthread_mutex_unlock(&model->lock);
     return status;
 }
 
-static palmtop_status find_room(palmtop_tensor *result, const palmtop_tensor *given, palmtop_error *error) {
+/* Uses the caller's buffer for an output, or allocates one if none is given. */
+static palmtop_status place_output(palmtop_tensor *result, const palmtop_tensor *given, palmtop_error *error) {
     if (!given->data) return (result->data = malloc(result->bytes + 1)) ? PALMTOP_OK : palmtop_no_memory(error);
     result->data = given->data;
     if (given->bytes < result->bytes)
@@ -104,7 +107,8 @@ static bool overlap(const palmtop_tensor *one, const palmtop_tensor *other) {
     return one->bytes && other->bytes && first < second + other->bytes && second < first + one->bytes;
 }
 
-/* It is an easy slip when a model's state is fed back, and kernels would read what they had just overwritten. */
+/* Refuses an output that overlaps another tensor, because kernels would read what they had just overwritten. That is
+ * an easy mistake when a model's state is fed back. */
 static palmtop_status check_overlaps(const palmtop_call *call, palmtop_error *error) {
     for (size_t i = 0; i < call->output_count; i++) {
         for (size_t k = 0; k < call->input_count + i; k++) {
@@ -121,8 +125,8 @@ static palmtop_status check_overlaps(const palmtop_call *call, palmtop_error *er
 palmtop_status palmtop_time_steps(palmtop_model *model, const palmtop_tensor *given, size_t given_count,
                                   palmtop_tensor *outputs, size_t output_count, double *step_seconds,
                                   palmtop_error *error) {
-    palmtop_error unread;
-    error = error ? error : &unread;
+    palmtop_error ignored;
+    error = error ? error : &ignored;
     if (!model) return palmtop_fail(error, PALMTOP_BAD_SETTINGS, "The model is NULL. Check that it was created.");
     const description *described = palmtop_description();
     size_t input_count = described->signature.input_count, result_count = described->signature.output_count;
@@ -134,11 +138,12 @@ palmtop_status palmtop_time_steps(palmtop_model *model, const palmtop_tensor *gi
 
     size_t placed = 0;
     palmtop_status status = palmtop_bind(given, given_count, inputs, sizes, results, outputs ? output_count : 0, error);
-    for (size_t i = 0; !status && i < input_count; i++) status = palmtop_make_ready(i, &inputs[i], &copies[i], error);
-    /* Engines write every output, so those that the caller did not ask for get memory for the length of the call. */
+    for (size_t i = 0; !status && i < input_count; i++)
+        status = palmtop_prepare_input(i, &inputs[i], &copies[i], error);
+    /* A runtime writes every output, so those that the caller did not ask for get temporary memory. */
     palmtop_tensor unwanted = {0};
     for (; !status && placed < result_count; placed++)
-        status = find_room(&results[placed], placed < output_count ? &outputs[placed] : &unwanted, error);
+        status = place_output(&results[placed], placed < output_count ? &outputs[placed] : &unwanted, error);
     if (!status) status = check_overlaps(&call, error);
     if (!status) status = run_on_a_lane(model, &call, error);
 
@@ -164,8 +169,8 @@ palmtop_status palmtop_run(palmtop_model *model, const palmtop_tensor *inputs, s
 
 palmtop_status palmtop_measure(const palmtop_tensor *given, size_t given_count, palmtop_tensor *outputs,
                                size_t output_count, palmtop_error *error) {
-    palmtop_error unread;
-    error = error ? error : &unread;
+    palmtop_error ignored;
+    error = error ? error : &ignored;
     const description *described = palmtop_description();
     palmtop_tensor inputs[described->signature.input_count + 1], results[described->signature.output_count + 1];
     int64_t sizes[described->symbol_count + 1];
@@ -183,15 +188,15 @@ void palmtop_read_statistics(palmtop_model *model, palmtop_statistics *statistic
     pthread_mutex_unlock(&model->lock);
     palmtop_text text = {statistics->details, sizeof statistics->details};
     palmtop_append(&text, "%s", palmtop_description()->details);
-    palmtop_runtime_details(model->engine, &text);
+    palmtop_runtime_details(model->runtime, &text);
 }
 
 void palmtop_destroy(palmtop_model *model) {
     if (!model) return;
-    if (model->engine) palmtop_runtime_destroy(model->engine);
+    if (model->runtime) palmtop_runtime_destroy(model->runtime);
     palmtop_close_weights(&model->weights);
     if (model->process == getpid()) {
-        pthread_cond_destroy(&model->freed);
+        pthread_cond_destroy(&model->lane_freed);
         pthread_mutex_destroy(&model->lock);
     }
     free(model);

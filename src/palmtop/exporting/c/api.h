@@ -1,4 +1,4 @@
-/* What the shell's files share, and the description of the model that Python generates for them. */
+/* What the files of the C API share, and the types of the tables that description.py generates for a model. */
 #pragma once
 
 #include "runtime.h"
@@ -9,10 +9,10 @@ typedef struct {
 } symbol_rule;
 
 typedef struct {
-    const char *text;              /* "input_ids (int64, [batch, length])" */
-    int symbols[PALMTOP_MAX_RANK]; /* on each axis whose size varies */
+    const char *text;              /* for messages: "input_ids (int64, [batch, length])" */
+    int symbols[PALMTOP_MAX_RANK]; /* the index of the symbol on each axis, or -1 if its size is fixed */
     bool optional;
-    uint64_t fill; /* the bits of the default, in the declared type */
+    uint64_t fill; /* the bits of an optional input's default, in the declared type */
 } input_rule;
 
 typedef struct {
@@ -36,9 +36,9 @@ typedef struct {
     const requirement_rule *requirements;
     size_t weights_bytes; /* in the file, the identity follows them */
     uint8_t identity[PALMTOP_IDENTITY_BYTES];
-    uint64_t checksum; /* of the weights */
-    int threads;
-    const char *const *options; /* as in palmtop_settings */
+    uint64_t checksum; /* the XXH64 of the weights */
+    int threads;       /* the export's default, or 0 for the device's fast cores */
+    const char *const *options; /* every option with its default, in the form of palmtop_settings */
     const char *details;
 } description;
 
@@ -49,12 +49,13 @@ const description *palmtop_description(void);
 static inline double min(double left, double right) { return left < right ? left : right; }
 static inline double max(double left, double right) { return left > right ? left : right; }
 
-/* shapes.c: puts the inputs in order and gives every tensor its shape. One that was left out is PALMTOP_ABSENT. */
+/* shapes.c: checks the given tensors, puts them in the model's order, and finds the symbols' values and the outputs'
+ * shapes. An input that was left out gets its shape, and the type PALMTOP_ABSENT. */
 palmtop_status palmtop_bind(const palmtop_tensor *given, size_t count, palmtop_tensor *inputs, int64_t *sizes,
                             palmtop_tensor *outputs, size_t output_count, palmtop_error *error);
 
-/* values.c: makes a bound input what an engine takes. If that needs a copy, `copy` is set for the caller to free. */
-palmtop_status palmtop_make_ready(size_t number, palmtop_tensor *input, void **copy, palmtop_error *error);
+/* values.c: converts and aligns an input, or fills in its default. If that needs a copy, the caller frees `*copy`. */
+palmtop_status palmtop_prepare_input(size_t number, palmtop_tensor *input, void **copy, palmtop_error *error);
 
 /* settings.c */
 palmtop_status palmtop_check_settings(const palmtop_settings *settings, palmtop_error *error);
@@ -68,7 +69,7 @@ typedef struct {
 palmtop_status palmtop_open_weights(const palmtop_settings *settings, weights *opened, palmtop_error *error);
 void palmtop_close_weights(weights *opened);
 
-/* cores.c: of the CPUs that this thread may use. */
+/* cores.c: counts the CPUs that this thread may use, and the fast cores among them. */
 typedef struct {
     int fast, usable;
 } core_counts;

@@ -69,7 +69,7 @@ static bool is_slow(int cpu, int design, const cpu_set *allowed) {
     return capacity > 0 && capacity < SLOW_CAPACITY;
 }
 
-/* The whole CPUs' worth of time that a control group allows. Version 2 writes no limit as "max", version 1 as -1. */
+/* How many whole CPUs' time a control group allows. Version 2 writes no limit as "max", version 1 as -1. */
 static int group_quota(const char *group) {
     char line[LINE], *rest;
     long quota = strtol(first_line(line, "/sys/fs/cgroup%s/cpu.max", group), &rest, 10);
@@ -81,27 +81,27 @@ static int group_quota(const char *group) {
     return quota > 0 && period > 0 ? max(quota / period, 1) : MAX_CPUS;
 }
 
-/* The limits of the groups above this process's own bind it too. */
+/* The CPU quota of this process: the smallest of its control group's and that group's ancestors'. */
 static int quota(void) {
     char line[LINE], *cut;
-    int least = group_quota("");
+    int smallest = group_quota("");
     FILE *file = fopen("/proc/self/cgroup", "re");
     while (file && fgets(line, LINE, file)) {
         char *group = strchr(line, '/');
         if (!group || !(strstr(line, "::") || strstr(line, "cpu:") || strstr(line, "cpu,"))) continue;
         for (cut = strchr(group, '\n'); cut && cut > group; cut = strrchr(group, '/')) {
             *cut = 0;
-            least = min(least, group_quota(group));
+            smallest = min(smallest, group_quota(group));
         }
     }
     if (file) fclose(file);
-    return least;
+    return smallest;
 }
 
 core_counts palmtop_count_cores(void) {
     char line[LINE];
     cpu_set allowed = {{1}};
-    int designs[MAX_CPUS] = {0}, usable = 0, fast = 0, quickest_slow = 0;
+    int designs[MAX_CPUS] = {0}, usable = 0, fast = 0, fastest_slow = 0; /* slow cores at the top clock */
     long top_khz = -1;
     sched_getaffinity(0, sizeof allowed, &allowed);
     read_designs(designs);
@@ -115,11 +115,11 @@ core_counts palmtop_count_cores(void) {
             continue;
         }
         long khz = strtol(first_line(line, CPU "cpufreq/cpuinfo_max_freq", cpu), NULL, 10);
-        quickest_slow = khz > top_khz ? 1 : quickest_slow + (khz == top_khz);
+        fastest_slow = khz > top_khz ? 1 : fastest_slow + (khz == top_khz);
         top_khz = max(top_khz, khz);
     }
-    int most = quota();
-    return (core_counts){min(fast ? fast : quickest_slow, most), min(usable, most)};
+    int max_cpus = quota();
+    return (core_counts){min(fast ? fast : fastest_slow, max_cpus), min(usable, max_cpus)};
 }
 
 #endif

@@ -1,10 +1,11 @@
-/* Reads the inputs that runner.py writes. They are aligned blocks: the file's size and the count of feeds, and then a
- * header and the data of each input of each feed. Include the model's header first. */
+/* Reads the inputs that runner.py writes. The file is a series of aligned blocks. The first holds the file's size and
+ * the number of feeds. Then each input of each feed has a header block and its data. Include the model's header
+ * before this one. */
 #pragma once
 
 enum { FEED_ALIGNMENT = 128 };
 
-/* 0 if the file is not whole. */
+/* The number of feeds in the file, or 0 if it is cut short. */
 static inline size_t count_feeds(const void *file, size_t size) {
     const int64_t *words = file;
     return size >= 2 * sizeof *words && words[0] == (int64_t)size ? (size_t)words[1] : 0;

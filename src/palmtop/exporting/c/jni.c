@@ -2,8 +2,8 @@
 #include "runtime.h"
 
 typedef void *jobject;
-typedef void *const *const *JNIEnv; /* points at the table of functions, whose places are fixed by the JNI's spec */
-#define JNI(place, result, ...) ((result (*)(JNIEnv, jobject, ##__VA_ARGS__))(*env)[place])
+typedef void *const *const *JNIEnv; /* points at the table of functions, whose slots the JNI specification fixes */
+#define JNI(slot, result, ...) ((result (*)(JNIEnv, jobject, ##__VA_ARGS__))(*env)[slot])
 #define NewGlobalRef JNI(21, jobject)
 #define DeleteGlobalRef JNI(22, void)
 #define DeleteLocalRef JNI(23, void)
@@ -21,7 +21,7 @@ typedef void *const *const *JNIEnv; /* points at the table of functions, whose p
 #define NATIVE(result, method, ...) \
     __attribute__((visibility("default"))) result SYMBOL(JAVA_CLASS, method)(JNIEnv env, jobject class, __VA_ARGS__)
 
-enum { TYPE, RANK, BYTES, SHAPE, WORDS = SHAPE + PALMTOP_MAX_RANK }; /* that describe a tensor */
+enum { TYPE, RANK, BYTES, SHAPE, WORDS = SHAPE + PALMTOP_MAX_RANK }; /* the words that describe a tensor */
 
 typedef struct {
     palmtop_model *model;
@@ -29,16 +29,16 @@ typedef struct {
 } handle;
 
 static void put_text(JNIEnv env, jobject array, const char *text) {
-    size_t length = strlen(text), room = GetArrayLength(env, array);
-    SetByteArrayRegion(env, array, 0, length < room ? length : room, text);
+    size_t length = strlen(text), capacity = GetArrayLength(env, array);
+    SetByteArrayRegion(env, array, 0, length < capacity ? length : capacity, text);
 }
 
-static int32_t outcome(JNIEnv env, const palmtop_error *error, jobject message) {
+static int32_t report_status(JNIEnv env, const palmtop_error *error, jobject message) {
     if (error->status) put_text(env, message, error->message);
     return error->status;
 }
 
-/* `texts` are the path, which is empty for none, and then the options. A zero ends each. */
+/* `texts` holds zero-terminated strings: the weights' path, which may be empty, and then the options. */
 NATIVE(int32_t, create, jobject texts, jobject weights, int32_t threads, jobject result, jobject message) {
     palmtop_error error = {PALMTOP_OK};
     size_t length = GetArrayLength(env, texts), count = 0;
@@ -62,14 +62,15 @@ NATIVE(int32_t, create, jobject texts, jobject weights, int32_t threads, jobject
     free(options);
     if (!made || !made->model) {
         free(made);
-        return outcome(env, &error, message);
+        return report_status(env, &error, message);
     }
     made->weights = weights ? NewGlobalRef(env, weights) : NULL;
     SetLongArrayRegion(env, result, 0, 1, &(int64_t){(int64_t)made});
     return PALMTOP_OK;
 }
 
-/* `words` and `buffers` hold the inputs by position, and then the outputs. With no model, it only measures. */
+/* `words` and `buffers` hold the inputs by position, and then the outputs. If `address` is 0, it only finds the
+ * outputs' shapes. */
 NATIVE(int32_t, call, int64_t address, jobject words, jobject buffers, jobject message) {
     size_t input_count = palmtop_describe()->input_count, output_count = palmtop_describe()->output_count;
     palmtop_tensor tensors[input_count + output_count + 1], *outputs = tensors + input_count;
@@ -88,11 +89,14 @@ NATIVE(int32_t, call, int64_t address, jobject words, jobject buffers, jobject m
     if (address) {
         palmtop_model *model = ((handle *)address)->model;
         palmtop_status status = palmtop_run(model, tensors, input_count, outputs, output_count, &error);
-        return status ? outcome(env, &error, message) : PALMTOP_OK;
+        return status ? report_status(env, &error, message) : PALMTOP_OK;
     }
-    if (palmtop_measure(tensors, input_count, outputs, output_count, &error)) return outcome(env, &error, message);
+    if (palmtop_measure(tensors, input_count, outputs, output_count, &error))
+        return report_status(env, &error, message);
     for (size_t i = 0; i < output_count; i++) {
-        row[TYPE] = outputs[i].type, row[RANK] = outputs[i].rank, row[BYTES] = outputs[i].bytes;
+        row[TYPE] = outputs[i].type;
+        row[RANK] = outputs[i].rank;
+        row[BYTES] = outputs[i].bytes;
         memcpy(row + SHAPE, outputs[i].shape, sizeof outputs[i].shape);
         SetLongArrayRegion(env, words, (input_count + i) * WORDS, WORDS, row);
     }

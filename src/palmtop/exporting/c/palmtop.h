@@ -54,7 +54,7 @@ typedef struct {
     int rank;
     int64_t shape[PALMTOP_MAX_RANK];
     void *data;
-    size_t bytes; /* that `data` has room for */
+    size_t bytes; /* the capacity of `data` */
 } palmtop_tensor;
 
 /* What the model declares about an input or an output. */
@@ -81,8 +81,8 @@ typedef struct {
 
 typedef struct {
     int threads;
-    int at_once; /* calls that run together; further ones wait */
-    int steps;   /* times that palmtop_time_steps gives */
+    int at_once; /* how many calls can run concurrently; further ones wait */
+    int steps;   /* how many durations palmtop_time_steps writes */
     int64_t runs, failures;
     double load_seconds, total_seconds, last_seconds;
     char details[2048]; /* what runs the model, as "name=value" lines */
@@ -93,8 +93,8 @@ typedef struct {
 /* The inputs and outputs, in the model's order. */
 const palmtop_signature *palmtop_describe(void);
 
-/* NULL if it fails. Weights that are cut short, damaged or another export's are refused. Finding damage takes one pass
- * over them, which the option "verify_weights=false" skips. */
+/* Loads the model, or returns NULL. Weights that are cut short, damaged or from another export are refused. Finding
+ * damage takes one pass over them, which the option "verify_weights=false" skips. */
 palmtop_model *palmtop_create(const palmtop_settings *settings, palmtop_error *error);
 
 /* Runs the model. Several threads may call it on one model.
@@ -114,7 +114,7 @@ palmtop_status palmtop_run(palmtop_model *model, const palmtop_tensor *inputs, s
 palmtop_status palmtop_measure(const palmtop_tensor *inputs, size_t input_count, palmtop_tensor *outputs,
                                size_t output_count, palmtop_error *error);
 
-/* A run that also writes the seconds of each of the statistics' `steps`. */
+/* Runs the model, and also writes the duration of each step. The statistics' `steps` says how many there are. */
 palmtop_status palmtop_time_steps(palmtop_model *model, const palmtop_tensor *inputs, size_t input_count,
                                   palmtop_tensor *outputs, size_t output_count, double *step_seconds,
                                   palmtop_error *error);

@@ -6,9 +6,10 @@
 #include "feeds.h"
 #include "usage.h"
 
+/* The positions of the command line's arguments. */
 enum { LIBRARY = 1, NAME, WEIGHTS, FEEDS, THREADS, CPUS, OUTPUTS };
 enum { WARMUP = OUTPUTS + 1, ITERATIONS, MIN_SECONDS, PERIOD, TRACED, BATCH_SECONDS, OPTIONS };
-enum { MAX_IN_A_BATCH = 4096 };
+enum { MAX_BATCH_RUNS = 4096 };
 
 static struct {
     typeof(palmtop_describe) *describe;
@@ -24,7 +25,7 @@ static palmtop_model *model;
 static palmtop_error error;
 static size_t input_count, output_count, feed_count;
 static palmtop_tensor *feeds, *measured;
-static palmtop_tensor *outputs; /* whose buffers are kept between runs, as an app would keep them */
+static palmtop_tensor *outputs; /* their buffers are kept between runs, as an app would keep them */
 
 static double number(int argument) { return strtod(arguments[argument], NULL); }
 static double now(void) { return seconds_on(CLOCK_MONOTONIC); }
@@ -46,12 +47,12 @@ static void *allocated(void *memory) {
     return memory;
 }
 
-static void *end_with_input(void *unused) {
+static void *exit_when_input_closes(void *unused) {
     for (char byte; read(0, &byte, 1) > 0;) continue;
     _exit(1);
 }
 
-/* Threads that start later inherit it. The system may refuse, if those cores are offline or not the shell's. */
+/* Pins this thread, and those that start later, to a list of CPUs. The system refuses if they are offline or barred. */
 static void pin(char *list) {
     uint64_t set[16] = {0};
     if (!*list) return;
@@ -95,14 +96,15 @@ typedef struct {
     double start, end;
 } interval;
 
-static interval run(size_t turn, double *step_seconds) {
-    const palmtop_tensor *inputs = feeds + turn % feed_count * input_count;
+static interval run(size_t iteration, double *step_seconds) {
+    const palmtop_tensor *inputs = feeds + iteration % feed_count * input_count;
     check(!api.measure(inputs, input_count, measured, output_count, &error));
     for (size_t i = 0; i < output_count; i++) {
         if (measured[i].bytes < outputs[i].bytes) continue;
         free(outputs[i].data);
-        /* On a cache line, as results are in Python, or a large one could not be written past the caches. */
-        if (posix_memalign(&outputs[i].data, 64, outputs[i].bytes = measured[i].bytes + 1)) allocated(NULL);
+        /* Aligned to a cache line, as in Python, so that a large output can be written with streaming stores. */
+        outputs[i].bytes = measured[i].bytes + 1;
+        if (posix_memalign(&outputs[i].data, 64, outputs[i].bytes)) allocated(NULL);
     }
     double start = now();
     check(!api.time_steps(model, inputs, input_count, outputs, output_count, step_seconds, &error));
@@ -117,23 +119,26 @@ static void await_frame(double origin, double period) {
 }
 
 static void timed_runs(void) {
-    static interval batch[MAX_IN_A_BATCH];
-    const double iterations = number(ITERATIONS), least_seconds = number(MIN_SECONDS), period = number(PERIOD);
+    static interval batch[MAX_BATCH_RUNS];
+    const double iterations = number(ITERATIONS), min_seconds = number(MIN_SECONDS), period = number(PERIOD);
     const double batch_seconds = number(BATCH_SECONDS), first_busy = busy_seconds();
     const double first_cpu = seconds_on(CLOCK_PROCESS_CPUTIME_ID), origin = now();
     double last_sent = origin;
-    for (size_t runs = 0, held = 0;; await_frame(origin, period)) {
-        double end = (batch[held++] = run(runs++, NULL)).end;
-        bool done = runs >= iterations && end - origin >= least_seconds;
-        if (!done && end - last_sent < batch_seconds && held < MAX_IN_A_BATCH) continue;
+    for (size_t runs = 0, unsent = 0;; await_frame(origin, period)) {
+        interval timed = run(runs++, NULL);
+        batch[unsent++] = timed;
+        double end = timed.end;
+        bool done = runs >= iterations && end - origin >= min_seconds;
+        if (!done && end - last_sent < batch_seconds && unsent < MAX_BATCH_RUNS) continue;
         double cpu = seconds_on(CLOCK_PROCESS_CPUTIME_ID) - first_cpu;
         printf("palmtop batch %.9f %.0f %.0f %.2f", cpu, peak_kb(), resident_kb(),
                first_busy < 0 ? -1 : busy_seconds() - first_busy);
-        for (size_t i = 0; i < held; i++) printf(" %.9f %.9f", batch[i].start - origin, batch[i].end - batch[i].start);
+        for (size_t i = 0; i < unsent; i++)
+            printf(" %.9f %.9f", batch[i].start - origin, batch[i].end - batch[i].start);
         printf("\n");
         fflush(NULL);
         if (done) return;
-        held = 0;
+        unsent = 0;
         last_sent = now();
     }
 }
@@ -167,17 +172,19 @@ static void *run_on_a_lane(void *count) {
     return NULL;
 }
 
-/* The rate of an engine that lets several calls in together. Like the traced runs, these are apart from the timed. */
-static void batched_runs(void) {
+/* Measures the throughput of a backend that runs several calls concurrently. These runs are not among the timed. */
+static void concurrent_runs(void) {
     palmtop_statistics statistics;
     api.read_statistics(model, &statistics);
-    int each = number(TRACED), started = 0;
-    if (statistics.at_once < 2 || !each) return;
+    int runs_per_lane = number(TRACED), started = 0;
+    if (statistics.at_once < 2 || !runs_per_lane) return;
     pthread_t lanes[statistics.at_once];
     double start = now();
-    while (started < statistics.at_once && !pthread_create(&lanes[started], NULL, run_on_a_lane, &each)) started++;
+    while (started < statistics.at_once && !pthread_create(&lanes[started], NULL, run_on_a_lane, &runs_per_lane))
+        started++;
     for (int lane = 0; lane < started; lane++) pthread_join(lanes[lane], NULL);
-    printf("palmtop detail batched_rate=%.1f a second, %d at once\n", started * each / (now() - start), started);
+    double rate = started * runs_per_lane / (now() - start);
+    printf("palmtop detail batched_rate=%.1f a second, %d at once\n", rate, started);
 }
 
 static void print_base64(const uint8_t *data, size_t size) {
@@ -206,7 +213,7 @@ static void print_outputs(void) {
     }
 }
 
-static void carry_out_job(double process_start, double load_seconds) {
+static void follow_schedule(double process_start, double load_seconds) {
     double loading_peak = peak_kb();
     bool was_reset = reset_peak();
     interval first = run(0, NULL);
@@ -214,13 +221,13 @@ static void carry_out_job(double process_start, double load_seconds) {
            loading_peak, was_reset);
     fflush(NULL);
     double origin = now();
-    for (size_t turn = 0; turn < number(WARMUP); turn++) {
-        if (turn) await_frame(origin, number(PERIOD));
-        run(turn, NULL);
+    for (size_t iteration = 0; iteration < number(WARMUP); iteration++) {
+        if (iteration) await_frame(origin, number(PERIOD));
+        run(iteration, NULL);
     }
     timed_runs();
     traced_runs(print_details());
-    batched_runs();
+    concurrent_runs();
 }
 
 int main(int count, char **given) {
@@ -228,7 +235,7 @@ int main(int count, char **given) {
     arguments = given;
     if (count < OPTIONS) stop(PALMTOP_BAD_SETTINGS, "This program is started by palmtop.", "");
     pthread_t watcher;
-    pthread_create(&watcher, NULL, end_with_input, NULL);
+    pthread_create(&watcher, NULL, exit_when_input_closes, NULL);
     pin(arguments[CPUS]);
 
     double load_start = now();
@@ -237,12 +244,12 @@ int main(int count, char **given) {
     palmtop_settings settings = {arguments[WEIGHTS], .threads = number(THREADS), .options = options};
     check((model = api.create(&settings, &error)));
     double load_seconds = now() - load_start;
-    if (*arguments[FEEDS]) map_feeds(); /* With none, it only says what would run. */
+    if (*arguments[FEEDS]) map_feeds(); /* With no feeds, it only prints the details. */
     if (number(OUTPUTS)) {
         print_outputs();
         print_details();
     } else {
-        carry_out_job(start, load_seconds);
+        follow_schedule(start, load_seconds);
     }
     double weights_kb = resident_kb_of(arguments[WEIGHTS]);
     api.destroy(model);

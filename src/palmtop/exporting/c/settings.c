@@ -1,7 +1,7 @@
 /* Checks an app's settings, and reads its options. */
 #include "api.h"
 
-/* The last value that `options` give to the name that is `length` characters long. */
+/* The last value that `options` give to a name, which is the first `length` characters of `name`. NULL if none. */
 static const char *find_option(const char *const *options, const char *name, size_t length) {
     const char *value = NULL;
     for (; options && *options; options++)

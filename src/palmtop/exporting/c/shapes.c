@@ -1,4 +1,5 @@
-/* Matches a caller's tensors with the model's inputs, and works out every shape. */
+/* Checks a caller's tensors against the model's signature, and computes every shape. Signature.bind in
+ * palmtop/backends/signature.py makes the same checks, with the same messages. */
 #include "api.h"
 
 #define MAX_ELEMENTS 0x1p40
@@ -28,22 +29,23 @@ static palmtop_status put_in_order(const palmtop_tensor *given, size_t count, pa
     const palmtop_signature *signature = palmtop_describe();
     memset(inputs, 0, signature->input_count * sizeof *inputs);
     for (size_t i = 0; i < count; i++) {
-        size_t place = given[i].name ? 0 : i;
-        while (given[i].name && place < signature->input_count && strcmp(given[i].name, signature->inputs[place].name))
-            place++;
-        if (place >= signature->input_count && given[i].name)
+        size_t position = given[i].name ? 0 : i;
+        while (given[i].name && position < signature->input_count &&
+               strcmp(given[i].name, signature->inputs[position].name))
+            position++;
+        if (position >= signature->input_count && given[i].name)
             return refuse_name(error, "The model has no input called '%s'.", given[i].name);
-        if (place >= signature->input_count) return refuse_name(error, "%s", "There are too many inputs.");
-        if (inputs[place].type) return refuse_name(error, "%s is given twice.", signature->inputs[place].name);
+        if (position >= signature->input_count) return refuse_name(error, "%s", "There are too many inputs.");
+        if (inputs[position].type) return refuse_name(error, "%s is given twice.", signature->inputs[position].name);
         if (!given[i].type && given[i].data)
-            return refuse_name(error, "%s has no type.", signature->inputs[place].name);
-        inputs[place] = given[i];
+            return refuse_name(error, "%s has no type.", signature->inputs[position].name);
+        inputs[position] = given[i];
     }
     for (size_t i = 0; i < signature->input_count; i++) inputs[i].name = signature->inputs[i].name;
     return PALMTOP_OK;
 }
 
-/* A size is -1 until an input gives it. */
+/* Checks an input's shape, and sets the symbols that it is the first to give. A symbol is -1 in `sizes` until then. */
 static palmtop_status match_shape(size_t number, const palmtop_tensor *input, int64_t *sizes, palmtop_error *error) {
     const description *model = palmtop_description();
     const palmtop_spec *spec = &model->signature.inputs[number];
@@ -73,6 +75,7 @@ static palmtop_status match_shape(size_t number, const palmtop_tensor *input, in
     return PALMTOP_OK;
 }
 
+/* Gives an input that was left out its shape. It must have a default, and other inputs must give all its symbols. */
 static palmtop_status shape_default(size_t number, palmtop_tensor *input, const int64_t *sizes, palmtop_error *error) {
     const palmtop_spec *spec = &palmtop_describe()->inputs[number];
     const input_rule *rule = &palmtop_description()->inputs[number];

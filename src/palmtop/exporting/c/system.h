@@ -1,5 +1,5 @@
-/* All that is called in the C library, declared here so that no SDK is needed. It holds for 64-bit glibc, musl, bionic
- * and Darwin. The link-time stubs are made from the declarations that start a line. */
+/* Declares everything that palmtop's C calls in the C library, so that no SDK is needed. The declarations are valid
+ * for 64-bit glibc, musl, bionic and Darwin. toolchain.py makes link-time stubs from those that start a line. */
 #pragma once
 
 #include <stdarg.h>
@@ -19,7 +19,7 @@ enum { O_RDONLY = 0, O_WRONLY = 1, SEEK_SET = 0, SEEK_END = 2, RTLD_NOW = 2 };
 #ifdef __APPLE__
 enum { MAP_ANONYMOUS = 0x1000, O_NONBLOCK = 4, O_CLOEXEC = 0x1000000 };
 enum { CLOCK_UPTIME_RAW = 8, CLOCK_PROCESS_CPUTIME_ID = 12 };
-#define CLOCK_MONOTONIC CLOCK_UPTIME_RAW /* Darwin's own counts whole microseconds */
+#define CLOCK_MONOTONIC CLOCK_UPTIME_RAW /* Darwin's CLOCK_MONOTONIC counts whole microseconds */
 #else
 enum { MAP_ANONYMOUS = 0x20, O_NONBLOCK = 0x800, O_CLOEXEC = 0x80000, MADV_HUGEPAGE = 14 };
 enum { CLOCK_MONOTONIC = 1, CLOCK_PROCESS_CPUTIME_ID = 2 };

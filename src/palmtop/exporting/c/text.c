@@ -1,11 +1,11 @@
-/* Messages and details. */
+/* Formats error messages and the lines of a model's details. */
 #include "api.h"
 
 static void append(palmtop_text *text, const char *format, va_list values) {
-    vsnprintf(text->end, text->room, format, values);
+    vsnprintf(text->end, text->bytes_left, format, values);
     size_t length = strlen(text->end);
     text->end += length;
-    text->room -= length;
+    text->bytes_left -= length;
 }
 
 void palmtop_append(palmtop_text *text, const char *format, ...) {
@@ -22,7 +22,7 @@ void palmtop_detail(palmtop_text *text, const char *name, const char *format, ..
     va_start(values, format);
     append(text, format, values);
     va_end(values);
-    while ((start = strchr(start, '\n'))) *start = ' '; /* a driver may call itself anything */
+    while ((start = strchr(start, '\n'))) *start = ' '; /* a driver's name may hold a line break */
     palmtop_append(text, "\n");
 }
 

@@ -3,7 +3,7 @@
 
 #include "system.h"
 
-/* The number that `format` finds first in a file, from the line that holds `after` on. -1 if there is none. */
+/* The number that `format` finds first in a file, at or after the line that holds `after`. -1 if there is none. */
 static inline double scan(const char *path, const char *after, const char *format) {
     char line[1024];
     double value = -1;
@@ -29,7 +29,7 @@ static inline bool reset_peak(void) {
     return done;
 }
 
-static inline double busy_seconds(void) { /* of the whole machine */
+static inline double busy_seconds(void) { /* the CPU time that the whole machine has used */
     char line[1024];
     double ticks[6]; /* user, nice, system, irq, softirq and steal */
     FILE *file = fopen("/proc/stat", "re");

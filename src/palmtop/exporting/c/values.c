@@ -1,10 +1,10 @@
-/* The values of inputs: defaults, conversions and indices. Both architectures are little-endian. */
+/* Converts inputs to their declared types, and fills in defaults. It assumes a little-endian processor. */
 #include "api.h"
 
 static const struct {
     const char *name;
     size_t bytes;
-    int64_t least, most; /* of the integers */
+    int64_t min, max; /* only for the integer types */
 } TYPES[] = {
     [PALMTOP_BOOL] = {"bool", 1, 0, 1},
     [PALMTOP_UINT8] = {"uint8", 1, 0, UINT8_MAX},
@@ -63,7 +63,7 @@ static palmtop_status convert(const palmtop_tensor *from, palmtop_type type, voi
             ((double *)to)[i] = real_at(from, i);
         } else {
             int64_t value = palmtop_integer_at(from, i);
-            if (value < TYPES[type].least || value > TYPES[type].most || value < TYPES[from->type].least)
+            if (value < TYPES[type].min || value > TYPES[type].max || value < TYPES[from->type].min)
                 return palmtop_fail(error, PALMTOP_BAD_INPUT, "%s holds %.0f, which does not fit the model's %s.",
                                     from->name, real_at(from, i), TYPES[type].name);
             memcpy((char *)to + i * TYPES[type].bytes, &value, TYPES[type].bytes);
@@ -72,7 +72,7 @@ static palmtop_status convert(const palmtop_tensor *from, palmtop_type type, voi
     return PALMTOP_OK;
 }
 
-palmtop_status palmtop_make_ready(size_t number, palmtop_tensor *input, void **copy, palmtop_error *error) {
+palmtop_status palmtop_prepare_input(size_t number, palmtop_tensor *input, void **copy, palmtop_error *error) {
     palmtop_type type = palmtop_describe()->inputs[number].type;
     size_t count = palmtop_count(input), item = TYPES[type].bytes;
     if ((unsigned)input->type > PALMTOP_FLOAT64)

@@ -1,4 +1,4 @@
-/* Maps the weights, and checks that they are this library's, and whole. */
+/* Maps the weights, and checks that they belong to this library and are undamaged. */
 #include "api.h"
 
 static size_t file_bytes(void) { return palmtop_description()->weights_bytes + PALMTOP_IDENTITY_BYTES; }
@@ -38,14 +38,15 @@ static palmtop_status from_buffer(const palmtop_settings *settings, weights *ope
     return PALMTOP_OK;
 }
 
-static palmtop_status check_contents(const char *what, const weights *opened, bool reads_all, palmtop_error *error) {
+static palmtop_status check_contents(const char *what, const weights *opened, bool verifies, palmtop_error *error) {
     const description *model = palmtop_description();
     if (memcmp((const char *)opened->data + model->weights_bytes, model->identity, PALMTOP_IDENTITY_BYTES))
         return palmtop_fail(error, PALMTOP_BAD_WEIGHTS,
                             "%s holds other weights than this library was made for. Take both from the same export.",
                             what);
-    /* Most rows of a table are never needed, so they should not stay resident. A buffer would lose its contents. */
-    if (reads_all && palmtop_checksum(opened->data, model->weights_bytes, opened->file >= 0) != model->checksum)
+    /* Most rows of an embedding table are never needed, so a file's pages are released once they are checked. Doing
+     * that to an app's buffer would erase it. */
+    if (verifies && palmtop_checksum(opened->data, model->weights_bytes, opened->file >= 0) != model->checksum)
         return palmtop_fail(error, PALMTOP_BAD_WEIGHTS, "%s is damaged. Copy the .weights file again.", what);
     return PALMTOP_OK;
 }
@@ -54,10 +55,10 @@ palmtop_status palmtop_open_weights(const palmtop_settings *settings, weights *o
     const char *path = settings->weights_path;
     if (!path == !settings->weights)
         return palmtop_fail(error, PALMTOP_BAD_SETTINGS, "Give the weights either as a path or as a buffer.");
-    int reads_all = palmtop_switch_option(&(palmtop_setup){.options = settings->options}, "verify_weights", error);
-    if (reads_all < 0 || (path ? from_path(path, opened, error) : from_buffer(settings, opened, error)))
+    int verifies = palmtop_switch_option(&(palmtop_setup){.options = settings->options}, "verify_weights", error);
+    if (verifies < 0 || (path ? from_path(path, opened, error) : from_buffer(settings, opened, error)))
         return error->status;
-    return check_contents(path ? path : "The buffer", opened, reads_all, error);
+    return check_contents(path ? path : "The buffer", opened, verifies, error);
 }
 
 void palmtop_close_weights(weights *opened) {

@@ -1,4 +1,4 @@
-/* Gives the generated code its memory and its threads. */
+/* The cpu backend's native runtime. It gives the generated code its memory and its threads. */
 #include "cpu.h"
 
 enum { HUGE_PAGE = 2 << 20 };
@@ -8,28 +8,29 @@ typedef struct {
     size_t mapped, bytes;
 } region;
 
-typedef struct engine engine;
+typedef struct runtime runtime;
 
 typedef struct {
-    engine *engine;
+    runtime *runtime;
     int64_t number;
     pthread_t thread;
 } worker;
 
-struct engine {
+struct runtime {
     const variant *code;
     int64_t *context, *pool;
     region arena, repacked, pool_memory;
-    bool prepared; /* for the sizes in the context */
+    bool prepared; /* whether palmtop_prepare has run for the symbols in the context */
     struct timespec *stamps;
-    int threads, crowded;
+    int threads;
+    bool crowded; /* more threads than CPUs */
 
-    int process; /* that started the workers */
-    int started;
+    int process; /* the id of the process that started the workers */
+    int started; /* the number of workers */
     worker *workers;
-    pthread_mutex_t lock; /* of the two fields after the alarm */
-    pthread_cond_t alarm;
-    uint64_t rings;
+    pthread_mutex_t lock; /* guards `wake_count` and `closing` */
+    pthread_cond_t wake_up;
+    uint64_t wake_count;
     bool closing;
 };
 
@@ -38,7 +39,8 @@ static void release(region *memory) {
     *memory = (region){0};
 }
 
-/* Zeroed memory. A large region is made of whole huge pages, which also spread it evenly over the cache's sets. */
+/* Replaces the region with zeroed memory. A large one is made of whole huge pages, which also spread it evenly over
+ * the cache's sets. */
 static void *allocate(region *memory, size_t bytes) {
     size_t unit = bytes < HUGE_PAGE / 8 ? 1 : HUGE_PAGE, whole = (bytes + unit - 1) / unit * unit;
     release(memory);
@@ -54,28 +56,28 @@ static void *allocate(region *memory, size_t bytes) {
 
 /* A worker spins in generated code while calls keep coming, and sleeps here once they stop. */
 static void *serve(void *argument) {
-    const worker *me = argument;
-    engine *self = me->engine;
-    for (uint64_t heard = 0;;) {
+    const worker *this_worker = argument;
+    runtime *self = this_worker->runtime;
+    for (uint64_t seen = 0;;) {
         pthread_mutex_lock(&self->lock);
-        while (self->rings == heard) pthread_cond_wait(&self->alarm, &self->lock);
-        heard = self->rings;
+        while (self->wake_count == seen) pthread_cond_wait(&self->wake_up, &self->lock);
+        seen = self->wake_count;
         bool closing = self->closing;
         pthread_mutex_unlock(&self->lock);
         if (closing) return NULL;
-        self->code->work(self->pool, me->number);
+        self->code->work(self->pool, this_worker->number);
     }
 }
 
-static void ring(engine *self, bool closing) {
+static void wake_workers(runtime *self, bool closing) {
     pthread_mutex_lock(&self->lock);
-    self->rings++;
+    self->wake_count++;
     self->closing = closing;
-    pthread_cond_broadcast(&self->alarm);
+    pthread_cond_broadcast(&self->wake_up);
     pthread_mutex_unlock(&self->lock);
 }
 
-static palmtop_status start_workers(engine *self, palmtop_error *error) {
+static palmtop_status start_workers(runtime *self, palmtop_error *error) {
     self->pool = allocate(&self->pool_memory, sizeof(int64_t) * (POOL_QUEUES + self->threads * LINE));
     if (!self->pool) return palmtop_no_memory(error);
     self->pool[POOL_THREADS] = self->threads;
@@ -85,9 +87,9 @@ static palmtop_status start_workers(engine *self, palmtop_error *error) {
     self->pool[POOL_CLOCK_ID] = CLOCK_MONOTONIC;
     self->process = getpid();
     self->prepared = false;
-    self->rings = 0;
+    self->wake_count = 0;
     pthread_mutex_init(&self->lock, NULL);
-    pthread_cond_init(&self->alarm, NULL);
+    pthread_cond_init(&self->wake_up, NULL);
     for (self->started = 0; self->started < self->threads - 1; self->started++) {
         worker *next = &self->workers[self->started];
         *next = (worker){self, self->started + 1};
@@ -98,14 +100,14 @@ static palmtop_status start_workers(engine *self, palmtop_error *error) {
     return PALMTOP_OK;
 }
 
-/* The best that this processor can run, from the one named `cap` down. */
-static const variant *choose(const char *cap, palmtop_error *error) {
+/* The best variant that this processor can run. If `ceiling` names a variant, the better ones are skipped. */
+static const variant *choose_variant(const char *ceiling, palmtop_error *error) {
     const program *model = palmtop_program();
     const variant *code = model->variants, *end = code + model->variant_count;
-    while (*cap && code < end && strcmp(code->name, cap)) code++;
+    while (*ceiling && code < end && strcmp(code->name, ceiling)) code++;
     if (code == end) {
         palmtop_text text = {error->message, sizeof error->message};
-        palmtop_append(&text, "This model has no instruction set '%s'. It has:", cap);
+        palmtop_append(&text, "This model has no instruction set '%s'. It has:", ceiling);
         for (code = model->variants; code < end; code++) palmtop_append(&text, " %s", code->name);
         error->status = PALMTOP_BAD_SETTINGS;
         return NULL;
@@ -120,18 +122,18 @@ static const variant *choose(const char *cap, palmtop_error *error) {
     return NULL;
 }
 
-static palmtop_status repack(engine *self, const palmtop_setup *setup, palmtop_error *error) {
+static palmtop_status repack(runtime *self, const palmtop_setup *setup, palmtop_error *error) {
     void *repacked = allocate(&self->repacked, self->code->repacked_bytes);
     if (!repacked) return palmtop_fail(error, PALMTOP_NO_MEMORY, "There is not enough memory to repack the weights.");
     self->context[REPACKED] = (int64_t)repacked;
     self->code->repack(self->context);
-    /* The pages that were read are not needed again. An app's own buffer would lose its contents. */
+    /* A file's pages are not needed again, so they are released. Doing that to an app's buffer would erase it. */
     if (setup->weights_file >= 0) madvise((void *)setup->weights, setup->weights_bytes, MADV_DONTNEED);
     return PALMTOP_OK;
 }
 
-static palmtop_status start(engine *self, const palmtop_setup *setup, palmtop_error *error) {
-    if (!(self->code = choose(palmtop_option(setup, "instruction_set"), error))) return error->status;
+static palmtop_status start(runtime *self, const palmtop_setup *setup, palmtop_error *error) {
+    if (!(self->code = choose_variant(palmtop_option(setup, "instruction_set"), error))) return error->status;
     self->threads = setup->threads;
     self->crowded = setup->threads > setup->usable_cpus;
     self->context = calloc(self->code->words, sizeof *self->context);
@@ -145,7 +147,7 @@ static palmtop_status start(engine *self, const palmtop_setup *setup, palmtop_er
 }
 
 void *palmtop_runtime_create(palmtop_setup *setup, palmtop_error *error) {
-    engine *self = calloc(1, sizeof *self);
+    runtime *self = calloc(1, sizeof *self);
     if (!self) {
         palmtop_no_memory(error);
     } else if (start(self, setup, error)) {
@@ -155,8 +157,9 @@ void *palmtop_runtime_create(palmtop_setup *setup, palmtop_error *error) {
     return self;
 }
 
-static palmtop_status resize(engine *self, const palmtop_call *call, palmtop_error *error) {
-    int64_t measured[call->output_count * PALMTOP_MAX_RANK + 1], *arena_bytes = measured;
+static palmtop_status resize(runtime *self, const palmtop_call *call, palmtop_error *error) {
+    int64_t measured[call->output_count * PALMTOP_MAX_RANK + 1];
+    int64_t *arena_bytes = measured; /* it follows the outputs' dimensions */
     for (size_t i = 0; i < call->output_count; i++) arena_bytes += call->outputs[i].rank;
     self->prepared = false;
     memcpy(self->context + SIZES, call->sizes, call->size_count * sizeof *call->sizes);
@@ -171,10 +174,11 @@ static palmtop_status resize(engine *self, const palmtop_call *call, palmtop_err
 }
 
 palmtop_status palmtop_runtime_run(void *opaque, const palmtop_call *call, palmtop_error *error) {
-    engine *self = opaque;
+    runtime *self = opaque;
     int64_t *context = self->context;
-    if (self->process != getpid() && start_workers(self, error)) return error->status; /* a fork keeps no threads */
-    if (self->started) ring(self, false);
+    /* A forked child has no workers. */
+    if (self->process != getpid() && start_workers(self, error)) return error->status;
+    if (self->started) wake_workers(self, false);
     bool same_sizes = self->prepared && !memcmp(context + SIZES, call->sizes, call->size_count * sizeof *call->sizes);
     if (!same_sizes && resize(self, call, error)) return error->status;
     for (size_t i = 0; i < call->input_count; i++) context[self->code->inputs + i] = (int64_t)call->inputs[i].data;
@@ -191,19 +195,19 @@ palmtop_status palmtop_runtime_run(void *opaque, const palmtop_call *call, palmt
     return palmtop_index_error(error, failed->indices, failed->table, context[FAULT + 1], context[FAULT + 2]);
 }
 
-int palmtop_runtime_steps(void *opaque) { return ((engine *)opaque)->code->steps; }
+int palmtop_runtime_steps(void *opaque) { return ((runtime *)opaque)->code->steps; }
 
 void palmtop_runtime_details(void *opaque, palmtop_text *text) {
-    palmtop_append(text, "%s", ((engine *)opaque)->code->details);
+    palmtop_append(text, "%s", ((runtime *)opaque)->code->details);
 }
 
 void palmtop_runtime_destroy(void *opaque) {
-    engine *self = opaque;
+    runtime *self = opaque;
     if (self->process == getpid()) {
         if (self->pool) __atomic_store_n(&self->pool[POOL_CLOSING], 1, __ATOMIC_RELEASE);
-        ring(self, true);
+        wake_workers(self, true);
         for (int i = 0; i < self->started; i++) pthread_join(self->workers[i].thread, NULL);
-        pthread_cond_destroy(&self->alarm);
+        pthread_cond_destroy(&self->wake_up);
         pthread_mutex_destroy(&self->lock);
     }
     release(&self->arena);

@@ -1,4 +1,5 @@
-/* The model as Python generated it. The capitals in cpu.c are the words of palmtop/backends/cpu/abi.py. */
+/* The types of the tables that Python generates for a model. Macros such as ARENA and POOL_THREADS are the word
+ * offsets of palmtop/backends/cpu/abi.py. */
 #pragma once
 
 #include "runtime.h"
@@ -8,9 +9,10 @@ typedef void prepare_function(int64_t *context), repack_function(int64_t *contex
 typedef void run_function(int64_t *context, int64_t *pool);
 typedef void work_function(int64_t *pool, int64_t thread);
 
+/* The model's code for one instruction set. */
 typedef struct {
     const char *name;
-    const char *const *features; /* that it needs, then NULL */
+    const char *const *features; /* the extensions that it needs, NULL-terminated */
     const char *details;
     measure_function *measure;
     prepare_function *prepare;
@@ -18,7 +20,7 @@ typedef struct {
     work_function *work;
     repack_function *repack;
     size_t repacked_bytes;
-    size_t inputs, outputs, words; /* in the context: where each starts, and its length */
+    size_t inputs, outputs, words; /* the offsets of those sections in the context, and its length */
     int steps;
 } variant;
 
@@ -34,5 +36,5 @@ typedef struct {
 
 const program *palmtop_program(void);
 
-/* probe.c: by LLVM's name. It asks the system and tries no instruction, so it cannot trap. */
+/* probe.c: whether the processor has an extension, given by LLVM's name. It tries no instruction, so it cannot trap. */
 bool palmtop_has_feature(const char *name);

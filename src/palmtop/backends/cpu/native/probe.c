@@ -1,4 +1,4 @@
-/* What this processor can do, and its system allows. EXTENSIONS is a table of palmtop/backends/cpu/extensions.py. */
+/* Detects instruction set extensions. EXTENSIONS is a table from palmtop/backends/cpu/extensions.py. */
 #include "cpu.h"
 
 #if defined __x86_64__
@@ -12,17 +12,17 @@ static const struct {
     unsigned leaf, subleaf, word, bit, saved;
 } FEATURES[] = EXTENSIONS;
 
-static unsigned identify(unsigned leaf, unsigned subleaf, unsigned word) {
-    unsigned words[4] = {0}; /* and stay so if the leaf is beyond the last */
+static unsigned cpuid(unsigned leaf, unsigned subleaf, unsigned word) {
+    unsigned words[4] = {0}; /* they stay zero if the processor lacks this leaf */
     __get_cpuid_count(leaf, subleaf, &words[EAX], &words[EBX], &words[ECX], &words[EDX]);
     return words[word];
 }
 
 static bool is_present(size_t i) {
     unsigned saved = 0, high;
-    if (identify(1, 0, ECX) & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
-    if (FEATURES[i].subleaf && FEATURES[i].subleaf > identify(FEATURES[i].leaf, 0, EAX)) return false;
-    unsigned word = identify(FEATURES[i].leaf, FEATURES[i].subleaf, FEATURES[i].word);
+    if (cpuid(1, 0, ECX) & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
+    if (FEATURES[i].subleaf && FEATURES[i].subleaf > cpuid(FEATURES[i].leaf, 0, EAX)) return false;
+    unsigned word = cpuid(FEATURES[i].leaf, FEATURES[i].subleaf, FEATURES[i].word);
     return word >> FEATURES[i].bit & 1 && (saved & FEATURES[i].saved) == FEATURES[i].saved;
 }
 
@@ -37,7 +37,7 @@ static const struct {
 #ifdef __APPLE__
 static bool is_present(size_t i) { return !FEATURES[i].bits || system_number(FEATURES[i].on_apple); }
 #else
-/* Its kernel reports the features of its small cores, which its big ones lack. */
+/* This chip's kernel reports the features of its small cores, which its big ones lack. */
 static bool is_exynos_9810(void) {
     char chip[92] = ""; /* PROP_VALUE_MAX */
     int (*property)(const char *, char *) = dlsym(NULL, "__system_property_get");

@@ -22,17 +22,19 @@ static void describe(driver *cl, handle device) {
     cl->software = type & CL_DEVICE_TYPE_CPU;
 }
 
-static void lower(char *to, const char *from, size_t room) {
-    snprintf(to, room, "%s", from);
+static void copy_lower_case(char *to, const char *from, size_t capacity) {
+    snprintf(to, capacity, "%s", from);
     for (; *to; to++)
         if (*to >= 'A' && *to <= 'Z') *to += 'a' - 'A';
 }
 
 static bool matches(const driver *cl, const char *wanted) {
     char name[sizeof cl->name], part[sizeof cl->name];
-    lower(name, cl->name, sizeof name);
-    lower(part, wanted, sizeof part);
-    return !strcmp(part, cl->software ? "cpu" : "gpu") || (strcmp(part, "cpu") && strcmp(part, "gpu") && strstr(name, part));
+    copy_lower_case(name, cl->name, sizeof name);
+    copy_lower_case(part, wanted, sizeof part);
+    if (!strcmp(part, "cpu")) return cl->software;
+    if (!strcmp(part, "gpu")) return !cl->software;
+    return strstr(name, part);
 }
 
 static bool choose(driver *cl, const char *wanted, bool software) {

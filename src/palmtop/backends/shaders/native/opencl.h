@@ -19,21 +19,22 @@ typedef struct {
     LIST(dispatch) dispatches;
     LIST(port) inputs, outputs;
     LIST(lookup) lookups;
-    const char *source; /* of all the shaders */
+    const char *source; /* the source of all the shaders */
     size_t uniform_bytes;
-    int fault, batch; /* a batch of -1 is none */
+    int fault, batch; /* `batch` is -1 if the model cannot be run in slices */
 } plan;
 
 const plan *palmtop_opencl_plan(void);
 
-typedef void *handle; /* of any OpenCL object */
+typedef void *handle; /* any OpenCL object */
 
 enum {
     CL_MEM_OBJECT_ALLOCATION_FAILURE = -4, CL_OUT_OF_HOST_MEMORY = -6,
     CL_DEVICE_TYPE_CPU = 2, CL_DEVICE_TYPE_ALL = 0xFFFFFFFFu,
     CL_DEVICE_TYPE = 0x1000, CL_DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010, CL_DEVICE_NAME = 0x102B, CL_DRIVER_VERSION = 0x102D,
     CL_MEM_READ_WRITE = 1, CL_MEM_READ_ONLY = 4, CL_MEM_ALLOC_HOST_PTR = 16,
-    CL_QUEUE_PROFILING_ENABLE = 2, CL_PROGRAM_BINARY_SIZES = 0x1165, CL_PROGRAM_BINARIES = 0x1166, CL_PROGRAM_BUILD_LOG = 0x1183,
+    CL_QUEUE_PROFILING_ENABLE = 2, CL_PROGRAM_BINARY_SIZES = 0x1165, CL_PROGRAM_BINARIES = 0x1166,
+    CL_PROGRAM_BUILD_LOG = 0x1183,
     CL_PROFILING_COMMAND_START = 0x1282, CL_PROFILING_COMMAND_END = 0x1283,
 };
 
@@ -74,8 +75,9 @@ typedef struct {
     uint64_t largest_buffer;
 } driver;
 
-/* `wanted` is empty, "gpu", "cpu" or part of a device's name. A GPU is taken before any other device. */
+/* Loads a driver and picks a device, GPUs first. `wanted` is empty, "gpu", "cpu" or part of a device's name. */
 palmtop_status palmtop_opencl_find(driver *cl, const char *wanted, palmtop_error *error);
 
-/* NULL and an error if it cannot be built. `origin` says where it came from. */
-handle palmtop_opencl_program(const driver *cl, handle context, const char *cache_dir, const char **origin, palmtop_error *error);
+/* Builds the plan's kernels, or fills the error and returns NULL. `origin` says whether they came from the cache. */
+handle palmtop_opencl_program(const driver *cl, handle context, const char *cache_dir, const char **origin,
+                              palmtop_error *error);

@@ -6,7 +6,7 @@ import { clockTick, timeRuns } from "./runtime/timing.js";
 const models = new Map();
 const named = (model, arrays) => Object.fromEntries(model.inputs.map(({ name }, i) => [name, arrays[i]]));
 
-/** Of WebAssembly and WebGL. WebGPU and WebNN are for their engines to try. */
+/** This browser's support for WebAssembly and WebGL. WebGPU and WebNN are probed by their own runtimes. */
 export async function features() {
   const { instructionSets, hasThreads } = await import("./wasm/features.js");
   const sets = await instructionSets();
@@ -30,7 +30,7 @@ export async function run(key, arrays) {
   return model.outputs.map(({ name }) => outputs[name]);
 }
 
-/** The outputs, and the seconds of the fastest of so many runs. */
+/** Runs the model `tries` times. Returns the outputs, and the seconds of the fastest run. */
 export async function fastest(key, arrays, tries) {
   models.get(key).resetStats();
   let outputs;
@@ -43,22 +43,23 @@ export function trace(key, arrays) {
   return model.trace(named(model, arrays));
 }
 
-let batches, ahead, job, notes;
+let batches, prefetched, schedule, notes;
 
-/** Gives the seconds of the load and of the first run. */
+/** Sets up the timed runs, and makes the first run. Returns the seconds of the load and of the first run. */
 export async function beginJob(key, arrays, asked) {
   const model = models.get(key);
   const feeds = arrays.map((feed) => named(model, feed));
-  [job, batches] = [asked, timeRuns(model, feeds, asked)];
+  schedule = asked;
+  batches = timeRuns(model, feeds, asked);
   await model.run(feeds[0]);
   const { loadMs, firstRunMs } = model.stats();
   return [loadMs / 1000, firstRunMs / 1000];
 }
 
-/** Null after the last. The page rests while Python reads its memory, unless that would cost it a frame. */
+/** The next batch of timings, or null. The page idles while Python reads its memory, unless it would miss a frame. */
 export async function nextBatch(collectsGarbage) {
-  const { value } = await (ahead ?? batches.next());
-  ahead = job.period ? batches.next() : null;
+  const { value } = await (prefetched ?? batches.next());
+  prefetched = schedule.period ? batches.next() : null;
   notes = value?.notes ?? notes;
   if (collectsGarbage) globalThis.gc?.();
   return value;

@@ -65,7 +65,7 @@ public final class @CLASS@ implements AutoCloseable {
             return this;
         }
 
-        /** The remaining bytes. A direct buffer is used where it lies, and any other is copied. */
+        /** Takes the buffer's remaining bytes. A direct buffer is used in place, and any other is copied. */
         public Settings weights(ByteBuffer buffer) {
             this.buffer = direct(buffer);
             path = "";
@@ -80,13 +80,13 @@ public final class @CLASS@ implements AutoCloseable {
             }
         }
 
-        /** By default, the number given at export or, without one, the device's fast cores. */
+        /** The default is the number given at export or, without one, the number of the device's fast cores. */
         public Settings threads(int threads) {
             this.threads = threads;
             return this;
         }
 
-        /** One of those that README.md lists. */
+        /** Sets one of the options that README.md lists. */
         public Settings option(String name, Object value) {
             options.add(name + "=" + value);
             return this;
@@ -99,7 +99,7 @@ public final class @CLASS@ implements AutoCloseable {
         private final long[] shape;
         private final ByteBuffer data;
 
-        /** Over the remaining bytes, in native order. A direct buffer is used in place, and any other is copied. */
+        /** Wraps the remaining bytes, in native order. A direct buffer is used in place, and any other is copied. */
         public Tensor(Type type, ByteBuffer data, long... shape) {
             this.type = type;
             this.shape = shape.clone();
@@ -168,7 +168,7 @@ public final class @CLASS@ implements AutoCloseable {
 
     public static final class Statistics {
         public final int threads;
-        /** Calls that run together. Further ones wait. */
+        /** How many calls can run concurrently. Further ones wait. */
         public final int atOnce;
         public final long runs, failures;
         public final double loadMs, totalMs, lastMs;
@@ -209,45 +209,47 @@ public final class @CLASS@ implements AutoCloseable {
         StringBuilder texts = new StringBuilder(settings.path).append('\0');
         for (String option : settings.options) texts.append(option).append('\0');
         long[] result = new long[1];
-        byte[] message = new byte[TEXT_BYTES], encoded = texts.toString().getBytes(StandardCharsets.UTF_8);
+        byte[] message = new byte[TEXT_BYTES];
+        byte[] encoded = texts.toString().getBytes(StandardCharsets.UTF_8);
         check(create(encoded, settings.buffer, settings.threads, result, message), message);
         handle = result[0];
     }
 
-    /** The outputs in the model's order. An input that has a default may be left out. Later calls leave them alone. */
+    /** Returns new outputs, in the model's order. An input that has a default may be left out. */
     public Map<String, Tensor> run(Map<String, Tensor> inputs) {
         return run(inputs, Collections.<String, Tensor>emptyMap());
     }
 
-    /** Writes over those of an earlier run's outputs that have the right size, rather than allocating. */
+    /** Like run(inputs), but overwrites those of an earlier run's outputs that have the right size. */
     public Map<String, Tensor> run(Map<String, Tensor> inputs, Map<String, Tensor> recycled) {
         ByteBuffer[] buffers = new ByteBuffer[INPUTS.size() + OUTPUTS.size()];
         long[] words = new long[buffers.length * WORDS];
         for (Map.Entry<String, Tensor> input : inputs.entrySet()) {
-            int place = INPUTS.indexOf(input.getKey());
-            if (place < 0) {
+            int position = INPUTS.indexOf(input.getKey());
+            if (position < 0) {
                 throw new Failure(Status.BAD_INPUT,
                         "The model has no input called '" + input.getKey() + "'. It takes " + INPUTS + ".");
             }
             Tensor tensor = input.getValue();
-            words[place * WORDS + TYPE] = tensor.type.ordinal() + 1;
-            words[place * WORDS + RANK] = tensor.shape.length;
-            System.arraycopy(tensor.shape, 0, words, place * WORDS + SHAPE, Math.min(tensor.shape.length, MAX_RANK));
-            buffers[place] = tensor.data;
+            words[position * WORDS + TYPE] = tensor.type.ordinal() + 1;
+            words[position * WORDS + RANK] = tensor.shape.length;
+            int axes = Math.min(tensor.shape.length, MAX_RANK);
+            System.arraycopy(tensor.shape, 0, words, position * WORDS + SHAPE, axes);
+            buffers[position] = tensor.data;
         }
         byte[] message = new byte[TEXT_BYTES];
-        check(call(0, words, buffers, message), message);
+        check(call(0, words, buffers, message), message); // With no handle, it only finds the outputs' shapes.
 
         Map<String, Tensor> outputs = new LinkedHashMap<>();
-        for (int place = INPUTS.size(); place < buffers.length; place++) {
-            String name = OUTPUTS.get(place - INPUTS.size());
-            int row = place * WORDS;
+        for (int position = INPUTS.size(); position < buffers.length; position++) {
+            String name = OUTPUTS.get(position - INPUTS.size());
+            int row = position * WORDS;
             Tensor old = recycled.get(name);
             boolean fits = old != null && old.data.capacity() == words[row + BYTES] && !old.data.isReadOnly()
                     && !inputs.containsValue(old);
-            buffers[place] = fits ? old.data : allocate(words[row + BYTES]);
+            buffers[position] = fits ? old.data : allocate(words[row + BYTES]);
             long[] shape = Arrays.copyOfRange(words, row + SHAPE, row + SHAPE + (int) words[row + RANK]);
-            outputs.put(name, new Tensor(Type.values()[(int) words[row + TYPE] - 1], buffers[place], shape));
+            outputs.put(name, new Tensor(Type.values()[(int) words[row + TYPE] - 1], buffers[position], shape));
         }
         lock.readLock().lock();
         try {
@@ -258,7 +260,7 @@ public final class @CLASS@ implements AutoCloseable {
         return outputs;
     }
 
-    /** One run for each set of inputs, as many at once as the backend allows. */
+    /** Makes one run for each set of inputs, as many at once as the backend allows. */
     public List<Map<String, Tensor>> runAll(List<Map<String, Tensor>> batch) throws InterruptedException {
         ExecutorService workers = Executors.newFixedThreadPool(statistics().atOnce);
         try {
@@ -287,7 +289,7 @@ public final class @CLASS@ implements AutoCloseable {
         return new Statistics(numbers, text(details));
     }
 
-    /** Waits for the runs that are under way. */
+    /** Waits for the runs that are under way, then frees the model. */
     @Override
     public void close() {
         lock.writeLock().lock();

@@ -13,7 +13,7 @@ public final class @CLASS@: @unchecked Sendable {
         init(_ error: palmtop_error) { message = text(error.message) }
     }
 
-    /// As in `palmtop_type`.
+    /// The type of a tensor's elements. The raw values are those of `palmtop_type`.
     public enum Element: UInt32, Sendable {
         case bool = 1, uint8, int8, uint16, int16, uint32, int32, uint64, int64, float16, float32, float64
 
@@ -42,10 +42,10 @@ public final class @CLASS@: @unchecked Sendable {
             self.init(type: .int64, shape: shape, data: integers.withUnsafeBytes { Data($0) })
         }
 
-        /// nil unless the type is float32.
+        /// The values, or nil if the type is not float32.
         public var floats: [Float]? { type == .float32 ? values() : nil }
 
-        /// nil unless the type is int64.
+        /// The values, or nil if the type is not int64.
         public var integers: [Int]? { type == .int64 ? values() : nil }
 
         private func values<Value>() -> [Value] { data.withUnsafeBytes { Array($0.bindMemory(to: Value.self)) } }
@@ -62,7 +62,7 @@ public final class @CLASS@: @unchecked Sendable {
 
     private let model: OpaquePointer
 
-    /// The weights are mapped, not copied. With 0 threads it takes the number given at export or the fast cores.
+    /// The weights are mapped, not copied. 0 threads means the number given at export, or else the fast cores.
     public init(weights: URL = bundledWeights, threads: Int = 0, options: [String: String] = [:]) throws {
         let texts: [String] = [weights.path] + options.map { "\($0.key)=\($0.value)" }
         let pointers: [UnsafePointer<CChar>?] = texts.map(copied) + [nil]
@@ -81,7 +81,7 @@ public final class @CLASS@: @unchecked Sendable {
 
     deinit { @NAME@_destroy(model) }
 
-    /// An input that has a default may be left out.
+    /// Runs the model and returns its outputs by name. An input that has a default may be left out.
     public func run(_ inputs: [String: Tensor]) throws -> [String: Tensor] {
         let given = inputs.map { name, tensor -> palmtop_tensor in
             var raw = palmtop_tensor()
@@ -128,7 +128,7 @@ private func copied(_ text: String) -> UnsafePointer<CChar>? { UnsafePointer(tex
 
 private func release(_ text: UnsafePointer<CChar>?) { free(UnsafeMutablePointer(mutating: text)) }
 
-/// From a C array of characters, which Swift sees as a tuple.
+/// Makes a string from a C array of characters, which Swift sees as a tuple.
 private func text<Characters>(_ characters: Characters) -> String {
     withUnsafeBytes(of: characters) { String(decoding: $0.prefix { $0 != 0 }, as: UTF8.self) }
 }

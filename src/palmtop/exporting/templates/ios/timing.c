@@ -1,3 +1,4 @@
+/* Times the model on an iPhone, and writes a report in palmtop's JSON format. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,7 +32,7 @@ static double milliseconds(clockid_t clock) {
     return now.tv_sec * 1e3 + now.tv_nsec * 1e-6;
 }
 
-/* NULL unless the file is whole. */
+/* Reads the file of inputs. Returns NULL if it is missing or cut short. */
 static void *read_inputs(const char *path) {
     FILE *file = fopen(path, "rb");
     if (!file) return NULL;
@@ -52,7 +53,10 @@ static palmtop_status time_runs(palmtop_model *model, const void *feed, timings 
     palmtop_status status = PALMTOP_OK;
     double origin = 0, first_cpu = 0;
     for (int run = -timed->warmup - 1; run < timed->iterations && !status; run++) {
-        if (run == 0) origin = milliseconds(WALL_CLOCK), first_cpu = milliseconds(CLOCK_PROCESS_CPUTIME_ID);
+        if (run == 0) { /* the negative runs are the first run and the warm-up */
+            origin = milliseconds(WALL_CLOCK);
+            first_cpu = milliseconds(CLOCK_PROCESS_CPUTIME_ID);
+        }
         double start = milliseconds(WALL_CLOCK);
         status = @NAME@_run(model, inputs, input_count, outputs, output_count, error);
         double latency = milliseconds(WALL_CLOCK) - start;
@@ -73,17 +77,17 @@ static void quote(FILE *out, const char *text, size_t length) {
     fputc('"', out);
 }
 
-/* An app's locale may spell %f with a comma. */
+/* Writes a number with no decimal point, which an app's locale might turn into a comma. */
 static void number(FILE *out, const char *before, double value) { fprintf(out, "%s%.0fe-6", before, value * 1e6); }
 
 static int ascending(const void *left, const void *right) {
     return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
 }
 
-/* Between the two nearest, as palmtop's other reports have it. */
+/* Interpolates between the two nearest values, as palmtop's other reports do. */
 static double percentile(const double *sorted, int count, double percent) {
-    double place = percent / 100 * (count - 1), below = sorted[(int)place];
-    return below + (place - (int)place) * (sorted[(int)ceil(place)] - below);
+    double position = percent / 100 * (count - 1), below = sorted[(int)position];
+    return below + (position - (int)position) * (sorted[(int)ceil(position)] - below);
 }
 
 static void write_latencies(FILE *out, double *latencies, int count) {

@@ -2,7 +2,7 @@ const [P1, P2, P3, P4, P5] = [0x9e3779b1, 0x85ebca77, 0xc2b2ae3d, 0x27d4eb2f, 0x
 const STRIPE = 16;
 const { imul } = Math;
 
-const rotate = (x, places) => (x << places) | (x >>> (32 - places));
+const rotate = (x, bits) => (x << bits) | (x >>> (32 - bits));
 const round = (lane, word) => imul(rotate(lane + imul(word, P2), 13), P1);
 
 /** XXH32 with a seed of 0. The browser's own digests need https, and the whole file in memory at once. */

@@ -5,7 +5,7 @@ import { Files } from "./files.js";
 import { openModel } from "./model.js";
 import { ARRAYS, count } from "./tensors.js";
 
-/** The length of the error over that of the output. Rounding gives a millionth, but can tip a quantised value. */
+/** The allowed relative error. Rounding alone gives a millionth, but it can flip a quantised value. */
 const FP32_TOLERANCE = 0.05;
 
 export async function loadExport(exported, { backend, check = true, ...given } = {}) {
@@ -15,17 +15,17 @@ export async function loadExport(exported, { backend, check = true, ...given } =
   if (!wanted.length || !wanted.every((name) => names.includes(name))) {
     throw new PalmtopError("settings", `This export has no backend '${backend}'. Use one of: ${names.join(", ")}.`);
   }
-  const chooses = wanted.length > 1;
+  const canFallBack = wanted.length > 1;
   const skipped = [];
   for (const name of wanted) {
     const build = exported.builds[names.indexOf(name)];
     try {
-      const asked = { ...(chooses ? build.whenChosen : {}), ...options };
+      const asked = { ...(canFallBack ? build.whenChosen : {}), ...options };
       const model = await openModel(exported.signature, build, asked);
       if (check) await checkAnswers(model, exported, build.precision === "fp32", options.signal);
       return Object.assign(model, { skipped });
     } catch (error) {
-      if (!chooses || options.signal?.aborted) throw error;
+      if (!canFallBack || options.signal?.aborted) throw error;
       skipped.push({ backend: name, kind: error.kind, reason: error.message });
     }
   }
@@ -34,7 +34,7 @@ export async function loadExport(exported, { backend, check = true, ...given } =
   throw new PalmtopError(kind, `No backend of this export works here.${reasons}`);
 }
 
-/** Inputs of the shapes that the model was exported with, and some of the values that they give in fp32. */
+/** Downloads inputs of the shapes that the model was exported with, and a sample of their fp32 outputs. */
 export async function readExample(exported, signal) {
   const { inputs, outputs } = await new Files({ files: exported.files }, { signal }).json("example.json");
   const tensors = inputs.map(({ name, type, shape, values }) => {
@@ -45,7 +45,7 @@ export async function readExample(exported, signal) {
   return { inputs: Object.fromEntries(tensors), outputs };
 }
 
-/** Disposes of a model that fails. */
+/** Runs the built-in check, and disposes of the model if it fails. */
 async function checkAnswers(model, exported, isExact, signal) {
   try {
     const example = await readExample(exported, signal);

@@ -84,7 +84,7 @@ export class Files {
     throw Object.assign(downloadError(url, reason), { damaged: true });
   }
 
-  /** Ends the progress at what was needed. The signal was for loading, and does not apply to a later download. */
+  /** Reports the progress as complete. The abort signal was for loading, so later downloads ignore it. */
   finish() {
     this.#total = this.#loaded;
     this.#onProgress();
@@ -93,7 +93,7 @@ export class Files {
   }
 }
 
-/** An app's service worker may have kept the file, and would give it again. */
+/** Removes a damaged file from the caches, where an app's service worker may have kept it. */
 async function evict(url) {
   try {
     for (const name of await caches.keys()) await (await caches.open(name)).delete(url);

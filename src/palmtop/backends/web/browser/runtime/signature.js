@@ -1,4 +1,4 @@
-// The checks that stand between a caller's arrays and an engine.
+// Checks a call against the model's signature, as `Signature.bind` in palmtop/backends/signature.py does.
 
 import { PalmtopError } from "./errors.js";
 import { evaluateSizes } from "./sizes.js";
@@ -9,41 +9,41 @@ const refuse = (message) => {
 };
 const isList = (value) => Array.isArray(value) || (ArrayBuffer.isView(value) && "length" in value);
 const isSymbol = (dim) => typeof dim === "string";
-const spell = (shape) => `[${shape.join(", ")}]`;
-const describe = (spec) => `${spec.name} (${spec.type}, ${spell(spec.shape)})`;
-const expected = (model) => `The model takes: ${model.inputs.map(describe).join(", ") || "no inputs"}.`;
+const formatShape = (shape) => `[${shape.join(", ")}]`;
+const describe = (spec) => `${spec.name} (${spec.type}, ${formatShape(spec.shape)})`;
+const expected = (signature) => `The model takes: ${signature.inputs.map(describe).join(", ") || "no inputs"}.`;
 
-/** The call that an engine gets. */
-export function bind(model, given) {
+/** Returns the call for a runtime: the inputs in order, the symbols' values, and each output's type and shape. */
+export function bind(signature, given) {
   if (typeof given !== "object" || given === null || isList(given)) {
-    refuse(`Give the inputs as an object of tensors by name. ${expected(model)}`);
+    refuse(`Give the inputs as an object of tensors by name. ${expected(signature)}`);
   }
   const symbols = Object.create(null);
   const tensors = new Map();
   for (const [name, value] of Object.entries(given)) {
-    const spec = model.inputs.find((input) => input.name === name);
-    if (!spec) refuse(`The model has no input called '${name}'. ${expected(model)}`);
+    const spec = signature.inputs.find((input) => input.name === name);
+    if (!spec) refuse(`The model has no input called '${name}'. ${expected(signature)}`);
     if (value === undefined) continue;
     const { shape, data } = read(spec, value);
-    matchShape(model, spec, shape, symbols);
+    matchShape(signature, spec, shape, symbols);
     tensors.set(name, { type: spec.type, shape, data: convert(spec, data) });
   }
-  const inputs = model.inputs.map((spec) => tensors.get(spec.name) ?? byDefault(model, spec, symbols));
-  const symbolValues = model.symbols.map(({ name }) => symbols[name]);
-  const sizes = evaluateSizes(model.sizes, symbolValues);
-  for (const { symbol, size, rule, is_formula } of model.requirements) {
+  const inputs = signature.inputs.map((spec) => tensors.get(spec.name) ?? defaultTensor(signature, spec, symbols));
+  const symbolValues = signature.symbols.map(({ name }) => symbols[name]);
+  const sizes = evaluateSizes(signature.sizes, symbolValues);
+  for (const { symbol, size, rule, is_formula } of signature.requirements) {
     if (sizes[size] === symbols[symbol]) continue;
     const wanted = is_formula ? `${rule}, which is ${sizes[size]}` : rule;
     refuse(`The inputs have a ${symbol} of ${symbols[symbol]}, but the model takes ${wanted}. Pad or crop them.`);
   }
-  const outputs = model.outputs.map(({ name, type, shape }) => {
+  const outputs = signature.outputs.map(({ name, type, shape }) => {
     if (shape.some((size) => sizes[size] < 0)) refuse(`The inputs are too small to give ${name}.`);
     return { type, shape: shape.map((size) => sizes[size]) };
   });
   return { inputs, symbols: symbolValues, outputs };
 }
 
-/** From {data, shape}, from {data, dims} as other libraries have it, or from nested arrays. */
+/** Reads a tensor given as {data, shape}, as {data, dims} like other libraries', or as nested arrays. */
 function read(spec, value) {
   if (typeof value !== "object" || isList(value)) return flatten(spec, value);
   const [data, shape] = [value?.data, value?.shape ?? value?.dims];
@@ -51,7 +51,7 @@ function read(spec, value) {
     refuse(`Give ${describe(spec)} as {data, shape} or as nested arrays.`);
   }
   if (data.length !== count(shape)) {
-    refuse(`${spec.name} has ${data.length} values, but its shape ${spell(shape)} holds ${count(shape)}.`);
+    refuse(`${spec.name} has ${data.length} values, but its shape ${formatShape(shape)} holds ${count(shape)}.`);
   }
   return { shape: [...shape], data };
 }
@@ -71,8 +71,9 @@ function flatten(spec, nested) {
 }
 
 /** Checks an input's shape, and adds the symbols that it is the first to give to `symbols`. */
-function matchShape(model, spec, shape, symbols) {
-  const refuseShape = () => refuse(`${spec.name} has shape ${spell(shape)}, but the model takes ${describe(spec)}.`);
+function matchShape(signature, spec, shape, symbols) {
+  const refuseShape = () =>
+    refuse(`${spec.name} has shape ${formatShape(shape)}, but the model takes ${describe(spec)}.`);
   if (shape.length !== spec.shape.length) refuseShape();
   for (const [axis, dim] of spec.shape.entries()) {
     const size = shape[axis];
@@ -81,7 +82,7 @@ function matchShape(model, spec, shape, symbols) {
       continue;
     }
     const refuseSize = (problem) => refuse(`${spec.name} has a ${dim} of ${size}, but ${problem}.`);
-    const { min, max } = model.symbols.find(({ name }) => name === dim);
+    const { min, max } = signature.symbols.find(({ name }) => name === dim);
     symbols[dim] ??= size;
     if (symbols[dim] !== size) refuseSize(`it is already ${symbols[dim]}. Make them equal`);
     if (size < min) refuseSize(`the model takes at least ${min}`);
@@ -89,12 +90,12 @@ function matchShape(model, spec, shape, symbols) {
   }
 }
 
-/** A value is never wrapped, and only floats are rounded. */
+/** Converts values to the input's type. Floats may be rounded, but an integer never changes. */
 function convert({ name, type }, values) {
   if (values instanceof ARRAYS[type] && type !== "bool") return values;
   if (type === "float16") refuse(`${name} is float16. Give its bits in a Uint16Array.`);
-  const whole = !type.startsWith("float");
-  if (whole && values.length && values.constructor.name.startsWith("Float")) {
+  const isInteger = !type.startsWith("float");
+  if (isInteger && values.length && values.constructor.name.startsWith("Float")) {
     refuse(`${name} is a ${values.constructor.name}, but the model takes ${type}. Convert it.`);
   }
   const converted = new ARRAYS[type](values.length);
@@ -102,9 +103,9 @@ function convert({ name, type }, values) {
   for (let i = 0; i < values.length; i++) {
     const value = values[i];
     const exact = typeof value === "bigint" || typeof value === "boolean" || Number.isSafeInteger(value);
-    const usable = exact || (!whole && typeof value === "number");
+    const usable = exact || (!isInteger && typeof value === "number");
     if (usable) converted[i] = cast(value);
-    if (!usable || (whole && converted[i] != value) || (type === "bool" && value > 1)) {
+    if (!usable || (isInteger && converted[i] != value) || (type === "bool" && value > 1)) {
       const shown = typeof value === "string" ? `the text '${value}'` : value;
       refuse(`${name} holds ${shown}, which does not fit the model's ${type}.`);
     }
@@ -112,10 +113,10 @@ function convert({ name, type }, values) {
   return converted;
 }
 
-function byDefault(model, spec, symbols) {
+function defaultTensor(signature, spec, symbols) {
   const shape = spec.shape.map((dim) => (isSymbol(dim) ? symbols[dim] : dim));
   if (spec.default === null || shape.includes(undefined)) {
-    refuse(`The input ${spec.name} is missing. ${expected(model)}`);
+    refuse(`The input ${spec.name} is missing. ${expected(signature)}`);
   }
   const [value] = convert(spec, [spec.default]);
   return { type: spec.type, shape, data: new ARRAYS[spec.type](count(shape)).fill(value) };

@@ -33,7 +33,7 @@ export class Statistics {
 }
 
 export function percentile(sorted, fraction) {
-  const place = (sorted.length - 1) * fraction;
-  const [below, above] = [sorted[Math.floor(place)], sorted[Math.ceil(place)]];
-  return below + (above - below) * (place % 1);
+  const position = (sorted.length - 1) * fraction;
+  const [below, above] = [sorted[Math.floor(position)], sorted[Math.ceil(position)]];
+  return below + (above - below) * (position % 1);
 }

@@ -1,4 +1,4 @@
-/** By NumPy's names. A float16 array holds the bits. */
+/** The typed array for each of NumPy's type names. A float16 tensor is held as its bits. */
 export const ARRAYS = {
   bool: Uint8Array,
   int8: Int8Array,

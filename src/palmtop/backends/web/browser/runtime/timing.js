@@ -1,14 +1,14 @@
 // Times a model in the page, for `palmtop profile` and for an export's own page. All times are in seconds.
 
 const MIN_TICKS = 20;
-const MAX_IN_A_BATCH = 4096;
+const MAX_BATCH_RUNS = 4096;
 
 const now = () => performance.now() / 1000;
 
 let timesHidden = 0;
 globalThis.document?.addEventListener("visibilitychange", () => (timesHidden += document.hidden));
 
-/** Browsers blur the clock: Chrome to 5 microseconds in an isolated page and 100 in any other, Safari to 1000. */
+/** The clock's resolution. Chrome has 5 microseconds in an isolated page and 100 in any other, Safari 1000. */
 export function clockTick() {
   const steps = [];
   for (let last = now(); steps.length < 5;) {
@@ -20,8 +20,8 @@ export function clockTick() {
 }
 
 /**
- * The timed runs in batches of {starts, seconds, notes}, after an empty batch for the warm-up. The notes are on all
- * the runs so far, for a report's details.
+ * Yields an empty batch after the warm-up, and then the timed runs in batches of {starts, seconds, notes}. The notes
+ * cover all the runs so far, and go in a report's details.
  *
  * Runs too short for the clock are timed together and share the time equally. With a period,
  * each run waits for the next multiple of it, and is timed alone.
@@ -40,13 +40,14 @@ export async function* timeRuns(
   yield { starts: [], seconds: [], notes: {} };
   const hiddenBefore = timesHidden;
   origin = now();
-  for (let runs = 0, shared = 0, done = false; !done;) {
+  for (let runs = 0, groupedRuns = 0, done = false; !done;) {
     const batch = { starts: [], seconds: [], notes: {} };
     const begun = now();
     do {
       if (period) await nextFrame(origin, period);
       const start = now();
-      let [together, end] = [0, start];
+      let together = 0;
+      let end = start;
       do {
         await model.run(feeds[(runs + together++) % feeds.length]);
         end = now();
@@ -55,17 +56,19 @@ export async function* timeRuns(
       for (let i = 0; i < together && !done; i++) {
         batch.starts.push(start - origin + i * each);
         batch.seconds.push(each);
-        shared += together > 1;
+        groupedRuns += together > 1;
         done = ++runs >= iterations && batch.starts.at(-1) + each >= minSeconds;
       }
-    } while (!done && now() - begun < batchSeconds && batch.seconds.length < MAX_IN_A_BATCH);
-    if (shared) batch.notes.clock = `${shared} runs were too short for the page's clock, and have their group's mean`;
+    } while (!done && now() - begun < batchSeconds && batch.seconds.length < MAX_BATCH_RUNS);
+    if (groupedRuns) {
+      batch.notes.clock = `${groupedRuns} runs were too short for the page's clock, and have their group's mean`;
+    }
     if (timesHidden > hiddenBefore) batch.notes.tab = "left the screen, where browsers slow it down: measure again";
     yield batch;
   }
 }
 
-/** A timer may fire a little early. */
+/** Waits for the next multiple of the period. It spins at the end, since a timer may fire a little early. */
 async function nextFrame(origin, period) {
   const current = Math.floor((now() - origin) / period + 1e-6); // A coarse clock can stand on the frame's very start.
   const due = origin + (current + 1) * period;

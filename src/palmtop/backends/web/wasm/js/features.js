@@ -12,7 +12,7 @@ function moduleOf(...instructions) {
   return Uint8Array.from([...header, ...sections.flatMap(([id, ...content]) => [id, content.length, ...content])]);
 }
 
-/** The names of those that work here, slowest first, as in isa/wasm.py. */
+/** The names of the instruction sets that work here, slowest first, as in isa/wasm.py. */
 export async function instructionSets() {
   if (!globalThis.WebAssembly?.validate(moduleOf(GET, 0, SPLAT_BYTE, FIRST_LANE))) return [];
   const dot = moduleOf(GET, 0, SPLAT_BYTE, GET, 1, SPLAT_BYTE, CONSTANT, 0, SPLAT_BYTE, RELAXED_DOT, FIRST_LANE);

@@ -1,15 +1,21 @@
-// The host of the generated code: see cpu/abi.py. Memory holds, in order, the module's constants, the threads' stacks,
-// the blocks that host and code share, the weights, the inputs and outputs, and the arena, which grows.
+// The wasm backend's browser runtime, which calls generated code as cpu/abi.py describes. Memory holds, in order: the
+// module's constants, the threads' stacks, the pool and context, the weights, the inputs and outputs, and the arena.
 
 import { PalmtopError, indexError } from "../runtime/errors.js";
 import { ARRAYS, bytesOf, count, roundUp } from "../runtime/tensors.js";
 import { hasThreads, instructionSets } from "./features.js";
 import { instantiate } from "./instance.js";
 
-const [PAGE, MAX_PAGES, WORD, STAMP, STACK] = [1 << 16, 1 << 16, 8, 16, 1 << 16];
+const MAX_PAGES = 1 << 16;
+// Sizes in bytes.
+const PAGE = 1 << 16;
+const STACK = 1 << 16;
+const WORD = 8;
+const STAMP = 16;
+
 const UNSHARED = 1; // see binary.py
 const MAX_THREADS = 256;
-const USUAL_THREADS = 4; // a page cannot tell fast cores from slow ones, and few phones have more fast ones
+const DEFAULT_THREADS = 4; // a page cannot tell fast cores from slow ones, and few phones have more fast ones
 const NOT_ISOLATED =
   "Running on one thread. For more, serve the page with the headers Cross-Origin-Opener-Policy: same-origin and " +
   "Cross-Origin-Embedder-Policy: require-corp.";
@@ -28,30 +34,31 @@ export async function capabilities() {
 
 export async function create({ plan, options, files, warn }) {
   const sets = (await capabilities()).instruction_sets;
-  const cap = options.instruction_set ?? sets.at(-1);
-  if (!sets.includes(cap)) {
-    throw new PalmtopError("unsupported", `This browser cannot run ${cap}. Use one of: ${sets.join(", ")}.`);
+  const ceiling = options.instruction_set ?? sets.at(-1);
+  if (!sets.includes(ceiling)) {
+    throw new PalmtopError("unsupported", `This browser cannot run ${ceiling}. Use one of: ${sets.join(", ")}.`);
   }
-  const variant = plan.modules.find(({ name }) => sets.slice(0, sets.indexOf(cap) + 1).includes(name));
+  const variant = plan.modules.find(({ name }) => sets.slice(0, sets.indexOf(ceiling) + 1).includes(name));
   if (!variant) {
-    throw new PalmtopError("unsupported", `The model was not compiled for ${cap}. Compile it with no instruction_set.`);
+    const message = `The model was not compiled for ${ceiling}. Compile it with no instruction_set.`;
+    throw new PalmtopError("unsupported", message);
   }
-  const wanted = options.threads || Math.min(cores(), USUAL_THREADS);
+  const wanted = options.threads || Math.min(cores(), DEFAULT_THREADS);
   if (!Number.isInteger(wanted) || wanted < 1 || wanted > MAX_THREADS) {
     throw new PalmtopError("settings", `threads must be a whole number from 1 to ${MAX_THREADS}, not ${wanted}.`);
   }
   if (wanted > 1 && !hasThreads()) warn(NOT_ISOLATED);
-  const engine = new Engine(plan, variant, hasThreads() ? wanted : 1, files.size(plan.weights));
+  const runtime = new WasmRuntime(plan, variant, hasThreads() ? wanted : 1, files.size(plan.weights));
   try {
-    await engine.start(files, warn);
+    await runtime.start(files, warn);
   } catch (error) {
-    await engine.dispose();
+    await runtime.dispose();
     throw error;
   }
-  return engine;
+  return runtime;
 }
 
-/** Phones refuse to set aside all 4 GiB of addresses, so the most that it may grow to is halved until they agree. */
+/** Phones refuse to reserve 4 GiB of addresses, so the memory's maximum is halved until the browser accepts it. */
 function allocate(bytes, shared) {
   const initial = Math.ceil(bytes / PAGE);
   for (let maximum = MAX_PAGES; maximum >= initial; maximum >>= 1) {
@@ -64,7 +71,7 @@ function allocate(bytes, shared) {
   throw new PalmtopError("device", "This browser has too little memory for the model. Use a lower precision.");
 }
 
-/** A module's bytes: see sharing.py. */
+/** Assembles a module from the byte ranges that the variants share: see sharing.py. */
 async function download({ stretches }, files) {
   const names = [...new Set(stretches.map(([name]) => name))];
   const contents = await Promise.all(names.map((name) => files.bytes(name)));
@@ -72,9 +79,9 @@ async function download({ stretches }, files) {
   return new Uint8Array(await new Blob(parts).arrayBuffer());
 }
 
-class Engine {
+class WasmRuntime {
   #workers = [];
-  #symbols = null; // that the code is prepared for
+  #symbols = null; // the symbols' values that the code is prepared for
 
   constructor(plan, variant, threads, weightBytes) {
     Object.assign(this, { plan, variant, threads, weightBytes, end: variant.data_bytes });
@@ -156,7 +163,8 @@ class Engine {
     const problem = (await Promise.all(Array.from({ length: threads - 1 }, (_, i) => start(i + 1)))).find(Boolean);
     if (!problem) return;
     this.#stopWorkers();
-    this.#put(pool, words.POOL_THREADS, (this.threads = 1));
+    this.threads = 1;
+    this.#put(pool, words.POOL_THREADS, 1);
     warn(`Running on one thread, because a worker did not start (${problem}). ${WORKER_NEEDS}`);
   }
 
@@ -164,7 +172,7 @@ class Engine {
     for (const worker of this.#workers.splice(0)) worker.terminate();
   }
 
-  /** Resolves to what went wrong, or to null. */
+  /** Resolves to null once the worker is ready, or else to what went wrong. */
   async #startWorker(setup) {
     const worker = new Worker(new URL("./worker.js", import.meta.url), { type: "module" });
     this.#workers.push(worker);
@@ -177,12 +185,14 @@ class Engine {
 
   #resize({ symbols, inputs, outputs }) {
     const { words, dimensions } = this.plan;
-    [this.#symbols, this.end] = [null, this.fixedEnd];
+    this.#symbols = null;
+    this.end = this.fixedEnd;
     symbols.forEach((size, i) => this.#put(this.context, words.SIZES + i, size));
     this.code.measure(this.context, this.measured);
     const arenaBytes = Number(this.#words(this.measured, dimensions, 1)[0]);
-    const place = ({ type, shape }) => this.#reserve(count(shape) * ARRAYS[type].BYTES_PER_ELEMENT);
-    [this.inputs, this.outputs] = [inputs.map(place), outputs.map(place)];
+    const reserveTensor = ({ type, shape }) => this.#reserve(count(shape) * ARRAYS[type].BYTES_PER_ELEMENT);
+    this.inputs = inputs.map(reserveTensor);
+    this.outputs = outputs.map(reserveTensor);
     this.#put(this.context, words.ARENA, this.#reserve(arenaBytes));
     if (arenaBytes < 0 || !this.#grow(Math.ceil((this.end - this.bytes()) / PAGE))) {
       throw new PalmtopError("input", "There is not enough memory for inputs this large. Use a smaller batch.");

@@ -10,8 +10,8 @@ export async function findAdapter({ accelerator, power } = {}) {
     refuse(isSecureContext ? "This browser has no WebGPU." : "WebGPU needs a page from https or localhost.");
   }
   const powerPreference = power && power !== "default" ? power : undefined;
-  const wish = { powerPreference, forceFallbackAdapter: accelerator === "cpu" };
-  const adapter = await navigator.gpu.requestAdapter(wish);
+  const preferences = { powerPreference, forceFallbackAdapter: accelerator === "cpu" };
+  const adapter = await navigator.gpu.requestAdapter(preferences);
   if (!adapter) refuse(`This browser has WebGPU, but no ${accelerator === "cpu" ? "software " : ""}adapter for it.`);
   const { software, adapter: title } = describe(adapter);
   if (software && accelerator === "gpu") refuse(`This browser has no GPU, only ${title}.`);

@@ -1,4 +1,4 @@
-// Replays a plan of shaders. palmtop/backends/shaders/plan.py has the recipe.
+// The webgpu backend's browser runtime. It replays a plan of shaders, as palmtop/backends/shaders/plan.py describes.
 
 import { PalmtopError, indexError } from "../runtime/errors.js";
 import { ARRAYS, bytesOf, count, roundUp } from "../runtime/tensors.js";
@@ -6,7 +6,7 @@ import { describe, findAdapter, openDevice } from "./adapter.js";
 import { FAULT_BYTES, slice } from "./slices.js";
 import { upload } from "./weights.js";
 
-const MAX_TIMED = 2048; // launches: a set holds 4096 queries
+const MAX_TIMED = 2048; // launches per query set, which holds 4096 timestamps
 const LOOP_FAULT = 2;
 
 const seconds = () => performance.now() / 1000;
@@ -17,27 +17,27 @@ export async function capabilities() {
 
 export async function create({ plan, options, files }) {
   const adapter = await findAdapter(options);
-  const engine = new Engine(plan, await openDevice(adapter), describe(adapter));
+  const runtime = new WebGpuRuntime(plan, await openDevice(adapter), describe(adapter));
   try {
-    await engine.load(files);
+    await runtime.load(files);
   } catch (error) {
-    engine.dispose();
+    runtime.dispose();
     throw error;
   }
-  return engine;
+  return runtime;
 }
 
-class Engine {
+class WebGpuRuntime {
   buffers = [];
 
-  constructor(plan, device, facts) {
-    Object.assign(this, { plan, device, facts });
+  constructor(plan, device, adapterInfo) {
+    Object.assign(this, { plan, device, adapterInfo });
     device.lost.then(({ message }) => (this.lost = message || "no reason was given"));
   }
 
   load(files) {
     const { plan, device } = this;
-    return this.guarded(async () => {
+    return this.withErrorScopes(async () => {
       this.uniform = this.allocate(plan.uniform_bytes, GPUBufferUsage.UNIFORM);
       const parts = plan.buffers.flatMap(({ bytes, weights }, number) => {
         if (!weights) return [];
@@ -52,9 +52,10 @@ class Engine {
 
   run(call) {
     return this.eachSlice(call, (read) => {
-      this.device.queue.submit([this.ready ?? this.encode()]);
+      this.device.queue.submit([this.nextCommands ?? this.encode()]);
       const reading = read();
-      this.ready = this.encode(); // WebGPU cannot replay commands, so the next run's are made while the GPU is busy.
+      // WebGPU cannot replay commands, so the next run's are encoded while the GPU is busy.
+      this.nextCommands = this.encode();
       return reading;
     });
   }
@@ -73,7 +74,8 @@ class Engine {
       let end = seconds() - start;
       add(0, 0, end);
       for (let first = 0; first < this.launches.length; first += MAX_TIMED) {
-        const [launches, origin] = [this.launches.slice(first, first + MAX_TIMED), end];
+        const launches = this.launches.slice(first, first + MAX_TIMED);
+        const origin = end;
         for (const [i, [began, ended]] of (await this.time(launches)).entries()) {
           add(1 + launches[i].number, origin + began, Math.max(ended - began, 0));
           end = Math.max(end, origin + ended);
@@ -90,10 +92,10 @@ class Engine {
 
   /** Writes each slice's inputs, and gives `work` a way to read its outputs. */
   async eachSlice(call, work) {
-    if (call.symbols.join() !== this.key) await this.guarded(() => this.resize(call));
+    if (call.symbols.join() !== this.sizesKey) await this.withErrorScopes(() => this.resize(call));
     const outputs = call.outputs.map(({ type, shape }) => new ARRAYS[type](count(shape)));
     for (const row of this.firstRows) {
-      await this.guarded(() => {
+      await this.withErrorScopes(() => {
         this.write(call.inputs, row);
         return work(() => this.read(outputs, row));
       });
@@ -102,7 +104,7 @@ class Engine {
   }
 
   details() {
-    return { adapter: this.facts.adapter };
+    return { adapter: this.adapterInfo.adapter };
   }
 
   bytes() {
@@ -113,13 +115,14 @@ class Engine {
     this.device.destroy();
   }
 
-  /** WebGPU reports a failure only to those who ask, and otherwise gives zeros. */
-  async guarded(work) {
+  /** Does `work` and throws any GPU error that it caused. Without error scopes, WebGPU would just give zeros. */
+  async withErrorScopes(work) {
     const { device } = this;
     const kinds = ["validation", "internal", "out-of-memory"];
     kinds.forEach((kind) => device.pushErrorScope(kind));
     const working = (async () => work())();
-    if (!this.shaders) await working.catch(() => {}); // Loading goes on making calls, and a run makes them at once.
+    // Loading makes GPU calls until it ends, so the scopes must stay open. A run makes all its calls at once.
+    if (!this.shaders) await working.catch(() => {});
     const asking = Promise.all(kinds.map(() => device.popErrorScope().catch(() => null)));
     const [[outcome], [memory, ...others]] = await Promise.all([Promise.allSettled([working]), asking]);
     const unexplained = outcome.reason && !(outcome.reason instanceof PalmtopError);
@@ -146,7 +149,7 @@ class Engine {
     return this.device.createBuffer({ size, usage: usage | GPUBufferUsage.COPY_DST });
   }
 
-  /** After a failure any buffer may be one that was never made. */
+  /** Drops every buffer but the weights', because after a failure any of them may be invalid. */
   forgetSizes() {
     for (const [number, { weights }] of this.plan.buffers.entries()) {
       if (weights) continue;
@@ -154,13 +157,13 @@ class Engine {
       this.buffers[number] = null;
     }
     this.staging?.destroy();
-    this.key = this.staging = null;
+    this.sizesKey = this.staging = null;
   }
 
   resize(call) {
     const { plan, device } = this;
-    this.key = null;
-    Object.assign(this, slice(plan, call.symbols, this.facts.largestBuffer));
+    this.sizesKey = null;
+    Object.assign(this, slice(plan, call.symbols, this.adapterInfo.largestBuffer));
     const { sizes, readBytes } = this;
     for (const [number, size] of plan.buffers.map(({ bytes }) => sizes[bytes]).entries()) {
       if (size <= (this.buffers[number]?.size ?? 0)) continue;
@@ -181,11 +184,12 @@ class Engine {
     this.launches = plan.dispatches
       .map(({ shader, groups }, number) => ({ number, ...this.shaders[shader], groups: groups.map((i) => sizes[i]) }))
       .filter(({ groups }) => !groups.includes(0));
-    [this.key, this.ready] = [call.symbols.join(), null];
+    this.sizesKey = call.symbols.join();
+    this.nextCommands = null;
   }
 
-  /** The bytes of a caller's array that a slice has. */
-  stretch(port, array, row) {
+  /** The bytes of a caller's array that belong to the slice which starts at `row`. */
+  sliceBytes(port, array, row) {
     const start = row * this.sizes[port.row_bytes];
     return bytesOf(array).subarray(start, start + this.sizes[port.bytes]);
   }
@@ -194,7 +198,7 @@ class Engine {
     const { plan, device } = this;
     device.queue.writeBuffer(this.buffers[plan.fault], 0, new Uint8Array(FAULT_BYTES));
     for (const [i, port] of plan.inputs.entries()) {
-      const bytes = this.stretch(port, inputs[i].data, row);
+      const bytes = this.sliceBytes(port, inputs[i].data, row);
       const words = bytes.length % 4 ? new Uint8Array(roundUp(bytes.length, 4)) : bytes;
       if (words !== bytes) words.set(bytes);
       if (words.length) device.queue.writeBuffer(this.buffers[port.buffer], 0, words);
@@ -237,7 +241,7 @@ class Engine {
         throw indexError(indices, table, fault.getBigInt64(8, true), fault.getUint32(16, true));
       }
       for (const [i, { offset, length }] of this.reads.slice(1).entries()) {
-        this.stretch(this.plan.outputs[i], outputs[i], row).set(new Uint8Array(mapped, offset, length));
+        this.sliceBytes(this.plan.outputs[i], outputs[i], row).set(new Uint8Array(mapped, offset, length));
       }
     } finally {
       this.staging.unmap();
@@ -271,7 +275,7 @@ class Engine {
   }
 }
 
-/** The layout is spelled out because a shader need not use every buffer that it is given. */
+/** The layout is explicit because a shader need not use every buffer that it is given. */
 async function compile(device, { name, source, writes }) {
   const types = ["uniform", ...writes.map((written) => (written ? "storage" : "read-only-storage"))];
   const entries = types.map((type, binding) => ({ binding, visibility: GPUShaderStage.COMPUTE, buffer: { type } }));

@@ -23,14 +23,14 @@ export async function create({ plan, options: given, files, warn }) {
   const { context, devices } = await openFirst(options.accelerator ? [options.accelerator] : options.prefer, options.power);
   if (options.accelerator && !devices) warn(`This browser does not say whether WebNN really uses the ${options.accelerator}.`);
   try {
-    return new Engine(plan, options, context, devices, await files.bytes("weights.bin"));
+    return new WebNnRuntime(plan, options, context, devices, await files.bytes("weights.bin"));
   } catch (error) {
     context.destroy();
     throw error;
   }
 }
 
-class Engine {
+class WebNnRuntime {
   graphs = new Map(); // the min recently used first
   built = 0;
 
