@@ -126,7 +126,7 @@ def test_the_types_name_the_arrays_that_a_model_gives(browser):
         const { ARRAYS } = await import("./runtime/tensors.js");
         return Object.entries(ARRAYS).map(([type, { name }]) => [type, name]);
     }""")
-    assert [[dtype, web._array(np.dtype(dtype))] for dtype, _ in arrays] == arrays
+    assert [[dtype, web._typed_array(np.dtype(dtype))] for dtype, _ in arrays] == arrays
 
 
 def test_a_backend_that_gives_wrong_answers_is_skipped_or_refused(app, folder):
