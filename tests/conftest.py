@@ -44,7 +44,7 @@ def _limits_measured_once():
 
 @pytest.fixture
 def guards(monkeypatch):
-    monkeypatch.setattr(runtime, "_allocate", lambda size: guarded_bytes(size, alignment=64))
+    monkeypatch.setattr(runtime, "_allocate_arena", lambda size: guarded_bytes(size, alignment=64))
     monkeypatch.setattr(runtime, "empty", guarded_empty)
 
 

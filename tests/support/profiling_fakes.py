@@ -53,7 +53,7 @@ class ScriptedExecutor(Executor):
     facts: dict = field(default_factory=dict)  # in place of those in `CompiledModel`, `Loaded` and `Batch`
     spans: object = None  # of a traced run
     default_threads: int = 2
-    sensors: object = NoSensors
+    sensors: object = field(default_factory=NoSensors)  # one for each executor, since tests replace its `read`
     now: float = 1.0
     runs: list = field(default_factory=list)
     processes: int = 0
