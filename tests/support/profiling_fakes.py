@@ -53,12 +53,15 @@ class ScriptedExecutor(Executor):
     facts: dict = field(default_factory=dict)  # in place of those in `CompiledModel`, `Loaded` and `Batch`
     spans: object = None  # of a traced run
     default_threads: int = 2
-    sensors: object = field(default_factory=NoSensors)  # one for each executor, since tests replace its `read`
+    sensors: object = None
     now: float = 1.0
     runs: list = field(default_factory=list)
     processes: int = 0
 
     machine = LocalExecutor().machine.model_copy(update={"usable_cpus": 8})
+
+    def __post_init__(self):
+        self.sensors = self.sensors or NoSensors()  # Each executor has its own, since tests replace `read`.
 
     def read_signature(self, model):
         return SIGNATURE
