@@ -11,9 +11,7 @@ _NAME = re.compile(r'@"([^"]+)"')
 
 
 class Linker:
-    """Modules must be added slowest instruction set first, since a shared function is compiled for the first that has
-    it.
-    """
+    """Add the modules slowest instruction set first: a shared function is compiled for the first set that has it."""
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
@@ -42,9 +40,7 @@ class Linker:
         return "\n".join([*self._definitions.values(), *self._shared])
 
     def _define(self, text: str, name: str, isa: Isa) -> str:
-        """Returns the symbol of a function with this text, and defines one unless an earlier one can run on
-        this `isa`.
-        """
+        """Returns the symbol of the function with this text. It reuses an earlier copy if `isa` can run that."""
         copies = self._copies.setdefault(text, [])
         for compiled_for, symbol in copies:
             if compiled_for.features <= isa.features:

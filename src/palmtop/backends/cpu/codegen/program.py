@@ -48,8 +48,9 @@ ITEMS_PER_FUNCTION = 64
 
 
 class Program:
-    """The LLVM module of a plan. `base_addresses` overrides where the plan says that weights lie, for those that are
-    repacked.
+    """The LLVM module of a plan.
+
+    `base_addresses` overrides where the plan says that weights lie, for those that are repacked.
     """
 
     def __init__(
@@ -103,9 +104,7 @@ class Program:
         step.kernel.emit(self._frame(context, thread, previous), task, pointers)
 
     def _measure(self, context: Pointer, dims: Pointer) -> None:
-        """Writes the dimensions of every output, and then the bytes of the arena, or -1 if a tensor would be
-        too large.
-        """
+        """Writes every output's dimensions, and then the arena's bytes, or -1 if a tensor would be too large."""
         frame = self._frame(context)
         sizes = list(enumerate(dim for output in self.graph.outputs.values() for dim in output.shape))
         self._write_in_chunks("sizes", self._write_sizes, sizes, context, dims)
@@ -119,8 +118,9 @@ class Program:
             dims[i] = frame.size(dim)
 
     def _is_too_large(self, frame: Frame) -> Value:
-        """Whether any tensor would have more than `MAX_ELEMENTS`. It is computed in floats, since integers could
-        overflow.
+        """Whether any tensor would have more than `MAX_ELEMENTS`.
+
+        It is computed in floats, since integers could overflow.
         """
         sizes = {name: size.to(FLOAT32) for name, size in frame.sizes.items()}
         functions = {

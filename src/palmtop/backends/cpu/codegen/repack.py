@@ -1,6 +1,4 @@
-"""Generated code that converts a layer's packed weights from one instruction set's panels to another's, as a model
-loads.
-"""
+"""Generated code that repacks a layer's weights from one instruction set's panels to another's, as a model loads."""
 
 import math
 

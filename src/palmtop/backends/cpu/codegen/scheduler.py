@@ -54,9 +54,7 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
             call_indirect(pool[abi.POOL_YIELD])
 
     def share_step(pool: Pointer, step: Pointer, first: Value, end: Value, thread: Value) -> None:
-        """Waits for the step before, runs this thread's tasks, and steals those of others until the step is
-        finished.
-        """
+        """Waits for the step before, runs this thread's tasks, and steals others' until the step is finished."""
         threads = pool[abi.POOL_THREADS]
         finished = pool + abi.POOL_FINISHED
         polls = Var(0)
@@ -77,8 +75,9 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
             call_indirect(pool[abi.POOL_CLOCK], pool[abi.POOL_CLOCK_ID], pool[abi.POOL_STAMPS] + 16 * steps_done)
 
     def lead(pool: Pointer, context: Pointer, table: Pointer) -> None:
-        """Makes one run as thread 0. A step of one task is not shared, and workers hear of it only before the next
-        shared one.
+        """Makes one run as thread 0.
+
+        A step of one task is not shared, and workers hear of it only before the next shared one.
         """
         finished = pool + abi.POOL_FINISHED
         is_single_threaded = pool[abi.POOL_THREADS] <= 1
@@ -119,9 +118,7 @@ def write_scheduler(module: ir.Module, isa: Isa, steps: int) -> Function:
                 shared(pool, step, first, end, thread)
 
     def work(pool: Pointer, thread: Value) -> None:
-        """A worker's entry point: it polls for runs and follows each, until it has been idle for long or the pool
-        closes.
-        """
+        """A worker's entry point. It follows each new run, and returns when it is long idle or the pool closes."""
         with isa.architecture.without_denormals():
             polls, joined = Var(0), Var(0)
             with while_(lambda: (polls.value < IDLE_POLLS) & (pool + abi.POOL_CLOSING).acquire().equals(0)):

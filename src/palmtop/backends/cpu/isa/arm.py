@@ -34,8 +34,9 @@ _FLUSH_TO_ZERO, _FLUSH_FLOAT16, _ALTERNATIVE_FLOAT16 = 1 << 24, 1 << 19, 1 << 26
 
 @contextmanager
 def _without_denormals() -> Iterator[None]:
-    """Flushes float32 denormals to zero. Those of float16 are kept: fp16 products rely on them, and they cost
-    no time.
+    """Flushes float32 denormals to zero.
+
+    Those of float16 are kept: fp16 products rely on them, and they cost no time.
     """
     mode = intrinsic("llvm.aarch64.get.fpcr", INT64, 1)
     wanted = mode & ~(_FLUSH_FLOAT16 | _ALTERNATIVE_FLOAT16) | _FLUSH_TO_ZERO
@@ -71,15 +72,14 @@ def _widening(steps: int) -> Dot:
 
 
 def _by_element(name: str) -> MultiplyAdd:
-    """Swaps the operands, because only the instruction's last one can be a lane of a register, and the left is
-    broadcast.
-    """
+    """Passes the left operand last, since it is broadcast and only the last can be one lane of a register."""
     return lambda accumulator, left, right: native(name)(accumulator, right, left)
 
 
 def _matrix(name: str, operands: DType, accumulator: DType, plain_form: Dot | None = None) -> Dot:
-    """A 2x2 matrix instruction. An accumulator register holds two columns of one row, and then the same two of the
-    next.
+    """A 2x2 matrix instruction.
+
+    An accumulator register holds two columns of one row, and then the same two of the next.
     """
 
     def finish(sums: Sequence[Value]) -> list[list[Value]]:

@@ -99,8 +99,9 @@ class Attention(AttentionKernel):
 
     @property
     def grid(self) -> tuple[Dim, Dim, Dim]:
-        """Batch, heads, and parts of a head. Each part packs the keys and values again, so heads are split only to feed
-        idle threads.
+        """Batch, heads, and parts of a head.
+
+        Each part packs the keys and values again, so heads are split only to feed idle threads.
         """
         batch, heads = self.query.shape[:2]
         return batch, heads, minimum(ceil_div(3 * THREADS - 2, maximum(batch * heads, 1)), self.query_blocks)
@@ -170,8 +171,9 @@ class _Mask(NamedTuple):
 
 
 class _Head:
-    """Writes the stages of attention for one head. Rows past the last query or key repeat it, so no load
-    needs a guard.
+    """Writes the stages of attention for one head.
+
+    Rows past the last query or key repeat it, so no load needs a guard.
     """
 
     def __init__(
@@ -199,7 +201,8 @@ class _Head:
 
     def pack_keys_and_values(self) -> None:
         """Converts the keys and values to the product's type, and packs the masks that are the same for every query."""
-        kernel, lanes, per_word = self.kernel, self.lanes, self.dot.values_per_word
+        kernel, lanes = self.kernel, self.lanes
+        per_word = self.dot.values_per_word
         for key in loop(0, self.tiled_keys):
             for word in self.frame.interleaved(range(0, self.key_words, lanes)):
                 (self.packed_keys + key * self.key_words + word).store(self._words(self.key, kernel.key, key, word))
@@ -242,9 +245,7 @@ class _Head:
             (packed + key * columns).store((packed + (key - 1) * columns).load(lanes))
 
     def score(self, block: Value, vectors: int) -> list[Value]:
-        """Stores the masked scores of so many `vectors` of queries against all the keys, and returns each query's
-        maximum.
-        """
+        """Stores the masked scores of so many `vectors` of queries, and returns each query's maximum."""
         lanes, rows, columns = self.lanes, self.tile.rows, self.tile.columns
         maxima = [Var(const(self.kernel.initial_max, FLOAT32, lanes)) for _ in range(vectors)]
         words = self.frame.size(ceil_div(self.kernel.key.shape[3], self.dot.values_per_word))
@@ -252,14 +253,13 @@ class _Head:
         steps = self.key_words if self.frame.isa.by_element else words
         for key in loop(0, self.tiled_keys, rows):
             self._prefetch_next_head(block, key)
-            keys = self.packed_keys + key * self.key_words
             products = k_loop(
                 self.frame.isa,
                 self.dot,
-                [[const(0, FLOAT32, lanes)] * vectors] * rows,
-                steps,
-                LeftOperand(lambda i, step, keys=keys: keys + i * self.key_words + step),  # type: ignore[misc]
-                Matrix(self.packed_queries, columns),
+                initial=[[const(0, FLOAT32, lanes)] * vectors] * rows,
+                left=self._keys_from(key),
+                steps=steps,
+                right=Matrix(self.packed_queries, columns),
                 multiple=self.key_words,
             )
             for j, maximum_score in enumerate(maxima):
@@ -280,10 +280,9 @@ class _Head:
         return [maximum_score.value for maximum_score in maxima]
 
     def exponentiate(self, maxima: Sequence[Value]) -> None:
-        """Replaces the scores by exp(score - maximum), packed in words along the keys, and stores the inverse of their
-        sum.
-        """
-        lanes, per_word, columns = self.lanes, self.dot.values_per_word, self.tile.columns
+        """Replaces the scores by exp(score - maximum), packed along the keys, and stores their sum's inverse."""
+        lanes, columns = self.lanes, self.tile.columns
+        per_word = self.dot.values_per_word
         tolerance = vector_math.FINE if self.dot.left == FLOAT32 else vector_math.COARSE
         totals = [Var(const(0, FLOAT32, lanes)) for _ in maxima]
         isa = self.frame.isa
@@ -298,9 +297,8 @@ class _Head:
             for j, maximum_score in enumerate(maxima):
                 weights = []
                 load = partial(score, j)
-                for first, i, weight in pipelined_exp(
-                    self.tiled_keys, isa.in_flight, load, maximum_score, totals[j], tolerance
-                ):
+                stream = pipelined_exp(self.tiled_keys, isa.in_flight, load, maximum_score, totals[j], tolerance)
+                for first, i, weight in stream:
                     weights.append(weight)
                     if len(weights) % per_word == 0:
                         store_weights(j, first // per_word + i // per_word, weights[-per_word:])
@@ -315,41 +313,44 @@ class _Head:
             (self.inverses + j * lanes).store(1 / larger(total.value, 0.5))  # under 1 only if no key is visible
 
     def multiply_values(self, first: Value, count: Value) -> None:
-        """Multiplies the weights of `count` queries by the values, normalises the sums, and stores them from row
-        `first` on.
-        """
-        kernel, lanes, rows, columns = self.kernel, self.lanes, self.tile.rows, self.tile.columns
-        for column, remainder in vector_loop(self.frame.size(kernel.value.shape[3]), columns):
+        """Multiplies the weights of `count` queries by the values, and stores the results from row `first` on."""
+        lanes, rows, columns = self.lanes, self.tile.rows, self.tile.columns
+        for column, remainder in vector_loop(self.frame.size(self.kernel.value.shape[3]), columns):
             width = columns if remainder is None else remainder
             assert isinstance(width, int)
             for query in loop(0, count, rows):
-                weights = self.scores + query
                 sums = k_loop(
                     self.frame.isa,
                     self.dot,
-                    [[const(0, FLOAT32, lanes)] * -(-width // lanes)] * rows,
-                    self.tiled_keys // self.dot.values_per_word,
-                    LeftOperand(lambda i, step, weights=weights: weights + step * columns + i, True),  # type: ignore[misc]
-                    Matrix(self.packed_values + column, self.value_words),
+                    initial=[[const(0, FLOAT32, lanes)] * math.ceil(width / lanes)] * rows,
+                    left=self._weights_from(query),
+                    steps=self.tiled_keys // self.dot.values_per_word,
+                    right=Matrix(self.packed_values + column, self.value_words),
                     multiple=rows // self.dot.values_per_word,
                 )
                 for i, row in enumerate(sums):
                     with when(query + i < count):
                         inverse = self.inverses[query + i]
-                        result = self.frame.at(
-                            self.result, kernel.result, [*self.batch_and_head, first + query + i, column]
-                        )
-                        for j, total in enumerate(row):
-                            if kernel.op.zero_nan:
-                                output = select(inverse.equals(inverse), total * inverse, 0)
-                            else:
-                                output = total * inverse
-                            (result + j * lanes).store(output, width - j * lanes)
+                        coordinates = [*self.batch_and_head, first + query + i, column]
+                        self._store_row(coordinates, row, inverse, width)
+
+    def _keys_from(self, first: Value) -> LeftOperand:
+        keys = self.packed_keys + first * self.key_words
+        return LeftOperand(lambda row, step: keys + row * self.key_words + step)
+
+    def _weights_from(self, query: Value) -> LeftOperand:
+        weights = self.scores + query
+        return LeftOperand(lambda row, step: weights + step * self.tile.columns + row, transposed=True)
+
+    def _store_row(self, coordinates: Sequence[Index], sums: Sequence[Value], inverse: Value, width: int) -> None:
+        """Normalises one query's sums by the `inverse` of its total weight, and stores `width` of them."""
+        result = self.frame.at(self.result, self.kernel.result, coordinates)
+        for j, total in enumerate(sums):
+            output = select(inverse.equals(inverse), total * inverse, 0) if self.kernel.op.zero_nan else total * inverse
+            (result + j * self.lanes).store(output, width - j * self.lanes)
 
     def _prefetch_next_head(self, block: Value, key: Value) -> None:
-        """Prefetches a few of the next head's tokens with each tile of scores, since they may be in another core's
-        cache.
-        """
+        """Prefetches a few of the next head's tokens, which may be in another core's cache, with each tile."""
         kernel, rows = self.kernel, self.tile.rows
         tokens_per_tile = self.frame.size(ceil_div(rows, maximum(kernel.query_blocks, 1)))
         first = (block * self.tiled_keys + key) // rows * tokens_per_tile
@@ -370,18 +371,13 @@ class _Head:
         return [batch, (head + ahead) // (self.kernel.op.gqa_group_size if is_grouped else 1)]
 
     def _words(self, tensor: Pointer, layout: Layout, token: Index, word: int) -> Value:
-        """Loads one vector of a token's row from this `word` on, in the product's type, with zeros past the
-        row's end.
-        """
+        """Loads a vector of a token's row from this `word` on, in the product's type and padded with zeros."""
         start = word * self.dot.values_per_word
-        values = (self._row(tensor, layout, token) + start).load(
-            self.lanes * self.dot.values_per_word, self.frame.size(layout.shape[3]) - start
-        )
+        address = self._row(tensor, layout, token) + start
+        values = address.load(self.lanes * self.dot.values_per_word, self.frame.size(layout.shape[3]) - start)
         return values.to(self.dot.left).bits(INT32)
 
     def _pack_words(self, rows: Sequence[Value]) -> Value:
-        """Converts consecutive rows along K to the product's type, and interleaves them into one word for
-        each column.
-        """
+        """Converts consecutive rows along K to the product's type, and interleaves them into a word a column."""
         words = concat(rows).to(self.dot.left).bits(np.dtype(f"i{self.dot.left.itemsize}"))
         return words.shuffle(interleaving(len(rows), self.lanes)).bits(INT32)

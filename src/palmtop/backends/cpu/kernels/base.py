@@ -83,8 +83,9 @@ class Frame:
         return [position, *reversed(coordinates)] if shape else []
 
     def at(self, pointer: Pointer, layout: Layout, coordinates: Sequence[Index]) -> Pointer:
-        """A pointer to the element at these coordinates. Those of the trailing axes may be left out, and are
-        then zero.
+        """A pointer to the element at these coordinates.
+
+        Those of the trailing axes may be left out, and are then zero.
         """
         pairs = zip(coordinates, layout.strides, strict=False)
         return pointer.cast(layout.dtype) + sum(i * self.size(stride) for i, stride in pairs if stride != 0)
@@ -103,8 +104,7 @@ class Frame:
         return [index(i) * axis.stride - self.size(axis.pad_before) for i, axis in zip(pixel, window, strict=True)]
 
     def loop_over(self, first: Value, end: Value, shape: Shape) -> Iterator[tuple[Value, list[Index]]]:
-        """A loop over the elements of `shape` from `first` to `end`, which yields each one's flat index and
-        coordinates.
+        """A loop that yields the flat index and coordinates of each element of `shape` from `first` to `end`.
 
         It divides only once for each row, instead of unravelling every index.
         """
@@ -116,8 +116,7 @@ class Frame:
                 yield position, [*leading, position - start][: len(shape)]
 
     def interleaved(self, items: Sequence[T], vectors_each: int = 1) -> Iterator[T]:
-        """Yields the items in groups whose stores are deferred, so that an in-order core can overlap the work on a
-        group.
+        """Yields the items in groups whose stores are deferred, so that an in-order core can overlap their work.
 
         The work on each item must be independent of the others and have no branch. It covers `vectors_each` vectors.
         """
@@ -196,9 +195,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Either(Kernel):
-    """Chooses at run time between two kernels with the same operands: `first` if `excess` <= 0, and otherwise
-    `second`.
-    """
+    """Chooses at run time between two kernels with the same operands. `first` runs if `excess` <= 0."""
 
     excess: Dim
     first: Kernel

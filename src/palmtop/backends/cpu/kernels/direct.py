@@ -82,8 +82,9 @@ class WindowKernel(Kernel):
         return 0 if self.planes else channel // results * inputs
 
     def load_inputs(self, first: Pointer, readable: Index | None = None) -> Value:
-        """Loads one input for each lane, given the address of the first lane's. At most `readable` elements
-        are read.
+        """Loads one input for each lane, given the address of the first lane's.
+
+        At most `readable` elements are read.
         """
         order = self.lane_inputs
         if order[-1] == 0:
@@ -110,9 +111,7 @@ class WindowKernel(Kernel):
         return ((first + offset, count) for offset, count in vector_loop(task_channels, lanes))
 
     def weights_for(self, weights: Pointer, channel: Index) -> Pointer:
-        """The packed weights for one vector of channels: a vector of biases, and then one for each tap and input
-        channel.
-        """
+        """The weights for one vector of channels: a vector of biases, then one for each tap and input channel."""
         return weights.cast(FLOAT32) + channel * (1 + self.op.window.kernel_size * self.depth)
 
     @property

@@ -55,7 +55,7 @@ class PackedWindow(WindowKernel):
 
     @property
     def scratch(self) -> Scratch:
-        overrun = self.lanes if self.group_channels != (1, 1) else 0  # of the last pixel, by `load_inputs`
+        overrun = self.lanes if self.group_channels != (1, 1) else 0  # `load_inputs` reads past the last pixel
         block = product(self.packed_block.shape) + overrun
         return {"block": (FLOAT32, block), "sums": (FLOAT32, self.block[1] * self.lanes)}
 
@@ -140,8 +140,9 @@ class PackedWindow(WindowKernel):
                 (sums + (column + i) * self.lanes).store(accumulator)
 
     def _sum_row_pipelined(self, frame: Frame, top: Value, columns: Value, taps: Pointer) -> None:
-        """`_sum_row` for an in-order core. Every tap is unrolled, so that each load can be issued well before
-        its use.
+        """`_sum_row` for an in-order core.
+
+        Every tap is unrolled, so that each load can be issued well before its use.
         """
         lanes = self.lanes
         vertical, horizontal = self.op.window
@@ -161,18 +162,13 @@ class PackedWindow(WindowKernel):
             return Load(lambda _: (taps + tap * lanes).load(lanes))
 
         def add(position: int, *factors: Value) -> None:
-            if isinstance(self.op, ops.Pool):
-                accumulator = (
-                    ON_ANY_TYPE[self.op.combine](accumulators[position], *factors)
-                    if position in accumulators
-                    else factors[0]
-                )
+            """The `factors` are a pixel and, in a convolution, its weight."""
+            if position not in accumulators:
+                accumulator = factors[0] if isinstance(self.op, ops.Pool) else factors[0] * factors[1]
+            elif isinstance(self.op, ops.Pool):
+                accumulator = ON_ANY_TYPE[self.op.combine](accumulators[position], factors[0])
             else:
-                accumulator = (
-                    fma(factors[0], factors[1], accumulators[position])
-                    if position in accumulators
-                    else factors[0] * factors[1]
-                )
+                accumulator = fma(factors[0], factors[1], accumulators[position])
             accumulators[position] = pinned(accumulator)
 
         is_conv = isinstance(self.op, ops.Conv)
@@ -191,9 +187,7 @@ class PackedWindow(WindowKernel):
             results.value += TILE_PIXELS * lanes * FLOAT32.itemsize
 
     def _sum_tile(self, frame: Frame, top: Value, left: Value, taps: Pointer) -> list[Value]:
-        """Returns the sums of the `TILE_PIXELS` results whose windows start at this row and column of the
-        packed block.
-        """
+        """Returns the sums of the `TILE_PIXELS` results whose windows start at this pixel of the packed block."""
         lanes = self.lanes
         vertical, horizontal = self.op.window
         block = self.scratch_array(frame, "block")
@@ -206,14 +200,11 @@ class PackedWindow(WindowKernel):
                 row = frame.at(block, self.packed_block, [0, top + i * vertical.dilation, left]) + channel * next_input
                 for j in range(horizontal.kernel_size) if is_unrolled else loop(0, horizontal.kernel_size):
                     for pixel, accumulator in enumerate(accumulators):
-                        address = frame.at(
-                            row, self.packed_block, [0, 0, j * horizontal.dilation + pixel * horizontal.stride]
-                        )
-                        x = self.load_inputs(address)
+                        column = j * horizontal.dilation + pixel * horizontal.stride
+                        x = self.load_inputs(frame.at(row, self.packed_block, [0, 0, column]))
                         if isinstance(self.op, ops.Conv):
-                            weight = (taps + ((i * horizontal.kernel_size + j) * self.depth + channel) * lanes).load(
-                                lanes
-                            )
+                            number = (i * horizontal.kernel_size + j) * self.depth + channel
+                            weight = (taps + number * lanes).load(lanes)
                             accumulator.value = fma(x, weight, accumulator.value)
                         else:
                             accumulator.value = ON_ANY_TYPE[self.op.combine](accumulator.value, x)

@@ -12,18 +12,7 @@ from dataclasses import dataclass
 from palmtop.backends.cpu.kernels.base import Frame
 from palmtop.backends.cpu.kernels.direct import TILE_PIXELS, WindowKernel
 from palmtop.backends.cpu.kernels.pointwise import ON_ANY_TYPE
-from palmtop.backends.cpu.lang import (
-    FLOAT32,
-    Index,
-    Pointer,
-    Value,
-    Var,
-    both_ways,
-    const,
-    fma,
-    loop,
-    when,
-)
+from palmtop.backends.cpu.lang import FLOAT32, Index, Pointer, Value, Var, both_ways, const, fma, loop, when
 from palmtop.graph import ops
 
 
@@ -37,9 +26,8 @@ class UnpackedWindow(WindowKernel):
             image = frame.at(source, self.source, [batch, 0, 0, self.first_input(channel)])
             for row, column in self._tiles(rows, columns):
                 pixel = (batch * height + row) * width + column
-                for i, accumulator in enumerate(
-                    self._sum_tile(frame, image, self.weights_for(weights, channel), row, column, count)
-                ):
+                sums = self._sum_tile(frame, image, self.weights_for(weights, channel), row, column, count)
+                for i, accumulator in enumerate(sums):
                     with when(column + i < width):
                         cursors = self.epilogue.cursors(frame, results, pixel + i, channel)
                         self.epilogue.store(frame, cursors, 0, accumulator, count)
@@ -69,7 +57,7 @@ class UnpackedWindow(WindowKernel):
                 with when((y >= 0) & (y < height)):
                     for channel in loop(0, self.depth):
                         image_row = frame.at(image, self.source, [0, y, left, channel])
-                        if self.planes:  # for the next row: a core's own prefetcher does not follow so many lines
+                        if self.planes:  # the hardware prefetcher does not follow so many streams
                             frame.at(image_row, self.source, [0, vertical.stride]).prefetch(level=1)
                         first_tap = taps + (1 + i * horizontal.kernel_size * self.depth + channel) * lanes
                         self._add_row(frame, accumulators, image_row, first_tap, None if is_interior else left, count)
@@ -84,8 +72,9 @@ class UnpackedWindow(WindowKernel):
         left: Value | None,
         count: Index | None,
     ) -> None:
-        """Adds one row of taps to the accumulators. `left` is the image's column under the first tap, or None if none
-        is padding.
+        """Adds one row of taps to the accumulators.
+
+        `left` is the image's column under the first tap, or None if none is padding.
         """
         lanes, horizontal = self.lanes, self.op.window.horizontal
         width = frame.size(self.source.shape[2])

@@ -13,8 +13,9 @@ from palmtop.graph import ops
 
 @dataclass(frozen=True)
 class Epilogue:
-    """The formula's first input is the layer's sum. Operands: the result, and then the formula's other inputs, all of
-    one shape.
+    """The formula's first input is the layer's sum.
+
+    Operands: the result, and then the formula's other inputs, all of one shape.
     """
 
     formula: ops.Formula

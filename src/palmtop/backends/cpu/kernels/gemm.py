@@ -6,6 +6,7 @@ of MR rows. Compressed weights, such as int4, are expanded into scratch one bloc
 tile as soon as it is finished, while its sums are in L1.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -77,8 +78,7 @@ class Gemm(Kernel):
         panel: Pointer,
         next_panel: Pointer | None = None,
     ) -> Iterator[tuple[Value, Value, Pointer]]:
-        """Multiplies `height` rows by the panel, and yields the first row, the height and the sums of each finished
-        tile.
+        """Multiplies `height` rows by the panel, and yields each finished tile's first row, height and sums.
 
         Every row starts from `initial_sums`. Meanwhile a panel's worth of memory is prefetched from `next_panel`, or
         else from what follows this one.
@@ -93,23 +93,24 @@ class Gemm(Kernel):
             length = smaller(steps - step, block_steps) if in_blocks else steps
             block = panel.cast(INT32) + step // block_steps * stored_words
             upcoming = next_panel + step * tile.columns if next_panel else block + length * stored_words // block_steps
-            ahead = Matrix(upcoming, -(-stored_words // block_steps))
+            ahead = Matrix(upcoming, math.ceil(stored_words / block_steps))
             initial = Pointer.at(select(step > 0, sums.pointer.address, initial_sums.address))
             for top, rows in self.tiling.multiply(
                 height,
                 length,
-                Matrix(left.row(0) + step * tile.dot.rows, left.stride),
-                self._expanded(frame, block, length),
-                Matrix(initial, select(step > 0, tile.columns, 0)),
-                sums,
-                ahead,
+                left=Matrix(left.row(0) + step * tile.dot.rows, left.stride),
+                right=self._expanded(frame, block, length),
+                initial=Matrix(initial, select(step > 0, tile.columns, 0)),
+                sums=sums,
+                ahead=ahead,
             ):
                 with when(step + length >= steps):
                     yield top, rows, sums.row(top).cast(tile.dot.accumulator)
 
     def stores_directly(self, result: Layout, columns: Dim) -> bool:
-        """Whether the micro-kernel can store straight into this result: every panel is full, K is one block, and the
-        sums need no conversion.
+        """Whether the micro-kernel can store straight into this result.
+
+        It can if every panel is full, K is a single block, and the sums need no scaling or conversion.
         """
         tile = self.tiling.tile
         is_plain = not (tile.format.scaled or tile.format.compression) and tile.dot.rows == 1
@@ -135,13 +136,12 @@ class Gemm(Kernel):
             pass
 
     def _expanded(self, frame: Frame, block: Pointer, steps: Index) -> Pointer:
-        """Returns a block of the panel as the micro-kernel reads it, which is in scratch if it had to be
-        decompressed.
-        """
+        """Returns a block of the panel as the micro-kernel reads it: in scratch, if it must be decompressed."""
         tile, compression = self.tiling.tile, self.tiling.tile.format.compression
         if compression is None:
             return block
-        stored, expanded = Matrix(block, tile.columns), Matrix(self.scratch_array(frame, "expanded"), tile.columns)
+        stored = Matrix(block, tile.columns)
+        expanded = Matrix(self.scratch_array(frame, "expanded"), tile.columns)
         run_steps = tile.dot.rows  # a matrix instruction wants so many steps of a column side by side
         for group in loop(0, (steps + (compression.steps - 1)) // compression.steps):
             for column in range(0, tile.columns, tile.isa.lanes):
@@ -158,7 +158,7 @@ class Linear(Gemm):
     """`epilogue(rows @ weights + bias)`, with weights that were packed into panels at compile time.
 
     Operands: those of the epilogue, then the rows, and then the weights. A row that was quantised or scaled is followed
-    in memory by its scale. The convolutions are subclasses that override `left`.
+    in memory by its scale. The convolutions by GEMM override `left`.
     """
 
     source: Layout
@@ -181,9 +181,7 @@ class Linear(Gemm):
 
     @property
     def packed_rows(self) -> Layout:
-        """The layout of a block of rows for a matrix instruction, in which the runs of every `Dot.rows` rows are
-        interleaved.
-        """
+        """The layout of a block for a matrix instruction, with the runs of every `Dot.rows` rows interleaved."""
         tile = self.tiling.tile
         words = tile.dot.rows * round_up(self.steps, tile.isa.lanes)
         return Layout.spaced(INT32, (self.tiling.block_rows // tile.dot.rows, words))
@@ -194,8 +192,9 @@ class Linear(Gemm):
         return {**super().scratch, "packed rows": (INT32, words)}
 
     def _pack_rows(self, frame: Frame, rows: Matrix, height: Value, is_first_panel: Value) -> Matrix:
-        """Packs the block for a matrix instruction, once for all its panels. A block of odd height repeats its last
-        row.
+        """Packs the block for a matrix instruction, once for all its panels.
+
+        A block of odd height repeats its last row.
         """
         group_rows = self.tiling.tile.dot.rows
         lanes = frame.isa.lanes
@@ -209,9 +208,7 @@ class Linear(Gemm):
         return packed
 
     def left(self, frame: Frame, task: Value, source: Pointer, weights: Pointer, first: Value, height: Value) -> Matrix:
-        """Returns the left operand for the `height` rows from `first` on, and first prepares it in scratch if it needs
-        that.
-        """
+        """Returns the left operand for the `height` rows from `first` on. A subclass may build it in scratch."""
         stride = frame.size(self.source.strides[0] // self.tiling.tile.dot.values_per_word)
         return Matrix(source, stride).below(first)
 
@@ -248,9 +245,9 @@ class Linear(Gemm):
             for column_vectors in panel_vectors(tile, columns, panel):
                 # An in-order core issues a load beside each multiplication for free, and the epilogue needs the
                 # registers, so there the scales and biases are loaded again for every row.
-                preloaded = (
-                    {} if frame.isa.in_order else {offset: scale_and_bias(offset) for offset, _ in column_vectors}
-                )
+                preloaded = {}
+                if not frame.isa.in_order:
+                    preloaded = {offset: scale_and_bias(offset) for offset, _ in column_vectors}
                 for i in loop(0, height):
                     cursors = self.epilogue.cursors(frame, results, self.result_row(frame, first, top + i), column)
                     row_scale: Value | int = 1

@@ -94,9 +94,7 @@ class Im2colConvolution(Linear):
         return patches
 
     def _scale(self, frame: Frame, patch: Pointer, largest: float, row: Pointer) -> None:
-        """Converts the patch into `row`, scaled so that its largest magnitude is `largest`, and stores the scale after
-        it.
-        """
+        """Converts the patch into `row`, scaled so that its peak magnitude is `largest`, and appends the scale."""
         lanes = frame.isa.lanes * frame.isa.in_flight
         (patch + self.width).store(const(0, FLOAT32, lanes))
         running_max = Var(const(SMALLEST_RANGE, FLOAT32, lanes))

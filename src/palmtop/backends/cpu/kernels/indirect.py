@@ -70,7 +70,7 @@ class IndirectConvolution(Linear):
         return {**super().scratch, **tables, "taps": (INT64, 2 * self.op.window.kernel_size)}
 
     def stores_directly(self, result: Layout, columns: Dim) -> bool:
-        return False
+        return False  # the rows of a tile are not consecutive in the result
 
     def result_row(self, frame: Frame, first: Value, row: Value) -> Value:
         return self.scratch_array(frame, "numbers")[row]
@@ -93,9 +93,8 @@ class IndirectConvolution(Linear):
         tile, taps = self.tiling.tile, self.op.window.kernel_size
         block_taps = self.tiling.block_steps // self.tap_steps
         name = f"{self.tiling.name}_indirect"
-        microkernel = function(
-            builder().module, name, partial(_write_microkernel, self.tiling), pointers=7, integers=5, ordered=True
-        )
+        write = partial(_write_microkernel, self.tiling)
+        microkernel = function(builder().module, name, write, pointers=7, integers=5, ordered=True)
         sums = Matrix(self.scratch_array(frame, "sums"), tile.columns if block_taps < taps else 0)
         # The tiles share the prefetching of the next block. Border tiles take fewer steps, so only 7/8 are counted on.
         ahead_bytes = (4 * tile.columns // PREFETCHES_PER_STEP - 1) // larger(height * 7 // 8 // tile.rows, 1) + 1
@@ -110,12 +109,8 @@ class IndirectConvolution(Linear):
                 tap_count = self._list_taps(frame, mask, first_tap, end_tap)
                 for _, offset, rows in balanced_tiles(end - first, (end - first + (tile.rows - 1)) // tile.rows):
                     top = first + offset
-                    operands = (
-                        left.pointer,
-                        self.scratch_array(frame, "corners") + top,
-                        self.scratch_array(frame, "taps"),
-                        panel,
-                    )
+                    corners = self.scratch_array(frame, "corners") + top
+                    operands = left.pointer, corners, self.scratch_array(frame, "taps"), panel
                     pointers = *operands, initial.row(top), sums.row(top), Pointer.at(ahead.value)
                     microkernel(*pointers, rows, tap_count, self.tap_steps, initial.stride, ahead_bytes)
                     ahead.value += select(rows > 1, tap_count * self.tap_steps * PREFETCHES_PER_STEP * ahead_bytes, 0)

@@ -8,7 +8,7 @@ The loop has three forms, chosen by the instruction set: a plain one that LLVM s
 for a browser's compiler, and a software-pipelined one for Arm, whose little cores execute in order.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
@@ -151,6 +151,7 @@ class _LoopWriter(NamedTuple):
 
         @cache
         def left_load(row: int, ahead: int, words: int, register: int = 0) -> Load:
+            """So many `words` from the step that is `ahead` of the iteration's first, into a register of this row's."""
             return Load(
                 lambda step: self.left.word(row, step + ahead).cast(INT32).load(words).splat(lanes).bits(dot.left),
                 (row, register),
@@ -166,45 +167,37 @@ class _LoopWriter(NamedTuple):
             return left_load(row, first * lanes, min(steps, lanes)), element
 
         if dot.widening:
-            summed = dot.widening.steps
-            return [
-                instruction
-                for first in range(0, steps, summed)
-                for instruction in self._widening(
-                    first, right_load, lambda row, step: left_load(row, step, 1, step % summed)
-                )
-            ]
+            return self._widening_instructions(steps, right_load, left_load)
         instructions = []
         for run in range(steps * dot.values_per_word // dot.run):
             for j in range(self.registers_across):
                 for i, row in enumerate(self.accumulators):
                     left, element = operand(i, run)
-                    instructions.append(
-                        Instruction((right_load(run, j), left), partial(self._multiply, row[j], element))
-                    )
+                    multiply = partial(self._multiply, row[j], element)
+                    instructions.append(Instruction((right_load(run, j), left), multiply))
         return instructions
 
     def _multiply(self, accumulator: Var, element: int | None, right: Value, left: Value) -> None:
+        """One multiply-accumulate, by one lane of `left` if an `element` is given."""
         if element is not None:
             if left.dtype == BFLOAT16:  # LLVM chooses bfdot by element only if it cannot see where this came from
                 left = unary("arithmetic.fence", left)
             left = left.bits(self.dot.register_type)
             left = left.shuffle([element] * left.lanes)
-        accumulator.value = pinned(
-            self.dot.emit(accumulator.value, left.bits(self.dot.left), right.bits(self.dot.right))
-        )
+        dot = self.dot
+        accumulator.value = pinned(dot.emit(accumulator.value, left.bits(dot.left), right.bits(dot.right)))
 
-    def _widening(
-        self, first: int, right_load: Callable[[int, int], Load], left_load: Callable[[int, int], Load]
-    ) -> Iterator[Instruction]:
-        """The instructions of a `Widening` product, from step `first` until its 16-bit products must be added up.
+    def _widening_instructions(
+        self, steps: int, right_load: Callable[[int, int], Load], left_load: Callable[[int, int, int, int], Load]
+    ) -> list[Instruction]:
+        """The instructions of a `Widening` product: a few steps are summed in 16 bits, and then added to 32.
 
-        A few accumulators go through each stage together, so that none has to wait for its own previous result.
+        A group of accumulators goes through each stage together, so that none has to wait for its own last result.
         """
         dot = self.dot
-        products: dict[Var, Value] = {}
         assert dot.widening
-        multiply, add_pairs, steps = dot.widening
+        multiply, add_pairs, summed_steps = dot.widening
+        products: dict[Var, Value] = {}  # the 16-bit sum that each accumulator has yet to take
 
         def add_product(accumulator: Var, half: int, left: Value, right: Value) -> None:
             product = multiply(*(halves(x.bits(dot.right))[half] for x in (left, right)))
@@ -213,16 +206,18 @@ class _LoopWriter(NamedTuple):
         def add_to_accumulator(accumulator: Var) -> None:
             accumulator.value = pinned(add_pairs(accumulator.value, pinned(products.pop(accumulator))))
 
+        # Each vector of right columns feeds two accumulators of a row, one from each of its halves.
         pairs = range(0, self.registers_across, 2)
         positions = [(i, j + half) for j in pairs for i in range(len(self.accumulators)) for half in (0, 1)]
-        groups = max(len(positions) // dot.temporaries, 1)
-        for number in range(groups):
-            group = positions[number * len(positions) // groups : (number + 1) * len(positions) // groups]
-            for step in range(first, first + steps):
+        count = max(len(positions) // dot.temporaries, 1)
+        groups = [positions[n * len(positions) // count : (n + 1) * len(positions) // count] for n in range(count)]
+        instructions = []
+        for first in range(0, steps, summed_steps):
+            for group in groups:
+                for step in range(first, first + summed_steps):
+                    for i, j in group:
+                        loads = left_load(i, step, 1, step % summed_steps), right_load(step, j // 2)
+                        instructions.append(Instruction(loads, partial(add_product, self.accumulators[i][j], j % 2)))
                 for i, j in group:
-                    yield Instruction(
-                        (left_load(i, step), right_load(step, j // 2)),
-                        partial(add_product, self.accumulators[i][j], j % 2),
-                    )
-            for i, j in group:
-                yield Instruction((), partial(add_to_accumulator, self.accumulators[i][j]))
+                    instructions.append(Instruction((), partial(add_to_accumulator, self.accumulators[i][j])))
+        return instructions

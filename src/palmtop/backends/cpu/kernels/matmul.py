@@ -84,8 +84,9 @@ class MatMul(Gemm):
                     (packed + step * tile.columns + offset).store(source.load(frame.isa.lanes, count))
 
     def _pack_columns(self, frame: Frame, packed: Pointer, right: Pointer, panel: Index) -> None:
-        """Packs a panel from a matrix with dense columns, by transposing squares in registers. Columns past the last
-        repeat it.
+        """Packs a panel from a matrix with dense columns, by transposing squares in registers.
+
+        Columns past the last repeat it.
         """
         tile, lanes = self.tiling.tile, frame.isa.lanes
         stride = frame.size(self.right.strides[-1])

@@ -35,9 +35,7 @@ PREFETCHES_PER_STEP = 2
 
 @dataclass(frozen=True)
 class RegisterTile:
-    """The tile of accumulators that a micro-kernel holds in registers: so many `rows` by so many `vectors` of
-    columns.
-    """
+    """The accumulators that a micro-kernel holds in registers: so many `rows` by so many `vectors` of columns."""
 
     isa: Isa
     format: Format
@@ -62,8 +60,9 @@ class RegisterTile:
 
 @dataclass(frozen=True)
 class Tiling:
-    """The cache blocking of a product. Its right operand is cut into panels, each one tile wide, and its left one into
-    blocks of rows.
+    """The cache blocking of a product.
+
+    Its right operand is cut into panels, each one tile wide, and its left one into blocks of rows.
     """
 
     tile: RegisterTile
@@ -74,8 +73,9 @@ class Tiling:
 
     @property
     def name(self) -> str:
-        """The name of the micro-kernel's function. It includes everything that the code depends on, so equal ones are
-        shared.
+        """The name of the micro-kernel's function.
+
+        It includes everything that the code depends on, so equal ones are shared.
         """
         name = f"tile_{self.tile.format.dot}_{self.tile.rows}x{self.tile.columns}"
         name += "_prefetching" if self.streams_weights else ""
@@ -99,8 +99,7 @@ class Tiling:
     def multiply(
         self, height: Value, steps: Index, left: Matrix, right: Pointer, initial: Matrix, sums: Matrix, ahead: Matrix
     ) -> Iterator[tuple[Value, Value]]:
-        """Computes `sums = initial + left @ right` for `height` rows and one panel, calling the micro-kernel for each
-        tile.
+        """Computes `sums = initial + left @ right` for `height` rows and one panel, a tile at a time.
 
         Yields the first row and the height of each tile as it is finished. Between them, the tiles prefetch `steps`
         rows of `ahead`. If the stride of `sums` is zero, every tile is written densely to the same place.

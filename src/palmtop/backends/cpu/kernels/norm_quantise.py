@@ -126,8 +126,9 @@ class _RowGroup:
         self.inverse_stds[i] = 1 / unary("sqrt", self._average(add_square) + epsilon)
 
     def normalise_and_rotate(self, i: Value) -> None:
-        """Stores the normalised row. If it is to be quantised, also leaves it rotated in scratch and finds
-        its scale.
+        """Stores the normalised row.
+
+        If it is to be quantised, also leaves it rotated in scratch and finds its scale.
         """
         kernel, lanes = self.kernel, self.lanes
         # Compared as integers, magnitudes keep their order and a NaN is the largest.
@@ -167,10 +168,8 @@ class _RowGroup:
         vectors_per_store = 4 if dialect().jit_compiled else self.frame.isa.in_flight
         for positions in self._blocks(self.unrolled):
             for start in self.frame.interleaved(range(0, len(positions), vectors_per_store)):
-                rotated = [
-                    self._rotated(i, column).load(self.lanes)
-                    for column, _ in positions[start : start + vectors_per_store]
-                ]
+                stored_together = positions[start : start + vectors_per_store]
+                rotated = [self._rotated(i, column).load(self.lanes) for column, _ in stored_together]
                 rounded = concat([fma(x, inverse_scale, rounder) for x in rotated])
                 (row + positions[start][0]).store(rounded.bits(INT32))  # the store keeps each lane's low byte
 
@@ -178,8 +177,9 @@ class _RowGroup:
         return self.rotated + i * self.padded + column
 
     def _normalised(self, i: Value, positions: Positions) -> list[Value]:
-        """Returns these vectors normalised but without gamma and beta. If the result with them is wanted, it is stored
-        too.
+        """Returns these vectors normalised but without gamma and beta.
+
+        If the result with them is wanted, it is stored too.
         """
         if self.kernel.epsilon is None:
             block = [self._load(i, *position) for position in positions]
@@ -198,8 +198,9 @@ class _RowGroup:
         ]
 
     def _statistic(self, statistics: Pointer, i: Value) -> Value:
-        """Row `i`'s mean or inverse deviation. It is loaded once in a basic block, since LLVM cannot tell that no store
-        changes it.
+        """Row `i`'s mean or inverse deviation.
+
+        It is loaded once in a basic block, since LLVM cannot tell that no store changes it.
         """
         if statistics in self.held:
             return self.held[statistics]
@@ -224,14 +225,11 @@ class _RowGroup:
         for positions in self._blocks(self.unrolled):
             for total, position in zip(cycle(totals), positions):
                 total.value = add(total.value, *position)
-        return reduce_lanes(operator.add, tree_reduce(operator.add, [total.value for total in totals])) * (
-            1 / self.kernel.width
-        )
+        vector = tree_reduce(operator.add, [total.value for total in totals])
+        return reduce_lanes(operator.add, vector) * (1 / self.kernel.width)
 
     def _blocks(self, size: int) -> Iterator[Positions]:
-        """Yields the row in parts of `size` elements: a loop over the full Hadamard blocks, and then the smaller last
-        block.
-        """
+        """Yields the row in parts of `size`: a loop over the full Hadamard blocks, and then the smaller last one."""
         width, lanes = self.kernel.width, self.lanes
         if self.whole:
             for start in loop(0, self.whole, size):
@@ -249,10 +247,9 @@ class _RowGroup:
 
 
 def _hadamard(block: Sequence[Value]) -> list[Value]:
-    """The unnormalised Walsh-Hadamard transform of a block: butterflies inside each vector, and then between
-    vectors.
-    """
-    vectors, lanes = list(block), block[0].lanes
+    """The unnormalised Walsh-Hadamard transform of a block: butterflies inside each vector, then between them."""
+    vectors = list(block)
+    lanes = block[0].lanes
     for step in (1 << bit for bit in range(lanes.bit_length() - 1)):
         signs = const([-1 if lane & step else 1 for lane in range(lanes)], FLOAT32)
         vectors = [fma(x, signs, x.shuffle([lane ^ step for lane in range(lanes)])) for x in vectors]
@@ -260,8 +257,9 @@ def _hadamard(block: Sequence[Value]) -> list[Value]:
 
 
 def _butterflies(vectors: list[Value]) -> list[Value]:
-    """The Hadamard butterflies between vectors, lane by lane. They also join the transforms of a block's parts into the
-    block's.
+    """The Hadamard butterflies between vectors, lane by lane.
+
+    They also join the transforms of a block's parts into the block's.
     """
     for step in (1 << bit for bit in range(len(vectors).bit_length() - 1)):
         vectors = [vectors[i ^ step] - x if i & step else x + vectors[i ^ step] for i, x in enumerate(vectors)]

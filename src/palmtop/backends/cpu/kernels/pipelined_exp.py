@@ -32,12 +32,11 @@ class _Slot(NamedTuple):
 def pipelined_exp(
     count: Value, in_flight: int, load: Callable[[Index], Value], row_max: Value, total: Var, tolerance: float
 ) -> Iterator[tuple[Value, int, Value]]:
-    """A loop that yields `first`, `i` and exp(load(first + i) - row_max), in groups of `in_flight` vectors, and adds
-    the results to `total`.
+    """A loop that yields `first`, `i` and exp(load(first + i) - row_max), and adds the results to `total`.
 
-    A group's last stages also load the next group, even beyond `count`, and its first stages add the previous group to
-    `total`. Each iteration has two groups, so that they can alternate registers, and `count` must be a multiple of
-    that.
+    It works on groups of `in_flight` vectors. A group's last stages also load the next group, even beyond `count`, and
+    its first stages add the previous group to `total`. Each iteration has two groups, so that they can alternate
+    registers, and `count` must be a multiple of that.
     """
     exponents = [larger(load(i) - row_max, _UNDERFLOW) for i in range(in_flight)]
     slots = [_Slot(Var(x), Var(pinned(x * _LOG2_E)), Var(const(0, FLOAT32, x.lanes))) for x in exponents]
@@ -57,8 +56,7 @@ def pipelined_exp(
 
 
 def _stages(slot: _Slot, load: Callable[[], Value], row_max: Value, tolerance: float) -> Iterator[None]:
-    """Writes one vector's exponential, and yields between stages so that the other vectors' instructions are
-    interleaved.
+    """Writes one vector's exponential. It yields between stages, so that the other vectors' can be interleaved.
 
     Each stage has one instruction that needs a cycle to itself, beside any multiply-adds. Pins on an operand and on the
     result keep an instruction in its place.
@@ -101,8 +99,9 @@ def _stages(slot: _Slot, load: Callable[[], Value], row_max: Value, tolerance: f
 
 @cache
 def _coefficients(tolerance: float) -> Array:
-    """Fits p in exp(r) = 1 + r + r * r * p(r), for |r| <= ln 2 / 2. It has two coefficients if that is enough, else
-    four.
+    """Fits p in exp(r) = 1 + r + r * r * p(r), for |r| <= ln 2 / 2.
+
+    It has two coefficients if that is enough, else four.
     """
     r = np.cos(np.linspace(0, np.pi, 200)) * math.log(2) / 2
     # Both sides are divided by exp(r), so that it is the relative error that is fitted.

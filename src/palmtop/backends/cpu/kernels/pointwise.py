@@ -60,8 +60,9 @@ ON_FLOAT32: Mapping[Op, Callable[..., Value]] = {
 
 
 def compute(formula: ops.Formula, inputs: Sequence[Value], isa: Isa, tolerance: float = vector_math.FINE) -> Value:
-    """Evaluates a fused formula on one vector of each input. `tolerance` is the error that GELU's polynomial
-    may have.
+    """Evaluates a fused formula on one vector of each input.
+
+    `tolerance` is the error that GELU's polynomial may have.
     """
 
     def term_value(term: ops.Term, operands: list[Value]) -> Value:

@@ -1,6 +1,4 @@
-"""The kernel of `ops.Probe`: minimal loops that saturate the arithmetic units or the memory system, to measure their
-peaks.
-"""
+"""The kernel of `ops.Probe`: minimal loops that saturate the arithmetic units or the memory, to measure their peaks."""
 
 import operator
 from collections.abc import Sequence

@@ -18,8 +18,9 @@ from palmtop.graph import ops
 
 @dataclass(frozen=True)
 class LinearOfFormula(Linear):
-    """Operands: those of the epilogue, the formula's inputs, and the weights. `source` is the layout of a block in
-    scratch.
+    """Operands: those of the epilogue, the formula's inputs, and the weights.
+
+    `source` is the layout of a block in scratch.
     """
 
     formula: ops.Formula

@@ -62,9 +62,7 @@ class Reduce(StridedKernel):
 
     @property
     def columns_per_task(self) -> Dim:
-        """Across rows, a task is as wide as still gives every thread one, since a narrow strip is slow to read from
-        memory.
-        """
+        """Across rows, a task is as wide as still gives every thread one: a narrow strip is slow to read."""
         result = self.layouts[0]
         per_thread = ceil_div(result.shape[-1], ceil_div(THREADS, maximum(result.rows, 1)))
         if self.along_rows:
@@ -90,8 +88,9 @@ class Reduce(StridedKernel):
     def _values(
         self, frame: Frame, cursors: Sequence[Cursor], count: Index | None, positions: Callable[[], Value]
     ) -> Value:
-        """Evaluates the formula on one vector. `positions` gives each lane's index along the reduced axis, if the op
-        needs it.
+        """Evaluates the formula on one vector.
+
+        `positions` gives each lane's index along the reduced axis, if the op needs it.
         """
         inputs = [x.load(frame.isa.lanes, count) for x in cursors]
         return compute(self.op.formula, [*inputs, positions()] if self.op.uses_position else inputs, frame.isa)

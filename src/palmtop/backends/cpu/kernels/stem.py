@@ -21,8 +21,9 @@ MAX_STEM_CHANNELS = 4
 
 @dataclass(frozen=True)
 class StemConvolution(Linear):
-    """The source is a float32 NHWC image with dense channels. A block of the GEMM is one row of results, or a part of
-    one.
+    """The source is a float32 NHWC image with dense channels.
+
+    A block of the GEMM is one row of results, or a part of one.
     """
 
     window: ops.Window
@@ -57,22 +58,20 @@ class StemConvolution(Linear):
         channels = self.column_words // vertical.kernel_size
         columns = horizontal.input_span(pixels)
 
+        def in_strip(column: Value, tap_row: Index) -> Pointer:
+            return strip + column * self.column_words + tap_row * channels
+
         def copy(column: Value, tap_row: Index) -> None:
             pixel = frame.at(source, self.source, [batch, top + tap_row * vertical.dilation, left + column])
-            for offset, size in (
-                [(0, MAX_STEM_CHANNELS)] if frame.isa.has_fast_masks else copy_pieces(channels, MAX_STEM_CHANNELS)
-            ):
-                (strip + column * self.column_words + tap_row * channels + offset).store(
-                    (pixel + offset).load(size, channels)
-                )
+            pieces = [(0, MAX_STEM_CHANNELS)] if frame.isa.has_fast_masks else copy_pieces(channels, MAX_STEM_CHANNELS)
+            for offset, size in pieces:
+                (in_strip(column, tap_row) + offset).store((pixel + offset).load(size, channels))
 
         def copy_or_pad(start: Index, stop: Index) -> None:
             for column in loop(start, stop):
                 for tap_row in loop(0, vertical.kernel_size):
                     y, x = top + tap_row * vertical.dilation, left + column
-                    (strip + column * self.column_words + tap_row * channels).store(
-                        const(0, FLOAT32, MAX_STEM_CHANNELS)
-                    )
+                    in_strip(column, tap_row).store(const(0, FLOAT32, MAX_STEM_CHANNELS))
                     with when((y >= 0) & (y < height) & (x >= 0) & (x < width)):
                         copy(column, tap_row)
 

@@ -37,8 +37,9 @@ GRAIN_SIZE = 16384
 
 @dataclass(frozen=True)
 class StridedKernel(Kernel):
-    """Visits several tensors of one shape together, the result first. A task is several short rows, or a part of a long
-    one.
+    """Visits several tensors of one shape together, the result first.
+
+    A task is several short rows, or a part of a long one.
     """
 
     layouts: tuple[Layout, ...]
@@ -170,9 +171,7 @@ class WholeRowKernel(StridedKernel):
 
 @dataclass(frozen=True)
 class CumSum(WholeRowKernel):
-    """A cumulative sum along the last axis: a prefix scan by doubling shifts within a vector, and a carry between
-    vectors.
-    """
+    """A cumulative sum along the last axis: a prefix scan within each vector, and a carry between vectors."""
 
     def emit(self, frame: Frame, task: Value, operands: Sequence[Pointer]) -> None:
         lanes = frame.isa.lanes

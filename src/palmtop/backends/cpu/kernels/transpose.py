@@ -1,5 +1,6 @@
-"""A copy that changes which axis is dense, as from NCHW to NHWC. It transposes squares of `lanes` x `lanes` in
-registers.
+"""A copy that changes which axis is dense, as from NCHW to NHWC.
+
+It transposes squares of `lanes` x `lanes` in registers.
 """
 
 from collections.abc import Sequence

@@ -172,9 +172,7 @@ def _gelu_tail(op: ops.Gelu, pieces: int, tolerance: float) -> tuple[float, Arra
 
 
 def _odd_function(x: Value, function: Callable[[Any], Any], limit: float, tolerance: float = FINE / 2) -> Value:
-    """Approximates an odd function for |x| <= `limit` as x times a polynomial in x * x, which keeps small results
-    accurate.
-    """
+    """An odd function for |x| <= `limit`, as x times a polynomial in x * x, which keeps small results accurate."""
     return x * polynomial(x * x, fit(lambda s: function(np.sqrt(s)) / np.sqrt(s), 1e-12, limit**2, tolerance))
 
 

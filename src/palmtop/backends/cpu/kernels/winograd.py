@@ -10,6 +10,7 @@ tiles and one panel of output channels through three stages:
 A window of one row has tiles of one row. A dilated window has tiles whose pixels are as far apart as its taps.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -69,7 +70,7 @@ class WinogradAxis(NamedTuple):
         return (self.window.kernel_size - 1) * self.window.dilation - self.window.pad_before
 
     def first_result(self, tile: Index) -> Value:
-        """The position of a tile's first result. With dilation, so many successive tiles are interleaved."""
+        """The position of a tile's first result. In a dilated window, `dilation` successive tiles interleave."""
         dilation = self.window.dilation
         return index(tile) // dilation * (self.output_size * dilation) + index(tile) % dilation
 
@@ -88,15 +89,8 @@ class WinogradTile(NamedTuple):
 
     @property
     def direct_multiplies(self) -> int:
-        """The multiplications that a direct convolution takes for a tile, where this method takes one for
-        each point.
-        """
-        return (
-            self.vertical.output_size
-            * self.vertical.window.kernel_size
-            * self.horizontal.output_size
-            * self.horizontal.window.kernel_size
-        )
+        """What a direct convolution takes for a tile, where this method takes one multiplication a point."""
+        return math.prod(axis.output_size * axis.window.kernel_size for axis in self)
 
     def transform_filters(self, weight: Array) -> Array:
         """Returns the transformed filters as a matrix, [output channel][point * input channels + input channel]."""
@@ -142,11 +136,8 @@ class Winograd(Kernel):
     @property
     def tile_grid(self) -> Shape:
         """The number of tiles along the batch, the height and the width."""
-        return (
-            self.epilogue.result.shape[0],
-            self.winograd_tile.vertical.tile_count,
-            self.winograd_tile.horizontal.tile_count,
-        )
+        vertical, horizontal = self.winograd_tile
+        return self.epilogue.result.shape[0], vertical.tile_count, horizontal.tile_count
 
     @property
     def grid(self) -> Shape:
@@ -160,7 +151,8 @@ class Winograd(Kernel):
 
     @property
     def channel_stride(self) -> int:
-        return self.tiling.block_steps + -self.tiling.block_steps % self.tiling.tile.isa.lanes
+        """The input channels of a group, padded to whole vectors."""
+        return fixed(round_up(self.tiling.block_steps, self.tiling.tile.isa.lanes))
 
     @property
     def channels_ahead(self) -> int:
@@ -194,12 +186,14 @@ class Winograd(Kernel):
         image = frame.at(source, self.source, [0, 0, 0, group * channels])
         result = self.epilogue.result
 
+        # The input transform, once for all the panels.
         with when(frame.starts_block(task, panel)):
             for position in loop(0, self.channel_stride + tile.columns, frame.isa.lanes):
                 (zeros + position).store(const(0, FLOAT32, frame.isa.lanes))
             for number, coordinates in frame.loop_over(first, end, self.tile_grid):
                 self._transform_input(frame, image, coordinates, transformed + (number - first) * tile_stride)
 
+        # The GEMMs. A panel has a row of biases, and then a row for each point and input channel.
         panels = frame.size(self.grid[2])
         weights = Matrix(filters, tile.columns).below((group * panels + panel) * (1 + points * channels))
         columns = frame.size(result.shape[3]) // self.groups
@@ -213,12 +207,12 @@ class Winograd(Kernel):
             left = Matrix(transformed + point * self.channel_stride, tile_stride)
             right, ahead = (weights.below(1 + number * channels) for number in (point, point + 1))
             point_sums = Matrix(sums + point * self.sums_stride, tile.columns)
-            for done in self.tiling.multiply(
-                end - first, channels, left, right.pointer, Matrix(zeros, 0), point_sums, ahead
-            ):
-                self._prefetch(frame, "results", result, tile.columns, point, *done)
-                self._prefetch(frame, "next inputs", self.source, self.channels_ahead, points - 1 - point, *done)
+            initial = Matrix(zeros, 0)
+            for rows in self.tiling.multiply(end - first, channels, left, right.pointer, initial, point_sums, ahead):
+                self._prefetch(frame, "results", result, tile.columns, point, *rows)
+                self._prefetch(frame, "next inputs", self.source, self.channels_ahead, points - 1 - point, *rows)
 
+        # The output transform.
         for number, coordinates in frame.loop_over(first, end, self.tile_grid):
             for offset, count in vector_loop(width, frame.isa.lanes):
                 bias = (weights.pointer.cast(FLOAT32) + offset).load(frame.isa.lanes)
@@ -251,15 +245,16 @@ class Winograd(Kernel):
                     (start + channel).prefetch(level=1)
 
     def _transform_input(self, frame: Frame, source: Pointer, coordinates: list[Index], target: Pointer) -> None:
-        """Transforms the tile of inputs at these coordinates into `target`. A pixel in the padding is read from a row
-        of zeros.
+        """Transforms the tile of inputs at these coordinates into `target`.
+
+        A pixel in the padding is read from a row of zeros.
         """
         vertical, horizontal = self.winograd_tile
         lanes = frame.isa.lanes
         zeros = self.scratch_array(frame, "zeros")
         top, left = (
-            x.first_result(i) - frame.size(x.window.pad_before)
-            for i, x in zip(coordinates[1:], self.winograd_tile, strict=True)
+            axis.first_result(i) - frame.size(axis.window.pad_before)
+            for i, axis in zip(coordinates[1:], self.winograd_tile, strict=True)
         )
         height, width = (frame.size(dim) for dim in self.source.shape[1:3])
         pixels = local_array(INT64, self.winograd_tile.points)
@@ -289,9 +284,7 @@ class Winograd(Kernel):
         column: Index,
         count: Index | None,
     ) -> None:
-        """Transforms one vector of channels of a tile's sums into results, adds the bias, and stores them through the
-        epilogue.
-        """
+        """Transforms one vector of channels of a tile's sums, and stores the results through the epilogue."""
         vertical, horizontal = self.winograd_tile
         matrices = [_matrices(axis.input_size, axis.window.kernel_size).results for axis in self.winograd_tile]
         height, width = (frame.size(dim) for dim in self.epilogue.result.shape[1:3])
@@ -300,9 +293,8 @@ class Winograd(Kernel):
         def load(point: Index) -> Value:
             return (sums + point * self.sums_stride).load(frame.isa.lanes)
 
-        rows = smaller(
-            (height - top + (vertical.window.dilation - 1)) // vertical.window.dilation, vertical.output_size
-        )
+        dilation = vertical.window.dilation
+        rows = smaller((height - top + (dilation - 1)) // dilation, vertical.output_size)  # those inside the result
         for i, j, value in self._transform(frame, matrices, load, rows):
             y, x = top + i * vertical.window.dilation, left + j * horizontal.window.dilation
             with when(x < width):
@@ -324,16 +316,13 @@ class Winograd(Kernel):
         for first in loop(0, width, unroll):
             with deferred_stores():
                 for column in (first + offset for offset in range(unroll)):
-                    for i, value in enumerate(
-                        _multiply_matrix(vertical, [load(i * width + column) for i in range(height)])
-                    ):
+                    values = _multiply_matrix(vertical, [load(i * width + column) for i in range(height)])
+                    for i, value in enumerate(values):
                         (half_transformed + (i * width + column) * lanes).store(value)
 
         def finish(row: Value) -> Iterator[tuple[Value, int, Value]]:
-            values = _multiply_matrix(
-                horizontal, [(half_transformed + (row * width + j) * lanes).load(lanes) for j in range(width)]
-            )
-            return ((row, j, value) for j, value in enumerate(values))
+            values = [(half_transformed + (row * width + j) * lanes).load(lanes) for j in range(width)]
+            return ((row, j, value) for j, value in enumerate(_multiply_matrix(horizontal, values)))
 
         if isa.in_order and isinstance(rows, int) and rows > 1:  # the input transform, whose stores have no branch
             for first in loop(0, rows, 2):

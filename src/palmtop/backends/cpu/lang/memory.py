@@ -57,9 +57,7 @@ class Pointer:
         return Pointer(address, self.dtype)
 
     def opaque(self) -> Pointer:
-        """The same address, hidden from LLVM's analysis, so that offsets from it stay immediates of their loads and
-        stores.
-        """
+        """The same address, hidden from LLVM, so that offsets from it stay immediates of their loads and stores."""
         signature = ir.FunctionType(POINTER, [POINTER])
         return Pointer(builder().asm(signature, "", "=r,0", [self.raw], False), self.dtype)
 
@@ -100,8 +98,9 @@ class Pointer:
             builder().store(stored, self.raw, align=self.dtype.itemsize)
 
     def store_nontemporal(self, value: Value) -> None:
-        """Stores a whole vector past the caches, without first fetching its line. The address must be aligned to its
-        size.
+        """Stores a whole vector past the caches, without first fetching its line.
+
+        The address must be aligned to its size.
         """
         store = builder().store(value.raw, self.raw, align=value.lanes * value.dtype.itemsize)
         store.set_metadata("nontemporal", builder().module.add_metadata([const(1, INT32).raw]))

@@ -1,5 +1,4 @@
-"""Software-pipelined loops: instructions keep the order in which they are given, and each load is issued well ahead of
-its first use.
+"""Software-pipelined loops, which keep their instructions in the given order and issue each load well before its use.
 
 An in-order core stalls on every operand that was loaded too late. LLVM never moves a load into the previous iteration,
 and when it gathers a long iteration's loads at the top, it spills the accumulators to make room for them.
@@ -40,8 +39,9 @@ class Instruction(NamedTuple):
 
 
 def pipelined(start: Index, stop: Index, step: int, instructions: Sequence[Instruction]) -> Iterator[Value]:
-    """Like `loop`, except that each iteration starts with the instructions. Nothing is loaded for a position from
-    `stop` on.
+    """Like `loop`, except that each iteration starts with the instructions.
+
+    Nothing is loaded for a position from `stop` on.
     """
     slots = _load_slots(instructions)
     with when(start < stop):

@@ -1,5 +1,6 @@
-"""Scalars and vectors with Python's operators. A Python number or a scalar beside a vector is broadcast to
-its lanes.
+"""Scalars and vectors with Python's operators.
+
+A Python number or a scalar beside a vector is broadcast to its lanes.
 """
 
 from __future__ import annotations
@@ -33,9 +34,7 @@ _INDEX = llvm_type(INT64)
 
 
 def _once_for_indices(write: Callable[[Value, Operand], Value]) -> Callable[[Value, Operand], Value]:
-    """Makes an operator reuse its earlier results on int64 scalars, since address arithmetic repeats itself a great
-    deal.
-    """
+    """Makes an operator reuse its earlier results on int64 scalars, since address arithmetic is very repetitive."""
 
     def apply(self: Value, other: Operand) -> Value:
         if self.raw.type is not _INDEX:
@@ -50,8 +49,9 @@ def _once_for_indices(write: Callable[[Value, Operand], Value]) -> Callable[[Val
 def _arithmetic(
     signed: str, unsigned: str, floating: str = "", *, flip: bool = False, neutral: int | None = None
 ) -> Callable[[Value, Operand], Value]:
-    """An operator, from LLVM's instruction for each kind of type. `flip` swaps the operands, and `neutral` is its
-    identity.
+    """An operator, from LLVM's instruction for each kind of type.
+
+    `flip` swaps the operands, and `neutral` is its identity.
     """
 
     @_once_for_indices

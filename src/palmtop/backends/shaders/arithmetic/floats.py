@@ -48,9 +48,7 @@ def minimum(x: Value, y: Value) -> Value:
 
 
 def sort_key(x: Value) -> Value:
-    """An int32 that is ordered as the floats are, with every NaN above them, so that a max reduction can compare
-    integers.
-    """
+    """An int32 in the order of the floats, with every NaN above them, so that a max reduction can use integers."""
     return (_flipped_if_negative(x.bits(U32)) - _NAN_PATTERNS).bits(I32)
 
 

@@ -106,9 +106,7 @@ def _erfc_between(x: Value, low: float, high: float) -> Value:
 
 
 def _odd_function(x: Value, function: Callable[[Any], Any], limit: float) -> Value:
-    """Approximates an odd function for |x| <= `limit` as x times a polynomial in x * x, which keeps small results
-    accurate.
-    """
+    """An odd function for |x| <= `limit`, as x times a polynomial in x * x, which keeps small results accurate."""
     return x * polynomial(x * x, _odd_coefficients(function, limit))
 
 

@@ -56,8 +56,9 @@ def _log2_magnitude(x: Value) -> WordPair:
 
 
 def _times(logarithm: WordPair, y: Value) -> WordPair:
-    """Multiplies a number in Q55 by |y|, giving Q32. A product far too large for an exponent comes out as 1,024 or
-    more.
+    """Multiplies a number in Q55 by |y|, giving Q32.
+
+    A product far too large for an exponent comes out as 1,024 or more.
     """
     zeros = smaller(logarithm.leading_zeros(), 63)
     significand_bits = logarithm << zeros
@@ -80,8 +81,9 @@ def _exp2(x: WordPair) -> Value:
 
 
 def _series(coefficients: list[float], magnitude: Value, is_negative: Value | None = None) -> Value:
-    """Evaluates a polynomial, in Q31, at a number whose magnitude is in Q32. Every step of Horner's rule must lie in
-    [0, 2).
+    """Evaluates a polynomial, in Q31, at a number whose magnitude is in Q32.
+
+    Every step of Horner's rule must lie in [0, 2).
     """
     approximate = magnitude.to(F32) * 2.0**-32
     approximate = approximate if is_negative is None else select(is_negative, -approximate, approximate)

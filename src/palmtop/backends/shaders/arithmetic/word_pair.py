@@ -62,8 +62,9 @@ class WordPair:
         return WordPair(~self.low, ~self.high, self.dtype)
 
     def __lshift__(self, amount: Value) -> WordPair:
-        """Shifts by 0 to 63 bits. The amounts are masked, since a shift of a word by 32 or more is not defined
-        everywhere.
+        """Shifts by 0 to 63 bits.
+
+        The amounts are masked, since a shift of a word by 32 or more is not defined everywhere.
         """
         low = self.low << (amount & 31)
         high = (self.high << (amount & 31)) | (self.low >> 1 >> (~amount & 31))
@@ -99,8 +100,9 @@ class WordPair:
         return select(high < 32, high, low + 32)
 
     def divided(self, other: WordPair) -> WordPair:
-        """The quotient rounded toward zero, or zero if the divisor is zero. Numbers that fit one word skip the long
-        division.
+        """The quotient rounded toward zero, or zero if the divisor is zero.
+
+        Numbers that fit one word skip the long division.
         """
         unsigned = np.dtype(np.uint64)
         lanes = max(self.low.lanes, other.low.lanes)

@@ -131,8 +131,9 @@ def unravel(position: Index, shape: Sequence[Dim]) -> list[Index]:
 
 
 def workgroup(threads: int, groups: Dim) -> tuple[Value, Value]:
-    """Sets the threads in a workgroup and the number of workgroups. Returns the indices of this workgroup and of this
-    thread in it.
+    """Sets the threads in a workgroup and the number of workgroups.
+
+    Returns the indices of this workgroup and of this thread in it.
     """
     shader = current()
     shader.threads, shader.groups = threads, groups
@@ -143,9 +144,7 @@ def workgroup(threads: int, groups: Dim) -> tuple[Value, Value]:
 
 
 def subgroup() -> tuple[Value, Value] | None:
-    """The index of this thread's subgroup and the number in the workgroup, or None if the shader may not use
-    subgroups.
-    """
+    """The index of this thread's subgroup and their number, or None if the shader may not use subgroups."""
     shader = current()
     if not shader.subgroups:
         return None

@@ -53,8 +53,9 @@ class Value:
         return call("/", other, self)
 
     def __floordiv__(self, other: Index) -> Value:
-        """Only for numbers that are not negative. A GPU emulates integer division, and signs would make that slower
-        still.
+        """Only for numbers that are not negative.
+
+        A GPU emulates integer division, and signs would make that slower still.
         """
         return self if self._is_identity(other, 1) else call("/", self.bits(U32), _unsigned(other)).bits(self.dtype)
 
@@ -148,8 +149,9 @@ def call(template: str, *operands: Operand, dtype: DType | None = None, lanes: i
 
 
 def const(number: Operand, dtype: DType, lanes: int = 1) -> Value:
-    """A constant. It is given a name so that WGSL does not fold it, since there a constant expression that overflows is
-    an error.
+    """A constant.
+
+    It is given a name so that WGSL does not fold it, since there a constant expression that overflows is an error.
     """
     if isinstance(number, Value):
         return number.splat(max(lanes, number.lanes))
