@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from nnapi_stand_in import GPU, device, devices
 
-from palmtop.backends.nnapi.plan import OPERATIONS, Type
+from palmtop.backends.nnapi.plan import OPERATIONS, OperandCode
 
 pytestmark = pytest.mark.slow
 
@@ -59,7 +59,7 @@ class Client:
 
     def operand(self, kind, shape=(), value=None):
         rank, dims = indices(shape)
-        self("Model_addOperand", self.model, byref(OperandType(Type[kind], rank, dims if rank else None)))
+        self("Model_addOperand", self.model, byref(OperandType(OperandCode[kind], rank, dims if rank else None)))
         self.arrays.append(np.zeros(shape, DTYPES[kind.removeprefix("TENSOR_")]))
         if value is not None:
             self.arrays[-1].flat = value
@@ -125,12 +125,12 @@ def test_each_operation_passes_androids_vectors(request, library, name):
     vectors = json.loads(gzip.decompress((folder / f"{name}.json.gz").read_bytes()))
     assert vectors["code"] == OPERATIONS[name]
     codes = json.loads((folder / "index.json").read_text())["operand_codes"]
-    assert all(codes[kind.name] == kind for kind in Type)
+    assert all(codes[kind.name] == kind for kind in OperandCode)
 
     def is_known(case):
         kinds = [operand["type"] for operand in case["operands"]]
         is_integer_arithmetic = name in WITHOUT_INTEGERS and kinds[case["outputs"][0]] == "TENSOR_INT32"
-        return set(kinds) <= Type.__members__.keys() and not is_integer_arithmetic
+        return set(kinds) <= OperandCode.__members__.keys() and not is_integer_arithmetic
 
     cases = list(filter(is_known, vectors["cases"]))
     assert cases

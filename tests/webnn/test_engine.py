@@ -160,6 +160,48 @@ def test_int32_stands_in_where_the_browser_lacks_int64(page):
             model.run({"x0": [2**32]})
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "fits", "overflows"),
+    [
+        (lambda x: ops.mul(x, x), INT64, [3, -30_000], [3, 70_000]),
+        (ops.CumSum(0), INT64, [2**28, 2**28], [2**30] * 3),
+        (ops.Cast(INT64), FLOAT32, [2.5, -1e9], [2.5, -3e9]),
+    ],
+)
+def test_int64_is_exact_or_an_error_where_int32_stands_in(page, op, dtype, fits, overflows):
+    graph = Case().graph(lambda case: [ops.add(op(case.input(LENGTH, dtype=dtype)), 1)])
+
+    def check(model, values):
+        inputs = {"x0": np.array(values, dtype)}
+        assert_matches(model.run(inputs)["y0"], interpret(graph, inputs)["y0"])
+
+    with compiled(graph) as model:
+        check(model, overflows)
+    limits = "{value() { const limits = real.value.call(this); limits.add.a.dataTypes = ['int32']; return limits; }}"
+    with replaced(page, "MLContext", "opSupportLimits", limits), compiled(graph) as model:
+        check(model, fits)
+        with pytest.raises(InputError, match="too large for this browser's WebNN"):
+            check(model, overflows)
+
+
+@pytest.mark.parametrize(
+    ("depth", "weights", "products"),
+    [(3000, [-3, 5], 1), (3001, [-128, 101, 127], 2), (9001, [125, 127], 3), (70_001, [1], 0)],
+)
+def test_a_quantised_layer_is_exact_however_deep(depth, weights, products):
+    def layer(case):
+        weight = constant(case.rng.choice(weights, (3, depth)), np.int8)
+        x = case.choice([253, 255], 2, depth, dtype=np.uint8)
+        return [ops.Linear()(x, weight, constant([1, 2, 3], np.int32))]
+
+    case = Case()
+    graph, inputs = case.graph(layer), case.inputs((1, 1, 1))
+    with compiled(graph) as model:
+        assert_matches(model.run(inputs)["y0"], interpret(graph, inputs)["y0"])
+    plan, _ = make_plan(graph, "fp32")
+    assert sum(plan["templates"][operand[0]].get("method") == "gemm" for operand in plan["operands"]) == products
+
+
 def test_says_what_this_browser_takes_of_a_model(page):
     capabilities, settings = query_runtime(page, "webnn"), Settings("webnn")
     facts = WEBNN.describe_support(capabilities)
@@ -194,7 +236,7 @@ def test_masks_and_norms_are_safe_in_fp16():
     np.testing.assert_allclose(outputs["normal"], expected["normal"], atol=1e-2)
     # The CPU device computes halves in fp32, so the types that another device would use are checked too.
     plan, _ = make_plan(graph, "fp16")
-    types = {(x["method"], x["type"]) for x in plan["forms"] if "method" in x}
+    types = {(x["method"], x["type"]) for x in plan["templates"] if "method" in x}
     assert {("gemm", "float16"), ("matmul", "float16"), ("layerNormalization", "float32")} <= types
     assert ("layerNormalization", "float16") not in types
 
@@ -216,7 +258,7 @@ def test_a_padded_average_is_one_pool():
 
     with compiled(average) as model:
         np.testing.assert_allclose(model.run({"x0": np.full((1, 2, 2, 1), 9)})["y0"], 4, rtol=1e-6)
-    methods = [x["method"] for x in make_plan(Case().graph(average), "fp32")[0]["forms"] if "method" in x]
+    methods = [x["method"] for x in make_plan(Case().graph(average), "fp32")[0]["templates"] if "method" in x]
     assert methods == ["pad", "averagePool2d"]
 
 

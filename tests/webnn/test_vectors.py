@@ -13,10 +13,12 @@ from op_cases import CASES, Case, activations, linear_layers, more_than_four_axe
 from palmtop.backends.compilation import compile_graph
 from palmtop.backends.settings import Settings
 from palmtop.backends.web import webnn
-from palmtop.backends.web.webnn.lowering import Lowering
+from palmtop.backends.web.webnn.lowering import lower_nodes
 from palmtop.backends.web.webnn.operands import Call
+from palmtop.backends.web.webnn.support import kernel_table
 from palmtop.graph import FLOAT32, Graph, Input, constant, ops
 from palmtop.graph.graph import ancestors
+from palmtop.passes.legalize import legalize
 
 pytestmark = [pytest.mark.slow, pytest.mark.shared]
 
@@ -51,7 +53,9 @@ def emitted():
     found = defaultdict(set)
     runs = [(build, "fp32") for build in (*CASES, more_than_four_axes, activations, gates)]
     for build, precision in [*runs, (linear_layers, "int8")]:
-        for x in ancestors(Lowering(Case().graph(build), precision).outputs):
+        table = kernel_table(precision)
+        graph = legalize(Case().graph(build), table).graph
+        for x in ancestors(lower_nodes(graph, precision, skipped=table.check(graph)).outputs):
             if isinstance(x.op, Call):
                 found[x.op.method] |= features(x.op.arguments.get("options", {}))
     return found

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from palmtop.backends.registry import BACKENDS, NATIVE_BACKENDS
@@ -186,11 +186,3 @@ def require_precision(settings: Settings, supported: Sequence[str]) -> None:
         raise UnsupportedError(
             f"The {settings.backend} backend cannot run {settings.precision}. Use one of: {', '.join(supported)}."
         )
-
-
-def refuse_unsupported(backend: str, graph: Graph, refusal: Callable[[Node], str | None]) -> None:
-    """Names every kind of node that the backend cannot take, in one error."""
-    from palmtop.passes.legalize import describe_unsupported
-
-    if lines := describe_unsupported({node: reason for node in graph.nodes if (reason := refusal(node))}):
-        raise UnsupportedError("\n  ".join([f"The {backend} backend cannot run this model:", *lines]))

@@ -1,4 +1,4 @@
-"""Symbolic sizes as values in another engine's graph, which computes them from the shapes of its inputs."""
+"""Computes symbolic sizes inside a graph that is being written, from the shapes of that graph's inputs."""
 
 from abc import ABC, abstractmethod
 from functools import partial, reduce
@@ -11,7 +11,7 @@ Value = TypeVar("Value")
 
 
 class SizeArithmetic(ABC, Generic[Value]):
-    """Each size is computed once."""
+    """Builds each size once, from the four kinds of step that a subclass emits."""
 
     def __init__(self, graph: Graph) -> None:
         self._sources = {
@@ -23,19 +23,20 @@ class SizeArithmetic(ABC, Generic[Value]):
         self._sizes: dict[Dim | dims.Symbol | dims.Call, Value] = {}
 
     @abstractmethod
-    def number(self, value: int) -> Value: ...
+    def number(self, value: int) -> Value:
+        """Emit a constant."""
 
     @abstractmethod
     def measure(self, source: Node, axis: int) -> Value:
-        """The length of one axis of an input."""
+        """Emit the length of one axis of an input."""
 
     @abstractmethod
     def calculate(self, function: str, left: Value, right: Value) -> Value:
-        """`function` is add, mul, floordiv, min or max."""
+        """Emit a function of two sizes: add, mul, floordiv, min or max."""
 
     @abstractmethod
     def scale(self, size: Value, factor: float) -> Value:
-        """The floor of their product in float32."""
+        """Emit the floor of a product that is computed in float32."""
 
     def size(self, dim: Dim | dims.Symbol | dims.Call) -> Value:
         if dim not in self._sizes:
@@ -54,7 +55,7 @@ class SizeArithmetic(ABC, Generic[Value]):
             case dims.Call(function, left, right):
                 return self.calculate(function, self.size(left), self.size(right))
             case dims.Expr(terms):
-                factors = ([*atoms, *[number] * (number != 1 or not atoms)] for atoms, number in terms)
+                factors = (atoms if atoms and number == 1 else (*atoms, number) for atoms, number in terms)
                 products = (reduce(partial(self.calculate, "mul"), map(self.size, term)) for term in factors)
                 return reduce(partial(self.calculate, "add"), products)
         return self.number(dim)

@@ -30,10 +30,10 @@ class CoreMlBackend(Backend):
         return Capabilities(devices, PRECISIONS, uses_threads=False)
 
     def unsupported_ops(self, graph: Graph, settings: Settings) -> dict[Node, str]:
-        from palmtop.backends.coreml import support
+        from palmtop.backends.coreml.support import kernel_table
+        from palmtop.passes.legalize import legalize
 
-        nodes = support.prepare(graph, settings.precision).nodes
-        return {node: reason for node in nodes if (reason := support.refusal(node))}
+        return legalize(graph, kernel_table(settings.precision)).unsupported
 
     def build(self, graph: Graph, settings: Settings) -> cache.Build:
         from palmtop.backends.coreml.package import write_package

@@ -13,7 +13,7 @@ from coremltools.converters.mil.mil import types
 
 from palmtop.backends.sizes import SizeArithmetic
 from palmtop.graph import Dim, Graph, Node, dims
-from palmtop.passes.legalize.halves import choose_halves
+from palmtop.passes.legalize.low_precision import Fp16Nodes, choose_fp16_nodes
 
 Var: TypeAlias = Any
 """A MIL variable, or an array that becomes a constant."""
@@ -22,38 +22,43 @@ NUMPY_TYPES = {"fp32": np.float32, "fp16": np.float16, "int32": np.int32, "bool"
 _FUNCTIONS = {"floordiv": "floor_div", "min": "minimum", "max": "maximum"}
 
 
-class Builder(SizeArithmetic[Var]):
-    """Use it inside the MIL function that it is to fill. `floats` is the type that the current node computes in."""
+class MilBuilder(SizeArithmetic[Var]):
+    """Adds ops to the MIL function whose `with` block it is used in."""
 
     def __init__(self, graph: Graph, placeholders: Mapping[Node, Var], precision: str) -> None:
         super().__init__(graph)
-        self.precision, self.floats = precision, "fp32"
-        self._computed, self._kept = choose_halves(graph) if precision != "fp32" else (set(), set())
-        self._layer, self._numbers = "input", count()
-        self._layers: dict[Node, str] = {}
+        self.precision = precision
+        self.float_type = "fp32"  # what the node that is being written computes in
+        self._fp16 = choose_fp16_nodes(graph) if precision != "fp32" else Fp16Nodes(set(), set())
+        self._layer = "input"  # the start of the current ops' names
+        self._op_numbers = count()
+        self._layer_names: dict[Node, str] = {}
         self._casts: dict[tuple[Node, str], Var] = {}
         self._values = {node: x if node.rank else self.op("squeeze", x=x) for node, x in placeholders.items()}
 
-    def write(self, node: Node, form: Callable[[Builder, Node], Var]) -> None:
-        inherited = next((self._layers[x] for x in node.inputs if x in self._layers), "op")
-        self._layer = self._layers[node] = re.sub(r"\W", "_", node.name, flags=re.ASCII) or inherited
-        self.floats = "fp16" if node in self._computed else "fp32"
-        result = form(self, node)
-        self._values[node] = self.cast(result, "fp16") if node in self._kept else result
+    def write(self, node: Node, emit: Callable[[MilBuilder, Node, Any], Var]) -> None:
+        """Emit the MIL ops that compute a node. They are named after its layer, or else after its operand's."""
+        inherited = next((self._layer_names[x] for x in node.inputs if x in self._layer_names), "op")
+        self._layer = self._layer_names[node] = re.sub(r"\W", "_", node.name, flags=re.ASCII) or inherited
+        self.float_type = "fp16" if node in self._fp16.computed else "fp32"
+        result = emit(self, node, node.op)
+        self._values[node] = self.cast(result, "fp16") if node in self._fp16.stored else result
 
     def op(self, kind: str, /, **operands: Any) -> Var:
-        return getattr(Mil, kind)(**operands, name=f"{self._layer}_{kind}_{next(self._numbers)}")
+        return getattr(Mil, kind)(**operands, name=f"{self._layer}_{kind}_{next(self._op_numbers)}")
 
     def type_of(self, node: Node) -> str:
-        return {"f": self.floats, "b": "bool"}.get(node.dtype.kind, "int32")
+        return {"f": self.float_type, "b": "bool"}.get(node.dtype.kind, "int32")
 
     def value(self, node: Node, dtype: str | None = None) -> Var:
-        key = node, dtype or self.type_of(node)
+        """Return the node's value in this MIL type, which by default is the one that the current node computes in."""
+        dtype = dtype or self.type_of(node)
+        key = node, dtype
         if key not in self._casts:
             if node.is_constant:
-                self._casts[key] = self.op("const", val=node.load().astype(NUMPY_TYPES[key[1]], order="C")[()])
+                self._casts[key] = self.op("const", val=node.load().astype(NUMPY_TYPES[dtype], order="C")[()])
             else:
-                self._casts[key] = self.cast(self._values[node], key[1])
+                self._casts[key] = self.cast(self._values[node], dtype)
         return self._casts[key]
 
     def cast(self, x: Var, dtype: str) -> Var:
@@ -63,6 +68,7 @@ class Builder(SizeArithmetic[Var]):
         return NUMPY_TYPES[self.type_of(like)](value)
 
     def shape(self, shape: Sequence[Dim]) -> Var:
+        """Return a vector of int32 that holds these sizes."""
         if all(isinstance(dim, int) for dim in shape):
             return np.array(dims.concrete(tuple(shape), {}), np.int32)
         return self.op("concat", values=list(map(self.size, shape)), axis=0)

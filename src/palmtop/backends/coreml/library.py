@@ -1,4 +1,4 @@
-"""coremltools itself."""
+"""Imports coremltools, and says which types a package has."""
 
 from typing import Any
 
@@ -11,11 +11,11 @@ PRECISIONS = ("fp32", "fp16", "int8", "int4")
 
 
 def import_coremltools() -> Any:
-    """It would import every framework that it converts from, and off a Mac warn of each part that needs one."""
+    """Import it without the frameworks that it converts from, and without its warnings about needing a Mac."""
     with quiet_logging():
         return ENGINE.import_without("torch", "transformers", "tensorflow", "sklearn", "xgboost")
 
 
 def outer_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """What a package takes or gives in its place."""
+    """Return the type that a package takes or gives in place of this one."""
     return np.dtype(np.float32 if dtype.kind == "f" else np.int32)

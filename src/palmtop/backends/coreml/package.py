@@ -7,15 +7,18 @@ from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from palmtop.backends.backend import refuse_unsupported, require_precision
+from palmtop.backends.backend import require_precision
 from palmtop.backends.coreml import support
+from palmtop.backends.coreml.emit import EMITTERS
+from palmtop.backends.coreml.integers import guard_integers
 from palmtop.backends.coreml.library import ENGINE, PRECISIONS, import_coremltools, outer_type
-from palmtop.backends.coreml.ranges import Range, choose_ranges
+from palmtop.backends.coreml.ranges import SizeRange, choose_ranges
 from palmtop.backends.external.common.engine import quiet_logging
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.errors import UnsupportedError
 from palmtop.graph import Graph, Node
+from palmtop.passes.legalize import kernel_for, legalize
 
 _REPORTED = {"linear": "products", "conv": "products", "matmul": "products", "layer_norm": "norms"}
 _DROPPED_PASSES = {
@@ -26,30 +29,33 @@ _DROPPED_PASSES = {
 
 
 class Package(NamedTuple):
-    """What was written. Core ML allows only identifiers as names, so each maps the model's own to the package's."""
+    """A package that was written.
+
+    Core ML allows only identifiers as names, so `inputs` and `outputs` map the model's own names to the package's.
+    """
 
     path: Path
     inputs: dict[str, str]
     outputs: dict[str, str]
-    ranges: dict[str, Range]
+    ranges: dict[str, SizeRange]
     details: dict[str, str]
 
 
 def write_package(
     graph: Graph, settings: Settings, path: Path, shapes: Mapping[str, tuple[int, ...]] | None = None
 ) -> Package:
-    """`shapes` are those of typical inputs."""
+    """Write the package at `path`. Core ML prepares it for `shapes`, which are those of typical inputs."""
     require_precision(settings, PRECISIONS)
-    signature, ct = Signature.of(graph), import_coremltools()
+    signature = Signature.of(graph)
+    ct = import_coremltools()
     ranges = choose_ranges(signature, settings.options, shapes or {})
-    graph = support.prepare(graph, settings.precision)
-    refuse_unsupported("coreml", graph, support.refusal)
-    support.check_positions(graph, {name: x.most for name, x in ranges.items()})
+    graph = legalize(graph, support.kernel_table(settings.precision)).require("coreml")
+    graph = guard_integers(graph, {name: x.max for name, x in ranges.items()})
 
     taken: set[str] = set()
     inputs = _identifiers((spec.name for spec in signature.inputs), taken)
     outputs = _identifiers(graph.outputs, taken)
-    sizes = {name: x.least if x.least == x.most else ct.RangeDim(*x) for name, x in ranges.items()}
+    sizes = {name: x.min if x.min == x.max else ct.RangeDim(*x) for name, x in ranges.items()}
     features = [
         ct.TensorType(inputs[spec.name], [sizes.get(str(dim), dim) for dim in spec.shape] or [1], _outer_type(node))
         for spec, node in zip(signature.inputs, graph.inputs, strict=True)
@@ -81,31 +87,31 @@ def _outer_type(node: Node) -> Any:
 
 
 def _identifiers(names: Iterable[str], taken: set[str]) -> dict[str, str]:
+    """Give each name an identifier that is not in `taken`, and add it there."""
     from coremltools.converters.mil.mil.passes.defs.preprocess import NameSanitizer
 
-    spelled = {}
+    identifiers = {}
     for name in names:
         identifier = NameSanitizer(prefix="var_").sanitize_name(re.sub(r"\W", "_", name, flags=re.ASCII) or "_")
         while identifier in taken:
             identifier += "_"
         taken.add(identifier)
-        spelled[name] = identifier
-    return spelled
+        identifiers[name] = identifier
+    return identifiers
 
 
 def _program(graph: Graph, precision: str, features: list[Any], outputs: Mapping[str, str], target: Any) -> Any:
     from coremltools.converters.mil import Builder as Mil
     from coremltools.converters.mil.mil import Function, Program, types
 
-    from palmtop.backends.coreml.builder import Builder
-    from palmtop.backends.coreml.forms import write_node
+    from palmtop.backends.coreml.builder import MilBuilder
 
     placeholders = {x.name: Mil.placeholder(x.shape.symbolic_shape, x.dtype) for x in features}
     with Function(placeholders, opset_version=target) as function:
-        builder = Builder(graph, dict(zip(graph.inputs, function.inputs.values(), strict=True)), precision)
+        builder = MilBuilder(graph, dict(zip(graph.inputs, function.inputs.values(), strict=True)), precision)
         for node in graph.nodes:
             if node not in graph.inputs and not node.is_constant:
-                builder.write(node, write_node)
+                builder.write(node, kernel_for(EMITTERS, node.op))
         results = []
         for name, node in graph.outputs.items():
             value = builder.value(node, types.builtin_to_string(_outer_type(node)))
@@ -118,7 +124,7 @@ def _program(graph: Graph, precision: str, features: list[Any], outputs: Mapping
 
 
 def _details(program: Any, precision: str) -> dict[str, str]:
-    """The types that the program really has."""
+    """Return the types that the program really uses for weights, products and norms."""
     from coremltools.converters.mil.mil import types
 
     used: dict[str, set[str]] = {}

@@ -11,20 +11,26 @@ from palmtop.errors import SettingsError
 if TYPE_CHECKING:
     from palmtop.backends.signature import Signature
 
-MAX_ROWS, MAX_OTHERWISE = 64, 2048  # for a first axis and for any other, where the model sets no limit
-USUAL_LENGTH, USUAL_SIDE = 128, 224
-LARGEST_DEFAULT = 2**17
+# The upper limits, where neither the model nor an option sets one.
+MAX_BATCH = 64  # for an input's first axis
+MAX_LENGTH = 2048  # for any other
+
+# The sizes to prepare for, where no typical input is known.
+USUAL_LENGTH = 128
+USUAL_IMAGE_SIDE = 224
+
+MAX_MEANINGFUL_LIMIT = 2**17
 """A model's own limit above this one comes from the range of a number type, and says nothing about its use."""
 
 
-class Range(NamedTuple):
-    least: int
-    most: int
-    usual: int
+class SizeRange(NamedTuple):
+    min: int
+    max: int
+    usual: int  # the size that Core ML prepares for
 
 
 def read_options(options: Iterable[tuple[str, str]]) -> dict[str, tuple[int, int]]:
-    """`sequence=128` fixes a size, and `sequence=8..128` limits it."""
+    """Return the min and max of each size that is named: `sequence=128` fixes one, and `sequence=8..128` limits it."""
     asked = {}
     for name, text in options:
         match = re.fullmatch(r"([1-9]\d{0,8})(?:\.\.([1-9]\d{0,8}))?", text, re.ASCII)
@@ -38,25 +44,37 @@ def read_options(options: Iterable[tuple[str, str]]) -> dict[str, tuple[int, int
 
 def choose_ranges(
     signature: Signature, options: Iterable[tuple[str, str]], shapes: Mapping[str, tuple[int, ...]]
-) -> dict[str, Range]:
-    """`shapes` are those of typical inputs, if any are known."""
-    asked, ranges = read_options(options), {}
+) -> dict[str, SizeRange]:
+    """Return the range of each symbolic size. `shapes` are those of typical inputs, if any are known."""
+    asked = read_options(options)
     if unknown := [name for name in asked if name not in signature.limits]:
         free = ", ".join(signature.limits) or "none"
         raise SettingsError(f"The model has no size called {unknown[0]!r}. Its free sizes are: {free}.")
+    ranges = {}
     for spec in signature.inputs:
         for axis, name in enumerate(spec.shape):
             if isinstance(name, int) or name in ranges:
                 continue
-            lowest, highest = signature.limits[name]
-            usual = (USUAL_SIDE if len(spec.shape) > 3 else USUAL_LENGTH) if axis else 1
-            usual = max(shapes[spec.name][axis] if spec.name in shapes else usual, lowest)
-            is_open = highest is None or highest > LARGEST_DEFAULT
-            widest = highest if highest and not is_open else max(MAX_OTHERWISE if axis else MAX_ROWS, usual)
-            least, most = asked.get(name, (max(lowest, 1), min(widest, highest or widest)))
-            if least < lowest or most > (highest or most):
+            model_min, model_max = signature.limits[name]
+            usual = shapes[spec.name][axis] if spec.name in shapes else _usual_size(len(spec.shape), axis)
+            usual = max(usual, model_min)
+            low, high = asked.get(name, (max(model_min, 1), _default_max(model_max, axis, usual)))
+            if low < model_min or (model_max and high > model_max):
                 raise SettingsError(
-                    f"The model takes a {name} from {lowest} to {highest or 'any size'}. Stay inside that."
+                    f"The model takes a {name} from {model_min} to {model_max or 'any size'}. Stay inside that."
                 )
-            ranges[name] = Range(least, most, min(max(usual, least), most))
+            ranges[name] = SizeRange(low, high, min(max(usual, low), high))
     return ranges
+
+
+def _usual_size(rank: int, axis: int) -> int:
+    if axis == 0:
+        return 1
+    return USUAL_IMAGE_SIDE if rank > 3 else USUAL_LENGTH
+
+
+def _default_max(model_max: int | None, axis: int, usual: int) -> int:
+    if model_max and model_max <= MAX_MEANINGFUL_LIMIT:
+        return model_max
+    default = max(MAX_LENGTH if axis else MAX_BATCH, usual)
+    return min(default, model_max or default)

@@ -27,7 +27,9 @@ _DEVICES = {"MLCPUComputeDevice": "cpu", "MLGPUComputeDevice": "gpu", "MLNeuralE
 class CoreMlExecutable(EngineExecutable):
     def __init__(self, artifact: Artifact, settings: Settings) -> None:
         super().__init__(ENGINE, artifact)
-        self._inputs, self._outputs, self._ranges = (artifact.manifest[key] for key in ("inputs", "outputs", "ranges"))
+        self._inputs = artifact.manifest["inputs"]
+        self._outputs = artifact.manifest["outputs"]
+        self._ranges = artifact.manifest["ranges"]
         self._folder = TemporaryDirectory(prefix="palmtop-")  # Core ML loads only from a folder
         compiled = Path(self._folder.name, "model.mlmodelc")
         for name, data in artifact.sections.items():
@@ -37,10 +39,10 @@ class CoreMlExecutable(EngineExecutable):
             self._model = import_coremltools().models.CompiledMLModel(str(compiled), _compute_units(settings))
 
     def _run(self, inputs: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
-        for (name, least, most), size in zip(self._ranges, sizes, strict=True):
-            if not least <= size <= most:
+        for (name, low, high), size in zip(self._ranges, sizes, strict=True):
+            if not low <= size <= high:
                 raise InputError(
-                    f"The inputs have a {name} of {size}, but this Core ML model takes {least} to {most}. "
+                    f"The inputs have a {name} of {size}, but this Core ML model takes {low} to {high}. "
                     f"Core ML takes no empty input, and --option {name}=LEAST..MOST sets another range."
                 )
         results = self._model.predict({name: _feature(name, x) for name, x in zip(self._inputs, inputs, strict=True)})
@@ -56,7 +58,10 @@ class CoreMlExecutable(EngineExecutable):
 
 
 def planned_devices(compiled: str, settings: Settings) -> dict[str, str]:
-    """Where Core ML means to run the ops. No choice of compute units rules out the CPU, so this is checked."""
+    """Count the ops that Core ML plans to run on each device.
+
+    No choice of compute units rules out the CPU, so it is an error if the accelerator that was asked for gets none.
+    """
     plan = import_coremltools().models.compute_plan.MLComputePlan.load_from_path(compiled, _compute_units(settings))
     operations = plan.model_structure.program.functions["main"].block.operations
     usages = filter(None, map(plan.get_compute_device_usage_for_mlprogram_operation, operations))
@@ -74,6 +79,7 @@ def _compute_units(settings: Settings) -> Any:
 
 
 def _feature(name: str, array: Array) -> Array:
+    """Convert an input to the type and the rank that the package takes."""
     feature = np.atleast_1d(array.astype(outer_type(array.dtype), copy=False))
     if array.dtype.kind != "f" and (feature != array).any():
         raise InputError(f"{name} holds a value that does not fit Core ML's 32-bit integers.")

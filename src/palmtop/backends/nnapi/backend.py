@@ -30,11 +30,10 @@ class NnapiBackend(Backend):
         raise UnsupportedError(_NEEDS_A_PHONE)
 
     def unsupported_ops(self, graph: Graph, settings: Settings) -> dict[Node, str]:
-        """The answer is the same at every NNAPI feature level. A phone's drivers may refuse more."""
-        from palmtop.backends.nnapi.lowering import Lowering
-        from palmtop.backends.nnapi.plan import LEVELS
+        from palmtop.backends.nnapi.lowering import kernel_table
+        from palmtop.passes.legalize import legalize
 
-        return Lowering(graph, min(LEVELS), settings.precision == "fp16").refused
+        return legalize(graph, kernel_table(settings.precision)).unsupported
 
     def build(self, graph: Graph, settings: Settings) -> Build:
         raise UnsupportedError(_NEEDS_A_PHONE)

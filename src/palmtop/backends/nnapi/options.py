@@ -1,4 +1,4 @@
-"""NNAPI's settings. They travel as text to the engine, where an app may override them."""
+"""NNAPI's settings. They travel as text to the runtime, where an app may override them."""
 
 import re
 
@@ -27,7 +27,7 @@ _PRESETS: dict[str | None, dict[str, str]] = {
     "low-memory": _LOW_POWER,
 }
 _SWITCH = "true|false", "true or false"
-_ALLOWED = {
+_ALLOWED = {  # each option's pattern, and its description for an error message
     "preference": ("auto|single|sustained|low-power", "auto, single, sustained or low-power"),
     "concurrency": ("[1-8]", "from 1 to 8"),
     "timeout_ms": ("none|[1-9][0-9]{2,8}", "a whole number from 100 up, or none"),
@@ -39,16 +39,16 @@ _ALLOWED = {
 
 
 def read_options(settings: Settings) -> dict[str, str]:
-    """Every option's value: the one given, or the preset's, or the default."""
+    """Return every option's value: the one given, or else the preset's, or else the default."""
     require_precision(settings, PRECISIONS)
     given = {}
     for name, value in settings.options:
         if name not in _ALLOWED:
             raise SettingsError(f"The nnapi backend has no option called {name!r}. Use one of: {', '.join(_ALLOWED)}.")
-        pattern, wanted = _ALLOWED[name]
+        pattern, description = _ALLOWED[name]
         given[name] = value if name == "cache_dir" else value.lower()
         if not re.fullmatch(pattern, given[name]):
-            raise SettingsError(f"{name} must be {wanted}, not {value!r}.")
+            raise SettingsError(f"{name} must be {description}, not {value!r}.")
     if settings.accelerator is not None:
         names = [name.strip() for name in settings.accelerator.split(",")]
         if not all(name and name.isprintable() for name in names):

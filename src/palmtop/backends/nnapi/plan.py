@@ -1,4 +1,4 @@
-"""A model as NNAPI is told it: plain lists, with dimensions in terms of the model's symbolic sizes."""
+"""A model as the lists that are given to NNAPI, with dimensions in terms of the model's symbolic sizes."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ Level 4 brings HARD_SWISH, and level 6 BATCH_MATMUL. The first plan keeps to the
 can, so an older driver still takes a convolutional network.
 """
 
-MAX_AXES = 4
+MAX_RANK = 4
 
 
-class Type(IntEnum):
+class OperandCode(IntEnum):
     """NNAPI's `OperandCode`."""
 
     FLOAT32 = 0
@@ -40,9 +40,9 @@ class Type(IntEnum):
 
 
 class Operand(NamedTuple):
-    """A constant has either `values`, at most `MAX_AXES` of them, or an `offset` in the weights."""
+    """A tensor or a scalar. A constant has either up to `MAX_RANK` `values`, or an `offset` in the weights."""
 
-    type: Type
+    type: OperandCode
     shape: Shape
     values: Shape = ()
     offset: int | None = None
@@ -50,15 +50,15 @@ class Operand(NamedTuple):
 
 class Operation(NamedTuple):
     name: str
-    inputs: tuple[int, ...]
+    inputs: tuple[int, ...]  # indices among the plan's operands
     output: int
     layer: str  # the model's own name for what it came from
 
 
 class Port(NamedTuple):
-    """An operand that the host fills or reads. `tensor` is a place among the model's inputs or outputs.
+    """An operand that the runtime fills or reads. `tensor` is an index among the model's inputs or outputs.
 
-    An input without one counts 0, 1, 2 and so on. An output without one is there for its guard.
+    An input without one is filled with 0, 1, 2 and so on. An output without one is there only for its guard.
     """
 
     operand: int
@@ -66,7 +66,7 @@ class Port(NamedTuple):
     guard: Guard | None
 
 
-class Plan(NamedTuple):
+class NnapiPlan(NamedTuple):
     operands: tuple[Operand, ...]
     operations: tuple[Operation, ...]
     inputs: tuple[Port, ...]

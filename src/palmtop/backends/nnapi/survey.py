@@ -1,6 +1,6 @@
 """Which devices a phone's NNAPI has, and what each takes.
 
-With the option `survey`, the engine asks every device about the model, runs nothing, and answers in its details.
+With the option `survey`, the runtime asks every device about the model, runs nothing, and answers in its details.
 """
 
 from collections.abc import Mapping
@@ -17,20 +17,26 @@ SETTINGS = Settings("nnapi", no_optimize=True, options=(("survey", "true"),))
 
 
 def read_devices(details: Mapping[str, str]) -> list[Accelerator]:
-    def names(bits: int) -> tuple[str, ...]:
-        return tuple(name for place, name in enumerate(OPERATIONS) if bits >> place & 1)
+    return [_read_device(text) for key, text in details.items() if key.startswith("survey_")]
 
-    rows = (text.split("\t", 5) for key, text in details.items() if key.startswith("survey_"))
-    return [
-        Accelerator(name, kind, version, int(level), names(int(takes, 16) & ~int(lacks, 16)), names(int(lacks, 16)))
-        for kind, level, takes, lacks, name, version in rows
-    ]
+
+def _read_device(text: str) -> Accelerator:
+    """Parse one line of `palmtop_runtime_details`. A kind of operation is supported only if every one of it was."""
+
+    def names(bits: int) -> tuple[str, ...]:
+        return tuple(name for bit, name in enumerate(OPERATIONS) if bits >> bit & 1)
+
+    kind, level, accepted, refused, name, version = text.split("\t", 5)
+    unsupported = int(refused, 16)
+    return Accelerator(name, kind, version, int(level), names(int(accepted, 16) & ~unsupported), names(unsupported))
 
 
 def every_operation() -> Graph:
-    """A model to ask about when the user has named none."""
-    x, ids = Input("image", FLOAT32, (1, 8, 8, 4))(), Input("ids", INT64, (4,))()
-    window, rows = ops.Window(ops.WindowAxis(6, 3), ops.WindowAxis(6, 3)), ops.Reshape((64, 4))(x)
+    """Return a model that uses every operation, to ask the devices about when the user has named none."""
+    x = Input("image", FLOAT32, (1, 8, 8, 4))()
+    ids = Input("ids", INT64, (4,))()
+    window = ops.Window(ops.WindowAxis(6, 3), ops.WindowAxis(6, 3))
+    rows = ops.Reshape((64, 4))(x)
 
     def ones(*shape: int) -> Node:
         return constant(np.ones(shape, FLOAT32))
@@ -47,4 +53,4 @@ def every_operation() -> Graph:
         ops.matmul(x, ops.Reshape((1, 8, 4, 8))(x)),
         ops.Gather()(ones(4, 4), ids),
     ]
-    return Graph((x, ids), {f"output_{place}": node for place, node in enumerate(outputs)})
+    return Graph((x, ids), {f"output_{index}": node for index, node in enumerate(outputs)})

@@ -5,29 +5,36 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from palmtop.backends.onnx_writer.builder import Builder
-from palmtop.backends.onnx_writer.forms import write_node
-from palmtop.graph import Graph, rewrite, substitute
-from palmtop.passes.fold import folding_rules
+from palmtop.backends.onnx_writer.builder import OnnxBuilder
+from palmtop.backends.onnx_writer.emit import EMITTERS
+from palmtop.errors import UnsupportedError
+from palmtop.graph import Graph
+from palmtop.passes.legalize import KernelTable, describe_unsupported, kernel_for, legalize
 from palmtop.passes.legalize.conventional import conventional, unfused
-from palmtop.passes.legalize.scalars import guard_division, keep_nan, widen
+from palmtop.passes.legalize.scalars import guard_division, propagate_nan, widen_to_int64
 
 OPSET = 20  # the first with Gelu
 IR_VERSION = 10
 MAX_INLINE_BYTES = 1 << 30  # A protobuf holds 2 GB, and is read whole.
 
 
-def to_onnx(graph: Graph, *, for_timing: bool = False) -> ir.Model:
-    """Weights are read only when the model is saved.
+def kernel_table(*, for_timing: bool = False) -> KernelTable:
+    """With `for_timing`, a maximum or minimum may pass over a NaN, so that no engine is charged for the search."""
+    passes = (conventional,) if for_timing else (unfused, propagate_nan, conventional)
+    return KernelTable(EMITTERS, passes=passes, rules=(widen_to_int64, guard_division), folds_constants=True)
 
-    `for_timing` leaves a NaN in a largest or smallest value to the engine, which is then not charged a search for it.
-    """
-    graph = graph if for_timing else substitute(unfused(graph), keep_nan)
-    graph = rewrite(conventional(graph), *folding_rules(), widen, guard_division)
-    builder = Builder(graph)
+
+def to_onnx(graph: Graph, *, for_timing: bool = False) -> ir.Model:
+    """Convert a graph to an ONNX model, whose weights are read only when it is saved. See `kernel_table`."""
+    graph, unsupported = legalize(graph, kernel_table(for_timing=for_timing))
+    if unsupported:
+        raise UnsupportedError(
+            "\n  ".join(["This model cannot be written as ONNX:", *describe_unsupported(unsupported)])
+        )
+    builder = OnnxBuilder(graph)
     for node in graph.nodes:
         if node not in graph.inputs and not node.is_constant:
-            builder.write(node, write_node)
+            builder.write(node, kernel_for(EMITTERS, node.op))
     written = builder.finish()
     written.opset_imports[""] = OPSET
     model = ir.Model(written, ir_version=IR_VERSION, producer_name="palmtop")
@@ -36,7 +43,7 @@ def to_onnx(graph: Graph, *, for_timing: bool = False) -> ir.Model:
 
 
 def save(model: ir.Model, path: Path, *, external: bool = False) -> list[Path]:
-    """The files written. With `external`, and for a large model, the weights are in a second one."""
+    """Save the model and return the files written. A large one, or any with `external`, has a file of weights too."""
     size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value is not None)
     if not external and size <= MAX_INLINE_BYTES:
         ir.save(model, path)

@@ -14,8 +14,8 @@ from palmtop.backends.sizes import SizeArithmetic
 from palmtop.graph import Dim, Graph, Input, Node, Shape, constant, dims
 
 
-class Builder(SizeArithmetic[ir.Value]):
-    """A node is named `/LAYER/OpType`, as torch names them. One without a layer takes that of its operand."""
+class OnnxBuilder(SizeArithmetic[ir.Value]):
+    """Names each ONNX node `/LAYER/OpType`, as torch does. A node with no layer name takes that of its operand."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
@@ -23,15 +23,16 @@ class Builder(SizeArithmetic[ir.Value]):
         self._nodes: list[ir.Node] = []
         self._initializers: list[ir.Value] = []
         self._values = {node: _typed(ir.Value(name=_input_name(node)), node) for node in graph.inputs}
-        self._layers: dict[Node, str] = {}
+        self._layer_names: dict[Node, str] = {}
         self._layer = ""
-        self._taken = Counter([*map(_input_name, graph.inputs), *graph.outputs])
+        self._name_uses = Counter([*map(_input_name, graph.inputs), *graph.outputs])
         self._literals: dict[object, Node] = {}
 
-    def write(self, node: Node, form: Callable[[Builder, Node], ir.Value]) -> None:
-        inherited = next((self._layers[x] for x in node.inputs if self._layers.get(x)), "")
-        self._layer = self._layers[node] = node.name or inherited
-        self._values[node] = form(self, node)
+    def write(self, node: Node, emit: Callable[[OnnxBuilder, Node, Any], ir.Value]) -> None:
+        """Emit the ONNX nodes that compute a node of the graph."""
+        inherited = next((self._layer_names[x] for x in node.inputs if self._layer_names.get(x)), "")
+        self._layer = self._layer_names[node] = node.name or inherited
+        self._values[node] = emit(self, node, node.op)
 
     def op(self, op_type: str, *operands: Node | ir.Value, **attributes: Any) -> ir.Value:
         name = self._unique(f"/{self._layer}/{op_type}" if self._layer else op_type)
@@ -41,7 +42,7 @@ class Builder(SizeArithmetic[ir.Value]):
         return result
 
     def value(self, node: Node) -> ir.Value:
-        """A constant becomes an initializer when it is first used."""
+        """Return the ONNX value of a node. A constant becomes an initializer when it is first used."""
         if node not in self._values:
             name = self._unique(node.name or "constant")
             value = self._values[node] = _typed(ir.Value(name=name), node)
@@ -57,6 +58,7 @@ class Builder(SizeArithmetic[ir.Value]):
         return self.value(self._literals.setdefault((array.dtype, array.shape, array.tobytes()), constant(array)))
 
     def shape(self, shape: Sequence[Dim]) -> ir.Value:
+        """Return a vector of int64 that holds these sizes."""
         if all(isinstance(dim, int) for dim in shape):
             return self.literal(dims.concrete(tuple(shape), {}))
         return self.size(shape[0]) if len(shape) == 1 else self.op("Concat", *map(self.size, shape), axis=0)
@@ -92,10 +94,10 @@ class Builder(SizeArithmetic[ir.Value]):
 
     def _unique(self, wanted: str) -> str:
         name = wanted
-        while self._taken[name]:
-            name = f"{wanted}_{self._taken[wanted]}"
-            self._taken[wanted] += 1
-        self._taken[name] += 1
+        while self._name_uses[name]:
+            name = f"{wanted}_{self._name_uses[wanted]}"
+            self._name_uses[wanted] += 1
+        self._name_uses[name] += 1
         return name
 
 
@@ -105,7 +107,8 @@ def _input_name(node: Node) -> str:
 
 
 def _typed(value: ir.Value, node: Node) -> ir.Value:
-    value.dtype, value.shape = ir.DataType.from_numpy(node.dtype), _declared(node.shape)
+    value.dtype = ir.DataType.from_numpy(node.dtype)
+    value.shape = _declared(node.shape)
     return value
 
 

@@ -37,8 +37,9 @@ class KernelTable:
 
     def has_kernel(self, op: Op) -> bool:
         """A fused op has a kernel only if every op inside it has one too."""
-        is_listed = isinstance(op, Input | Constant) or type(op) in self.kernels or op in self.kernels
-        return is_listed and all(self.has_kernel(term.op) for term in _fused_terms(op))
+        if isinstance(op, Input | Constant):
+            return True
+        return is_listed(self.kernels, op) and all(self.has_kernel(term.op) for term in _fused_terms(op))
 
 
 class Legalized(NamedTuple):
@@ -61,9 +62,13 @@ def legalize(graph: Graph, table: KernelTable) -> Legalized:
     return Legalized(rewritten, _trace_unsupported(graph, table) if _find_unsupported(rewritten, table) else {})
 
 
-def find_kernel(kernels: Mapping[OpKey, Kernel], op: Op) -> Kernel | None:
-    """Look an op up in a table of kernels. An entry for the op itself comes before one for its class."""
-    return kernels.get(op, kernels.get(type(op)))
+def is_listed(kernels: Container[OpKey], op: Op) -> bool:
+    return type(op) in kernels or op in kernels
+
+
+def kernel_for(kernels: Mapping[OpKey, Kernel], op: Op) -> Kernel:
+    """Look up an op that is listed in a table of kernels. An entry for the op itself comes before one for its class."""
+    return kernels[op] if op in kernels else kernels[type(op)]
 
 
 def check_each(why_unsupported: Callable[[Node], str | None]) -> Check:

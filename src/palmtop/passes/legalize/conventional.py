@@ -1,23 +1,24 @@
-"""Spells a graph as a training framework's exporter would, which is what other engines are tuned to recognise."""
+"""Rewrites a graph as a training framework's exporter would write it, which is what engines are tuned to recognise."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 from palmtop.graph import Graph, Node, ops, rewrite, substitute
 from palmtop.passes.fold import folded
-from palmtop.passes.legalize.idioms import name_idioms
-from palmtop.passes.legalize.planar import channels_first
+from palmtop.passes.legalize.channels_first import to_channels_first
+from palmtop.passes.legalize.idioms import recognise_idioms
 
-_USUAL = (ops.WeightedLayer, ops.Pool, ops.Attention, ops.LayerNorm, ops.Softmax, ops.Gelu)
-"""The fused ops that other engines have too. Any other is decomposed."""
+_COMMON_FUSED_OPS = (ops.WeightedLayer, ops.Pool, ops.Attention, ops.LayerNorm, ops.Softmax, ops.Gelu)
+"""The fused ops that engines have too. Any other is decomposed."""
 
 
 def conventional(graph: Graph) -> Graph:
-    """Nothing is fused or merged, images are `Planar`, and activations and means have the ops of `idioms`."""
-    return name_idioms(channels_first(unfused(graph)))
+    """Undo palmtop's own fusions, make images channels-first, and give activations and means their own ops."""
+    return recognise_idioms(to_channels_first(unfused(graph)))
 
 
 def unfused(graph: Graph) -> Graph:
+    """Take apart the fused ops and the merged layers that only palmtop's own kernels gain from."""
     return _split_merged_linears(rewrite(graph, _unfuse))
 
 
@@ -27,22 +28,24 @@ def _unfuse(node: Node) -> Node | None:
     if isinstance(node.op, ops.Attention) and node.op.zero_masked_rows:
         plain = replace(node.op, zero_masked_rows=False)(*node.inputs, name=node.name)
         return node.op.zero_where_fully_masked(plain, node.inputs[3:])
-    return None if isinstance(node.op, _USUAL) else node.op.decompose(*node.inputs)
+    return None if isinstance(node.op, _COMMON_FUSED_OPS) else node.op.decompose(*node.inputs)
 
 
 def _split_merged_linears(graph: Graph) -> Graph:
-    """A Linear that is only read in slices of its columns: these engines would copy each slice."""
+    """Split each Linear that is only read in slices of its columns, because an engine would copy each slice."""
 
-    def is_columns(node: Node) -> bool:
+    def slices_columns(node: Node) -> bool:
         op = node.op
         return isinstance(op, ops.Slice) and op.axis == node.rank - 1 and isinstance(op.start + op.length, int)
 
     def split(node: Node, new: Mapping[Node, Node]) -> Node | None:
-        if not isinstance(node.op, ops.Slice) or not isinstance((whole := node.inputs[0]).op, ops.Linear):
+        if not isinstance(node.op, ops.Slice) or not isinstance(node.inputs[0].op, ops.Linear):
             return None
-        if whole in graph.outputs.values() or not all(map(is_columns, graph.users[whole])):
+        (merged,) = node.inputs
+        if merged in graph.outputs.values() or not all(map(slices_columns, graph.users[merged])):
             return None
-        x, *parameters = new[whole].inputs
-        return whole.op(x, *(folded(replace(node.op, axis=0)(y)) for y in parameters), name=node.name or whole.name)
+        x, weight, bias = new[merged].inputs
+        rows = replace(node.op, axis=0)  # the weight has a row for each column of the result
+        return merged.op(x, folded(rows(weight)), folded(rows(bias)), name=node.name or merged.name)
 
     return substitute(graph, split)

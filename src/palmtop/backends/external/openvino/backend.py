@@ -26,7 +26,10 @@ class OpenVinoBackend(CpuEngineBackend):
         return precisions()
 
     def unsupported_ops(self, graph: Graph, settings: Settings) -> dict[Node, str]:
-        return {}  # every op has a form in ONNX
+        from palmtop.backends.onnx_writer import kernel_table
+        from palmtop.passes.legalize import legalize
+
+        return legalize(graph, kernel_table(for_timing=True)).unsupported
 
     def build(self, graph: Graph, settings: Settings) -> Build:
         from palmtop.backends.external.common import onnx_models

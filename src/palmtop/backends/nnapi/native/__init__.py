@@ -1,4 +1,4 @@
-"""The nnapi backend's plans, as the tables that its C half replays. Their types are in nnapi.h."""
+"""Writes NNAPI plans as the C tables that the native runtime replays. The tables' types are in nnapi.h."""
 
 from hashlib import sha256
 from itertools import accumulate
@@ -10,7 +10,7 @@ from palmtop.backends.native.build import NativeBuild
 from palmtop.backends.native.c_literals import c_list, c_size_step, c_string
 from palmtop.backends.nnapi.compiler import lower
 from palmtop.backends.nnapi.options import read_options
-from palmtop.backends.nnapi.plan import LEVELS, MAX_AXES, OPERATIONS, Operand, Plan, Port
+from palmtop.backends.nnapi.plan import LEVELS, MAX_RANK, OPERATIONS, NnapiPlan, Operand, Port
 from palmtop.backends.settings import Settings
 from palmtop.backends.signature import Signature
 from palmtop.backends.size_table import SizeTable
@@ -29,7 +29,9 @@ _CAVEAT = (
 
 
 def build(graph: Graph, settings: Settings) -> NativeBuild:
-    options, lowered, numbers = read_options(settings), lower(graph, settings), SizeTable(Signature.of(graph).limits)
+    options = read_options(settings)
+    lowered = lower(graph, settings)
+    numbers = SizeTable(Signature.of(graph).limits)
     plans = c_list(_plan(level, plan, numbers) for level, plan in lowered.plans.items())
     kinds = c_list(c_list([code, c_string(name)]) for name, code in OPERATIONS.items())
     steps = c_list(map(c_size_step, numbers.steps))
@@ -48,11 +50,11 @@ const program *palmtop_nnapi_program(void) {{
 """
     arithmetic = "fp32, relaxed to fp16" if lowered.relaxed else "fp32"
     details = {"api": "deprecated since Android 15", "arithmetic": arithmetic}
-    defines = {"MAX_AXES": MAX_AXES}
+    defines = {"MAX_RANK": MAX_RANK}
     return NativeBuild(_SOURCES, {"program.c": text}, lowered.weights, (), options, details, defines, caveat=_CAVEAT)
 
 
-def _plan(level: int, plan: Plan, numbers: SizeTable) -> str:
+def _plan(level: int, plan: NnapiPlan, numbers: SizeTable) -> str:
     kinds = list(OPERATIONS)
     starts = accumulate((len(step.inputs) for step in plan.operations), initial=0)
     tables = {
@@ -61,11 +63,12 @@ def _plan(level: int, plan: Plan, numbers: SizeTable) -> str:
             c_list([kinds.index(step.name), len(step.inputs), start, step.output, c_string(step.layer)])
             for step, start in zip(plan.operations, starts, strict=False)
         ),
-        "uint32_t": (place for step in plan.operations for place in step.inputs),
+        "uint32_t": (index for step in plan.operations for index in step.inputs),
         "port": (_port(port, numbers) for port in (*plan.inputs, *plan.outputs)),
     }
     arrays = (f"\n(const {kind}[]){c_list(rows)}" for kind, rows in tables.items())
-    return c_list([LEVELS[level], *map(len, plan), *arrays])
+    counts = len(plan.operands), len(plan.operations), len(plan.inputs), len(plan.outputs)
+    return c_list([LEVELS[level], *counts, *arrays])
 
 
 def _operand(operand: Operand, numbers: SizeTable) -> str:

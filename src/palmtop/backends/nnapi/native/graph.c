@@ -1,22 +1,23 @@
 /* Replays a plan at one set of sizes, finds the device that takes it, and compiles it. */
 #include "nnapi.h"
 
+/* Returns the number of elements in an operand. */
 double nnapi_count(const operand *operand, const int64_t *numbers) {
     double count = 1;
     for (int axis = 0; axis < operand->rank; axis++) count *= max(numbers[operand->shape[axis]], 0);
     return count;
 }
 
-static int add_operand(const engine *self, const graph *graph, uint32_t index) {
+static int add_operand(const runtime *self, const graph *graph, uint32_t index) {
     const operand *given = &graph->plan->operands[index];
-    uint32_t shape[MAX_AXES];
-    union { int32_t whole; float real; bool truth; } values[MAX_AXES];
+    uint32_t shape[MAX_RANK];
+    union { int32_t integer; float real; bool boolean; } values[MAX_RANK];
     for (int axis = 0; axis < given->rank; axis++) shape[axis] = graph->numbers[given->shape[axis]];
     for (int i = 0; i < given->value_count; i++) {
         int64_t value = graph->numbers[given->values[i]];
         if (given->type == FLOAT32 || given->type == TENSOR_FLOAT32) values[i].real = value;
-        else if (given->type == BOOL) values[i].truth = value;
-        else values[i].whole = value;
+        else if (given->type == BOOL) values[i].boolean = value;
+        else values[i].integer = value;
     }
     size_t bytes = given->type == BOOL ? 1 : 4 * nnapi_count(given, graph->numbers);
     int result =
@@ -42,8 +43,8 @@ static palmtop_status check_sizes(const graph *graph, palmtop_error *error) {
     return PALMTOP_OK;
 }
 
-/* Leaves in the graph the model for this device's level. */
-static palmtop_status build(const engine *self, graph *graph, const device *device, palmtop_error *error) {
+/* Builds the graph's NNAPI model from the plan for this device's feature level, unless that is built already. */
+static palmtop_status build(const runtime *self, graph *graph, const device *device, palmtop_error *error) {
     const program *program = palmtop_nnapi_program();
     const plan *plan = program->plans + program->plan_count - 1;
     while (plan > program->plans && plan->level > device->level) plan--;
@@ -58,57 +59,65 @@ static palmtop_status build(const engine *self, graph *graph, const device *devi
     for (const operation *step = plan->operations; !result && step < plan->operations + plan->operation_count; step++)
         result = self->Model_addOperation(graph->model, program->kinds[step->kind].code, step->input_count,
                                           plan->arguments + step->first_input, 1, &step->output);
-    uint32_t ends[plan->input_count + plan->output_count];
-    for (uint32_t i = 0; i < plan->input_count + plan->output_count; i++) ends[i] = plan->ports[i].operand;
+    uint32_t port_operands[plan->input_count + plan->output_count];
+    for (uint32_t i = 0; i < plan->input_count + plan->output_count; i++) port_operands[i] = plan->ports[i].operand;
     if (!result)
-        result = self->Model_identifyInputsAndOutputs(graph->model, plan->input_count, ends, plan->output_count,
-                                                      ends + plan->input_count);
+        result = self->Model_identifyInputsAndOutputs(graph->model, plan->input_count, port_operands,
+                                                      plan->output_count, port_operands + plan->input_count);
     result = result ?: self->Model_relaxComputationFloat32toFloat16(graph->model, program->relaxed)
                     ?: self->Model_finish(graph->model);
     return nnapi_failure(result, "build the model", NULL, error);
 }
 
 /* Counts the operations that the device does not take, and names the first of each kind. */
-static palmtop_status ask(const engine *self, graph *graph, device *device, uint32_t *refused, palmtop_text *text,
-                          palmtop_error *error) {
+static palmtop_status find_unsupported(const runtime *self, graph *graph, device *device, uint32_t *refused,
+                                       palmtop_text *text, palmtop_error *error) {
     if (build(self, graph, device, error)) return error->status;
     bool supported[graph->plan->operation_count];
     int result = self->Model_getSupportedOperationsForDevices(graph->model, &device->handle, 1, supported);
-    device->takes = device->lacks = *refused = 0;
+    device->supported_kinds = device->unsupported_kinds = *refused = 0;
     for (uint32_t i = 0; !result && i < graph->plan->operation_count; i++) {
         const operation *step = &graph->plan->operations[i];
-        if (!supported[i] && !(device->lacks >> step->kind & 1)) {
+        if (!supported[i] && !(device->unsupported_kinds >> step->kind & 1)) {
             palmtop_append(text, "%s%s", *refused ? ", " : device->name, *refused ? "" : " does not take ");
             palmtop_append(text, "%s (%.40s)", palmtop_nnapi_program()->kinds[step->kind].name, step->layer);
         }
-        *(supported[i] ? &device->takes : &device->lacks) |= 1ull << step->kind;
-        *refused += !supported[i];
+        if (supported[i]) {
+            device->supported_kinds |= 1ull << step->kind;
+        } else {
+            device->unsupported_kinds |= 1ull << step->kind;
+            ++*refused;
+        }
     }
     if (*refused) palmtop_append(text, ". ");
     return nnapi_failure(result, "check the model", device, error);
 }
 
-palmtop_status nnapi_survey(engine *self, graph *graph, palmtop_error *error) {
+palmtop_status nnapi_survey(runtime *self, graph *graph, palmtop_error *error) {
     uint32_t refused;
-    for (device *each = self->devices; each < self->devices + self->device_count; each++)
-        if (ask(self, graph, each, &refused, &(palmtop_text){(char[1]){0}, 1}, error)) return error->status;
+    for (device *each = self->devices; each < self->devices + self->device_count; each++) {
+        palmtop_text discarded = {(char[1]){0}, 1};
+        if (find_unsupported(self, graph, each, &refused, &discarded, error)) return error->status;
+    }
     return PALMTOP_OK;
 }
 
-/* The first choice stands for every later size, so that the statistics are those of one device. */
-static palmtop_status choose(engine *self, graph *graph, palmtop_error *error) {
+/* Chooses the first wanted device that can run the model. Later sizes keep it, so the statistics are of one device. */
+static palmtop_status choose_device(runtime *self, graph *graph, palmtop_error *error) {
     char reasons[sizeof error->message - 200] = "";
     palmtop_text text = {reasons, sizeof reasons};
     for (int i = 0; i < (self->chosen ? 1 : self->wanted_count); i++) {
         device *candidate = self->chosen ?: self->wanted[i];
         uint32_t refused, count;
-        if (ask(self, graph, candidate, &refused, &text, error)) return error->status;
+        if (find_unsupported(self, graph, candidate, &refused, &text, error)) return error->status;
         count = graph->plan->operation_count;
-        bool may_share = self->chosen ? self->left_to_cpu : self->cpu_fallback && candidate != self->reference;
-        if (refused && (!may_share || refused == count)) continue;
+        bool may_fall_back = self->chosen ? self->left_to_cpu : self->cpu_fallback && candidate != self->reference;
+        if (refused && (!may_fall_back || refused == count)) continue;
         if (self->chosen) return PALMTOP_OK;
-        self->chosen = candidate, self->operations = count, self->left_to_cpu = refused;
-        snprintf(self->passed_over, sizeof self->passed_over, "%s", reasons);
+        self->chosen = candidate;
+        self->operations = count;
+        self->left_to_cpu = refused;
+        snprintf(self->rejected, sizeof self->rejected, "%s", reasons);
         return PALMTOP_OK;
     }
     return palmtop_fail(error, PALMTOP_UNAVAILABLE, "NNAPI cannot run this model%s. %sUse another accelerator%s.",
@@ -123,11 +132,12 @@ static uint64_t mixed(uint64_t state, uint64_t value) { /* SplitMix64's step: on
     return state ^ state >> 31;
 }
 
-/* NNAPI trusts equal tokens to mean equal models. It adds the device and its version by itself. */
-static void make_token(const engine *self, const graph *graph, uint64_t token[4]) {
+/* Makes the key for NNAPI's cache. NNAPI trusts equal tokens to mean equal models.
+   It adds the device and its version by itself. */
+static void make_token(const runtime *self, const graph *graph, uint64_t token[4]) {
     const program *program = palmtop_nnapi_program();
     const uint64_t facts[] = {self->identity[0], self->identity[1], graph->plan->level, self->preference,
-                              nnapi_is_alone(self)};
+                              nnapi_is_on_one_device(self)};
     for (int lane = 0; lane < 4; lane++) {
         token[lane] = program->digest[lane];
         for (size_t i = 0; i < sizeof facts / sizeof *facts; i++) token[lane] = mixed(token[lane], facts[i]);
@@ -135,21 +145,21 @@ static void make_token(const engine *self, const graph *graph, uint64_t token[4]
     }
 }
 
-palmtop_status nnapi_compile(engine *self, graph *graph, palmtop_error *error) {
-    if (choose(self, graph, error)) return error->status;
-    void *handles[] = {self->chosen->handle, nnapi_is_alone(self) ? NULL : self->reference->handle};
+palmtop_status nnapi_compile(runtime *self, graph *graph, palmtop_error *error) {
+    if (choose_device(self, graph, error)) return error->status;
+    void *handles[] = {self->chosen->handle, nnapi_is_on_one_device(self) ? NULL : self->reference->handle};
     uint64_t token[4];
     make_token(self, graph, token);
-    int result =
-        self->Compilation_createForDevices(graph->model, handles, 2 - nnapi_is_alone(self), &graph->compilation)
-            ?: self->Compilation_setPreference(graph->compilation, self->preference);
+    int handle_count = nnapi_is_on_one_device(self) ? 1 : 2;
+    int result = self->Compilation_createForDevices(graph->model, handles, handle_count, &graph->compilation)
+                     ?: self->Compilation_setPreference(graph->compilation, self->preference);
     if (!result && self->cache_dir)
         result = self->Compilation_setCaching(graph->compilation, self->cache_dir, (uint8_t *)token);
     return nnapi_failure(result ?: self->Compilation_finish(graph->compilation), "compile the model", self->chosen,
                          error);
 }
 
-void nnapi_release(engine *self, graph *graph) {
+void nnapi_release(runtime *self, graph *graph) {
     if (graph->compilation) self->Compilation_free(graph->compilation);
     if (graph->model) self->Model_free(graph->model);
     free(graph->numbers);

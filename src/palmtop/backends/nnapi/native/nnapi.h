@@ -1,28 +1,29 @@
-/* The tables that Python generates, the part of NNAPI that replays them, and what the engine's files share. */
+/* The tables that Python generates, the part of NNAPI that replays them, and what the runtime's files share. */
 #pragma once
 
 #include "api.h"
 
-/* Those of backends/nnapi/plan.py. A `number` is the index of one of the program's size steps. */
+/* These mirror the records of backends/nnapi/plan.py. A `number` is the index of one of the program's size steps. */
 typedef uint16_t number;
 
 typedef struct {
     uint8_t type, rank, value_count;
-    number shape[MAX_AXES], values[MAX_AXES];
+    number shape[MAX_RANK], values[MAX_RANK];
     int64_t offset; /* in the weights, or -1 */
 } operand;
 
 typedef struct {
-    uint8_t kind; /* a place in `kinds` */
+    uint8_t kind; /* an index into `kinds` */
     uint32_t input_count, first_input, output;
     const char *layer;
 } operation;
 
 typedef struct {
     uint32_t operand;
-    int tensor; /* or -1 */
-    number least, end;
-    const char *name, *table; /* NULL without a guard, and without a table */
+    int tensor; /* an index among the model's inputs or outputs, or -1 */
+    number min_value, end; /* the guard: min_value <= value < end */
+    const char *name; /* NULL if there is no guard */
+    const char *table; /* NULL unless the values are indices */
 } port;
 
 typedef struct {
@@ -39,8 +40,8 @@ typedef struct {
     int plan_count, number_count;
     const size_step *steps;
     const struct kind { int32_t code; const char *name; } *kinds;
-    bool relaxed;
-    uint64_t digest[4]; /* of all the above */
+    bool relaxed; /* drivers may compute float32 in fp16 */
+    uint64_t digest[4]; /* a hash of all the above, for NNAPI's cache */
     int64_t little_memory_kb;
 } program;
 
@@ -61,7 +62,7 @@ typedef struct {
     int32_t zero_point;
 } operand_type;
 
-/* From NeuralNetworks.h, less the prefix ANeuralNetworks. Android 10 has them all. */
+/* From NeuralNetworks.h, without the prefix ANeuralNetworks. Android 10 has them all. */
 #define NNAPI_FUNCTIONS(F) \
     F(int, _getDeviceCount, uint32_t *) \
     F(int, _getDevice, uint32_t, void **) \
@@ -101,15 +102,15 @@ typedef struct {
     const char *name, *version;
     int32_t type;
     int64_t level;
-    uint64_t takes, lacks; /* a bit for each kind of operation in its plan, once it has been asked */
+    uint64_t supported_kinds, unsupported_kinds; /* a bit for each kind of operation that it was asked about */
 } device;
 
-/* The model at one set of sizes. */
+/* The model, compiled for one set of sizes. */
 typedef struct {
     int64_t *numbers;
     const plan *plan;
     void *model, *compilation;
-    int users;
+    int users; /* the runs in progress */
     int64_t last_used;
 } graph;
 
@@ -120,7 +121,7 @@ typedef struct {
 
     device devices[MAX_DEVICES], *wanted[MAX_DEVICES], *reference;
     int device_count, wanted_count;
-    int64_t level; /* the highest, which is that of Android's own device and so of the system */
+    int64_t level; /* the highest feature level, which is that of Android's own device and so of the system */
     const char *weights;
     void *memory; /* the weights, if they are mapped */
     uint64_t identity[2];
@@ -128,27 +129,29 @@ typedef struct {
     bool cpu_fallback, survey;
     char *cache_dir;
 
-    pthread_mutex_t lock; /* of the fields below */
+    pthread_mutex_t lock; /* protects the fields below */
     device *chosen;
     uint32_t operations, left_to_cpu;
-    char passed_over[512];
+    char rejected[512]; /* why the devices that were preferred to the chosen one could not be used */
     graph graphs[MAX_AT_ONCE];
     int64_t compilations, hits, executions, timed[2];
-    double compile_seconds, device_seconds[2]; /* by DURATION_ code, like `timed` */
-} engine;
+    double compile_seconds, device_seconds[2]; /* indexed by DURATION_ code, as `timed` is */
+} runtime;
 
 /* setup.c */
-palmtop_status nnapi_set_up(engine *self, const palmtop_setup *setup, palmtop_error *error);
+palmtop_status nnapi_set_up(runtime *self, const palmtop_setup *setup, palmtop_error *error);
 palmtop_status nnapi_failure(int result, const char *attempt, const device *device, palmtop_error *error);
 extern const char *const NNAPI_PREFERENCES[], *const NNAPI_TYPES[];
 
 /* graph.c */
 double nnapi_count(const operand *operand, const int64_t *numbers);
-palmtop_status nnapi_compile(engine *self, graph *graph, palmtop_error *error);
-palmtop_status nnapi_survey(engine *self, graph *graph, palmtop_error *error);
-void nnapi_release(engine *self, graph *graph);
+palmtop_status nnapi_compile(runtime *self, graph *graph, palmtop_error *error);
+palmtop_status nnapi_survey(runtime *self, graph *graph, palmtop_error *error);
+void nnapi_release(runtime *self, graph *graph);
 
 /* execution.c: gives the nanoseconds by DURATION_ code, and UINT64_MAX for those that were not measured. */
-palmtop_status nnapi_execute(const engine *self, const graph *graph, const palmtop_call *call, uint64_t *durations,
+palmtop_status nnapi_execute(const runtime *self, const graph *graph, const palmtop_call *call, uint64_t *durations,
                              palmtop_error *error);
-static inline bool nnapi_is_alone(const engine *self) { return !self->left_to_cpu; } /* as timers need */
+
+/* Whether no operation falls back to the CPU. NNAPI's timers and timeouts work only then. */
+static inline bool nnapi_is_on_one_device(const runtime *self) { return !self->left_to_cpu; }

@@ -1,17 +1,23 @@
-/* The NNAPI engine. NNAPI compiles for fixed sizes, so the graphs of the last few are kept. */
+/* The entry points of the NNAPI runtime. NNAPI compiles for fixed sizes, so the last few graphs are cached. */
 #include "nnapi.h"
 
 void *palmtop_runtime_create(palmtop_setup *setup, palmtop_error *error) {
-    engine *self = calloc(1, sizeof *self);
-    if (!self) return palmtop_no_memory(error), NULL;
+    runtime *self = calloc(1, sizeof *self);
+    if (!self) {
+        palmtop_no_memory(error);
+        return NULL;
+    }
     pthread_mutex_init(&self->lock, NULL);
-    if (nnapi_set_up(self, setup, error)) return palmtop_runtime_destroy(self), NULL;
+    if (nnapi_set_up(self, setup, error)) {
+        palmtop_runtime_destroy(self);
+        return NULL;
+    }
     setup->at_once = self->at_once;
     return self;
 }
 
-/* The graph for these sizes, compiled if need be in place of the idle one that was used longest ago. */
-static palmtop_status acquire(engine *self, const palmtop_call *call, graph **found, palmtop_error *error) {
+/* Finds the graph for these sizes. If there is none, it is compiled in place of the least recently used idle one. */
+static palmtop_status acquire(runtime *self, const palmtop_call *call, graph **found, palmtop_error *error) {
     const program *program = palmtop_nnapi_program();
     int64_t numbers[program->number_count];
     if (!evaluate_sizes(program->steps, program->number_count, call->sizes, numbers)) return palmtop_no_memory(error);
@@ -19,7 +25,8 @@ static palmtop_status acquire(engine *self, const palmtop_call *call, graph **fo
     for (graph *kept = self->graphs; kept < self->graphs + (int)max(KEPT_GRAPHS, self->at_once); kept++) {
         if (kept->numbers && !memcmp(kept->numbers, numbers, sizeof numbers)) {
             self->hits++;
-            return *found = kept, PALMTOP_OK;
+            *found = kept;
+            return PALMTOP_OK;
         }
         if (!kept->users && (!idle || kept->last_used < idle->last_used)) idle = kept;
     }
@@ -28,14 +35,18 @@ static palmtop_status acquire(engine *self, const palmtop_call *call, graph **fo
     memcpy(idle->numbers, numbers, sizeof numbers);
     double start = seconds_on(CLOCK_MONOTONIC);
     palmtop_status status = (self->survey ? nnapi_survey : nnapi_compile)(self, idle, error);
-    if (status || self->survey) return nnapi_release(self, idle), status;
+    if (status || self->survey) {
+        nnapi_release(self, idle);
+        return status;
+    }
     self->compilations++;
     self->compile_seconds += seconds_on(CLOCK_MONOTONIC) - start;
-    return *found = idle, PALMTOP_OK;
+    *found = idle;
+    return PALMTOP_OK;
 }
 
 palmtop_status palmtop_runtime_run(void *state, const palmtop_call *call, palmtop_error *error) {
-    engine *self = state;
+    runtime *self = state;
     size_t bytes = 0;
     for (const palmtop_tensor *output = call->outputs; output < call->outputs + call->output_count; output++) {
         bytes += output->bytes;
@@ -46,7 +57,10 @@ palmtop_status palmtop_runtime_run(void *state, const palmtop_call *call, palmto
     graph *graph = NULL;
     pthread_mutex_lock(&self->lock);
     palmtop_status status = acquire(self, call, &graph, error);
-    if (graph) graph->users++, graph->last_used = self->compilations + self->hits;
+    if (graph) {
+        graph->users++;
+        graph->last_used = self->compilations + self->hits;
+    }
     pthread_mutex_unlock(&self->lock);
     if (!graph) return status;
 
@@ -54,36 +68,42 @@ palmtop_status palmtop_runtime_run(void *state, const palmtop_call *call, palmto
     status = nnapi_execute(self, graph, call, durations, error);
     pthread_mutex_lock(&self->lock);
     graph->users--;
-    self->executions += !status;
-    for (int code = 0; !status && code < 2; code++)
-        if (durations[code] != UINT64_MAX) self->timed[code]++, self->device_seconds[code] += durations[code] * 1e-9;
+    if (!status) self->executions++;
+    for (int code = 0; !status && code < 2; code++) {
+        if (durations[code] == UINT64_MAX) continue;
+        self->timed[code]++;
+        self->device_seconds[code] += durations[code] * 1e-9;
+    }
     pthread_mutex_unlock(&self->lock);
     return status;
 }
 
 int palmtop_runtime_steps(void *state) { return 0; }
 
+/* The codes of levels 1 to 5 are Android's API levels, from 27 up. Later ones count on from a million. */
 static int feature_level(const device *device) {
     return device->level > 1000000 ? device->level - 1000000 : device->level - 26;
 }
 
-static void describe_choice(const engine *self, palmtop_text *text) {
+static void describe_choice(const runtime *self, palmtop_text *text) {
     const device *chosen = self->chosen;
     palmtop_detail(text, "device", "%s", chosen->name);
     palmtop_detail(text, "device_type", "%s", NNAPI_TYPES[chosen->type]);
     palmtop_detail(text, "driver_version", "%.200s", chosen->version);
     palmtop_detail(text, "feature_level", "%d", feature_level(chosen));
-    if (*self->passed_over)
-        palmtop_detail(text, "refusals", "%.*s", (int)strlen(self->passed_over) - 2, self->passed_over);
-    if (!nnapi_is_alone(self))
+    if (*self->rejected)
+        palmtop_detail(text, "refusals", "%.*s", (int)strlen(self->rejected) - 2, self->rejected);
+    if (!nnapi_is_on_one_device(self))
         palmtop_detail(text, "cpu_fallback", "%s runs at least %u of %u operations", self->reference->name,
                        self->left_to_cpu, self->operations);
-    const char *why = !nnapi_is_alone(self) ? "one device" : chosen->level < ANDROID_11 ? "feature level 4" : NULL;
+    const char *why = NULL; /* what a timeout needs and does not have */
+    if (!nnapi_is_on_one_device(self)) why = "one device";
+    else if (chosen->level < ANDROID_11) why = "feature level 4";
     if (self->timeout_ms && why) palmtop_detail(text, "timeout_ms", "none (it needs %s)", why);
     else if (self->timeout_ms) palmtop_detail(text, "timeout_ms", "%d", self->timeout_ms);
 }
 
-static void describe_work(const engine *self, palmtop_text *text) {
+static void describe_work(const runtime *self, palmtop_text *text) {
     palmtop_detail(text, "preference", "%s", NNAPI_PREFERENCES[self->preference]);
     palmtop_detail(text, "concurrency", "%d%s", self->at_once,
                    self->at_once < self->asked_at_once ? " (the most on Android 10)" : "");
@@ -100,7 +120,7 @@ static void describe_work(const engine *self, palmtop_text *text) {
 }
 
 void palmtop_runtime_details(void *state, palmtop_text *text) {
-    engine *self = state;
+    runtime *self = state;
     pthread_mutex_lock(&self->lock);
     if (self->chosen) describe_choice(self, text);
     if (!self->survey) describe_work(self, text);
@@ -109,13 +129,14 @@ void palmtop_runtime_details(void *state, palmtop_text *text) {
         char name[16];
         snprintf(name, sizeof name, "survey_%d", i);
         palmtop_detail(text, name, "%s\t%d\t%llx\t%llx\t%.100s\t%.200s", NNAPI_TYPES[each->type], feature_level(each),
-                       (unsigned long long)each->takes, (unsigned long long)each->lacks, each->name, each->version);
+                       (unsigned long long)each->supported_kinds, (unsigned long long)each->unsupported_kinds,
+                       each->name, each->version);
     }
     pthread_mutex_unlock(&self->lock);
 }
 
 void palmtop_runtime_destroy(void *state) {
-    engine *self = state;
+    runtime *self = state;
     for (int i = 0; i < MAX_AT_ONCE; i++) nnapi_release(self, &self->graphs[i]);
     if (self->memory) self->Memory_free(self->memory);
     pthread_mutex_destroy(&self->lock);

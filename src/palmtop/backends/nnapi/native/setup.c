@@ -19,22 +19,22 @@ palmtop_status nnapi_failure(int result, const char *attempt, const device *devi
         is_late ? "Raise timeout_ms." : "adb logcat has the reason. Try another accelerator or backend.");
 }
 
-/* It stays open: drivers keep threads of their own. */
-static palmtop_status open_library(engine *self, palmtop_error *error) {
+/* The library is never closed, because drivers keep threads of their own. */
+static palmtop_status open_library(runtime *self, palmtop_error *error) {
     void *library = dlopen("libneuralnetworks.so", RTLD_NOW);
     if (!library)
         return palmtop_fail(error, PALMTOP_UNAVAILABLE,
                             "NNAPI cannot be loaded here (%s). It needs Android 10 or later.", dlerror());
-    bool whole = true;
-#define FIND(result, name, ...) whole &= (self->name = dlsym(library, "ANeuralNetworks" #name)) != NULL;
+    bool found_all = true;
+#define FIND(result, name, ...) found_all &= (self->name = dlsym(library, "ANeuralNetworks" #name)) != NULL;
     NNAPI_FUNCTIONS(FIND)
     self->Execution_setTimeout = dlsym(library, "ANeuralNetworksExecution_setTimeout");
-    if (whole) return PALMTOP_OK;
+    if (found_all) return PALMTOP_OK;
     return palmtop_fail(error, PALMTOP_UNAVAILABLE,
                         "Before Android 10, NNAPI does not say what runs a model. Use the cpu backend.");
 }
 
-static palmtop_status list_devices(engine *self, palmtop_error *error) {
+static palmtop_status list_devices(runtime *self, palmtop_error *error) {
     uint32_t count = 0;
     int result = self->_getDeviceCount(&count);
     while (!result && self->device_count < min(count, MAX_DEVICES)) {
@@ -61,8 +61,9 @@ static int named_type(const char *text, size_t length) {
     return is_word(text, length, "accelerator") ? DEVICE_ACCELERATOR : -1;
 }
 
-/* A type that this phone lacks is passed over. A name that it lacks is more likely a slip. */
-static palmtop_status order_devices(engine *self, const char *order, palmtop_error *error) {
+/* Lists the wanted devices in order, from types and names separated by commas. A type that this phone lacks is
+   skipped. A name that it lacks is an error, since it is more likely a mistake. */
+static palmtop_status order_devices(runtime *self, const char *order, palmtop_error *error) {
     uint32_t listed = 0;
     bool is_known = true;
     for (const char *word = order; is_known && *word; word += *word == ',') {
@@ -86,13 +87,15 @@ static palmtop_status order_devices(engine *self, const char *order, palmtop_err
     return error->status = PALMTOP_UNAVAILABLE;
 }
 
-/* -1 for a value that is not allowed. */
-static int number_option(const palmtop_setup *setup, const char *name, int least, int most, palmtop_error *error) {
+/* Returns -1 for a value that is not allowed. */
+static int number_option(const palmtop_setup *setup, const char *name, int min_value, int max_value,
+                         palmtop_error *error) {
     char *end;
     const char *value = palmtop_option(setup, name);
     long parsed = strtol(value, &end, 10);
-    if (!*end && least <= parsed && parsed <= most) return parsed;
-    palmtop_fail(error, PALMTOP_BAD_SETTINGS, "%s must be from %d to %d, not '%s'.", name, least, most, value);
+    if (!*end && min_value <= parsed && parsed <= max_value) return parsed;
+    palmtop_fail(error, PALMTOP_BAD_SETTINGS, "%s must be from %d to %d, not '%s'.", name, min_value, max_value,
+                 value);
     return -1;
 }
 
@@ -105,10 +108,11 @@ static bool is_short_of_memory(void) {
     return available < palmtop_nnapi_program()->little_memory_kb;
 }
 
-static palmtop_status use_cache(engine *self, const char *folder, palmtop_error *error) {
-    size_t room = strlen(folder) + sizeof "/.";
-    if (!(self->cache_dir = malloc(room))) return palmtop_no_memory(error);
-    snprintf(self->cache_dir, room, "%s/.", folder);
+/* Checks that the folder exists by opening "FOLDER/.", which fails for a plain file. */
+static palmtop_status use_cache(runtime *self, const char *folder, palmtop_error *error) {
+    size_t size = strlen(folder) + sizeof "/.";
+    if (!(self->cache_dir = malloc(size))) return palmtop_no_memory(error);
+    snprintf(self->cache_dir, size, "%s/.", folder);
     int file = open(self->cache_dir, O_RDONLY | O_CLOEXEC);
     self->cache_dir[strlen(folder)] = 0;
     if (file < 0)
@@ -118,7 +122,7 @@ static palmtop_status use_cache(engine *self, const char *folder, palmtop_error 
     return PALMTOP_OK;
 }
 
-palmtop_status nnapi_set_up(engine *self, const palmtop_setup *setup, palmtop_error *error) {
+palmtop_status nnapi_set_up(runtime *self, const palmtop_setup *setup, palmtop_error *error) {
     const char *cache_dir = palmtop_option(setup, "cache_dir");
     bool has_timeout = strcmp(palmtop_option(setup, "timeout_ms"), "none");
     int mapped, cpu_fallback, survey;

@@ -21,16 +21,16 @@ class WebNnBackend(BrowserBackend):
     )
 
     def unsupported_ops(self, graph: Graph, settings: Settings) -> dict[Node, str]:
-        from palmtop.backends.web.webnn.lowering import Lowering
+        from palmtop.backends.web.webnn.support import kernel_table
+        from palmtop.passes.legalize import legalize
 
-        return Lowering(graph, settings.precision).refused
+        return legalize(graph, kernel_table(settings.precision)).unsupported
 
     def unsupported_ops_in(self, graph: Graph, settings: Settings, info: RuntimeInfo) -> dict[Node, str]:
-        from palmtop.backends.web.webnn.lowering import Lowering
-        from palmtop.backends.web.webnn.support import beyond_limits
+        from palmtop.backends.web.webnn.browser_limits import kernel_table
+        from palmtop.passes.legalize import legalize
 
-        lowering = Lowering(graph, settings.precision)
-        return beyond_limits(lowering, info["limits"]) | lowering.refused
+        return legalize(graph, kernel_table(settings.precision, info["limits"])).unsupported
 
     def build(self, graph: Graph, settings: Settings) -> Build:
         from palmtop.backends.web.webnn.plan import make_plan
@@ -50,6 +50,6 @@ class WebNnBackend(BrowserBackend):
         return Capabilities(tuple(info["devices"]), PRECISIONS, uses_threads=False)
 
     def describe_support(self, info: RuntimeInfo) -> dict[str, str]:
-        from palmtop.backends.web.webnn.support import describe
+        from palmtop.backends.web.webnn.browser_limits import describe
 
         return describe(info)

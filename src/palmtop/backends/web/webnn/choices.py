@@ -1,4 +1,7 @@
-"""WebNN's settings, as the options of its engine. Only the page can tell a phone from a desktop, so it gets both."""
+"""Turns settings into the options of WebNN's browser runtime.
+
+Only the page can tell a phone from a desktop, so it gets the defaults for both.
+"""
 
 from typing import Any
 
@@ -27,13 +30,14 @@ _PRESETS: dict[str | None, dict[str, Any]] = {
 
 
 def read_options(settings: Settings) -> dict[str, Any]:
-    """Those that were given, over the preset's."""
+    """Return the preset's options, overridden by those that were given."""
     require_precision(settings, PRECISIONS)
     options = dict(_PRESETS[settings.preset])
     for name, value in settings.options:
         if name not in ALLOWED:
             raise SettingsError(f"The webnn backend has no option called {name!r}. Use one of: {', '.join(ALLOWED)}.")
-        if value not in (allowed := ALLOWED[name]):
+        allowed = ALLOWED[name]
+        if value not in allowed:
             wanted = f"from 1 to {allowed[-1]}" if name == "graphs" else f"one of {', '.join(allowed)}"
             raise SettingsError(f"{name} must be {wanted}, not {value!r}.")
         options[name] = int(value) if name == "graphs" else value

@@ -1,34 +1,38 @@
-"""WebNN's operands as nodes. Each holds a tensor's elements in order, and a reader asks for the shape that it needs."""
+"""WebNN's operands as nodes. `backends/operands.py` explains how they are reshaped lazily."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from palmtop.backends.axes import AxisLimit
-from palmtop.graph import BOOL, FLOAT32, Array, Dim, DType, Node, Op, Shape, dims
+from palmtop.backends.operands import LazyOperands
+from palmtop.graph import BOOL, FLOAT32, Array, Dim, DType, Node, Op, Shape, dims, ops
 from palmtop.graph.ops.movement import with_axis
-from palmtop.passes.legalize.ranks import MAX_AXES
+from palmtop.passes.legalize.ranks import MAX_RANK
 
-FLOAT16, INT8, UINT8, INT32 = map(np.dtype, ("f2", "i1", "u1", "i4"))
-AXES = AxisLimit(MAX_AXES)
+FLOAT16: DType = np.dtype(np.float16)
+INT8: DType = np.dtype(np.int8)
+UINT8: DType = np.dtype(np.uint8)
+INT32: DType = np.dtype(np.int32)
 
 
 @dataclass(frozen=True, eq=False)
 class Call(Op):
-    """A method of `MLGraphBuilder`. Its arguments are in order, and operands go by their names in `opSupportLimits`.
+    """A call of a method of `MLGraphBuilder`. Its arguments are in order, under their names in `opSupportLimits`.
 
-    WebNN has no empty tensors. Where an operand is empty and the result is not, the result is `of_nothing` throughout.
+    WebNN has no empty tensors. Where an operand is empty and the result is not, the result is filled with `if_empty`.
     """
 
     method: str
     arguments: Mapping[str, Any]
-    of_nothing: float = 0
+    if_empty: float = 0
 
     def operands(self) -> Iterator[tuple[str, Node]]:
+        """Yield each operand among the arguments and options, with the name of its parameter."""
         for name, value in {**self.arguments, **self.arguments.get("options", {})}.items():
-            yield from ((name, x) for x in (value if isinstance(value, list) else [value]) if isinstance(x, Node))
+            items = value if isinstance(value, list) else [value]
+            yield from ((name, x) for x in items if isinstance(x, Node))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,71 +43,80 @@ class Stored(Op):
 
 
 @dataclass(frozen=True)
-class Counted(Op):
-    """A constant that depends on the sizes: `start`, `start + 1` and so on."""
+class Counter(Op):
+    """A constant that depends on the sizes, so the runtime fills it: `start`, `start + 1` and so on."""
 
     start: Dim
 
 
 @dataclass(frozen=True)
-class Feed(Op):
-    """The model's input at this place, converted to the operand's type."""
+class HostInput(Op):
+    """The model's input with this index, which the runtime converts to the operand's type."""
 
-    place: int
+    index: int
 
 
-def held_as(dtype: DType) -> DType:
+def operand_type(dtype: DType) -> DType:
+    """WebNN holds booleans as uint8."""
     return UINT8 if dtype == BOOL else dtype
 
 
-def leaf(op: Stored | Counted | Feed, dtype: DType, shape: Shape) -> Node:
+def leaf(op: Stored | Counter | HostInput, dtype: DType, shape: Shape) -> Node:
     return Node(op, (), dtype, shape)
 
 
-def call(method: str, shape: Shape, dtype: DType | None = None, of_nothing: float = 0, /, **arguments: Any) -> Node:
-    """The result has the type of the first operand, unless another is given."""
-    op = Call(method, arguments, of_nothing)
+def call(method: str, shape: Shape, dtype: DType | None = None, /, *, if_empty: float = 0, **arguments: Any) -> Node:
+    """Return the result of a call. It has the type of the first operand, unless another is given."""
+    op = Call(method, arguments, if_empty)
     operands = tuple(x for _, x in op.operands())
     return Node(op, operands, dtype or operands[0].dtype, shape)
-
-
-def reshape(x: Node, shape: Shape) -> Node:
-    return call("reshape", shape, input=x, newShape=shape)
-
-
-def shaped(x: Node, shape: Shape) -> Node:
-    if x.shape == shape:
-        return x
-    if isinstance(x.op, Stored | Counted):
-        return replace(x, shape=shape)
-    return shaped(x.inputs[0], shape) if isinstance(x.op, Call) and x.op.method == "reshape" else reshape(x, shape)
 
 
 def cast(x: Node, dtype: DType) -> Node:
     if x.dtype == dtype:
         return x
-    if isinstance(x.op, Stored) or (isinstance(x.op, Counted) and dtype in (FLOAT32, INT32)):
+    if isinstance(x.op, Stored) or (isinstance(x.op, Counter) and dtype in (FLOAT32, INT32)):
         return replace(x, dtype=dtype)
     return call("cast", x.shape, dtype, input=x, type=dtype.name)
 
 
-def transposed(x: Node, order: tuple[int, ...]) -> Node:
-    shape = x.shape
-    moved = [axis for axis in order if shape[axis] != 1]
-    if moved == sorted(moved):
-        return x
-    result = tuple(shape[axis] for axis in order)
-    if isinstance(stored := x.op, Stored):
-        return leaf(Stored(lambda: stored.read().reshape(dims.concrete(shape, {})).transpose(order)), x.dtype, result)
-    return call("transpose", result, input=x, options={"permutation": order})
+class _WebNnOperands(LazyOperands):
+    max_rank = MAX_RANK
+
+    def is_reshape(self, x: Node) -> bool:
+        return isinstance(x.op, Call) and x.op.method == "reshape"
+
+    def emit_reshape(self, x: Node, shape: Shape) -> Node:
+        if isinstance(x.op, Stored | Counter):
+            return replace(x, shape=shape)
+        return call("reshape", shape, input=x, newShape=shape)
+
+    def emit_transpose(self, x: Node, order: tuple[int, ...]) -> Node:
+        result = tuple(x.shape[axis] for axis in order)
+        if isinstance(x.op, Stored):
+            read, shape = x.op.read, dims.concrete(x.shape, {})
+            return leaf(Stored(lambda: read().reshape(shape).transpose(order)), x.dtype, result)
+        return call("transpose", result, input=x, options={"permutation": order})
+
+    def emit_broadcast(self, x: Node, shape: Shape, target: Shape) -> Node:
+        return call("expand", target, input=self.reshape(x, shape), newShape=target)
+
+    def emit_slice(self, x: Node, op: ops.Slice) -> Node:
+        axis, start, step = op.axis, op.start, abs(op.step)
+        if op.step < 0:
+            x = call("reverse", x.shape, input=x, options={"axes": [axis]})
+            start = x.shape[axis] - 1 - start
+        starts = with_axis((0,) * x.rank, axis, start)
+        spans = with_axis(x.shape, axis, (op.length - 1) * step + 1)
+        stride = dims.minimum(step, spans[axis])  # Chromium refuses one that is longer than the span
+        options = {"strides": with_axis((1,) * x.rank, axis, stride)} if step > 1 else {}
+        return call("slice", with_axis(x.shape, axis, op.length), input=x, starts=starts, sizes=spans, options=options)
+
+    def emit_concat(self, parts: Sequence[Node], axis: int, result: Shape) -> Node:
+        return call("concat", result, inputs=list(parts), axis=axis)
+
+    def emit_gather(self, table: Node, axis: int, indices: Node, result: Shape) -> Node:
+        return call("gather", result, input=table, indices=indices, options={"axis": axis})
 
 
-def sliced(x: Node, axis: int, start: Dim, length: Dim, step: int = 1) -> Node:
-    shape, axis = AXES.around(x.shape, axis)
-    x, rank = shaped(x, shape), len(shape)
-    if step < 0:
-        x, start, step = call("reverse", shape, input=x, options={"axes": [axis]}), shape[axis] - 1 - start, -step
-    starts, spans = with_axis((0,) * rank, axis, start), with_axis(shape, axis, (length - 1) * step + 1)
-    stride = dims.minimum(step, spans[axis])  # Chromium refuses one that is longer than the span
-    options = {"strides": with_axis((1,) * rank, axis, stride)} if step > 1 else {}
-    return call("slice", with_axis(shape, axis, length), input=x, starts=starts, sizes=spans, options=options)
+LAZY = _WebNnOperands()

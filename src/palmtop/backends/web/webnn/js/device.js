@@ -4,7 +4,7 @@ import { PalmtopError } from "../runtime/errors.js";
 
 export const ACCELERATORS = ["gpu", "npu", "cpu"];
 
-/** The context, and the devices that a small convolution was given. Only Chromium tells those. */
+/** Returns a context, and the devices that it ran a small convolution on. Only Chromium reports those. */
 async function open(accelerator, powerPreference) {
   if (!navigator.ml) {
     throw new PalmtopError(
@@ -34,14 +34,15 @@ async function open(accelerator, powerPreference) {
 
 export function requireDevice(accelerator, devices) {
   if (!accelerator || !devices || devices.includes(accelerator)) return;
-  const [asked, given] = [accelerator.toUpperCase(), devices.join(" and ").toUpperCase()];
+  const asked = accelerator.toUpperCase();
+  const given = devices.join(" and ").toUpperCase();
   throw new PalmtopError(
     "unsupported",
     `WebNN has no ${asked} for this model in this browser, and would run it on the ${given}. Use --accelerator ${devices[0]}.`,
   );
 }
 
-/** The first of the accelerators that is there. With none, the browser chooses. */
+/** Opens the first of the accelerators that is really there. If none is listed, the browser chooses. */
 export async function openFirst(accelerators, power) {
   let failure;
   for (const accelerator of accelerators.length ? accelerators : [undefined]) {

@@ -1,4 +1,4 @@
-// Runs a plan through WebNN, whose graphs have fixed shapes: the most recently used few are kept.
+// WebNN's browser runtime. A WebNN graph has fixed shapes, so the most recently used few are cached.
 
 import { PalmtopError, indexError } from "../runtime/errors.js";
 import { ARRAYS, count } from "../runtime/tensors.js";
@@ -31,13 +31,13 @@ export async function create({ plan, options: given, files, warn }) {
 }
 
 class WebNnRuntime {
-  graphs = new Map(); // the min recently used first
+  graphs = new Map(); // the least recently used first
   built = 0;
 
   constructor(plan, options, context, devices, weights) {
     Object.assign(this, { plan, options, context, devices, weights });
     const limits = context.opSupportLimits();
-    this.narrows = !plan.wide.every(([method, name]) => limits[method]?.[name].dataTypes.includes("int64"));
+    this.lacksInt64 = !plan.int64Parameters.every(([method, name]) => limits[method]?.[name].dataTypes.includes("int64"));
     context.lost.then(({ message }) => (this.lost = message || "no reason was given"));
   }
 
@@ -45,23 +45,29 @@ class WebNnRuntime {
     if (this.lost) throw new PalmtopError("device", `WebNN lost its device (${this.lost}). Load the model again.`);
     const { plan, context } = this;
     const resolve = resolver(plan, call.symbols);
-    for (const guard of plan.guards) if ("input" in guard) check(call.inputs[guard.input].data, guard, resolve);
+    for (const guard of plan.guards) if ("input" in guard) checkGuard(call.inputs[guard.input].data, guard, resolve);
 
     const { graph, inputs, results } = await this.graphFor(call);
     for (const [number, tensor] of Object.entries(inputs)) {
       const refuse = (value) => new PalmtopError("input", `An input holds ${value}, but this browser's WebNN has only int32.`);
-      const { data } = call.inputs[plan.forms[plan.operands[number][0]].input];
+      const { data } = call.inputs[plan.templates[plan.operands[number][0]].input];
       context.writeTensor(tensor, convert(data, tensor.dataType, refuse));
     }
     if (graph) context.dispatch(graph, inputs, results);
     const read = async ([number, tensor]) => [number, new ARRAYS[tensor.dataType](await context.readTensor(tensor))];
     const arrays = Object.fromEntries(await Promise.all(Object.entries(results).map(read)));
 
-    for (const guard of plan.guards) if ("operand" in guard) check(arrays[guard.operand] ?? [], guard, resolve);
-    return plan.outputs.map((number, place) => {
-      const [Elements, array] = [ARRAYS[call.outputs[place].type], arrays[number] ?? []];
+    for (const { operand, name } of plan.overflowFlags) {
+      if (!arrays[operand]?.[0]) continue;
+      throw new PalmtopError("input", `${name} reaches integers too large for this browser's WebNN, which has only int32. Use the wasm backend.`);
+    }
+    for (const guard of plan.guards) if ("operand" in guard) checkGuard(arrays[guard.operand] ?? [], guard, resolve);
+    return plan.outputs.map((number, index) => {
+      const Elements = ARRAYS[call.outputs[index].type];
+      const array = arrays[number] ?? [];
       if (!(array instanceof Elements)) return Elements.from(array, BigInt);
-      return plan.outputs.indexOf(number) < place ? array.slice() : array;
+      const isRepeated = plan.outputs.indexOf(number) < index; // two outputs must not share an array
+      return isRepeated ? array.slice() : array;
     });
   }
 
@@ -70,11 +76,11 @@ class WebNnRuntime {
       device: this.devices?.join(", ") ?? "not told by this browser",
       power: this.options.power,
       graphs: `${this.graphs.size} of ${this.options.graphs} kept, ${this.built} built`,
-      ...(this.narrows && { integers: "int32 stands in for int64" }),
+      ...(this.lacksInt64 && { integers: "int32 stands in for int64" }),
     };
   }
 
-  /** The weights, which the next shape needs, and the tensors. The browser does not tell what its graphs hold. */
+  /** Counts the weights, which are kept for the next shape, and the tensors. The browser does not tell what its graphs hold. */
   bytes() {
     const tensors = [...this.graphs.values()].flatMap(tensorsOf);
     return tensors.reduce((sum, { dataType, shape }) => sum + count(shape) * ARRAYS[dataType].BYTES_PER_ELEMENT, this.weights.length);
@@ -99,8 +105,7 @@ class WebNnRuntime {
   async build(symbols) {
     const { context } = this;
     const builder = new MLGraphBuilder(context);
-    const typeOf = (type) => (this.narrows && type === "int64" ? "int32" : type);
-    const { inputs, results, named } = replay(builder, this.plan, this.weights, symbols, typeOf);
+    const { inputs, results, named } = replay(builder, this.plan, this.weights, symbols, this.lacksInt64);
     const entry = { inputs: {}, results: {} };
     if (!results.size) return entry;
     try {
@@ -124,7 +129,8 @@ function destroy(entry) {
   for (const made of [entry.graph, ...tensorsOf(entry)]) made?.destroy();
 }
 
-function check(values, guard, resolve) {
+/** Throws if a value is outside the guard's range. */
+function checkGuard(values, guard, resolve) {
   const [min, end] = resolve([guard.min, guard.end]);
   const outside = values.find((value) => value < min || value >= end);
   if (outside === undefined) return;
