@@ -52,7 +52,7 @@ class Dot:
     accumulator: DType
     emit: MultiplyAdd
     temporaries: int = 0  # registers that `emit` needs beyond its operands
-    rows: int = 1
+    rows: int = 1  # 2 for a matrix instruction
     partial: PartialSums | None = None
     widening: Widening | None = None
     makes_left_signed: bool = False  # uint8 activations are shifted into int8
@@ -131,9 +131,11 @@ class Isa:
 
 def native(name: str) -> MultiplyAdd:
     """The multiply-accumulate that is one LLVM intrinsic, which takes the accumulator first."""
-    return lambda accumulator, left, right: intrinsic(
-        name, accumulator.dtype, accumulator.lanes, accumulator, left, right
-    )
+
+    def emit(accumulator: Value, left: Value, right: Value) -> Value:
+        return intrinsic(name, accumulator.dtype, accumulator.lanes, accumulator, left, right)
+
+    return emit
 
 
 FMA = Dot(FLOAT32, FLOAT32, FLOAT32, lambda accumulator, left, right: fma(left, right, accumulator))

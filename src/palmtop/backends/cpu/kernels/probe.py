@@ -27,7 +27,7 @@ from palmtop.backends.cpu.lang import (
 from palmtop.graph import Shape, ops
 
 TASKS_PER_THREAD = 16
-"""So that fast cores take over from slow ones, as they do in a model."""
+"""Each thread has several tasks, so that fast cores take over from slow ones, as they do in a model."""
 UNROLL = 8
 LINE_WORDS, PAGE_WORDS = 16, 1024
 FILLER = 0x3A003A00
@@ -70,9 +70,8 @@ class Probe(Kernel):
             amount_done = Var(const(0, FLOAT32))
             with when(task_amount > 0):
                 if isinstance(work, ops.Traffic):
-                    amount_done.value = self._sweep(
-                        frame, work, self.scratch_array(frame, "positions") + number, task_amount
-                    )
+                    resume_at = self.scratch_array(frame, "positions") + number
+                    amount_done.value = self._sweep(frame, work, resume_at, task_amount)
                 elif FORMATS[work.precision].dot in frame.isa.dots:
                     dot = frame.isa.dots[FORMATS[work.precision].on(frame.isa).dot]
                     amount_done.value = self._multiply(frame, dot, task_amount)

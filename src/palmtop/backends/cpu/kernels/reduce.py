@@ -115,9 +115,8 @@ class Reduce(StridedKernel):
             starts = [frame.cursor(x, layout, leading, -1) for x, layout in zip(sources, self.reduced, strict=True)]
             for first in () if at_most(shape[-1], stride - 1) else loop(0, whole, stride):
                 for start in filter(_is_dense, starts):
-                    for line in range(
-                        PREFETCH_ALONG, PREFETCH_ALONG + stride * start.pointer.dtype.itemsize, ALIGNMENT
-                    ):
+                    bytes_read = stride * start.pointer.dtype.itemsize
+                    for line in range(PREFETCH_ALONG, PREFETCH_ALONG + bytes_read, ALIGNMENT):
                         ((start.pointer + first).cast(UINT8) + line).prefetch(level=2)
                 parts = [values_at(starts, first + offset, None) for offset in range(0, stride, lanes)]
                 accumulator.value = combine(accumulator.value, tree_reduce(combine, parts))

@@ -23,10 +23,10 @@ _EXACT_TERMS = 4
 
 def power(x: Value, y: Value) -> Value:
     x_magnitude, y_magnitude = magnitude_bits(x), magnitude_bits(y)
-    is_below_one = ((x_magnitude - _ONE) ^ y.bits(U32)).bits(I32) < 0  # either |x| < 1 or y < 0
-    magnitude = _exp2(_times(_log2_magnitude(x), y).negated_if(is_below_one))
+    is_small_result = ((x_magnitude - _ONE) ^ y.bits(U32)).bits(I32) < 0  # |x| < 1 or y < 0, but not both
+    magnitude = _exp2(_times(_log2_magnitude(x), y).negated_if(is_small_result))
     magnitude = select(
-        exponent(x).equals(0) | x_magnitude.equals(INFINITY), select(is_below_one, 0, INFINITY, U32), magnitude
+        exponent(x).equals(0) | x_magnitude.equals(INFINITY), select(is_small_result, 0, INFINITY, U32), magnitude
     )
     magnitude = select(x_magnitude.equals(_ONE), _ONE, magnitude)
 

@@ -66,6 +66,7 @@ def is_nan(x: Value) -> Value:
 
 
 def with_sign_of(x: Value, magnitude: Value) -> Value:
+    """A float32 with the bits of `magnitude`, which must be positive, and the top bit of `x` as its sign."""
     return (magnitude.bits(U32) | (x.bits(U32) & 2**31)).bits(F32)
 
 
@@ -90,14 +91,16 @@ def cast(x: Number, dtype: DType) -> Number:
     if dtype.kind == "b":
         return select(_is_zero(x), 0, 1, U32)
     if dtype == FLOAT64:
-        return _double_of_single(x) if isinstance(x, Value) and x.dtype == F32 else _double_of_integer(_integer(x))
+        return (
+            _float32_to_float64(x) if isinstance(x, Value) and x.dtype == F32 else _integer_to_float64(_to_integer(x))
+        )
     if dtype.kind == "f":
-        single = x.to(F32) if isinstance(x, Value) else _single_of_wide(x)
-        return from_half_bits(half_bits(single)) if dtype == FLOAT16 else single
+        rounded = x.to(F32) if isinstance(x, Value) else _to_float32(x)
+        return from_half_bits(half_bits(rounded)) if dtype == FLOAT16 else rounded
     if dtype.itemsize == 8:
-        return replace(_integer(x), dtype=dtype)
+        return replace(_to_integer(x), dtype=dtype)
     if isinstance(x, WordPair):
-        return wrapped(_integer(x).low, dtype)
+        return wrapped(_to_integer(x).low, dtype)
     return wrapped(x.to(U32 if dtype == U32 else I32) if x.dtype == F32 else x, dtype)
 
 
@@ -107,12 +110,12 @@ def _is_zero(x: Number) -> Value:
     return (x.low | (x.high << 1 if x.dtype == FLOAT64 else x.high)).equals(0)
 
 
-def _integer(x: Number) -> WordPair:
+def _to_integer(x: Number) -> WordPair:
     """Converts any number to a 64-bit integer."""
     if isinstance(x, Value):
         if x.dtype != F32:
             return WordPair.extended(x)
-        x = _double_of_single(x)
+        x = _float32_to_float64(x)
     if x.dtype != FLOAT64:
         return x
     exponent = ((x.high >> 20) & 0x7FF).bits(I32) - 1023
@@ -121,14 +124,14 @@ def _integer(x: Number) -> WordPair:
     return whole.where(exponent >= 0, WordPair.number(0)).negated_if(x.is_negative)
 
 
-def _double_of_single(x: Value) -> WordPair:
+def _float32_to_float64(x: Value) -> WordPair:
     bits = magnitude_bits(x)
     high = (bits >> 3) + select(bits < INFINITY, _REBIAS << 20, (2047 - 255) << 20, U32)
     is_denormal = bits < 0x800000  # a GPU flushes these to zero
     return WordPair(select(is_denormal, 0, bits << 29), select(is_denormal, 0, high) | (x.bits(U32) & 2**31), FLOAT64)
 
 
-def _double_of_integer(x: WordPair) -> WordPair:
+def _integer_to_float64(x: WordPair) -> WordPair:
     zeros = smaller(abs(x).leading_zeros(), 63)
     significand = abs(x) << zeros
     rounds_up = ((significand.low & 0x7FF) + ((significand.low >> 11) & 1)) > 0x400
@@ -137,8 +140,9 @@ def _double_of_integer(x: WordPair) -> WordPair:
     return WordPair(bits.low, bits.high | (x.high & 2**31) if x.dtype == INT64 else bits.high, FLOAT64)
 
 
-def _single_of_wide(x: WordPair) -> Value:
-    x = x if x.dtype == FLOAT64 else _double_of_integer(x)
+def _to_float32(x: WordPair) -> Value:
+    """Converts a 64-bit number of any type to the nearest float32, ties to even."""
+    x = x if x.dtype == FLOAT64 else _integer_to_float64(x)
     high_magnitude = x.high & 0x7FFFFFFF
     truncated = ((high_magnitude - (_REBIAS << 20)) << 3) | (x.low >> 29)
     rounded = truncated + select((x.low & 0x1FFFFFFF) + (truncated & 1) > 2**28, 1, 0, U32)
