@@ -55,6 +55,12 @@ def test_int64_is_exact_or_fails_the_run(op, dtype, fits, overflows, tmp_path):
         program.predict({"x0": np.array(overflows, package_type)})
 
 
+def test_a_size_that_would_overflow_is_refused(tmp_path):
+    graph = Case().graph(lambda case: [case.input(2, LENGTH), ops.Size(LENGTH * LENGTH * LENGTH)()])
+    with pytest.raises(UnsupportedError, match=r"At length=2048.*smaller ranges"):
+        reloaded(graph, tmp_path)
+
+
 def test_arithmetic_on_masks_positions_and_sizes_needs_no_check(tmp_path):
     def positions(case):
         mask = ops.Cast(INT64)(ops.less(1, case.input(BATCH, LENGTH, dtype=INT64)))
