@@ -46,7 +46,7 @@ class Forced(Planner):
     def tile(self, form: Format, columns: Dim) -> RegisterTile:
         return self.tiling.tile
 
-    def product(self, tile: RegisterTile, columns: Dim, steps: Dim) -> Tiling:
+    def product_tiling(self, tile: RegisterTile, columns: Dim, steps: Dim) -> Tiling:
         return self.tiling
 
 
@@ -94,7 +94,10 @@ def compare(precision: str, rows: int, depth: int, columns: int) -> str:
     planner = Planner(host_isa(), hardware.host().caches)
     tile = planner.tile(FORMATS[precision], columns)
     steps = depth // tile.dot.values_per_word
-    planned, unblocked = planner.product(tile, columns, steps), Tiling(tile, rows + -rows % tile.rows, steps, False)
+    planned, unblocked = (
+        planner.product_tiling(tile, columns, steps),
+        Tiling(tile, rows + -rows % tile.rows, steps, False),
+    )
 
     def prepare(tiling: Tiling) -> Callable[[], object]:
         return runner(precision, rows, depth, columns, Forced(planner.isa, planner.caches, tiling))

@@ -57,7 +57,7 @@ def test_blocks_grow_with_the_cache_and_only_large_weights_stream():
 @pytest.fixture
 def blocked_depthwise(monkeypatch):
     """As on every instruction set but AVX-512."""
-    monkeypatch.setattr(images, "_suits_sliding", lambda *_: False)
+    monkeypatch.setattr(images, "_suits_unpacked", lambda *_: False)
 
 
 @pytest.mark.usefixtures("blocked_depthwise")

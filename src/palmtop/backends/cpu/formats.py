@@ -13,20 +13,22 @@ from palmtop.graph import DType
 
 @dataclass(frozen=True)
 class Compression:
-    """Each `steps` words of a column are stored as `words`. A kernel expands a block of them just before using it."""
+    """Every `steps` words of a column are stored in only `words`. A kernel expands them just before using them."""
 
     steps: int
     words: int
-    dtype: DType  # of what the words hold
+    dtype: DType  # the type of the values in the stored words
     expand: Callable[[list[Value]], list[Value]]
 
 
 @dataclass(frozen=True)
 class Format:
-    dot: str  # a key of `Isa.dots`
-    scaled_to: str | None = None  # a precision of `scale_columns`
-    rotated: bool = False  # activations are quantised as they arrive: see `rotation`
-    largest_activation: float | None = None  # what each row's largest is scaled to, as it is converted
+    """How one precision stores a layer's weights, and what it does to the activations before multiplying."""
+
+    dot: str  # the multiply-accumulate instruction, as a key of `Isa.dots`
+    scaled_to: str | None = None  # the precision that `scale_columns` stores the weights in, if it is used
+    rotated: bool = False  # whether the activations are smoothed, rotated and quantised: see `rotation`
+    largest_activation: float | None = None  # what each row's largest value is scaled to, as the row is converted
     compression: Compression | None = None
 
     @property
@@ -40,7 +42,7 @@ class Format:
         return self.rotated or self.largest_activation is not None
 
     def on(self, isa: Isa) -> Format:
-        """The same weights, as these instructions multiply them."""
+        """Return the format in which this instruction set multiplies the same stored weights."""
         if self == FORMATS["fp16"] and "fp16" in isa.dots:
             return _MULTIPLIED_HALVES
         if self.rotated and isa.dots[self.dot].right == INT16:
@@ -48,6 +50,7 @@ class Format:
         return _WIDENED_BF16 if self.dot == "bf16" and "bf16" not in isa.dots else self
 
     def stored_words(self, steps: int) -> int:
+        """Return the words that one column takes in memory, for a sum of this many steps."""
         return -(-steps // self.compression.steps) * self.compression.words if self.compression else steps
 
 
@@ -56,19 +59,21 @@ def _expand_bf16(words: list[Value]) -> list[Value]:
 
 
 def _expand_halves(words: list[Value]) -> list[Value]:
-    """Moves the fields into place and corrects the exponent's bias. Scaled columns need no subnormals."""
+    """Convert float16 by moving its fields and correcting the exponent's bias. Scaled columns need no subnormals."""
     return [((half >> 3) & ~0x70001FFF).bits(FLOAT32) * 2.0**112 for half in (words[0] << 16, words[0])]
 
 
 def _expand_nibbles(words: list[Value]) -> list[Value]:
+    """Expand two groups of int4 weights to int8. `lowering.scaling` describes how they are stored."""
     header, *body = words
-    levels = []
+    expanded = []
     for group in range(2):
-        step, lowest = (header >> 16 * group) & 0xFF, ((header >> 16 * group + 8) & 0xFF) * 0x01010101
+        step = (header >> 16 * group) & 0xFF
+        minimum = ((header >> 16 * group + 8) & 0xFF) * 0x01010101  # in each of the four bytes
         # A nibble times a step fits a byte, so one multiplication serves all four.
         scaled = [((word >> 4 * group) & 0x0F0F0F0F) * step for word in body]
-        levels += [(word.bits(INT8) + lowest.bits(INT8)).bits(INT32) for word in scaled]
-    return levels
+        expanded += [(word.bits(INT8) + minimum.bits(INT8)).bits(INT32) for word in scaled]
+    return expanded
 
 
 def _widen_bytes(words: list[Value]) -> list[Value]:
@@ -93,9 +98,9 @@ FORMATS = {
     for name, (weight_format, compute_type) in FIXED_PRECISIONS.items()
 }
 _MULTIPLIED_HALVES = Format("fp16", "fp16", largest_activation=2.0**-7)
-"""No product is above 256, so the 128 that are summed in half precision cannot overflow it."""
+"""fp16 on cores that multiply it. No product is above 256, so a sum of 128 cannot overflow half precision."""
 _WIDENED_BF16 = Format("fp32", compression=Compression(2, 1, BFLOAT16, _expand_bf16))
-"""For the cores of an export's target that have no bf16."""
+"""bf16 weights multiplied in float32, for the cores of an export's target that have no bf16 instructions."""
 _IN_SIXTEEN_BITS = {
     FORMATS[name]: replace(FORMATS[name], compression=compression)
     for name, compression in [
@@ -103,9 +108,9 @@ _IN_SIXTEEN_BITS = {
         ("int4", Compression(32, 9, INT32, lambda words: _widen_bytes(_expand_nibbles(words)))),
     ]
 }
-"""The same stored bytes, for an instruction that multiplies nothing narrower."""
+"""The same int8 and int4 weights, for instruction sets whose narrowest dot product takes 16 bits."""
 QUANTISED = Format("quantised")
-"""For a layer that came already in integers."""
+"""The format of a layer that the model's file already holds in integers."""
 
 WINOGRAD = "fp32-winograd"
 """A convolution in fp32 by Winograd's method. It mixes the pixels of a whole square, so an output can depend on inputs

@@ -1,7 +1,7 @@
-"""Describes a plan in the model's own terms, for the profiler."""
+"""Builds the layer table of a CPU plan, which tells the profiler what each step computes and what it costs."""
 
 from palmtop.backends.cpu.formats import format_named
-from palmtop.backends.cpu.lowering.squares import winograd_square
+from palmtop.backends.cpu.lowering.winograd import chosen_tile
 from palmtop.backends.cpu.plan import CpuPlan, CpuStep
 from palmtop.backends.cpu.planner import Planner
 from palmtop.backends.layer_table import THREADS, LayerCost, LayerTable, bytes_read, unique_names
@@ -25,21 +25,21 @@ def describe(plan: CpuPlan, planner: Planner) -> LayerTable:
 
 
 def _layer(name: str, step: CpuStep, weight_bytes: Dim, planner: Planner) -> LayerCost:
-    """Layers that run band by band count as one, named after the first and the last."""
-    run = [step.node]
-    while len(run) < len({inner.node for inner in step.body}):
-        run.insert(0, run[0].inputs[0])
-    if len(run) > 1 and run[0].name:
-        name = f"{run[0].name} to {name}"
-    precision = next((x for x in map(_precision, run) if x != "fp32"), "fp32")
-    packed = dims.fixed(weight_bytes) if any(isinstance(node.op, ops.WeightedLayer) for node in run) else 0
+    """Describe a layer from its last step. A chain that runs band by band counts as one, named after its two ends."""
+    chain = [step.node]
+    while len(chain) < len({inner.node for inner in step.body}):
+        chain.insert(0, chain[0].inputs[0])
+    if len(chain) > 1 and chain[0].name:
+        name = f"{chain[0].name} to {name}"
+    precision = next((x for x in map(_precision, chain) if x != "fp32"), "fp32")
+    packed = dims.fixed(weight_bytes) if any(isinstance(node.op, ops.WeightedLayer) for node in chain) else 0
     return LayerCost(
         name=name,
-        kind="+".join(node.op.kind for node in run),
+        kind="+".join(node.op.kind for node in chain),
         precision=precision,
         arithmetic=format_named(precision).on(planner.isa).dot,
-        operations=sum(_operations(node, planner) for node in run),
-        bytes=bytes_read(run[0]) + step.node.size * step.node.dtype.itemsize + packed,
+        operations=sum(_operations(node, planner) for node in chain),
+        bytes=bytes_read(chain[0]) + step.node.size * step.node.dtype.itemsize + packed,
         weight_bytes=packed,
     )
 
@@ -51,5 +51,5 @@ def _precision(node: Node) -> str:
 
 
 def _operations(node: Node, planner: Planner) -> Dim:
-    square = winograd_square(node, planner)
-    return node.op.cost(node) * square.points // square.direct_multiplies if square else node.op.cost(node)
+    tile = chosen_tile(node, planner)
+    return node.op.cost(node) * tile.points // tile.direct_multiplies if tile else node.op.cost(node)

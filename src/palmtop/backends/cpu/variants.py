@@ -1,7 +1,7 @@
-"""One object file that holds a model for every instruction set of an architecture, over one copy of the weights.
+"""Compiles a model for every instruction set of an architecture, into one object file with one copy of the weights.
 
-The host takes the first variant whose features its processor has. If that one has `repacked_bytes`, the host puts the
-address of so many zeroed bytes in `abi.REPACKED` and calls `abi.REPACK` once, before `abi.PREPARE`.
+The native runtime takes the first variant whose features its processor has. If that one has `repacked_bytes`, the
+runtime puts the address of that many zeroed bytes in `abi.REPACKED`, and calls `abi.REPACK` once before `abi.PREPARE`.
 """
 
 from collections import defaultdict
@@ -36,13 +36,15 @@ from palmtop.hardware import Caches
 
 
 class Variant(NamedTuple):
+    """The model's code for one instruction set."""
+
     name: str
-    features: tuple[str, ...]  # that the processor must have, in LLVM's names
-    symbols: Mapping[str, str]  # of the entry points, by their names in `abi`
+    features: tuple[str, ...]  # what the processor must have, in LLVM's names
+    symbols: Mapping[str, str]  # the symbol of each entry point, by its name in `abi`
     context: abi.Context
     repacked_bytes: int
     details: Mapping[str, str]
-    layer_table: LayerTable  # which names its steps
+    layer_table: LayerTable
 
 
 class Variants(NamedTuple):
@@ -61,24 +63,32 @@ def compile_variants(graph: Graph, settings: Settings, triple: str, caches: Cach
     isas = [isa for isa in isas if not any(support.why_unsupported(isa, node) for node in graph.nodes)]
     shipped = lower(graph, Planner(ISAS[isas[0].architecture.export_isa], caches, widest=isas[-1])).weights
 
-    linker, variants = Linker(prefix), list[Variant]()
+    linker = Linker(prefix)
+    variants: list[Variant] = []
     for isa in distinct_isas(isas, graph):
         planner = Planner(isa, caches, widest=isas[-1])
         plan = lower(graph, planner)
         repacking = _Repacking(shipped, plan.weights)
-        program = Program(graph, plan, isa, list(Signature.of(graph).limits), repacking.homes)
+        program = Program(graph, plan, isa, list(Signature.of(graph).limits), repacking.locations)
         function(program.module, abi.REPACK, partial(repacking.emit, program.module), pointers=1, exported=True)
         symbols = linker.add(program.module, isa, (abi.MEASURE, abi.PREPARE, abi.RUN, abi.WORK, abi.REPACK))
         if all(symbols != slower.symbols for slower in variants):
-            features, details = tuple(sorted(isa.features)), details_of(graph, isa)
-            layer_table = describe(plan, planner)
-            variants.append(Variant(isa.name, features, symbols, program.words, repacking.size, details, layer_table))
+            variant = Variant(
+                name=isa.name,
+                features=tuple(sorted(isa.features)),
+                symbols=symbols,
+                context=program.words,
+                repacked_bytes=repacking.size,
+                details=details_of(graph, isa),
+                layer_table=describe(plan, planner),
+            )
+            variants.append(variant)
     code = machine.emit_object(str(linker), isas[0].llvm_features, triple)
     return Variants(code, Section(shipped.size, shipped.write), tuple(reversed(variants)), manifest_of(graph, plan))
 
 
 def distinct_isas(isas: Sequence[Isa], graph: Graph) -> list[Isa]:
-    """Spares writing the code of one that adds only multiplications which the model has no use for."""
+    """Drop each instruction set that differs from an earlier one only in dot products that the model does not use."""
     products = [node for node in graph.nodes if isinstance(node.op, ops.WeightedLayer | ops.Attention)]
     works = (work for node in graph.nodes if isinstance(node.op, ops.Probe) for work in node.op.works)
     probed = {work.precision for work in works if isinstance(work, ops.Arithmetic)}
@@ -94,10 +104,10 @@ def distinct_isas(isas: Sequence[Isa], graph: Graph) -> list[Isa]:
 
 
 class _Repacking:
-    """Where a variant finds each of its weights: among the shipped ones if they lie as it needs, else in its own."""
+    """Where a variant finds each weight: among the shipped ones if their layout suits it, or else in its own copy."""
 
     def __init__(self, shipped: WeightStore, needed: WeightStore) -> None:
-        self.homes: dict[Buffer, tuple[int, int]] = {}
+        self.locations: dict[Buffer, tuple[int, int]] = {}  # the context word with a base address, and an offset
         self.moves: list[tuple[StoredWeight, StoredWeight]] = []
         self.size = 0
         originals = defaultdict[Node | None, list[StoredWeight]](list)  # a constant may serve several layers
@@ -106,19 +116,20 @@ class _Repacking:
         for stored in needed.stored:
             original = originals[stored.constant].pop(0)
             if original.panels == stored.panels:
-                self.homes[stored.buffer] = abi.WEIGHTS, original.buffer.position
+                self.locations[stored.buffer] = abi.WEIGHTS, original.buffer.position
             else:
-                self.homes[stored.buffer] = abi.REPACKED, self.size
+                self.locations[stored.buffer] = abi.REPACKED, self.size
                 self.moves.append((original, stored))
                 self.size += -(-fixed(stored.buffer.size) // ALIGNMENT) * ALIGNMENT
 
     def emit(self, module: ir.Module, context: Pointer) -> None:
+        """Write the body of `abi.REPACK`, which copies each weight that needs it into the variant's layout."""
         numbers: dict[object, int] = {}  # equal layers share a function
         for original, stored in self.moves:
             assert original.panels and stored.panels
-            orders = original.panels, stored.panels
-            name = f"repack_{numbers.setdefault(orders, len(numbers))}"
-            function(module, name, partial(emit_repack, *orders), pointers=2)(
+            layouts = original.panels, stored.panels
+            name = f"repack_{numbers.setdefault(layouts, len(numbers))}"
+            function(module, name, partial(emit_repack, *layouts), pointers=2)(
                 Pointer.at(context[abi.WEIGHTS] + original.buffer.position),
-                Pointer.at(context[abi.REPACKED] + self.homes[stored.buffer][1]),
+                Pointer.at(context[abi.REPACKED] + self.locations[stored.buffer][1]),
             )

@@ -1,4 +1,4 @@
-"""Where a tensor's elements lie. Most data movement is only a change of layout, and costs nothing at run time."""
+"""A tensor's shape and strides. Most data movement is only a change of these, and costs nothing at run time."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from palmtop.graph import Dim, DType, Shape
 from palmtop.graph.dims import product
 
 ALIGNMENT = 64
-"""Bytes: a cache line, and the widest vector."""
+"""The bytes in a cache line, and in the widest vector."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,13 @@ class Layout:
 
     @staticmethod
     def dense(dtype: DType, shape: Shape, row_stride: Dim | None = None) -> Layout:
+        """Return a row-major layout. A `row_stride` longer than the last axis leaves a gap after each row."""
         stored = shape if row_stride is None else (*shape[:-1], row_stride)
         return Layout(dtype, shape, tuple(product(stored[axis + 1 :]) for axis in range(len(shape))))
 
     @staticmethod
     def spaced(dtype: DType, shape: Shape, spare_bytes: int = 0) -> Layout:
-        """Rows an odd number of cache lines apart, so that a column of them does not crowd into a few cache sets."""
+        """Return a layout with rows an odd number of cache lines apart, so that they do not share a few cache sets."""
         assert isinstance(shape[-1], int)
         lines = -(-(shape[-1] * dtype.itemsize + spare_bytes) // ALIGNMENT) | 1
         return Layout.dense(dtype, shape, lines * ALIGNMENT // dtype.itemsize)
@@ -41,7 +42,7 @@ class Layout:
         return self.strides[-1] == 1 or self.shape[-1] == 1
 
     def select(self, axes: Sequence[int]) -> Layout:
-        """These axes, in this order."""
+        """Return the layout of only these axes, in this order."""
         return Layout(self.dtype, tuple(self.shape[i] for i in axes), tuple(self.strides[i] for i in axes))
 
     def broadcast(self, shape: Shape) -> Layout:
@@ -49,10 +50,12 @@ class Layout:
         return Layout(self.dtype, shape, (0,) * (len(shape) - len(self.shape)) + tuple(own))
 
     def reshape(self, shape: Shape) -> Layout | None:
-        """The same elements in the same order, or None if strides cannot describe that."""
+        """Return the same elements in the same order and a new shape, or None if strides cannot describe that."""
+        # Each collapsed axis is a run of evenly spaced elements. From the last, the new axes must cover each exactly.
         (runs,) = collapse([self])
         strides: list[Dim] = []
-        run, covered = len(runs.shape) - 1, product(())
+        run = len(runs.shape) - 1
+        covered: Dim = 1
         for dim in reversed(shape):
             if covered == runs.shape[run] and run:
                 run, covered = run - 1, 1
@@ -63,7 +66,7 @@ class Layout:
 
 
 def collapse(layouts: Sequence[Layout]) -> tuple[Layout, ...]:
-    """Layouts of one shape, in as few axes as all of them allow, and at least one."""
+    """Merge the axes of layouts of one shape, as far as all of them allow. At least one axis remains."""
     shape: list[Dim] = []
     strides: list[list[Dim]] = []  # [axis][layout]
     for axis, dim in enumerate(layouts[0].shape):

@@ -1,4 +1,4 @@
-"""How large each channel of a layer's input is, relative to the others: measured, or guessed from the weights.
+"""Measures or guesses how large each channel of a layer's input is, which `rotation` needs for its smoothing scales.
 
 A transformer parks unused attention on one token, such as [SEP], whose row is nearly all in one or two channels. The
 rounding errors that those channels cause swamp the rest of that row, and in a text of one word it is a third of the
@@ -16,33 +16,34 @@ VARIANCE_FLOOR = 0.02
 """The share of the mean variance that is added to each channel's, since one that was quiet may not always be."""
 
 MAX_GUESS = 30
-GAIN_WEIGHT = 10
-USUAL_SHIFT = 1.5  # times the median shift
+"""No channel is guessed to be more than this many times as large as an ordinary one."""
+GAMMA_WEIGHT = 10
+USUAL_BETA = 1.5  # times the median beta
 USUAL_PEAK = 6  # times the median of each channel's largest weight
 
 _TINY = 1e-30
 
 
 def measured(deviations: Array) -> Array:
-    """From each channel's standard deviation on real inputs."""
+    """Return the magnitudes from each channel's standard deviation on real inputs."""
     variance = np.square(deviations, dtype=np.float64)
     return np.asarray(np.sqrt(variance / max(variance.mean(), _TINY) + VARIANCE_FLOOR))
 
 
-def guess_from_norm(gain: Array, shift: Array) -> Array:
-    """For normalised rows. A norm treats a huge channel unusually: it damps it, feeds it, or moves it far."""
-    by_gain = 1 + GAIN_WEIGHT * np.square(np.log(_over_median(gain)))
-    by_shift = _over_median(shift) / USUAL_SHIFT
-    return np.asarray(np.minimum(np.maximum(by_gain, by_shift), MAX_GUESS))
+def guess_from_norm(gamma: Array, beta: Array) -> Array:
+    """Guess for the result of a LayerNorm. A huge channel has an unusually small or large gamma, or a large beta."""
+    by_gamma = 1 + GAMMA_WEIGHT * np.square(np.log(_over_median(gamma)))
+    by_beta = _over_median(beta) / USUAL_BETA
+    return np.asarray(np.minimum(np.maximum(by_gamma, by_beta), MAX_GUESS))
 
 
 def guess_from_weights(weight: Array) -> Array:
-    """For any other rows. The few neurons that fire hugely are the ones that have a huge weight after them."""
+    """Guess for any other input. The few channels with huge activations are those that meet a huge weight."""
     peaks = np.maximum(weight.max(0), -weight.min(0))
     return np.asarray(np.minimum(1 + np.square(_over_median(peaks) / USUAL_PEAK), MAX_GUESS))
 
 
 def _over_median(values: Array) -> Array:
-    """Each magnitude as a multiple of the median of those that are not zero. A zero says nothing, and gives 1."""
+    """Return each magnitude as a multiple of the median of those that are not zero. A zero gives 1."""
     sizes = np.abs(values, dtype=np.float64)
     return np.where(sizes > 0, sizes / np.median(sizes[sizes > 0]), 1) if (sizes > 0).any() else np.ones(len(sizes))

@@ -1,4 +1,4 @@
-"""What a lowering asks about a node."""
+"""Questions about a node that the CPU's and the GPU's lowerings both ask."""
 
 from typing import NamedTuple
 
@@ -8,10 +8,10 @@ from palmtop.graph import FLOAT32, Node, dims, ops
 from palmtop.graph.dims import fixed
 from palmtop.passes.legalize.scalars import multiply_and_sum
 
-WIDEST_HEAD = 512
+MAX_HEAD_SIZE = 512
 """Attention is unrolled over a head. For a wider one, plain products are as fast and far quicker to compile."""
 MAX_EXACT_TAPS = 2**24 // (255 * 128)
-"""Depthwise sums are float32, which must hold a quantised layer's exactly."""
+"""Depthwise kernels sum in float32, which holds a quantised layer's sums exactly up to this kernel size."""
 
 
 class MatrixShape(NamedTuple):
@@ -29,6 +29,7 @@ def matrix_shape(layer: Node) -> MatrixShape:
 
 
 def is_depthwise(node: Node) -> bool:
+    """Whether this is a convolution with a group for each channel, which the depthwise kernels compute exactly."""
     if not isinstance(node.op, ops.Conv):
         return False
     exact = node.inputs[0].dtype == FLOAT32 or node.op.window.kernel_size <= MAX_EXACT_TAPS
@@ -44,7 +45,7 @@ def as_formula(node: Node) -> ops.Formula:
 
 
 def decompose_if_needed(node: Node) -> Node | None:
-    """A rewrite rule. The fused kernels take float32 or quantised rows of a fixed width; general ones do the rest."""
+    """A rewrite rule that decomposes a fused op unless its kernel takes it: in float32 or uint8, at a fixed width."""
     match node.op:
         case ops.WeightedLayer():
             x, weight, bias = node.inputs[:3]
@@ -52,7 +53,7 @@ def decompose_if_needed(node: Node) -> Node | None:
         case ops.LayerNorm() | ops.Attention():
             widths = (x.shape[-1] for x in node.inputs[:3])
             fits = node.dtype == FLOAT32 and all(isinstance(width, int) and width for width in widths)
-            fits &= isinstance(node.op, ops.LayerNorm) or dims.at_most(node.inputs[0].shape[-1], WIDEST_HEAD)
+            fits &= isinstance(node.op, ops.LayerNorm) or dims.at_most(node.inputs[0].shape[-1], MAX_HEAD_SIZE)
         case ops.Pool(combine):
             fits = node.dtype == FLOAT32 or (combine is ops.maximum and node.dtype == np.uint8)
         case ops.MatMul() if node.dtype != FLOAT32:

@@ -1,4 +1,4 @@
-"""The order in which a layer's weights lie."""
+"""The packed layout of a layer's weights on the CPU."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,23 +8,28 @@ import numpy as np
 from palmtop.graph import Array, DType
 
 WORD = 4
+"""Bytes."""
 
 
 class Panels(NamedTuple):
-    """[prefix], then [group][panel], each [header row][column] in words and [run][column][value], padded with zeros."""
+    """A weight matrix cut into panels of `width` columns, so that a kernel reads each panel from start to end.
 
-    columns: int  # of a group
-    width: int  # the columns of a panel
+    The buffer holds a prefix, and then the panels of each group. A panel starts with `header_rows` rows of one word for
+    each column, such as the biases. Its weights follow as [run][column][value in the run], padded with zeros.
+    """
+
+    columns: int  # in one group
+    width: int  # the columns of one panel
     header_rows: int
-    depth: int  # the values of a column, in whole runs and whole words
+    depth: int  # the values in one column, rounded up to whole runs and whole words
     dtype: DType
-    run: int = 1
+    run: int = 1  # how many of a column's values lie side by side, for one instruction to read
     groups: int = 1
     prefix_bytes: int = 0
-    corrected: bool = False  # the first header row undoes an offset of the activations, and is zero without one
+    corrected: bool = False  # whether the first header row cancels an offset in the activations; if not, it is zero
 
     @property
-    def in_a_group(self) -> int:
+    def panels_per_group(self) -> int:
         return -(-self.columns // self.width)
 
     @property
@@ -33,17 +38,17 @@ class Panels(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.prefix_bytes + self.groups * self.in_a_group * self.panel_bytes
+        return self.prefix_bytes + self.groups * self.panels_per_group * self.panel_bytes
 
     def pack(self, header: Sequence[Array], values: Array) -> Array:
-        """All but the prefix, from [column][value]."""
-        top = np.stack([row.view(np.int32) for row in header], axis=1)
-        parts = self._in_runs(top, self.header_rows, 1), self._in_runs(values, self.depth, self.run)
+        """Return the bytes that follow the prefix, from the header's rows and a matrix of [column][value]."""
+        header_words = np.stack([row.view(np.int32) for row in header], axis=1)
+        parts = self._interleave(header_words, self.header_rows, 1), self._interleave(values, self.depth, self.run)
         return np.concatenate(parts, axis=1)
 
-    def _in_runs(self, values: Array, depth: int, run: int) -> Array:
-        """The bytes of each panel."""
-        padded = np.zeros((self.groups, self.in_a_group * self.width, depth), values.dtype)
+    def _interleave(self, values: Array, depth: int, run: int) -> Array:
+        """Turn [column][value] into a row of bytes for each panel, in which the columns take turns to give a run."""
+        padded = np.zeros((self.groups, self.panels_per_group * self.width, depth), values.dtype)
         padded[:, : self.columns, : values.shape[1]] = values.reshape(self.groups, self.columns, -1)
-        runs = padded.view(f"u{run * values.itemsize}").reshape(self.groups * self.in_a_group, self.width, -1)
+        runs = padded.view(f"u{run * values.itemsize}").reshape(self.groups * self.panels_per_group, self.width, -1)
         return np.ascontiguousarray(runs.transpose(0, 2, 1)).reshape(len(runs), -1).view(np.uint8)

@@ -17,9 +17,9 @@ from palmtop.graph import Array, ops
 BLOCK = 128
 """The number of channels that are rotated together."""
 MIN_BLOCK = 16
-LEVELS = 127
+MAX_QUANTISED = 127
 """The quantised value that the largest magnitude in a row is mapped to."""
-SMALLEST_RANGE = 1e-30
+MIN_RANGE = 1e-30
 """Stands in for the largest magnitude in a row of zeros, to avoid dividing by zero."""
 
 
@@ -68,7 +68,7 @@ def _smoothing_scales(weight: Array, activations: Array) -> Array:
     length = padded(weight.shape[1])
     scales = np.where(np.random.RandomState(0).rand(length) < 0.5, -1, 1) / np.sqrt(_block_sizes(length))
     norms = np.sqrt(np.einsum("nk,nk->k", weight, weight))
-    scales[: len(norms)] *= np.sqrt(np.maximum(norms / max(norms.mean(), SMALLEST_RANGE), 1e-4) / activations)
+    scales[: len(norms)] *= np.sqrt(np.maximum(norms / max(norms.mean(), MIN_RANGE), 1e-4) / activations)
     return np.asarray(scales, np.float32)
 
 

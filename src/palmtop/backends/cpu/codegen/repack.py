@@ -29,7 +29,7 @@ class _Column:
     """Addresses the header and the values of one column in a layer's packed weights."""
 
     def __init__(self, panels: Panels, start: Pointer, group: Index, column: Index) -> None:
-        number = group * panels.in_a_group + column // panels.width
+        number = group * panels.panels_per_group + column // panels.width
         self.panels = panels
         self.column_in_panel = column % panels.width
         self.panel = (start + (panels.prefix_bytes + number * panels.panel_bytes)).cast(INT32)

@@ -30,7 +30,7 @@ from palmtop.backends.cpu.lang import (
     when,
 )
 from palmtop.backends.lowering.layout import Layout
-from palmtop.backends.lowering.rotation import SMALLEST_RANGE
+from palmtop.backends.lowering.rotation import MIN_RANGE
 from palmtop.graph import ops
 
 MAX_UNROLLED_VECTORS = 4
@@ -97,7 +97,7 @@ class Im2colConvolution(Linear):
         """Converts the patch into `row`, scaled so that its peak magnitude is `largest`, and appends the scale."""
         lanes = frame.isa.lanes * frame.isa.in_flight
         (patch + self.width).store(const(0, FLOAT32, lanes))
-        running_max = Var(const(SMALLEST_RANGE, FLOAT32, lanes))
+        running_max = Var(const(MIN_RANGE, FLOAT32, lanes))
         for position in loop(0, self.width, lanes):
             running_max.value = larger(abs((patch + position).load(lanes)), running_max.value)
         scale = reduce_lanes(larger, running_max.value) * (1 / largest)

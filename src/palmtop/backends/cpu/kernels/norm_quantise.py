@@ -132,7 +132,7 @@ class _RowGroup:
         """
         kernel, lanes = self.kernel, self.lanes
         # Compared as integers, magnitudes keep their order and a NaN is the largest.
-        largest = Var(const(rotation.SMALLEST_RANGE, FLOAT32, lanes).bits(INT32))
+        largest = Var(const(rotation.MIN_RANGE, FLOAT32, lanes).bits(INT32))
 
         def store_rotated(positions: Positions, block: Sequence[Value], is_final: bool) -> None:
             for x, (column, _) in zip(block, positions, strict=True):
@@ -155,7 +155,7 @@ class _RowGroup:
             for across in self._across_parts(size):
                 parts = [self._rotated(i, column).load(lanes) for column, _ in across]
                 store_rotated(across, _butterflies(parts), is_final=True)
-            scale = reduce_lanes(larger, largest.value).bits(FLOAT32) * (1 / rotation.LEVELS)
+            scale = reduce_lanes(larger, largest.value).bits(FLOAT32) * (1 / rotation.MAX_QUANTISED)
             (self._row(self.quantised, kernel.quantised, i) + self.padded).cast(FLOAT32).store(scale)
             self.inverse_scales[i] = 1 / scale
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from palmtop.backends.cpu.kernels.depth_first import ROW_MULTIPLE, DepthFirst, InnerOperand, padding_at, rows_at
 from palmtop.backends.cpu.lowering import layers
 from palmtop.backends.cpu.lowering.builder import CpuBuilder
-from palmtop.backends.cpu.lowering.squares import winograd_square
+from palmtop.backends.cpu.lowering.winograd import chosen_tile
 from palmtop.backends.cpu.plan import CpuStep
 from palmtop.backends.cpu.planner import Planner, usual_size
 from palmtop.backends.lowering.arena import plan_arena
@@ -41,8 +41,8 @@ def _can_run_in_bands(node: Node, planner: Planner) -> bool:
         return False
     if isinstance(node.inputs[0].op, ops.LayerNorm):  # it may write its result only as this layer's quantised rows
         return False
-    square = winograd_square(node, planner)
-    return not square or ROW_MULTIPLE % (square.vertical.output_size * square.vertical.window.dilation) == 0
+    tile = chosen_tile(node, planner)
+    return not tile or ROW_MULTIPLE % (tile.vertical.output_size * tile.vertical.window.dilation) == 0
 
 
 def _can_extend(chain: Sequence[Node], node: Node, graph: Graph, planner: Planner) -> bool:

@@ -33,7 +33,7 @@ def tiling_for(build: CpuBuilder, layer: Node) -> tuple[Tiling, int]:
     tile = tile_for(build, layer)
     _, columns, width = matrix_shape(layer)
     steps = packing.encoded_width(tile, width) // tile.dot.values_per_word
-    return build.planner.product(tile, columns, steps), steps
+    return build.planner.product_tiling(tile, columns, steps), steps
 
 
 def packed_weights(build: CpuBuilder, layer: Node, norm: Node | None = None) -> View:

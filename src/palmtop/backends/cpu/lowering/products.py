@@ -128,7 +128,7 @@ def matmul(build: CpuBuilder, node: Node, op: ops.MatMul) -> View:
     right = right if right.layout.strides[-2] == 1 else build.with_dense_rows(right)
     layouts = target.layout, left.layout, right.layout
     steps = left.layout.shape[-1]
-    tiling = build.planner.product(build.planner.tile(FORMATS["fp32"], columns), columns, steps)
+    tiling = build.planner.product_tiling(build.planner.tile(FORMATS["fp32"], columns), columns, steps)
     has_more_to_fetch = not right.layout.has_dense_rows or product(batch) != 1
     tiled = MatMul(replace(tiling, streams_weights=has_more_to_fetch), steps, *layouts)
     build.run(Either.of(rows - MAX_GEMV_ROWS, Gemv(*layouts), tiled), target, left, right)

@@ -104,13 +104,13 @@ def _quantise(result: Line, load: Callable[[Index], Value], balance: Tensor, thr
 
     sizes = reduce(larger, (x.bits(U32) & 0x7FFFFFFF for x in held))  # as bits, NaN is the largest
     (largest,) = fold([reduce(larger, (sizes[lane] for lane in range(4)))], larger, thread, threads)
-    reach = larger(largest, const(rotation.SMALLEST_RANGE, F32).bits(U32)).bits(F32)
-    levels = [call("rint", x * (rotation.LEVELS / reach)).to(I32).bits(U32) & 0xFF for x in held]
+    reach = larger(largest, const(rotation.MIN_RANGE, F32).bits(U32)).bits(F32)
+    levels = [call("rint", x * (rotation.MAX_QUANTISED / reach)).to(I32).bits(U32) & 0xFF for x in held]
     words = [reduce(operator.or_, (x[lane] << 8 * lane for lane in range(4))) for x in levels]
     for j in range(HELD // 4):  # threads to spare repeat the last one's work
         result.store(part * (HELD // 4) + j, vector(words[4 * j : 4 * j + 4]))
     with when(thread.equals(0)):
-        result.store(working * (HELD // 4), (reach / rotation.LEVELS).bits(U32))
+        result.store(working * (HELD // 4), (reach / rotation.MAX_QUANTISED).bits(U32))
 
 
 def _butterflies(values: list[Value]) -> list[Value]:

@@ -108,7 +108,7 @@ def _repack(shipped: WeightStore, needed: WeightStore, context: Pointer) -> None
     """
 
     def clear(panels: Panels, start: Pointer) -> None:
-        for panel in loop(0, panels.groups * panels.in_a_group):
+        for panel in loop(0, panels.groups * panels.panels_per_group):
             first_row = start.cast(UINT8) + panels.prefix_bytes + panel * panels.panel_bytes
             first_row.cast(INT32).store(const(0, INT32, panels.width))
 
