@@ -5,13 +5,13 @@ import pytest
 from palmtop import UnsupportedError
 from palmtop.backends.backend import find_backend
 from palmtop.backends.shaders import search
-from palmtop.backends.shaders.target import Tiles
+from palmtop.backends.shaders.target import ShaderTiles
 
 
 @pytest.fixture(autouse=True)
 def _default_tiles(monkeypatch):
     """The search takes seconds, and its choice would vary with the machine's load."""
-    monkeypatch.setattr(search, "best_tiles", lambda adapter: Tiles())
+    monkeypatch.setattr(search, "best_tiles", lambda adapter: ShaderTiles())
 
 
 def available(name):

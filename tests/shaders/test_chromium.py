@@ -11,7 +11,7 @@ from palmtop.backends.backend import find_backend
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.compiler import compile_graph
 from palmtop.backends.shaders.search import CANDIDATES
-from palmtop.backends.shaders.target import Target, Tiles
+from palmtop.backends.shaders.target import ShaderTiles, Target
 
 pytestmark = pytest.mark.slow
 
@@ -39,7 +39,7 @@ def test_the_shaders_that_no_page_runs_compile(tmp_path):
     plans = [(Case().graph(rotated_layers), name, x) for name in ("fp16", "int8", "int4") for x in (plain, full)]
     plans += [(probes.probe_graph(probes.works_for(find_backend("vulkan").probe_plan(Settings()))), "fp32", full)]
     splitting = (tile for tiles in CANDIDATES.values() for tile in tiles if tile.splits > 1)  # use workgroup memory
-    plans += [(Case().graph(convolutions), "fp32", plain._replace(tiles=Tiles(x, x, x))) for x in splitting]
+    plans += [(Case().graph(convolutions), "fp32", plain._replace(tiles=ShaderTiles(x, x, x))) for x in splitting]
     shaders = [
         shader
         for graph, precision, target in plans

@@ -12,7 +12,7 @@ from op_cases import CASES, LENGTH, LOWEST, SIZES, Case, assert_matches
 from shader_checks import check, compiled
 
 import palmtop
-from palmtop.backends.shaders import compiler
+from palmtop.backends.shaders import emit
 from palmtop.backends.shaders.lang import U32, Value, call
 from palmtop.graph import FLOAT32, interpret, ops
 from palmtop.importers.onnx.converters.pointwise import UNARY
@@ -44,9 +44,9 @@ def rough_division(vulkan, monkeypatch):
 
     monkeypatch.setattr(Value, "__truediv__", divide)
     monkeypatch.setattr(Value, "__rtruediv__", lambda y, x: divide(x, y))
-    language = compiler.LANGUAGES["wgsl"]
+    language = emit.LANGUAGES["wgsl"]
     templates = {**language.templates, "sqrt": "sqrt({0}) * 0.9999998f"}
-    monkeypatch.setitem(compiler.LANGUAGES, "wgsl", replace(language, templates=templates))
+    monkeypatch.setitem(emit.LANGUAGES, "wgsl", replace(language, templates=templates))
     return vulkan
 
 

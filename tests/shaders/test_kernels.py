@@ -8,7 +8,7 @@ from shader_checks import check, compiled, rotated_layers
 
 import palmtop
 from palmtop.backends.shaders.search import CANDIDATES
-from palmtop.backends.shaders.target import MAX_GROUPS, Tiles
+from palmtop.backends.shaders.target import MAX_GROUPS, ShaderTiles
 from palmtop.graph import BOOL, FLOAT32, INT64, interpret, ops
 
 pytestmark = pytest.mark.slow
@@ -40,7 +40,7 @@ def test_every_tile_that_the_search_may_pick(backend, tile):
     def build(case):
         return [case.linear(case.input(LENGTH, 132), 250)]
 
-    check(build, backend, sizes=SIZES[::4], tiles=Tiles(tile, tile, tile))
+    check(build, backend, sizes=SIZES[::4], tiles=ShaderTiles(tile, tile, tile))
 
 
 def test_norms_without_subgroups(vulkan):
@@ -73,9 +73,9 @@ def test_tables_and_layers_larger_than_a_binding_are_split(backend):
         rows = ops.Gather(wraps=True)(case.weight(300, 32), case.choice(range(-300, 300), LENGTH, dtype=INT64))
         return [ops.tanh(case.linear(rows, 200))]
 
-    assert int(check(build, backend, sizes=SIZES[::4], largest_binding=16 << 10)["dispatches"]) > 6
+    assert int(check(build, backend, sizes=SIZES[::4], max_binding_bytes=16 << 10)["dispatches"]) > 6
     with pytest.raises(palmtop.UnsupportedError, match="reads a constant"):
-        check(lambda case: [ops.add(case.input(5000), case.weight(5000))], backend, largest_binding=16 << 10)
+        check(lambda case: [ops.add(case.input(5000), case.weight(5000))], backend, max_binding_bytes=16 << 10)
 
 
 def test_more_operands_than_a_shader_may_bind(vulkan):

@@ -9,7 +9,7 @@ from shader_checks import check, compiled
 
 from palmtop.backends.native.platforms import PLATFORMS
 from palmtop.backends.settings import Settings
-from palmtop.backends.shaders import compiler
+from palmtop.backends.shaders import emit
 from palmtop.backends.shaders.kernels.general import CHUNK
 from palmtop.errors import InputError
 from palmtop.exporting.library import build_library
@@ -93,9 +93,9 @@ def test_a_long_loop_is_right_or_refused(backend, build, right, doubtful):
 
 def test_an_exported_library_refuses_too(opencl, tmp_path, monkeypatch):
     """PoCL has no such limit, so the loops are written with one."""
-    language = compiler.LANGUAGES["opencl"]
+    language = emit.LANGUAGES["opencl"]
     templates = {**language.templates, "for": "for (int {0} = {1}; {0} < min({2}, 65535); {0} += {3})"}
-    monkeypatch.setitem(compiler.LANGUAGES, "opencl", replace(language, templates=templates))
+    monkeypatch.setitem(emit.LANGUAGES, "opencl", replace(language, templates=templates))
     case = Case()
     library = build_library(case.graph(deep_product), Settings("opencl", threads=0), PLATFORMS["linux-x64"], tmp_path)
     short = case.inputs((1, 1000, 1))

@@ -12,7 +12,7 @@ from palmtop.backends.backend import find_backend
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders import search
 from palmtop.backends.shaders.search import best_tiles
-from palmtop.backends.shaders.target import Tiles
+from palmtop.backends.shaders.target import ShaderTiles
 from palmtop.passes import optimize
 from palmtop.profiling.executors.local import LocalExecutor
 from palmtop.reports.document import plain
@@ -64,7 +64,7 @@ def test_bench_holds_a_kernel_to_limits_measured_on_the_adapter(backend, monkeyp
 @pytest.fixture
 def _cached_tiles(vulkan, monkeypatch):
     """For the process that compiles to find."""
-    monkeypatch.setattr(search, "_best", lambda adapter, height: Tiles().short)
+    monkeypatch.setattr(search, "_best", lambda adapter, height: ShaderTiles().short)
     best_tiles.__wrapped__(find_backend(vulkan).adapters()[0])
 
 

@@ -15,7 +15,7 @@ from tiny_encoder import ROWS, tiny_encoder
 import palmtop
 from palmtop.backends.compilation import compile_graph
 from palmtop.backends.settings import Settings
-from palmtop.backends.shaders import compiler
+from palmtop.backends.shaders import emit
 from palmtop.errors import DeviceError, InputError, UnsupportedError
 from palmtop.graph import interpret, ops
 
@@ -68,9 +68,9 @@ def test_an_index_outside_its_table_is_named_and_spoils_no_later_run(encoder):
 
 def test_a_driver_that_would_end_a_long_loop_early_is_refused(monkeypatch):
     """SwiftShader has no such limit, so the loops are written with one."""
-    language = compiler.LANGUAGES["wgsl"]
+    language = emit.LANGUAGES["wgsl"]
     templates = {**language.templates, "for": "for (var {0} = {1}; {0} < min({2}, 65535); {0} += {3})"}
-    monkeypatch.setitem(compiler.LANGUAGES, "wgsl", replace(language, templates=templates))
+    monkeypatch.setitem(emit.LANGUAGES, "wgsl", replace(language, templates=templates))
     graph = Case().graph(lambda case: [ops.matmul(case.input(3, LENGTH), case.input(LENGTH, 4))])
 
     def ones(depth):

@@ -10,7 +10,7 @@ from palmtop.backends.backend import Backend, Capabilities
 from palmtop.backends.settings import Settings
 from palmtop.backends.shaders.hosts import Adapter, refuse_fork
 from palmtop.backends.shaders.runtime import ShaderExecutable
-from palmtop.backends.shaders.target import LARGEST_BINDING, PRECISIONS, Target
+from palmtop.backends.shaders.target import MAX_BINDING_BYTES, PRECISIONS, Target
 from palmtop.errors import SettingsError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class GeneratedShaders(Backend):
     def probe_plan(self, settings: Settings, processor: Processor | None = None) -> ProbePlan:
         from palmtop.backends.roofline import MemoryLevel, ProbePlan
 
-        levels = MemoryLevel("cache", CACHE_BYTES, CACHED_WORKING_SET), MemoryLevel("memory", None, LARGEST_BINDING)
+        levels = MemoryLevel("cache", CACHE_BYTES, CACHED_WORKING_SET), MemoryLevel("memory", None, MAX_BINDING_BYTES)
         return ProbePlan(Settings(self.name, accelerator=settings.accelerator), levels, PROBE_SECONDS)
 
 
@@ -108,7 +108,7 @@ class ShaderBackend(GeneratedShaders):
         return [(adapter.title, adapter.driver, adapter.target) for adapter in self.adapters()]
 
     def estimate(self, graph: Graph, runs: Sequence[Sizes]) -> dict[Node, dict[str, float]]:
-        from palmtop.backends.shaders.description import estimate
+        from palmtop.backends.shaders.estimates import estimate
 
         return estimate(graph, runs, self.adapters()[0].target)
 

@@ -16,7 +16,7 @@ from palmtop.passes.matching import either_order, uniform
 
 
 def kernel_table(target: Target) -> KernelTable:
-    split_wide_linear = partial(_split_wide_linear, target.largest_binding)
+    split_wide_linear = partial(_split_wide_linear, target.max_binding_bytes)
     return KernelTable(
         kernels={*LOWERINGS, *POINTWISE_OPS},
         check=check_each(_why_unsupported),
@@ -79,14 +79,14 @@ def _split_large_pool(node: Node) -> Node | None:
     return down_columns(along_rows(x, name=node.name), name=node.name)
 
 
-def _split_wide_linear(largest_binding: int, node: Node) -> Node | None:
+def _split_wide_linear(max_binding_bytes: int, node: Node) -> Node | None:
     """Split a Linear whose weights exceed one binding into layers of fewer columns."""
     if not isinstance(node.op, ops.Linear) or node.op.epilogue.terms:
         return None
     x, weight, bias = node.inputs
     columns, depth = map(dims.fixed, weight.shape)
     panel_bytes = 16 * PANEL * (HEADER + depth + -depth % 4)  # a panel has `PANEL` vectors of four float32 columns
-    max_columns = largest_binding // panel_bytes * 4 * PANEL
+    max_columns = max_binding_bytes // panel_bytes * 4 * PANEL
     if not 0 < max_columns < columns:
         return None
     parts = [ops.Slice(0, first, min(max_columns, columns - first)) for first in range(0, columns, max_columns)]

@@ -37,7 +37,7 @@ from palmtop.backends.shaders.lang import (  # fmt: skip
 from palmtop.graph import Dim, Shape, dims, ops
 
 THREADS = 64
-"""In a workgroup: a whole wave on Adreno, and a few of the narrower ones of Apple and Mali."""
+"""The usual threads in a workgroup: one whole wave on Adreno, and a few of the narrower waves of Apple and Mali."""
 
 
 class Kernel:
@@ -50,7 +50,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Tensor:
-    """An operand. With four lanes, a coordinate along the last axis counts vectors."""
+    """An operand, as a shader sees it. With `lanes` of four, a coordinate along the last axis counts vectors."""
 
     binding: int
     layout: Layout
@@ -67,16 +67,17 @@ class Tensor:
 
     @property
     def length(self) -> Dim:
-        """Of the last axis, in scalars or vectors."""
+        """The length of the last axis, in scalars or in vectors."""
         return dims.ceil_div(self.shape[-1], self.lanes)
 
     @property
     def is_aligned(self) -> bool:
         """Whether four elements can be moved by one instruction."""
-        return self.layout.dtype.itemsize == 4 and self.lies_in_fours
+        return self.layout.dtype.itemsize == 4 and self.has_whole_vectors
 
     @property
-    def lies_in_fours(self) -> bool:
+    def has_whole_vectors(self) -> bool:
+        """Whether the last axis is dense, and every line starts and ends at a multiple of four elements."""
         layout = self.layout
         steps = [stride for dim, stride in zip(layout.shape[:-1], layout.strides, strict=False) if dim != 1]
         whole = all(count % 4 == 0 for count in (self.offset, layout.shape[-1], *steps))
@@ -86,7 +87,7 @@ class Tensor:
         return replace(self, lanes=lanes)
 
     def at(self, *leading: Index) -> Line:
-        """The line along the last axis at these coordinates."""
+        """Return the line along the last axis at these coordinates of the other axes."""
         unit = 4 if self.lanes == 4 and self.is_aligned else 1
         start: Index = size(self.offset // unit)
         for coordinate, dim, stride in zip(leading, self.shape, self.layout.strides, strict=False):
@@ -95,31 +96,33 @@ class Tensor:
         return Line(self, start)
 
     def row(self, number: Index) -> Line:
-        """A line by its place among all of them."""
+        """Return a line by its index, counting through all the leading axes in order."""
         (leading,) = collapse([self.layout.select(range(len(self.shape) - 1))])
         layout = Layout(leading.dtype, (*leading.shape, self.shape[-1]), (*leading.strides, self.layout.strides[-1]))
         return replace(self, layout=layout).at(*unravel(number, leading.shape))
 
-    def element(self, place: Index) -> Number:
+    def element(self, position: Index) -> Number:
         dtype = self.layout.dtype
         if dtype.itemsize == 4:
-            return Memory.bound(self.binding, dtype)[place]
+            return Memory.bound(self.binding, dtype)[position]
         words = Memory.bound(self.binding, U32)
         if dtype.itemsize == 8:
-            return types.from_words([words[2 * place], words[2 * place + 1]], dtype)
-        byte = const(place, I32) * dtype.itemsize
+            return types.from_words([words[2 * position], words[2 * position + 1]], dtype)
+        byte = const(position, I32) * dtype.itemsize
         bits = words[byte >> 2] >> (byte & 3) * 8
         return types.from_half_bits(bits & 0xFFFF) if dtype.kind == "f" else types.wrapped(bits, dtype)
 
-    def set_element(self, place: Index, value: Number) -> None:
+    def set_element(self, position: Index, value: Number) -> None:
         parts = types.words(value)
         assert self.layout.dtype.itemsize == 4 * len(parts)
         for i, word in enumerate(parts):
-            Memory.bound(self.binding, word.dtype)[place * len(parts) + i] = word
+            Memory.bound(self.binding, word.dtype)[position * len(parts) + i] = word
 
 
 @dataclass(frozen=True)
 class Line:
+    """The elements along a tensor's last axis, at one position of its other axes."""
+
     tensor: Tensor
     start: Index
 
@@ -127,23 +130,24 @@ class Line:
         return Line(self.tensor, self.start + distance)
 
     def load(self, index: Index, beyond: float | None = None) -> Any:
-        """The lanes of a last vector that lie past the end repeat the last element, or read as `beyond`."""
+        """Load a scalar or a vector. Lanes past the line's end repeat its last element, or read as `beyond`."""
         x = self.tensor
         stride, length = x.layout.strides[-1], x.shape[-1]
         if x.lanes == 4 and x.is_aligned:
             return Memory.bound(x.binding, x.layout.dtype, 4)[self.start + index]
-        if x.lanes == 4 and x.layout.dtype.itemsize == 1 and x.lies_in_fours:
+        if x.lanes == 4 and x.layout.dtype.itemsize == 1 and x.has_whole_vectors:
             word = Memory.bound(x.binding, U32)[self.start // 4 + index]
             return types.wrapped(word >> vector([const(8 * lane, U32) for lane in range(4)]), x.layout.dtype)
         if x.lanes == 1:
             return x.element(self.start + index * size(stride) if stride != 0 else self.start)
         lanes = []
         for lane in range(4):
-            place, inside = 4 * index + lane, lane == 0 or length % 4 == 0
-            element = Line(x.in_lanes(1), self.start).load(place if inside else smaller(place, size(length - 1)))
+            position = 4 * index + lane
+            inside = lane == 0 or length % 4 == 0
+            element = Line(x.in_lanes(1), self.start).load(position if inside else smaller(position, size(length - 1)))
             if beyond is not None and not inside:
                 spare = types.literal(beyond, element.dtype)
-                element = types.choose(const(place, I32) < size(length), element, spare)
+                element = types.choose(const(position, I32) < size(length), element, spare)
             lanes.append(types.words(element))
         return types.from_words([vector(parts) for parts in zip(*lanes, strict=True)], x.layout.dtype)
 
@@ -154,17 +158,18 @@ class Line:
             Memory.bound(x.binding, x.layout.dtype, 4)[self.start + index] = value
             return
         for lane in range(x.lanes):
-            place = x.lanes * index + lane
-            with only_below(place, x.shape[-1], certain=lane == 0 or x.shape[-1] % 4 == 0):
+            position = x.lanes * index + lane
+            with only_below(position, x.shape[-1], certain=lane == 0 or x.shape[-1] % 4 == 0):
                 part = types.from_words([word[lane] for word in types.words(value)], value.dtype)
-                x.set_element(self.start + place * size(x.layout.strides[-1]), part)
+                x.set_element(self.start + position * size(x.layout.strides[-1]), part)
 
 
-class Total:
-    """A variable that holds a number of any type."""
+class NumberVar:
+    """A variable that holds a number of any type, including one that takes two words."""
 
     def __init__(self, initial: Number, lanes: int = 1) -> None:
-        self._dtype, self._words = initial.dtype, [Var(word.splat(lanes)) for word in types.words(initial)]
+        self._dtype = initial.dtype
+        self._words = [Var(word.splat(lanes)) for word in types.words(initial)]
 
     @property
     def value(self) -> Number:
@@ -178,12 +183,16 @@ class Total:
 
 @contextmanager
 def only_below(index: Index, limit: Dim, *, certain: bool = False) -> Iterator[None]:
+    """Run the body only if `index < limit`. No test is written if that is `certain`."""
     with nullcontext() if certain else when(const(index, I32) < size(limit)):
         yield
 
 
 def one_thread_each(shape: Sequence[Dim]) -> list[Index]:
-    """Gives a thread to each element of `shape`, and returns this one's coordinates. No barrier may follow."""
+    """Start a thread for each element of `shape`, and return this thread's coordinates.
+
+    Spare threads return at once, so no barrier may follow.
+    """
     count = dims.product(shape)
     group, thread = workgroup(THREADS, dims.ceil_div(count, THREADS))
     position = group * THREADS + thread
@@ -191,50 +200,54 @@ def one_thread_each(shape: Sequence[Dim]) -> list[Index]:
     return unravel(position, shape)
 
 
-def threads_for(count: Dim, most: int = THREADS) -> int:
-    """The least power of two that covers `count`, up to `most`."""
-    return min(1 << max(count - 1, 0).bit_length(), most) if isinstance(count, int) else most
+def threads_for(count: Dim, limit: int = THREADS) -> int:
+    """Return the smallest power of two that covers `count`, up to `limit`."""
+    return min(1 << max(count - 1, 0).bit_length(), limit) if isinstance(count, int) else limit
 
 
-def fold(
-    numbers: Sequence[Any], combine: Callable[[Any, Any], Any], thread: Value, parts: int, apart: int = 1
+def workgroup_reduce(
+    numbers: Sequence[Any], combine: Callable[[Any, Any], Any], thread: Value, parts: int, stride: int = 1
 ) -> list[Any]:
-    """Combines each number over `parts` threads that are `apart` from each other, and gives all of them the result.
+    """Combine each number over `parts` threads that are `stride` apart, and give all of them the result.
 
-    The workgroup has `parts * apart` threads. Eight are combined in a round, since a barrier costs more than a read.
+    The workgroup has `parts * stride` threads. Eight are combined in a round, since a barrier costs more than a read.
     """
-    threads, numbers = parts * apart, list(numbers)
-    while apart < threads:
-        radix = min(threads // apart, 8)
+    threads = parts * stride
+    numbers = list(numbers)
+    while stride < threads:
+        radix = min(threads // stride, 8)
         arrays = [[shared(word.dtype, word.lanes, threads) for word in types.words(x)] for x in numbers]
-        for x, halves in zip(numbers, arrays, strict=True):
-            for word, array in zip(types.words(x), halves, strict=True):
+        for x, word_arrays in zip(numbers, arrays, strict=True):
+            for word, array in zip(types.words(x), word_arrays, strict=True):
                 array[thread] = word
         barrier()
-        first = thread & ~((radix - 1) * apart)
-        for i, (x, halves) in enumerate(zip(numbers, arrays, strict=True)):
+        first = thread & ~((radix - 1) * stride)
+        for i, (x, word_arrays) in enumerate(zip(numbers, arrays, strict=True)):
             numbers[i], *rest = (
-                types.from_words([a[first + j * apart] for a in halves], x.dtype) for j in range(radix)
+                types.from_words([a[first + j * stride] for a in word_arrays], x.dtype) for j in range(radix)
             )
             for other in rest:
                 numbers[i] = combine(numbers[i], other)
-        apart *= radix
+        stride *= radix
     return numbers
 
 
 def workgroup_sum(x: Value, thread: Value, threads: int) -> Value:
-    """Of one float from each thread. Subgroups add theirs up with no trip through memory."""
-    if threads == 1 or (place := subgroup()) is None:
-        return fold([x], Value.__add__, thread, threads)[0]  # type: ignore[no-any-return]
-    sums, total = shared(F32, 1, threads), Var(const(0, F32))
-    sums[place[0]] = call("subgroup_add", x)
+    """Return the sum of one float from each thread. Subgroups add theirs up without going through memory."""
+    subgroups = subgroup() if threads > 1 else None
+    if subgroups is None:
+        return workgroup_reduce([x], Value.__add__, thread, threads)[0]  # type: ignore[no-any-return]
+    own_subgroup, subgroup_count = subgroups
+    sums = shared(F32, 1, threads)
+    total = Var(const(0, F32))
+    sums[own_subgroup] = call("subgroup_add", x)
     barrier()
-    for number in loop(0, place[1], longest=threads):
+    for number in loop(0, subgroup_count, longest=threads):
         total.value += sums[number]
     return total.value
 
 
 def store_result(formula: ops.Formula, lines: Sequence[Line], index: Index, value: Number) -> None:
-    """A layer's epilogue. The lines are those of its result and of the formula's other inputs."""
+    """Apply a layer's epilogue to `value`, and store it. `lines` are its result's, then its other inputs'."""
     result, *extras = lines
     result.store(index, compute(formula, [value, *(extra.load(index) for extra in extras)]))

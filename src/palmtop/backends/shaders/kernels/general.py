@@ -11,11 +11,11 @@ from palmtop.backends.shaders.arithmetic.word_pair import WordPair
 from palmtop.backends.shaders.kernels.base import (  # fmt: skip
     THREADS,
     Kernel,
+    NumberVar,
     Tensor,
-    Total,
-    fold,
     one_thread_each,
     threads_for,
+    workgroup_reduce,
 )
 from palmtop.backends.shaders.lang import (  # fmt: skip
     I32,
@@ -35,7 +35,7 @@ from palmtop.backends.shaders.lang import (  # fmt: skip
     workgroup,
 )
 from palmtop.backends.shaders.plan import INDEX_FAULT, LOOP_FAULT, MAX_SIZE
-from palmtop.backends.shaders.target import MAX_SAFE_TURNS
+from palmtop.backends.shaders.target import MAX_SAFE_ITERATIONS
 from palmtop.graph import Dim, DType, dims, ops
 
 CHUNK = 1 << 14
@@ -56,32 +56,35 @@ class Map(Kernel):
 
 @dataclass(frozen=True)
 class Pack(Kernel):
-    """Puts an output of a narrow type into the bytes that the caller expects, a word to a thread."""
+    """Packs a widened tensor into the narrow type that the caller expects. Each thread writes one word."""
 
     dtype: DType
 
     def emit(self, result: Tensor, source: Tensor) -> None:
-        count, bits = dims.product(source.shape), 8 * self.dtype.itemsize
-        (word,) = one_thread_each([dims.ceil_div(count, 32 // bits)])
+        count = dims.product(source.shape)
+        bits = 8 * self.dtype.itemsize
+        per_word = 32 // bits
+        (word,) = one_thread_each([dims.ceil_div(count, per_word)])
         parts = []
-        for part in range(32 // bits):
-            *leading, last = unravel(smaller(word * (32 // bits) + part, size(count - 1)), source.shape)
+        for part in range(per_word):
+            *leading, last = unravel(smaller(word * per_word + part, size(count - 1)), source.shape)
             x = source.at(*leading).load(last)
-            parts.append((types.half_bits(x) if self.dtype.kind == "f" else x.bits(U32) & 2**bits - 1) << bits * part)
+            narrow = types.half_bits(x) if self.dtype.kind == "f" else x.bits(U32) & (2**bits - 1)
+            parts.append(narrow << (bits * part))
         Memory.bound(result.binding, U32)[word] = reduce(operator.or_, parts)
 
 
 @dataclass(frozen=True)
-class Count(Kernel):
-    """start, start + 1, ... in int64."""
+class Arange(Kernel):
+    """Writes start, start + 1, ... in int64."""
 
     start: Dim
 
     def emit(self, result: Tensor) -> None:
-        (place,) = one_thread_each(result.shape)
+        (position,) = one_thread_each(result.shape)
         first = size(self.start)
         start = WordPair.number(first) if isinstance(first, int) else WordPair.extended(first)
-        result.at().store(place, start + WordPair.extended(const(place, I32)))
+        result.at().store(position, start + WordPair.extended(const(position, I32)))
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ class Gather(Kernel):
     A table too large for one buffer is looked up in one dispatch for each part, which holds `part_rows` rows.
     """
 
-    rows: Dim
+    rows: Dim  # of the whole table
     row_stride: Dim
     wraps: bool
     lookup: int  # its number in the plan's list, for an error to name
@@ -103,15 +106,16 @@ class Gather(Kernel):
         lanes = 4 if whole_rows and result.is_aligned and table.is_aligned else 1
         result, table = result.in_lanes(lanes), table.in_lanes(lanes)
         *leading, last = one_thread_each((*result.shape[:-1], result.length))
-        index, rows = indices.at(*leading).load(last), const(size(self.rows), I32)
-        place = (index + WordPair.extended(rows)).where(index.is_negative, index) if self.wraps else index
-        outside = (place.high > 0) | (place.low >= rows.bits(U32))
+        index = indices.at(*leading).load(last)
+        rows = const(size(self.rows), I32)
+        wrapped = (index + WordPair.extended(rows)).where(index.is_negative, index) if self.wraps else index
+        outside = (wrapped.high > 0) | (wrapped.low >= rows.bits(U32))
         with when(outside):
             record = Memory.bound(fault.binding, U32, atomic=True)
             with when(record.exchange(0, const(INDEX_FAULT, U32)).equals(0)):  # only the first is reported
                 for word, value in enumerate((const(self.lookup, U32), index.low, index.high, rows.bits(U32)), 1):
                     record.exchange(word, value)
-        row = place.low - self.first_row
+        row = wrapped.low - self.first_row
         return_if(outside | (row >= const(size(self.part_rows), I32).bits(U32)))
         found = table.at(*leading).moved(row.bits(I32) * size(self.row_stride // lanes))
         result.at(*leading).store(last, found.load(last))
@@ -123,7 +127,8 @@ class CheckLoops(Kernel):
 
     def emit(self, fault: Tensor) -> None:
         workgroup(1, 1)
-        wanted, made = 2 * MAX_SAFE_TURNS, Var(const(0, I32))
+        wanted = 2 * MAX_SAFE_ITERATIONS
+        made = Var(const(0, I32))
         for _ in loop(0, wanted):
             made.value += 1
         with when(made.value < wanted):
@@ -132,77 +137,83 @@ class CheckLoops(Kernel):
 
 @dataclass(frozen=True)
 class Reduce(Kernel):
-    """Each element of the result folds a formula of the sources over `folded`, their layouts of the reduced axes.
+    """Reduces a formula of the sources. Their own layouts are of the kept axes, and `reduced` has the others.
 
     Neighbouring threads read neighbouring elements, whether those belong to one result or to several.
-    With `in_chunks`, the result's first axis counts chunks of those elements, and each is folded on its own.
+    With `in_chunks`, the result's first axis counts chunks of those elements, and each is reduced on its own.
     """
 
     op: ops.ReduceFormula
     dtype: DType
-    folded: tuple[Layout, ...]
+    reduced: tuple[Layout, ...]
     in_chunks: bool = False
 
     def emit(self, *operands: Tensor) -> None:
-        dtype, count = self.dtype, dims.product(self.folded[0].shape)
-        steps_fit = all(stride % 4 == 0 for layout in self.folded for stride in layout.strides)
-        lanes = 4 if steps_fit and all(x.is_aligned for x in operands) and not self.op.uses_position else 1
+        dtype = self.dtype
+        count = dims.product(self.reduced[0].shape)
+        strides_fit = all(stride % 4 == 0 for layout in self.reduced for stride in layout.strides)
+        lanes = 4 if strides_fit and all(x.is_aligned for x in operands) and not self.op.uses_position else 1
         result, *sources = (x.in_lanes(lanes) for x in operands)
         shape = (*result.shape[:-1], result.length)
         elements = dims.product(shape)
-        side_by_side = 1 if any(layout.strides[-1] == 1 for layout in self.folded) else threads_for(elements, 4)
+        # A workgroup computes `results_per_group` results, and `parts` threads share each one.
+        side_by_side = 1 if any(layout.strides[-1] == 1 for layout in self.reduced) else threads_for(elements, 4)
         parts = threads_for(dims.ceil_div(count, 8), THREADS // side_by_side)
-        across = THREADS // parts
-        group, thread = workgroup(THREADS, dims.ceil_div(elements, across))
-        part, place = unravel(thread, (parts, across))
-        element = group * across + place
+        results_per_group = THREADS // parts
+        group, thread = workgroup(THREADS, dims.ceil_div(elements, results_per_group))
+        part, own_result = unravel(thread, (parts, results_per_group))
+        element = group * results_per_group + own_result
         *leading, last = unravel(smaller(element, size(elements - 1)), shape)
 
-        combine, lines = partial(apply, self.op.reduce.combine, dtype), [x.at(*leading) for x in sources]
-        total = Total(types.literal(self.op.reduce.identity(dtype), dtype), lanes)
+        combine = partial(apply, self.op.reduce.combine, dtype)
+        lines = [x.at(*leading) for x in sources]
+        total = NumberVar(types.literal(self.op.reduce.identity(dtype), dtype), lanes)
         start, stop = part, size(count)
         if self.in_chunks:
             first = const(leading[0], I32) * CHUNK
             start, stop = first + part, first + smaller(stop - first, CHUNK)
         longest = min(dims.bounds(count)[1], MAX_SIZE // CHUNK + 1)  # a second stage may have that many chunks
         for position in loop(start, stop, parts, longest=int(longest)):
-            coordinates, inputs = unravel(position, self.folded[0].shape), []
-            for line, layout in zip(lines, self.folded, strict=True):
+            coordinates = unravel(position, self.reduced[0].shape)
+            inputs = []
+            for line, layout in zip(lines, self.reduced, strict=True):
                 pairs = zip(coordinates, layout.strides, strict=True)
                 distance: Index = sum(i * size(stride // lanes) for i, stride in pairs)
                 inputs.append(line.moved(distance).load(last))
             if self.op.uses_position:
                 inputs.append(WordPair.extended(const(position, I32)))
             total.value = combine(total.value, compute(self.op.formula, inputs))
-        (value,) = fold([total.value], combine, thread, parts, across)
-        with when((element < size(elements)) & (thread < across)):
+        (value,) = workgroup_reduce([total.value], combine, thread, parts, results_per_group)
+        with when((element < size(elements)) & (thread < results_per_group)):
             result.at(*leading).store(last, value)
 
 
 @dataclass(frozen=True)
-class RunningSum(Kernel):
-    """Along the last axis. Each thread sums a stretch, then goes over it again from the sum of those before."""
+class CumSum(Kernel):
+    """A running sum along the last axis. Each thread sums a segment, then rescans it from the earlier ones' total."""
 
     dtype: DType
 
     def emit(self, result: Tensor, source: Tensor) -> None:
-        length, add = source.shape[-1], partial(apply, ops.add, self.dtype)
+        length = source.shape[-1]
+        add = partial(apply, ops.add, self.dtype)
         threads = threads_for(dims.ceil_div(length, 8))
         row, thread = workgroup(threads, source.layout.rows)
-        stretch = dims.ceil_div(length, threads)
-        start, stop = thread * size(stretch), smaller((thread + 1) * size(stretch), size(length))
-        line, zero = source.row(row), types.literal(0, self.dtype)
+        segment = dims.ceil_div(length, threads)
+        start, stop = thread * size(segment), smaller((thread + 1) * size(segment), size(length))
+        line = source.row(row)
+        zero = types.literal(0, self.dtype)
 
-        own = Total(zero)
-        for place in loop(start, stop, longest=stretch):
-            own.value = add(own.value, line.load(place))
+        own = NumberVar(zero)
+        for position in loop(start, stop, longest=segment):
+            own.value = add(own.value, line.load(position))
         sums = [shared(word.dtype, 1, threads) for word in types.words(zero)]
         for array, word in zip(sums, types.words(own.value), strict=True):
             array[thread] = word
         barrier()
-        total = Total(zero)
+        total = NumberVar(zero)
         for earlier in loop(0, thread, longest=threads):
             total.value = add(total.value, types.from_words([array[earlier] for array in sums], self.dtype))
-        for place in loop(start, stop, longest=stretch):
-            total.value = add(total.value, line.load(place))
-            result.row(row).store(place, total.value)
+        for position in loop(start, stop, longest=segment):
+            total.value = add(total.value, line.load(position))
+            result.row(row).store(position, total.value)

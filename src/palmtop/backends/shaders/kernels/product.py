@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from palmtop.backends.shaders.kernels.base import Kernel, Line, Tensor, fold, only_below, store_result
+from palmtop.backends.shaders.kernels.base import Kernel, Line, Tensor, only_below, store_result, workgroup_reduce
 from palmtop.backends.shaders.kernels.weights import Columns, Packing
-from palmtop.backends.shaders.kernels.windows import tap_position
+from palmtop.backends.shaders.kernels.windows import both_inside, tap_position
 from palmtop.backends.shaders.lang import (  # fmt: skip
     F32,
     I32,
@@ -29,18 +29,26 @@ from palmtop.backends.shaders.lang import (  # fmt: skip
     vector,
     workgroup,
 )
-from palmtop.backends.shaders.target import Tile
+from palmtop.backends.shaders.target import ShaderTile
 from palmtop.graph import Dim, DType, dims, ops
 
 CACHED_BYTES = 256 << 10
 """Weights up to this size stay in a phone's cache while the rows stream past. Larger ones are streamed instead."""
 
 
-class Share:
-    """One thread's part of `matrices` results, each of `rows` by `vectors`. What lies past an edge repeats the edge."""
+class ThreadTile:
+    """One thread's tile of sums, in a product with `matrices` results of `rows` by `vectors` each.
 
-    def __init__(self, tile: Tile, matrices: Dim, rows: Dim, vectors: Dim, *, rows_first: bool, dtype: DType) -> None:
-        self._tile, self._rows, self._vectors = tile, rows, vectors
+    A row or a vector past the edge of the result is read as the last one, and is not stored. With `rows_first`,
+    neighbouring workgroups take the same columns, and so read the same weights.
+    """
+
+    def __init__(
+        self, tile: ShaderTile, matrices: Dim, rows: Dim, vectors: Dim, *, rows_first: bool, dtype: DType
+    ) -> None:
+        self._tile = tile
+        self._rows = rows
+        self._vectors = vectors
         blocks = dims.ceil_div(rows, tile.rows * tile.down), dims.ceil_div(vectors, tile.vectors * tile.across)
         order = -1 if rows_first else 1
         group, self._thread = workgroup(tile.threads, matrices * dims.product(blocks))
@@ -54,13 +62,15 @@ class Share:
         self._sums = [[Var(const(0, dtype, 4)) for _ in self.vectors] for _ in self.rows]
 
     def lines(self, x: Tensor) -> list[Line]:
+        """Return the tile's rows of an operand that has as many rows as the result."""
         return [x.row(self.matrix * size(self._rows) + row) for row in self.rows]
 
     def steps(self, count: Dim) -> Iterator[Index]:
+        """Loop over this thread's share of the steps along the depth."""
         return loop(self.split, size(count), self._tile.splits)
 
     def accumulate(self, lefts: Sequence[Value], rights: Sequence[Sequence[Value]]) -> None:
-        """The words of each row, by as many vectors of each four columns. Integer words hold four bytes."""
+        """Add one step to the sums. `rights[j][k]` multiplies word k of each row. An integer word is four bytes."""
         for j, i in product(range(len(rights)), range(len(lefts))):
             total = self._sums[i][j].value
             for k, right in enumerate(rights[j]):
@@ -71,18 +81,20 @@ class Share:
             self._sums[i][j].value = total
 
     def results(self) -> Iterator[tuple[int, int, Value]]:
-        """The row, vector and sums of each part that is this thread's to store."""
-        tile, sums = self._tile, [total.value for row in self._sums for total in row]
+        """Yield the row, the vector and the sums of each part of the tile that this thread must store."""
+        tile = self._tile
+        sums = [total.value for row in self._sums for total in row]
         if tile.splits > 1:
-            sums = fold(sums, Value.__add__, self._thread, tile.splits, tile.across * tile.down)
-        whole_rows, whole_vectors = self._rows % (tile.rows * tile.down), self._vectors % (tile.vectors * tile.across)
+            sums = workgroup_reduce(sums, Value.__add__, self._thread, tile.splits, tile.across * tile.down)
+        rows_fit = self._rows % (tile.rows * tile.down) == 0
+        vectors_fit = self._vectors % (tile.vectors * tile.across) == 0
         for i, row in enumerate(self._own_rows):
             with (
                 only_below(self.split, 1, certain=tile.splits == 1),
-                only_below(row, self._rows, certain=whole_rows == 0),
+                only_below(row, self._rows, certain=rows_fit),
             ):
                 for j, number in enumerate(self._own_vectors):
-                    with only_below(number, self._vectors, certain=whole_vectors == 0):
+                    with only_below(number, self._vectors, certain=vectors_fit):
                         yield i, j, sums[i * tile.vectors + j]
 
 
@@ -94,57 +106,65 @@ class Patches(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layer(Kernel):
-    """Operands: the result, x, the weights and the epilogue's other inputs. A convolution's have their groups first."""
+class LayerProduct(Kernel):
+    """A linear layer or, with `patches`, a convolution as an implicit matrix product.
 
-    tile: Tile
+    The operands are the result, x, the weights and the epilogue's other inputs. A convolution's images have their
+    groups as the first axis.
+    """
+
+    tile: ShaderTile
     packing: Packing
     epilogue: ops.Formula
     patches: Patches | None = None
 
     def emit(self, result: Tensor, x: Tensor, weights: Tensor, *extras: Tensor) -> None:
-        packing, x = self.packing, x.in_lanes(4)
-        whole = packing.dots or packing.precision == "quantised"
-        share = Share(
+        packing = self.packing
+        x = x.in_lanes(4)
+        in_integers = packing.dots or packing.precision == "quantised"
+        own = ThreadTile(
             self.tile,
             packing.groups,
             result.layout.rows // packing.groups,
             packing.vectors,
             rows_first=packing.bytes > CACHED_BYTES,
-            dtype=I32 if whole else F32,
+            dtype=I32 if in_integers else F32,
         )
-        columns = [Columns(packing, weights.binding, share.matrix, number) for number in share.vectors]
-        for tap, rows in self._taps(share, x):
-            for step in share.steps(packing.steps):
-                lefts = [self._prepared(line.load(step, beyond=0), inside) for line, inside in rows]
-                share.accumulate(lefts, [part.step(tap * packing.steps + step) for part in columns])
+        columns = [Columns(packing, weights.binding, own.matrix, number) for number in own.vectors]
+        for tap, rows in self._taps(own, x):
+            for step in own.steps(packing.steps):
+                lefts = [self._left_operand(line.load(step, beyond=0), inside) for line, inside in rows]
+                own.accumulate(lefts, [part.step(tap * packing.steps + step) for part in columns])
 
-        lines = [share.lines(operand.in_lanes(4)) for operand in (result, *extras)]
-        for i, j, sums in share.results():
+        lines = [own.lines(operand.in_lanes(4)) for operand in (result, *extras)]
+        for i, j, sums in own.results():
             if packing.dots:  # a quantised row ends with its scale
-                sums = sums.to(F32) * share.lines(x)[i].load(packing.steps)[0].bits(F32)
-            store_result(self.epilogue, [rows[i] for rows in lines], share.vectors[j], columns[j].finish(sums))
+                sums = sums.to(F32) * own.lines(x)[i].load(packing.steps)[0].bits(F32)
+            store_result(self.epilogue, [rows[i] for rows in lines], own.vectors[j], columns[j].finish(sums))
 
-    def _taps(self, share: Share, x: Tensor) -> Iterator[tuple[Index, list[tuple[Line, Value | None]]]]:
-        """Each tap, with the line that each row reads there and, if it may be padding, whether it is not."""
+    def _taps(self, own: ThreadTile, x: Tensor) -> Iterator[tuple[Index, list[tuple[Line, Value | None]]]]:
+        """Yield each tap of the filter, with the line that each row reads there and whether that is in the image.
+
+        The condition is None where the tap cannot fall on padding. A linear layer has one tap.
+        """
         if self.patches is None:
-            yield 0, [(line, None) for line in share.lines(x)]
+            yield 0, [(line, None) for line in own.lines(x)]
             return
         window = self.patches.window
-        places = [
-            unravel(row, (x.shape[1], window.vertical.output_size, window.horizontal.output_size)) for row in share.rows
-        ]
+        result_shape = (x.shape[1], window.vertical.output_size, window.horizontal.output_size)
+        pixels = [unravel(row, result_shape) for row in own.rows]
         for tap in loop(0, window.kernel_size):
-            taps, rows = unravel(tap, (window.vertical.kernel_size, window.horizontal.kernel_size)), []
-            for image, *place in places:
-                (down, fits_down), (across, fits_across) = map(tap_position, window, x.shape[2:4], place, taps)
-                inside = (
-                    fits_down if fits_across is None else fits_across if fits_down is None else fits_down & fits_across
-                )
-                rows.append((x.at(share.matrix, image, down, across), inside))
+            tap_row, tap_column = unravel(tap, (window.vertical.kernel_size, window.horizontal.kernel_size))
+            rows = []
+            for image, result_row, result_column in pixels:
+                row, row_inside = tap_position(window.vertical, x.shape[2], result_row, tap_row)
+                column, column_inside = tap_position(window.horizontal, x.shape[3], result_column, tap_column)
+                inside = both_inside(row_inside, column_inside)
+                rows.append((x.at(own.matrix, image, row, column), inside))
             yield tap, rows
 
-    def _prepared(self, x: Value, inside: Value | None) -> Value:
+    def _left_operand(self, x: Value, inside: Value | None) -> Value:
+        """Replace activations outside the image by the padding, and pack quantised ones into four signed bytes."""
         if inside is not None and self.patches:
             x = select(inside, x, self.patches.padding)
         if self.packing.precision == "quantised":
@@ -154,25 +174,27 @@ class Layer(Kernel):
 
 @dataclass(frozen=True)
 class MatMul(Kernel):
-    """Of two tensors with the result's leading axes."""
+    """The product of two tensors whose leading axes are already broadcast to the result's."""
 
-    tile: Tile
+    tile: ShaderTile
 
     def emit(self, *operands: Tensor) -> None:
         result, left, right = (x.in_lanes(4) for x in operands)
         *leading, rows, _ = result.shape
         depth = left.shape[-1]
-        share = Share(self.tile, dims.product(leading), rows, result.length, rows_first=False, dtype=F32)
-        lines, matrix = share.lines(left), unravel(share.matrix, leading)
-        for step in share.steps(left.length):
-            rights: list[list[Value]] = [[] for _ in share.vectors]
+        own = ThreadTile(self.tile, dims.product(leading), rows, result.length, rows_first=False, dtype=F32)
+        lines = own.lines(left)
+        matrix = unravel(own.matrix, leading)
+        for step in own.steps(left.length):
+            rights: list[list[Value]] = [[] for _ in own.vectors]
             for k in (const(4 * step + i, I32) for i in range(4)):
                 line = right.at(*matrix, k if depth % 4 == 0 else smaller(k, size(depth - 1)))
-                for loaded, number in zip(rights, share.vectors, strict=True):
-                    loaded.append(
-                        line.load(number) if depth % 4 == 0 else select(k < size(depth), line.load(number), 0)
-                    )
-            share.accumulate([line.load(step, beyond=0) for line in lines], rights)
-        lines = share.lines(result)
-        for i, j, sums in share.results():
-            lines[i].store(share.vectors[j], sums)
+                for loaded, number in zip(rights, own.vectors, strict=True):
+                    if depth % 4 == 0:
+                        loaded.append(line.load(number))
+                    else:
+                        loaded.append(select(k < size(depth), line.load(number), 0))
+            own.accumulate([line.load(step, beyond=0) for line in lines], rights)
+        lines = own.lines(result)
+        for i, j, sums in own.results():
+            lines[i].store(own.vectors[j], sums)

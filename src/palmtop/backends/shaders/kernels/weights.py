@@ -1,6 +1,6 @@
 """A layer's weights: how they are packed, and how a kernel reads them back.
 
-They lie as [group][panel of 32 columns][word][column], whatever the tile. Neighbouring threads read neighbouring
+They are stored as [group][panel of 32 columns][word][column], whatever the tile. Neighbouring threads read neighbouring
 vectors, and each panel is one stream. Its first two words are each column's scale and bias.
 """
 
@@ -12,26 +12,31 @@ from palmtop.backends.lowering.scaling import scale_columns
 from palmtop.backends.shaders.lang import F32, I32, U32, Index, Memory, Value, call, const
 from palmtop.graph import Array
 
-PANEL = 8  # vectors
+PANEL = 8
+"""The vectors, of four columns each, across a panel."""
 HEADER = 2
+"""The words before a column's weights."""
 BLOCK = 8
-"""Words of int8 that follow a scale of their own. Unrotated, a whole column's would round its small weights away."""
+"""The words of unrotated int8 weights that share a scale. One for a whole column would round small weights away."""
 
 
 @dataclass(frozen=True)
 class Packing:
-    """A step of a product takes four words of a row of activations: four numbers, or with `dots` sixteen bytes."""
+    """The format and the shape of a layer's packed weights.
+
+    One step of a product takes four words of a row of activations: four numbers or, with `dots`, sixteen bytes.
+    """
 
     precision: str  # or "quantised", for a layer that came in integers
     groups: int
-    columns: int  # of a group
-    taps: int
-    depth: int  # of a tap
-    dots: bool = False
+    columns: int  # in one group
+    taps: int  # the positions of a filter, and 1 for a linear layer
+    depth: int  # the input channels that one tap reads
+    dots: bool = False  # whether the activations are quantised too, and multiplied by packed dot products
 
     @property
     def steps(self) -> int:
-        """Of a tap."""
+        """The steps that one tap takes."""
         return -(-self.depth // (16 if self.dots else 4))
 
     @property
@@ -44,11 +49,12 @@ class Packing:
 
     @property
     def has_blocks(self) -> bool:
+        """Whether each `BLOCK` of words follows a scale of its own."""
         return self.precision == "int8" and not self.dots
 
     @property
     def words(self) -> int:
-        """Of a column."""
+        """The words that one column takes, with its header."""
         fours = self.taps * -(-self.depth // 4)
         if self.has_blocks:
             return HEADER + -(-fours // BLOCK) * (1 + BLOCK)
@@ -69,6 +75,7 @@ class Packing:
         return np.ascontiguousarray(panels.transpose(0, 2, 1))
 
     def _encoded(self, matrix: Array) -> tuple[Array, Array]:
+        """Return each column's scale, and its weights as words."""
         if self.precision in ("fp32", "quantised"):
             return np.ones(len(matrix), np.float32), _words(matrix)
         if self.has_blocks:
@@ -84,18 +91,19 @@ class Columns:
     """Four neighbouring columns, as a thread reads them."""
 
     def __init__(self, packing: Packing, binding: int, group: Index, number: Value) -> None:
-        self._packing, self._memory = packing, Memory.bound(binding, U32, 4)
+        self._packing = packing
+        self._memory = Memory.bound(binding, U32, 4)
         self._start = (number // PANEL + group * packing.panels) * (packing.words * PANEL) + number % PANEL
 
     def finish(self, sums: Value) -> Value:
-        """With their scale and bias."""
+        """Apply the columns' scale and bias to their sums."""
         if self._packing.precision == "quantised":
             return sums + self._word(-1).bits(I32)
         scaled = sums if self._packing.precision == "fp32" else sums * self._word(-2).bits(F32)
         return scaled + self._word(-1).bits(F32)
 
     def step(self, number: Index) -> list[Value]:
-        """What each word of the step's activations is multiplied by."""
+        """Return the vector of weights that each word of this step's activations is multiplied by."""
         precision = self._packing.precision
         if self._packing.dots:
             return [self._bytes(4 * number + i) for i in range(4)]
@@ -107,32 +115,34 @@ class Columns:
             pairs = [self._word(2 * number + i) for i in range(2)]
             return [call(half, pair, dtype=F32) for pair in pairs for half in ("low_halves", "high_halves")]
         if precision == "int4":
-            return _levels(self._bytes(number))
+            return _bytes_as_floats(self._bytes(number))
         number = const(number, I32)
         first = number // BLOCK * (1 + BLOCK)
-        return [level * self._word(first).bits(F32) for level in _levels(self._word(first + 1 + number % BLOCK))]
+        return [
+            weight * self._word(first).bits(F32) for weight in _bytes_as_floats(self._word(first + 1 + number % BLOCK))
+        ]
 
     def _word(self, number: Index) -> Value:
         return self._memory[self._start + (number + HEADER) * PANEL]
 
     def _bytes(self, number: Index) -> Value:
-        """Four int8 levels in each lane. For the layout of int4, see `lowering.scaling`."""
+        """Return four int8 weights in each lane. For the layout of int4, see `lowering.scaling`."""
         if self._packing.precision != "int4":
             return self._word(number)
         number = const(number, I32)
-        first, half = (number >> 4) * 9, (number >> 3) & 1
-        header, nibbles = (
-            self._word(first) >> 16 * half,
-            (self._word(first + 1 + (number & 7)) >> 4 * half) & 0x0F0F0F0F,
-        )
-        lowest = ((header >> 8) & 0xFF) ^ 0x80  # raised by 128, so that no byte carries into the next
-        return (nibbles * (header & 0xFF) + lowest * 0x01010101) ^ 0x80808080
+        first = (number >> 4) * 9
+        half = (number >> 3) & 1
+        header = self._word(first) >> 16 * half
+        nibbles = (self._word(first + 1 + (number & 7)) >> 4 * half) & 0x0F0F0F0F
+        minimum = ((header >> 8) & 0xFF) ^ 0x80  # raised by 128, so that no byte carries into the next
+        return (nibbles * (header & 0xFF) + minimum * 0x01010101) ^ 0x80808080
 
 
 def _words(matrix: Array) -> Array:
-    """Of rows whose length is a multiple of four."""
+    """View each row as 32-bit words. Its length must be a multiple of four."""
     return np.ascontiguousarray(matrix).view(np.int32)
 
 
-def _levels(word: Value) -> list[Value]:
+def _bytes_as_floats(word: Value) -> list[Value]:
+    """Convert each of a word's four signed bytes to a float."""
     return [((word << 24 - 8 * i).bits(I32) >> 24).to(F32) for i in range(4)]

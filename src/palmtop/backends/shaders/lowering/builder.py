@@ -62,10 +62,10 @@ class ShaderBuilder(PlanBuilder[ShaderStep]):
 
     def constant(self, dtype: DType, shape: Shape, make: Callable[[], Array], source: Node | None = None) -> View:
         size = dims.fixed(dims.product(shape)) * dtype.itemsize
-        if size > self.target.largest_binding:
+        if size > self.target.max_binding_bytes:
             raise UnsupportedError(
                 f"{self.node.op.kind} at {self.node.name!r} reads a constant of {size >> 20} MiB, and a shader takes "
-                f"{self.target.largest_binding >> 20} MiB. Use the cpu backend."
+                f"{self.target.max_binding_bytes >> 20} MiB. Use the cpu backend."
             )
         return super().constant(dtype, shape, make, source)
 

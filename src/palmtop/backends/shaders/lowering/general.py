@@ -16,7 +16,7 @@ from palmtop.graph.ops.movement import with_axis
 
 def count(build: ShaderBuilder, node: Node, op: ops.Size | ops.Iota) -> View:
     result = build.result(node)
-    build.run(kernels.Count(op.dim if isinstance(op, ops.Size) else 0), *collapse_views(result))
+    build.run(kernels.Arange(op.dim if isinstance(op, ops.Size) else 0), *collapse_views(result))
     return result
 
 
@@ -48,10 +48,10 @@ def gather(build: ShaderBuilder, node: Node, op: ops.Gather) -> View:
 def _bindable_parts(build: ShaderBuilder, table: Node, axis: int) -> list[tuple[int, View]]:
     """Cut a table into parts that are small enough for a shader to bind. Return each with its first row."""
     table_bytes = table.size * table.dtype.itemsize
-    if not table.is_constant or dims.fixed(table_bytes) <= build.target.largest_binding:
+    if not table.is_constant or dims.fixed(table_bytes) <= build.target.max_binding_bytes:
         return [(0, build.view(table))]
     rows = dims.fixed(table.shape[axis])
-    part_rows = max(build.target.largest_binding // (dims.fixed(table_bytes) // rows), 1)
+    part_rows = max(build.target.max_binding_bytes // (dims.fixed(table_bytes) // rows), 1)
 
     def load_part(first: int) -> Array:
         return table.load()[(*[slice(None)] * axis, slice(first, first + part_rows))]
@@ -88,7 +88,7 @@ def reduce(build: ShaderBuilder, node: Node, op: ops.Reduce | ops.ReduceFormula)
 def running_sum(build: ShaderBuilder, node: Node, op: ops.CumSum) -> View:
     result, x = build.result(node), build.view(node.inputs[0])
     order = [*(other for other in range(node.rank) if other != op.axis), op.axis]
-    build.run(kernels.RunningSum(node.dtype), result.transposed(order), x.transposed(order))
+    build.run(kernels.CumSum(node.dtype), result.transposed(order), x.transposed(order))
     return result
 
 

@@ -13,7 +13,7 @@ from palmtop.backends.shaders.kernels.base import Tensor, threads_for
 from palmtop.backends.shaders.kernels.weights import Packing
 from palmtop.backends.shaders.lang import U32
 from palmtop.backends.shaders.lowering.builder import ShaderBuilder
-from palmtop.backends.shaders.target import Target, Tile
+from palmtop.backends.shaders.target import ShaderTile, Target
 from palmtop.graph import FLOAT32, Array, Dim, Graph, Node, dims, ops
 
 MAX_SINGLE_ROWS = 2
@@ -29,13 +29,15 @@ def packing_for(graph: Graph, layer: Node, target: Target, precision: str | None
     groups, columns, width = matrix_shape(layer)
     taps = layer.op.window.kernel_size if isinstance(layer.op, ops.Conv) else 1
     precision = (precision or layer.op.precision) if layer.inputs[0].dtype == FLOAT32 else "quantised"
-    can_quantise = isinstance(layer.op, ops.Linear) and width % rotation.BLOCK == 0 and width <= rows.WIDEST_QUANTISED
+    can_quantise = (
+        isinstance(layer.op, ops.Linear) and width % rotation.BLOCK == 0 and width <= rows.MAX_QUANTISED_WIDTH
+    )
     is_worthwhile = _layer_after(graph, layer.inputs[0]) is layer or columns * width >= MIN_WEIGHTS_TO_QUANTISE
     dots = target.packed_dots and precision in ("int8", "int4") and can_quantise and is_worthwhile
     return Packing(precision, groups, columns // groups, taps, width // taps, dots)
 
 
-def tile_for(build: ShaderBuilder, height: Dim, vectors: Dim, steps: Dim) -> Tile:
+def tile_for(build: ShaderBuilder, height: Dim, vectors: Dim, steps: Dim) -> ShaderTile:
     """Return the target's tile for a product of this height, narrowed if it would reach far past the last column."""
     height, vectors, steps = (dims.evaluate(dim, build.typical_sizes) for dim in (height, vectors, steps))
     tiles = build.target.tiles
@@ -68,8 +70,8 @@ def layer(build: ShaderBuilder, node: Node, op: ops.Linear | ops.Conv) -> View:
     target = result = _layer_result(build, node, [x, *extras])
     if isinstance(op, ops.Conv) and is_depthwise(node):
         shape = (1 + op.window.kernel_size, dims.round_up(node.shape[3], 4))
-        filters = build.constant(bias.dtype, shape, lambda: windows.pack_taps(weight.load(), bias.load()))
-        return build.run(windows.Windows(op), result, x, filters, *extras)
+        filters = build.constant(bias.dtype, shape, lambda: windows.pack_filters(weight.load(), bias.load()))
+        return build.run(windows.DirectWindow(op), result, x, filters, *extras)
 
     packing = packing_for(build.graph, node, build.target)
     if packing.dots:
@@ -81,7 +83,7 @@ def layer(build: ShaderBuilder, node: Node, op: ops.Linear | ops.Conv) -> View:
         patches = product.Patches(op.window, op.padding)
         target, x, *extras = (_groups_first(build, view, op.groups) for view in (result, x, *extras))
     tile = tile_for(build, result.layout.rows, packing.vectors, packing.steps)
-    build.run(product.Layer(tile, packing, op.epilogue, patches), target, x, weights, *extras)
+    build.run(product.LayerProduct(tile, packing, op.epilogue, patches), target, x, weights, *extras)
     return result
 
 
@@ -98,7 +100,7 @@ def _layer_result(build: ShaderBuilder, layer: Node, operands: Sequence[View]) -
 
 def pool(build: ShaderBuilder, node: Node, op: ops.Pool) -> View:
     image = build.view(node.inputs[0])
-    return build.run(windows.Windows(op), _layer_result(build, node, [image]), image)
+    return build.run(windows.DirectWindow(op), _layer_result(build, node, [image]), image)
 
 
 def matmul(build: ShaderBuilder, node: Node, op: ops.MatMul) -> View:

@@ -53,6 +53,6 @@ class WebGpuBackend(BrowserBackend, GeneratedShaders):
         }
 
     def estimate(self, graph: Graph, runs: Sequence[Sizes]) -> dict[Node, dict[str, float]]:
-        from palmtop.backends.shaders import description
+        from palmtop.backends.shaders import estimates
 
-        return description.estimate(graph, runs, TARGET)
+        return estimates.estimate(graph, runs, TARGET)
