@@ -66,7 +66,7 @@ def prepare(graph: Graph, settings: Settings, isa: Isa) -> Graph:
                 f"The {settings.backend} backend cannot run {asked} with {isa.name} instructions. "
                 f"Use one of: {', '.join(support.precisions(isa))}."
             )
-        graph = set_precisions(graph, partial(precision_for, isa, asked))
+        graph = set_precisions(graph, partial(recipe, isa, asked))
         if asked != "fp32" and not any(asked in used for used in _precisions_in_use(graph).values()):
             remedy = "Use fp32, or leave out --no-optimize." if settings.no_optimize else "Use fp32."
             raise UnsupportedError(
@@ -77,7 +77,7 @@ def prepare(graph: Graph, settings: Settings, isa: Isa) -> Graph:
     return graph if settings.no_fuse else fuse_for_kernels(graph)
 
 
-def precision_for(isa: Isa, asked: str, product: Node) -> str:
+def recipe(isa: Isa, asked: str, product: Node) -> str:
     """Return the precision that a product runs in when the user asks for `asked` for the whole model."""
     if isinstance(product.op, ops.Attention):
         return "bf16" if FORMATS[asked].dot != "fp32" and "bf16" in isa.dots else "fp32"

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from palmtop.backends.cpu import support
-from palmtop.backends.cpu.compiler import precision_for
+from palmtop.backends.cpu.compiler import recipe
 from palmtop.backends.cpu.formats import FORMATS, WINOGRAD
 from palmtop.backends.cpu.kernels import packing
 from palmtop.backends.cpu.kernels.winograd import WinogradTile
@@ -38,9 +38,7 @@ def estimate(
     estimates = {}
     for node in graph.nodes:
         if isinstance(node.op, ops.WeightedLayer | ops.Attention) and decompose_if_needed(node) is None:
-            precisions = dict.fromkeys(
-                precision_for(planner.isa, asked, node) for asked in CANDIDATES if asked in limits
-            )
+            precisions = dict.fromkeys(recipe(planner.isa, asked, node) for asked in CANDIDATES if asked in limits)
             estimates[node] = {
                 precision: fmean(_seconds(node, precision, sizes, planner, limits) for sizes in runs)
                 for precision in precisions
