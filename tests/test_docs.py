@@ -33,7 +33,7 @@ from palmtop.profiling.bench.cases import select_cases
 from palmtop.profiling.tuning import comparison, sampling, search
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "benchmarks/README.md", ROOT / "CHANGELOG.md"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md")), ROOT / "benchmarks/README.md", ROOT / "CHANGELOG.md"]
 
 NOT_RUN = {
     "scripts/test": "It is what runs this file.",
@@ -93,11 +93,11 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert set(ROOT.glob("docs/*.md")) <= {target for target, _ in links(ROOT / "README.md")}
+    assert set(ROOT.glob("docs/*/*.md")) <= {target for target, _ in links(ROOT / "README.md")}
 
 
 def test_the_listed_onnx_ops_are_those_that_have_converters():
-    table = (ROOT / "docs/onnx.md").read_text().partition("## Ops")[2].split("\n\n")[1]
+    table = (ROOT / "docs/guide/onnx.md").read_text().partition("## Ops")[2].split("\n\n")[1]
     cells = (re.sub(r"\(.*?\)", "", row.split("|")[2]) for row in table.splitlines()[2:])
     assert {name.strip() for cell in cells for name in cell.split(",")} == set(CONVERTERS)
 

@@ -1,4 +1,4 @@
-"""Each kind of thing in docs/extending.md, added from here with no list edited. `op_cases` has the new op."""
+"""Each kind of thing in docs/internals/extending.md, added from here with no list edited. `op_cases` has the new op."""
 
 import json
 import subprocess

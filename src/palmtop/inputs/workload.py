@@ -102,7 +102,7 @@ def _from_photographs(
     if not spec or not preprocessing:
         cause = "does not take one batch of colour images. Give"
         if spec:
-            cause = "has no preprocessor_config.json beside it. Write one, as docs/inputs.md shows, or give"
+            cause = "has no preprocessor_config.json beside it. Write one, as docs/guide/inputs.md shows, or give"
         raise InputError(f"{dataset.origin} holds photographs, but the model {cause} an .npz with {interface}.")
     feeds = ImageFeeds(spec, preprocessing, evenly_spaced(dataset.photographs, MAX_INPUTS))
     min_rows = max(1, interface.bounds(spec.shape[0])[0])
