@@ -40,7 +40,7 @@ NOT_RUN = {
     "ssh -N -L": "It needs a second computer.",
     "ADB_SERVER_SOCKET=": "It would reach whatever listens on that port.",
     "ssh HOST rm": "The stand-in board's home is the user's own.",
-    "for position, count in vectors(": "It is a part of a kernel.",
+    "for position, count in vector_loop(": "It is a part of a kernel.",
 }
 """Commands and Python examples, by how they start. palmtop's commands are still parsed."""
 
