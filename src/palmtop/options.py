@@ -8,7 +8,6 @@ from palmtop.errors import SettingsError
 
 MEMORY_BUDGETS_MB = {"generic": 256, "android": 512, "ios": 1024, "web": 512}
 PLATFORMS = tuple(MEMORY_BUDGETS_MB)
-PLATFORM_ACCELERATORS = {"android": ("opencl", "nnapi"), "ios": ("coreml",), "web": ("webgpu", "webnn")}
 EXACT = "fp32"
 """The precision that every other is judged against."""
 MODES = ("performance", "memory", "realtime", "energy")

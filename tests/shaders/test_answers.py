@@ -125,11 +125,11 @@ def test_inputs_too_large_for_a_buffer_are_refused_and_the_model_still_runs(back
 
 
 def test_a_lost_device_is_an_error(vulkan):
-    from palmtop.backends.shaders.hosts import webgpu
+    from palmtop.backends.shaders.hosts import wgpu_host
 
-    webgpu._shared_device.cache_clear()  # so that no other model has the device that is lost
+    wgpu_host._shared_device.cache_clear()  # so that no other model has the device that is lost
     model = compile_graph(ENCODER, Settings(vulkan))
-    webgpu._shared_device.cache_clear()
+    wgpu_host._shared_device.cache_clear()
     model.run(tokens(1, 3))
     model._executable._device._device.destroy()
     with pytest.raises(DeviceError, match="The GPU failed or was lost"):
@@ -151,10 +151,10 @@ def test_a_forked_child_gets_an_error_rather_than_a_hang(encoder):
 
 
 def test_only_a_named_interface_takes_a_software_adapter(vulkan, monkeypatch):
-    from palmtop.backends.shaders.hosts import webgpu
+    from palmtop.backends.shaders.hosts import wgpu_host
 
-    software = webgpu.adapters()[0]._replace(name="pipe", software=True)
-    monkeypatch.setattr(webgpu, "adapters", lambda: [software])
+    software = wgpu_host.adapters()[0]._replace(name="pipe", software=True)
+    monkeypatch.setattr(wgpu_host, "adapters", lambda: [software])
     assert find_backend("vulkan").capabilities().software
     assert "a software adapter" in compile_graph(ENCODER, Settings("vulkan", accelerator="PIPE")).details["adapter"]
     for settings, message in [

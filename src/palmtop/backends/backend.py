@@ -96,8 +96,10 @@ class Backend(ABC):
     def build(self, graph: Graph, settings: Settings) -> Build:
         """Compile an optimised graph. This is the slow step, and its result is cached.
 
-        The build's manifest must have `details`, which tell reports what will really run. A section that holds a
-        `LayerTable` gives them the cost of each layer too.
+        The result is a `cache.Build`, whose manifest must have `details`, which tell reports what will really run.
+        For a third-party engine that reads ONNX, `external.common.onnx_models` adds them to what the backend's own
+        `_convert` returns. An optional section with the key "layer_table" holds a `LayerTable`, which gives reports
+        the cost of each layer too.
         """
 
     @abstractmethod

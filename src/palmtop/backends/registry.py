@@ -32,6 +32,11 @@ BACKENDS = {
 
 BROWSER_BACKENDS = tuple(name for name, entry in BACKENDS.items() if entry.platform == "web")
 NATIVE_BACKENDS = tuple(name for name, entry in BACKENDS.items() if entry.has_native_runtime)
+PLATFORM_ACCELERATORS = {"android": ("opencl", "nnapi"), "ios": ("coreml",), "web": ("webgpu", "webnn")}
+"""The backends that a profile's advice suggests for each platform, in order, when it cannot try them itself.
+
+This is a choice, and does not follow from `BackendEntry.platform`: opencl exists elsewhere too, and wasm is a CPU.
+"""
 
 
 def backend_names() -> list[str]:

@@ -16,6 +16,7 @@ LISTING_SECONDS = 30  # The first call starts adb's server.
 
 INSTALL = "Install Android's platform tools (`apt install adb`, `brew install android-platform-tools`)."
 PLUG_IN = "Plug it in with USB debugging turned on, or use `adb connect`; `palmtop devices` lists what is attached."
+READY = "device"  # the state that adb lists for a device that is connected and authorised
 STATES = {
     "unauthorized": "It has not authorised this computer. Unlock it and accept the prompt to allow USB debugging.",
     "offline": "It is offline. Plug it in again, or run `adb reconnect offline`.",
@@ -41,7 +42,7 @@ class Attached(NamedTuple):
     @property
     def problem(self) -> str | None:
         """Why the device cannot be used and what to do about it, or None if it is ready."""
-        if self.state == "device":
+        if self.state == READY:
             return None
         return STATES.get(self.state, f"adb calls its state `{self.state}`. Wait until Android has started on it.")
 
@@ -92,13 +93,14 @@ class Adb:
         self.device = phone.device
         self._adb = ["adb", "-s", phone.serial]
 
-    def shell(self) -> list[str]:
+    def shell_command(self) -> list[str]:
         return [*self._adb, "shell", "-T", "sh"]
 
-    def push(self, source: Path, destination: str) -> list[str]:
+    def push_command(self, source: Path, destination: str) -> list[str]:
         return [*self._adb, "push", str(source.absolute()), destination]
 
-    def reverse(self, *arguments: str) -> list[str]:
+    def reverse_command(self, *arguments: str) -> list[str]:
+        """Return an `adb reverse` command, which manages the forwarding of the phone's ports to this machine."""
         return [*self._adb, "reverse", *arguments]
 
     def remedy(self, error_text: str) -> str:
@@ -117,7 +119,8 @@ def _choose(phones: list[Attached], serial: str) -> Attached:
         raise DeviceError(f"adb:{serial} is not attached. " + (f"These are: {names}." if phones else PLUG_IN))
     if not phones:
         raise DeviceError(f"No phone is attached. {PLUG_IN}")
-    usable = [phone for phone in phones if not phone.problem] or phones
-    if len(usable) > 1:
+    ready = [phone for phone in phones if not phone.problem]
+    candidates = ready or phones  # If the only phone is not ready, it is still chosen, and the caller reports why.
+    if len(candidates) > 1:
         raise DeviceError(f"Several phones are attached. Name one with --device: {names}.")
-    return usable[0]
+    return candidates[0]

@@ -93,7 +93,7 @@ class Link:
             self.run(f"echo {b64encode(source.read_bytes()).decode()} | base64 -d >{quote(destination)}")
             return
         seconds = shell.ANSWER_SECONDS + size / MIN_BYTES_PER_SECOND
-        command = self._transport.push(source, destination)
+        command = self._transport.push_command(source, destination)
         with (
             source.open("rb") as data,
             subprocess.Popen(

@@ -56,7 +56,7 @@ class PhoneBrowser:
                 self._reverse("--remove", f"tcp:{port}")
 
     def _reverse(self, *arguments: str) -> str:
-        command = self._adb.reverse(*arguments)
+        command = self._adb.reverse_command(*arguments)
         try:
             return subprocess.run(
                 command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=LISTING_SECONDS, check=True

@@ -38,7 +38,7 @@ class Shell:
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         self._answered = False
         self._process = subprocess.Popen(
-            transport.shell(),
+            transport.shell_command(),
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -32,10 +32,10 @@ class Ssh:
         self._host = host
         self._ssh = ["ssh", "-T", *(f"-o{option}" for option in OPTIONS), "--", host]
 
-    def shell(self) -> list[str]:
+    def shell_command(self) -> list[str]:
         return [*self._ssh, "sh"]  # The login shell need not be a POSIX one.
 
-    def push(self, source: Path, destination: str) -> list[str]:
+    def push_command(self, source: Path, destination: str) -> list[str]:
         return [*self._ssh, f"cat > {shlex.quote(destination)}"]
 
     def remedy(self, error_text: str) -> str:

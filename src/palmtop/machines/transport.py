@@ -12,10 +12,10 @@ class Transport(Protocol):
     folder: str
     """The folder for palmtop's files on the device, as a shell expression."""
 
-    def shell(self) -> list[str]:
+    def shell_command(self) -> list[str]:
         """Return a command that starts a POSIX shell on the device, reading the command's input with no terminal."""
 
-    def push(self, source: Path, destination: str) -> list[str]:
+    def push_command(self, source: Path, destination: str) -> list[str]:
         """Return a command that copies a file to an absolute path on the device. It also gets the file as its input."""
 
     def remedy(self, error_text: str) -> str:

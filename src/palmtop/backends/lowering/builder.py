@@ -116,6 +116,7 @@ class PlanBuilder(ABC, Generic[StepT]):
         return scope.steps
 
     def _lowering_of(self, op: Op) -> Lowering:
+        """The lowering for the op's class or its nearest base class. An `OpKey`, in contrast, matches no subclass."""
         return next(self._lowerings[kind] for kind in type(op).__mro__ if kind in self._lowerings)
 
     def add_step(self, step: StepT) -> None:

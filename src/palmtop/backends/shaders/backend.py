@@ -55,7 +55,7 @@ class GeneratedShaders(Backend):
 class ShaderBackend(GeneratedShaders):
     """Runs the shaders on an adapter of this machine. A subclass says which adapters it may use."""
 
-    host: ClassVar[str] = "webgpu"  # the module in `hosts` that finds and drives the adapters
+    host: ClassVar[str] = "wgpu_host"  # the module in `hosts` that finds and drives the adapters
     interface: ClassVar[str | None]  # the GPU API; None takes an adapter of any API, but not a software one
     remedy: ClassVar[str]  # what to tell a user whose machine has no such adapter
 

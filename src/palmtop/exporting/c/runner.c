@@ -30,9 +30,9 @@ static palmtop_tensor *outputs; /* their buffers are kept between runs, as an ap
 static double number(int argument) { return strtod(arguments[argument], NULL); }
 static double now(void) { return seconds_on(CLOCK_MONOTONIC); }
 
-__attribute__((noreturn)) static void stop(palmtop_status status, const char *cause, const char *subject) {
+__attribute__((noreturn)) static void stop(palmtop_status status, const char *cause, const char *detail) {
     printf("palmtop error %d %s", status, cause);
-    for (; *subject; subject++) printf("%c", *subject == '\n' ? ' ' : *subject);
+    for (; *detail; detail++) printf("%c", *detail == '\n' ? ' ' : *detail);
     printf("\n");
     fflush(NULL);
     _exit(1);

@@ -13,7 +13,10 @@ from palmtop.graph import Constant, Graph, Input, Node, Op, Rule, ops, rewrite
 from palmtop.passes.fold import folding_rules
 
 OpKey: TypeAlias = Op | type[Op]
-"""A key in a table of kernels: one op, such as `ops.add`, or every op of a class, such as `ops.Slice`."""
+"""A key in a table of kernels: one op, such as `ops.add`, or every op of a class, such as `ops.Slice`.
+
+A class matches only the ops of exactly that class. Each of its subclasses needs a key of its own.
+"""
 
 Check: TypeAlias = Callable[[Graph], Mapping[Node, str]]
 """Returns the nodes of a rewritten graph that their kernels cannot take, each with the reason."""

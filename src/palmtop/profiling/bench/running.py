@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 from statistics import median
+from typing import NamedTuple
 
 from palmtop.backends.roofline import HardwareLimits
 from palmtop.backends.settings import Settings
@@ -25,6 +26,11 @@ CASE_SECONDS = 0.2
 MAX_CASE_RUNS = 500
 
 
+class _FinishedCase(NamedTuple):
+    result: CaseResult
+    details: Mapping[str, str] | None  # what the backend reported about the build, or None if the case never ran
+
+
 def run_bench(executor: Executor, settings: Settings, cases: list[Case], runs: int | None, progress: Progress) -> Bench:
     if settings.precision == "auto":
         raise SettingsError(f"bench times one precision at a time. Use one of: {', '.join(TOLERANCES)}.")
@@ -41,13 +47,16 @@ def run_bench(executor: Executor, settings: Settings, cases: list[Case], runs: i
             progress("Measuring the limits")
             try:
                 limits = executor.limits(settings)
-            except UnsupportedError as error:
-                notes.append(f"No limit was measured. {error}")
+            except UnsupportedError as unsupported:
+                notes.append(f"No limit was measured. {unsupported}")
             if limits and limits.probe_plan and cases:
                 probe = stack.enter_context(open_limit_probe(executor, limits, map(Problem, cases), settings.precision))
             for number, case in enumerate(cases, 1):
                 progress(f"Timing {case.name} ({number} of {len(cases)})")
-                results.append(_run_case(executor, settings, Problem(case), probe, runs, details))
+                finished = _run_case(executor, settings, Problem(case), probe, runs)
+                results.append(finished.result)
+                if finished.details is not None:
+                    details.append(finished.details)
     except (KeyboardInterrupt, DeviceError) as cause:
         if not limits and not results:
             raise
@@ -75,32 +84,32 @@ def _common_details(details: list[Mapping[str, str]]) -> dict[str, str]:
 
 
 def _run_case(
-    executor: Executor,
-    settings: Settings,
-    problem: Problem,
-    probe: LimitProbe | None,
-    runs: int | None,
-    details: list[Mapping[str, str]],
-) -> CaseResult:
+    executor: Executor, settings: Settings, problem: Problem, probe: LimitProbe | None, runs: int | None
+) -> _FinishedCase:
+    """Check the case's result against the reference, and time the case if it is right."""
     case = problem.case
     precision = settings.precision
     result = partial(CaseResult, name=case.name, group=case.group, precision=precision)
+    details = None
     try:
         with open_runner(executor, Job(partial(graph_of, case), settings)) as runner:
-            error = problem.error(runner.outputs(problem.inputs)[RESULT])
-            details.append(runner.details)
-            if math.isinf(error):
-                return result(outcome="wrong", reason="The result has a NaN, an infinity or the wrong shape.")
+            deviation = problem.error(runner.outputs(problem.inputs)[RESULT])
+            details = runner.details
+            if math.isinf(deviation):
+                reason = "The result has a NaN, an infinity or the wrong shape."
+                return _FinishedCase(result(outcome="wrong", reason=reason), details)
             allowed = TOLERANCES[precision]
-            if error > allowed:
-                reason = f"An element is off by {error:.2g} of the typical result, and only {allowed} is allowed."
-                return result(outcome="wrong", error=error, reason=reason)
-            return result(outcome="right", error=error, figures=_time(runner, problem, precision, probe, runs))
+            if deviation > allowed:
+                reason = f"An element is off by {deviation:.2g} of the typical result, and only {allowed} is allowed."
+                return _FinishedCase(result(outcome="wrong", error=deviation, reason=reason), details)
+            timing = _time(runner, problem, precision, probe, runs)
+            return _FinishedCase(result(outcome="right", error=deviation, figures=timing), details)
     except UnsupportedError as unsupported:
-        # In a model of a lower precision, an op with no such kernel would run in fp32.
+        # A lower precision applies to layers with weights. If the backend refuses it for any other op, that op is
+        # timed in fp32, which is how it would run inside a model of the lower precision.
         if precision != "fp32" and case.op not in ("linear", "conv2d"):
-            return _run_case(executor, settings._replace(precision="fp32"), problem, probe, runs, details)
-        return result(outcome="unsupported", reason=str(unsupported))
+            return _run_case(executor, settings._replace(precision="fp32"), problem, probe, runs)
+        return _FinishedCase(result(outcome="unsupported", reason=str(unsupported)), details)
 
 
 def _time(
@@ -110,18 +119,19 @@ def _time(
     if runs is None:
         (seconds,) = runner.time_runs(problem.inputs, 1)
         runs = max(min(round(CASE_SECONDS / seconds), MAX_CASE_RUNS), runner.rounds)
-    demand, is_reported = _demand(runner, problem, precision)
+    demand, is_counted_by_backend = _demand(runner, problem, precision)
     bound = probe.bound(demand) if probe else None
     rounds = min(runner.rounds, runs)
     times: list[float] = []
-    rates = []
-    shares = []
+    peak_rates = []  # the limit as measured after each round, in operations or bytes per second
+    shares_of_peak = []  # the rate that the case reached in each round, as a fraction of that limit
     for number in range(rounds):
-        sample = runner.time_runs(problem.inputs, (runs + number) // rounds)
+        round_runs = (runs + number) // rounds  # these differ by at most one, and add up to `runs`
+        sample = runner.time_runs(problem.inputs, round_runs)
         times += sample
         if probe and bound:
-            rates.append(probe.rate(bound))
-            shares.append(bound.amount / median(sample) / rates[-1])
+            peak_rates.append(probe.rate(bound))
+            shares_of_peak.append(bound.amount / median(sample) / peak_rates[-1])
     latency = median(times)
     moved = demand.read + demand.written
     return CaseTiming(
@@ -129,11 +139,11 @@ def _time(
         gops=problem.operations / latency / 1e9,
         gbps=moved / latency / 1e9,
         operations=problem.operations,
-        operations_done=demand.operations if is_reported else None,
+        operations_done=demand.operations if is_counted_by_backend else None,
         bytes_moved=moved,
         bound=bound.kind if bound else None,
-        limit=median(rates) / 1e9 if rates else None,
-        share_of_limit=median(shares) if shares else None,
+        limit=median(peak_rates) / 1e9 if peak_rates else None,
+        share_of_limit=median(shares_of_peak) if shares_of_peak else None,
         latencies_ms=[1e3 * seconds for seconds in times],
     )
 
@@ -146,7 +156,10 @@ def _demand(runner: GraphRunner, problem: Problem, precision: str) -> tuple[Dema
     if not runner.layer_table or not runner.layer_table.layers:
         return Demand(precision, problem.operations, *traffic), False
     product = max(runner.layer_table.layers, key=lambda layer: fixed(layer.operations))
-    return Demand(product.arithmetic, min(fixed(product.operations), problem.operations), *traffic), True
+    # A kernel that does fewer operations than the problem has, as Winograd does, is credited with only those, or it
+    # could seem to beat the limit. A layer that counts more gets no credit for the extra ones.
+    operations = min(fixed(product.operations), problem.operations)
+    return Demand(product.arithmetic, operations, *traffic), True
 
 
 def _device_limits(limits: HardwareLimits) -> DeviceLimits:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from palmtop.accuracy.agreement import GATE_INPUTS, Agreement
+from palmtop.backends.registry import PLATFORM_ACCELERATORS
 from palmtop.backends.settings import Settings
 from palmtop.errors import PalmtopError
 from palmtop.flags import format_flags
 from palmtop.machines.process import OutOfTimeError, seconds_left, time_box
-from palmtop.options import EXACT, PLATFORM_ACCELERATORS, ProfileOptions
+from palmtop.options import EXACT, ProfileOptions
 from palmtop.profiling.executors.executor import CompiledModel
 from palmtop.profiling.executors.session import ProfilingSession
 from palmtop.profiling.timings import Timings

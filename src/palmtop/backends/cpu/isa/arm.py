@@ -127,7 +127,7 @@ ARM = Architecture(
     lambda: call_intrinsic("llvm.aarch64.isb", ir.VoidType(), const(15, INT32).raw),  # `yield` would not pause at all
     _without_denormals,
     export_isa="neon-dotprod",
-    dialect=Dialect(has_maximum=True, defers_stores=True, tune_cpu="cortex-a55", vector_register="w"),
+    dialect=Dialect(has_nan_keeping_maximum=True, defers_stores=True, tune_cpu="cortex-a55", vector_register="w"),
     # Android and Apple reserve x18. On little cores, ldp loads two vectors more slowly than two single loads do.
     options=frozenset({"reserve-x18", "disable-ldp"}),
 )

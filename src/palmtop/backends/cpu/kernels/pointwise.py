@@ -14,15 +14,23 @@ def _divide(x: Value, y: Value) -> Value:
     """An integer quotient is rounded toward zero, and is zero if the divisor is."""
     if x.dtype.kind == "f":
         return x / y
-    negates = y.equals(-1) & (y < 0)  # dividing by zero, or the lowest integer by -1, would trap
-    return select(y.equals(0), 0, select(negates, -x, x // select(y.equals(0) | negates, 1, y)))
+    by_minus_one = y.equals(-1) & (y < 0)  # in an unsigned type, -1 wraps to the largest value, which must not match
+    by_zero = y.equals(0)
+    negated = -x
+    # Dividing by zero, or the lowest integer by -1, would trap. Those lanes divide by 1, and their result is replaced.
+    safe_divisor = select(y.equals(0) | by_minus_one, 1, y)
+    quotient = select(by_minus_one, negated, x // safe_divisor)
+    return select(by_zero, 0, quotient)
 
 
 def _keeping_nan(choose: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
     """Makes `larger` or `smaller` return NaN if either operand is NaN, and not only the first."""
 
     def keeping(x: Value, y: Value) -> Value:
-        return choose(x, y) if dialect().has_maximum and x.dtype == FLOAT32 else select(y.equals(y), choose(x, y), y)
+        if dialect().has_nan_keeping_maximum and x.dtype == FLOAT32:
+            return choose(x, y)
+        y_is_number = y.equals(y)  # only a NaN differs from itself
+        return select(y_is_number, choose(x, y), y)
 
     return keeping
 
@@ -48,6 +56,10 @@ ON_ANY_TYPE: Mapping[Op, Callable[..., Value]] = {
     ops.bit_not: operator.invert,
     ops.where: select,
 }
+"""The ops that take any type. Each function is called with the op's operands, and returns its result.
+
+An entry here or in `ON_FLOAT32` also puts the op in the CPU's kernel table, in `cpu/support.py`.
+"""
 ON_FLOAT32: Mapping[Op, Callable[..., Value]] = {
     ops.power: vector_math.power,
     ops.exp: vector_math.exp,
@@ -55,8 +67,9 @@ ON_FLOAT32: Mapping[Op, Callable[..., Value]] = {
     ops.tanh: vector_math.tanh,
     ops.erf: vector_math.erf,
     ops.sin: vector_math.sin,
-    ops.cos: partial(vector_math.sin, phase=0.5),
+    ops.cos: partial(vector_math.sin, phase=0.5),  # the phase is in half turns, so this is sin(x + pi / 2)
 }
+"""The ops that take only float32. Each function is called with the op's operands and then the `Isa`."""
 
 
 def compute(formula: ops.Formula, inputs: Sequence[Value], isa: Isa, tolerance: float = vector_math.FINE) -> Value:

@@ -69,7 +69,7 @@ def conditional_scope() -> Iterator[None]:
 class Dialect(NamedTuple):
     """The choices for which the best LLVM IR differs between architectures."""
 
-    has_maximum: bool = False  # one instruction gives the larger of two floats, or NaN if either is
+    has_nan_keeping_maximum: bool = False  # one instruction gives the larger of two floats, or NaN if either is
     defers_stores: bool = False  # some cores execute in order: see `deferred_stores`
     tune_cpu: str = ""  # the core whose latencies LLVM schedules for. It enables no further instructions
     vector_register: str = "v"  # the constraint that means a vector register in inline assembly

@@ -232,7 +232,7 @@ def smaller(x: Operand, limit: Operand) -> Value:
 
 
 def _extreme(name: str, beyond: Callable[[Value, Value], Value], x: Value, limit: Value) -> Value:
-    if x.dtype == FLOAT32 and dialect().has_maximum:
+    if x.dtype == FLOAT32 and dialect().has_nan_keeping_maximum:
         return intrinsic(f"llvm.{name}.{type_suffix(x.dtype, x.lanes)}", x.dtype, x.lanes, x, limit)
     if x.dtype == FLOAT32 and x.lanes == 4 and dialect().min_max_intrinsic:
         return intrinsic(dialect().min_max_intrinsic.format(name[:3]), x.dtype, x.lanes, x, limit)

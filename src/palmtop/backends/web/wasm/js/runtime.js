@@ -71,7 +71,7 @@ function allocate(bytes, shared) {
   throw new PalmtopError("device", "This browser has too little memory for the model. Use a lower precision.");
 }
 
-/** Assembles a module from the byte ranges that the variants share: see sharing.py. */
+/** Assembles a module from the byte ranges that the variants share: see deduplication.py. */
 async function download({ stretches }, files) {
   const names = [...new Set(stretches.map(([name]) => name))];
   const contents = await Promise.all(names.map((name) => files.bytes(name)));

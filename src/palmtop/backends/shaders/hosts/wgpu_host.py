@@ -1,4 +1,4 @@
-"""Vulkan, Metal and Direct3D, through wgpu.
+"""Runs shaders on Vulkan, Metal and Direct3D, through the wgpu library. The browser's backend is `web.webgpu`.
 
 During a run, wgpu's C library is called directly, because its Python wrappers would double the time. An error in a
 command is reported only when its encoder finishes, so only the calls that can fail go through `checked`.
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 _FEATURES = {"timestamp-query", "subgroup"}
 _MAX_TIMED = 2048  # launches per query set, which holds 4096 timestamps
+_TIMESTAMP_PAIR_BYTES = 16  # a launch's start and end, as two 64-bit counts of ticks
+_READ_ALIGNMENT = 8  # WebGPU copies multiples of 4 bytes, and aligns mapped ranges to 8
 _Usage = wgpu.BufferUsage
 
 
@@ -62,8 +64,8 @@ def _adapter_for(adapter: Any) -> Adapter:
         f"{info['description']}, wgpu {wgpu.__version__}",
         software,
         min(adapter.limits["max-storage-buffer-binding-size"], adapter.limits["max-buffer-size"]),
-        Target("wgsl", "subgroup" in adapter.features, packed_dots),
-        partial(WebGpuDevice, adapter),
+        Target("wgsl", subgroups="subgroup" in adapter.features, packed_dots=packed_dots),
+        partial(WgpuDevice, adapter),
     )
 
 
@@ -72,7 +74,9 @@ def _shared_device(adapter: Any) -> Any:
     return adapter.request_device_sync(required_features=sorted(_FEATURES & adapter.features))
 
 
-class WebGpuDevice:
+class WgpuDevice:
+    """Implements the protocol `hosts.Device`, which documents the public methods."""
+
     def __init__(self, adapter: Any) -> None:
         with self.errors():
             self._device = _shared_device(adapter)
@@ -115,8 +119,10 @@ class WebGpuDevice:
 
     def schedule(self, launches: Sequence[Launch], reads: Sequence[tuple[Any, int]]) -> None:
         self._alive = launches  # these own the raw handles below
-        self._launches = [(pipeline._internal, group._internal, *grid) for (pipeline, group), grid in launches]
-        self._reads = [(buffer, size + -size % 8) for buffer, size in reads]
+        self._launches = [
+            (pipeline._internal, bind_group._internal, *grid) for (pipeline, bind_group), grid in launches
+        ]
+        self._reads = [(buffer, _aligned(size)) for buffer, size in reads]
         *self._offsets, self._read_bytes = accumulate((size for _, size in self._reads), initial=0)
         if self._staging is None or self._staging.size < self._read_bytes:
             self._staging = self._device.create_buffer(size=self._read_bytes, usage=_Usage.MAP_READ | _Usage.COPY_DST)
@@ -125,12 +131,13 @@ class WebGpuDevice:
     def submit(self) -> None:
         """WebGPU cannot replay commands, so those of the next run are encoded while the GPU is busy with this one.
 
-        They are not finished until they are needed: wgpu leaks finished commands that new sizes make useless.
+        The encoder's `finish()` is put off until that run starts. New input sizes would make its commands useless,
+        and wgpu leaks a finished command buffer that is never submitted.
         """
         encoder = self._next_encoder or self._encode_launches()
         self._next_encoder = None
-        commands = self._finish_with_reads(encoder)
-        checked.wgpuQueueSubmit(self._queue._internal, 1, [commands])
+        command_buffer = self._finish_with_reads(encoder)
+        checked.wgpuQueueSubmit(self._queue._internal, 1, [command_buffer])
         self._next_encoder = self._encode_launches()
 
     def time(self) -> list[tuple[float, float]]:
@@ -139,11 +146,12 @@ class WebGpuDevice:
         encoder = self._new_encoder()
         launches = self._launches
         sets = []
-        stamps = self._device.create_buffer(size=16 * len(launches) + 16, usage=_Usage.QUERY_RESOLVE | _Usage.COPY_SRC)
+        stamp_bytes = _TIMESTAMP_PAIR_BYTES * (len(launches) + 1)  # a spare pair, so that the buffer is never empty
+        stamps = self._device.create_buffer(size=stamp_bytes, usage=_Usage.QUERY_RESOLVE | _Usage.COPY_SRC)
         for first in range(0, len(launches), _MAX_TIMED):
-            group = launches[first : first + _MAX_TIMED]
-            sets.append(self._device.create_query_set(type="timestamp", count=2 * len(group)))
-            for i, launch in enumerate(group):
+            batch = launches[first : first + _MAX_TIMED]
+            sets.append(self._device.create_query_set(type="timestamp", count=2 * len(batch)))
+            for i, launch in enumerate(batch):
                 ends = {
                     "querySet": sets[-1]._internal,
                     "beginningOfPassWriteIndex": 2 * i,
@@ -152,11 +160,11 @@ class WebGpuDevice:
                 writes = ffi.new("WGPUPassTimestampWrites *", ends)
                 _encode_pass(encoder, [launch], ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
             lib.wgpuCommandEncoderResolveQuerySet(
-                encoder, sets[-1]._internal, 0, 2 * len(group), stamps._internal, 16 * first
+                encoder, sets[-1]._internal, 0, 2 * len(batch), stamps._internal, _TIMESTAMP_PAIR_BYTES * first
             )
-        commands = self._finish_with_reads(encoder)
-        checked.wgpuQueueSubmit(self._queue._internal, 1, [commands])
-        ticks = np.frombuffer(self._queue.read_buffer(stamps), np.int64)[:-2].reshape(-1, 2)
+        command_buffer = self._finish_with_reads(encoder)
+        checked.wgpuQueueSubmit(self._queue._internal, 1, [command_buffer])
+        ticks = np.frombuffer(self._queue.read_buffer(stamps), np.int64).reshape(-1, 2)[: len(launches)]
         tick = lib.wgpuQueueGetTimestampPeriod(self._queue._internal) * 1e-9
         return [(start, end) for start, end in ((ticks - ticks[:1, :1]) * tick).tolist()]
 
@@ -168,9 +176,12 @@ class WebGpuDevice:
             checked.wgpuBufferMapAsync(staging, lib.WGPUMapMode_Read, 0, self._read_bytes, self._when_mapped[0])
             while not self._map_results:
                 checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
-            if isinstance(self._map_results[-1], BaseException):
-                raise self._map_results[-1]
-            if self._map_results[0] != lib.WGPUMapAsyncStatus_Success:
+            # The callback records a status. An interrupt in it is recorded last, after the status or in its place.
+            interrupt = self._map_results[-1]
+            if isinstance(interrupt, BaseException):
+                raise interrupt
+            status = self._map_results[0]
+            if status != lib.WGPUMapAsyncStatus_Success:
                 raise RuntimeError("its results could not be read")
             mapped = ffi.buffer(checked.wgpuBufferGetConstMappedRange(staging, 0, self._read_bytes), self._read_bytes)
             for array, offset in zip(arrays, self._offsets, strict=True):
@@ -179,7 +190,8 @@ class WebGpuDevice:
             self._unmap()
 
     def _unmap(self) -> None:
-        with suppress(wgpu.GPUError):  # It was never mapped, and that error would hide the cause.
+        # If mapping the buffer failed, unmapping it fails too, and that second error would hide the first.
+        with suppress(wgpu.GPUError):
             checked.wgpuBufferUnmap(self._staging._internal)
         self._may_be_mapped = False
 
@@ -192,8 +204,8 @@ class WebGpuDevice:
         entries = [{"binding": i, "visibility": "COMPUTE", "buffer": {"type": kind}} for i, kind in enumerate(kinds)]
         layout = self._device.create_bind_group_layout(entries=entries)
         stage = {"module": self._device.create_shader_module(code=shader["source"]), "entry_point": shader["name"]}
-        whole = self._device.create_pipeline_layout(bind_group_layouts=[layout])
-        return self._device.create_compute_pipeline(layout=whole, compute=stage), layout
+        pipeline_layout = self._device.create_pipeline_layout(bind_group_layouts=[layout])
+        return self._device.create_compute_pipeline(layout=pipeline_layout, compute=stage), layout
 
     def _new_encoder(self) -> Any:
         encoder = checked.wgpuDeviceCreateCommandEncoder(self._device._internal, ffi.NULL)
@@ -215,15 +227,20 @@ class WebGpuDevice:
         return ffi.gc(checked.wgpuCommandEncoderFinish(encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
 
 
+def _aligned(size: int) -> int:
+    """Round a byte count up to a multiple of `_READ_ALIGNMENT`."""
+    return size + -size % _READ_ALIGNMENT
+
+
 def _encode_pass(encoder: Any, launches: Sequence[Any], descriptor: Any) -> None:
-    commands = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
+    compute_pass = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
     no_offsets = ffi.NULL
     set_pipeline = lib.wgpuComputePassEncoderSetPipeline
     bind = lib.wgpuComputePassEncoderSetBindGroup
     dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
-    for pipeline, group, groups_x, groups_y in launches:
-        set_pipeline(commands, pipeline)
-        bind(commands, 0, group, 0, no_offsets)
-        dispatch(commands, groups_x, groups_y, 1)
-    lib.wgpuComputePassEncoderEnd(commands)
-    lib.wgpuComputePassEncoderRelease(commands)
+    for pipeline, bind_group, groups_x, groups_y in launches:
+        set_pipeline(compute_pass, pipeline)
+        bind(compute_pass, 0, bind_group, 0, no_offsets)
+        dispatch(compute_pass, groups_x, groups_y, 1)
+    lib.wgpuComputePassEncoderEnd(compute_pass)
+    lib.wgpuComputePassEncoderRelease(compute_pass)
