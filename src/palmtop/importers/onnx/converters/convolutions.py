@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 from palmtop.graph import INT64, Dim, Node, constant, dims, ops
@@ -18,6 +19,9 @@ from palmtop.importers.onnx.windows import (
     window_over,
     zeros,
 )
+
+MAX_COL2IM_CHANNELS = 12
+"""With so few output channels, a convolution for each phase of a transposed one would leave most vector lanes idle."""
 
 
 @converts("Conv")
@@ -81,18 +85,20 @@ def conv_transpose(
     output_sizes = (None, None, *output_shape[2 - x.rank :])[-2:]
     vertical_phases, vertical_crop = _phases_and_crop(axes[0], image.shape[1], output_paddings[0], output_sizes[0])
     horizontal_phases, horizontal_crop = _phases_and_crop(axes[1], image.shape[2], output_paddings[1], output_sizes[1])
-    # The parts of a block are joined in row-major order. If a row has several parts, no part may span two rows.
-    if len(horizontal_phases) > 1:
-        vertical_phases = [
-            Phases(vertical.window_axis, [taps]) for vertical in vertical_phases for taps in vertical.taps
-        ]
-
     channels = group * weight.shape[1]
     bias = bias or zeros([channels], x.dtype)
-    parts = [
-        _part_of_blocks(image, as_image(weight), bias, group, vertical, horizontal, context.name)
-        for vertical, horizontal in itertools.product(vertical_phases, horizontal_phases)
-    ]
+    if group == 1 and dims.at_most(channels, MAX_COL2IM_CHANNELS) and len(vertical_phases + horizontal_phases) > 2:
+        parts = _col2im(
+            image, as_image(weight), bias, _singly(vertical_phases), _singly(horizontal_phases), context.name
+        )
+    else:
+        # The parts of a block are joined in row-major order. If a row has several parts, no part may span two rows.
+        if len(horizontal_phases) > 1:
+            vertical_phases = _singly(vertical_phases)
+        parts = [
+            _part_of_blocks(image, as_image(weight), bias, group, vertical, horizontal, context.name)
+            for vertical, horizontal in itertools.product(vertical_phases, horizontal_phases)
+        ]
     batch, height, width, _ = parts[0].shape
     blocks = ops.Reshape((batch, height, width, axes[0].stride, axes[1].stride, channels))(ops.Concat(3)(*parts))
     interleaved = ops.Transpose((0, 1, 3, 2, 4, 5))(blocks)
@@ -146,6 +152,44 @@ def _phases_and_crop(
         )
         phases.append(Phases(window_axis, list(alike)))
     return phases, (start, output_size)
+
+
+def _singly(groups: Sequence[Phases]) -> list[Phases]:
+    """The same phases, each in a group of its own."""
+    return [Phases(group.window_axis, [taps]) for group in groups for taps in group.taps]
+
+
+def _col2im(
+    image: Node, weight: Node, bias: Node, verticals: Sequence[Phases], horizontals: Sequence[Phases], name: str
+) -> list[Node]:
+    """Each phase, as a sum of shifted slices of one product of every pixel with every tap.
+
+    The weight's shape is [input channels, kernel height, kernel width, output channels].
+    """
+    depth, kernel_height, kernel_width, channels = weight.shape
+    columns = kernel_height * kernel_width * channels
+    products = ops.MatMul()(image, ops.Reshape((depth, columns))(weight), name=name)
+    borders = []
+    for axis, phases in enumerate((verticals, horizontals), 1):
+        windows = [phase.window_axis for phase in phases if phase.window_axis.kernel_size]
+        borders.append(max(dims.fixed(window.pad_before) for window in windows))
+        after = reduce(dims.maximum, (window.pad_after(image.shape[axis]) for window in windows))
+        products = ops.pad(products, axis, borders[-1], after, constant(0, image.dtype))
+
+    def shifted(x: Node, axis: int, window: ops.WindowAxis, position: int) -> Node:
+        start = borders[axis - 1] - window.pad_before + position * window.dilation
+        return ops.Slice(axis, start, window.output_size)(x)
+
+    parts = []
+    for vertical, horizontal in itertools.product(verticals, horizontals):
+        pixels = (image.shape[0], vertical.window_axis.output_size, horizontal.window_axis.output_size)
+        total = ops.Broadcast((*pixels, channels))(bias)
+        for i, row in enumerate(vertical.taps[0]):
+            for j, column in enumerate(horizontal.taps[0]):
+                tap = ops.Slice(3, (row * kernel_width + column) * channels, channels)(products)
+                total = ops.add(total, shifted(shifted(tap, 1, vertical.window_axis, i), 2, horizontal.window_axis, j))
+        parts.append(total)
+    return parts
 
 
 def _part_of_blocks(
