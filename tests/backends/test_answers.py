@@ -166,7 +166,7 @@ def test_other_types_are_converted_and_a_missing_input_gets_its_default(lookup):
         ({"ids": [1]}, r"ids has shape \[1\], but the model takes ids \(int64, \[batch, length\]\)"),
         ({"ids": [[1] * 9]}, "length of 9, but the model takes at most 8"),
         ({"ids": [[]]}, "length of 0, but the model takes at least 1"),
-        ({"ids": [[1]], "scale": [[1, 2]]}, r"scale has shape \[1, 2\]"),
+        ({"ids": [[1]], "scale": [[1, 2]]}, "scale has a length of 2, but it is already 1"),
         ({"scale": [[1]]}, "The input ids is missing"),
         ({"ids": [[1]], "mask": [[1]]}, "no input called 'mask'. The model takes: ids"),
         ([[1]], "Give the inputs as a dict"),

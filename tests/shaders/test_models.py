@@ -71,8 +71,8 @@ def _cached_tiles(vulkan, monkeypatch):
 @pytest.mark.usefixtures("_cached_tiles")
 def test_tune_picks_the_cpu_for_a_tiny_model(vulkan, monkeypatch):
     """The adapter poses as real hardware, or it would not be tried. Its round trip takes many times the whole model."""
-    offers = {name: find_backend(name).capabilities()._replace(software=False) for name in (vulkan, "cpu")}
-    monkeypatch.setattr(LocalExecutor, "offers", lambda executor: offers)
+    backends = {name: find_backend(name).capabilities()._replace(software=False) for name in (vulkan, "cpu")}
+    monkeypatch.setattr(LocalExecutor, "available_backends", lambda executor: backends)
     tuning = palmtop.tune(linear_model(), precision="fp32", threads=1, max_memory=4000)
     assert [(x.backend, x.objections) for x in tuning.candidates] == [("cpu", []), (vulkan, [])]
 
