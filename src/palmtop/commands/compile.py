@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
+# At the end of a longer chain of imports, NumPy takes 8 ms more: its calls keep crossing the end of a block of
+# CPython's frame stack, which is then mapped and unmapped each time.
+import numpy  # noqa: F401
+
 from palmtop.commands.guarding import guarded
 from palmtop.compiler import Compilation, Job
 from palmtop.flags import SettingFlags
