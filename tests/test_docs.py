@@ -160,7 +160,7 @@ class Shell:
                 case ["palmtop" | "scripts/palmtop", *arguments] if is_run:
                     self._palmtop(self._with_devices(arguments, line))
                 case ["palmtop", command, *arguments]:
-                    main.get_command(None, command).make_context(command, arguments)
+                    main.get_command(click.Context(main), command).make_context(command, arguments)
                 case ["python", "-m", module, *arguments]:
                     _parse_options(module, arguments, patch)
                 case ["pip", "install", *_, requirement]:

@@ -23,7 +23,7 @@ _CLASS_WORDS = ("logit", "prob", "class", "score")
 
 
 def class_axis(name: str, references: Sequence[Values], token_axes: Collection[int] = ()) -> int | None:
-    """None if the output holds no class scores. Classes lie along the last axis, or the one after the batch."""
+    """The axis of the classes, which is the last or the one after the batch, or None if the output has no classes."""
     is_named = any(word in name.lower() for word in _CLASS_WORDS)
     if not references or not (is_named or all(reference.size <= FEW_VALUES for reference in references)):
         return None
@@ -36,7 +36,7 @@ def class_axis(name: str, references: Sequence[Values], token_axes: Collection[i
 
 
 def top_class_changes(actual: Values, expected: Values, axis: int, deviations: Values) -> int:
-    """Those that are not near ties. `deviations` has the standard deviation that applies to each fp32 score."""
+    """Count the changes of top class that are not near ties. `deviations` has each fp32 score's standard deviation."""
     if not expected.size:
         return 0
     best, chosen = (scores.argmax(axis, keepdims=True) for scores in (expected, actual))
@@ -46,7 +46,11 @@ def top_class_changes(actual: Values, expected: Values, axis: int, deviations: V
 
 
 def _first_or_last(example: Values, references: Sequence[Values]) -> int:
-    """The first piece of evidence that tells the two axes apart decides."""
+    """Choose between the axis after the batch and the last, by the first test that tells them apart.
+
+    The number of classes is fixed, probabilities sum to 1 along them, and neighbouring classes are less alike than
+    neighbouring pixels or moments.
+    """
     first, last = 1, example.ndim - 1
     for fits in (
         [len({reference.shape[axis] for reference in references}) == 1 for axis in (first, last)],

@@ -34,7 +34,7 @@ class Measure(Protocol):
 
     @property
     def limits(self) -> tuple[float, float]:
-        """The least mean, and the least figure of any input."""
+        """The minimum for the mean, and the minimum for any one input."""
 
     def scores(self, outputs: Sequence[Tensors], references: Sequence[Tensors]) -> list[float]:
         """A figure for each input, which is 1 where they agree fully."""
@@ -81,7 +81,7 @@ class Gate:
             self._outputs[name] = Reference(name, self._per_input(batches), token_axes, load_labels)
 
     def judge(self, outputs: Sequence[Tensors], num_search_inputs: int = 0) -> Agreement:
-        """`num_search_inputs` counts the other real inputs, on which `auto` chose."""
+        """Apply the gate. `num_search_inputs` counts further real inputs, on which `auto` chose, towards the 30."""
         if len(outputs) != len(self._references):
             raise ValueError("agreement needs at least one input, with one output and one reference for each")
         if mismatch := describe_mismatch(outputs, self._references):
@@ -163,8 +163,8 @@ def describe_mismatch(outputs: Sequence[Tensors], references: Sequence[Tensors])
     return None
 
 
-def _mean_and_worst(subject: str, scores: Scores, least_mean: float, least_worst: float) -> list[Condition]:
-    return [Condition(subject, "mean", scores.mean, least_mean), Condition(subject, "worst", scores.worst, least_worst)]
+def _mean_and_worst(subject: str, scores: Scores, min_mean: float, min_worst: float) -> list[Condition]:
+    return [Condition(subject, "mean", scores.mean, min_mean), Condition(subject, "worst", scores.worst, min_worst)]
 
 
 def _masks(inputs: Sequence[Tensors]) -> list[Mask] | None:

@@ -44,7 +44,7 @@ class Reference:
         )
 
     def _hidden_parts(self) -> list[Part]:
-        """A minority of large values needs no figure of its own, since it decides that of the whole."""
+        """The parts that get figures of their own. A minority of large values already decides the whole's figure."""
         *smaller, largest = self._parts
         hidden = self._parts if smaller and 2 * largest.size >= self._whole.size else smaller
         return [part for part in hidden if part.size >= MIN_PART_SHARE * self._whole.size]
@@ -92,7 +92,7 @@ def summarise(scores: list[float]) -> Scores:
 
 
 def _variances(part: Part) -> list[float]:
-    """Of each input's values. A few values say too little about their spread, and take that over all inputs."""
+    """The variance of each input's values. An input with too few values to tell gets the variance over all inputs."""
     moments = [(values.size, values.mean(), values.var()) if values.size else (0, 0, 0) for values in part.values()]
     if not part.size:
         return [0.0] * len(moments)
@@ -102,6 +102,7 @@ def _variances(part: Part) -> list[float]:
 
 
 def _score(actual: Values, expected: Values, variance: float) -> float:
+    """The agreement of one input's whole output, or NaN if a value that is not finite differs."""
     differ = actual != expected  # Equal infinities, such as masked logits, agree. A NaN equals nothing.
     differences = np.subtract(actual[differ], expected[differ], dtype=np.float64)
     error = float(np.square(differences).sum()) / max(int(np.isfinite(expected).sum()), 1)
@@ -115,6 +116,6 @@ def _squared_errors(actual: Values, expected: Values) -> Values:
 
 
 def _agreement(error: float | Values, variance: float | Values) -> Values:
-    """Values that never vary agree only with themselves."""
+    """Turn a mean squared error into agreement. Where the reference is constant, any error gives 0."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(np.equal(variance, 0), np.equal(error, 0), 1 - np.divide(error, 2 * variance))

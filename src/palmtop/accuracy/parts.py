@@ -17,13 +17,16 @@ SCALE_GAP = 8
 """Slices are in different parts if their sizes differ by this factor, and no slice has a size in between."""
 
 ORDINARY_EXPONENT, EXPONENT_GAP = 3, 3
-"""A fill value, such as a mask's -1e4, lies above 2³ and beyond two whole powers of two that hold no value."""
+"""Values count as fill, such as a mask's -1e4, if a gap of two empty powers of two parts them from all smaller values.
+
+No gap is sought below 2³, where probabilities and other ordinary outputs can have gaps of their own.
+"""
 MIN_VALUES_BELOW_GAP = 16
-"""Fewer may lie apart by chance."""
+"""A gap counts only with this many values below it, since a few small ones may lie apart by chance."""
 
 MIN_SLICE_VALUES = 8
 MIN_SLICE_PRESENCE = 0.25
-"""A slice is judged if it has this many values, in at least this share of the inputs. Late tokens are in few."""
+"""A slice is judged if it has enough values and occurs in enough of the inputs, unlike a late token position."""
 
 SATURATED_TANH = 0.9
 MIN_SATURATING_SLICES = 16
@@ -56,7 +59,7 @@ class Part:
 
     @property
     def name(self) -> str:
-        """As NumPy would index it: `output0[:, 4:84]`."""
+        """The part as NumPy would index it, such as `output0[:, 4:84]`."""
         indices = [self.indices.get(axis, ":") for axis in range(max(self.indices, default=-1) + 1)]
         return self.output + (f"[{', '.join(indices)}]" if indices else "") + self.magnitudes
 
@@ -68,7 +71,7 @@ class Part:
         return sum(int(mask.sum()) for mask in self.masks)
 
     def values(self) -> Iterator[Values]:
-        """Of each input."""
+        """Yield this part's reference values for each input, as a flat array."""
         for reference, mask in zip(self.references, self.masks, strict=True):
             yield reference[mask].astype(np.float64)
 
@@ -80,7 +83,7 @@ class Part:
         return [slices for slices in map(self._slices_along, axes) if slices.judged.any()]
 
     def sum_along(self, axis: int, arrays: Iterator[Values]) -> Values:
-        """The sum of each slice's values in this part, over an array for each input."""
+        """Sum `arrays`, one for each input, into a total for each slice. Only this part's positions count."""
         total = np.zeros(max(reference.shape[axis] for reference in self.references))
         for array, mask in zip(arrays, self.masks, strict=True):
             others = tuple(other for other in range(mask.ndim) if other != axis)
@@ -88,7 +91,7 @@ class Part:
         return total
 
     def split(self) -> list[Part]:
-        """Its parts, from the smallest values to the largest. It is its own only part if they are all alike."""
+        """Divide this into parts whose values are alike in size, smallest first. That may leave it whole."""
         pieces = self._split_by_scale() or self._split_at_fill_values()
         return [part for piece in pieces for part in piece.split()] if pieces else [self]
 
@@ -96,7 +99,7 @@ class Part:
         count = self.sum_along(axis, iter(self.masks))
         divisor = np.maximum(count, 1)
         mean = self.sum_along(axis, iter(self.references)) / divisor
-        deviations = (reference - _spread_along(mean, axis, reference) for reference in self.references)
+        deviations = (reference - _broadcast_along(mean, axis, reference) for reference in self.references)
         variance = self.sum_along(axis, map(np.square, deviations)) / divisor
 
         # A channel that a ReLU or a tanh nearly always holds at its limit has no scale of its own to be judged by.
@@ -110,7 +113,7 @@ class Part:
         return Slices(axis, count, mean, variance, (count >= MIN_SLICE_VALUES) & (presence >= MIN_SLICE_PRESENCE))
 
     def _split_at_fill_values(self) -> list[Part]:
-        """A mask may put its fill value anywhere, and in other places for each input."""
+        """Split by each value's own magnitude, since a mask may fill other positions for each input."""
         counts = np.zeros(np.finfo(np.float64).maxexp + 1, int)  # of the values below each power of two
         for values in self.values():
             counts += np.bincount(np.maximum(np.frexp(values)[1], ORDINARY_EXPONENT), minlength=len(counts))
@@ -126,7 +129,7 @@ class Part:
         ]
 
     def _split_by_scale(self) -> list[Part]:
-        """At the widest gap between the root mean squares of the slices, along any axis."""
+        """Split at the widest gap between the slices' root mean squares along any axis, if it is wide enough."""
         gaps = [(*_widest_gap(slices), slices) for slices in self.axes]
         ratio, is_large, slices = max(gaps, key=lambda gap: gap[0], default=(0, None, None))
         if ratio < SCALE_GAP or is_large is None or slices is None:
@@ -134,7 +137,7 @@ class Part:
         return [self._of_slices(slices.axis, chosen & (slices.counts > 0)) for chosen in (~is_large, is_large)]
 
     def _of_slices(self, axis: int, chosen: Mask) -> Part:
-        masks = self._masks_where(_spread_along(chosen, axis, reference) for reference in self.references)
+        masks = self._masks_where(_broadcast_along(chosen, axis, reference) for reference in self.references)
         return replace(self, masks=masks, indices={**self.indices, axis: _ranges(np.flatnonzero(chosen))})
 
     def _masks_where(self, conditions: Iterable[Mask]) -> list[Mask]:
@@ -142,12 +145,13 @@ class Part:
 
 
 def _is_saturated(values: Values) -> Mask:
+    """Whether each value is where a ReLU or a tanh flattens out: at 0, or near ±1."""
     magnitudes = np.abs(values)
     return np.asarray((magnitudes == 0) | ((magnitudes > SATURATED_TANH) & (magnitudes <= 1)))
 
 
 def _widest_gap(slices: Slices) -> tuple[float, Mask]:
-    """The ratio across the gap, and which slices lie above it."""
+    """Sort the slices by size. Return the largest ratio between neighbours, and which slices lie above that gap."""
     sizes = np.sqrt(slices.variance + np.square(slices.mean))
     ordered = np.sort(sizes[slices.judged & (sizes > 0)])
     if len(ordered) < 2:
@@ -156,7 +160,7 @@ def _widest_gap(slices: Slices) -> tuple[float, Mask]:
     return float(ratios.max()), sizes > ordered[ratios.argmax()]
 
 
-def _spread_along(vector: Values, axis: int, like: Values) -> Values:
+def _broadcast_along(vector: Values, axis: int, like: Values) -> Values:
     """The vector, shaped to broadcast along that axis of an array that may be shorter."""
     return vector[: like.shape[axis]].reshape([-1 if other == axis else 1 for other in range(like.ndim)])
 
