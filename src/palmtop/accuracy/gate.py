@@ -22,6 +22,7 @@ from palmtop.accuracy.agreement import (
 from palmtop.accuracy.outputs import Reference, summarise
 from palmtop.accuracy.parts import Mask, Values
 from palmtop.inputs import MASK
+from palmtop.units import count
 
 Tensors: TypeAlias = Mapping[str, ArrayLike]
 
@@ -127,7 +128,7 @@ class Gate:
                 yield f"{name} is not finite"
         for name, output in outputs.items():
             if changes := output.top_class_changes:
-                yield f"{name} changes its top class {changes:,} time{'s' if changes > 1 else ''}"
+                yield f"{name} changes its top class {count(changes, 'time')}"
         if not self._real:
             yield "the inputs were generated, and only real ones count"
         elif num_inputs < GATE_INPUTS:
@@ -173,8 +174,8 @@ def _masks(inputs: Sequence[Tensors]) -> list[Mask] | None:
     return [np.asarray(given[MASK]) != 0 for given in inputs]
 
 
-def _share_axes(batches: Sequence[Values], others: Sequence[Values], count: int) -> bool:
-    return all(batch.shape[:count] == other.shape[:count] for batch, other in zip(batches, others, strict=True))
+def _share_axes(batches: Sequence[Values], others: Sequence[Values], axes: int) -> bool:
+    return all(batch.shape[:axes] == other.shape[:axes] for batch, other in zip(batches, others, strict=True))
 
 
 def _follows_tokens(batches: Sequence[Values], inputs: Sequence[Tensors]) -> bool:

@@ -19,7 +19,7 @@ def judge(
     chosen_by_auto: bool,
 ) -> Agreement:
     """The gate's verdict on all the inputs or, for precisions that `auto` chose with them, on the held-out half."""
-    if not chosen_by_auto:
+    if not chosen_by_auto or not inputs[HELD_OUT]:  # A single input has no halves.
         return Gate(inputs, references, real, criteria).judge(outputs)
     gate = Gate(inputs[HELD_OUT], references[HELD_OUT], real, criteria)
     return gate.judge(outputs[HELD_OUT], count_inputs(inputs[SEARCHED]))

@@ -83,7 +83,7 @@ def judge(
             outputs = _outputs(request.graph, request.settings, feeds) if request.settings.backend == "cpu" else None
     if outputs is None:
         return verdict
-    is_auto = request.settings.precision == "auto" and len(feeds) > 1
+    is_auto = request.settings.precision == "auto"
     agreement = held_out.judge(feeds, outputs, references, workload.real, criteria, chosen_by_auto=is_auto)
     return verdict._replace(agreement=agreement, agreement_is_of_export=is_of_export)
 

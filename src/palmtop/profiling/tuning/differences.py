@@ -24,11 +24,12 @@ def find_differences(first: Candidate, second: Candidate) -> Differences:
     workload = first.session.workload
     second_workload = second.session.workload
     # If both read the same texts or photographs, each uses its own preprocessing, which is part of what is compared.
-    is_same_source = workload.real and (second_workload.origin, len(second_workload.checked)) == (
-        workload.origin,
-        len(workload.checked),
+    is_same_source = (
+        workload.real
+        and first.session.request.inputs is second.session.request.inputs
+        and second_workload.origin == workload.origin
+        and len(second_workload.checked) == len(workload.checked)
     )
-    is_same_source &= first.session.request.inputs is second.session.request.inputs
     feeds = workload.checked
     references = first.session.executor.outputs(first.compiled, feeds)
     try:
@@ -41,7 +42,7 @@ def find_differences(first: Candidate, second: Candidate) -> Differences:
     if mismatch := describe_mismatch(outputs, references):
         return Differences(reasons=(mismatch,))
 
-    is_auto = (was_searched(first.compiled) or was_searched(second.compiled)) and len(feeds) > 1
+    is_auto = was_searched(first.compiled) or was_searched(second.compiled)
     agreement = judge(feeds, outputs, references, workload.real, second.session.criteria, chosen_by_auto=is_auto)
     return Differences(agreement, () if _is_same_to_rounding(agreement) else tuple(agreement.failures))
 
